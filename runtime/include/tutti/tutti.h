@@ -1,0 +1,256 @@
+/* Tutti's C API: collective communication over host and GPU buffers.
+ *
+ * Counts are elements, not bytes. Ranks are ranks of the group that is passed, unless the name says "world".
+ * Every member of a group makes the same collective calls on it in the same order. Different groups may be used
+ * from different threads at once; concurrent calls on one group run one after the other.
+ * A handle that was destroyed, or whose context was finalized, gives TUTTI_ERROR_STALE_HANDLE. */
+#ifndef TUTTI_TUTTI_H
+#define TUTTI_TUTTI_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define TUTTI_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum {
+  TUTTI_SUCCESS = 0,
+  TUTTI_ERROR_ARGUMENT = 1,        /* Nothing was sent. The group stays usable if every rank made the mistake. */
+  TUTTI_ERROR_NOT_INITIALIZED = 2, /* tutti_init is missing. */
+  TUTTI_ERROR_STALE_HANDLE = 3,
+  TUTTI_ERROR_NOT_FOUND = 4,
+  TUTTI_ERROR_SETTING = 5,  /* A TUTTI_* value is bad, or differs between ranks. */
+  TUTTI_ERROR_MISMATCH = 6, /* Ranks made different calls. */
+  TUTTI_ERROR_PEER = 7,     /* A rank died, left or cannot be reached. */
+  TUTTI_ERROR_TIMEOUT = 8,
+  TUTTI_ERROR_ABORTED = 9,
+  TUTTI_ERROR_NETWORK = 10,
+  TUTTI_ERROR_DEVICE = 11,
+  TUTTI_ERROR_SYSTEM = 12, /* The operating system refused a resource. */
+  TUTTI_ERROR_INTERNAL = 13
+} tutti_result_t;
+
+typedef int32_t tutti_type_t;
+enum {
+  TUTTI_INT8 = 0,
+  TUTTI_UINT8 = 1,
+  TUTTI_INT16 = 2,
+  TUTTI_UINT16 = 3,
+  TUTTI_INT32 = 4,
+  TUTTI_UINT32 = 5,
+  TUTTI_INT64 = 6,
+  TUTTI_UINT64 = 7,
+  TUTTI_FLOAT16 = 8,
+  TUTTI_BFLOAT16 = 9,
+  TUTTI_FLOAT32 = 10,
+  TUTTI_FLOAT64 = 11,
+  TUTTI_LONG_DOUBLE = 12, /* Host buffers only. */
+  TUTTI_FLOAT8_E4M3 = 13,
+  TUTTI_FLOAT8_E5M2 = 14,
+  TUTTI_TYPE_COUNT = 15
+};
+
+/* One of the values below, or the result of tutti_op_create_premul_sum. */
+typedef int32_t tutti_op_t;
+enum {
+  TUTTI_SUM = 0,
+  TUTTI_PROD = 1,
+  TUTTI_MIN = 2,
+  TUTTI_MAX = 3,
+  TUTTI_AVG = 4,
+  TUTTI_BAND = 5, /* The bitwise operators take integers only. */
+  TUTTI_BOR = 6,
+  TUTTI_BXOR = 7,
+  TUTTI_OP_COUNT = 8
+};
+
+typedef struct tutti_context* tutti_context_t;
+typedef struct tutti_group* tutti_group_t;
+/* NULL: host buffers, and the call blocks. Otherwise the call is queued on the stream and returns. */
+typedef struct tutti_stream* tutti_stream_t;
+
+/* ---- Starting and stopping ---- */
+
+typedef enum {
+  TUTTI_BOOTSTRAP_AUTO = 0, /* MPI under a launcher or where the program started MPI, else a single rank. */
+  TUTTI_BOOTSTRAP_MPI = 1,
+  TUTTI_BOOTSTRAP_THREADS = 2, /* The ranks are threads of this process. */
+  TUTTI_BOOTSTRAP_SINGLE = 3
+} tutti_bootstrap_t;
+
+typedef struct {
+  size_t struct_size; /* sizeof(tutti_config_t), so that later versions can add fields. */
+  tutti_bootstrap_t bootstrap;
+  const char* job; /* Threads: the ranks that give the same name form one world. */
+  int rank;        /* Threads: this rank. */
+  int size;        /* Threads: the number of ranks. */
+  /* NULL, or "TUTTI_NAME=value" strings that end with a NULL. They override the environment. */
+  const char* const* settings;
+} tutti_config_t;
+
+#define TUTTI_CONFIG_INIT \
+  { sizeof(tutti_config_t), TUTTI_BOOTSTRAP_AUTO, NULL, 0, 1, NULL }
+
+/* Every rank of the job calls it. A NULL config takes everything from the environment. */
+TUTTI_API tutti_result_t tutti_init(const tutti_config_t* config);
+/* Completes queued calls, then releases every group. */
+TUTTI_API tutti_result_t tutti_finalize(void);
+
+/* A context is one rank of one world. tutti_init makes the process's default context; these make further ones. */
+TUTTI_API tutti_result_t tutti_context_create(const tutti_config_t* config, tutti_context_t* out);
+TUTTI_API tutti_result_t tutti_context_destroy(tutti_context_t context);
+/* Chooses the context of this thread's calls that take no handle. NULL returns to the default context. */
+TUTTI_API tutti_result_t tutti_context_set_current(tutti_context_t context);
+
+/* This thread's last failure, as a sentence. Valid until the thread's next failure. */
+TUTTI_API const char* tutti_last_error(void);
+TUTTI_API const char* tutti_version(void);
+/* 0, or NULL, for an unknown value. */
+TUTTI_API size_t tutti_type_size(tutti_type_t type);
+TUTTI_API const char* tutti_type_name(tutti_type_t type);
+TUTTI_API const char* tutti_op_name(tutti_op_t op);
+
+/* ---- Groups ---- */
+
+#define TUTTI_NO_COLOR (-1)
+#define TUTTI_NO_RANK (-1)
+
+/* The group of all ranks, named "world". NULL before init. */
+TUTTI_API tutti_group_t tutti_world(void);
+
+/* Rank i of the group is world_ranks[i]. Members wait for each other. A non-member returns at once, with a handle
+ * that only gives the name and size and translates ranks. */
+TUTTI_API tutti_result_t tutti_group_create(const char* name, const int* world_ranks, int count, tutti_group_t* out);
+TUTTI_API tutti_result_t tutti_group_find(const char* name, tutti_group_t* out);
+/* Collective on the parent. Ranks of one color form a group, ordered by key and then by their rank in the parent.
+ * TUTTI_NO_COLOR gives NULL. */
+TUTTI_API tutti_result_t tutti_group_split(tutti_group_t parent, int color, int key, tutti_group_t* out);
+/* Completes the group's queued calls and frees its name. It does not wait for the other members. */
+TUTTI_API tutti_result_t tutti_group_destroy(tutti_group_t group);
+
+/* The name lives as long as the group. */
+TUTTI_API tutti_result_t tutti_group_name(tutti_group_t group, const char** name);
+TUTTI_API tutti_result_t tutti_group_rank(tutti_group_t group, int* rank);
+TUTTI_API tutti_result_t tutti_group_size(tutti_group_t group, int* size);
+/* Among the members on this host. */
+TUTTI_API tutti_result_t tutti_group_local_rank(tutti_group_t group, int* rank);
+TUTTI_API tutti_result_t tutti_group_local_size(tutti_group_t group, int* size);
+TUTTI_API tutti_result_t tutti_group_to_world_rank(tutti_group_t group, int rank, int* world_rank);
+/* TUTTI_ERROR_NOT_FOUND, and TUTTI_NO_RANK in *rank, for a rank of the world that is no member. */
+TUTTI_API tutti_result_t tutti_group_from_world_rank(tutti_group_t group, int world_rank, int* rank);
+
+/* TUTTI_SUCCESS, or the first cause of the group's failure. A failed group stays failed. */
+TUTTI_API tutti_result_t tutti_group_status(tutti_group_t group);
+/* Fails the group on every member. Any thread may call it; the reason may be NULL. */
+TUTTI_API tutti_result_t tutti_group_abort(tutti_group_t group, const char* reason);
+
+/* ---- Collectives ----
+ * In place means in == out, except where a comment says otherwise. Any other overlap is an argument error. */
+
+TUTTI_API tutti_result_t tutti_all_reduce(const void* in, void* out, size_t count, tutti_type_t type, tutti_op_t op,
+                                          tutti_group_t group, tutti_stream_t stream);
+/* Only the root uses out. */
+TUTTI_API tutti_result_t tutti_reduce(const void* in, void* out, size_t count, tutti_type_t type, tutti_op_t op,
+                                      int root, tutti_group_t group, tutti_stream_t stream);
+/* Only the root uses in. */
+TUTTI_API tutti_result_t tutti_broadcast(const void* in, void* out, size_t count, tutti_type_t type, int root,
+                                         tutti_group_t group, tutti_stream_t stream);
+/* In place: in == out + rank * count_per_rank. */
+TUTTI_API tutti_result_t tutti_all_gather(const void* in, void* out, size_t count_per_rank, tutti_type_t type,
+                                          tutti_group_t group, tutti_stream_t stream);
+/* In place: out == in + rank * count_per_rank. */
+TUTTI_API tutti_result_t tutti_reduce_scatter(const void* in, void* out, size_t count_per_rank, tutti_type_t type,
+                                              tutti_op_t op, tutti_group_t group, tutti_stream_t stream);
+TUTTI_API tutti_result_t tutti_all_to_all(const void* in, void* out, size_t count_per_rank, tutti_type_t type,
+                                          tutti_group_t group, tutti_stream_t stream);
+/* Only the root uses out. In place: in == out + root * count_per_rank. */
+TUTTI_API tutti_result_t tutti_gather(const void* in, void* out, size_t count_per_rank, tutti_type_t type, int root,
+                                      tutti_group_t group, tutti_stream_t stream);
+/* Only the root uses in. In place: out == in + root * count_per_rank. */
+TUTTI_API tutti_result_t tutti_scatter(const void* in, void* out, size_t count_per_rank, tutti_type_t type, int root,
+                                       tutti_group_t group, tutti_stream_t stream);
+TUTTI_API tutti_result_t tutti_barrier(tutti_group_t group, tutti_stream_t stream);
+
+/* ---- Uneven collectives ----
+ * counts and offsets hold one number of elements for each rank, and are read before the call returns.
+ * NULL offsets pack the blocks in rank order. In place: the single block is this rank's block of the other buffer. */
+
+TUTTI_API tutti_result_t tutti_all_gather_v(const void* in, void* out, const size_t* counts, const size_t* offsets,
+                                            tutti_type_t type, tutti_group_t group, tutti_stream_t stream);
+TUTTI_API tutti_result_t tutti_reduce_scatter_v(const void* in, void* out, const size_t* counts, const size_t* offsets,
+                                                tutti_type_t type, tutti_op_t op, tutti_group_t group,
+                                                tutti_stream_t stream);
+/* In place: in == out, with the same counts and offsets on both sides. */
+TUTTI_API tutti_result_t tutti_all_to_all_v(const void* in, const size_t* in_counts, const size_t* in_offsets,
+                                            void* out, const size_t* out_counts, const size_t* out_offsets,
+                                            tutti_type_t type, tutti_group_t group, tutti_stream_t stream);
+/* Only the root uses out, counts and offsets. */
+TUTTI_API tutti_result_t tutti_gather_v(const void* in, size_t in_count, void* out, const size_t* counts,
+                                        const size_t* offsets, tutti_type_t type, int root, tutti_group_t group,
+                                        tutti_stream_t stream);
+/* Only the root uses in, counts and offsets. */
+TUTTI_API tutti_result_t tutti_scatter_v(const void* in, const size_t* counts, const size_t* offsets, void* out,
+                                         size_t out_count, tutti_type_t type, int root, tutti_group_t group,
+                                         tutti_stream_t stream);
+
+/* ---- Point to point ----
+ * Messages between two ranks match in order, and must agree in count and type. A send may wait for its receive,
+ * so ranks that exchange put both in one batch. */
+
+TUTTI_API tutti_result_t tutti_send(const void* in, size_t count, tutti_type_t type, int peer, tutti_group_t group,
+                                    tutti_stream_t stream);
+TUTTI_API tutti_result_t tutti_recv(void* out, size_t count, tutti_type_t type, int peer, tutti_group_t group,
+                                    tutti_stream_t stream);
+
+typedef enum { TUTTI_SEND = 0, TUTTI_RECV = 1 } tutti_direction_t;
+
+typedef struct {
+  tutti_direction_t direction;
+  void* buffer; /* A send only reads it. */
+  size_t count;
+  tutti_type_t type;
+  int peer;
+} tutti_transfer_t;
+
+/* All the transfers progress together. A rank may send to itself if the same batch holds the receive. */
+TUTTI_API tutti_result_t tutti_batch(const tutti_transfer_t* transfers, size_t transfer_count, tutti_group_t group,
+                                     tutti_stream_t stream);
+
+/* ---- Operators ---- */
+
+/* A sum in which each rank first multiplies its input by its own scalar: one element of `type`, in host memory. */
+TUTTI_API tutti_result_t tutti_op_create_premul_sum(const void* scalar, tutti_type_t type, tutti_op_t* out);
+/* Calls that are already queued keep the operator. */
+TUTTI_API tutti_result_t tutti_op_destroy(tutti_op_t op);
+
+/* ---- Streams ----
+ * Calls on a stream run in order. Their buffers belong to Tutti until they have run. */
+
+/* A stream for host buffers. */
+TUTTI_API tutti_result_t tutti_stream_create(tutti_stream_t* out);
+/* A stream for GPU buffers. backend is "cuda" or "hip", and native a cudaStream_t or hipStream_t of the current
+ * device, which must outlive the wrapper. */
+TUTTI_API tutti_result_t tutti_stream_wrap(const char* backend, void* native, tutti_stream_t* out);
+/* Both return the first failure among the calls that have ended since the last report. */
+TUTTI_API tutti_result_t tutti_stream_test(tutti_stream_t stream, int* done);
+TUTTI_API tutti_result_t tutti_stream_wait(tutti_stream_t stream);
+/* Completes the queued calls first. */
+TUTTI_API tutti_result_t tutti_stream_destroy(tutti_stream_t stream);
+
+/* ---- Memory ---- */
+
+/* Host memory that ranks on the same host read in place, and that network adapters keep registered. */
+TUTTI_API tutti_result_t tutti_mem_alloc(void** out, size_t bytes);
+TUTTI_API tutti_result_t tutti_mem_free(void* memory);
+/* Promises that host memory stays mapped until it is deregistered, so that network adapters keep it registered. */
+TUTTI_API tutti_result_t tutti_mem_register(void* memory, size_t bytes);
+TUTTI_API tutti_result_t tutti_mem_deregister(void* memory);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,77 @@
+// An algorithm as data: which chunk goes where, in rounds. Plans know nothing of bytes, links or devices.
+//
+// Chunks. all_reduce, reduce and broadcast cut both buffers into Plan::chunk_count chunks of equal length; the last
+// ones may be short or empty. In the other collectives a chunk is one rank's block: a buffer holds either a block for
+// each rank or a single block, which has index 0. A barrier's steps move no chunks. Scratch chunks have full length.
+//
+// Rounds. The steps of a round progress together and in any order, and a round starts when the one before has ended.
+// So no step may write a chunk that another step of its round reads or writes; a step's own `to` may be one of its own
+// operands. Messages between two ranks match in step order. A send may not finish before it is received.
+//
+// Passes. To bound scratch memory the engine may run a plan several times, on successive windows of the data.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace tutti::plan {
+
+enum class Collective : uint8_t {
+  all_reduce,
+  reduce,
+  broadcast,
+  all_gather,
+  reduce_scatter,
+  all_to_all,
+  gather,
+  scatter,
+  barrier,
+};
+
+enum class Buffer : uint8_t { input, output, scratch };
+
+// The first of a run of consecutive chunks.
+struct Chunk {
+  Buffer buffer = Buffer::input;
+  uint32_t index = 0;
+  bool operator==(const Chunk&) const = default;
+};
+
+struct Operand {
+  Chunk chunk;
+  uint32_t terms = 1;  // How many ranks' contributions it holds.
+};
+
+enum class Action : uint8_t {
+  send,         // `from` goes to `peer`.
+  recv,         // `to` comes from `peer`.
+  recv_reduce,  // to = from op (what `peer` sends).
+  copy,         // to = from.
+  reduce,       // to = Plan::operands[first_operand...] along the kernels' fixed tree.
+};
+
+struct Step {
+  Action action = Action::copy;
+  int peer = -1;
+  Chunk from;
+  Chunk to;
+  uint32_t run = 1;  // Chunks moved, as one message.
+  // Which of the collective's chunks the run starts with, wherever it is stored. It gives the length where lengths
+  // differ: always in all_reduce, reduce and broadcast, and in uneven all_gather and reduce_scatter.
+  uint32_t logical = 0;
+  uint32_t from_terms = 1;  // recv_reduce: the contributions in `from`,
+  uint32_t peer_terms = 1;  // and in the message.
+  uint32_t first_operand = 0;
+  uint32_t operand_count = 0;
+};
+
+// One rank's part in a collective.
+struct Plan {
+  std::vector<Step> steps;
+  std::vector<uint32_t> round_ends;  // Round r is steps[round_ends[r - 1], round_ends[r]).
+  std::vector<Operand> operands;
+  uint32_t chunk_count = 1;     // The same on every rank.
+  uint32_t scratch_chunks = 0;  // What this rank uses.
+};
+
+}  // namespace tutti::plan

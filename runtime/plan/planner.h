@@ -1,0 +1,105 @@
+// Chooses an algorithm and builds its plan. Pure: the same arguments give the same answer on every rank.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "plan/plan.h"
+
+namespace tutti::plan {
+
+enum class Algorithm : uint8_t {
+  direct,              // One shot: every rank sends straight to each rank that needs its data.
+  two_shot,            // A direct scatter or reduce-scatter, then a direct gather or all-gather.
+  star,                // Everything goes through one rank: the fewest messages, for ranks that share cores.
+  recursive_doubling,  // Dissemination, in a barrier.
+  halving_doubling,
+  ring,
+  tree,
+  pairwise,
+  bruck,
+  two_level,       // Within hosts, then across by logarithmic steps between one leader for each host.
+  two_level_ring,  // Within hosts, then across by rings.
+};
+
+std::span<const Algorithm> all_algorithms();
+std::string_view name(Algorithm algorithm);
+std::string_view name(Collective collective);
+std::optional<Algorithm> parse_algorithm(std::string_view text);
+
+// Where a group's ranks are.
+class Shape {
+ public:
+  // host_of_rank[r] is any number that ranks of one host share.
+  explicit Shape(std::span<const int> host_of_rank);
+
+  int size() const { return static_cast<int>(host_of_.size()); }
+  int host_count() const { return static_cast<int>(ranks_on_.size()); }
+  // Hosts are numbered from 0, in the order of their first ranks.
+  int host_of(int rank) const { return host_of_[static_cast<size_t>(rank)]; }
+  std::span<const int> ranks_on(int host) const { return ranks_on_[static_cast<size_t>(host)]; }
+
+ private:
+  std::vector<int> host_of_;
+  std::vector<std::vector<int>> ranks_on_;
+};
+
+struct LinkCost {
+  double latency_ns;   // From the start of a send until its first byte can be used.
+  double overhead_ns;  // The CPU time of one message, on each side.
+  double ns_per_byte;
+};
+
+// Nominal values, on which all ranks agreed at start-up.
+struct Machine {
+  LinkCost local{.latency_ns = 200, .overhead_ns = 40, .ns_per_byte = 0.12};
+  LinkCost remote{.latency_ns = 15000, .overhead_ns = 3000, .ns_per_byte = 0.8};  // Shared by a host's ranks.
+  double copy_ns_per_byte = 0.06;
+  double reduce_ns_per_byte = 0.08;  // For each operand after the first.
+  double ranks_per_core = 1;         // On the most crowded host. Above 1, ranks take turns.
+  double switch_ns = 1500;           // From one rank to another on the same core.
+};
+
+// What every rank knows about a call.
+struct Query {
+  Collective collective = Collective::all_reduce;
+  size_t bytes = 0;  // Of the buffer in all_reduce, reduce and broadcast, else of a block. Uneven: see below.
+  // Blocks differ in length. In all_gather and reduce_scatter every rank knows them all, and `bytes` is the longest.
+  // In all_to_all, gather and scatter only the two ends know a block's length, and `bytes` is 0. Steps have run 1.
+  bool uneven = false;
+  bool reproducible = false;        // Each element must come from one `reduce` step over all inputs, in rank order.
+  std::optional<Algorithm> forced;  // Taken wherever it can serve the call.
+};
+
+// The same on every rank, whatever the root and whichever ranks work in place.
+struct Choice {
+  Algorithm algorithm = Algorithm::direct;
+  uint32_t pipeline_depth = 1;  // The chunks of a pipelined tree or chain.
+  uint32_t scratch_chunks = 0;  // The most that any rank uses.
+  double predicted_ns = 0;
+};
+
+// The most scratch memory that the engine gives one call. It sets the length of a pass.
+inline constexpr size_t scratch_limit_bytes = size_t{4} << 20;
+
+// Every algorithm that can serve the call, fastest first. Never empty; `forced` is ignored.
+std::vector<Choice> candidates(const Query& query, const Shape& shape, const Machine& machine);
+// Allocates nothing, and takes time in proportion to neither ranks nor hosts.
+Choice choose(const Query& query, const Shape& shape, const Machine& machine);
+
+struct Role {
+  int rank = 0;
+  int root = 0;
+  // Input and output alias by the rules of tutti.h. Ranks may differ in this, so it never changes the messages.
+  bool in_place = false;
+};
+
+// A plan never writes the input (unless through the output, in place), nor the output of a rank that has none.
+// In a reducing collective the output always comes from a reduction, also in a group of one.
+Plan build(Collective collective, const Choice& choice, const Shape& shape, const Role& role);
+
+}  // namespace tutti::plan
