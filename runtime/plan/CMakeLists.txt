@@ -1,0 +1,18 @@
+add_library(tutti_plan STATIC
+  algorithms/bruck.cpp
+  algorithms/direct.cpp
+  algorithms/halving_doubling.cpp
+  algorithms/pairwise.cpp
+  algorithms/recursive_doubling.cpp
+  algorithms/ring.cpp
+  algorithms/star.cpp
+  algorithms/tree.cpp
+  algorithms/two_level.cpp
+  algorithms/two_level_ring.cpp
+  algorithms/two_shot.cpp
+  builder.cpp
+  estimate.cpp
+  planner.cpp
+  shape.cpp
+  team.cpp)
+target_include_directories(tutti_plan PUBLIC ${PROJECT_SOURCE_DIR}/runtime)

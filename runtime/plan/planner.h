@@ -42,10 +42,17 @@ class Shape {
   // Hosts are numbered from 0, in the order of their first ranks.
   int host_of(int rank) const { return host_of_[static_cast<size_t>(rank)]; }
   std::span<const int> ranks_on(int host) const { return ranks_on_[static_cast<size_t>(host)]; }
+  int fewest_on_a_host() const { return fewest_on_a_host_; }
+  int most_on_a_host() const { return most_on_a_host_; }
+  // Whether each host's ranks follow each other in the group.
+  bool consecutive() const { return consecutive_; }
 
  private:
   std::vector<int> host_of_;
   std::vector<std::vector<int>> ranks_on_;
+  int fewest_on_a_host_ = 0;
+  int most_on_a_host_ = 0;
+  bool consecutive_ = true;
 };
 
 struct LinkCost {
@@ -70,6 +77,7 @@ struct Query {
   size_t bytes = 0;  // Of the buffer in all_reduce, reduce and broadcast, else of a block. Uneven: see below.
   // Blocks differ in length. In all_gather and reduce_scatter every rank knows them all, and `bytes` is the longest.
   // In all_to_all, gather and scatter only the two ends know a block's length, and `bytes` is 0. Steps have run 1.
+  // In an uneven all_to_all `logical` is the peer, which gives the length of a receive into scratch (in place).
   bool uneven = false;
   bool reproducible = false;        // Each element must come from one `reduce` step over all inputs, in rank order.
   std::optional<Algorithm> forced;  // Taken wherever it can serve the call.
@@ -100,6 +108,7 @@ struct Role {
 
 // A plan never writes the input (unless through the output, in place), nor the output of a rank that has none.
 // In a reducing collective the output always comes from a reduction, also in a group of one.
+// Throws std::invalid_argument if the algorithm has no form for the collective, or a rank is not in the group.
 Plan build(Collective collective, const Choice& choice, const Shape& shape, const Role& role);
 
 }  // namespace tutti::plan

@@ -1,0 +1,151 @@
+// One shot: every rank sends straight to each rank that needs its data. Rank r starts with r + 1, so that no rank is
+// everyone's first peer.
+#include "plan/algorithms/stages.h"
+
+namespace tutti::plan {
+namespace {
+
+void all_reduce(Builder& plan) {
+  for (int hop = 1; hop < plan.size; ++hop) plan.send(plan.ahead(hop), input(0));
+  reduce_from_all(plan, in_rank_order(plan), input(0), output(0), {}, plan.same_memory(input(0), output(0)));
+}
+
+void reduce(Builder& plan) {
+  if (plan.rank != plan.root) return plan.send(plan.root, input(0));
+  reduce_from_all(plan, in_rank_order(plan), input(0), output(0), {});
+}
+
+void broadcast(Builder& plan) {
+  if (plan.rank != plan.root) return plan.recv(plan.root, output(0));
+  for (int hop = 1; hop < plan.size; ++hop) plan.send(plan.ahead(hop), input(0));
+  plan.copy(input(0), output(0));
+}
+
+void receive_every_block(Builder& plan) {
+  for (int hop = 1; hop < plan.size; ++hop) plan.recv(plan.ahead(-hop), output(plan.ahead(-hop)), {plan.ahead(-hop)});
+}
+
+void send_every_block(Builder& plan) {
+  for (int hop = 1; hop < plan.size; ++hop) plan.send(plan.ahead(hop), input(plan.ahead(hop)), {plan.ahead(hop)});
+}
+
+void all_gather(Builder& plan) {
+  for (int hop = 1; hop < plan.size; ++hop) plan.send(plan.ahead(hop), input(0), {plan.rank});
+  receive_every_block(plan);
+  plan.copy(input(0), output(plan.rank), {plan.rank});
+}
+
+void reduce_scatter(Builder& plan) {
+  send_every_block(plan);
+  reduce_from_all(plan, in_rank_order(plan), input(plan.rank), output(0), {plan.rank});
+}
+
+void all_to_all(Builder& plan) {
+  send_every_block(plan);
+  if (!plan.same_memory(input(0), output(0))) {
+    receive_every_block(plan);
+    return plan.copy(input(plan.rank), output(plan.rank), {plan.rank});
+  }
+  for (int hop = 1; hop < plan.size; ++hop) plan.recv(plan.ahead(-hop), scratch(hop - 1), {plan.ahead(-hop)});
+  plan.end_round();
+  for (int hop = 1; hop < plan.size; ++hop) plan.copy(scratch(hop - 1), output(plan.ahead(-hop)), {plan.ahead(-hop)});
+}
+
+void gather(Builder& plan) {
+  if (plan.rank != plan.root) return plan.send(plan.root, input(0), {plan.rank});
+  receive_every_block(plan);
+  plan.copy(input(0), output(plan.rank), {plan.rank});
+}
+
+void scatter(Builder& plan) {
+  if (plan.rank != plan.root) return plan.recv(plan.root, output(0), {plan.rank});
+  send_every_block(plan);
+  plan.copy(input(plan.rank), output(0), {plan.rank});
+}
+
+void barrier(Builder& plan) {
+  for (int hop = 1; hop < plan.size; ++hop) plan.send(plan.ahead(hop), input(0));
+  for (int hop = 1; hop < plan.size; ++hop) plan.recv(plan.ahead(-hop), output(0));
+}
+
+void estimate_all_reduce(Estimate& cost) {
+  cost.needs(cost.size - 1);
+  estimate_exchange(cost, cost.size - 1, staged_chunks(cost.size));
+}
+
+void estimate_reduce_scatter(Estimate& cost) {
+  cost.needs(staged_chunks(cost.size));
+  estimate_exchange(cost, cost.size - 1, staged_chunks(cost.size));
+}
+
+void estimate_all_to_all(Estimate& cost) {
+  cost.needs(cost.size - 1);
+  estimate_exchange(cost, 0, 0);
+}
+
+void estimate_plain_exchange(Estimate& cost) { estimate_exchange(cost, 0, 0); }
+
+void estimate_at_root(Estimate& cost, Phase phase) {
+  phase.remote = cost.remote_share();
+  phase.ranks = 1;
+  cost.add(phase);
+  cost.opens_links(cost.size - 1);
+}
+
+void estimate_reduce(Estimate& cost) {
+  const double peers = cost.size - 1, staged = staged_chunks(cost.size);
+  cost.needs(staged);
+  estimate_at_root(cost, {.sends = 0, .receives = peers, .reduced = peers, .copied = staged});
+}
+
+void estimate_to_root(Estimate& cost) { estimate_at_root(cost, {.sends = 0, .receives = cost.size - 1.0}); }
+
+void estimate_from_root(Estimate& cost) { estimate_at_root(cost, {.sends = cost.size - 1.0, .receives = 0}); }
+
+constexpr Recipe recipes[] = {
+    {.collective = Collective::all_reduce, .build = all_reduce, .estimate = estimate_all_reduce, .reproducible = true},
+    {.collective = Collective::reduce, .build = reduce, .estimate = estimate_reduce, .reproducible = true},
+    {.collective = Collective::broadcast, .build = broadcast, .estimate = estimate_from_root},
+    {.collective = Collective::all_gather, .build = all_gather, .estimate = estimate_plain_exchange, .uneven = true},
+    {.collective = Collective::reduce_scatter,
+     .build = reduce_scatter,
+     .estimate = estimate_reduce_scatter,
+     .uneven = true,
+     .reproducible = true},
+    {.collective = Collective::all_to_all, .build = all_to_all, .estimate = estimate_all_to_all},
+    {.collective = Collective::gather, .build = gather, .estimate = estimate_to_root, .uneven = true},
+    {.collective = Collective::scatter, .build = scatter, .estimate = estimate_from_root, .uneven = true},
+    {.collective = Collective::barrier, .build = barrier, .estimate = estimate_plain_exchange},
+};
+
+}  // namespace
+
+void reduce_from_all(Builder& plan, const Team& team, Chunk own, Chunk to, Run run, bool to_is_busy) {
+  if (team.size() == 2 && !to_is_busy) {
+    plan.recv_reduce(team.rank(team.ahead(1)), 1, {own}, to, run);
+    return plan.end_round();
+  }
+  std::vector<Operand> operands(team.size(), {own});
+  for (int hop = 1; hop < team.size(); ++hop) {
+    operands[team.ahead(-hop)] = {scratch(hop - 1)};
+    plan.recv(team.rank(team.ahead(-hop)), scratch(hop - 1), run);
+  }
+  plan.end_round();
+  plan.reduce(operands, to, run);
+  plan.end_round();
+}
+
+void estimate_exchange(Estimate& cost, double reduced, double copied) {
+  const double peers = cost.size - 1;
+  cost.add({.sends = peers,
+            .receives = peers,
+            .reduced = reduced,
+            .copied = copied,
+            .remote = cost.remote_share(),
+            .sharers = cost.per_host});
+  cost.opens_links(cost.size - 1);
+}
+
+std::span<const Recipe> direct_recipes() { return recipes; }
+
+}  // namespace tutti::plan

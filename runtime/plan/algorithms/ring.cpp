@@ -1,0 +1,115 @@
+// Each rank talks to its two neighbours, and the ring leaves each host once. With a root it is a pipelined chain.
+#include <algorithm>
+
+#include "plan/algorithms/stages.h"
+
+namespace tutti::plan {
+namespace {
+
+Run share_of(const Team& team, Run share, int hops) {
+  return {share.first + team.ahead(hops) * share.count, share.count};
+}
+
+void all_reduce(Builder& plan) {
+  const Team team = in_host_order(plan);
+  plan.cut_into(plan.size);
+  ring_reduce_shares(plan, team, Buffer::input, {});
+  ring_spread_shares(plan, team, {});
+}
+
+void through_chain(Builder& plan, Flow flow) {
+  const Team team = in_host_order(plan, plan.root);
+  pipeline_through(plan, tree_node(team, team.me, 1), flow);
+}
+
+void reduce(Builder& plan) { through_chain(plan, Flow::up); }
+
+void broadcast(Builder& plan) { through_chain(plan, Flow::down); }
+
+void all_gather(Builder& plan) {
+  const Team team = in_host_order(plan);
+  const auto behind = [&](int hops) { return team.rank(team.ahead(-hops)); };
+  plan.copy(input(0), output(plan.rank), {plan.rank});
+  for (int hop = 1; hop < plan.size; ++hop) {
+    plan.send(behind(-1), gathered(plan, {behind(hop - 1)}), {behind(hop - 1)});
+    plan.recv(behind(1), output(behind(hop)), {behind(hop)});
+    plan.end_round();
+  }
+}
+
+// A block starts just after its owner, gains one term for each hop and ends at its owner.
+void reduce_scatter(Builder& plan) {
+  const Team team = in_host_order(plan);
+  const auto behind = [&](int hops) { return team.rank(team.ahead(-hops)); };
+  Chunk partial = input(behind(1));
+  for (int hop = 1; hop < plan.size; ++hop) {
+    // Two scratch chunks alternate: one is sent while the other fills.
+    const Chunk sum = hop == plan.size - 1 ? output(0) : scratch((hop - 1) % 2);
+    plan.send(behind(-1), partial, {behind(hop)});
+    plan.recv_reduce(behind(1), hop, {input(behind(hop + 1))}, sum, {behind(hop + 1)});
+    plan.end_round();
+    partial = sum;
+  }
+}
+
+void estimate_lap(Estimate& cost, double reduced) {
+  cost.add({.times = cost.size - 1.0, .reduced = reduced, .remote = cost.any_remote()});
+}
+
+void estimate_all_reduce(Estimate& cost) {
+  cost.needs(0, cost.size);
+  estimate_lap(cost, 1);
+  estimate_lap(cost, 0);
+}
+
+TreeSize chain_size(const Estimate& cost) { return {.height = cost.size - 1, .fan_out = 1, .network_fan_out = 1}; }
+
+void estimate_reduce(Estimate& cost) { estimate_pipeline(cost, chain_size(cost), Flow::up); }
+
+void estimate_broadcast(Estimate& cost) { estimate_pipeline(cost, chain_size(cost), Flow::down); }
+
+void estimate_all_gather(Estimate& cost) { estimate_lap(cost, 0); }
+
+void estimate_reduce_scatter(Estimate& cost) {
+  cost.needs(std::min(cost.size - 2, 2));
+  estimate_lap(cost, 1);
+}
+
+constexpr Recipe recipes[] = {
+    {.collective = Collective::all_reduce, .build = all_reduce, .estimate = estimate_all_reduce},
+    {.collective = Collective::reduce, .build = reduce, .estimate = estimate_reduce},
+    {.collective = Collective::broadcast, .build = broadcast, .estimate = estimate_broadcast},
+    {.collective = Collective::all_gather, .build = all_gather, .estimate = estimate_all_gather, .uneven = true},
+    {.collective = Collective::reduce_scatter,
+     .build = reduce_scatter,
+     .estimate = estimate_reduce_scatter,
+     .uneven = true},
+};
+
+}  // namespace
+
+Buffer ring_reduce_shares(Builder& plan, const Team& team, Buffer source, Run share) {
+  uint32_t arriving_terms = 0;
+  for (int hop = 1; hop < team.size(); ++hop) {
+    const Run leaving = share_of(team, share, -hop), arriving = share_of(team, share, -hop - 1);
+    arriving_terms += team.terms(team.ahead(-hop));
+    plan.send(team.rank(team.ahead(1)), Chunk{hop == 1 ? source : Buffer::output} + leaving.first, leaving);
+    plan.recv_reduce(team.rank(team.ahead(-1)), arriving_terms, {Chunk{source} + arriving.first, team.terms(team.me)},
+                     output(arriving.first), arriving);
+    plan.end_round();
+  }
+  return team.size() > 1 ? Buffer::output : source;
+}
+
+void ring_spread_shares(Builder& plan, const Team& team, Run share) {
+  for (int hop = 1; hop < team.size(); ++hop) {
+    const Run leaving = share_of(team, share, 1 - hop), arriving = share_of(team, share, -hop);
+    plan.send(team.rank(team.ahead(1)), output(leaving.first), leaving);
+    plan.recv(team.rank(team.ahead(-1)), output(arriving.first), arriving);
+    plan.end_round();
+  }
+}
+
+std::span<const Recipe> ring_recipes() { return recipes; }
+
+}  // namespace tutti::plan

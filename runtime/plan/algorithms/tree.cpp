@@ -1,0 +1,192 @@
+// A pipelined binary tree for all_reduce, reduce and broadcast, and a binomial one for gather and scatter.
+//
+// In the pipeline every message has a tick on a clock that all ranks share, and a rank's rounds are its ticks in
+// order. Both ends of a message therefore reach it, and early chunks come down while later ones still go up.
+#include <algorithm>
+
+#include "plan/algorithms/stages.h"
+
+namespace tutti::plan {
+namespace {
+
+bool is_chunk(const Builder& plan, int chunk) { return chunk >= 0 && chunk < plan.pipeline_depth; }
+
+// A chunk takes one child's sum in each tick, since two steps of a round may not write the same chunk.
+void go_up(Builder& plan, const TreeNode& node, int tick, bool has_output) {
+  const int children = static_cast<int>(node.children.size());
+  const auto sum_of = [&](int chunk) { return has_output ? output(chunk) : scratch(chunk % (children + 1)); };
+  if (const int chunk = tick - node.up_tick; node.parent >= 0 && is_chunk(plan, chunk)) {
+    plan.send(node.parent, children == 0 ? input(chunk) : sum_of(chunk), {chunk});
+  }
+  uint32_t terms = 1;
+  for (int i = 0; i < children; ++i) {
+    const Team::Member& child = node.children[i];
+    if (const int chunk = tick - node.up_tick + children - i; is_chunk(plan, chunk)) {
+      plan.recv_reduce(child.rank, child.terms, {i == 0 ? input(chunk) : sum_of(chunk), terms}, sum_of(chunk), {chunk});
+    }
+    terms += child.terms;
+  }
+}
+
+void go_down(Builder& plan, const TreeNode& node, int tick, Buffer source) {
+  const int chunk = tick - node.down_tick;
+  if (is_chunk(plan, chunk)) {
+    for (const Team::Member& child : node.children) plan.send(child.rank, Chunk{source} + chunk, {chunk});
+    plan.copy(Chunk{source} + chunk, output(chunk), {chunk});
+  }
+  if (node.parent >= 0 && is_chunk(plan, chunk + 1)) plan.recv(node.parent, output(chunk + 1), {chunk + 1});
+}
+
+void through_tree(Builder& plan, int root, Flow flow) {
+  const Team team = in_host_order(plan, root);
+  pipeline_through(plan, tree_node(team, team.me, 2), flow);
+}
+
+void all_reduce(Builder& plan) { through_tree(plan, 0, Flow::up_and_down); }
+
+void reduce(Builder& plan) { through_tree(plan, plan.root, Flow::up); }
+
+void broadcast(Builder& plan) { through_tree(plan, plan.root, Flow::down); }
+
+// The holder of a range of blocks hands the half that it is not in to that half's first rank, again and again.
+// Ranges never wrap, so each travels as one message whatever the root.
+struct Branches {
+  int parent = -1;
+  Run own;                    // The blocks that pass through this rank.
+  std::vector<Run> children;  // A child is the first rank of its run.
+};
+
+Branches branches_of(const Builder& plan) {
+  Branches branches{.own = {0, plan.size}};
+  int holder = plan.root;
+  for (Run range = branches.own; range.count > 1;) {
+    const Run low{range.first, range.count / 2}, high{range.first + low.count, range.count - low.count};
+    const Run handed = holder < high.first ? high : low;
+    if (holder == plan.rank) branches.children.push_back(handed);
+    range = plan.rank < high.first ? low : high;
+    if (range.first != handed.first) continue;
+    if (handed.first == plan.rank) branches = {.parent = holder, .own = handed};
+    holder = handed.first;
+  }
+  return branches;
+}
+
+void gather(Builder& plan) {
+  const Branches branches = branches_of(plan);
+  if (branches.children.empty()) return plan.send(branches.parent, input(0), branches.own);
+  const auto at = [&](int block) { return plan.rank == plan.root ? output(block) : scratch(block - plan.rank); };
+  for (const Run child : branches.children) plan.recv(child.first, at(child.first), child);
+  plan.copy(input(0), at(plan.rank), {plan.rank});
+  plan.end_round();
+  if (plan.rank != plan.root) plan.send(branches.parent, scratch(0), branches.own);
+}
+
+void scatter(Builder& plan) {
+  const Branches branches = branches_of(plan);
+  if (branches.children.empty()) return plan.recv(branches.parent, output(0), branches.own);
+  const auto at = [&](int block) { return plan.rank == plan.root ? input(block) : scratch(block - plan.rank); };
+  if (plan.rank != plan.root) plan.recv(branches.parent, scratch(0), branches.own);
+  plan.end_round();
+  for (const Run child : branches.children) plan.send(child.first, at(child.first), child);
+  plan.copy(at(plan.rank), output(0), {plan.rank});
+}
+
+TreeSize tree_size(const Estimate& cost) {
+  const int height = static_cast<int>(std::bit_width(static_cast<unsigned>(cost.size))) - 1;
+  // A host's ranks lie along a path of the tree, and each of them may have a child elsewhere.
+  const int crossing = 1 + static_cast<int>(std::bit_width(static_cast<unsigned>(cost.shape.most_on_a_host())));
+  return {
+      .height = height, .fan_out = std::min(2, cost.size - 1), .network_fan_out = std::min(crossing, cost.size - 1)};
+}
+
+void estimate_all_reduce(Estimate& cost) { estimate_pipeline(cost, tree_size(cost), Flow::up_and_down); }
+
+void estimate_reduce(Estimate& cost) { estimate_pipeline(cost, tree_size(cost), Flow::up); }
+
+void estimate_broadcast(Estimate& cost) { estimate_pipeline(cost, tree_size(cost), Flow::down); }
+
+void estimate_binomial(Estimate& cost) {
+  cost.needs(cost.size > 2 ? (cost.size + 1) / 2 : 0);
+  for (int range = cost.size; range > 1; range = (range + 1) / 2) {
+    const int half = range / 2;
+    cost.add({.sends = 0, .chunks = 1.0 * half, .remote = cost.remote_at(half), .ranks = 1.0 * cost.size / range});
+  }
+}
+
+constexpr Recipe recipes[] = {
+    {.collective = Collective::all_reduce, .build = all_reduce, .estimate = estimate_all_reduce},
+    {.collective = Collective::reduce, .build = reduce, .estimate = estimate_reduce},
+    {.collective = Collective::broadcast, .build = broadcast, .estimate = estimate_broadcast},
+    {.collective = Collective::gather, .build = gather, .estimate = estimate_binomial},
+    {.collective = Collective::scatter, .build = scatter, .estimate = estimate_binomial},
+};
+
+}  // namespace
+
+TreeNode tree_node(const Team& team, int place, int fan_out) {
+  TreeNode node;
+  // Walks down from the root. The subtree in hand is the places from `top` up to `end`.
+  for (int top = 0, end = team.size();;) {
+    const int below = end - top - 1, children = std::min(fan_out, below);
+    const auto start_of = [&](int child) { return top + 1 + below * child / children; };
+    if (top == place) {
+      for (int i = 0; i < children; ++i) {
+        node.children.push_back({team.rank(start_of(i)), team.terms(start_of(i), start_of(i + 1) - start_of(i))});
+      }
+      return node;
+    }
+    int child = 0;
+    while (start_of(child + 1) <= place) ++child;
+    node.parent = team.rank(top);
+    node.up_tick -= children - child;
+    ++node.down_tick;
+    end = start_of(child + 1);
+    top = start_of(child);
+  }
+}
+
+void pipeline_through(Builder& plan, const TreeNode& node, Flow flow) {
+  const bool is_root = node.parent < 0;
+  plan.cut_into(plan.pipeline_depth);
+  const int first_tick = node.up_tick - static_cast<int>(node.children.size());
+  for (int tick = first_tick; tick < node.down_tick + plan.pipeline_depth; ++tick) {
+    if (flow != Flow::down) go_up(plan, node, tick, is_root || flow == Flow::up_and_down);
+    if (flow != Flow::up) go_down(plan, node, tick, is_root && flow == Flow::down ? Buffer::input : Buffer::output);
+    plan.end_round();
+  }
+}
+
+void estimate_pipeline(Estimate& cost, const TreeSize& tree, Flow flow) {
+  const double up = flow == Flow::down ? 0 : 1, down = flow == Flow::up ? 0 : 1, fan_out = tree.fan_out;
+  const int depth = cost.pipeline(flow == Flow::up_and_down ? 2 * tree.height : tree.height);
+  const bool forwards = tree.height > 1;
+  cost.needs(flow == Flow::up && forwards ? std::min(depth, tree.fan_out + 1) : 0, depth);
+
+  // Each round has the messages of the busiest rank; the network carries only those that cross hosts.
+  const auto add = [&](Phase phase, double edges, bool is_remote) {
+    const double messages = std::max(phase.sends, phase.receives);
+    phase.remote = is_remote ? std::min(1.0, tree.network_fan_out / fan_out) : 0;
+    phase.sharers = std::max(1.0, tree.network_fan_out / fan_out);
+    phase.ranks = edges / messages;
+    cost.add(phase);
+  };
+  // The first chunk makes its way hop by hop, and then one more arrives in each round.
+  const double edges = cost.size - 1, level_edges = edges / tree.height;
+  const int remote_hops = std::min(tree.height, cost.hosts - 1);
+  for (const bool is_remote : {false, true}) {
+    const double hops = is_remote ? remote_hops : tree.height - remote_hops;
+    add({.times = up * hops, .sends = 0, .receives = fan_out, .reduced = fan_out}, level_edges, is_remote);
+    add({.times = down * hops, .sends = fan_out, .receives = 0}, level_edges, is_remote);
+  }
+  const double to_parent = forwards ? 1 : 0;
+  add({.times = depth - 1.0,
+       .sends = up * to_parent + down * fan_out,
+       .receives = up * fan_out + down * to_parent,
+       .reduced = up * fan_out},
+      (up + down) * edges, cost.hosts > 1);
+  cost.opens_links(tree.fan_out + 1);
+}
+
+std::span<const Recipe> tree_recipes() { return recipes; }
+
+}  // namespace tutti::plan

@@ -1,0 +1,66 @@
+#include "plan/builder.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace tutti::plan {
+
+Builder::Builder(Collective collective, const Choice& choice, const Shape& group_shape, const Role& role)
+    : shape(group_shape),
+      rank(role.rank),
+      size(group_shape.size()),
+      root(role.root),
+      pipeline_depth(static_cast<int>(choice.pipeline_depth)),
+      collective_(collective),
+      in_place_(role.in_place) {}
+
+void Builder::send(int peer, Chunk from, Run run) { add({.action = Action::send, .peer = peer, .from = from}, run); }
+
+void Builder::recv(int peer, Chunk to, Run run) { add({.action = Action::recv, .peer = peer, .to = to}, run); }
+
+void Builder::recv_reduce(int peer, uint32_t peer_terms, Operand own, Chunk to, Run run) {
+  add({.action = Action::recv_reduce,
+       .peer = peer,
+       .from = own.chunk,
+       .to = to,
+       .from_terms = own.terms,
+       .peer_terms = peer_terms},
+      run);
+}
+
+void Builder::copy(Chunk from, Chunk to, Run run) {
+  if (!same_memory(from, to)) add({.action = Action::copy, .from = from, .to = to}, run);
+}
+
+void Builder::reduce(std::span<const Operand> operands, Chunk to, Run run) {
+  add({.action = Action::reduce,
+       .to = to,
+       .first_operand = static_cast<uint32_t>(plan_.operands.size()),
+       .operand_count = static_cast<uint32_t>(operands.size())},
+      run);
+  plan_.operands.insert(plan_.operands.end(), operands.begin(), operands.end());
+}
+
+void Builder::end_round() {
+  const auto end = static_cast<uint32_t>(plan_.steps.size());
+  if (end > (plan_.round_ends.empty() ? 0 : plan_.round_ends.back())) plan_.round_ends.push_back(end);
+}
+
+bool Builder::same_memory(Chunk a, Chunk b) const {
+  return in_place_ ? in_place_name(collective_, rank, a) == in_place_name(collective_, rank, b) : a == b;
+}
+
+Plan Builder::finish() {
+  end_round();
+  return std::move(plan_);
+}
+
+void Builder::add(Step step, Run run) {
+  step.logical = static_cast<uint32_t>(run.first);
+  step.run = static_cast<uint32_t>(run.count);
+  if (step.to.buffer == Buffer::scratch)
+    plan_.scratch_chunks = std::max(plan_.scratch_chunks, step.to.index + step.run);
+  plan_.steps.push_back(step);
+}
+
+}  // namespace tutti::plan

@@ -1,0 +1,92 @@
+#include "plan/estimate.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "plan/layout.h"
+
+namespace tutti::plan {
+namespace {
+
+constexpr int max_pipeline_depth = 64;
+constexpr double min_scratch_chunk_bytes = 64;
+// Each link holds memory and must be polled, so in a large group an algorithm with many must win clearly.
+constexpr int many_links = 32;
+constexpr double many_links_penalty = 1.5;
+
+}  // namespace
+
+Estimate::Estimate(Algorithm algorithm, const Query& query, const Shape& group_shape, const Machine& machine)
+    : shape(group_shape),
+      size(group_shape.size()),
+      hosts(group_shape.host_count()),
+      per_host(group_shape.most_on_a_host()),
+      query_(query),
+      machine_(machine),
+      choice_{.algorithm = algorithm},
+      chunk_bytes_(static_cast<double>(query.bytes)) {}
+
+void Estimate::needs(double scratch_chunks, int chunk_count) {
+  scratch_chunks_ = scratch_chunks;
+  chunk_bytes_ /= chunk_count;
+  if (const double wanted_bytes = chunk_bytes_ * scratch_chunks; wanted_bytes > scratch_limit_bytes) {
+    passes_ = std::ceil(wanted_bytes / scratch_limit_bytes);
+    chunk_bytes_ /= passes_;
+  }
+}
+
+// (depth + stages - 1) * (round + transfer / depth) is least where depth^2 = (stages - 1) * transfer / round.
+// Powers of two keep the number of cached plans small.
+int Estimate::pipeline(int stages) {
+  const LinkCost& link = hosts > 1 ? machine_.remote : machine_.local;
+  const double switching_ns = machine_.ranks_per_core > 1 ? machine_.ranks_per_core * machine_.switch_ns : 0;
+  const double round_ns = link.latency_ns + 2 * link.overhead_ns + switching_ns;
+  const double filling_ns = (stages - 1) * chunk_bytes_ * link.ns_per_byte;
+  int depth = 1;
+  while (depth < max_pipeline_depth && 2 * depth * depth * round_ns < filling_ns) depth *= 2;
+  choice_.pipeline_depth = static_cast<uint32_t>(depth);
+  return depth;
+}
+
+void Estimate::add(const Phase& phase) {
+  if (phase.times <= 0 || phase.sends + phase.receives <= 0) return;
+  const LinkCost &local = machine_.local, &remote = machine_.remote;
+  // A window of a run of blocks is not contiguous, so it travels as one message for each block.
+  const double pieces = passes_ > 1 && !cuts_buffers(query_.collective) ? phase.chunks : 1;
+  const double overhead_ns = pieces * (phase.remote * remote.overhead_ns + (1 - phase.remote) * local.overhead_ns);
+  const double one_way_messages = std::max(phase.sends, phase.receives);
+  const double bytes = one_way_messages * phase.chunks * chunk_bytes_;
+  const double memory_ns = bytes * local.ns_per_byte;
+  const double network_ns = bytes * phase.remote * phase.sharers * remote.ns_per_byte;
+  const double compute_ns =
+      chunk_bytes_ * (phase.reduced * machine_.reduce_ns_per_byte + phase.copied * machine_.copy_ns_per_byte);
+
+  double ns = (phase.remote > 0 ? remote : local).latency_ns + (phase.sends + phase.receives) * overhead_ns +
+              std::max(memory_ns, network_ns) + compute_ns;
+  if (machine_.ranks_per_core > 1) {
+    const double cores = size / machine_.ranks_per_core;
+    const double ranks = phase.ranks > 0 ? phase.ranks : size;
+    const double work_ns = ranks * (2 * one_way_messages * overhead_ns + memory_ns + compute_ns);
+    const double woken_ranks = phase.receives > 0 ? ranks : ranks * phase.sends;
+    ns = std::max(ns, work_ns / cores) + std::max(1.0, woken_ranks / cores) * machine_.switch_ns;
+  }
+  pass_ns_ += phase.times * ns;
+}
+
+double Estimate::remote_at(int distance) const {
+  if (hosts == 1) return 0;
+  const int ranks = shape.most_on_a_host();
+  const bool aligned = shape.consecutive() && shape.fewest_on_a_host() == ranks && ranks % (2 * distance) == 0;
+  return aligned ? 0 : 1;
+}
+
+bool Estimate::fits_scratch() const { return scratch_chunks_ * min_scratch_chunk_bytes <= scratch_limit_bytes; }
+
+Choice Estimate::result() const {
+  Choice choice = choice_;
+  choice.scratch_chunks = static_cast<uint32_t>(scratch_chunks_);
+  choice.predicted_ns = passes_ * pass_ns_ * (peers_ > many_links ? many_links_penalty : 1);
+  return choice;
+}
+
+}  // namespace tutti::plan

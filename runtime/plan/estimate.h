@@ -1,0 +1,59 @@
+// The cost model. An algorithm describes itself as phases that depend on each other, and this adds up their time.
+// It allocates nothing. Amounts are in chunks, and need not be whole.
+#pragma once
+
+#include "plan/planner.h"
+
+namespace tutti::plan {
+
+// What the busiest rank does in a phase.
+struct Phase {
+  double times = 1;
+  double sends = 1;
+  double receives = 1;
+  double chunks = 1;   // In each message.
+  double reduced = 0;  // Chunks that it combines into a sum,
+  double copied = 0;   // and that it moves within its own memory.
+  double remote = 0;   // The share of its messages that cross hosts.
+  double sharers = 1;  // The ranks of its host that use the network as much.
+  double ranks = 0;    // The ranks of the group that are as busy. 0 means all.
+};
+
+class Estimate {
+ public:
+  Estimate(Algorithm algorithm, const Query& query, const Shape& group_shape, const Machine& machine);
+
+  const Shape& shape;
+  const int size;
+  const int hosts;
+  const double per_host;  // On the fullest host.
+
+  // Comes before the phases, since it sets the number of passes.
+  void needs(double scratch_chunks, int chunk_count = 1);
+  // Sets the pipeline depth that suits a path of `stages` hops, and returns it. Comes before needs().
+  int pipeline(int stages);
+  void add(const Phase& phase);
+  // Declares the most peers that any rank talks to.
+  void opens_links(int peers) { peers_ = peers; }
+
+  // Values for Phase::remote: among all of a rank's peers, for a peer at a distance, and for a path over all ranks.
+  double remote_share() const { return (size - static_cast<double>(size) / hosts) / (size - 1); }
+  double remote_at(int distance) const;
+  double any_remote() const { return hosts > 1 ? 1 : 0; }
+
+  // Whether a pass still has room for whole elements in each scratch chunk.
+  bool fits_scratch() const;
+  Choice result() const;
+
+ private:
+  const Query& query_;
+  const Machine& machine_;
+  Choice choice_;
+  double scratch_chunks_ = 0;
+  double chunk_bytes_;  // In one pass.
+  double passes_ = 1;
+  double pass_ns_ = 0;
+  int peers_ = 0;
+};
+
+}  // namespace tutti::plan

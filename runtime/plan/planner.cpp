@@ -1,0 +1,140 @@
+#include "plan/planner.h"
+
+#include <algorithm>
+#include <array>
+#include <stdexcept>
+#include <string>
+
+#include "plan/recipe.h"
+
+namespace tutti::plan {
+namespace {
+
+struct Row {
+  Algorithm algorithm;
+  std::string_view name;
+  std::span<const Recipe> (*recipes)();
+};
+
+// In the order of the enum, which also settles ties.
+constexpr Row table[] = {
+    {Algorithm::direct, "direct", direct_recipes},
+    {Algorithm::two_shot, "two_shot", two_shot_recipes},
+    {Algorithm::star, "star", star_recipes},
+    {Algorithm::recursive_doubling, "recursive_doubling", recursive_doubling_recipes},
+    {Algorithm::halving_doubling, "halving_doubling", halving_doubling_recipes},
+    {Algorithm::ring, "ring", ring_recipes},
+    {Algorithm::tree, "tree", tree_recipes},
+    {Algorithm::pairwise, "pairwise", pairwise_recipes},
+    {Algorithm::bruck, "bruck", bruck_recipes},
+    {Algorithm::two_level, "two_level", two_level_recipes},
+    {Algorithm::two_level_ring, "two_level_ring", two_level_ring_recipes},
+};
+
+constexpr auto algorithms = [] {
+  std::array<Algorithm, std::size(table)> list{};
+  for (size_t i = 0; i < list.size(); ++i) list[i] = table[i].algorithm;
+  return list;
+}();
+static_assert(std::is_sorted(algorithms.begin(), algorithms.end()) &&
+              static_cast<size_t>(algorithms.back()) == algorithms.size() - 1);
+
+const Recipe* find_recipe(Algorithm algorithm, Collective collective) {
+  for (const Recipe& recipe : table[static_cast<size_t>(algorithm)].recipes()) {
+    if (recipe.collective == collective) return &recipe;
+  }
+  return nullptr;
+}
+
+// Nothing if the algorithm cannot serve the call.
+std::optional<Choice> assess(Algorithm algorithm, const Query& query, const Shape& shape, const Machine& machine) {
+  const Recipe* recipe = find_recipe(algorithm, query.collective);
+  if (recipe == nullptr) return std::nullopt;
+  const bool has_blocks = !cuts_buffers(query.collective) && query.collective != Collective::barrier;
+  if (query.uneven && has_blocks && !recipe->uneven) return std::nullopt;
+  if (query.reproducible && reduces(query.collective) && !recipe->reproducible) return std::nullopt;
+
+  Estimate estimate(algorithm, query, shape, machine);
+  if (shape.size() > 1) recipe->estimate(estimate);
+  // Direct is the last resort of a reproducible call, however short its passes.
+  if (!estimate.fits_scratch() && algorithm != Algorithm::direct) return std::nullopt;
+  return estimate.result();
+}
+
+void build_alone(Builder& plan, Collective collective) {
+  if (reduces(collective)) {
+    const Operand own[] = {{input(0)}};
+    plan.reduce(own, output(0));
+  } else if (collective != Collective::barrier) {
+    plan.copy(input(0), output(0));
+  }
+}
+
+void require_member(const char* what, int rank, const Shape& shape) {
+  if (rank >= 0 && rank < shape.size()) return;
+  throw std::invalid_argument(std::string("A plan's ") + what + " is " + std::to_string(rank) +
+                              ", but must be from 0 to " + std::to_string(shape.size() - 1) + ".");
+}
+
+}  // namespace
+
+std::span<const Algorithm> all_algorithms() { return algorithms; }
+
+std::string_view name(Algorithm algorithm) { return table[static_cast<size_t>(algorithm)].name; }
+
+std::string_view name(Collective collective) {
+  constexpr std::string_view names[] = {"all_reduce", "reduce", "broadcast", "all_gather", "reduce_scatter",
+                                        "all_to_all", "gather", "scatter",   "barrier"};
+  return names[static_cast<size_t>(collective)];
+}
+
+std::optional<Algorithm> parse_algorithm(std::string_view text) {
+  for (const Row& row : table) {
+    if (row.name == text) return row.algorithm;
+  }
+  return std::nullopt;
+}
+
+std::vector<Choice> candidates(const Query& query, const Shape& shape, const Machine& machine) {
+  std::vector<Choice> found;
+  for (const Algorithm algorithm : algorithms) {
+    const std::optional<Choice> choice = assess(algorithm, query, shape, machine);
+    if (!choice) continue;
+    const auto slower = [&](const Choice& other) { return other.predicted_ns > choice->predicted_ns; };
+    found.insert(std::find_if(found.begin(), found.end(), slower), *choice);
+  }
+  return found;
+}
+
+Choice choose(const Query& query, const Shape& shape, const Machine& machine) {
+  if (query.forced) {
+    if (const std::optional<Choice> choice = assess(*query.forced, query, shape, machine)) return *choice;
+  }
+  std::optional<Choice> best;
+  for (const Algorithm algorithm : algorithms) {
+    const std::optional<Choice> choice = assess(algorithm, query, shape, machine);
+    if (choice && (!best || choice->predicted_ns < best->predicted_ns)) best = choice;
+  }
+  return best.value();
+}
+
+Plan build(Collective collective, const Choice& choice, const Shape& shape, const Role& role) {
+  const Recipe* recipe = find_recipe(choice.algorithm, collective);
+  if (recipe == nullptr) {
+    throw std::invalid_argument(std::string(name(choice.algorithm)) + " has no form for " +
+                                std::string(name(collective)) + ". Take the choice from choose().");
+  }
+  if (choice.pipeline_depth == 0) throw std::invalid_argument("A plan's pipeline depth must be at least 1.");
+  require_member("rank", role.rank, shape);
+  if (only_root_has_input(collective) || only_root_has_output(collective)) require_member("root", role.root, shape);
+
+  Builder plan(collective, choice, shape, role);
+  if (shape.size() == 1) {
+    build_alone(plan, collective);
+  } else {
+    recipe->build(plan);
+  }
+  return plan.finish();
+}
+
+}  // namespace tutti::plan

@@ -1,0 +1,32 @@
+// What a file in algorithms/ gives the table in planner.cpp: one recipe for each collective that it serves.
+#pragma once
+
+#include <span>
+
+#include "plan/builder.h"
+#include "plan/estimate.h"
+
+namespace tutti::plan {
+
+// Both functions may count on at least two ranks.
+struct Recipe {
+  Collective collective;
+  void (*build)(Builder&);
+  void (*estimate)(Estimate&);
+  bool uneven = false;        // Serves Query::uneven.
+  bool reproducible = false;  // Serves Query::reproducible. It matters only where the collective reduces.
+};
+
+std::span<const Recipe> direct_recipes();
+std::span<const Recipe> two_shot_recipes();
+std::span<const Recipe> star_recipes();
+std::span<const Recipe> recursive_doubling_recipes();
+std::span<const Recipe> halving_doubling_recipes();
+std::span<const Recipe> ring_recipes();
+std::span<const Recipe> tree_recipes();
+std::span<const Recipe> pairwise_recipes();
+std::span<const Recipe> bruck_recipes();
+std::span<const Recipe> two_level_recipes();
+std::span<const Recipe> two_level_ring_recipes();
+
+}  // namespace tutti::plan

@@ -1,0 +1,57 @@
+// The ranks that run one stage of an algorithm, so that flat and two-level algorithms share their stages.
+#pragma once
+
+#include <bit>
+#include <vector>
+
+#include "plan/builder.h"
+
+namespace tutti::plan {
+
+struct Team {
+  struct Member {
+    int rank;
+    uint32_t terms = 1;  // The contributions that it brings to a reduction.
+  };
+
+  std::vector<Member> members;
+  int me = -1;            // The builder's place among the members, if it has one.
+  bool of_hosts = false;  // Each member stands for all ranks of its host.
+
+  int size() const { return static_cast<int>(members.size()); }
+  int rank(int place) const { return members[place].rank; }
+  // The place `hops` further round the team. A negative number goes back.
+  int ahead(int hops) const { return (me + hops + size()) % size(); }
+  // The contributions of `count` members from `first` on, round the team.
+  uint32_t terms(int first, int count = 1) const;
+  // The blocks of the ranks that those members stand for, in the fewest runs.
+  std::vector<Run> blocks(const Shape& shape, int first, int count = 1) const;
+
+  void add(const Builder& plan, Member member);
+};
+
+Team in_rank_order(const Builder& plan);
+// Everyone, host after host, so that neighbours share a host wherever they can.
+Team in_host_order(const Builder& plan, int first_rank = 0);
+// The ranks of the builder's host with their leader first: `first_rank` if it is there, else the lowest.
+Team own_host(const Builder& plan, int first_rank = 0);
+// The leader of each host, starting with `first_rank`.
+Team host_leaders(const Builder& plan, int first_rank = 0);
+
+// Fits a team to a power of two: its first members pair up, and the second of a pair leaves its work to the first.
+struct Fold {
+  explicit Fold(int members)
+      : seats(static_cast<int>(std::bit_floor(static_cast<unsigned>(members)))), pairs(members - seats) {}
+
+  int seats;
+  int pairs;
+
+  int seat_of(int place) const { return place < 2 * pairs ? place / 2 : place - pairs; }
+  int place_of(int seat) const { return seat < pairs ? 2 * seat : seat + pairs; }
+  // The members behind `count` seats from `seat` on.
+  int members(int seat, int count = 1) const { return place_of(seat + count) - place_of(seat); }
+  bool sits_out(int place) const { return place < 2 * pairs && place % 2 == 1; }
+  bool stands_in(int place) const { return place < 2 * pairs && place % 2 == 0; }
+};
+
+}  // namespace tutti::plan
