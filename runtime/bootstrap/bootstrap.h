@@ -1,0 +1,39 @@
+// Tells a rank who is in the job and lets the ranks swap addresses. It is used during init only, on the caller's
+// thread, and never carries payload.
+#pragma once
+
+#include <tutti/tutti.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "support/clock.h"
+#include "support/settings.h"
+
+namespace tutti {
+
+class Bootstrap {
+ public:
+  virtual ~Bootstrap() = default;
+
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+  virtual const char* name() const = 0;
+  // Every rank's bytes, in rank order. Throws where a rank has not come within the timeout.
+  virtual std::vector<std::string> all_gather(const std::string& mine, Duration timeout) = 0;
+  // There will be no more gathers.
+  virtual void end_gathers() {}
+  // A rank has died, so the launcher's own shutdown must not wait for it.
+  virtual void note_lost_rank() {}
+};
+
+std::unique_ptr<Bootstrap> start_bootstrap(const tutti_config_t& config, const Settings& settings);
+
+std::unique_ptr<Bootstrap> start_mpi_bootstrap(const Settings& settings);
+// Whether an MPI launcher started this process, or the program has started MPI.
+bool mpi_is_present();
+
+std::unique_ptr<Bootstrap> start_thread_bootstrap(const std::string& job, int rank, int size);
+
+}  // namespace tutti

@@ -1,0 +1,136 @@
+// Ranks that an MPI launcher started.
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <thread>
+
+#include "bootstrap/bootstrap.h"
+#include "bootstrap/mpi_module.h"
+#include "support/module.h"
+#include "support/text.h"
+
+namespace tutti {
+namespace {
+
+constexpr std::string_view roll_call = "tutti: who is there?";
+constexpr std::string_view present = "tutti: here";
+constexpr std::string_view verdict_prefix = "init: ";
+constexpr Duration roll_call_time = 500ms;
+
+bool has_variable(const char* name) { return std::getenv(name) != nullptr; }
+
+const MpiModule& load_module(const Settings& settings) {
+  const std::vector<std::string> folders = split(settings.text("TUTTI_PLUGIN_PATH"), ':');
+  const bool linked = dlsym(RTLD_DEFAULT, "MPI_Initialized") != nullptr;
+  // A program that has an MPI must get the module of that one. Slurm starts either kind.
+  const bool is_mpich = linked ? dlsym(RTLD_DEFAULT, "ompi_mpi_comm_world") == nullptr : has_variable("MPI_LOCALNRANKS");
+  Module module = Module::find(is_mpich ? "libtutti-mpi-mpich.so" : "libtutti-mpi-openmpi.so", folders);
+  if (!module.exists() && !linked && !is_mpich && !has_variable("OMPI_COMM_WORLD_SIZE")) {
+    module = Module::find("libtutti-mpi-mpich.so", folders);
+  }
+  const void* table = module ? module.symbol("tutti_mpi_module") : nullptr;
+  if (table == nullptr) {
+    fail(TUTTI_ERROR_NOT_FOUND, "This job runs under {0}, but {1}. Build Tutti where {0}'s headers are installed.",
+         is_mpich ? "MPICH" : "Open MPI", module ? module.path() + " is no MPI module" : module.problem());
+  }
+  return *static_cast<const MpiModule*>(table);
+}
+
+void check(const char* problem) {
+  if (problem != nullptr) fail(TUTTI_ERROR_NETWORK, "init: cannot use MPI: {}.", problem);
+}
+
+class MpiBootstrap final : public Bootstrap {
+ public:
+  explicit MpiBootstrap(const MpiModule& mpi) : mpi_(mpi), session_(nullptr, mpi.close) {
+    MpiSession* session = nullptr;
+    const char* problem = mpi_.open(&session, &rank_, &size_);
+    session_.reset(session);
+    check(problem);
+  }
+
+  int rank() const override { return rank_; }
+  int size() const override { return size_; }
+  const char* name() const override { return "MPI"; }
+  void end_gathers() override { mpi_.end_gathers(session_.get()); }
+  void note_lost_rank() override { mpi_.skip_finalize(); }
+
+  std::vector<std::string> all_gather(const std::string& mine, Duration timeout) override {
+    const auto length = static_cast<uint32_t>(mine.size());
+    std::vector<uint32_t> lengths(static_cast<size_t>(size_));
+    std::memcpy(lengths.data(), gather_equal(&length, sizeof length, timeout), lengths.size() * sizeof length);
+    std::string padded = mine;
+    padded.resize(*std::max_element(lengths.begin(), lengths.end()));
+    const char* blocks = gather_equal(padded.data(), padded.size(), timeout);
+    std::vector<std::string> all(lengths.size());
+    for (size_t rank = 0; rank < all.size(); ++rank) all[rank].assign(blocks + rank * padded.size(), lengths[rank]);
+    return all;
+  }
+
+ private:
+  const char* gather_equal(const void* block, size_t bytes, Duration timeout) {
+    check(mpi_.begin_gather(session_.get(), block, bytes));
+    for (Stopwatch stopwatch;;) {
+      const void* result = nullptr;
+      check(mpi_.test_gather(session_.get(), &result));
+      if (result != nullptr) return static_cast<const char*>(result);
+      const Duration waited = stopwatch.lap();
+      if (waited > timeout) call_the_roll(timeout);
+      // Not at once: a healthy init should leave MPI_COMM_WORLD alone.
+      if (waited > 100ms) answer_notes(nullptr);
+      if (waited < 2ms) std::this_thread::yield();
+      if (waited >= 2ms) std::this_thread::sleep_for(std::min<Duration>(waited / 16, 2ms));
+    }
+  }
+
+  void answer_notes(std::vector<bool>* heard) {
+    int peer = 0;
+    const char* note = nullptr;
+    for (check(mpi_.poll_note(session_.get(), &peer, &note)); note != nullptr;
+         check(mpi_.poll_note(session_.get(), &peer, &note))) {
+      if (heard != nullptr) (*heard)[static_cast<size_t>(peer)] = true;
+      if (std::string_view(note).starts_with(verdict_prefix)) throw Error(TUTTI_ERROR_TIMEOUT, note);
+      if (note == roll_call) check(mpi_.send_note(session_.get(), peer, present.data()));
+    }
+  }
+
+  // A collective cannot tell who is missing, so the rank that gives up asks everyone.
+  [[noreturn]] void call_the_roll(Duration timeout) {
+    std::vector<bool> heard(static_cast<size_t>(size_));
+    for (int peer = 0; peer < size_; ++peer) check(mpi_.send_note(session_.get(), peer, roll_call.data()));
+    for (Stopwatch waited; waited.lap() < roll_call_time; std::this_thread::sleep_for(1ms)) answer_notes(&heard);
+    std::vector<int> missing;
+    for (int peer = 0; peer < size_; ++peer) {
+      if (!heard[static_cast<size_t>(peer)]) missing.push_back(peer);
+    }
+    const std::string verdict =
+        fmt::format("{}{} did not arrive within {} s (TUTTI_TIMEOUT). Every rank must call init.", verdict_prefix,
+                    missing.empty() ? "the other ranks' addresses" : format_ranks(missing), to_seconds(timeout));
+    for (int peer = 0; peer < size_; ++peer) {
+      if (heard[static_cast<size_t>(peer)] && peer != rank_) mpi_.send_note(session_.get(), peer, verdict.c_str());
+    }
+    throw Error(TUTTI_ERROR_TIMEOUT, verdict);
+  }
+
+  const MpiModule& mpi_;
+  std::unique_ptr<MpiSession, void (*)(MpiSession*)> session_;
+  int rank_ = 0;
+  int size_ = 0;
+};
+
+}  // namespace
+
+bool mpi_is_present() {
+  if (has_variable("OMPI_COMM_WORLD_SIZE") || has_variable("PMIX_RANK") || has_variable("PMI_SIZE")) return true;
+  const auto is_initialized = reinterpret_cast<int (*)(int*)>(dlsym(RTLD_DEFAULT, "MPI_Initialized"));
+  int initialized = 0;
+  return is_initialized != nullptr && is_initialized(&initialized) == 0 && initialized != 0;
+}
+
+std::unique_ptr<Bootstrap> start_mpi_bootstrap(const Settings& settings) {
+  return std::make_unique<MpiBootstrap>(load_module(settings));
+}
+
+}  // namespace tutti

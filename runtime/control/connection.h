@@ -1,0 +1,54 @@
+// One socket of the control plane: first the handshake, then framed messages. Nothing blocks, and only the control
+// thread calls. Where the socket closes or misbehaves, the calls throw a phrase that says how.
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <string>
+
+#include "control/handshake.h"
+#include "control/message.h"
+
+namespace tutti {
+
+class Connection {
+ public:
+  // `greeting` goes out once the socket is connected.
+  Connection(Descriptor socket, const Handshake& handshake, std::string greeting);
+
+  const Descriptor& socket() const { return socket_; }
+  int peer_rank() const { return handshake_.peer_rank(); }
+  bool is_proven() const { return handshake_.wanted_bytes() == 0; }
+  // Whether anything was ever sent, which shows that the connect succeeded.
+  bool has_sent() const { return has_sent_; }
+  bool has_output() const { return !output_.empty(); }
+  // Too many descriptors are in flight, and poll would not tell when that ends.
+  bool is_throttled() const { return throttled_; }
+
+  // Reads no further than the handshake's end. Its last answer is only queued, so the caller can still drop it.
+  void shake_hands();
+  void queue(Message message);
+  void flush();
+  // The next whole message, if it has arrived.
+  std::optional<Message> receive();
+
+ private:
+  struct Output {
+    std::string bytes;
+    Descriptor attachment;
+    size_t sent = 0;
+  };
+
+  // Reads until the input holds that many bytes; false where they have not all arrived.
+  bool fill_input(size_t bytes);
+
+  Descriptor socket_;
+  Handshake handshake_;
+  std::deque<Output> output_;
+  std::string input_;
+  Descriptor attachment_;
+  bool has_sent_ = false;
+  bool throttled_ = false;
+};
+
+}  // namespace tutti

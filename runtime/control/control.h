@@ -1,0 +1,99 @@
+// The control plane: ordered, authenticated messages between any two ranks, and word of ranks that have gone.
+// Connections open on first use. One background thread serves them all and sleeps when there is nothing to do.
+// Any thread may call, except where noted; nothing but `stop` blocks.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "control/acceptor.h"
+#include "control/dialer.h"
+#include "support/wire.h"
+
+namespace tutti {
+
+// Why a rank is no longer there.
+struct Departure {
+  Error cause;  // A phrase that follows the rank's name, such as "has died".
+  bool orderly = false;
+};
+
+class Control {
+ public:
+  // Runs on the control thread. If it throws, the sender counts as lost.
+  using Handler = std::function<void(int from, Reader& body, Descriptor attachment)>;
+  // Runs on the control thread after every event, and returns when it wants to run at the latest.
+  using Chore = std::function<Instant()>;
+
+  Control(const Roster& roster, Listeners listeners, const Log& log);
+  ~Control() { stop({}); }
+
+  // Before `start` only.
+  void subscribe(Topic topic, Handler handler) { handlers_[static_cast<size_t>(topic)] = std::move(handler); }
+  void add_chore(Chore chore) { chores_.push_back(std::move(chore)); }
+
+  void start();
+  // Says goodbye, sends what is queued for no longer than `patience`, and ends the thread.
+  void stop(Duration patience);
+
+  // A message to a rank that has gone is dropped.
+  void post(int world_rank, Topic topic, const Writer& body, Descriptor attachment = {});
+  // Connects, so that the rank's departure will be noticed.
+  void watch(int world_rank);
+  // Makes the chores run soon.
+  void wake();
+
+  // The first reason given for a rank is kept.
+  void note_departure(int world_rank, const Departure& departure);
+  std::optional<Departure> departure_of(int world_rank) const;
+  bool has_lost_a_rank() const;
+
+  // On the control thread only, and null unless connected.
+  const Descriptor* socket_to(int world_rank) const;
+
+ private:
+  struct Peer {
+    std::vector<Message> unsent;
+    std::optional<Dialer> dialer;
+    // Both sides may have dialled. Each sends on its first connection only, which keeps the order.
+    std::vector<std::unique_ptr<Connection>> connections;
+    bool said_goodbye = false;
+  };
+  struct Outgoing {
+    int world_rank;
+    std::optional<Message> message;
+  };
+
+  void run();
+  void take_outgoing();
+  void serve(int world_rank, Peer& peer);
+  void read_from(int world_rank, Connection& connection);
+  bool is_flushed() const;
+  void sleep(Instant until);
+
+  const Roster& roster_;
+  const Log& log_;
+  Acceptor acceptor_;
+  Descriptor wake_event_;
+  std::array<Handler, static_cast<size_t>(Topic::count)> handlers_;
+  std::vector<Chore> chores_;
+
+  // The control thread's own.
+  std::map<int, Peer> peers_;
+  std::vector<pollfd> events_;
+  std::vector<int> ready_sockets_;  // Sorted.
+
+  mutable std::mutex mutex_;
+  std::vector<Outgoing> outgoing_;
+  std::map<int, Departure> departures_;
+  std::optional<Instant> stop_by_;
+
+  std::jthread thread_;
+};
+
+}  // namespace tutti

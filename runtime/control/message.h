@@ -1,0 +1,30 @@
+// What ranks tell each other outside the data path.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "support/descriptor.h"
+
+namespace tutti {
+
+enum class Topic : uint16_t {
+  goodbye,
+  shm_segment,
+  shm_ring,
+  shm_region,
+  shm_region_freed,
+  net_handle,
+  net_refusal,
+  group_failed,
+  group_agreement,
+  count,
+};
+
+struct Message {
+  Topic topic = Topic::goodbye;
+  std::string body;
+  Descriptor attachment;  // Only between ranks of one host.
+};
+
+}  // namespace tutti

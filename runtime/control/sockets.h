@@ -1,0 +1,42 @@
+// The sockets of the control plane. All are non-blocking and close on exec.
+#pragma once
+
+#include <sys/types.h>
+
+#include <string_view>
+#include <vector>
+
+#include "support/descriptor.h"
+#include "support/secret.h"
+#include "topology/interfaces.h"
+
+namespace tutti {
+
+// A rank's listening sockets.
+struct Listeners {
+  Nonce local_name{};
+  Descriptor local;  // An abstract Unix socket, which leaves nothing behind.
+  std::vector<Interface> interfaces;
+  std::vector<Descriptor> tcp;  // One for each interface.
+};
+
+Listeners listen_locally();
+// Listens on those of the interfaces that work, and fills in their ports. `port_range` is "first-last" or empty.
+void listen_on_interfaces(Listeners& listeners, const std::vector<Interface>& interfaces, std::string_view port_range);
+
+// Both begin to connect. Where that fails at once they return an empty descriptor and set errno.
+Descriptor dial_local(const Nonce& name);
+Descriptor dial_tcp(const IpAddress& address);
+
+// Passes a memory file to the socket of that name. Success proves that its owner shares this host.
+bool can_pass_memory_to(const Nonce& name);
+
+// Sends what fits, with a descriptor if `attachment` is not -1. Like send(2), but never raises SIGPIPE.
+ssize_t send_with(const Descriptor& socket, std::string_view bytes, int attachment);
+
+void tune_tcp(const Descriptor& socket);
+IpAddress local_address_of(const Descriptor& socket);
+// In this process's PID namespace; 0 where the peer is outside it.
+pid_t peer_pid_of(const Descriptor& socket);
+
+}  // namespace tutti

@@ -1,0 +1,39 @@
+#include "support/error.h"
+
+#include <new>
+#include <system_error>
+
+namespace tutti {
+
+void throw_formatted(tutti_result_t code, fmt::string_view format, fmt::format_args args) {
+  throw Error(code, fmt::vformat(format, args));
+}
+
+std::string describe_errno(int number) {
+  std::string text = std::generic_category().message(number);
+  if (number == EMFILE) text += " (raise the limit with `ulimit -n`)";
+  if (number == ENOMEM) text += " (check free memory, `ulimit -v` and vm.max_map_count)";
+  return text;
+}
+
+void fail_system(std::string_view action, int number) {
+  fail(TUTTI_ERROR_SYSTEM, "Cannot {}: {}.", action, describe_errno(number));
+}
+
+Error current_error() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return error;
+  } catch (const std::bad_alloc&) {
+    return {TUTTI_ERROR_SYSTEM, "Out of memory."};
+  } catch (const std::system_error& error) {
+    return {TUTTI_ERROR_SYSTEM, fmt::format("The system refused a resource: {}.", error.what())};
+  } catch (const std::exception& error) {
+    return {TUTTI_ERROR_INTERNAL, fmt::format("Internal error: {}.", error.what())};
+  } catch (...) {
+    return {TUTTI_ERROR_INTERNAL, "Internal error: an exception of unknown type."};
+  }
+}
+
+}  // namespace tutti

@@ -1,0 +1,39 @@
+// The one exception that the runtime throws: a result code and a sentence. api/ turns it into a return value.
+#pragma once
+
+#include <fmt/core.h>
+#include <tutti/tutti.h>
+
+#include <cerrno>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace tutti {
+
+class Error : public std::runtime_error {
+ public:
+  Error(tutti_result_t code, const std::string& message) : std::runtime_error(message), code_(code) {}
+  tutti_result_t code() const { return code_; }
+
+ private:
+  tutti_result_t code_;
+};
+
+[[noreturn]] void throw_formatted(tutti_result_t code, fmt::string_view format, fmt::format_args args);
+
+template <typename... Args>
+[[noreturn]] void fail(tutti_result_t code, fmt::format_string<Args...> format, Args&&... args) {
+  throw_formatted(code, format, fmt::make_format_args(args...));
+}
+
+// The text of an errno value, with the remedy where a limit was hit.
+std::string describe_errno(int number);
+
+// Throws "Cannot <action>: <errno's text>".
+[[noreturn]] void fail_system(std::string_view action, int number = errno);
+
+// The exception that is being handled, as an Error. Call it only inside a catch block.
+Error current_error();
+
+}  // namespace tutti

@@ -1,0 +1,121 @@
+// Turns objects into the opaque handles of the C API. A handle holds a slot and a generation and is never
+// dereferenced, so a stale or made-up one is detected. Pinning takes no lock. Any thread may call.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "support/doorbell.h"
+#include "support/error.h"
+#include "support/mapping.h"
+
+namespace tutti {
+
+template <typename T>
+class HandleTable {
+  struct alignas(cache_line_bytes) Slot {
+    // The generation above, odd while the handle is valid, and the number of pins below.
+    std::atomic<uint64_t> state{0};
+    Doorbell unpinned;
+    std::unique_ptr<T> object;
+  };
+
+ public:
+  using Handle = uint64_t;
+
+  // Keeps the object alive: `remove` waits for it.
+  class Pin {
+   public:
+    Pin() = default;
+    explicit Pin(Slot* slot) : slot_(slot) {}
+    Pin(Pin&& other) noexcept : slot_(std::exchange(other.slot_, nullptr)) {}
+    Pin& operator=(Pin&& other) noexcept {
+      std::swap(slot_, other.slot_);
+      return *this;
+    }
+    ~Pin() {
+      if (slot_ == nullptr) return;
+      // Release: this user's work precedes the acquire in remove().
+      slot_->state.fetch_sub(1, std::memory_order_release);
+      slot_->unpinned.ring();
+    }
+
+    explicit operator bool() const { return slot_ != nullptr; }
+    T* operator->() const { return slot_->object.get(); }
+    T& operator*() const { return *slot_->object; }
+
+   private:
+    Slot* slot_ = nullptr;
+  };
+
+  Handle add(std::unique_ptr<T> object) {
+    const std::lock_guard lock(mutex_);
+    if (free_.empty()) grow();
+    const uint32_t index = free_.back();
+    free_.pop_back();
+    Slot& slot = *find(index);
+    slot.object = std::move(object);
+    // Release: publishes the object to the acquire in pin().
+    const uint64_t state = slot.state.fetch_add(one_generation, std::memory_order_release) + one_generation;
+    return generation_of(state) | index;
+  }
+
+  // Empty where the handle is stale.
+  Pin pin(Handle handle) {
+    Slot* slot = find(handle);
+    if (slot == nullptr || (handle & one_generation) == 0) return {};
+    const uint64_t state = slot->state.fetch_add(1, std::memory_order_acquire);
+    Pin pin(slot);
+    return generation_of(state) == generation_of(handle) ? std::move(pin) : Pin();
+  }
+
+  // Makes the handle stale, waits for its pins and returns the object. Null where it was stale already.
+  std::unique_ptr<T> remove(Handle handle) {
+    Slot* slot = find(handle);
+    if (slot == nullptr || (handle & one_generation) == 0) return nullptr;
+    uint64_t state = slot->state.load(std::memory_order_relaxed);
+    do {
+      if (generation_of(state) != generation_of(handle)) return nullptr;
+    } while (!slot->state.compare_exchange_weak(state, state + one_generation, std::memory_order_acquire));
+    slot->unpinned.wait_until([&] { return static_cast<uint32_t>(slot->state.load(std::memory_order_acquire)) == 0; });
+    const std::lock_guard lock(mutex_);
+    free_.push_back(static_cast<uint32_t>(handle));
+    return std::move(slot->object);
+  }
+
+ private:
+  static constexpr uint64_t one_generation = uint64_t{1} << 32;
+  static constexpr uint32_t block_slots = 256;
+  static constexpr uint32_t max_blocks = 4096;
+
+  static uint64_t generation_of(uint64_t word) { return word & ~(one_generation - 1); }
+
+  Slot* find(Handle handle) const {
+    const auto index = static_cast<uint32_t>(handle);
+    if (index / block_slots >= max_blocks) return nullptr;
+    // Acquire: pairs with the release in grow().
+    Slot* block = blocks_[index / block_slots].load(std::memory_order_acquire);
+    return block == nullptr ? nullptr : block + index % block_slots;
+  }
+
+  // Blocks are never freed: a stale handle may be tried at any time, also while the process exits.
+  void grow() {
+    if (block_count_ == max_blocks) fail(TUTTI_ERROR_SYSTEM, "Too many handles are alive. Destroy some.");
+    free_.reserve(size_t{block_count_ + 1} * block_slots);
+    blocks_[block_count_].store(new Slot[block_slots], std::memory_order_release);
+    for (uint32_t i = block_slots; i-- > 0;) free_.push_back(block_count_ * block_slots + i);
+    ++block_count_;
+  }
+
+  std::array<std::atomic<Slot*>, max_blocks> blocks_{};
+  std::mutex mutex_;
+  uint32_t block_count_ = 0;
+  std::vector<uint32_t> free_;
+};
+
+}  // namespace tutti

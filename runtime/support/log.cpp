@@ -1,0 +1,80 @@
+#include "support/log.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <array>
+
+#include "support/text.h"
+
+namespace tutti {
+namespace {
+
+constexpr std::array<std::string_view, 6> level_names{"none", "error", "warn", "info", "debug", "trace"};
+constexpr std::array<std::string_view, 7> subsystem_names{"init", "group", "plan", "shm", "net", "health", "device"};
+
+thread_local int demotions = 0;
+
+size_t index_of(std::span<const std::string_view> names, std::string_view name) {
+  return static_cast<size_t>(std::find(names.begin(), names.end(), name) - names.begin());
+}
+
+uint32_t parse_subsystems(std::string_view list) {
+  const bool negated = list.starts_with('^');
+  uint32_t mask = 0;
+  for (const std::string& name : split(list.substr(negated ? 1 : 0), ',')) {
+    mask |= name == "all" ? ~0U : 1U << index_of(subsystem_names, name);
+  }
+  return negated ? ~mask : mask;
+}
+
+std::string expand_pattern(std::string_view pattern, int world_rank) {
+  std::string path;
+  for (size_t i = 0; i < pattern.size(); ++i) {
+    const char next = pattern[i] == '%' && i + 1 < pattern.size() ? pattern[i + 1] : '\0';
+    const bool is_field = next == 'h' || next == 'p' || next == 'r' || next == '%';
+    if (next == 'h') path += host_name();
+    if (next == 'p') path += std::to_string(getpid());
+    if (next == 'r') path += std::to_string(world_rank);
+    if (next == '%' || !is_field) path += pattern[i];
+    if (is_field) ++i;
+  }
+  return path;
+}
+
+}  // namespace
+
+Log::Log(const Settings& settings, int world_rank)
+    : level_(static_cast<Level>(index_of(level_names, settings.text("TUTTI_DEBUG")))),
+      subsystems_(parse_subsystems(settings.text("TUTTI_DEBUG_SUBSYS"))),
+      prefix_(fmt::format("{}:{} [{}] tutti", host_name(), getpid(), world_rank)) {
+  const std::string path = expand_pattern(settings.text("TUTTI_DEBUG_FILE"), world_rank);
+  if (path.empty()) return;
+  file_ = Descriptor(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  if (!file_) {
+    const std::string cause = describe_errno(errno);
+    fail(TUTTI_ERROR_SETTING, "Cannot open {}, which TUTTI_DEBUG_FILE names: {}.", path, cause);
+  }
+}
+
+bool Log::shows(Level level, Subsystem subsystem) const {
+  return level <= level_ && (level <= Level::warn || (subsystems_ >> static_cast<unsigned>(subsystem) & 1U) != 0);
+}
+
+void Log::write_formatted(Level level, Subsystem subsystem, fmt::string_view format,
+                          fmt::format_args args) const noexcept {
+  if (demotions > 0) level = std::max(level, Level::info);
+  if (!shows(level, subsystem)) return;
+  try {
+    const std::string line = fmt::format("{} {} {}: {}\n", prefix_, level_names[static_cast<size_t>(level)],
+                                         subsystem_names[static_cast<size_t>(subsystem)], fmt::vformat(format, args));
+    [[maybe_unused]] const ssize_t written = ::write(file_ ? file_.get() : STDERR_FILENO, line.data(), line.size());
+  } catch (const std::exception&) {
+    // Without memory for the line there is no way to report anything.
+  }
+}
+
+DemoteWarnings::DemoteWarnings() { ++demotions; }
+DemoteWarnings::~DemoteWarnings() { --demotions; }
+
+}  // namespace tutti

@@ -1,0 +1,40 @@
+// Finds and opens the libraries that libtutti loads at run time. They stay loaded until the process ends, since MPI,
+// UCX and GPU runtimes leave hooks behind that do not survive dlclose.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+namespace tutti {
+
+// The folder `tutti` beside libtutti.so.
+std::string module_folder();
+
+class Module {
+ public:
+  // Tries the folders, then module_folder(), then the loader's path. A name with a slash is opened as it is.
+  // A file that exists and does not load ends the search.
+  static Module find(const std::string& file_name, std::span<const std::string> folders);
+
+  explicit operator bool() const { return handle_ != nullptr; }
+  const std::string& path() const { return path_; }
+  // Where it was not opened: the places tried and what was wrong.
+  const std::string& problem() const { return problem_; }
+  // Whether there is a file, even one that did not load.
+  bool exists() const { return !path_.empty(); }
+  // Null where it is missing.
+  const void* symbol(const char* name) const;
+
+ private:
+  void open(const std::string& path);
+
+  void* handle_ = nullptr;
+  std::string path_;
+  std::string problem_;
+};
+
+// What stands between the prefix and ".so" in the names of the files in these folders and module_folder().
+std::vector<std::string> list_modules(const std::string& prefix, std::span<const std::string> folders);
+
+}  // namespace tutti

@@ -1,0 +1,39 @@
+// Sizes and names of the element types and operators.
+#pragma once
+
+#include <tutti/tutti.h>
+
+#include <array>
+#include <cstddef>
+
+namespace tutti {
+
+struct TypeInfo {
+  const char* name;
+  size_t bytes;
+};
+
+inline constexpr std::array<TypeInfo, TUTTI_TYPE_COUNT> type_table{{
+    {"int8", 1}, {"uint8", 1}, {"int16", 2}, {"uint16", 2}, {"int32", 4}, {"uint32", 4}, {"int64", 8}, {"uint64", 8},
+    {"float16", 2}, {"bfloat16", 2}, {"float32", 4}, {"float64", 8}, {"long_double", sizeof(long double)},
+    {"float8_e4m3", 1}, {"float8_e5m2", 1},
+}};
+
+inline constexpr size_t max_element_bytes = 16;
+
+// How every PreMulSum operator appears in a signature, whatever its handle and scalar.
+inline constexpr tutti_op_t premul_sum = TUTTI_OP_COUNT;
+
+inline constexpr std::array<const char*, TUTTI_OP_COUNT + 1> op_names{"sum",  "prod", "min",  "max",       "avg",
+                                                                      "band", "bor",  "bxor", "premul_sum"};
+
+constexpr bool is_type(tutti_type_t type) { return type >= 0 && type < TUTTI_TYPE_COUNT; }
+constexpr size_t type_bytes(tutti_type_t type) { return type_table[static_cast<size_t>(type)].bytes; }
+constexpr const char* type_name(tutti_type_t type) {
+  return is_type(type) ? type_table[static_cast<size_t>(type)].name : "an unknown type";
+}
+constexpr const char* op_name(tutti_op_t op) {
+  return op >= 0 && op <= premul_sum ? op_names[static_cast<size_t>(op)] : "an unknown operator";
+}
+
+}  // namespace tutti
