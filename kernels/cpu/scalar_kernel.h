@@ -1,0 +1,67 @@
+// The reduction without SIMD: for long double, for a handful of elements, and for CPUs that have no SIMD target.
+#pragma once
+
+#include <cstring>
+#include <limits>
+
+#include "cpu/reduce.h"
+#include "scalar/rules.h"
+
+namespace tutti::kernels {
+
+// Enough for 2^32 operands, which is more than `terms` can count.
+constexpr int kMaxTreeDepth = 31;
+
+struct LongDouble {
+  struct Bits {
+    unsigned char bytes[sizeof(long double)];
+  };
+  using Wide = long double;
+  // The x87 format fills ten bytes. The rest are stored as zeros, so that results can be compared as bytes.
+  static constexpr size_t kValueBytes = std::numeric_limits<Wide>::digits == 64 ? 10 : sizeof(Wide);
+
+  static Wide widen(Bits bits) { return reinterpret<Wide>(bits); }
+  static Bits narrow(Wide value) {
+    if (value != value) value = std::numeric_limits<Wide>::quiet_NaN();
+    Bits bits{};
+    std::memcpy(&bits, &value, kValueBytes);
+    return bits;
+  }
+};
+
+template <class Format>
+typename Format::Wide load_element(const void* data, size_t index) {
+  typename Format::Bits bits;
+  std::memcpy(&bits, static_cast<const char*>(data) + index * sizeof bits, sizeof bits);
+  return Format::widen(bits);
+}
+
+template <class Format>
+void store_element(void* data, size_t index, typename Format::Wide value) {
+  const auto bits = Format::narrow(value);
+  std::memcpy(static_cast<char*>(data) + index * sizeof bits, &bits, sizeof bits);
+}
+
+template <class Format, tutti_op_t op>
+struct ScalarKernel {
+  [[gnu::noinline]] static void run(void* out, std::span<const Operand> operands, size_t count, uint32_t) {
+    if (operands.size() != 2) return tree(out, operands, count);
+    const Operand a = operands[0], b = operands[1];
+    for (size_t i = 0; i < count; ++i) {
+      const auto x = load_element<Format>(a.data, i), y = load_element<Format>(b.data, i);
+      store_element<Format>(out, i, combine(op, x, a.terms, y, b.terms));
+    }
+  }
+
+ private:
+  [[gnu::noinline, gnu::flatten]] static void tree(void* out, std::span<const Operand> operands, size_t count) {
+    for (size_t i = 0; i < count; ++i) {
+      const auto load = [&](size_t j) {
+        return Partial<typename Format::Wide, 1>{{load_element<Format>(operands[j].data, i)}, operands[j].terms};
+      };
+      store_element<Format>(out, i, fold_tree<kMaxTreeDepth>(op, operands.size(), load).values[0]);
+    }
+  }
+};
+
+}  // namespace tutti::kernels
