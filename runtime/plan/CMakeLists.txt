@@ -14,5 +14,10 @@ add_library(tutti_plan STATIC
   estimate.cpp
   planner.cpp
   shape.cpp
-  team.cpp)
+  team.cpp
+  verifier.cpp
+  verify/form.cpp
+  verify/schedule.cpp
+  verify/subject.cpp
+  verify/symbolic_memory.cpp)
 target_include_directories(tutti_plan PUBLIC ${PROJECT_SOURCE_DIR}/runtime)

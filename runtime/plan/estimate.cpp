@@ -13,6 +13,8 @@ constexpr double min_scratch_chunk_bytes = 64;
 // Each link holds memory and must be polled, so in a large group an algorithm with many must win clearly.
 constexpr int many_links = 32;
 constexpr double many_links_penalty = 1.5;
+// The part of a message's overhead during which the host's other ranks cannot use the network. Nominal.
+constexpr double serial_overhead = 0.25;
 
 }  // namespace
 
@@ -57,7 +59,8 @@ void Estimate::add(const Phase& phase) {
   const double one_way_messages = std::max(phase.sends, phase.receives);
   const double bytes = one_way_messages * phase.chunks * chunk_bytes_;
   const double memory_ns = bytes * local.ns_per_byte;
-  const double network_ns = bytes * phase.remote * phase.sharers * remote.ns_per_byte;
+  const double queueing_ns = (phase.sharers - 1) * one_way_messages * pieces * remote.overhead_ns * serial_overhead;
+  const double network_ns = phase.remote * (bytes * phase.sharers * remote.ns_per_byte + queueing_ns);
   const double compute_ns =
       chunk_bytes_ * (phase.reduced * machine_.reduce_ns_per_byte + phase.copied * machine_.copy_ns_per_byte);
 

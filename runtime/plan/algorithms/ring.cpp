@@ -62,7 +62,9 @@ void estimate_all_reduce(Estimate& cost) {
   estimate_lap(cost, 0);
 }
 
-TreeSize chain_size(const Estimate& cost) { return {.height = cost.size - 1, .fan_out = 1, .network_fan_out = 1}; }
+TreeSize chain_size(const Estimate& cost) {
+  return {.height = cost.size - 1, .remote_hops = cost.hosts - 1, .fan_out = 1, .network_fan_out = 1};
+}
 
 void estimate_reduce(Estimate& cost) { estimate_pipeline(cost, chain_size(cost), Flow::up); }
 

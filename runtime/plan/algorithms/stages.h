@@ -76,6 +76,7 @@ void pipeline_through(Builder& plan, const TreeNode& node, Flow flow);
 
 struct TreeSize {
   int height;
+  int remote_hops;  // Of the longest path.
   int fan_out;
   int network_fan_out;  // The most edges that cross one host's network link in one direction.
 };

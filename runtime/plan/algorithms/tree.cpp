@@ -95,8 +95,10 @@ TreeSize tree_size(const Estimate& cost) {
   const int height = static_cast<int>(std::bit_width(static_cast<unsigned>(cost.size))) - 1;
   // A host's ranks lie along a path of the tree, and each of them may have a child elsewhere.
   const int crossing = 1 + static_cast<int>(std::bit_width(static_cast<unsigned>(cost.shape.most_on_a_host())));
-  return {
-      .height = height, .fan_out = std::min(2, cost.size - 1), .network_fan_out = std::min(crossing, cost.size - 1)};
+  return {.height = height,
+          .remote_hops = std::min(height, cost.hosts - 1),
+          .fan_out = std::min(2, cost.size - 1),
+          .network_fan_out = std::min(crossing, cost.size - 1)};
 }
 
 void estimate_all_reduce(Estimate& cost) { estimate_pipeline(cost, tree_size(cost), Flow::up_and_down); }
@@ -172,9 +174,8 @@ void estimate_pipeline(Estimate& cost, const TreeSize& tree, Flow flow) {
   };
   // The first chunk makes its way hop by hop, and then one more arrives in each round.
   const double edges = cost.size - 1, level_edges = edges / tree.height;
-  const int remote_hops = std::min(tree.height, cost.hosts - 1);
   for (const bool is_remote : {false, true}) {
-    const double hops = is_remote ? remote_hops : tree.height - remote_hops;
+    const double hops = is_remote ? tree.remote_hops : tree.height - tree.remote_hops;
     add({.times = up * hops, .sends = 0, .receives = fan_out, .reduced = fan_out}, level_edges, is_remote);
     add({.times = down * hops, .sends = fan_out, .receives = 0}, level_edges, is_remote);
   }

@@ -82,6 +82,7 @@ TreeSize tree_size(const Estimate& cost) {
   const int leader_height = static_cast<int>(std::bit_width(static_cast<unsigned>(cost.hosts))) - 1;
   const int followers = cost.shape.most_on_a_host() - 1, leader_fan_out = std::min(2, cost.hosts - 1);
   return {.height = leader_height + (followers > 0 ? 1 : 0),
+          .remote_hops = leader_height,
           .fan_out = leader_fan_out + followers,
           .network_fan_out = leader_fan_out};
 }

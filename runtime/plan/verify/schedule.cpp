@@ -1,0 +1,121 @@
+#include "plan/verify/schedule.h"
+
+#include <vector>
+
+namespace tutti::plan {
+namespace {
+
+using std::to_string;
+
+class Schedule {
+ public:
+  Schedule(const Subject& subject, Effects& effects) : subject_(subject), effects_(effects), ranks_(subject.size()) {
+    for (int rank = 0; rank < subject.size(); ++rank) ranks_[rank].steps.resize(subject.plans[rank].steps.size());
+  }
+
+  void run() {
+    match_messages();
+    for (int rank = 0; rank < subject_.size(); ++rank) ready_.push_back(rank);
+    while (!ready_.empty()) {
+      const int rank = ready_.back();
+      ready_.pop_back();
+      begin_next_round(rank);
+    }
+    for (int rank = 0; rank < subject_.size(); ++rank) {
+      for (const Step& step : subject_.plans[rank].steps) {
+        if (!state_of(rank, step).waiting) continue;
+        subject_.fail(rank, step, "is in a deadlock: rank " + to_string(step.peer) + " never reaches the other end");
+      }
+    }
+  }
+
+ private:
+  struct StepState {
+    const Step* other_end = nullptr;
+    const Step* next_to_same_peer = nullptr;  // Of a send.
+    bool waiting = false;
+  };
+  struct RankState {
+    std::vector<StepState> steps;
+    size_t next_round = 0;
+    int waiting_steps = 0;
+  };
+
+  StepState& state_of(int rank, const Step& step) {
+    return ranks_[rank].steps[&step - subject_.plans[rank].steps.data()];
+  }
+
+  void match_messages() {
+    const size_t size = subject_.plans.size();
+    // For each sender and receiver, the first send that no receive has taken.
+    std::vector<const Step*> unmatched(size * size);
+    for (int rank = 0; rank < subject_.size(); ++rank) {
+      const std::vector<Step>& steps = subject_.plans[rank].steps;
+      for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+        if (step->action != Action::send) continue;
+        state_of(rank, *step).next_to_same_peer = unmatched[rank * size + step->peer];
+        unmatched[rank * size + step->peer] = &*step;
+      }
+    }
+    for (int rank = 0; rank < subject_.size(); ++rank) {
+      for (const Step& step : subject_.plans[rank].steps) {
+        if (!receives(step)) continue;
+        const Step*& send = unmatched[step.peer * size + rank];
+        if (send == nullptr) subject_.fail(rank, step, "has no matching send on rank " + to_string(step.peer));
+        if (send->run != step.run) {
+          subject_.fail(rank, step, "expects a run of " + to_string(step.run) + ", but gets " + to_string(send->run));
+        }
+        state_of(rank, step).other_end = send;
+        state_of(step.peer, *send).other_end = &step;
+        send = state_of(step.peer, *send).next_to_same_peer;
+      }
+    }
+    for (size_t pair = 0; pair < unmatched.size(); ++pair) {
+      if (unmatched[pair] == nullptr) continue;
+      subject_.fail(static_cast<int>(pair / size), *unmatched[pair],
+                    "has no matching receive on rank " + to_string(pair % size));
+    }
+  }
+
+  void begin_next_round(int rank) {
+    RankState& state = ranks_[rank];
+    if (state.next_round == subject_.plans[rank].round_ends.size()) return;
+    effects_.begin_round(rank);
+    for (const Step& step : steps_of_round(subject_.plans[rank], state.next_round++)) {
+      if (has_peer(step)) {
+        meet_or_wait(rank, step);
+      } else {
+        effects_.run_local(rank, step);
+      }
+    }
+    if (state.waiting_steps == 0) ready_.push_back(rank);
+  }
+
+  void meet_or_wait(int rank, const Step& step) {
+    const Step& other_end = *state_of(rank, step).other_end;
+    StepState& other_state = state_of(step.peer, other_end);
+    if (!other_state.waiting) {
+      state_of(rank, step).waiting = true;
+      ++ranks_[rank].waiting_steps;
+      return;
+    }
+    if (receives(step)) {
+      effects_.deliver(step.peer, other_end, rank, step);
+    } else {
+      effects_.deliver(rank, step, step.peer, other_end);
+    }
+    other_state.waiting = false;
+    if (--ranks_[step.peer].waiting_steps == 0) ready_.push_back(step.peer);
+  }
+
+  const Subject& subject_;
+  Effects& effects_;
+  std::vector<RankState> ranks_;
+  std::vector<int> ready_;  // Ranks whose round has ended.
+};
+
+}  // namespace
+
+void run_schedule(const Subject& subject, Effects& effects) { Schedule(subject, effects).run(); }
+
+}  // namespace tutti::plan

@@ -1,0 +1,211 @@
+// Every algorithm passes the verifier, and has the form that makes it fast.
+#include <gtest/gtest.h>
+
+#include <random>
+#include <set>
+
+#include "plan/group_plans.h"
+
+namespace tutti::plan {
+namespace {
+
+constexpr int layout_count = 6;
+constexpr InPlace in_place_modes[] = {InPlace::none, InPlace::all, InPlace::mixed};
+// Lengths that give pipelines of one chunk, a few, and many.
+constexpr size_t lengths[] = {8, 200'000, 64'000'000};
+
+Shape layout(int kind, int size) {
+  std::mt19937 random(size);
+  std::vector<int> hosts(size);
+  for (int rank = 0, host = 0; rank < size; ++rank) {
+    host += random() % 4 == 0;
+    // One host; a host for each rank; even; interleaved; uneven; uneven and scattered.
+    const int choices[layout_count] = {7, -rank, rank / 4, rank % 3, host, static_cast<int>(random() % 7)};
+    hosts[rank] = choices[kind];
+  }
+  return Shape(hosts);
+}
+
+bool has_root(Collective collective) {
+  return collective == Collective::reduce || collective == Collective::broadcast || collective == Collective::gather ||
+         collective == Collective::scatter;
+}
+
+void verify_candidates(const Query& query, int kind, int size, int root, InPlace in_place) {
+  const Shape shape = layout(kind, size);
+  for (const Choice& choice : candidates(query, shape, {})) {
+    ASSERT_EQ(GroupPlans(query, choice, shape, root, in_place).fault(), "")
+        << name(choice.algorithm) << " " << name(query.collective) << ", " << size << " ranks, layout " << kind
+        << ", root " << root << ", in-place mode " << static_cast<int>(in_place) << ", depth " << choice.pipeline_depth;
+  }
+}
+
+void verify_every_combination(int first_size, int last_size) {
+  for (int size = first_size; size <= last_size; ++size) {
+    for (const Collective collective : all_collectives) {
+      const std::set<int> roots = has_root(collective) ? std::set{0, size / 3, size / 2, size - 1} : std::set{0};
+      const bool pipelines = collective <= Collective::broadcast;
+      for (int kind = 0; kind < layout_count; ++kind) {
+        for (const int root : roots) {
+          for (const InPlace in_place : in_place_modes) {
+            for (const size_t bytes : std::span(lengths).first(pipelines ? 3 : 1)) {
+              ASSERT_NO_FATAL_FAILURE(verify_candidates({collective, bytes}, kind, size, root, in_place));
+            }
+          }
+        }
+      }
+    }
+  }
+}
+
+TEST(Algorithms, SmallGroupsAreRightInEveryCombination) { verify_every_combination(1, 13); }
+
+TEST(SlowAlgorithms, LargeGroupsAreRightInEveryCombination) { verify_every_combination(14, 64); }
+
+TEST(Algorithms, LargeGroupsAreRightOnEveryLayout) {
+  std::mt19937 random(1);
+  for (int size = 14; size <= 64; ++size) {
+    for (const Collective collective : all_collectives) {
+      for (int kind = 0; kind < layout_count; ++kind) {
+        const Query query{collective, lengths[random() % 3]};
+        const int root = static_cast<int>(random() % size);
+        ASSERT_NO_FATAL_FAILURE(verify_candidates(query, kind, size, root, in_place_modes[random() % 3]));
+      }
+    }
+  }
+}
+
+TEST(Algorithms, UnevenAndReproducibleCallsKeepTheirPromises) {
+  for (const int size : {1, 2, 3, 4, 5, 7, 8, 12, 33}) {
+    for (const Collective collective : all_collectives) {
+      const bool has_blocks = collective > Collective::broadcast && collective != Collective::barrier;
+      for (const InPlace in_place : in_place_modes) {
+        for (const auto& [uneven, reproducible] : {std::pair{has_blocks, false}, {false, true}, {has_blocks, true}}) {
+          const Query query{.collective = collective, .uneven = uneven, .reproducible = reproducible};
+          ASSERT_NO_FATAL_FAILURE(verify_candidates(query, 5, size, size / 2, in_place));
+        }
+      }
+    }
+  }
+}
+
+std::string offered(const Query& query) {
+  std::set<std::string_view> names;
+  for (const Choice& choice : candidates(query, layout(2, 12), {})) names.insert(name(choice.algorithm));
+  std::string text;
+  for (const std::string_view one : names) text.append(text.empty() ? "" : " ").append(one);
+  return text;
+}
+
+TEST(Algorithms, EachCollectiveOffersTheDocumentedOnes) {
+  using enum Collective;
+  EXPECT_EQ(offered({all_reduce}),
+            "direct halving_doubling recursive_doubling ring star tree two_level two_level_ring two_shot");
+  EXPECT_EQ(offered({reduce}), "direct ring tree two_level two_shot");
+  EXPECT_EQ(offered({broadcast}), "direct ring tree two_level two_shot");
+  EXPECT_EQ(offered({all_gather}), "bruck direct recursive_doubling ring star two_level");
+  EXPECT_EQ(offered({reduce_scatter}), "direct halving_doubling pairwise ring star two_level");
+  EXPECT_EQ(offered({all_to_all}), "bruck direct pairwise");
+  EXPECT_EQ(offered({gather}), "direct tree");
+  EXPECT_EQ(offered({scatter}), "direct tree");
+  EXPECT_EQ(offered({barrier}), "direct recursive_doubling star two_level");
+  EXPECT_EQ(offered({.collective = all_reduce, .reproducible = true}), "direct star two_shot");
+  EXPECT_EQ(offered({.collective = all_gather, .uneven = true}), "direct ring");
+  EXPECT_EQ(offered({.collective = reduce_scatter, .uneven = true}), "direct pairwise ring");
+  EXPECT_EQ(offered({.collective = all_to_all, .uneven = true}), "pairwise");
+  EXPECT_EQ(offered({.collective = gather, .uneven = true}), "direct");
+  EXPECT_EQ(offered({.collective = scatter, .uneven = true}), "direct");
+}
+
+// Unused scratch would shorten the passes. The verifier checks the other direction.
+TEST(Algorithms, ChoicesAskForNoScratchThatNobodyUses) {
+  for (int size = 1; size <= 17; ++size) {
+    const Shape shape = one_host(size);
+    for (const Collective collective : all_collectives) {
+      const Query query{collective, 1 << 20};
+      for (const Choice& choice : candidates(query, shape, {})) {
+        // A tree of few ranks has no inner node with two children, but its bound allows for one.
+        if (choice.algorithm == Algorithm::tree && size < 6) continue;
+        const uint32_t used = std::max(GroupPlans(query, choice, shape, 0, InPlace::all).most_scratch(),
+                                       GroupPlans(query, choice, shape, size - 1).most_scratch());
+        EXPECT_EQ(choice.scratch_chunks, used) << name(choice.algorithm) << " " << name(collective) << " " << size;
+      }
+    }
+  }
+}
+
+// Such as "send recv_reduce | send recv".
+std::string outline(const Plan& plan) {
+  constexpr const char* actions[] = {"send", "recv", "recv_reduce", "copy", "reduce"};
+  std::string text;
+  for (uint32_t i = 0; i < plan.steps.size(); ++i) {
+    if (i > 0) text += std::count(plan.round_ends.begin(), plan.round_ends.end(), i) ? " | " : " ";
+    text += actions[static_cast<int>(plan.steps[i].action)];
+  }
+  return text;
+}
+
+TEST(Algorithms, TwoRanksTakeTheFewestSteps) {
+  const auto of = [](Collective collective, Algorithm algorithm, InPlace in_place = InPlace::none) {
+    return outline(forced_plans(collective, algorithm, one_host(2), in_place).plans[0]);
+  };
+  using enum Algorithm;
+  EXPECT_EQ(of(Collective::all_reduce, direct), "send recv_reduce");
+  EXPECT_EQ(of(Collective::all_reduce, direct, InPlace::all), "send recv | reduce");
+  for (const InPlace in_place : {InPlace::none, InPlace::all}) {
+    for (const Algorithm algorithm : {two_shot, ring, halving_doubling}) {
+      EXPECT_EQ(of(Collective::all_reduce, algorithm, in_place), "send recv_reduce | send recv");
+    }
+    EXPECT_EQ(of(Collective::reduce_scatter, direct, in_place), "send recv_reduce");
+    EXPECT_EQ(of(Collective::reduce, direct, in_place), "recv_reduce");
+  }
+  EXPECT_EQ(of(Collective::all_gather, direct), "send recv copy");
+  EXPECT_EQ(of(Collective::all_gather, direct, InPlace::all), "send recv");
+  EXPECT_EQ(of(Collective::all_to_all, direct), "send recv copy");
+  EXPECT_EQ(of(Collective::all_to_all, pairwise), "send recv copy");
+  EXPECT_EQ(of(Collective::broadcast, direct), "send copy");
+  EXPECT_EQ(of(Collective::broadcast, direct, InPlace::all), "send");
+}
+
+TEST(Algorithms, DirectExchangesStartWithDifferentPeers) {
+  std::set<int> first_peers;
+  for (const Plan& plan : forced_plans(Collective::all_to_all, Algorithm::direct, one_host(7)).plans) {
+    first_peers.insert(plan.steps[0].peer);
+  }
+  EXPECT_EQ(first_peers.size(), 7u);
+}
+
+TEST(Algorithms, TreeComesDownWhileItGoesUp) {
+  const GroupPlans group = forced_plans(Collective::all_reduce, Algorithm::tree, one_host(15), InPlace::none, 64 << 20);
+  const uint32_t depth = group.choice.pipeline_depth;
+  ASSERT_GE(depth, 32u);
+  // One after the other, the two directions would take twice the depth.
+  for (const Plan& plan : group.plans) EXPECT_LT(plan.round_ends.size(), depth + 12);
+}
+
+// The chunks that each rank sends to other hosts.
+std::vector<uint32_t> chunks_across(const GroupPlans& group, const Shape& shape) {
+  std::vector<uint32_t> chunks(shape.size());
+  for (int rank = 0; rank < shape.size(); ++rank) {
+    for (const Step& step : group.plans[rank].steps) {
+      if (step.action == Action::send && shape.host_of(step.peer) != shape.host_of(rank)) chunks[rank] += step.run;
+    }
+  }
+  return chunks;
+}
+
+TEST(Algorithms, TwoLevelRingSharesTheNetworkEqually) {
+  const Shape shape = layout(3, 12);
+  const GroupPlans group = forced_plans(Collective::all_reduce, Algorithm::two_level_ring, shape);
+  EXPECT_EQ(chunks_across(group, shape), std::vector<uint32_t>(12, 2 * (3 - 1)));
+}
+
+TEST(Algorithms, RingLeavesEachInterleavedHostOnce) {
+  const Shape shape = layout(3, 12);
+  const std::vector<uint32_t> chunks =
+      chunks_across(forced_plans(Collective::all_gather, Algorithm::ring, shape), shape);
+  EXPECT_EQ(std::count(chunks.begin(), chunks.end(), 0u), 12 - 3);
+}
+
+}  // namespace
+}  // namespace tutti::plan
