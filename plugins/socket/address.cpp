@@ -1,0 +1,130 @@
+#include "address.h"
+
+#include <fcntl.h>
+#include <ifaddrs.h>
+#include <netdb.h>
+#include <netinet/tcp.h>
+
+#include <charconv>
+#include <cstring>
+#include <memory>
+
+namespace tutti::tcp {
+namespace {
+
+bool same_ip(const sockaddr* candidate, const Address& address) {
+  if (!candidate || candidate->sa_family != address.get()->sa_family) return false;
+  if (!address.is_ipv6()) {
+    return reinterpret_cast<const sockaddr_in*>(candidate)->sin_addr.s_addr ==
+           reinterpret_cast<const sockaddr_in*>(address.get())->sin_addr.s_addr;
+  }
+  const auto* left = reinterpret_cast<const sockaddr_in6*>(candidate);
+  const auto* right = reinterpret_cast<const sockaddr_in6*>(address.get());
+  return IN6_ARE_ADDR_EQUAL(&left->sin6_addr, &right->sin6_addr) &&
+         (!IN6_IS_ADDR_LINKLOCAL(&left->sin6_addr) || left->sin6_scope_id == right->sin6_scope_id);
+}
+
+uint64_t nominal_megabits(const std::string& interface) {
+  const Descriptor file(::open(("/sys/class/net/" + interface + "/speed").c_str(), O_RDONLY | O_CLOEXEC));
+  char text[32];
+  const ssize_t length = file ? ::read(file.get(), text, sizeof text) : 0;
+  uint64_t megabits = 0;  // Stays 0 for the "-1" of virtual interfaces.
+  if (length > 0) std::from_chars(text, text + length, megabits);
+  return megabits;
+}
+
+}  // namespace
+
+Address Address::parse(const char* text) {
+  const addrinfo hints{.ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (getaddrinfo(text, nullptr, &hints, &found) != 0) {
+    throw Failure(std::string("\"") + text + "\" is not a numeric IPv4 or IPv6 address");
+  }
+  Address address;
+  std::memcpy(&address.storage_, found->ai_addr, found->ai_addrlen);
+  freeaddrinfo(found);
+  return address;
+}
+
+Address Address::bound_to(const Descriptor& socket) {
+  Address address;
+  socklen_t size = sizeof address.storage_;
+  if (getsockname(socket.get(), &address.storage_.any, &size) != 0) {
+    throw Failure("cannot read the address of a socket: " + error_text(errno));
+  }
+  return address;
+}
+
+Address Address::from_handle(const Handle& handle, const Address& local) {
+  Address address;
+  if (handle.ip_version == 6) {
+    sockaddr_in6& v6 = address.storage_.v6;
+    v6.sin6_family = AF_INET6;
+    std::memcpy(&v6.sin6_addr, handle.ip.data(), sizeof v6.sin6_addr);
+    if (local.is_ipv6() && IN6_IS_ADDR_LINKLOCAL(&v6.sin6_addr)) v6.sin6_scope_id = local.storage_.v6.sin6_scope_id;
+  } else {
+    address.storage_.v4 = {.sin_family = AF_INET};
+    std::memcpy(&address.storage_.v4.sin_addr, handle.ip.data(), sizeof(in_addr));
+  }
+  return address.with_port(handle.port);
+}
+
+void Address::write_to(Handle& handle) const {
+  handle.ip_version = is_ipv6() ? 6 : 4;
+  handle.port = port();
+  if (is_ipv6()) {
+    std::memcpy(handle.ip.data(), &storage_.v6.sin6_addr, sizeof(in6_addr));
+  } else {
+    std::memcpy(handle.ip.data(), &storage_.v4.sin_addr, sizeof(in_addr));
+  }
+}
+
+bool Address::is_loopback() const {
+  if (is_ipv6()) return IN6_IS_ADDR_LOOPBACK(&storage_.v6.sin6_addr);
+  return ntohl(storage_.v4.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
+}
+
+uint16_t Address::port() const { return ntohs(is_ipv6() ? storage_.v6.sin6_port : storage_.v4.sin_port); }
+
+Address Address::with_port(uint16_t port) const {
+  Address address = *this;
+  (is_ipv6() ? address.storage_.v6.sin6_port : address.storage_.v4.sin_port) = htons(port);
+  return address;
+}
+
+std::string Address::text() const {
+  char numeric[NI_MAXHOST] = "?";
+  getnameinfo(get(), size(), numeric, sizeof numeric, nullptr, 0, NI_NUMERICHOST);
+  const std::string ip = numeric;
+  if (port() == 0) return ip;
+  return (is_ipv6() ? "[" + ip + "]:" : ip + ":") + std::to_string(port());
+}
+
+Interface interface_of(const Address& address) {
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) return {};
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+  for (const ifaddrs* entry = first; entry; entry = entry->ifa_next) {
+    if (!same_ip(entry->ifa_addr, address)) continue;
+    const std::string name = entry->ifa_name;
+    return {name, nominal_megabits(name.substr(0, name.find(':')))};  // An alias such as eth0:1 has no folder.
+  }
+  return {};
+}
+
+Descriptor open_socket(const Address& address) {
+  Descriptor socket(::socket(address.get()->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (!socket) return socket;
+  // These options affect speed alone, so a refusal is no error.
+  const int on = 1;
+  setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  if (address.is_loopback()) {
+    // Loopback has no congestion, and pacing only delays it. Reno is always allowed. It must be chosen before the
+    // handshake, because a socket that has started with BBR stays paced.
+    setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
+  }
+  return socket;
+}
+
+}  // namespace tutti::tcp

@@ -1,0 +1,51 @@
+// IPv4 and IPv6 addresses, the interfaces that hold them, and sockets made for them. Nothing here asks a name server.
+#pragma once
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <string>
+
+#include "support.h"
+#include "wire.h"
+
+namespace tutti::tcp {
+
+class Address {
+ public:
+  // Takes a numeric address, with an optional %scope.
+  static Address parse(const char* text);
+  static Address bound_to(const Descriptor& socket);
+  // A scope means something on one host only, so the peer's address takes that of `local`.
+  static Address from_handle(const Handle& handle, const Address& local);
+  void write_to(Handle& handle) const;
+
+  const sockaddr* get() const { return &storage_.any; }
+  socklen_t size() const { return is_ipv6() ? sizeof(sockaddr_in6) : sizeof(sockaddr_in); }
+  bool is_ipv6() const { return storage_.any.sa_family == AF_INET6; }
+  bool is_loopback() const;
+  uint16_t port() const;
+  Address with_port(uint16_t port) const;
+  // "10.0.0.1:5000" or "[fe80::1%eth0]:5000"; the address alone where the port is 0.
+  std::string text() const;
+
+ private:
+  union {
+    sockaddr_in6 v6;
+    sockaddr_in v4;
+    sockaddr any;
+  } storage_{};
+};
+
+struct Interface {
+  std::string name = "unknown";
+  uint64_t megabits_per_second = 0;  // Nominal; 0 where unknown.
+};
+
+Interface interface_of(const Address& address);
+
+// A non-blocking TCP socket, tuned for traffic with `address`. Accepted sockets inherit the tuning of their listener.
+// Empty on failure, with the cause in errno.
+Descriptor open_socket(const Address& address);
+
+}  // namespace tutti::tcp

@@ -1,0 +1,72 @@
+#include "endpoint.h"
+
+#include <algorithm>
+#include <charconv>
+#include <string_view>
+
+namespace tutti::tcp {
+namespace {
+
+// One stream is served by one receive queue of the adapter, and so by one core, which carries about this much.
+constexpr uint64_t kMegabitsPerStream = 25'000;
+constexpr uint64_t kMaxAutomaticStreams = 4;
+
+std::optional<uint32_t> parse_number(std::string_view text, uint32_t most) {
+  uint32_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc{} || end != text.data() + text.size() || value > most) return std::nullopt;
+  return value;
+}
+
+PortRange parse_ports(const std::string& text) {
+  const size_t dash = text.find('-');
+  const uint32_t first = parse_number(text.substr(0, dash), 65535).value_or(0);
+  const uint32_t last = dash == text.npos ? first : parse_number(text.substr(dash + 1), 65535).value_or(0);
+  if (first == 0 || last < first) {
+    throw Failure("TUTTI_PORT_RANGE=" + text + " is not a range of ports. Give first-last, such as 50000-50100");
+  }
+  return {static_cast<uint16_t>(first), static_cast<uint16_t>(last)};
+}
+
+uint32_t parse_streams(const std::string& text) {
+  if (const auto streams = parse_number(text, kMaxStreams)) return *streams;
+  throw Failure("TUTTI_SOCKET_STREAMS=" + text + " is not a number from 1 to " + std::to_string(kMaxStreams) +
+                ". Unset it to let the interface's speed decide");
+}
+
+}  // namespace
+
+Endpoint::Endpoint(const tutti_net_host_t& host) : host_(host) {
+  if (const char* text = host.setting(host.user, "TUTTI_PORT_RANGE")) ports_ = parse_ports(text);
+  if (const char* text = host.setting(host.user, "TUTTI_SOCKET_STREAMS")) streams_ = parse_streams(text);
+}
+
+Endpoint::Local& Endpoint::local(const char* ip) {
+  if (!ip) throw Failure("the route has no local address");
+  if (const auto known = locals_.find(ip); known != locals_.end()) return known->second;
+  const Address address = Address::parse(ip);
+  Local& local = locals_[ip];
+  local.address = address;
+  local.interface = interface_of(address);
+  return local;
+}
+
+Listener& Endpoint::listener(Local& local) {
+  if (!local.listener) {
+    local.listener.emplace(local.address, ports_);
+    log(TUTTI_NET_LOG_INFO, "listening on " + local.listener->address().text() + " (" + local.interface.name + ")");
+  }
+  return *local.listener;
+}
+
+uint32_t Endpoint::streams(const Local& local) const {
+  if (streams_ != 0) return streams_;
+  const uint64_t needed = local.interface.megabits_per_second / kMegabitsPerStream;
+  return static_cast<uint32_t>(std::clamp<uint64_t>(needed, 1, kMaxAutomaticStreams));
+}
+
+void Endpoint::log(tutti_net_log_level_t level, const std::string& message) const {
+  if (host_.log) host_.log(host_.user, level, message.c_str());
+}
+
+}  // namespace tutti::tcp
