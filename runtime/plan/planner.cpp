@@ -110,8 +110,11 @@ Choice choose(const Query& query, const Shape& shape, const Machine& machine) {
   if (query.forced) {
     if (const std::optional<Choice> choice = assess(*query.forced, query, shape, machine)) return *choice;
   }
+  // For two ranks with a core each, the later algorithms only repeat the plans of the first two or add rounds.
+  const bool is_pair = shape.size() <= 2 && machine.ranks_per_core <= 1;
   std::optional<Choice> best;
   for (const Algorithm algorithm : algorithms) {
+    if (is_pair && best && algorithm > Algorithm::two_shot) break;
     const std::optional<Choice> choice = assess(algorithm, query, shape, machine);
     if (choice && (!best || choice->predicted_ns < best->predicted_ns)) best = choice;
   }

@@ -121,6 +121,18 @@ TEST(Planner, ChoosesTheFirstOfItsSortedCandidates) {
   }
 }
 
+TEST(Planner, TheShortcutForTwoRanksMissesNothingFaster) {
+  for (const Shape& shape : {one_host(2), hosts_of(1, 2)}) {
+    for (const Collective collective : all_collectives) {
+      for (size_t bytes = 1; bytes <= large; bytes *= 4) {
+        const Query query{collective, bytes};
+        EXPECT_LE(choose(query, shape, {}).predicted_ns, 1.01 * candidates(query, shape, {})[0].predicted_ns)
+            << name(collective) << " " << bytes;
+      }
+    }
+  }
+}
+
 TEST(Planner, TakesAForcedAlgorithmWhereverItCanServe) {
   const Shape shape = one_host(4);
   EXPECT_EQ(choose({.collective = all_reduce, .forced = Algorithm::tree}, shape, {}).algorithm, Algorithm::tree);
