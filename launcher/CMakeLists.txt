@@ -1,0 +1,30 @@
+if(NOT TARGET tutti)
+  return()
+endif()
+
+find_package(Boost REQUIRED COMPONENTS program_options CONFIG)
+find_package(nlohmann_json REQUIRED)
+
+# The parts of the benchmark that tests call directly.
+add_library(tutti_bench_core STATIC
+  bench/call.cpp bench/collective.cpp bench/element.cpp bench/measure.cpp bench/results.cpp bench/test_data.cpp
+  bench/tutti_contender.cpp)
+target_include_directories(tutti_bench_core INTERFACE .)
+target_link_libraries(tutti_bench_core PUBLIC tutti::tutti)
+
+add_executable(tutti_launcher
+  command_line.cpp main.cpp words.cpp
+  bench/bench.cpp bench/json_report.cpp bench/memory.cpp bench/mpi_loader.cpp bench/options.cpp bench/table_report.cpp)
+set_target_properties(tutti_launcher PROPERTIES OUTPUT_NAME tutti)
+target_link_libraries(tutti_launcher PRIVATE
+  tutti_bench_core Boost::program_options fmt::fmt nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+install(TARGETS tutti_launcher)
+
+if(MPI_C_FOUND)
+  tutti_add_module(tutti-bench-mpi bench/mpi_contender.cpp)
+  target_link_libraries(tutti-bench-mpi PRIVATE MPI::MPI_C)
+  target_compile_definitions(tutti-bench-mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  add_dependencies(tutti_launcher tutti-bench-mpi)
+else()
+  message(STATUS "MPI was not found, so 'tutti bench --compare mpi' is left out")
+endif()

@@ -1,0 +1,52 @@
+// One rank's arguments for one collective call, and where its result must come from. Buffers are borrowed.
+#pragma once
+
+#include <tutti/tutti.h>
+
+#include <cstddef>
+#include <vector>
+
+#include "collective.h"
+
+namespace tutti::bench {
+
+// What is timed, apart from the size and the placement.
+struct Series {
+  Collective collective;
+  tutti_type_t type;
+  tutti_op_t op;
+};
+
+struct Call : Series {
+  int rank = 0;
+  int ranks = 1;
+  size_t count = 0;  // Of the whole buffer, or of the mean block where there are blocks.
+  bool in_place = false;
+  std::byte* in = nullptr;
+  std::byte* out = nullptr;
+  size_t in_count = 0;
+  size_t out_count = 0;
+  std::vector<size_t> counts;  // For each rank, where there are blocks.
+  std::vector<size_t> offsets;
+
+  int next_rank() const { return (rank + 1) % ranks; }
+  int previous_rank() const { return (rank + ranks - 1) % ranks; }
+};
+
+// Each buffer holds all blocks. A call in place uses only the first.
+Call make_call(const Series& series, size_t count, bool in_place, int rank, int ranks, std::byte* first,
+               std::byte* second);
+
+inline constexpr int kEveryRank = -1;
+
+// `count` output elements at `offset` are those at `source_offset` of one rank's input, or reduced over every rank's.
+struct Segment {
+  size_t offset;
+  size_t count;
+  int source_rank;
+  size_t source_offset;
+};
+
+std::vector<Segment> expected_segments(const Call& call, int root);
+
+}  // namespace tutti::bench

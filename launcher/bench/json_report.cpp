@@ -1,0 +1,91 @@
+// The report for programs: one JSON document, described in docs/bench.md.
+#include <cstdio>
+#include <nlohmann/json.hpp>
+
+#include "report.h"
+
+namespace tutti::bench {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// Raised when a field goes or changes its meaning, not when one is added.
+constexpr int kFormatVersion = 1;
+
+template <class T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+Json timing_json(const Row& row, const Timing& timing) {
+  return {{"time_us", timing.median_us()},
+          {"algbw_gb_per_s", row.algorithm_bandwidth(timing)},
+          {"busbw_gb_per_s", row.bus_bandwidth(timing)},
+          {"wrong", or_null(timing.wrong)},
+          {"rounds_us", timing.round_us}};
+}
+
+Json measurement_json(const Row& row, const std::optional<Measurement>& measurement) {
+  if (!measurement) return {};
+  return {{"iterations", measurement->iterations},
+          {"tutti", timing_json(row, measurement->tutti)},
+          {"mpi", measurement->mpi ? timing_json(row, *measurement->mpi) : Json()},
+          {"speedup", or_null(measurement->speedup())}};
+}
+
+Json speedups_json(const std::optional<Speedups>& speedups) {
+  if (!speedups) return {};
+  return {{"geometric_mean", speedups->geometric_mean},
+          {"minimum", speedups->minimum},
+          {"bytes_at_minimum", speedups->bytes_at_minimum}};
+}
+
+class JsonReport final : public Report {
+ public:
+  JsonReport(const Options& options, const Job& job)
+      : document_{{"format_version", kFormatVersion},
+                  {"tutti", job.tutti},
+                  {"mpi", job.mpi.empty() ? Json() : Json(job.mpi)},
+                  {"ranks", job.ranks},
+                  {"memory", options.tutti_memory ? "tutti" : "malloc"},
+                  {"root", or_null(options.root)},
+                  {"results", Json::array()},
+                  {"speedups", Json::object()},
+                  {"memory_growth", Json::array()}},
+        checked_(options.checks > 0) {}
+
+  void add(const Row& row) override {
+    const Series& series = row.series;
+    document_["results"].push_back({{"collective", series.collective.name},
+                                    {"bytes", row.bytes},
+                                    {"count", row.count},
+                                    {"type", tutti_type_name(series.type)},
+                                    {"op", series.collective.reduces() ? Json(tutti_op_name(series.op)) : Json()},
+                                    {"out_of_place", measurement_json(row, row.out_of_place)},
+                                    {"in_place", measurement_json(row, row.in_place)}});
+  }
+
+  void finish(const Results& results) override {
+    for (const Summary& summary : results.summaries()) {
+      document_["speedups"][summary.collective] = {{"out_of_place", speedups_json(summary.out_of_place)},
+                                                   {"in_place", speedups_json(summary.in_place)}};
+    }
+    for (const MemoryGrowth& growth : results.memory) {
+      document_["memory_growth"].push_back({{"init_bytes", growth.init_bytes}, {"run_bytes", growth.run_bytes}});
+    }
+    document_["wrong"] = checked_ ? Json(results.wrong()) : Json();
+    std::puts(document_.dump(2).c_str());
+  }
+
+ private:
+  Json document_;
+  bool checked_;
+};
+
+}  // namespace
+
+std::unique_ptr<Report> make_json_report(const Options& options, const Job& job) {
+  return std::make_unique<JsonReport>(options, job);
+}
+
+}  // namespace tutti::bench

@@ -1,0 +1,37 @@
+// Opens the benchmark's MPI module, so that the command itself runs where there is no MPI.
+#include <dlfcn.h>
+
+#include <stdexcept>
+
+#include "../command.h"
+#include "contender.h"
+
+namespace tutti::bench {
+namespace {
+
+std::string module_path() {
+  Dl_info library{};
+  if (dladdr(reinterpret_cast<void*>(&tutti_version), &library) == 0) {
+    throw std::runtime_error("cannot find the folder of libtutti.so.");
+  }
+  const std::string path = library.dli_fname;
+  return path.substr(0, path.rfind('/') + 1) + "tutti/libtutti-bench-mpi.so";
+}
+
+}  // namespace
+
+std::unique_ptr<Contender> load_mpi_contender() {
+  // Never closed: the contender's code and its exceptions live in it.
+  void* module = dlopen(module_path().c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* entry = module ? dlsym(module, "tutti_bench_new_mpi_contender") : nullptr;
+  if (!entry) {
+    throw std::runtime_error(std::string("--compare mpi cannot load its module: ") + dlerror() +
+                             ". Install Open MPI's development files and build Tutti again.");
+  }
+  std::unique_ptr<Contender> contender(reinterpret_cast<decltype(&tutti_bench_new_mpi_contender)>(entry)());
+  if (!contender)
+    throw launcher::UsageError("--compare mpi needs an MPI job. Start it with 'mpirun -n 2 tutti bench'.");
+  return contender;
+}
+
+}  // namespace tutti::bench

@@ -1,0 +1,81 @@
+// What a benchmark run found. Every rank holds the same values.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "call.h"
+
+namespace tutti::bench {
+
+struct Timing {
+  std::vector<double> round_us;   // For each round, the slowest rank's time for one call.
+  std::optional<uint64_t> wrong;  // Elements, over all ranks. Empty where nothing was checked.
+
+  double median_us() const;
+};
+
+struct Measurement {
+  int iterations = 0;
+  Timing tutti;
+  std::optional<Timing> mpi;
+
+  std::optional<double> speedup() const;
+};
+
+// One size of one series.
+struct Row {
+  Series series;
+  size_t bytes = 0;
+  size_t count = 0;
+  double bus_factor = 1;
+  std::optional<Measurement> out_of_place;
+  std::optional<Measurement> in_place;
+
+  // In GB/s, of 10^9 bytes.
+  double algorithm_bandwidth(const Timing& timing) const;
+  double bus_bandwidth(const Timing& timing) const { return algorithm_bandwidth(timing) * bus_factor; }
+};
+
+using Placement = std::optional<Measurement> Row::*;
+
+struct Speedups {
+  double geometric_mean;
+  double minimum;
+  size_t bytes_at_minimum;
+};
+
+inline constexpr const char* kOverall = "overall";
+
+struct Summary {
+  std::string collective;  // Or kOverall.
+  std::optional<Speedups> out_of_place;
+  std::optional<Speedups> in_place;
+};
+
+// Growth of one rank's resident memory, without the benchmark's buffers.
+struct MemoryGrowth {
+  uint64_t init_bytes;  // In tutti_init, which may start MPI.
+  uint64_t run_bytes;   // From then to the peak.
+};
+
+struct Job {
+  int ranks = 1;
+  std::string tutti;
+  std::string mpi;  // Empty without a comparison.
+};
+
+struct Results {
+  std::vector<Row> rows;
+  std::vector<MemoryGrowth> memory;
+
+  // Of Tutti's results; MPI's are only shown.
+  uint64_t wrong() const;
+  uint64_t mpi_wrong() const;
+  // For each collective that was compared, and then overall.
+  std::vector<Summary> summaries() const;
+};
+
+}  // namespace tutti::bench

@@ -1,0 +1,143 @@
+// The report for people: nccl-tests' columns with MPI's to their right, or the brief table.
+#include <fmt/core.h>
+
+#include <cstdio>
+
+#include "report.h"
+
+namespace tutti::bench {
+namespace {
+
+constexpr const char* kAbsent = "N/A";
+
+std::string size_text(size_t bytes) {
+  const char* const units[] = {"B", "KiB", "MiB", "GiB"};
+  int unit = 0;
+  for (; unit < 3 && bytes >= 1024 && bytes % 1024 == 0; ++unit) bytes /= 1024;
+  return fmt::format("{} {}", bytes, units[unit]);
+}
+
+std::string time_text(double us) { return fmt::format("{:.{}f}", us, us < 10 ? 3 : us < 1000 ? 2 : 0); }
+std::string wrong_text(const Timing& timing) { return timing.wrong ? std::to_string(*timing.wrong) : kAbsent; }
+const char* op_text(const Series& series) { return series.collective.reduces() ? tutti_op_name(series.op) : "none"; }
+
+std::string tutti_cells(const Row& row, const std::optional<Measurement>& measurement) {
+  if (!measurement) return fmt::format(" {0:>9} {0:>7} {0:>7} {0:>6}", kAbsent);
+  const Timing& timing = measurement->tutti;
+  return fmt::format(" {:>9} {:>7.2f} {:>7.2f} {:>6}", time_text(timing.median_us()), row.algorithm_bandwidth(timing),
+                     row.bus_bandwidth(timing), wrong_text(timing));
+}
+
+std::string mpi_cells(const std::optional<Measurement>& measurement) {
+  if (!measurement || !measurement->mpi) return fmt::format(" {0:>9} {0:>8}", kAbsent);
+  return fmt::format(" {:>9} {:>8.2f}", time_text(measurement->mpi->median_us()), *measurement->speedup());
+}
+
+std::string speedup_cells(const std::optional<Speedups>& speedups) {
+  if (!speedups) return fmt::format(" {0:>8} {0:>8} {0:>10}", kAbsent);
+  return fmt::format(" {:>8.2f} {:>8.2f} {:>10}", speedups->geometric_mean, speedups->minimum,
+                     size_text(speedups->bytes_at_minimum));
+}
+
+class TableReport final : public Report {
+ public:
+  TableReport(const Options& options, const Job& job) : options_(options) {
+    fmt::print("# {}{} on {} rank{}, {} buffers, median of {} round{}\n", job.tutti,
+               job.mpi.empty() ? "" : " and " + job.mpi, job.ranks, job.ranks == 1 ? "" : "s",
+               options.tutti_memory ? "tutti_mem_alloc" : "malloc", options.rounds, options.rounds == 1 ? "" : "s");
+    if (options.format == Format::kBrief) {
+      fmt::print("# {:<16} {:>10} {:>11} {:>6} {:>5} {:>9}{}\n", "collective", "size", "type", "redop", "place",
+                 "Tutti us", options.compare_mpi ? "    MPI us speed-up" : "");
+    }
+  }
+
+  void add(const Row& row) override {
+    if (options_.format == Format::kBrief) {
+      print_brief(row, "out", row.out_of_place);
+      print_brief(row, "in", row.in_place);
+    } else {
+      print_columns(row);
+    }
+    std::fflush(stdout);
+  }
+
+  void finish(const Results& results) override {
+    print_speedups(results.summaries());
+    fmt::print("#\n");
+    if (options_.format == Format::kColumns) print_memory(results.memory);
+    if (options_.checks == 0) {
+      fmt::print("# Results were not checked.\n");
+    } else {
+      fmt::print("# Wrong elements: {} {}\n", results.wrong(), results.wrong() == 0 ? "OK" : "FAILED");
+    }
+    if (results.mpi_wrong() > 0) fmt::print("# Wrong elements in MPI's results: {}\n", results.mpi_wrong());
+  }
+
+ private:
+  void print_brief(const Row& row, const char* placement, const std::optional<Measurement>& measurement) const {
+    if (!measurement) return;
+    fmt::print("  {:<16} {:>10} {:>11} {:>6} {:>5} {:>9}{}\n", row.series.collective.name, size_text(row.bytes),
+               tutti_type_name(row.series.type), op_text(row.series), placement,
+               time_text(measurement->tutti.median_us()), options_.compare_mpi ? mpi_cells(measurement) : "");
+  }
+
+  void print_heading(const Collective& collective) const {
+    const bool compares = options_.compare_mpi;
+    fmt::print("#\n# {:<48}{:>33}{:>33}{}\n",
+               fmt::format("{}{}", collective.name, collective.rooted() && !options_.root ? ", rotating root" : ""),
+               "out-of-place", "in-place",
+               compares ? fmt::format("{:>19}{:>19}", "MPI out-of-place", "MPI in-place") : "");
+    const auto line = [&](const char* left, const char* tutti, const char* mpi) {
+      fmt::print("{0}{1}{1}{2}{2}\n", left, tutti, compares ? mpi : "");
+    };
+    line("#       size        count        type  redop  root", "      time   algbw   busbw #wrong",
+         "      time speed-up");
+    line("#        (B)   (elements)                         ", "      (us)  (GB/s)  (GB/s)       ",
+         "      (us)         ");
+  }
+
+  void print_columns(const Row& row) {
+    const Collective& collective = row.series.collective;
+    if (current_collective_ != collective.name) print_heading(collective);
+    current_collective_ = collective.name;
+    fmt::print("{:>12} {:>12} {:>11} {:>6} {:>5}{}{}{}\n", row.bytes, row.count, tutti_type_name(row.series.type),
+               op_text(row.series), collective.rooted() ? options_.root.value_or(-1) : -1,
+               tutti_cells(row, row.out_of_place), tutti_cells(row, row.in_place),
+               options_.compare_mpi ? mpi_cells(row.out_of_place) + mpi_cells(row.in_place) : "");
+  }
+
+  void print_speedups(const std::vector<Summary>& summaries) const {
+    if (summaries.empty()) return;
+    const auto line = [&](const std::string& name, const std::string& out_of_place, const std::string& in_place) {
+      const bool shows_out = options_.out_of_place || summaries.back().out_of_place;
+      fmt::print("# {:<17}{:>{}}{:>{}}\n", name, shows_out ? out_of_place : "", shows_out ? 29 : 0,
+                 options_.in_place ? in_place : "", options_.in_place ? 29 : 0);
+    };
+    fmt::print("#\n");
+    line("Speed-up over MPI", "out-of-place", "in-place");
+    const std::string heading = fmt::format(" {:>8} {:>8} {:>10}", "geomean", "minimum", "at");
+    line("", heading, heading);
+    for (const Summary& summary : summaries)
+      line(summary.collective, speedup_cells(summary.out_of_place), speedup_cells(summary.in_place));
+  }
+
+  static void print_memory(const std::vector<MemoryGrowth>& memory) {
+    fmt::print("# Memory growth of each rank in MiB, in init + afterwards:");
+    for (const MemoryGrowth& growth : memory) {
+      fmt::print(" {:.1f}+{:.1f}", static_cast<double>(growth.init_bytes) / (1 << 20),
+                 static_cast<double>(growth.run_bytes) / (1 << 20));
+    }
+    fmt::print("\n");
+  }
+
+  Options options_;
+  std::string current_collective_;
+};
+
+}  // namespace
+
+std::unique_ptr<Report> make_table_report(const Options& options, const Job& job) {
+  return std::make_unique<TableReport>(options, job);
+}
+
+}  // namespace tutti::bench

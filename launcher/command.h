@@ -1,0 +1,23 @@
+// The subcommands of `tutti`. A new one declares its function here and joins the table in main.cpp.
+// A subcommand returns its exit code or throws; main prints the exception and chooses the code.
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace tutti::launcher {
+
+enum ExitCode { kSuccess = 0, kFailure = 1, kBadUsage = 2, kWrongResult = 3 };
+
+// A mistake on the command line.
+class UsageError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+using Arguments = std::vector<std::string>;
+
+ExitCode run_bench(const Arguments& arguments);
+
+}  // namespace tutti::launcher

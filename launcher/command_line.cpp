@@ -1,0 +1,35 @@
+#include "command_line.h"
+
+#include <boost/program_options/parsers.hpp>
+#include <iostream>
+
+#include "words.h"
+
+namespace tutti::launcher {
+
+namespace po = boost::program_options;
+
+std::optional<CommandLine> parse_command_line(const Arguments& arguments, po::options_description options,
+                                              const Help& help) {
+  options.add_options()("help,h", "Show this text");
+  CommandLine line;
+  try {
+    // An abbreviation would stop working as soon as another option shares it.
+    const int style = po::command_line_style::default_style & ~po::command_line_style::allow_guessing;
+    const po::parsed_options parsed = po::command_line_parser(arguments).options(options).style(style).run();
+    po::store(parsed, line.options);
+    line.operands = po::collect_unrecognized(parsed.options, po::include_positional);
+  } catch (const po::unknown_option& error) {
+    std::vector<std::string> known;
+    for (const auto& option : options.options()) known.push_back("--" + option->long_name());
+    const std::string word = error.get_option_name();
+    refuse_unknown("option", word.substr(0, word.find('=')), known);
+  } catch (const po::error& error) {
+    throw UsageError(std::string(error.what()) + ".");
+  }
+  if (line.options.count("help") == 0) return line;
+  std::cout << help.before_options << '\n' << options << '\n' << help.after_options;
+  return std::nullopt;
+}
+
+}  // namespace tutti::launcher

@@ -1,0 +1,75 @@
+// The `tutti` command: finds the subcommand, and turns exceptions into messages and exit codes.
+#include <fmt/core.h>
+#include <tutti/tutti.h>
+
+#include <cstdio>
+
+#include "command.h"
+#include "words.h"
+
+namespace tutti::launcher {
+namespace {
+
+struct Command {
+  const char* name;
+  const char* summary;
+  ExitCode (*run)(const Arguments&);
+};
+
+constexpr Command kCommands[] = {
+    {"bench", "Time and check collectives, alone or beside MPI", run_bench},
+};
+
+void print_help(std::FILE* file) {
+  fmt::print(file, "Usage: tutti COMMAND [OPTION...]\n       tutti --help | --version\n\nCommands:\n");
+  for (const Command& command : kCommands) fmt::print(file, "  {:<10}{}\n", command.name, command.summary);
+  fmt::print(file,
+             "\nExample:\n  mpirun -n 2 tutti bench all_reduce -b 8 -e 1M\n\n"
+             "'tutti COMMAND --help' describes a command.\n"
+             "Exit codes: 0 success, 1 failure, 2 bad usage, 3 wrong results.\n");
+}
+
+ExitCode run_option(const std::string& option) {
+  if (option == "-h" || choose("option", option, {"--help", "--version"}) == 0) {
+    print_help(stdout);
+  } else {
+    fmt::print("tutti {}\n", tutti_version());
+  }
+  return kSuccess;
+}
+
+const Command& find_command(const std::string& name) {
+  std::vector<std::string> names;
+  for (const Command& command : kCommands) names.emplace_back(command.name);
+  return kCommands[choose("command", name, names)];
+}
+
+ExitCode run(const Arguments& arguments) {
+  if (arguments.empty()) {
+    print_help(stderr);
+    return kBadUsage;
+  }
+  std::string program = "tutti";
+  try {
+    if (arguments[0].starts_with('-')) return run_option(arguments[0]);
+    const Command& command = find_command(arguments[0]);
+    program += " " + arguments[0];
+    return command.run({arguments.begin() + 1, arguments.end()});
+  } catch (const UsageError& error) {
+    fmt::print(stderr, "{0}: {1}\nSee '{0} --help'.\n", program, error.what());
+    return kBadUsage;
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "{}: {}\n", program, error.what());
+    return kFailure;
+  }
+}
+
+}  // namespace
+}  // namespace tutti::launcher
+
+int main(int argc, char** argv) {
+  const int code = tutti::launcher::run({argv + 1, argv + argc});
+  if (std::fflush(stdout) == 0 && !std::ferror(stdout)) return code;
+  std::perror("tutti: cannot write the output");
+  return tutti::launcher::kFailure;
+}

@@ -1,0 +1,20 @@
+// Reads single words of a command line. A bad word throws a UsageError that says what would do.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tutti::launcher {
+
+// Names the nearest of `known`, or lists them all where none is near. `kind` is a noun such as "option".
+[[noreturn]] void refuse_unknown(std::string_view kind, std::string_view word, const std::vector<std::string>& known);
+
+// The index of `word` in `known`.
+size_t choose(std::string_view kind, std::string_view word, const std::vector<std::string>& known);
+
+// A number of bytes such as 8, 4K, 64MiB or 1g. Units are powers of 1024.
+size_t parse_bytes(std::string_view option, std::string_view word);
+
+}  // namespace tutti::launcher
