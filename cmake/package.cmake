@@ -1,0 +1,25 @@
+# Installs the library, its headers, and the files by which CMake and pkg-config find them.
+# Each file locates the prefix from its own path, so an installed tree can be moved.
+if(NOT TARGET tutti)
+  return()
+endif()
+
+include(CMakePackageConfigHelpers)
+
+install(TARGETS tutti LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+install(DIRECTORY runtime/include/tutti DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+
+set(package_folder ${PROJECT_BINARY_DIR}/package)
+set(config_destination ${CMAKE_INSTALL_LIBDIR}/cmake/tutti)
+configure_package_config_file(cmake/tutti-config.cmake.in ${package_folder}/tutti-config.cmake
+  INSTALL_DESTINATION ${config_destination} PATH_VARS CMAKE_INSTALL_INCLUDEDIR CMAKE_INSTALL_LIBDIR)
+write_basic_package_version_file(${package_folder}/tutti-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(FILES ${package_folder}/tutti-config.cmake ${package_folder}/tutti-config-version.cmake
+  DESTINATION ${config_destination})
+
+file(RELATIVE_PATH pkgconfig_to_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
+string(REGEX REPLACE "/$" "" pkgconfig_to_prefix ${pkgconfig_to_prefix})
+file(RELATIVE_PATH prefix_to_include ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+file(RELATIVE_PATH prefix_to_lib ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_LIBDIR})
+configure_file(cmake/tutti.pc.in ${package_folder}/tutti.pc @ONLY)
+install(FILES ${package_folder}/tutti.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

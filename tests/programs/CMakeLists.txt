@@ -1,0 +1,40 @@
+if(NOT TARGET tutti)
+  return()
+endif()
+
+find_package(nlohmann_json REQUIRED)
+set(mpirun ${CMAKE_CURRENT_SOURCE_DIR}/mpirun-loopback)
+
+tutti_add_test(cpp_api_test SOURCES cpp_api_test.cpp LIBRARIES tutti::tutti Threads::Threads)
+tutti_add_test(bench_test SOURCES bench_test.cpp LIBRARIES tutti_bench_core)
+tutti_add_test(command_test SOURCES command_test.cpp LIBRARIES nlohmann_json::nlohmann_json)
+target_compile_definitions(command_test PRIVATE
+  COMMAND_PATH="$<TARGET_FILE:tutti_launcher>" MPIRUN_PATH="${mpirun}" VERSION="${PROJECT_VERSION}"
+  HAVE_MPI=$<BOOL:${MPI_C_FOUND}>)
+add_dependencies(command_test tutti_launcher)
+
+add_test(NAME symbols_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/symbols_test.sh
+  $<TARGET_FILE:tutti> $<TARGET_FILE:tutti_launcher> ${PROJECT_SOURCE_DIR}/runtime/include/tutti/tutti.h)
+
+if(NOT MPI_C_FOUND)
+  message(STATUS "MPI was not found, so the tests of the examples and of an installed tree are left out")
+  return()
+endif()
+
+function(add_mpirun_test name)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900 SKIP_RETURN_CODE 77)
+endfunction()
+
+foreach(example example_all_reduce example_integrate example_overlap example_sub_groups)
+  add_mpirun_test(${example} ${mpirun} 5 $<TARGET_FILE:${example}>)
+endforeach()
+if(TARGET fashion_mnist)
+  add_mpirun_test(example_fashion_mnist ${mpirun} 4 $<TARGET_FILE:fashion_mnist> 1)
+endif()
+
+add_mpirun_test(install_test ${CMAKE_CURRENT_SOURCE_DIR}/install_test.sh
+  ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR} ${CMAKE_INSTALL_LIBDIR})
+set(consumer_flags $<$<BOOL:${TUTTI_SANITIZE}>:-fsanitize=${TUTTI_SANITIZE}>)
+set_tests_properties(install_test PROPERTIES ENVIRONMENT
+  "CC=${CMAKE_C_COMPILER};CXX=${CMAKE_CXX_COMPILER};CFLAGS=${consumer_flags};CXXFLAGS=${consumer_flags}")

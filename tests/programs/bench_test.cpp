@@ -1,0 +1,100 @@
+// The benchmark's own parts: its check must notice faults, and its timing must treat both contenders alike.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstring>
+#include <tutti/tutti.hpp>
+
+#include "bench/element.h"
+#include "bench/measure.h"
+#include "bench/test_data.h"
+
+namespace tutti::bench {
+namespace {
+
+constexpr Series kSum{{"all_reduce", Pattern::kAllReduce}, TUTTI_FLOAT32, TUTTI_SUM};
+
+std::byte* bytes_of(std::vector<float>& values) { return reinterpret_cast<std::byte*>(values.data()); }
+
+TEST(Element, NarrowFloatsHaveTheirStandardBits) {
+  const std::pair<tutti_type_t, uint16_t> sixes[] = {
+      {TUTTI_FLOAT16, 0x4600}, {TUTTI_BFLOAT16, 0x40c0}, {TUTTI_FLOAT8_E4M3, 0x4c}, {TUTTI_FLOAT8_E5M2, 0x46}};
+  for (const auto& [type, expected] : sixes) {
+    uint16_t bits = 0;
+    store_element(type, 6, reinterpret_cast<std::byte*>(&bits));
+    EXPECT_EQ(bits, expected);
+    EXPECT_EQ(load_element(type, reinterpret_cast<std::byte*>(&bits)), 6);
+  }
+}
+
+TEST(TestData, CountsUnwrittenMissingChangedAndShiftedElements) {
+  constexpr int kRanks = 3;
+  constexpr size_t kCount = 10'007;
+  const TestData data(kSum, kRanks);
+  std::vector<float> in(kCount), out(kCount), sum(kCount);
+  Call call;
+  for (int rank = 0; rank < kRanks; ++rank) {
+    call = make_call(kSum, kCount, false, rank, kRanks, bytes_of(in), bytes_of(out));
+    data.fill(call);
+    EXPECT_EQ(data.count_wrong(call, 0, bytes_of(sum)), kCount) << "a rank's term is missing";
+    for (size_t i = 0; i < kCount; ++i) sum[i] += in[i];
+  }
+  EXPECT_EQ(data.count_wrong(call, 0, bytes_of(out)), kCount);
+  EXPECT_EQ(data.count_wrong(call, 0, bytes_of(sum)), 0U);
+  sum.back() += 1;
+  EXPECT_EQ(data.count_wrong(call, 0, bytes_of(sum)), 1U);
+  std::rotate(sum.begin(), sum.begin() + 4096, sum.end());
+  EXPECT_GT(data.count_wrong(call, 0, bytes_of(sum)), kCount * 99 / 100);
+}
+
+TEST(TestData, SumsOfManyRanksStayExactInTheNarrowestType) {
+  constexpr int kRanks = 64;
+  constexpr size_t kCount = 100;
+  const Series series{kSum.collective, TUTTI_FLOAT8_E5M2, TUTTI_SUM};
+  std::vector<std::byte> in(kCount), out(kCount);
+  std::vector<long double> sums(kCount);
+  for (int rank = 0; rank < kRanks; ++rank) {
+    TestData(series, kRanks).fill(make_call(series, kCount, false, rank, kRanks, in.data(), out.data()));
+    for (size_t i = 0; i < kCount; ++i) sums[i] += load_element(series.type, &in[i]);
+  }
+  EXPECT_GT(*std::min_element(sums.begin(), sums.end()), 0);
+  EXPECT_LE(*std::max_element(sums.begin(), sums.end()), 8);
+}
+
+// An all-reduce of one rank that leaves out the last elements, and writes its letter to a log for each call.
+class FakeContender final : public Contender {
+ public:
+  FakeContender(char letter, size_t left_out, std::string& log) : letter_(letter), left_out_(left_out), log_(log) {}
+  std::string description() const override { return {letter_}; }
+  bool prepare(const Call&) override { return true; }
+  void run(const Call& call, int) override {
+    std::memcpy(call.out, call.in, (call.count - left_out_) * sizeof(float));
+    log_ += letter_;
+  }
+  void barrier() override {}
+
+ private:
+  char letter_;
+  size_t left_out_;
+  std::string& log_;
+};
+
+TEST(Measure, ChecksEachContenderAndSwapsWhoGoesFirst) {
+  tutti_config_t config = TUTTI_CONFIG_INIT;
+  config.bootstrap = TUTTI_BOOTSTRAP_SINGLE;
+  const Session session(config);
+  std::string log;
+  FakeContender faulty('t', 5, log), sound('m', 0, log);
+  std::vector<float> in(100), out(100);
+  const Call call = make_call(kSum, in.size(), false, 0, 1, bytes_of(in), bytes_of(out));
+
+  Results results;
+  results.rows.push_back({kSum});
+  results.rows[0].out_of_place = measure(call, {.iterations = 2, .warmup_iterations = 0, .rounds = 3}, faulty, &sound);
+  EXPECT_EQ(results.wrong(), 5U);
+  EXPECT_EQ(results.mpi_wrong(), 0U);
+  EXPECT_EQ(log, std::string("tm") + "ttmm" + "mmtt" + "ttmm");
+}
+
+}  // namespace
+}  // namespace tutti::bench
