@@ -9,3 +9,15 @@ add_library(tutti_cpu_kernels STATIC cpu/reduce.cpp cpu/scale.cpp)
 target_link_libraries(tutti_cpu_kernels PUBLIC tutti_kernel_headers PRIVATE hwy::hwy)
 # The loops are vectorised by hand, so -O3 would only make them larger and slower to compile.
 target_compile_options(tutti_cpu_kernels PRIVATE $<$<CONFIG:Release>:-O2>)
+if(TUTTI_SANITIZE)
+  # Instrumented vector code is slow to compile, and the targets share their source.
+  target_compile_definitions(tutti_cpu_kernels PUBLIC TUTTI_ONE_SIMD_TARGET)
+  target_compile_options(tutti_cpu_kernels PRIVATE -O1 -g1)
+endif()
+# These checks would keep every vector temporary in memory.
+if(TUTTI_SANITIZE MATCHES address)
+  target_compile_options(tutti_cpu_kernels PRIVATE -fno-sanitize-address-use-after-scope)
+endif()
+if(TUTTI_SANITIZE MATCHES undefined)
+  target_compile_options(tutti_cpu_kernels PRIVATE -fno-sanitize=null,alignment,object-size,pointer-overflow)
+endif()

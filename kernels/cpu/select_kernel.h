@@ -17,9 +17,16 @@ void reduce_as_bytes(void* out, std::span<const Operand> operands, size_t count,
 
 template <class T>
 [[gnu::noinline]] void divide_sums(void* sums, size_t count, uint32_t terms) {
-  for (size_t i = 0; i < count; ++i) {
+  const auto divide = [=](size_t i) {
     store_element<Integer<T>>(sums, i, integer_mean(load_element<Integer<T>>(sums, i), terms));
+  };
+  // At -O2, GCC vectorises only loops of a known length.
+  constexpr size_t kBatch = 16;
+  size_t done = 0;
+  for (; done + kBatch <= count; done += kBatch) {
+    for (size_t i = 0; i < kBatch; ++i) divide(done + i);
   }
+  for (; done < count; ++done) divide(done);
 }
 
 template <class T, Reduce sum>

@@ -153,10 +153,19 @@ struct Codec<Bfloat16> {
     const Words pairs = load_lanes(Tag<int32_t>(), from);
     return {as<float>(hn::ShiftLeft<16>(pairs)), as<float>(hn::And(pairs, words(0xffff0000)))};
   }
+
+  // Rounds in 16-bit lanes, both vectors at once. A NaN shows in the kept half, since it is an operand's or quiet.
   static HWY_INLINE void store(Block<float> block, uint8_t* to) {
-    const Words even = add_rounding<16>(as<int32_t>(canonical<Float32>(block.first)));
-    const Words odd = add_rounding<16>(as<int32_t>(canonical<Float32>(block.second)));
-    store_lanes(hn::OrAnd(shift_in_zeros<16>(even), odd, words(0xffff0000)), to);
+    const Tag<uint16_t> d;
+    const Words even = as<int32_t>(block.first), odd = as<int32_t>(block.second);
+    const auto kept = as<uint16_t>(hn::OrAnd(shift_in_zeros<16>(even), odd, words(0xffff0000)));
+    const auto dropped = as<uint16_t>(hn::OrAnd(hn::ShiftLeft<16>(odd), even, words(0xffff)));
+    // The lowest kept bit lifts a tie above one half, and lifts nothing else there.
+    const auto round_up = hn::Gt(hn::OrAnd(dropped, kept, hn::Set(d, 1)), hn::Set(d, 0x8000));
+    const auto rounded = hn::IfThenElse(round_up, hn::Add(kept, hn::Set(d, 1)), kept);
+    const auto magnitude = as<int16_t>(hn::And(kept, hn::Set(d, 0x7fff)));
+    const auto is_nan = hn::RebindMask(d, hn::Gt(magnitude, hn::Set(Tag<int16_t>(), kFloat32Infinity >> 16)));
+    store_lanes(hn::IfThenElse(is_nan, hn::Set(d, Float32::kNan >> 16), rounded), to);
   }
 };
 

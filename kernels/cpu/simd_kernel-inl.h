@@ -19,39 +19,47 @@
 HWY_BEFORE_NAMESPACE();
 namespace tutti::kernels::HWY_NAMESPACE {
 
-// Holds the last bytes of a buffer, padded with zeros, so that whole vectors can be used without touching the memory
-// beyond it.
+// Moves the last bytes of a buffer to and from whole vectors, without touching the memory beyond it.
 template <size_t capacity>
-class Tail {
- public:
-  HWY_NOINLINE const uint8_t* fill(const uint8_t* from, size_t bytes) {
+struct Tail {
+  static constexpr size_t kPaddedBytes = HWY_MAX(capacity, kVectorBytes);
+  alignas(kVectorBytes) uint8_t padded[kPaddedBytes];
+
 #if HWY_MEM_OPS_MIGHT_FAULT
-    std::memset(bytes_, 0, capacity);
-    std::memcpy(bytes_, from, bytes);
-#else
-    const Tag<uint8_t> d;
-    for (size_t at = 0; at < capacity; at += kVectorBytes) {
-      hn::Store(at < bytes ? hn::MaskedLoad(first_bytes(bytes - at), d, from + at) : hn::Zero(d), d, bytes_ + at);
-    }
-#endif
-    return bytes_;
+  HWY_NOINLINE void fill(const uint8_t* from, size_t bytes) {
+    std::memset(padded, 0, capacity);
+    std::memcpy(padded, from, bytes);
   }
-
-  HWY_NOINLINE void drain(uint8_t* to, size_t bytes) const { std::memcpy(to, bytes_, bytes); }
-
-  uint8_t* data() { return bytes_; }
-
- private:
-  static HWY_INLINE auto first_bytes(size_t bytes) { return hn::FirstN(Tag<uint8_t>(), HWY_MIN(bytes, kVectorBytes)); }
-
-  alignas(kVectorBytes) uint8_t bytes_[HWY_MAX(capacity, kVectorBytes)];
+  HWY_NOINLINE void drain(uint8_t* to, size_t bytes) const { std::memcpy(to, padded, bytes); }
+#else
+  // Inlined, these leave nothing but the masked accesses.
+  HWY_INLINE void fill(const uint8_t* from, size_t bytes) {
+    const Tag<uint8_t> d;
+    hn::Store(hn::MaskedLoad(hn::FirstN(d, bytes), d, from), d, padded);
+    if constexpr (capacity > kVectorBytes) {
+      auto second = hn::Zero(d);
+      if (bytes > kVectorBytes) second = hn::MaskedLoad(hn::FirstN(d, bytes - kVectorBytes), d, from + kVectorBytes);
+      hn::Store(second, d, padded + kVectorBytes);
+    }
+  }
+  HWY_INLINE void drain(uint8_t* to, size_t bytes) const {
+    const Tag<uint8_t> d;
+    hn::BlendedStore(hn::Load(d, padded), hn::FirstN(d, bytes), d, to);
+    if constexpr (capacity > kVectorBytes) {
+      if (bytes <= kVectorBytes) return;
+      hn::BlendedStore(hn::Load(d, padded + kVectorBytes), hn::FirstN(d, bytes - kVectorBytes), d, to + kVectorBytes);
+    }
+  }
+#endif
 };
 
 template <class Format, tutti_op_t op>
 class SimdKernel {
  public:
   static void run(void* out, std::span<const Operand> operands, size_t count, uint32_t total_terms) {
-    if (count <= kScalarCount) return ScalarKernel<Format, op>::run(out, operands, count, total_terms);
+    // Up to these counts, padding a vector takes longer than the scalar loop.
+    if (count <= (operands.size() == 2 ? 4 : 1))
+      return ScalarKernel<Format, op>::run(out, operands, count, total_terms);
     const size_t bytes = count * sizeof(typename Format::Bits);
     if (operands.size() == 2) return pair(static_cast<uint8_t*>(out), operands[0], operands[1], bytes);
     tree(static_cast<uint8_t*>(out), operands, bytes);
@@ -60,12 +68,48 @@ class SimdKernel {
  private:
   using T = typename Format::Wide;
   using Join = Rule<T, op>;
-
-  // Up to here, padding a vector takes longer than the scalar loop.
-  static constexpr size_t kScalarCount = 4;
   static constexpr size_t kBlock = kBlockBytes<Format>;
 
   static HWY_INLINE const uint8_t* start(const Operand& operand) { return static_cast<const uint8_t*>(operand.data); }
+
+  // Part of a subtree's result: up to one block, for the end of a buffer.
+  struct Edge {
+    Block<T> block;
+    uint32_t terms;
+
+    static HWY_INLINE Edge load(const Operand& operand, size_t at, size_t bytes) {
+      Tail<kBlock> tail;
+      tail.fill(start(operand) + at, bytes);
+      return {Codec<Format>::load(tail.padded), operand.terms};
+    }
+    HWY_INLINE Edge join(const Edge& other) const {
+      return {Join(terms, other.terms)(block, other.block), terms + other.terms};
+    }
+    HWY_INLINE void store(uint8_t* to, size_t bytes) const {
+      Tail<kBlock> tail{};
+      Codec<Format>::store(block, tail.padded);
+      tail.drain(to, bytes);
+    }
+  };
+
+  // Part of a subtree's result: two whole blocks, which share the cost of a walk and still stay in registers.
+  struct Tile {
+    Block<T> first, second;
+    uint32_t terms;
+
+    static HWY_INLINE Tile load(const Operand& operand, size_t at, size_t) {
+      const uint8_t* from = start(operand) + at;
+      return {Codec<Format>::load(from), Codec<Format>::load(from + kBlock), operand.terms};
+    }
+    HWY_INLINE Tile join(const Tile& other) const {
+      const Join rule(terms, other.terms);
+      return {rule(first, other.first), rule(second, other.second), terms + other.terms};
+    }
+    HWY_INLINE void store(uint8_t* to, size_t) const {
+      Codec<Format>::store(first, to);
+      Codec<Format>::store(second, to + kBlock);
+    }
+  };
 
   static HWY_NOINLINE void pair(uint8_t* out, Operand a, Operand b, size_t bytes) {
     const Join rule(a.terms, b.terms);
@@ -73,53 +117,27 @@ class SimdKernel {
     for (; at + kBlock <= bytes; at += kBlock) {
       Codec<Format>::store(rule(Codec<Format>::load(start(a) + at), Codec<Format>::load(start(b) + at)), out + at);
     }
-    if (at == bytes) return;
-    Tail<kBlock> a_tail, b_tail;
-    a_tail.fill(start(a) + at, bytes - at);
-    b_tail.fill(start(b) + at, bytes - at);
-    Codec<Format>::store(rule(Codec<Format>::load(a_tail.data()), Codec<Format>::load(b_tail.data())), a_tail.data());
-    a_tail.drain(out + at, bytes - at);
+    const size_t left = bytes - at;
+    if (left > 0) Edge::load(a, at, left).join(Edge::load(b, at, left)).store(out + at, left);
   }
 
-  // The tree is walked once for each tile. Two blocks share the cost of the walk and still stay in registers.
-  struct Tile {
-    Block<T> first, second;
-    uint32_t terms;
-  };
-  static constexpr size_t kTile = 2 * kBlock;
-
-  static HWY_INLINE Tile load_tile(const Operand& operand, size_t at, size_t bytes_left, Tail<kTile>& tail) {
-    const uint8_t* from = start(operand) + at;
-    if (HWY_UNLIKELY(bytes_left < kTile)) from = tail.fill(from, bytes_left);
-    return {Codec<Format>::load(from), Codec<Format>::load(from + kBlock), operand.terms};
-  }
-
-  static HWY_INLINE Tile join_tiles(const Tile& a, const Tile& b) {
-    const Join rule(a.terms, b.terms);
-    return {rule(a.first, b.first), rule(a.second, b.second), a.terms + b.terms};
+  static HWY_NOINLINE void tree(uint8_t* out, std::span<const Operand> operands, size_t bytes) {
+    size_t at = 0;
+    for (; at + 2 * kBlock <= bytes; at += 2 * kBlock) walk<Tile>(out, operands, at, 2 * kBlock);
+    for (; at < bytes; at += kBlock) walk<Edge>(out, operands, at, HWY_MIN(kBlock, bytes - at));
   }
 
   // The walk of fold_tree, which cannot be used itself: code built for the baseline CPU cannot hold these vectors.
-  static HWY_NOINLINE void tree(uint8_t* out, std::span<const Operand> operands, size_t bytes) {
-    Tile stack[kMaxTreeDepth];
-    Tail<kTile> tail;
-    for (size_t at = 0; at < bytes; at += kTile) {
-      const size_t left = bytes - at;
-      int stacked = 0;
-      Tile tile;
-      for (size_t first = 0;; first += 2) {
-        tile = load_tile(operands[first], at, left, tail);
-        if (first + 1 < operands.size()) tile = join_tiles(tile, load_tile(operands[first + 1], at, left, tail));
-        for (int n = subtrees_to_join(first, operands.size(), stacked); n > 0; --n) {
-          tile = join_tiles(stack[--stacked], tile);
-        }
-        if (first + 2 >= operands.size()) break;
-        stack[stacked++] = tile;
-      }
-      uint8_t* to = left < kTile ? tail.data() : out + at;
-      Codec<Format>::store(tile.first, to);
-      Codec<Format>::store(tile.second, to + kBlock);
-      if (left < kTile) tail.drain(out + at, left);
+  template <class Part>
+  static HWY_INLINE void walk(uint8_t* out, std::span<const Operand> operands, size_t at, size_t bytes) {
+    Part stack[kMaxTreeDepth];
+    int stacked = 0;
+    for (size_t first = 0;; first += 2) {
+      Part part = Part::load(operands[first], at, bytes);
+      if (first + 1 < operands.size()) part = part.join(Part::load(operands[first + 1], at, bytes));
+      for (int n = subtrees_to_join(first, operands.size(), stacked); n > 0; --n) part = stack[--stacked].join(part);
+      if (first + 2 >= operands.size()) return part.store(out + at, bytes);
+      stack[stacked++] = part;
     }
   }
 };

@@ -25,7 +25,7 @@ struct Operand {
 };
 
 // The driver reserves the tree's stack for every resident thread. This depth fits CUDA's default of 1 KiB.
-constexpr int kTreeDepth = 12;
+constexpr int kTreeDepth = 11;
 constexpr uint32_t kMaxOperands = 2u << kTreeDepth;
 
 // As `Reduce` in cpu/reduce.h.

@@ -101,6 +101,6 @@ int main() {
     std::printf("\n");
   }
   for (const size_t operand_count : {2, 4}) {
-    for (const size_t count : {2, 4, 8, 32, 250}) print_latency(operand_count, count);
+    for (const size_t count : {0, 1, 2, 4, 8, 32, 250}) print_latency(operand_count, count);
   }
 }

@@ -155,7 +155,11 @@ TEST(Dispatch, UsesSimdWhereTheCpuHasIt) {
   std::set<std::string> names;
   on_each_target([&] { names.insert(simd_target()); });
   EXPECT_TRUE(names.contains("AVX2"));
+#ifndef TUTTI_ONE_SIMD_TARGET
+  EXPECT_TRUE(names.contains("SSE4"));
+  EXPECT_TRUE(names.contains("scalar"));
   EXPECT_EQ(names.contains("AVX-512"), (hwy::SupportedTargets() & HWY_AVX3) != 0);
+#endif
 }
 
 TEST(Scale, MultipliesEveryTypeInPlaceOrNot) {
