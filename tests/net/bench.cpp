@@ -2,6 +2,7 @@
 // comparison. Trials of the two alternate, so that both see the same load.
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -32,6 +33,12 @@ void require(bool success, const char* what) {
   if (!success) throw std::runtime_error(std::string(what) + ": " + std::strerror(errno));
 }
 
+// Without this, two processes that share a core would each wait a whole time slice for the other.
+void yield_now_and_then() {
+  static unsigned polls = 0;
+  if (++polls % 128 == 0) sched_yield();
+}
+
 // Sends the first bytes of `out` and receives into those of `in`, both at once.
 using Transfer = std::function<void(size_t send_bytes, size_t receive_bytes)>;
 
@@ -40,6 +47,7 @@ Transfer through_plugin(tutti_net_connection_t* connection, const Buffer& out, c
     const char header[TUTTI_NET_HEADER_BYTES] = {};
     tutti_net_request_t *send = nullptr, *receive = nullptr;
     for (size_t sent = 0, received = 0; sent < send_bytes || received < receive_bytes || send || receive;) {
+      yield_now_and_then();
       if (send && done(net->test(connection, send))) send = nullptr;
       if (const size_t bytes = std::min(slice_bytes, send_bytes - sent); !send && bytes != 0) {
         if (done(net->isend(connection, header, out.data() + sent, bytes, out.memory(), &send))) sent += bytes;
@@ -61,6 +69,7 @@ Transfer through_socket(int socket, const Buffer& out, const Buffer& in) {
       return static_cast<size_t>(std::max<ssize_t>(result, 0));
     };
     for (size_t sent = 0, got = 0; sent < send_bytes || got < receive_bytes;) {
+      yield_now_and_then();
       if (sent < send_bytes) sent += moved(send(socket, out.data() + sent, send_bytes - sent, MSG_DONTWAIT));
       if (got < receive_bytes) got += moved(recv(socket, in.data() + got, receive_bytes - got, MSG_DONTWAIT));
     }
@@ -69,7 +78,7 @@ Transfer through_socket(int socket, const Buffer& out, const Buffer& in) {
 
 // Microseconds for one exchange, or for half a round trip.
 double trial(const Transfer& transfer, bool ping_pong, bool leads, size_t bytes) {
-  const size_t rounds = std::clamp<size_t>((8 << 20) / bytes, 1, 200);
+  const size_t rounds = std::clamp<size_t>((8 << 20) / bytes, 1, 50);
   transfer(1, 1);
   const auto start = std::chrono::steady_clock::now();
   for (size_t i = 0; i < rounds; ++i) {
@@ -108,6 +117,7 @@ void measure(const Options& options, int socket, bool leads) {
       std::printf(" %12.2f", column[kTrials / 2]);
     }
     std::printf("\n");
+    std::fflush(stdout);
   }
   repeat_until("disconnect", [&] { return connection.disconnect(true); });
 }
