@@ -107,7 +107,7 @@ bool train_in_halves(int epochs, const std::string& folder) {
 
 int main(int argc, char** argv) {
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
-  const int epochs = argc > 1 ? std::atoi(argv[1]) : 4;
+  const int epochs = argc > 1 ? std::atoi(argv[1]) : 3;
   if (epochs < 1 || argc > 3) {
     std::fprintf(stderr, "Usage: mpirun -n 4 fashion_mnist [EPOCHS [FOLDER]]\n");
     return 2;

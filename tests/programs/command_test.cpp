@@ -99,7 +99,7 @@ TEST(Command, ExplainsBadUsageOnStandardError) {
 }
 
 TEST(Command, FailsWithTheLibrarysMessage) {
-  expect_output(run_shell("TUTTI_TIMEOUT=soon '" COMMAND_PATH "' bench 2>&1"), 1, "TUTTI_TIMEOUT");
+  expect_output(run_shell("TUTTI_TIMEOUT=soon '" COMMAND_PATH "' bench -e 8 2>&1"), 1, "TUTTI_TIMEOUT");
 }
 
 TEST(Command, FailsWhereItsOutputIsLost) { expect_output(run_alone("--version 2>&1 >/dev/full"), 1, "cannot write"); }
