@@ -1,9 +1,5 @@
 # Installs the library, its headers, and the files by which CMake and pkg-config find them.
 # Each file locates the prefix from its own path, so an installed tree can be moved.
-if(NOT TARGET tutti)
-  return()
-endif()
-
 include(CMakePackageConfigHelpers)
 
 install(TARGETS tutti LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})

@@ -1,7 +1,3 @@
-if(NOT TARGET tutti)
-  return()
-endif()
-
 foreach(source all_reduce.cpp integrate.c overlap.cpp sub_groups.cpp)
   cmake_path(GET source STEM name)
   add_executable(example_${name} ${source})

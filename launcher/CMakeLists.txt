@@ -1,7 +1,3 @@
-if(NOT TARGET tutti)
-  return()
-endif()
-
 find_package(Boost REQUIRED COMPONENTS program_options CONFIG)
 find_package(nlohmann_json REQUIRED)
 
@@ -24,6 +20,7 @@ if(MPI_C_FOUND)
   tutti_add_module(tutti-bench-mpi bench/mpi_contender.cpp)
   target_link_libraries(tutti-bench-mpi PRIVATE MPI::MPI_C)
   target_compile_definitions(tutti-bench-mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  set_target_properties(tutti-bench-mpi PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   add_dependencies(tutti_launcher tutti-bench-mpi)
 else()
   message(STATUS "MPI was not found, so 'tutti bench --compare mpi' is left out")

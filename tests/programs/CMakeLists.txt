@@ -1,7 +1,3 @@
-if(NOT TARGET tutti)
-  return()
-endif()
-
 find_package(nlohmann_json REQUIRED)
 set(mpirun ${CMAKE_CURRENT_SOURCE_DIR}/mpirun-loopback)
 
