@@ -1,1 +1,51 @@
 add_subdirectory(plan)
+
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(sodium REQUIRED IMPORTED_TARGET libsodium)
+
+# The whole runtime as objects, so that tests can reach what libtutti.so hides.
+add_library(tutti_objects OBJECT
+  api/arguments.cpp api/boundary.cpp api/collectives.cpp api/contexts.cpp api/groups.cpp api/memory.cpp
+  api/operators.cpp api/streams.cpp api/transfers.cpp
+  bootstrap/bootstrap.cpp bootstrap/mpi.cpp bootstrap/threads.cpp
+  control/acceptor.cpp control/connection.cpp control/control.cpp control/dialer.cpp control/handshake.cpp
+  control/sockets.cpp
+  engine/batch.cpp engine/call.cpp engine/collective.cpp engine/communicator.cpp engine/driver.cpp
+  engine/host_stream.cpp engine/plan_cache.cpp engine/waiter.cpp
+  group/agreement.cpp group/context.cpp group/enrolment.cpp group/group.cpp group/groups.cpp
+  health/call_text.cpp health/health.cpp
+  link/memory_registry.cpp link/net_plugin.cpp link/net_transport.cpp link/net_wire.cpp link/shm_link.cpp
+  link/shm_transport.cpp
+  support/error.cpp support/log.cpp support/mapping.cpp support/module.cpp support/secret.cpp
+  support/setting_table.cpp support/setting_value.cpp support/settings.cpp support/text.cpp
+  topology/cpus.cpp topology/interfaces.cpp)
+target_include_directories(tutti_objects PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(tutti_objects PUBLIC TUTTI_VERSION="${PROJECT_VERSION}" TUTTI_KEEP_TRACE=$<BOOL:${TUTTI_TRACE}>)
+target_link_libraries(tutti_objects
+  PUBLIC tutti_headers tutti_plan tutti_cpu_kernels fmt::fmt PkgConfig::sodium Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(tutti SHARED)
+add_library(tutti::tutti ALIAS tutti)
+target_link_libraries(tutti PRIVATE tutti_objects)
+target_include_directories(tutti
+  PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+# nodelete: the runtime's threads and MPI's exit handler must outlive a dlclose.
+target_link_options(tutti PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
+set_target_properties(tutti PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0 INSTALL_RPATH "")
+
+if(MPI_C_FOUND)
+  include(CheckSymbolExists)
+  set(CMAKE_REQUIRED_INCLUDES ${MPI_C_INCLUDE_DIRS})
+  check_symbol_exists(OPEN_MPI mpi.h TUTTI_MPI_IS_OPEN_MPI)
+  set(mpi_module tutti-mpi-mpich)
+  if(TUTTI_MPI_IS_OPEN_MPI)
+    set(mpi_module tutti-mpi-openmpi)
+  endif()
+  tutti_add_module(${mpi_module} bootstrap/mpi_module.cpp)
+  target_include_directories(${mpi_module} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_compile_definitions(${mpi_module} PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  target_link_libraries(${mpi_module} PRIVATE MPI::MPI_C)
+  set_target_properties(${mpi_module} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+else()
+  message(STATUS "No MPI found: the MPI bootstrap is left out")
+endif()

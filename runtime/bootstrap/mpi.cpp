@@ -25,7 +25,8 @@ const MpiModule& load_module(const Settings& settings) {
   const std::vector<std::string> folders = split(settings.text("TUTTI_PLUGIN_PATH"), ':');
   const bool linked = dlsym(RTLD_DEFAULT, "MPI_Initialized") != nullptr;
   // A program that has an MPI must get the module of that one. Slurm starts either kind.
-  const bool is_mpich = linked ? dlsym(RTLD_DEFAULT, "ompi_mpi_comm_world") == nullptr : has_variable("MPI_LOCALNRANKS");
+  const bool is_mpich =
+      linked ? dlsym(RTLD_DEFAULT, "ompi_mpi_comm_world") == nullptr : has_variable("MPI_LOCALNRANKS");
   Module module = Module::find(is_mpich ? "libtutti-mpi-mpich.so" : "libtutti-mpi-openmpi.so", folders);
   if (!module.exists() && !linked && !is_mpich && !has_variable("OMPI_COMM_WORLD_SIZE")) {
     module = Module::find("libtutti-mpi-mpich.so", folders);

@@ -52,7 +52,8 @@ std::vector<std::unique_ptr<Connection>> Acceptor::advance() {
 
 Instant Acceptor::watch(std::vector<pollfd>& events) const {
   for (const Unproven& entry : unproven_) {
-    events.push_back({entry.connection->socket().get(), static_cast<short>(entry.connection->has_output() ? POLLOUT : POLLIN), 0});
+    events.push_back(
+        {entry.connection->socket().get(), static_cast<short>(entry.connection->has_output() ? POLLOUT : POLLIN), 0});
   }
   if (Clock::now() < paused_until_) return paused_until_;
   events.push_back({listeners_.local.get(), POLLIN, 0});

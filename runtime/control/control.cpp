@@ -49,9 +49,18 @@ void Control::wake() { eventfd_write(wake_event_.get(), 1); }
 
 void Control::note_departure(int world_rank, const Departure& departure) {
   const std::lock_guard lock(mutex_);
-  if (!departures_.emplace(world_rank, departure).second) return;
-  log_.write(departure.orderly ? Level::debug : Level::info, Subsystem::health, "{} {}.", roster_.describe(world_rank),
-             departure.cause.what());
+  const auto [entry, is_new] = departures_.emplace(world_rank, departure);
+  if (!is_new && (entry->second.kind != Departure::Kind::unreachable || departure.kind == entry->second.kind)) return;
+  entry->second = departure;
+  log_.write(departure.kind == Departure::Kind::finalized ? Level::debug : Level::info, Subsystem::health, "{} {}.",
+             roster_.describe(world_rank), departure.cause.what());
+}
+
+void Control::note_unreachable(int world_rank, const Error& reason) {
+  std::string_view sentence = reason.what();
+  if (sentence.ends_with('.')) sentence.remove_suffix(1);
+  note_departure(world_rank,
+                 {Departure::Kind::unreachable, Error(reason.code(), fmt::format("cannot be reached: {}", sentence))});
 }
 
 std::optional<Departure> Control::departure_of(int world_rank) const {
@@ -62,7 +71,8 @@ std::optional<Departure> Control::departure_of(int world_rank) const {
 
 bool Control::has_lost_a_rank() const {
   const std::lock_guard lock(mutex_);
-  return std::any_of(departures_.begin(), departures_.end(), [](const auto& entry) { return !entry.second.orderly; });
+  return std::any_of(departures_.begin(), departures_.end(),
+                     [](const auto& entry) { return entry.second.kind == Departure::Kind::died; });
 }
 
 const Descriptor* Control::socket_to(int world_rank) const {
@@ -79,8 +89,10 @@ void Control::run() {
     try {
       take_outgoing();
       for (auto& connection : acceptor_.advance()) {
-        const int world_rank = connection->peer_rank();
-        peers_[world_rank].connections.push_back(std::move(connection));
+        Peer& peer = peers_[connection->peer_rank()];
+        connection->queue({Topic::welcome});
+        peer.has_spoken = true;
+        peer.connections.push_back(std::move(connection));
       }
       for (auto& [world_rank, peer] : peers_) {
         if (stop_by && !peer.connections.empty() && !std::exchange(peer.said_goodbye, true)) {
@@ -93,7 +105,8 @@ void Control::run() {
       if (stop_by && (is_flushed() || Clock::now() >= *stop_by)) return;
       sleep(next);
     } catch (...) {
-      log_.write(Level::error, Subsystem::health, "The control thread failed, and tries again: {}", current_error().what());
+      log_.write(Level::error, Subsystem::health, "The control thread failed, and tries again: {}",
+                 current_error().what());
       if (stop_by) return;
       std::this_thread::sleep_for(100ms);
     }
@@ -113,14 +126,14 @@ void Control::take_outgoing() {
 }
 
 void Control::serve(int world_rank, Peer& peer) {
-  std::optional<Error> trouble;
+  std::optional<Departure> trouble;
   try {
     if (peer.dialer && peer.connections.empty()) {
       if (auto connection = peer.dialer->advance()) peer.connections.push_back(std::move(connection));
     }
     if (!peer.connections.empty()) peer.dialer.reset();
   } catch (const Error& error) {
-    trouble = error;
+    trouble = {Departure::Kind::unreachable, error};
     peer.dialer.reset();
   }
   if (!peer.connections.empty()) {
@@ -129,9 +142,11 @@ void Control::serve(int world_rank, Peer& peer) {
   for (auto& connection : peer.connections) {
     try {
       connection->flush();
-      read_from(world_rank, *connection);
+      read_from(world_rank, peer, *connection);
     } catch (const Error& error) {
-      trouble = Error(TUTTI_ERROR_PEER, fmt::format("has died, or exited without finalizing ({})", error.what()));
+      const char* verdict = peer.has_spoken ? "has died, or exited without finalizing" : "has exited or died";
+      trouble = {peer.has_spoken ? Departure::Kind::died : Departure::Kind::unreachable,
+                 Error(TUTTI_ERROR_PEER, fmt::format("{} ({})", verdict, error.what()))};
       connection = nullptr;
       std::erase(peer.connections, nullptr);
       break;
@@ -139,15 +154,16 @@ void Control::serve(int world_rank, Peer& peer) {
   }
   if (trouble && peer.connections.empty()) {
     peer.unsent.clear();
-    note_departure(world_rank, {*trouble});
+    note_departure(world_rank, *trouble);
   }
 }
 
-void Control::read_from(int world_rank, Connection& connection) {
+void Control::read_from(int world_rank, Peer& peer, Connection& connection) {
   if (!std::binary_search(ready_sockets_.begin(), ready_sockets_.end(), connection.socket().get())) return;
   while (std::optional<Message> message = connection.receive()) {
+    peer.has_spoken = true;
     if (message->topic == Topic::goodbye) {
-      note_departure(world_rank, {Error(TUTTI_ERROR_PEER, "has finalized"), true});
+      note_departure(world_rank, {Departure::Kind::finalized, Error(TUTTI_ERROR_PEER, "has finalized")});
       continue;
     }
     try {
@@ -155,9 +171,7 @@ void Control::read_from(int world_rank, Connection& connection) {
       const Handler& handler = handlers_[static_cast<size_t>(message->topic)];
       if (handler) handler(world_rank, body, std::move(message->attachment));
     } catch (...) {
-      const Error error = current_error();
-      const std::string cause(std::string_view(error.what()).substr(0, std::string_view(error.what()).rfind('.')));
-      note_departure(world_rank, {Error(error.code(), "cannot be served by this rank: " + cause)});
+      note_unreachable(world_rank, current_error());
     }
   }
 }

@@ -19,8 +19,13 @@ namespace tutti {
 
 // Why a rank is no longer there.
 struct Departure {
-  Error cause;  // A phrase that follows the rank's name, such as "has died".
-  bool orderly = false;
+  enum class Kind {
+    finalized,
+    died,         // It had a connection to this rank, and ended it without a goodbye.
+    unreachable,  // Either of the above, or a fault of the network or of this rank.
+  };
+  Kind kind;
+  Error cause;  // A phrase that follows the rank's name, such as "has finalized".
 };
 
 class Control {
@@ -48,8 +53,9 @@ class Control {
   // Makes the chores run soon.
   void wake();
 
-  // The first reason given for a rank is kept.
+  // The first reason given for a rank is kept, unless it only says that the rank is unreachable.
   void note_departure(int world_rank, const Departure& departure);
+  void note_unreachable(int world_rank, const Error& reason);
   std::optional<Departure> departure_of(int world_rank) const;
   bool has_lost_a_rank() const;
 
@@ -62,6 +68,7 @@ class Control {
     std::optional<Dialer> dialer;
     // Both sides may have dialled. Each sends on its first connection only, which keeps the order.
     std::vector<std::unique_ptr<Connection>> connections;
+    bool has_spoken = false;
     bool said_goodbye = false;
   };
   struct Outgoing {
@@ -72,7 +79,7 @@ class Control {
   void run();
   void take_outgoing();
   void serve(int world_rank, Peer& peer);
-  void read_from(int world_rank, Connection& connection);
+  void read_from(int world_rank, Peer& peer, Connection& connection);
   bool is_flushed() const;
   void sleep(Instant until);
 

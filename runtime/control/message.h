@@ -9,6 +9,7 @@
 namespace tutti {
 
 enum class Topic : uint16_t {
+  welcome,
   goodbye,
   shm_segment,
   shm_ring,

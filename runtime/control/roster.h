@@ -12,7 +12,7 @@
 namespace tutti {
 
 struct RankAddress {
-  int host = 0;       // Index into Roster::host_names. Ranks of one host have proved that they can share memory.
+  int host = 0;        // Index into Roster::host_names. Ranks of one host have proved that they can share memory.
   Nonce local_name{};  // Of the rank's abstract Unix socket.
   std::vector<IpAddress> addresses;  // Of its TCP listeners; none in a job on one host.
 };
@@ -27,7 +27,9 @@ struct Roster {
   const RankAddress& of(int world_rank) const { return ranks[static_cast<size_t>(world_rank)]; }
   bool is_local(int world_rank) const { return of(world_rank).host == of(own_rank).host; }
   const std::string& host_name_of(int world_rank) const { return host_names[static_cast<size_t>(of(world_rank).host)]; }
-  std::string describe(int world_rank) const { return fmt::format("rank {} ({})", world_rank, host_name_of(world_rank)); }
+  std::string describe(int world_rank) const {
+    return fmt::format("rank {} ({})", world_rank, host_name_of(world_rank));
+  }
 };
 
 }  // namespace tutti

@@ -13,9 +13,7 @@
 namespace tutti {
 namespace {
 
-Descriptor open_socket(int family) {
-  return Descriptor(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-}
+Descriptor open_socket(int family) { return Descriptor(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)); }
 
 void set_option(const Descriptor& socket, int level, int option, int value) {
   setsockopt(socket.get(), level, option, &value, sizeof value);
@@ -50,7 +48,8 @@ Descriptor listen_at(const sockaddr_storage& address, socklen_t length) {
 Descriptor dial(const sockaddr_storage& address, socklen_t length) {
   Descriptor socket = open_socket(address.ss_family);
   if (!socket) return {};
-  const bool begun = connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), length) == 0 || errno == EINPROGRESS;
+  const bool begun =
+      connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), length) == 0 || errno == EINPROGRESS;
   return begun ? std::move(socket) : give_up(socket);
 }
 

@@ -13,9 +13,7 @@ using namespace std::chrono_literals;
 
 inline double to_seconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
 
-inline timespec to_timespec(Duration duration) {
-  return {.tv_sec = duration / 1s, .tv_nsec = (duration % 1s).count()};
-}
+inline timespec to_timespec(Duration duration) { return {.tv_sec = duration / 1s, .tv_nsec = (duration % 1s).count()}; }
 
 // Adds up waiting time, leaving out long gaps between laps: a job that was suspended has not been waiting.
 class Stopwatch {

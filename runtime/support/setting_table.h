@@ -7,10 +7,10 @@
 namespace tutti {
 
 enum class SettingKind {
-  text,        // Kept as written.
-  word,        // Lower-cased, unless it is a path.
-  choice,      // One of `choices`.
-  choice_list, // Some of `choices`, with commas between them and an optional leading ^.
+  text,         // Kept as written.
+  word,         // Lower-cased, unless it is a path.
+  choice,       // One of `choices`.
+  choice_list,  // Some of `choices`, with commas between them and an optional leading ^.
   flag,
   number,
   size,

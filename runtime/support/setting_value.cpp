@@ -58,7 +58,7 @@ Parsed parse_choice_list(const SettingRow& row, std::string_view text) {
   const std::vector<std::string> words = split(text.substr(negated ? 1 : 0), ',');
   const auto known = [&](const std::string& word) { return is_among(word, row.choices); };
   if (words.empty() || !std::all_of(words.begin(), words.end(), known)) return {};
-  return (negated ? "^" : "") + join(words, ",");
+  return fmt::format("{}{}", negated ? "^" : "", join(words, ","));
 }
 
 Parsed parse(const SettingRow& row, std::string_view text) {
@@ -74,7 +74,7 @@ Parsed parse(const SettingRow& row, std::string_view text) {
     case SettingKind::choice_list:
       return parse_choice_list(row, lower);
     case SettingKind::flag:
-      if (is_among(lower, "1,true,yes,on")) return "1";
+      if (is_among(lower, "1,true,yes,on")) return std::string("1");
       return is_among(lower, "0,false,no,off") ? Parsed("0") : std::nullopt;
     case SettingKind::number:
       return parse_bounded(row, lower, {}, true);

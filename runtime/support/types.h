@@ -14,9 +14,21 @@ struct TypeInfo {
 };
 
 inline constexpr std::array<TypeInfo, TUTTI_TYPE_COUNT> type_table{{
-    {"int8", 1}, {"uint8", 1}, {"int16", 2}, {"uint16", 2}, {"int32", 4}, {"uint32", 4}, {"int64", 8}, {"uint64", 8},
-    {"float16", 2}, {"bfloat16", 2}, {"float32", 4}, {"float64", 8}, {"long_double", sizeof(long double)},
-    {"float8_e4m3", 1}, {"float8_e5m2", 1},
+    {"int8", 1},
+    {"uint8", 1},
+    {"int16", 2},
+    {"uint16", 2},
+    {"int32", 4},
+    {"uint32", 4},
+    {"int64", 8},
+    {"uint64", 8},
+    {"float16", 2},
+    {"bfloat16", 2},
+    {"float32", 4},
+    {"float64", 8},
+    {"long_double", sizeof(long double)},
+    {"float8_e4m3", 1},
+    {"float8_e5m2", 1},
 }};
 
 inline constexpr size_t max_element_bytes = 16;

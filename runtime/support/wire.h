@@ -19,7 +19,7 @@ inline constexpr uint32_t protocol_version = 1;
 
 template <typename T>
 concept Plain = std::has_unique_object_representations_v<T> && !std::is_pointer_v<T> && !std::is_array_v<T> &&
-    !std::is_same_v<T, bool> && !std::is_same_v<T, std::string_view>;
+                !std::is_same_v<T, bool> && !std::is_same_v<T, std::string_view>;
 
 class Writer {
  public:

@@ -10,7 +10,7 @@
 namespace tutti {
 
 struct CpuAllowance {
-  std::vector<uint64_t> mask;  // One bit for each CPU that the thread may run on.
+  std::vector<uint64_t> mask;     // One bit for each CPU that the thread may run on.
   uint32_t quota_millicores = 0;  // The control group's limit; 0 where there is none.
 };
 

@@ -94,12 +94,13 @@ typedef struct {
 #define TUTTI_CONFIG_INIT \
   { sizeof(tutti_config_t), TUTTI_BOOTSTRAP_AUTO, NULL, 0, 1, NULL }
 
-/* Every rank of the job calls it. A NULL config takes everything from the environment. */
+/* Every rank of the job calls it. A NULL config takes everything from the environment. It makes the process's default
+ * context; with TUTTI_BOOTSTRAP_THREADS, the calling thread's current context instead. */
 TUTTI_API tutti_result_t tutti_init(const tutti_config_t* config);
-/* Completes queued calls, then releases every group. */
+/* Completes queued calls, then ends the thread's current context, else the default one, with all its groups. */
 TUTTI_API tutti_result_t tutti_finalize(void);
 
-/* A context is one rank of one world. tutti_init makes the process's default context; these make further ones. */
+/* A context is one rank of one world. A process may hold several. */
 TUTTI_API tutti_result_t tutti_context_create(const tutti_config_t* config, tutti_context_t* out);
 TUTTI_API tutti_result_t tutti_context_destroy(tutti_context_t context);
 /* Chooses the context of this thread's calls that take no handle. NULL returns to the default context. */

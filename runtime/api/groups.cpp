@@ -1,0 +1,110 @@
+// Making, finding and asking groups.
+#include "api/boundary.h"
+
+using namespace tutti;
+
+namespace {
+
+template <typename T, typename Question>
+tutti_result_t ask(tutti_group_t group, T* out, const char* function, Question question) {
+  return guarded([&] {
+    const GroupPin pin = pin_group(group);
+    required(out, function, "the result") = question(*pin);
+  });
+}
+
+}  // namespace
+
+tutti_group_t tutti_world(void) {
+  tutti_group_t world = nullptr;
+  guarded([&] { world = to_opaque<tutti_group_t>(current_context()->groups().world()); });
+  return world;
+}
+
+tutti_result_t tutti_group_create(const char* name, const int* world_ranks, int count, tutti_group_t* out) {
+  return guarded([&] {
+    if (out != nullptr) *out = nullptr;
+    const auto context = current_context();
+    required(out, "tutti_group_create", "out");
+    required(name, "tutti_group_create", "name");
+    if (count > 0) required(world_ranks, "tutti_group_create", "world_ranks");
+    *out = to_opaque<tutti_group_t>(
+        context->groups().create(name, {world_ranks, static_cast<size_t>(std::max(count, 0))}));
+  });
+}
+
+tutti_result_t tutti_group_find(const char* name, tutti_group_t* out) {
+  return guarded([&] {
+    if (out != nullptr) *out = nullptr;
+    const auto context = current_context();
+    required(name, "tutti_group_find", "name");
+    required(out, "tutti_group_find", "out") = to_opaque<tutti_group_t>(context->groups().find(name));
+  });
+}
+
+tutti_result_t tutti_group_split(tutti_group_t parent, int color, int key, tutti_group_t* out) {
+  return guarded([&] {
+    if (out != nullptr) *out = nullptr;
+    const GroupPin pin = pin_group(parent);
+    required(out, "tutti_group_split", "out");
+    *out = to_opaque<tutti_group_t>(pin->owner().split(*pin, color, key));
+  });
+}
+
+tutti_result_t tutti_group_destroy(tutti_group_t group) {
+  return guarded([&] {
+    Groups& owner = pin_group(group)->owner();
+    if (!owner.destroy(to_handle(group))) fail_for_bad_group(group);
+  });
+}
+
+tutti_result_t tutti_group_name(tutti_group_t group, const char** name) {
+  return ask(group, name, "tutti_group_name", [](const Group& g) { return g.membership().name.c_str(); });
+}
+
+tutti_result_t tutti_group_rank(tutti_group_t group, int* rank) {
+  return ask(group, rank, "tutti_group_rank", [](const Group& g) { return g.communicator().group().rank; });
+}
+
+tutti_result_t tutti_group_size(tutti_group_t group, int* size) {
+  return ask(group, size, "tutti_group_size", [](const Group& g) { return g.membership().size(); });
+}
+
+tutti_result_t tutti_group_local_rank(tutti_group_t group, int* rank) {
+  return ask(group, rank, "tutti_group_local_rank", [](const Group& g) { return g.local_rank(); });
+}
+
+tutti_result_t tutti_group_local_size(tutti_group_t group, int* size) {
+  return ask(group, size, "tutti_group_local_size", [](const Group& g) { return g.local_size(); });
+}
+
+tutti_result_t tutti_group_to_world_rank(tutti_group_t group, int rank, int* world_rank) {
+  return ask(group, world_rank, "tutti_group_to_world_rank", [&](const Group& g) { return g.to_world_rank(rank); });
+}
+
+tutti_result_t tutti_group_from_world_rank(tutti_group_t group, int world_rank, int* rank) {
+  return guarded([&] {
+    const GroupPin pin = pin_group(group);
+    required(rank, "tutti_group_from_world_rank", "rank") = TUTTI_NO_RANK;
+    *rank = pin->from_world_rank(world_rank);
+    if (*rank == TUTTI_NO_RANK) {
+      fail(TUTTI_ERROR_NOT_FOUND, "World rank {} is not a member of group \"{}\".", world_rank, pin->membership().name);
+    }
+  });
+}
+
+tutti_result_t tutti_group_status(tutti_group_t group) {
+  return guarded([&] { pin_group(group)->communicator().group().check(); });
+}
+
+tutti_result_t tutti_group_abort(tutti_group_t group, const char* reason) {
+  return guarded([&] {
+    const GroupPin pin = pin_group(group);
+    Communicator& communicator = pin->communicator();
+    const Roster& roster = communicator.services().roster;
+    communicator.fail(
+        {TUTTI_ERROR_ABORTED, fmt::format("Group \"{}\" was aborted by rank {} ({}): {}", communicator.group().name,
+                                          communicator.group().rank, roster.host_name_of(roster.own_rank),
+                                          reason == nullptr ? "no reason was given." : reason)});
+  });
+}

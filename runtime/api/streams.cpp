@@ -1,0 +1,62 @@
+// Stream handles.
+#include "api/boundary.h"
+
+namespace tutti {
+namespace {
+
+// Never destroyed, since a program may exit with streams alive.
+HandleTable<Stream>& stream_table() {
+  static auto* table = new HandleTable<Stream>;
+  return *table;
+}
+
+[[noreturn]] void fail_for_stale_stream() {
+  fail(TUTTI_ERROR_STALE_HANDLE,
+       "The stream is not a live Tutti stream: it was destroyed, or it is a GPU stream that needs tutti_stream_wrap.");
+}
+
+}  // namespace
+
+HandleTable<Stream>::Pin pin_stream(tutti_stream_t stream) {
+  HandleTable<Stream>::Pin pin = stream_table().pin(to_handle(stream));
+  if (!pin) fail_for_stale_stream();
+  return pin;
+}
+
+}  // namespace tutti
+
+using namespace tutti;
+
+tutti_result_t tutti_stream_create(tutti_stream_t* out) {
+  return guarded([&] {
+    require_init();
+    required(out, "tutti_stream_create", "out") = nullptr;
+    *out = to_opaque<tutti_stream_t>(stream_table().add(make_host_stream()));
+  });
+}
+
+tutti_result_t tutti_stream_wrap(const char* backend, void* /*native*/, tutti_stream_t* /*out*/) {
+  return guarded([&] { fail(TUTTI_ERROR_NOT_FOUND, "There is no device module \"{}\".", backend); });
+}
+
+// The NULL stream blocks, so it has nothing queued.
+tutti_result_t tutti_stream_test(tutti_stream_t stream, int* done) {
+  return guarded([&] {
+    required(done, "tutti_stream_test", "done") = 0;
+    *done = stream == nullptr || pin_stream(stream)->test() ? 1 : 0;
+  });
+}
+
+tutti_result_t tutti_stream_wait(tutti_stream_t stream) {
+  return guarded([&] {
+    if (stream != nullptr) pin_stream(stream)->wait();
+  });
+}
+
+tutti_result_t tutti_stream_destroy(tutti_stream_t stream) {
+  return guarded([&] {
+    const std::unique_ptr<Stream> owned = stream_table().remove(to_handle(stream));
+    if (!owned) fail_for_stale_stream();
+    owned->wait();
+  });
+}

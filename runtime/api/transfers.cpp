@@ -1,0 +1,50 @@
+// Sends, receives and batches of them.
+#include "api/arguments.h"
+#include "api/boundary.h"
+#include "engine/batch.h"
+
+using namespace tutti;
+
+namespace {
+
+tutti_result_t submit(const char* name, const tutti_transfer_t* requests, size_t count, tutti_group_t group,
+                      tutti_stream_t stream) {
+  return guarded([&] {
+    GroupPin pin = pin_group(group);
+    Communicator& communicator = pin->communicator();
+    communicator.group().check();
+    if (count == 0) return;
+    const std::span batch(&required(requests, "tutti_batch", "transfers"), count);
+    try {
+      check_batch(batch, communicator.group());
+    } catch (const Error& error) {
+      fail(error.code(), "{} on group \"{}\", rank {}: {}", name, communicator.group().name, communicator.group().rank,
+           error.what());
+    }
+    if (stream != nullptr)
+      return pin_stream(stream)->enqueue(communicator, std::make_shared<GroupPin>(std::move(pin)), batch);
+    thread_local std::vector<Transfer> transfers;
+    transfers.resize(count);
+    issue_batch(communicator, batch, transfers);
+    run_batch(communicator, transfers, Runner::caller);
+  });
+}
+
+}  // namespace
+
+tutti_result_t tutti_send(const void* in, size_t count, tutti_type_t type, int peer, tutti_group_t group,
+                          tutti_stream_t stream) {
+  const tutti_transfer_t transfer{TUTTI_SEND, const_cast<void*>(in), count, type, peer};
+  return submit("send", &transfer, 1, group, stream);
+}
+
+tutti_result_t tutti_recv(void* out, size_t count, tutti_type_t type, int peer, tutti_group_t group,
+                          tutti_stream_t stream) {
+  const tutti_transfer_t transfer{TUTTI_RECV, out, count, type, peer};
+  return submit("recv", &transfer, 1, group, stream);
+}
+
+tutti_result_t tutti_batch(const tutti_transfer_t* transfers, size_t transfer_count, tutti_group_t group,
+                           tutti_stream_t stream) {
+  return submit("batch", transfers, transfer_count, group, stream);
+}

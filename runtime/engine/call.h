@@ -1,0 +1,59 @@
+// A collective call whose arguments have been checked. It holds everything by value, so it can wait on a stream.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <vector>
+
+#include "link/signature.h"
+#include "plan/plan.h"
+#include "support/types.h"
+
+namespace tutti {
+
+// Where a rank's block lies in a buffer, in elements.
+struct Block {
+  size_t offset = 0;
+  size_t count = 0;
+};
+
+struct Call {
+  CallKind kind = CallKind::barrier;
+  const std::byte* in = nullptr;
+  std::byte* out = nullptr;
+  // As passed. In uneven calls, that of the buffer with a single block.
+  size_t count = 0;
+  tutti_type_t type = TUTTI_UINT8;
+  tutti_op_t op = TUTTI_SUM;  // A built-in one, or premul_sum.
+  int root = 0;
+  bool in_place = false;
+  std::array<std::byte, max_element_bytes> scalar{};  // Of premul_sum.
+  // Uneven calls only, for a buffer with a block for each rank.
+  std::vector<Block> in_blocks;
+  std::vector<Block> out_blocks;
+
+  bool is_uneven() const { return kind >= CallKind::all_gather_v; }
+  // Only the two ends of a block know its length.
+  bool has_private_counts() const { return kind >= CallKind::all_to_all_v; }
+  // The buffers are cut into chunks, rather than being made of the ranks' blocks.
+  bool is_elementwise() const { return kind <= CallKind::broadcast; }
+
+  plan::Collective collective() const {
+    static_assert(static_cast<int>(CallKind::barrier) == static_cast<int>(plan::Collective::barrier));
+    constexpr int uneven_shift = static_cast<int>(CallKind::all_gather_v) - static_cast<int>(CallKind::all_gather);
+    return static_cast<plan::Collective>(static_cast<int>(kind) - (is_uneven() ? uneven_shift : 0));
+  }
+
+  // The count, or that of the longest block that this rank knows of.
+  size_t longest_count() const {
+    size_t longest = count;
+    for (const Block& block : in_blocks) longest = std::max(longest, block.count);
+    for (const Block& block : out_blocks) longest = std::max(longest, block.count);
+    return longest;
+  }
+};
+
+// Where counts are private, each message gets its own count.
+Signature signature_of(const Call& call, uint64_t sequence);
+
+}  // namespace tutti

@@ -1,0 +1,158 @@
+#include "engine/collective.h"
+
+#include <limits>
+
+#include "engine/driver.h"
+#include "engine/layout.h"
+
+namespace tutti {
+namespace {
+
+using plan::Action;
+using plan::Step;
+
+class Interpreter {
+ public:
+  Interpreter(Communicator& communicator, const Communicator::Turn& turn, const Call& call, const Signature& signature,
+              Driver& driver)
+      : communicator_(communicator),
+        turn_(turn),
+        call_(call),
+        signature_(signature),
+        driver_(driver),
+        transfers_(turn.transfers()),
+        size_(static_cast<uint32_t>(communicator.group().size())) {}
+
+  void run() {
+    const PreparedPlan& prepared = turn_.plans().find(call_);
+    const plan::Plan& plan = prepared.plan;
+    const size_t staged_chunks = call_.op != premul_sum ? 0 : call_.is_elementwise() ? plan.chunk_count : size_;
+    const size_t shared_chunks = prepared.choice.scratch_chunks + staged_chunks;
+    Layout layout(call_, plan.chunk_count,
+                  shared_chunks == 0 ? std::numeric_limits<size_t>::max() : plan::scratch_limit_bytes / shared_chunks);
+    std::byte* scratch = borrow_scratch((plan.scratch_chunks + staged_chunks) * layout.chunk_bytes());
+    layout.set_scratch(scratch);
+    reduce_ = kernels::find_reduce(call_.type, call_.op == premul_sum ? TUTTI_SUM : call_.op);
+    do {
+      if (staged_chunks != 0) stage_input(layout, staged_chunks, scratch + plan.scratch_chunks * layout.chunk_bytes());
+      const Step* first = plan.steps.data();
+      for (const uint32_t end : plan.round_ends) {
+        run_round(plan, {first, plan.steps.data() + end}, layout);
+        first = plan.steps.data() + end;
+      }
+    } while (layout.next_pass());
+  }
+
+ private:
+  std::byte* borrow_scratch(size_t bytes) {
+    if (bytes <= small_scratch_.size()) return small_scratch_.data();
+    if (bytes > plan::scratch_limit_bytes)
+      fail(TUTTI_ERROR_INTERNAL, "the plan needs {} bytes of scratch memory.", bytes);
+    large_scratch_ = communicator_.services().scratch.borrow();
+    return large_scratch_.get();
+  }
+
+  // Multiplies this pass's input by the rank's scalar.
+  void stage_input(Layout& layout, size_t chunks, std::byte* staged) const {
+    layout.set_staged_input(nullptr);
+    for (uint32_t index = 0; index < chunks; ++index) {
+      kernels::scale(call_.type, staged + index * layout.chunk_bytes(), layout.address({plan::Buffer::input, index}),
+                     call_.scalar.data(), layout.length(index, 1) >> layout.element_shift());
+    }
+    layout.set_staged_input(staged);
+  }
+
+  void run_round(const plan::Plan& plan, std::span<const Step> steps, const Layout& layout) {
+    transfers_.clear();
+    bool has_local_work = false;
+    for (const Step& step : steps) {
+      if (step.action == Action::copy || step.action == Action::reduce) {
+        has_local_work = true;
+      } else if (!layout.skips(step)) {
+        for (uint32_t piece = 0; piece < pieces_of(step, layout); ++piece) add_transfer(step, piece, layout);
+      }
+    }
+    // Local steps run while the peers work on what was sent.
+    driver_.start(transfers_);
+    if (has_local_work) {
+      for (const Step& step : steps) run_local(plan, step, layout);
+    }
+    driver_.finish(transfers_);
+  }
+
+  static uint32_t pieces_of(const Step& step, const Layout& layout) {
+    return layout.runs_are_contiguous() ? 1 : step.run;
+  }
+
+  void add_transfer(const Step& step, uint32_t piece, const Layout& layout) {
+    const bool is_send = step.action == Action::send;
+    Link& link = communicator_.link(Lane::collective, step.peer);
+    // Relaxed: only the holder of the group's turn uses this lane.
+    std::atomic<uint64_t>& issued = (is_send ? link.sends : link.receives).issued;
+    const uint64_t turn = issued.load(std::memory_order_relaxed);
+    issued.store(turn + 1, std::memory_order_relaxed);
+    transfers_.push_back({
+        .link = &link,
+        .turn = turn,
+        .signature = signature_,
+        .from = step.action == Action::recv ? nullptr : layout.address(step.from, piece),
+        .to = is_send ? nullptr : layout.address(step.to, piece),
+        .bytes = layout.length(step),
+        .fold = {step.action == Action::recv_reduce ? reduce_ : nullptr, step.from_terms, step.peer_terms, size_,
+                 layout.element_shift()},
+        .peer = step.peer,
+        .is_send = is_send,
+    });
+    if (call_.has_private_counts()) transfers_.back().signature.count = layout.private_count(step);
+  }
+
+  void run_local(const plan::Plan& plan, const Step& step, const Layout& layout) const {
+    if (step.action != Action::copy && step.action != Action::reduce) return;
+    const size_t bytes = layout.length(step);
+    if (bytes == 0) return;
+    for (uint32_t piece = 0; piece < pieces_of(step, layout); ++piece) {
+      std::byte* to = layout.address(step.to, piece);
+      if (step.action == Action::copy) {
+        if (const std::byte* from = layout.address(step.from, piece); from != to) std::memcpy(to, from, bytes);
+        continue;
+      }
+      std::vector<kernels::Operand>& operands = turn_.operands();
+      operands.clear();
+      for (const plan::Operand& operand : std::span(plan.operands).subspan(step.first_operand, step.operand_count)) {
+        operands.push_back({layout.address(operand.chunk, piece), operand.terms});
+      }
+      reduce_(to, operands, bytes >> layout.element_shift(), size_);
+    }
+  }
+
+  Communicator& communicator_;
+  const Communicator::Turn& turn_;
+  const Call& call_;
+  const Signature& signature_;
+  Driver& driver_;
+  std::vector<Transfer>& transfers_;
+  uint32_t size_;
+  kernels::Reduce reduce_ = nullptr;
+  BufferPool::Lease large_scratch_;
+  alignas(cache_line_bytes) std::array<std::byte, 4096> small_scratch_;
+};
+
+}  // namespace
+
+void run_collective(Communicator& communicator, const Call& call, const Ticket& ticket, Runner runner) {
+  const Communicator::Turn turn(communicator, ticket);
+  communicator.group().check();
+  const Signature signature = signature_of(call, ticket.sequence);
+  TUTTI_TRACE(communicator.services().log, Subsystem::group, "call #{} on \"{}\"", ticket.sequence,
+              communicator.group().name);
+  Driver driver(communicator, runner);
+  // Outside the try block: its scratch memory must outlive the transfers that are given up.
+  Interpreter interpreter(communicator, turn, call, signature, driver);
+  try {
+    interpreter.run();
+  } catch (...) {
+    driver.give_up(signature, turn.transfers());
+  }
+}
+
+}  // namespace tutti

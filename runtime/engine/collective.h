@@ -1,0 +1,12 @@
+// Runs a collective on host buffers: the interpreter of plans.
+#pragma once
+
+#include "engine/call.h"
+#include "engine/waiter.h"
+
+namespace tutti {
+
+// Blocks until this rank's part is done. Any failure fails the group, and its first cause is thrown.
+void run_collective(Communicator& communicator, const Call& call, const Ticket& ticket, Runner runner);
+
+}  // namespace tutti

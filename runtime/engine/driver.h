@@ -1,0 +1,61 @@
+// Moves a set of transfers forward together until all are done, so that bounded buffers cannot deadlock them.
+// Each transfer needs its link and its turn on that link.
+#pragma once
+
+#include <span>
+
+#include "engine/waiter.h"
+
+namespace tutti {
+
+class Driver {
+ public:
+  Driver(Communicator& communicator, Runner runner) : communicator_(communicator), waiter_(communicator, runner) {}
+
+  // Gets the sends under way without waiting.
+  void start(std::span<Transfer> transfers) {
+    for (Transfer& transfer : transfers) {
+      if (transfer.is_send && !transfer.done) advance(transfer);
+    }
+  }
+
+  void finish(std::span<Transfer> transfers) {
+    for (;;) {
+      while (!transfers.empty() && transfers.front().done) transfers = transfers.subspan(1);
+      if (transfers.empty()) return;
+      bool progressed = false;
+      for (Transfer& transfer : transfers) progressed |= !transfer.done && advance(transfer);
+      if (progressed) {
+        waiter_.note_progress();
+        communicator_.group().check();
+      } else {
+        waiter_.pause(transfers);
+      }
+    }
+  }
+
+  // Call it in a catch block. Fails the group with the exception being handled, frees the buffers of the unfinished
+  // transfers, and throws the group's first cause.
+  [[noreturn]] void give_up(const Signature& call, std::span<Transfer> transfers);
+
+ private:
+  bool advance(Transfer& transfer) {
+    Link& link = *transfer.link;
+    std::atomic<uint64_t>& finished = (transfer.is_send ? link.sends : link.receives).finished;
+    // Acquire: takes the link over from the release below, which may be another thread's.
+    if (finished.load(std::memory_order_acquire) != transfer.turn) return false;
+    current_ = &transfer;
+    const Progress progress = transfer.is_send ? link.send(transfer) : link.receive(transfer);
+    if (progress == Progress::done) {
+      transfer.done = true;
+      finished.store(transfer.turn + 1, std::memory_order_release);
+    }
+    return progress != Progress::none;
+  }
+
+  Communicator& communicator_;
+  Waiter waiter_;
+  const Transfer* current_ = nullptr;
+};
+
+}  // namespace tutti

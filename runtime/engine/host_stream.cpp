@@ -1,0 +1,111 @@
+#include <condition_variable>
+#include <list>
+#include <mutex>
+
+#include "engine/batch.h"
+#include "engine/collective.h"
+#include "engine/stream.h"
+#include "support/thread.h"
+
+namespace tutti {
+namespace {
+
+class HostStream final : public Stream {
+ public:
+  HostStream() : worker_(start_thread("tutti-stream", [this] { work(); })) {}
+
+  ~HostStream() override {
+    {
+      const std::lock_guard lock(mutex_);
+      is_closing_ = true;
+    }
+    has_work_.notify_one();
+    worker_.join();
+  }
+
+  // A job is built before its turn is taken, so that nothing can throw in between.
+  void enqueue(Communicator& communicator, GroupHold hold, Call call) override {
+    std::list<Job> job;
+    job.push_back({&communicator, std::move(hold), std::move(call)});
+    std::unique_lock lock(mutex_);
+    job.front().ticket = communicator.take_ticket();
+    append(job, lock);
+  }
+
+  void enqueue(Communicator& communicator, GroupHold hold, std::span<const tutti_transfer_t> batch) override {
+    std::list<Job> job;
+    job.push_back({&communicator, std::move(hold), std::nullopt, {}, std::vector<Transfer>(batch.size())});
+    std::unique_lock lock(mutex_);
+    issue_batch(communicator, batch, job.front().transfers);
+    append(job, lock);
+  }
+
+  bool test() override {
+    const std::lock_guard lock(mutex_);
+    throw_failure();
+    return jobs_.empty();
+  }
+
+  void wait() override {
+    std::unique_lock lock(mutex_);
+    const uint64_t awaited = ended_count_ + jobs_.size();
+    job_ended_.wait(lock, [&] { return ended_count_ >= awaited; });
+    throw_failure();
+  }
+
+ private:
+  struct Job {
+    Communicator* communicator;
+    GroupHold hold;
+    std::optional<Call> call;
+    Ticket ticket;
+    std::vector<Transfer> transfers;
+  };
+
+  void append(std::list<Job>& job, std::unique_lock<std::mutex>& lock) {
+    jobs_.splice(jobs_.end(), job);
+    lock.unlock();
+    has_work_.notify_one();
+  }
+
+  void throw_failure() {
+    if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+  }
+
+  void work() {
+    std::unique_lock lock(mutex_);
+    for (;;) {
+      has_work_.wait(lock, [&] { return !jobs_.empty() || is_closing_; });
+      if (jobs_.empty()) return;
+      Job& job = jobs_.front();
+      lock.unlock();
+      std::exception_ptr failure;
+      try {
+        if (job.call) run_collective(*job.communicator, *job.call, job.ticket, Runner::helper);
+        if (!job.call) run_batch(*job.communicator, job.transfers, Runner::helper);
+      } catch (...) {
+        failure = std::current_exception();
+      }
+      lock.lock();
+      if (!failure_) failure_ = std::move(failure);
+      jobs_.pop_front();
+      ++ended_count_;
+      job_ended_.notify_all();
+    }
+  }
+
+  std::mutex mutex_;
+  std::condition_variable has_work_;
+  std::condition_variable job_ended_;
+  std::list<Job> jobs_;  // The first is running.
+  uint64_t ended_count_ = 0;
+  std::exception_ptr failure_;
+  bool is_closing_ = false;
+  std::jthread worker_;
+};
+
+}  // namespace
+
+std::unique_ptr<Stream> make_host_stream() { return std::make_unique<HostStream>(); }
+
+}  // namespace tutti

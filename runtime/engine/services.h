@@ -1,0 +1,34 @@
+// What all of a rank's groups share. The context owns it, and it outlives them.
+#pragma once
+
+#include <optional>
+
+#include "control/control.h"
+#include "health/health.h"
+#include "link/mesh.h"
+#include "plan/planner.h"
+#include "support/buffer_pool.h"
+
+namespace tutti {
+
+struct Services {
+  const Log& log;
+  const Roster& roster;
+  Control& control;
+  Mesh& mesh;
+  Health& health;
+
+  // The same on every rank.
+  plan::Machine machine;
+  std::optional<plan::Algorithm> forced_algorithm;
+  bool reproducible = false;
+  Duration timeout{};
+
+  // Whether a thread has a core to itself, and so may spin: the caller's, and a second one beside it.
+  bool caller_may_spin = false;
+  bool helper_may_spin = false;
+
+  BufferPool scratch{plan::scratch_limit_bytes};
+};
+
+}  // namespace tutti

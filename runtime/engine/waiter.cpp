@@ -1,0 +1,106 @@
+#include "engine/waiter.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <set>
+
+#include "support/text.h"
+
+namespace tutti {
+namespace {
+
+constexpr Duration first_peer_check = 20ms;
+// A peer that has gone may have sent data, or the true cause, that is still on its way.
+constexpr Duration grace_for_the_gone = 250ms;
+constexpr Duration longest_sleep = 20ms;
+
+// A helper thread shares its core with the application's computation. If it yields it waits out a whole time slice,
+// whereas a thread that wakes from sleep runs at once.
+Duration yield_time(Runner runner) { return runner == Runner::caller ? Duration(2ms) : Duration(100us); }
+
+std::string describe_member(const Membership& group, const Roster& roster, int rank) {
+  const int world_rank = group.world_rank_of(rank);
+  const std::string& host = roster.host_name_of(world_rank);
+  return rank == world_rank ? fmt::format("rank {} ({})", rank, host)
+                            : fmt::format("rank {} (world rank {}, {})", rank, world_rank, host);
+}
+
+}  // namespace
+
+void Waiter::rest(std::span<const Transfer> transfers) {
+  communicator_.group().check();
+  if (idle_sweeps_ == (may_spin_ ? spins_between_checks : 1)) {
+    stopwatch_.reset();
+    next_peer_check_ = first_peer_check;
+    gone_since_ = {};
+    is_listening_ = was_ready_ = false;
+  }
+  waited_ = stopwatch_.lap();
+  if (may_spin_ && waited_ < spin_time) return;
+  if (waited_ >= next_peer_check_) check_peers(transfers);
+  if (waited_ > communicator_.services().timeout) time_out(transfers);
+  if (waited_ < yield_time(runner_)) {
+    sched_yield();
+  } else {
+    sleep(transfers);
+  }
+}
+
+void Waiter::sleep(std::span<const Transfer> transfers) {
+  thread_local WakeSources sources;
+  sources.doorbell = sources.polling = sources.ready = false;
+  sources.descriptors.clear();
+  for (const Transfer& transfer : transfers) {
+    if (!transfer.done) transfer.link->prepare_to_sleep(sources);
+  }
+  // A plugin may be ready with something that this call does not want, so that counts only once.
+  if (sources.ready && !std::exchange(was_ready_, true)) return;
+
+  Doorbell& doorbell = communicator_.services().mesh.doorbell();
+  const bool by_doorbell = sources.descriptors.empty();
+  // News that came before the bell was listened to is found by one more sweep.
+  if (by_doorbell && !std::exchange(is_listening_, true)) return doorbell.listen();
+  is_listening_ = false;
+
+  // A wake-up can be missed, so no sleep adds more than a fraction to the time already waited.
+  const bool is_reliable = !sources.polling && !sources.ready && (by_doorbell || !sources.doorbell);
+  const Duration limit = std::clamp<Duration>(waited_ / (is_reliable ? 2 : 16), 20us, longest_sleep);
+  if (by_doorbell) return doorbell.sleep(limit);
+  const timespec time = to_timespec(limit);
+  ppoll(sources.descriptors.data(), sources.descriptors.size(), &time, nullptr);
+}
+
+void Waiter::check_peers(std::span<const Transfer> transfers) {
+  Services& services = communicator_.services();
+  const GroupState& group = communicator_.group();
+  const bool is_first_check = next_peer_check_ == first_peer_check;
+  next_peer_check_ = waited_ + first_peer_check;
+  for (const Transfer& transfer : transfers) {
+    if (transfer.done) continue;
+    const int world_rank = group.world_rank_of(transfer.peer);
+    if (is_first_check) services.control.watch(world_rank);
+    const std::optional<Departure> departure = services.control.departure_of(world_rank);
+    if (!departure) continue;
+    if (gone_since_ == 0ns) gone_since_ = waited_;
+    if (waited_ - gone_since_ < grace_for_the_gone) continue;
+    fail(departure->cause.code(), "rank {} waits for {}, which {}.", group.rank,
+         describe_member(group, services.roster, transfer.peer), departure->cause.what());
+  }
+}
+
+void Waiter::time_out(std::span<const Transfer> transfers) const {
+  const GroupState& group = communicator_.group();
+  std::set<int> peers;
+  for (const Transfer& transfer : transfers) {
+    if (!transfer.done) peers.insert(transfer.peer);
+  }
+  const std::string awaited = peers.size() == 1
+                                  ? describe_member(group, communicator_.services().roster, *peers.begin())
+                                  : format_ranks(std::vector(peers.begin(), peers.end()));
+  fail(TUTTI_ERROR_TIMEOUT,
+       "rank {} waited {} s for {} without progress. Check that every rank makes this call, or raise TUTTI_TIMEOUT.",
+       group.rank, to_seconds(communicator_.services().timeout), awaited);
+}
+
+}  // namespace tutti

@@ -1,0 +1,206 @@
+#include "group/agreement.h"
+
+#include <algorithm>
+
+#include "support/text.h"
+
+namespace tutti {
+namespace {
+
+constexpr size_t fan_out = 8;
+constexpr Duration grace_for_the_gone = 250ms;
+// Members with different lists have different trees, and may not be neighbours in either.
+constexpr Duration time_before_asking_all = 1s;
+constexpr size_t most_members_to_ask = 256;
+
+}  // namespace
+
+// One rank's part in one creation. It runs under the lock, and gives it up only to wait.
+class Agreement::Attempt {
+ public:
+  Attempt(Agreement& owner, std::unique_lock<std::mutex>& lock, const std::string& name,
+          const std::vector<int>& world_ranks)
+      : owner_(owner),
+        lock_(lock),
+        name_(name),
+        list_(format_ranges(world_ranks)),
+        members_(world_ranks),
+        mailbox_(owner.mailboxes_[name]) {
+    std::sort(members_.begin(), members_.end());
+    const auto place =
+        static_cast<size_t>(std::lower_bound(members_.begin(), members_.end(), own_rank()) - members_.begin());
+    if (place != 0) parent_ = {members_[(place - 1) / fan_out]};
+    for (size_t child = place * fan_out + 1; child <= (place + 1) * fan_out && child < members_.size(); ++child) {
+      children_.push_back(members_[child]);
+    }
+  }
+
+  uint64_t run() {
+    tell(parent_, Say::propose, 0, list_);
+    await(children_, Say::ready);
+    tell(parent_, Say::ready);
+    // Ids lose their top bit to the lane, and the world's is 0.
+    const uint64_t id = parent_.empty() ? random_value<uint64_t>() >> 1 | 1 : await(parent_, Say::agreed);
+    is_comparing_ = false;
+    tell(children_, Say::agreed, id);
+    await(children_, Say::confirmed);
+    tell(parent_, Say::confirmed);
+    await(parent_, Say::released);
+    tell(children_, Say::released);
+    std::erase_if(mailbox_.letters,
+                  [&](const Letter& letter) { return letter.say == Say::ask && letter.text == list_; });
+    return id;
+  }
+
+  void fail_all(const Error& error) {
+    for (const int member : members_) {
+      if (member == own_rank()) continue;
+      owner_.send(member, name_, Say::failed, error.code(), error.what());
+      if (member != failed_first_) mailbox_.behind.insert(member);
+    }
+    std::erase_if(mailbox_.letters, [&](const Letter& letter) {
+      const auto behind = mailbox_.behind.find(letter.from);
+      if (behind == mailbox_.behind.end()) return false;
+      if (letter.say == Say::failed) mailbox_.behind.erase(behind);
+      return true;
+    });
+  }
+
+ private:
+  int own_rank() const { return owner_.roster_.own_rank; }
+
+  void tell(const std::vector<int>& ranks, Say say, uint64_t number = 0, const std::string& text = {}) {
+    for (const int rank : ranks) owner_.send(rank, name_, say, number, text);
+  }
+
+  uint64_t await(std::vector<int> missing, Say say) {
+    for (const int rank : missing) owner_.control_.watch(rank);
+    uint64_t number = 0;
+    Stopwatch stopwatch;
+    std::optional<Duration> gone_since;
+    for (read_letters(missing, say, number); !missing.empty(); read_letters(missing, say, number)) {
+      const Duration waited = stopwatch.lap();
+      check_patience(missing, waited, gone_since);
+      if (is_comparing_ && waited > time_before_asking_all && members_.size() <= most_members_to_ask &&
+          !std::exchange(has_asked_all_, true)) {
+        for (const int member : members_) {
+          if (member != own_rank()) owner_.send(member, name_, Say::ask, number_, list_);
+        }
+      }
+      owner_.letter_came_.wait_for(lock_, 20ms);
+    }
+    return number;
+  }
+
+  void check_patience(const std::vector<int>& missing, Duration waited, std::optional<Duration>& gone_since) const {
+    for (const int rank : missing) {
+      const std::optional<Departure> departure = owner_.control_.departure_of(rank);
+      if (!departure) continue;
+      if (!gone_since) gone_since = waited;
+      if (waited - *gone_since < grace_for_the_gone) continue;
+      fail(departure->cause.code(), "Creating group \"{}\": world {} {}.", name_, owner_.roster_.describe(rank),
+           departure->cause.what());
+    }
+    // The rank next to the missing one knows best whom to blame, so the others give it a moment.
+    std::vector<int> silent = missing;
+    std::erase_if(silent, [&](int rank) { return proposers_.contains(rank); });
+    const bool knows_culprit = !silent.empty() && missing != parent_;
+    if (waited <= owner_.timeout_ + (knows_culprit ? 0ms : 500ms)) return;
+    fail(TUTTI_ERROR_TIMEOUT,
+         "Creating group \"{}\": world {} did not join within {} s (TUTTI_TIMEOUT). Every member must create it, with "
+         "the ranks {}.",
+         name_, format_ranks(silent.empty() ? missing : silent), to_seconds(owner_.timeout_), list_);
+  }
+
+  void read_letters(std::vector<int>& missing, Say say, uint64_t& number) {
+    for (auto letter = mailbox_.letters.begin(); letter != mailbox_.letters.end() && !missing.empty();) {
+      const bool is_from_missing = std::find(missing.begin(), missing.end(), letter->from) != missing.end();
+      const bool is_awaited = letter->say == say && is_from_missing;
+      // Once the lists are settled, other letters may belong to the name's next creation.
+      const bool is_relevant = is_awaited || (letter->say <= Say::differs && is_comparing_) ||
+                               (letter->say == Say::failed && (is_comparing_ || is_from_missing));
+      if (!is_relevant || !std::binary_search(members_.begin(), members_.end(), letter->from)) {
+        ++letter;
+        continue;
+      }
+      const Letter taken = std::move(*letter);
+      letter = mailbox_.letters.erase(letter);
+      if (is_awaited) {
+        number = taken.number;
+        std::erase(missing, taken.from);
+      } else {
+        consider(taken);
+      }
+    }
+  }
+
+  void consider(const Letter& letter) {
+    if (letter.say == Say::failed) {
+      failed_first_ = letter.from;
+      throw Error(static_cast<tutti_result_t>(std::clamp<uint64_t>(letter.number, 1, TUTTI_ERROR_INTERNAL)),
+                  letter.text);
+    }
+    // A question may be left over from an earlier creation, so the rank that asked it draws the conclusion.
+    if (letter.say == Say::ask && letter.text != list_)
+      owner_.send(letter.from, name_, Say::differs, letter.number, list_);
+    if (letter.say == Say::ask || (letter.say == Say::differs && letter.number != number_)) return;
+    if (letter.text != list_) {
+      fail(TUTTI_ERROR_MISMATCH,
+           "Creating group \"{}\": world rank {} listed the ranks {}, but world rank {} listed {}. Every member must "
+           "pass the same list.",
+           name_, letter.from, letter.text, own_rank(), list_);
+    }
+    proposers_.insert(letter.from);
+  }
+
+  Agreement& owner_;
+  std::unique_lock<std::mutex>& lock_;
+  const std::string& name_;
+  std::string list_;
+  std::vector<int> members_;  // Sorted.
+  Mailbox& mailbox_;
+  std::vector<int> parent_;  // None or one.
+  std::vector<int> children_;
+  std::set<int> proposers_;
+  uint64_t number_ = random_value<uint64_t>();
+  int failed_first_ = -1;
+  bool is_comparing_ = true;
+  bool has_asked_all_ = false;
+};
+
+Agreement::Agreement(const Roster& roster, Control& control, Duration timeout)
+    : roster_(roster), control_(control), timeout_(timeout) {
+  control.subscribe(Topic::group_agreement, [this](int from, Reader& body, Descriptor) { on_letter(from, body); });
+}
+
+uint64_t Agreement::agree(const std::string& name, const std::vector<int>& world_ranks) {
+  std::unique_lock lock(mutex_);
+  Attempt attempt(*this, lock, name, world_ranks);
+  try {
+    const uint64_t id = attempt.run();
+    if (mailboxes_[name].letters.empty() && mailboxes_[name].behind.empty()) mailboxes_.erase(name);
+    return id;
+  } catch (...) {
+    attempt.fail_all(current_error());
+    throw;
+  }
+}
+
+void Agreement::send(int to, const std::string& name, Say say, uint64_t number, const std::string& text) {
+  control_.post(to, Topic::group_agreement, Writer().put_text(name).put(say).put(number).put_text(text));
+}
+
+void Agreement::on_letter(int from, Reader& body) {
+  const std::string name = body.get_text();
+  Letter letter{from, body.get<Say>(), body.get<uint64_t>(), body.get_text()};
+  const std::lock_guard lock(mutex_);
+  Mailbox& mailbox = mailboxes_[name];
+  if (const auto behind = mailbox.behind.find(from); behind != mailbox.behind.end()) {
+    if (letter.say == Say::failed) mailbox.behind.erase(behind);
+    return;
+  }
+  mailbox.letters.push_back(std::move(letter));
+  letter_came_.notify_all();
+}
+
+}  // namespace tutti

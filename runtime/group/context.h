@@ -1,0 +1,42 @@
+// One rank of one world: everything that init builds and finalize releases.
+#pragma once
+
+#include <tutti/tutti.h>
+
+#include <memory>
+#include <optional>
+
+#include "bootstrap/bootstrap.h"
+#include "group/groups.h"
+
+namespace tutti {
+
+class Enrolment;
+
+class Context {
+ public:
+  // All ranks construct together, and fail together.
+  explicit Context(const tutti_config_t& config);
+  // Completes queued calls, and delivers what was sent.
+  ~Context();
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+
+  Groups& groups() { return *groups_; }
+
+ private:
+  void enrol();
+  void start_services(Enrolment& enrolment, std::unique_ptr<net::Plugin> plugin);
+
+  Settings settings_;
+  std::unique_ptr<Bootstrap> bootstrap_;
+  Roster roster_;
+  std::unique_ptr<Log> log_;
+  std::unique_ptr<Control> control_;
+  std::unique_ptr<Mesh> mesh_;
+  std::unique_ptr<Health> health_;
+  std::unique_ptr<Services> services_;
+  std::unique_ptr<Groups> groups_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,150 @@
+#include "group/groups.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "engine/collective.h"
+#include "support/text.h"
+
+namespace tutti {
+
+Groups::Groups(Services& services)
+    : services_(services), agreement_(services.roster, services.control, services.timeout) {
+  std::vector<int> everyone(services.roster.ranks.size());
+  std::iota(everyone.begin(), everyone.end(), 0);
+  world_ = add(0, "world", std::move(everyone));
+}
+
+void Groups::check_ranks(const std::string& name, std::span<const int> world_ranks) const {
+  if (name.empty()) fail(TUTTI_ERROR_ARGUMENT, "A group's name cannot be empty.");
+  if (world_ranks.empty()) fail(TUTTI_ERROR_ARGUMENT, "Group \"{}\" has no ranks. List at least one.", name);
+  std::vector<int> sorted(world_ranks.begin(), world_ranks.end());
+  std::sort(sorted.begin(), sorted.end());
+  if (sorted.front() < 0 || sorted.back() >= services_.roster.size()) {
+    fail(TUTTI_ERROR_ARGUMENT, "Group \"{}\" lists rank {}, but the world's ranks are 0 to {}.", name,
+         sorted.front() < 0 ? sorted.front() : sorted.back(), services_.roster.size() - 1);
+  }
+  if (const auto twice = std::adjacent_find(sorted.begin(), sorted.end()); twice != sorted.end()) {
+    fail(TUTTI_ERROR_ARGUMENT, "Group \"{}\" lists rank {} twice. List each rank once.", name, *twice);
+  }
+}
+
+GroupHandle Groups::create(const std::string& name, std::span<const int> world_ranks) {
+  check_ranks(name, world_ranks);
+  std::vector<int> ranks(world_ranks.begin(), world_ranks.end());
+  std::unique_lock lock(mutex_);
+  if (const auto found = entries_.find(name); found != entries_.end()) {
+    if (found->second.world_ranks != ranks) {
+      fail(TUTTI_ERROR_ARGUMENT,
+           "Group \"{}\" exists with the {}, so it cannot have the {}. Destroy it first, or choose another name.", name,
+           format_ranks(found->second.world_ranks), format_ranks(ranks));
+    }
+    services_.log.write(Level::warn, Subsystem::group,
+                        "Group \"{}\" exists with the same ranks, so that one is returned.", name);
+    return found->second.handle;
+  }
+  const auto [reservation, is_first] = being_created_.insert(name);
+  if (!is_first) fail(TUTTI_ERROR_ARGUMENT, "Another thread of this rank is creating group \"{}\".", name);
+  lock.unlock();
+
+  struct Reserved {
+    Groups& groups;
+    std::set<std::string>::iterator name;
+    ~Reserved() {
+      const std::lock_guard guard(groups.mutex_);
+      groups.being_created_.erase(name);
+    }
+  } const reserved{*this, reservation};
+  const bool is_member = std::find(ranks.begin(), ranks.end(), services_.roster.own_rank) != ranks.end();
+  const uint64_t id = is_member ? agreement_.agree(name, ranks) : 0;
+  return add(id, name, std::move(ranks));
+}
+
+GroupHandle Groups::split(const Group& parent, int color, int key) {
+  struct Wish {
+    int32_t color;
+    int32_t key;
+  };
+  Communicator& communicator = parent.communicator();
+  const Membership& members = parent.membership();
+  const Wish own{color, key};
+  std::vector<Wish> wishes(members.world_ranks.size());
+  const Call call{.kind = CallKind::all_gather,
+                  .in = reinterpret_cast<const std::byte*>(&own),
+                  .out = reinterpret_cast<std::byte*>(wishes.data()),
+                  .count = 2,
+                  .type = TUTTI_INT32};
+  const Ticket ticket = communicator.take_ticket();
+  run_collective(communicator, call, ticket, Runner::caller);
+
+  std::vector<std::pair<int, int>> order;
+  for (int rank = 0; rank < members.size(); ++rank) {
+    const Wish wish = wishes[static_cast<size_t>(rank)];
+    if (wish.color < TUTTI_NO_COLOR) {
+      fail(TUTTI_ERROR_ARGUMENT, "Splitting group \"{}\": rank {} passed color {}. Use 0 or more, or TUTTI_NO_COLOR.",
+           members.name, rank, wish.color);
+    }
+    if (wish.color == color) order.emplace_back(wish.key, rank);
+  }
+  if (color == TUTTI_NO_COLOR) return 0;
+  std::sort(order.begin(), order.end());
+  std::vector<int> world_ranks;
+  world_ranks.reserve(order.size());
+  for (const auto& [member_key, rank] : order) world_ranks.push_back(members.world_rank_of(rank));
+  // The gather was the agreement: every member derives the same id from it.
+  const uint64_t id = digest(Writer().put(members.id).put(ticket.sequence).put(color).bytes()) >> 1 | 1;
+  std::string name = fmt::format("{}/split{}.{}", members.name, ticket.sequence, color);
+  {
+    // An earlier parent of the same name may have left a child that still lives.
+    const std::lock_guard lock(mutex_);
+    while (entries_.contains(name)) name += '\'';
+  }
+  return add(id, name, std::move(world_ranks));
+}
+
+GroupHandle Groups::add(uint64_t id, const std::string& name, std::vector<int> world_ranks) {
+  const auto own = std::find(world_ranks.begin(), world_ranks.end(), services_.roster.own_rank);
+  const int rank = own == world_ranks.end() ? TUTTI_NO_RANK : static_cast<int>(own - world_ranks.begin());
+  services_.log.write(Level::info, Subsystem::group, "Group \"{}\" has the world {}.", name, format_ranks(world_ranks));
+  auto group = std::make_unique<Group>(*this, services_, Membership{id, name, world_ranks, rank});
+  const std::lock_guard lock(mutex_);
+  // The entry comes first, so that no handle is ever without one.
+  const auto entry = entries_.emplace(name, Entry{0, std::move(world_ranks)}).first;
+  try {
+    return entry->second.handle = group_table().add(std::move(group));
+  } catch (...) {
+    entries_.erase(entry);
+    throw;
+  }
+}
+
+GroupHandle Groups::find(const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  if (const auto found = entries_.find(name); found != entries_.end()) return found->second.handle;
+  std::vector<std::string> names;
+  for (auto entry = entries_.begin(); entry != entries_.end() && names.size() < 16; ++entry)
+    names.push_back('"' + entry->first + '"');
+  fail(TUTTI_ERROR_NOT_FOUND, "World rank {} has no group \"{}\". It has {}{}.", services_.roster.own_rank, name,
+       join(names), names.size() < entries_.size() ? " and more" : "");
+}
+
+bool Groups::destroy(GroupHandle handle) {
+  if (handle == world_) fail(TUTTI_ERROR_ARGUMENT, "The world cannot be destroyed. It ends with tutti_finalize.");
+  const std::unique_ptr<Group> group = group_table().remove(handle);
+  if (!group) return false;
+  const std::lock_guard lock(mutex_);
+  entries_.erase(group->membership().name);
+  return true;
+}
+
+void Groups::destroy_all() {
+  for (;;) {
+    std::unique_lock lock(mutex_);
+    if (entries_.empty()) return;
+    const GroupHandle handle = entries_.extract(entries_.begin()).mapped().handle;
+    lock.unlock();
+    group_table().remove(handle);
+  }
+}
+
+}  // namespace tutti

@@ -1,0 +1,47 @@
+// A rank's groups, by name, and the rules for making and destroying them. Any thread may call.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <set>
+#include <span>
+
+#include "group/agreement.h"
+#include "group/group.h"
+
+namespace tutti {
+
+class Groups {
+ public:
+  explicit Groups(Services& services);
+  ~Groups() { destroy_all(); }
+  Groups(const Groups&) = delete;
+  Groups& operator=(const Groups&) = delete;
+
+  GroupHandle world() const { return world_; }
+  GroupHandle create(const std::string& name, std::span<const int> world_ranks);
+  // 0 for TUTTI_NO_COLOR.
+  GroupHandle split(const Group& parent, int color, int key);
+  GroupHandle find(const std::string& name);
+  // These wait for the calls that are running or queued. False where the handle is stale.
+  bool destroy(GroupHandle handle);
+  void destroy_all();
+
+ private:
+  struct Entry {
+    GroupHandle handle;
+    std::vector<int> world_ranks;
+  };
+
+  void check_ranks(const std::string& name, std::span<const int> world_ranks) const;
+  GroupHandle add(uint64_t id, const std::string& name, std::vector<int> world_ranks);
+
+  Services& services_;
+  Agreement agreement_;
+  std::mutex mutex_;
+  std::map<std::string, Entry> entries_;
+  std::set<std::string> being_created_;
+  GroupHandle world_ = 0;
+};
+
+}  // namespace tutti

@@ -1,0 +1,73 @@
+#include "health/call_text.h"
+
+#include <array>
+
+#include "support/types.h"
+
+namespace tutti {
+namespace {
+
+constexpr std::array<const char*, static_cast<size_t>(CallKind::count)> kind_names{
+    "all_reduce",       "reduce",       "broadcast", "all_gather", "reduce_scatter",
+    "all_to_all",       "gather",       "scatter",   "barrier",    "all_gather_v",
+    "reduce_scatter_v", "all_to_all_v", "gather_v",  "scatter_v",  "send/recv"};
+
+struct Difference {
+  std::string first;
+  std::string second;
+  std::string remedy;
+};
+
+template <typename Value>
+Difference passed(const char* what, const Value& first, const Value& second) {
+  return {fmt::format("passed {} {}", what, first), fmt::format("passed {}", second),
+          fmt::format("Every rank must pass the same {}.", what)};
+}
+
+Difference first_difference(const Signature& a, const Signature& b) {
+  constexpr const char* same_order = "Every rank must make the same calls in the same order.";
+  const bool all_know_counts = a.kind == CallKind::all_gather_v || a.kind == CallKind::reduce_scatter_v;
+  if (a.sequence != b.sequence) {
+    return {fmt::format("is at {} #{}", name_of(a.kind), a.sequence),
+            fmt::format("is at {} #{}", name_of(b.kind), b.sequence),
+            std::string(same_order) + " A call that was refused for its arguments counts too."};
+  }
+  if (a.kind != b.kind)
+    return {fmt::format("called {}", name_of(a.kind)), fmt::format("called {}", name_of(b.kind)), same_order};
+  if (a.type != b.type) return passed("type", type_name(a.type), type_name(b.type));
+  if (a.op != b.op) return passed("operator", op_name(a.op), op_name(b.op));
+  if (a.on_device != b.on_device) {
+    const auto place = [](const Signature& call) {
+      return call.on_device != 0 ? "used a GPU stream" : "used host buffers";
+    };
+    return {place(a), place(b), "Every rank must use the same kind of buffer."};
+  }
+  if (all_know_counts) {
+    return {fmt::format("passed counts that add up to {}", a.count),
+            fmt::format("passed other counts, which add up to {}", b.count), "Every rank must pass the same counts."};
+  }
+  if (a.detail != b.detail) return passed("root", a.detail, b.detail);
+  Difference difference = passed("count", a.count, b.count);
+  if (a.kind >= CallKind::all_to_all_v) difference.remedy = "A receiver must expect exactly what its sender sends.";
+  return difference;
+}
+
+}  // namespace
+
+const char* name_of(CallKind kind) {
+  return kind < CallKind::count ? kind_names[static_cast<size_t>(kind)] : "an unknown call";
+}
+
+std::string describe_call(const Signature& call, const Membership& group) {
+  return fmt::format("{} #{} on group \"{}\"", name_of(call.kind), call.sequence, group.name);
+}
+
+std::string describe_mismatch(const Membership& group, int rank, const Signature& call, int other_rank,
+                              const Signature& other_call) {
+  const Difference difference = first_difference(call, other_call);
+  return fmt::format("{}: rank {} {}, but rank {} {}. {}",
+                     describe_call(call.sequence <= other_call.sequence ? call : other_call, group), rank,
+                     difference.first, other_rank, difference.second, difference.remedy);
+}
+
+}  // namespace tutti

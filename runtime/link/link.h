@@ -1,0 +1,112 @@
+// A link joins two ranks of one group in one lane, and delivers their messages in order. Nothing here blocks: the
+// engine calls again until a transfer is done. One thread at a time may send, and one may receive.
+#pragma once
+
+#include <poll.h>
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstring>
+#include <vector>
+
+#include "cpu/reduce.h"
+#include "link/signature.h"
+#include "support/error.h"
+#include "support/types.h"
+
+namespace tutti {
+
+// A group's id with the lane in the lowest bit.
+using ChannelId = uint64_t;
+enum class Lane : uint8_t { collective, point_to_point };
+constexpr ChannelId channel_of(uint64_t group_id, Lane lane) { return group_id << 1 | static_cast<uint64_t>(lane); }
+
+class Link;
+
+// How a receive combines what arrives with what it has.
+struct Fold {
+  kernels::Reduce reduce = nullptr;
+  uint32_t own_terms = 0;
+  uint32_t peer_terms = 0;
+  uint32_t total_terms = 0;
+  uint32_t element_shift = 0;  // log2 of the element's bytes.
+};
+
+// One message, on its way out or in.
+struct Transfer {
+  Link* link = nullptr;
+  uint64_t turn = 0;  // Its place among the link's messages in this direction.
+  Signature signature;
+  const std::byte* from = nullptr;  // A send's data, or a fold's own operand.
+  std::byte* to = nullptr;
+  size_t bytes = 0;
+  Fold fold;
+  int peer = 0;  // In the group.
+  bool is_send = false;
+  bool done = false;
+
+  // For the link. Even an empty message has one slice.
+  bool begun = false;
+  size_t moved = 0;
+
+  bool all_moved() const { return begun && moved == bytes; }
+
+  // A slice of `slice_bytes` comes next.
+  void check(const Signature& theirs, size_t slice_bytes) const {
+    if (theirs != signature) throw SignatureMismatch(theirs);
+    if (slice_bytes > bytes - moved) {
+      fail(TUTTI_ERROR_NETWORK, "rank {} sent {} bytes where {} were left.", peer, slice_bytes, bytes - moved);
+    }
+  }
+
+  // Stores or folds the next slice. With a fold, `data` may be where the result goes.
+  void take(const void* data, size_t slice_bytes) {
+    if (fold.reduce != nullptr) {
+      const std::array<kernels::Operand, 2> operands{{{from + moved, fold.own_terms}, {data, fold.peer_terms}}};
+      fold.reduce(to + moved, operands, slice_bytes >> fold.element_shift, fold.total_terms);
+    } else if (slice_bytes != 0) {
+      std::memcpy(to + moved, data, slice_bytes);
+    }
+    pass(slice_bytes);
+  }
+
+  void pass(size_t slice_bytes) {
+    begun = true;
+    moved += slice_bytes;
+  }
+};
+
+enum class Progress : uint8_t { none, some, done };
+
+// What a waiting thread can sleep on.
+struct WakeSources {
+  bool doorbell = false;
+  bool polling = false;  // Some link gives no notice, so sleeps must be short.
+  bool ready = false;    // There is no need to sleep.
+  std::vector<pollfd> descriptors;
+};
+
+// Keeps the messages of one direction in the order in which their calls were made.
+struct TurnCounter {
+  std::atomic<uint64_t> issued{0};
+  std::atomic<uint64_t> finished{0};
+};
+
+class Link {
+ public:
+  virtual ~Link() = default;
+
+  // A peer that has gone just makes no more progress; the control plane has the reason.
+  virtual Progress send(Transfer& transfer) = 0;
+  virtual Progress receive(Transfer& transfer) = 0;
+  // Gives up a transfer whose turn it is. Afterwards nothing writes to its buffers, and no peer takes what it reads
+  // from them for valid.
+  virtual void abandon(Transfer& transfer) noexcept = 0;
+  virtual void prepare_to_sleep(WakeSources& sources) = 0;
+
+  TurnCounter sends;
+  TurnCounter receives;
+};
+
+}  // namespace tutti

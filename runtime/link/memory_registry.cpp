@@ -1,0 +1,98 @@
+#include "link/memory_registry.h"
+
+#include <fcntl.h>
+#include <sys/sysinfo.h>
+
+namespace tutti {
+namespace {
+
+// A memory file can be made at any size, and would run out only when its pages are touched.
+void check_fits_machine(size_t bytes) {
+  struct sysinfo machine {};
+  if (sysinfo(&machine) != 0) return;
+  const size_t total = (machine.totalram + machine.totalswap) * machine.mem_unit;
+  if (bytes > total) fail(TUTTI_ERROR_SYSTEM, "Cannot allocate {} bytes: this host has {}.", bytes, total);
+}
+
+}  // namespace
+
+MemoryRegistry& MemoryRegistry::instance() {
+  // Never destroyed: contexts that the program did not finalize still use it while the process exits.
+  static auto* registry = new MemoryRegistry;
+  return *registry;
+}
+
+void* MemoryRegistry::allocate(size_t bytes) {
+  check_fits_machine(bytes);
+  const size_t rounded = (bytes + page_bytes() - 1) / page_bytes() * page_bytes();
+  const std::unique_lock lock(mutex_);
+  if (!file_) {
+    file_ = create_memory_file("tutti-memory", 0);
+    file_bytes_ = 0;
+  }
+  if (ftruncate(file_.get(), static_cast<off_t>(file_bytes_ + rounded)) != 0) fail_system("grow shared memory");
+  Mapping mapping = Mapping::shared(file_, file_bytes_, rounded, Mapping::Access::read_write);
+  const Region region{++last_id_, mapping.data(), rounded, file_.get(), file_bytes_};
+  entries_.insert_or_assign(region.data, Entry{region, std::move(mapping)});
+  file_bytes_ += rounded;
+  ++allocation_count_;
+  count_.store(entries_.size(), std::memory_order_relaxed);
+  return region.data;
+}
+
+void MemoryRegistry::add(void* memory, size_t bytes) {
+  auto* data = static_cast<std::byte*>(memory);
+  const std::unique_lock lock(mutex_);
+  if (const auto after = entries_.lower_bound(data + bytes); after != entries_.begin()) {
+    const Region& before = std::prev(after)->second.region;
+    if (before.data + before.bytes > data) {
+      fail(TUTTI_ERROR_ARGUMENT, "The {} bytes at {} overlap the {} bytes at {}, which are already registered.", bytes,
+           memory, before.bytes, static_cast<void*>(before.data));
+    }
+  }
+  entries_.emplace(data, Entry{{++last_id_, data, bytes}, {}});
+  count_.store(entries_.size(), std::memory_order_relaxed);
+}
+
+std::optional<Region> MemoryRegistry::search(const void* data, size_t bytes) const {
+  const auto* first = static_cast<const std::byte*>(data);
+  const std::shared_lock lock(mutex_);
+  const auto after = entries_.upper_bound(first);
+  if (after == entries_.begin()) return {};
+  const Region& region = std::prev(after)->second.region;
+  return first + bytes <= region.data + region.bytes ? std::optional(region) : std::nullopt;
+}
+
+void MemoryRegistry::remove(void* memory, bool allocated) {
+  std::unique_lock lock(mutex_);
+  const auto found = entries_.find(static_cast<std::byte*>(memory));
+  if (found == entries_.end() || static_cast<bool>(found->second.allocation) != allocated) {
+    fail(TUTTI_ERROR_ARGUMENT, "{} did not come from {}, or was already released.", memory,
+         allocated ? "tutti_mem_alloc" : "tutti_mem_register");
+  }
+  const Entry entry = std::move(entries_.extract(found).mapped());
+  count_.store(entries_.size(), std::memory_order_relaxed);
+  lock.unlock();
+  {
+    const std::lock_guard observers_lock(observers_mutex_);
+    for (Observer* observer : observers_) observer->forget(entry.region.id);
+  }
+  if (!allocated) return;
+  lock.lock();
+  // Frees the pages at once, whether or not peers have unmapped them yet.
+  fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(entry.region.file_offset),
+            static_cast<off_t>(entry.region.bytes));
+  if (--allocation_count_ == 0) file_ = {};
+}
+
+void MemoryRegistry::subscribe(Observer& observer) {
+  const std::lock_guard lock(observers_mutex_);
+  observers_.push_back(&observer);
+}
+
+void MemoryRegistry::unsubscribe(Observer& observer) {
+  const std::lock_guard lock(observers_mutex_);
+  std::erase(observers_, &observer);
+}
+
+}  // namespace tutti

@@ -1,0 +1,60 @@
+// All of a rank's ways to reach the others: shared memory within its host, and the plugin beyond it.
+// Any thread may call. It outlives its links, and the control thread ends before it does.
+#pragma once
+
+#include <memory>
+
+#include "link/net_transport.h"
+#include "link/shm_transport.h"
+
+namespace tutti {
+
+class Mesh {
+ public:
+  // The plugin is null where every rank is reached through shared memory.
+  Mesh(const Roster& roster, Control& control, std::unique_ptr<net::Plugin> plugin, const Settings& settings,
+       const Log& log)
+      : roster_(roster) {
+    if (settings.flag("TUTTI_SHM") && roster.size() > 1)
+      shm_ = std::make_unique<shm::Transport>(control, settings, log);
+    if (plugin) net_ = std::make_unique<net::Transport>(std::move(plugin), control, roster, log);
+  }
+
+  // Ranks with the same number talk through shared memory.
+  int island_of(int world_rank) const { return shm_ ? roster_.of(world_rank).host : world_rank; }
+
+  std::unique_ptr<Link> open(int world_rank, ChannelId channel) {
+    return shm_ && roster_.is_local(world_rank) ? shm_->open(world_rank, channel) : net_->open(world_rank, channel);
+  }
+
+  // Rung for news through shared memory.
+  Doorbell& doorbell() { return shm_ ? shm_->doorbell() : lone_doorbell_; }
+
+  // The group has failed: its messages are no longer wanted.
+  void discard(uint64_t group_id) {
+    for (const Lane lane : {Lane::collective, Lane::point_to_point}) {
+      if (net_) net_->discard(channel_of(group_id, lane));
+    }
+    doorbell().ring();
+  }
+
+  // The group's links are gone.
+  void retire(uint64_t group_id) {
+    for (const Lane lane : {Lane::collective, Lane::point_to_point}) {
+      if (shm_) shm_->retire(channel_of(group_id, lane));
+      if (net_) net_->retire(channel_of(group_id, lane));
+    }
+  }
+
+  void drain(Duration patience) {
+    if (net_) net_->drain(patience);
+  }
+
+ private:
+  const Roster& roster_;
+  std::unique_ptr<shm::Transport> shm_;
+  std::unique_ptr<net::Transport> net_;
+  Doorbell lone_doorbell_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,43 @@
+// A loaded network plugin, with this rank's endpoint open.
+#pragma once
+
+#include <tutti/net.h>
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "support/log.h"
+#include "support/settings.h"
+
+namespace tutti::net {
+
+// The plugins to try, best first: the one that the settings name, or else the defaults.
+std::vector<std::string> plugin_candidates(const Settings& settings);
+
+class Plugin {
+ public:
+  // `name` is a suffix or a path. Throws with the paths tried, or with the plugin's own reason.
+  Plugin(const std::string& name, const Settings& settings, const Log& log);
+  ~Plugin() { api_->close(endpoint_); }
+  Plugin(const Plugin&) = delete;
+  Plugin& operator=(const Plugin&) = delete;
+
+  const tutti_net_v1_t& api() const { return *api_; }
+  tutti_net_endpoint_t* endpoint() const { return endpoint_; }
+  std::span<const tutti_net_properties_t> devices() const { return devices_; }
+  // What last went wrong on this thread, with the plugin's name.
+  Error last_error() const;
+
+ private:
+  void read_devices();
+
+  const Settings& settings_;
+  const Log& log_;
+  const tutti_net_v1_t* api_;
+  tutti_net_host_t host_;
+  tutti_net_endpoint_t* endpoint_ = nullptr;
+  std::vector<tutti_net_properties_t> devices_;
+};
+
+}  // namespace tutti::net

@@ -1,0 +1,61 @@
+// A rank's connections through the network plugin: one to each peer, made on first use by the control thread.
+// Any thread may call. It outlives its links, and the control thread ends before it does.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "link/memory_registry.h"
+#include "link/net_wire.h"
+
+namespace tutti::net {
+
+class Transport final : MemoryRegistry::Observer {
+ public:
+  Transport(std::unique_ptr<Plugin> plugin, Control& control, const Roster& roster, const Log& log);
+  ~Transport();
+
+  std::unique_ptr<Link> open(int world_rank, ChannelId channel);
+  // The channel's group has failed. For a while, the control thread takes what peers still send off the connections.
+  void discard(ChannelId channel);
+  void retire(ChannelId channel);
+  // Delivers what was sent, unless the peer has gone or `patience` runs out, and closes every connection.
+  void drain(Duration patience);
+
+  // For links.
+  tutti_net_memory_t* registration_of(const void* data, size_t bytes);
+  void disconnect_now(Wire& wire, int world_rank) noexcept;
+
+ private:
+  struct Peer {
+    std::unique_ptr<Wire> wire;
+    tutti_net_connection_t* half_open = nullptr;
+    std::optional<std::string> its_handle;
+    bool is_settled = false;  // Connected, or never will be.
+  };
+
+  Peer& peer_of(int world_rank);
+  Instant do_chores();
+  void set_up(int world_rank, Peer& peer);
+  void listen_for(int world_rank, Peer& peer, const Descriptor& control_socket);
+  void give_up_on(Peer& peer);
+  void forget(uint64_t region_id) override;
+
+  std::unique_ptr<Plugin> plugin_;
+  Control& control_;
+  const Roster& roster_;
+  const Log& log_;
+  BufferPool parcel_buffers_{most_slice_bytes};
+
+  // Also keeps the plugin's listen, connect, accept and disconnect apart.
+  std::mutex mutex_;
+  std::map<int, Peer> peers_;
+  Instant absorb_until_{};
+  bool is_closing_ = false;
+
+  std::mutex registrations_mutex_;
+  std::map<uint64_t, tutti_net_memory_t*> registrations_;
+};
+
+}  // namespace tutti::net

@@ -1,0 +1,285 @@
+#include "link/net_wire.h"
+
+#include <algorithm>
+
+namespace tutti::net {
+namespace {
+
+constexpr size_t most_small_parcel_bytes = 64 << 10;
+// One lands while the one before is reduced.
+constexpr size_t parcels_in_a_fold = 2;
+
+// Even an empty slice takes memory when it is set aside.
+size_t cost_of(size_t slice_bytes) { return slice_bytes + 256; }
+
+struct ConnectionLost {
+  Error reason;
+};
+
+}  // namespace
+
+Wire::Wire(const Plugin& plugin, Control& control, BufferPool& parcel_buffers, int world_rank)
+    : plugin_(plugin), api_(plugin.api()), control_(control), parcel_buffers_(parcel_buffers), world_rank_(world_rank) {
+  const tutti_net_properties_t& device = plugin.devices().front();
+  const size_t wanted = std::min({device.slice_bytes, device.max_message_bytes, most_slice_bytes});
+  slice_bytes_ = std::max<size_t>(wanted, 4096) / cache_line_bytes * cache_line_bytes;
+}
+
+// Runs the body under the lock, unless the connection is down or goes down.
+template <typename Result, typename Body>
+Result Wire::guarded(Result if_down, Body body) {
+  const std::lock_guard lock(mutex_);
+  if (!is_up_) return if_down;
+  try {
+    if (!credit_sends_.empty() || !dropped_parcels_.empty()) tidy();
+    return body();
+  } catch (const ConnectionLost& lost) {
+    is_up_ = false;
+    control_.note_unreachable(world_rank_, lost.reason);
+    return if_down;
+  }
+}
+
+bool Wire::succeeded(tutti_net_status_t status) const {
+  if (status == TUTTI_NET_OK || status == TUTTI_NET_AGAIN) return status == TUTTI_NET_OK;
+  throw ConnectionLost{
+      {status == TUTTI_NET_CLOSED ? TUTTI_ERROR_PEER : TUTTI_ERROR_NETWORK, plugin_.last_error().what()}};
+}
+
+void Wire::adopt(tutti_net_connection_t* connection) {
+  const std::lock_guard lock(mutex_);
+  connection_ = connection;
+  is_up_ = true;
+}
+
+bool Wire::disconnect(bool drain) {
+  const std::lock_guard lock(mutex_);
+  is_up_ = false;
+  if (connection_ != nullptr && api_.disconnect(connection_, drain ? 1 : 0) == TUTTI_NET_AGAIN) return false;
+  connection_ = nullptr;
+  dropped_parcels_.clear();
+  return true;
+}
+
+Wire::Channel& Wire::open(ChannelId id) {
+  const std::lock_guard lock(mutex_);
+  return channels_.try_emplace(id, Channel{.id = id}).first->second;
+}
+
+void Wire::discard(ChannelId id, bool close) {
+  const std::lock_guard lock(mutex_);
+  if (!retired_.contains(id)) retired_.add(id);
+  const auto found = channels_.find(id);
+  if (found == channels_.end()) return;
+  found->second.is_discarded = true;
+  drop_parcels(found->second);
+  if (close) channels_.erase(found);
+}
+
+void Wire::drop_parcels(Channel& channel) {
+  for (Parcel& parcel : channel.parcels) {
+    if (parcel.request != nullptr && connection_ != nullptr) dropped_parcels_.push_back(std::move(parcel));
+  }
+  channel.parcels.clear();
+}
+
+void Wire::tidy() {
+  reap(credit_sends_);
+  while (!dropped_parcels_.empty() && succeeded(api_.test(connection_, dropped_parcels_.front().request))) {
+    dropped_parcels_.erase(dropped_parcels_.begin());
+  }
+}
+
+// Removes the oldest requests as far as they have finished.
+bool Wire::reap(std::vector<tutti_net_request_t*>& requests) {
+  const size_t before = requests.size();
+  while (!requests.empty() && succeeded(api_.test(connection_, requests.front()))) requests.erase(requests.begin());
+  return requests.size() != before;
+}
+
+Progress Wire::send(Channel& channel, Transfer& transfer, tutti_net_memory_t* memory) {
+  return guarded(Progress::none, [&] {
+    bool progressed = reap(channel.sends);
+    if (!transfer.all_moved()) {
+      const size_t bytes = std::min(transfer.bytes - transfer.moved, slice_bytes_);
+      while (channel.credit < cost_of(bytes) && clear_the_way()) progressed = true;
+      const SliceHeader header{channel.id, transfer.signature, static_cast<uint32_t>(channel.owed_credit), 1};
+      tutti_net_request_t* request = nullptr;
+      channel.sends.reserve(channel.sends.size() + 1);
+      if (channel.credit >= cost_of(bytes) &&
+          succeeded(api_.isend(connection_, &header, transfer.from + transfer.moved, bytes, memory, &request))) {
+        if (request != nullptr) channel.sends.push_back(request);
+        channel.credit -= cost_of(bytes);
+        channel.owed_credit = 0;
+        transfer.pass(bytes);
+        progressed = true;
+      }
+    }
+    if (transfer.all_moved() && channel.sends.empty()) return Progress::done;
+    return progressed ? Progress::some : Progress::none;
+  });
+}
+
+// Shows the next slice with data, and counts all credit up to it.
+bool Wire::peek(SliceHeader& header, tutti_net_message_t& message) {
+  while (succeeded(api_.probe(connection_, &message))) {
+    std::memcpy(&header, message.header, sizeof header);
+    if (message.bytes > most_slice_bytes || header.credit > window_bytes ||
+        (header.has_data == 0 && message.bytes != 0)) {
+      throw ConnectionLost{{TUTTI_ERROR_NETWORK, "it sent a garbled header"}};
+    }
+    if (!std::exchange(head_is_known_, true) && header.credit != 0) {
+      if (const auto found = channels_.find(header.channel); found != channels_.end())
+        found->second.credit += header.credit;
+    }
+    if (header.has_data != 0) return true;
+    if (!succeeded(api_.release(connection_))) return false;
+    head_is_known_ = false;
+  }
+  return false;
+}
+
+bool Wire::set_aside(const SliceHeader& header, const tutti_net_message_t& message) {
+  auto found = channels_.find(header.channel);
+  if (found == channels_.end() && !retired_.contains(header.channel)) {
+    found = channels_.emplace(header.channel, Channel{.id = header.channel}).first;
+  }
+  const bool is_wanted = found != channels_.end() && !found->second.is_discarded;
+  std::vector<Parcel>& parcels = is_wanted ? found->second.parcels : dropped_parcels_;
+  parcels.reserve(parcels.size() + 1);
+
+  Parcel parcel{header.signature, message.bytes};
+  const bool has_arrived = message.data != nullptr || message.bytes == 0;
+  if (has_arrived && message.bytes <= most_small_parcel_bytes) {
+    parcel.small.resize(message.bytes);
+  } else {
+    parcel.large = parcel_buffers_.borrow();
+  }
+  if (!succeeded(api_.irecv(connection_, parcel.data(), nullptr, &parcel.request))) return false;
+  head_is_known_ = false;
+  if (is_wanted || parcel.request != nullptr) parcels.push_back(std::move(parcel));
+  return true;
+}
+
+// Sets aside the slice at the head, unless a receive is about to take it.
+bool Wire::clear_the_way() {
+  SliceHeader header;
+  tutti_net_message_t message;
+  if (!peek(header, message)) return false;
+  const auto found = channels_.find(header.channel);
+  if (found != channels_.end() && found->second.is_receiving && !found->second.is_discarded) return false;
+  return set_aside(header, message);
+}
+
+Progress Wire::receive(Channel& channel, Transfer& transfer, tutti_net_memory_t* memory) {
+  // What was set aside is still good after the peer has closed.
+  std::unique_lock lock(mutex_);
+  if (channel.is_discarded) return Progress::none;
+  if (!is_up_) {
+    const bool progressed = receive_parcels(channel, transfer);
+    return transfer.all_moved() && channel.landings.empty() ? Progress::done
+           : progressed                                     ? Progress::some
+                                                            : Progress::none;
+  }
+  lock.unlock();
+
+  return guarded(Progress::none, [&] {
+    if (channel.is_discarded) return Progress::none;
+    channel.is_receiving = true;
+    bool progressed = reap(channel.landings);
+    if (!channel.parcels.empty()) progressed |= receive_parcels(channel, transfer);
+    if (!transfer.all_moved()) progressed |= receive_next(channel, transfer, memory);
+    const bool is_done = transfer.all_moved() && channel.landings.empty();
+    channel.is_receiving = !transfer.all_moved();
+    if (channel.owed_credit >= window_bytes / 4) return_credit(channel);
+    return is_done ? Progress::done : progressed ? Progress::some : Progress::none;
+  });
+}
+
+bool Wire::receive_parcels(Channel& channel, Transfer& transfer) {
+  bool progressed = false;
+  while (!channel.parcels.empty() && !transfer.all_moved()) {
+    Parcel& parcel = channel.parcels.front();
+    transfer.check(parcel.signature, parcel.bytes);
+    if (parcel.request != nullptr && !(is_up_ && succeeded(api_.test(connection_, parcel.request)))) break;
+    transfer.take(parcel.data(), parcel.bytes);
+    channel.owed_credit += cost_of(parcel.bytes);
+    channel.parcels.erase(channel.parcels.begin());
+    progressed = true;
+  }
+  return progressed;
+}
+
+bool Wire::receive_next(Channel& channel, Transfer& transfer, tutti_net_memory_t* memory) {
+  size_t parcel_bytes = 0;
+  for (const Parcel& parcel : channel.parcels) parcel_bytes += parcel.bytes;
+  if (!channel.parcels.empty() && (transfer.moved + parcel_bytes >= transfer.bytes || transfer.fold.reduce == nullptr ||
+                                   channel.parcels.size() >= parcels_in_a_fold)) {
+    return false;
+  }
+  SliceHeader header;
+  tutti_net_message_t message;
+  if (!peek(header, message)) return false;
+  if (header.channel != channel.id) return clear_the_way();
+
+  transfer.check(header.signature, message.bytes);
+  const bool has_arrived = message.data != nullptr || message.bytes == 0;
+  if (!channel.parcels.empty() || (!has_arrived && transfer.fold.reduce != nullptr)) return set_aside(header, message);
+  if (has_arrived) {
+    transfer.take(message.data, message.bytes);
+    if (!succeeded(api_.release(connection_)))
+      throw ConnectionLost{{TUTTI_ERROR_NETWORK, "its plugin put off a release"}};
+  } else {
+    tutti_net_request_t* request = nullptr;
+    channel.landings.reserve(channel.landings.size() + 1);
+    if (!succeeded(api_.irecv(connection_, transfer.to + transfer.moved, memory, &request))) return false;
+    if (request != nullptr) channel.landings.push_back(request);
+    transfer.pass(message.bytes);
+  }
+  head_is_known_ = false;
+  channel.owed_credit += cost_of(message.bytes);
+  return true;
+}
+
+void Wire::return_credit(Channel& channel) {
+  const SliceHeader header{channel.id, {}, static_cast<uint32_t>(channel.owed_credit), 0};
+  tutti_net_request_t* request = nullptr;
+  credit_sends_.reserve(credit_sends_.size() + 1);
+  if (!succeeded(api_.isend(connection_, &header, nullptr, 0, nullptr, &request))) return;
+  if (request != nullptr) credit_sends_.push_back(request);
+  channel.owed_credit = 0;
+}
+
+bool Wire::try_abandon(Channel& channel, const Transfer& transfer) {
+  std::vector<tutti_net_request_t*>& requests = transfer.is_send ? channel.sends : channel.landings;
+  guarded(false, [&] {
+    if (!transfer.is_send) channel.is_receiving = false;
+    if (!requests.empty()) clear_the_way();
+    return reap(requests);
+  });
+  const std::lock_guard lock(mutex_);
+  return requests.empty() || connection_ == nullptr;
+}
+
+void Wire::absorb() {
+  guarded(false, [&] {
+    while (clear_the_way()) continue;
+    return true;
+  });
+}
+
+void Wire::prepare_to_sleep(WakeSources& sources) {
+  const bool is_armed = guarded(false, [&] {
+    if (api_.arm == nullptr) return false;
+    pollfd event{};
+    if (succeeded(api_.arm(connection_, &event.fd, &event.events))) {
+      sources.descriptors.push_back(event);
+    } else {
+      sources.ready = true;
+    }
+    return true;
+  });
+  if (!is_armed) sources.polling = true;
+}
+
+}  // namespace tutti::net

@@ -1,0 +1,48 @@
+// What a message says about the call that sent it. The receiver compares it with its own before it uses any data.
+#pragma once
+
+#include <cstdint>
+#include <exception>
+
+namespace tutti {
+
+enum class CallKind : uint8_t {
+  all_reduce,
+  reduce,
+  broadcast,
+  all_gather,
+  reduce_scatter,
+  all_to_all,
+  gather,
+  scatter,
+  barrier,
+  all_gather_v,
+  reduce_scatter_v,
+  all_to_all_v,
+  gather_v,
+  scatter_v,
+  transfer,  // A send or its receive.
+  count,
+};
+
+struct Signature {
+  uint64_t sequence = 0;
+  uint64_t count = 0;   // As passed. Where only two ranks know it, theirs; where all know all counts, the total.
+  uint32_t detail = 0;  // The root, or a digest of all the counts.
+  CallKind kind = CallKind::all_reduce;
+  uint8_t type = 0;
+  uint8_t op = 0;
+  uint8_t on_device = 0;
+
+  bool operator==(const Signature&) const = default;
+};
+static_assert(sizeof(Signature) == 24);
+
+// Thrown by a link. The engine knows the group, and puts it into words.
+struct SignatureMismatch : std::exception {
+  explicit SignatureMismatch(const Signature& received) : theirs(received) {}
+  const char* what() const noexcept override { return "the calls of two ranks differ"; }
+  Signature theirs;
+};
+
+}  // namespace tutti
