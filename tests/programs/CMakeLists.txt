@@ -31,6 +31,8 @@ endif()
 
 add_mpirun_test(install_test ${CMAKE_CURRENT_SOURCE_DIR}/install_test.sh
   ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR} ${CMAKE_INSTALL_LIBDIR})
-set(consumer_flags $<$<BOOL:${TUTTI_SANITIZE}>:-fsanitize=${TUTTI_SANITIZE}>)
+if(TUTTI_SANITIZE)
+  set(consumer_flags -fsanitize=${TUTTI_SANITIZE})
+endif()
 set_tests_properties(install_test PROPERTIES ENVIRONMENT
   "CC=${CMAKE_C_COMPILER};CXX=${CMAKE_CXX_COMPILER};CFLAGS=${consumer_flags};CXXFLAGS=${consumer_flags}")
