@@ -1,0 +1,16 @@
+# Both use the public API, and leave it to the test to link libtutti.so or its objects.
+add_library(tutti_test_job STATIC job.cpp)
+target_include_directories(tutti_test_job PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_compile_definitions(tutti_test_job PUBLIC MODULE_FOLDER="${PROJECT_BINARY_DIR}/lib/tutti")
+target_link_libraries(tutti_test_job PUBLIC tutti_headers GTest::gmock Threads::Threads)
+add_dependencies(tutti_test_job tutti-net-socket)
+
+add_library(tutti_test_exercise STATIC exercise.cpp)
+target_include_directories(tutti_test_exercise PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(tutti_test_exercise PUBLIC tutti_headers tutti_test_reference)
+
+tutti_add_test(runtime_test
+  SOURCES arguments_test.cpp collectives_test.cpp faults_test.cpp groups_test.cpp hosts_test.cpp numbers_test.cpp settings_test.cpp
+          transfers_test.cpp
+  LIBRARIES tutti_objects tutti_test_job tutti_test_exercise)
+target_compile_definitions(runtime_test PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")

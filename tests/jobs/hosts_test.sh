@@ -1,0 +1,92 @@
+#!/usr/bin/env bash
+# Real mpirun jobs across three pretend hosts, which nothing outside can reach. Usage: hosts_test.sh BUILD_FOLDER CASE
+set -euo pipefail
+source "$(dirname "$0")/checks.sh"
+worker=$1/bin/job_worker
+cluster=$here/../tools/netns-cluster
+
+if [[ -z ${NETNS_CLUSTER:-} ]]; then
+  command -v mpirun >/dev/null || skip "mpirun is missing. Install openmpi-bin."
+  command -v ip >/dev/null || skip "ip is missing. Install iproute2."
+  unshare --net --pid --fork --mount-proc true 2>/dev/null || skip "pretend hosts need root, with network namespaces."
+  exec "$cluster" --hosts 3 "$(realpath "$0")" "$@"
+fi
+
+export ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=suppressions=$here/../programs/open_mpi.tsan
+# Open MPI keeps to the cluster's own network, whatever a case adds for Tutti.
+launch=(mpirun --oversubscribe --timeout 300 --mca mpi_yield_when_idle 1 --mca btl self,tcp
+  --mca btl_tcp_if_include 10.77.0.0/24 --mca oob_tcp_if_include 10.77.0.0/24)
+on() { "$cluster" --on "$@"; }
+
+# A second network, data0, between node0 and node1. The arguments are each side's addresses.
+add_data_network() {
+  ip link add data0 type veth peer name data0 netns "$(<"$NETNS_CLUSTER/node1")"
+  local node=0 address
+  for addresses in "$@"; do
+    for address in $addresses; do on node$node "ip address add $address dev data0 $([[ $address != *:* ]] || echo nodad)"; done
+    on node$((node++)) ip link set data0 up
+  done
+}
+
+case_uneven_hosts() {
+  succeeds "${launch[@]}" --host node0:3,node1:1,node2:2 -n 6 "$worker" collectives
+  expect 3 'shares its host with 2'
+  expect 2 'shares its host with 1'
+  expect 6 passed
+}
+
+case_settings_reach_only_the_first_host() {
+  succeeds "${launch[@]}" -n 1 env TUTTI_NET_PLUGIN=socket TUTTI_DEBUG=info "$worker" collectives : -n 2 "$worker" collectives
+  expect 3 'Using the socket plugin'
+  expect 0 'Passing over'
+}
+
+case_host_name_resolves_to_loopback() {
+  printf '127.0.0.1 localhost\n127.0.1.1 alias\n' >"$NETNS_CLUSTER/loopback-hosts"
+  succeeds "${launch[@]}" -n 3 unshare --uts --mount bash -c \
+    "hostname alias && mount --bind '$NETNS_CLUSTER/loopback-hosts' /etc/hosts && exec '$worker' collectives"
+  expect 3 'shares its host with 0'
+}
+
+case_docker_bridge_comes_first() {
+  for node in node0 node1 node2; do
+    on $node 'ip link add docker0 type bridge && ip address add 172.17.0.1/16 dev docker0 && ip link set docker0 up'
+  done
+  succeeds "${launch[@]}" -n 3 "$worker" collectives
+  succeeds "${launch[@]}" -n 3 -x TUTTI_SOCKET_IFNAME=docker0,eth0 "$worker" collectives
+  fails "${launch[@]}" -n 3 -x TUTTI_SOCKET_IFNAME=docker0 "$worker" collectives
+  expect some 'failed: .*172\.17\.0\.1.*through docker0.*TUTTI_SOCKET_IFNAME'
+}
+
+case_ipv6_only() {
+  [[ -e /proc/net/if_inet6 ]] || skip "this kernel has no IPv6."
+  add_data_network fd77::1/64 fd77::2/64
+  succeeds "${launch[@]}" -n 2 -x TUTTI_SOCKET_IFNAME==data0 "$worker" collectives
+  expect 2 passed
+}
+
+case_ipv4_on_one_host_and_both_on_another() {
+  [[ -e /proc/net/if_inet6 ]] || skip "this kernel has no IPv6."
+  add_data_network 10.78.0.1/24 'fd77::2/64 10.78.0.2/24'
+  succeeds "${launch[@]}" -n 2 -x TUTTI_SOCKET_IFNAME=data "$worker" collectives
+  expect 2 passed
+}
+
+case_containers_with_one_name() {
+  succeeds "${launch[@]}" -n 3 -x TUTTI_DEBUG=info unshare --uts --pid --fork bash -c "hostname box && exec '$worker' collectives"
+  expect 3 'pid 1 shares its host with 0'
+  expect 3 'Using the socket plugin'
+}
+
+case_containers_on_one_network() {
+  succeeds "${launch[@]}" --host node0:2 -n 2 unshare --pid --fork "$worker" collectives
+  expect 2 'pid 1 shares its host with 1'
+}
+
+case_tiny_dev_shm() {
+  mount -o remount,size=1m /dev/shm
+  succeeds "${launch[@]}" --host node0:3 -n 3 -x TUTTI_SHM_CMA=0 "$worker" collectives
+  expect 3 'shares its host with 2'
+}
+
+"case_$2"

@@ -1,0 +1,165 @@
+// One rank of the jobs that jobs_test.sh starts. It links no MPI, so Tutti starts it. Usage: job_worker SCENARIO
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstddef>
+#include <cstdio>
+#include <cstdlib>
+#include <ctime>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "jobs/report.h"
+#include "runtime/exercise.h"
+
+namespace {
+
+using tutti::test::check;
+using tutti::test::exercise;
+using tutti::test::exercise_all;
+using tutti::test::require;
+
+int own_rank() {
+  int rank = 0;
+  check(tutti_group_rank(tutti_world(), &rank));
+  return rank;
+}
+
+double seconds_on(clockid_t clock) {
+  timespec now{};
+  clock_gettime(clock, &now);
+  return static_cast<double>(now.tv_sec) + static_cast<double>(now.tv_nsec) * 1e-9;
+}
+
+long peak_kibibytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_maxrss;
+}
+
+// As Docker's default profile does.
+void forbid_cross_memory_attach() {
+  sock_filter rules[] = {
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+  };
+  const sock_fprog program{std::size(rules), rules};
+  const bool is_set =
+      prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
+  require(is_set ? "" : "cannot install a seccomp filter");
+}
+
+void run_collectives() {
+  int local_size = 0;
+  check(tutti_group_local_size(tutti_world(), &local_size));
+  std::printf("pid %d shares its host with %d\n", getpid(), local_size - 1);
+  require(exercise_all(tutti_world(), {0, 3, 1031, 40009}));
+  tutti_group_t half = nullptr;
+  check(tutti_group_split(tutti_world(), own_rank() % 2, -own_rank(), &half));
+  require(exercise_all(half, {77}));
+}
+
+void forbid_attach_midway() {
+  require(exercise_all(tutti_world(), {40009}));
+  forbid_cross_memory_attach();
+  require(exercise_all(tutti_world(), {40009}));
+}
+
+void init_again() {
+  require(exercise({}, tutti_world()));
+  check(tutti_finalize());
+  check(tutti_init(nullptr));
+  require(exercise({}, tutti_world()));
+}
+
+// Rank 1 dies during one of the others' queued calls.
+void lose_a_rank(void (*die)()) {
+  tutti_stream_t stream = nullptr;
+  check(tutti_stream_create(&stream));
+  std::vector<float> data(1 << 20);
+  check(tutti_barrier(tutti_world(), nullptr));
+  tutti_result_t result = TUTTI_SUCCESS;
+  for (int call = 0; call < 2000 && result == TUTTI_SUCCESS; ++call) {
+    result = tutti_all_reduce(data.data(), data.data(), data.size(), TUTTI_FLOAT32, TUTTI_SUM, tutti_world(), stream);
+  }
+  if (own_rank() == 1) {
+    usleep(50000);
+    die();
+  }
+  if (result == TUTTI_SUCCESS) result = tutti_stream_wait(stream);
+  require(result == TUTTI_SUCCESS ? "the calls succeeded" : "");
+  std::printf("survivor: %s\n", tutti_last_error());
+  tutti_stream_destroy(stream);
+}
+
+void count_cpu_of_barriers() {
+  check(tutti_barrier(tutti_world(), nullptr));
+  const double before = seconds_on(CLOCK_PROCESS_CPUTIME_ID);
+  for (int i = 0; i < 1000; ++i) check(tutti_barrier(tutti_world(), nullptr));
+  const double used = seconds_on(CLOCK_PROCESS_CPUTIME_ID) - before;
+  require(used < 0.5 ? "" : "1000 barriers took " + std::to_string(used) + " s of CPU");
+}
+
+// The caller computes on the one core that the stream's thread has too, and the peer is late.
+void overlap_on_one_core() {
+  tutti_stream_t stream = nullptr;
+  check(tutti_stream_create(&stream));
+  std::vector<int> data(1 << 20, 1);
+  if (own_rank() == 1) usleep(500000);
+  const double process_before = seconds_on(CLOCK_PROCESS_CPUTIME_ID) - seconds_on(CLOCK_THREAD_CPUTIME_ID);
+  check(tutti_all_reduce(data.data(), data.data(), data.size(), TUTTI_INT32, TUTTI_SUM, tutti_world(), stream));
+  for (int done = 0; done == 0;) check(tutti_stream_test(stream, &done));
+  const double others = seconds_on(CLOCK_PROCESS_CPUTIME_ID) - seconds_on(CLOCK_THREAD_CPUTIME_ID) - process_before;
+  require(data == std::vector<int>(data.size(), 2) ? "" : "the sum is wrong");
+  require(others < 0.15 ? "" : "Tutti's threads used " + std::to_string(others) + " s of CPU");
+  check(tutti_stream_destroy(stream));
+}
+
+void measure_memory() {
+  int size = 0;
+  check(tutti_group_size(tutti_world(), &size));
+  const size_t count = size_t{24} << 20;
+  const size_t block = count / static_cast<size_t>(size);
+  std::vector<float> in(count, 1);
+  std::vector<float> out(count, 1);
+  const long before = peak_kibibytes();
+  check(tutti_all_reduce(in.data(), in.data(), count, TUTTI_FLOAT32, TUTTI_SUM, tutti_world(), nullptr));
+  check(tutti_reduce_scatter(in.data(), out.data(), block, TUTTI_FLOAT32, TUTTI_SUM, tutti_world(), nullptr));
+  check(tutti_all_to_all(in.data(), in.data(), block, TUTTI_FLOAT32, tutti_world(), nullptr));
+  check(tutti_all_gather(in.data(), out.data(), block, TUTTI_FLOAT32, tutti_world(), nullptr));
+  check(tutti_reduce(in.data(), out.data(), count, TUTTI_FLOAT32, TUTTI_SUM, 0, tutti_world(), nullptr));
+  const long growth = peak_kibibytes() - before;
+  std::printf("grew by %ld KiB\n", growth);
+  require(growth < 24 << 10 ? "" : "too much memory");
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::map<std::string, void (*)()> scenarios{
+      {"collectives", run_collectives},
+      {"collectives-without-attach", run_collectives},
+      {"forbid-attach-midway", forbid_attach_midway},
+      {"init-again", init_again},
+      {"killed", [] { lose_a_rank([] { kill(getpid(), SIGKILL); }); }},
+      {"exits", [] { lose_a_rank([] { _exit(0); }); }},
+      {"barriers", count_cpu_of_barriers},
+      {"overlap", overlap_on_one_core},
+      {"memory", measure_memory},
+  };
+  const std::string name = argc == 2 ? argv[1] : "";
+  require(scenarios.contains(name) ? "" : "unknown scenario");
+  if (name == "collectives-without-attach") forbid_cross_memory_attach();
+  check(tutti_init(nullptr));
+  scenarios.at(name)();
+  check(tutti_finalize());
+  std::puts("passed");
+}
