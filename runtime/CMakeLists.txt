@@ -1,4 +1,5 @@
 add_subdirectory(plan)
+add_subdirectory(device)
 
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(sodium REQUIRED IMPORTED_TARGET libsodium)
@@ -10,6 +11,9 @@ add_library(tutti_objects OBJECT
   bootstrap/bootstrap.cpp bootstrap/mpi.cpp bootstrap/threads.cpp
   control/acceptor.cpp control/connection.cpp control/control.cpp control/dialer.cpp control/handshake.cpp
   control/sockets.cpp
+  device/device.cpp device/stage_queue.cpp
+  engine/device_arguments.cpp engine/device_batch.cpp engine/device_collective.cpp engine/device_exchange.cpp
+  engine/device_job.cpp engine/device_stream.cpp
   engine/batch.cpp engine/call.cpp engine/collective.cpp engine/communicator.cpp engine/driver.cpp
   engine/host_stream.cpp engine/plan_cache.cpp engine/waiter.cpp
   group/agreement.cpp group/context.cpp group/enrolment.cpp group/group.cpp group/groups.cpp

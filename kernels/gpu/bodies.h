@@ -13,20 +13,12 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "gpu/operand.h"
 #include "gpu/packs.h"
 #include "scalar/formats.h"
 #include "scalar/rules.h"
 
 namespace tutti::kernels::gpu {
-
-struct Operand {
-  const void* data;
-  uint32_t terms;  // How many ranks' contributions it holds. An average weighs its operands by this.
-};
-
-// The driver reserves the tree's stack for every resident thread. This depth fits CUDA's default of 1 KiB.
-constexpr int kTreeDepth = 11;
-constexpr uint32_t kMaxOperands = 2u << kTreeDepth;
 
 // As `Reduce` in cpu/reduce.h.
 struct Reduction {

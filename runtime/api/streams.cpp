@@ -1,5 +1,9 @@
 // Stream handles.
+#include <unistd.h>
+
 #include "api/boundary.h"
+#include "engine/device_stream.h"
+#include "support/text.h"
 
 namespace tutti {
 namespace {
@@ -35,8 +39,21 @@ tutti_result_t tutti_stream_create(tutti_stream_t* out) {
   });
 }
 
-tutti_result_t tutti_stream_wrap(const char* backend, void* /*native*/, tutti_stream_t* /*out*/) {
-  return guarded([&] { fail(TUTTI_ERROR_NOT_FOUND, "There is no device module \"{}\".", backend); });
+tutti_result_t tutti_stream_wrap(const char* backend, void* native, tutti_stream_t* out) {
+  const MakeGroupFinder make_finder = [](const GroupHold& hold) -> GroupFinder {
+    const Group& group = **std::static_pointer_cast<GroupPin>(hold);
+    return [handle = group.owner().find(group.membership().name)]() -> GroupHold {
+      GroupPin pin = group_table().pin(handle);
+      return pin ? std::make_shared<GroupPin>(std::move(pin)) : nullptr;
+    };
+  };
+  return guarded([&] {
+    require_init();
+    required(out, "tutti_stream_wrap", "out") = nullptr;
+    device::Device gpu(&required(backend, "tutti_stream_wrap", "backend"),
+                       split(Settings(environ, nullptr).text("TUTTI_PLUGIN_PATH"), ':'));
+    *out = to_opaque<tutti_stream_t>(stream_table().add(make_device_stream(std::move(gpu), native, make_finder)));
+  });
 }
 
 // The NULL stream blocks, so it has nothing queued.

@@ -1,0 +1,72 @@
+// Moves messages between device memory and links, in slices, through a stream's pinned staging memory. For the
+// stream's progress thread.
+//
+// Each direction of each link is a route with two slots: while the link works on one, the GPU packs or unpacks the
+// other. Routes never wait for each other, so bounded staging memory cannot deadlock them.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "device/stage_queue.h"
+#include "engine/communicator.h"
+
+namespace tutti {
+
+// Its addresses are the device's. On the link, each of its slices is a message of its own.
+struct DeviceMessage {
+  Link* link = nullptr;
+  int peer = 0;
+  bool is_send = false;
+  Signature signature;
+  const std::byte* from = nullptr;  // A send's data, or the own operand of a receive that reduces.
+  std::byte* to = nullptr;
+  size_t bytes = 0;
+  uint32_t own_terms = 0;  // Not 0 where a receive reduces.
+  uint32_t peer_terms = 0;
+  uint64_t first_turn = 0;
+};
+
+// Gives the message's slices their places in its link's order. It must then be run, unless the group fails.
+void take_turns(DeviceMessage& message, int group_size);
+
+class DeviceExchange {
+ public:
+  DeviceExchange(Communicator& communicator, device::StageQueue& stages, const device::Arithmetic& arithmetic);
+
+  // Blocks until the links have moved everything. The last stages may still be running.
+  void run(std::span<const DeviceMessage> messages);
+
+  // As Driver::give_up.
+  [[noreturn]] void give_up(const Signature& call);
+
+ private:
+  struct Route {
+    std::span<const DeviceMessage* const> waiting;  // The first may have been begun.
+    size_t next_slice = 0;
+  };
+  struct Slot {
+    const DeviceMessage* message = nullptr;
+    size_t offset = 0;              // Of the slice in the message,
+    size_t staging_offset = 0;      // and in the staging memory.
+    device::StageNumber stage = 0;  // The last one that uses the slot.
+  };
+
+  void lay_out_routes(std::span<const DeviceMessage> messages);
+  bool advance(size_t slot_index);
+  void load_slice(Route& route, size_t slot_index);
+  Progress move(Transfer& transfer);
+  void unpack(Slot& slot, size_t bytes);
+
+  Communicator& communicator_;
+  device::StageQueue& stages_;
+  device::Arithmetic arithmetic_;
+  size_t slice_bytes_;
+
+  std::vector<const DeviceMessage*> by_route_;
+  std::vector<Route> routes_;
+  std::vector<Slot> slots_;
+  std::vector<Transfer> transfers_;  // One for each slot, done while it is empty.
+};
+
+}  // namespace tutti

@@ -1,0 +1,50 @@
+// A call on a GPU stream, from its launch until it has run, or for as long as a graph may replay it.
+//
+// A call takes its place in its group's order when it is made, like any other. A replay can take its place only when it
+// runs, and a later call on the same stream must not get in front of it. So while a group has a captured call, all its
+// GPU calls take their places when they run.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <variant>
+
+#include "engine/device_batch.h"
+#include "engine/stream.h"
+
+namespace tutti {
+
+// Holds a group again, or gives null where it has been destroyed.
+using GroupFinder = std::function<GroupHold()>;
+
+class DeviceJob {
+ public:
+  using Work = std::variant<Call, DeviceBatch>;
+
+  // A job that runs once. It must be run, even after its group has failed.
+  DeviceJob(Communicator& communicator, GroupHold hold, Work work);
+  // A captured job. It does not keep its group from being destroyed.
+  DeviceJob(Communicator& communicator, GroupFinder finder, Work work);
+  ~DeviceJob();
+  DeviceJob(const DeviceJob&) = delete;
+  DeviceJob& operator=(const DeviceJob&) = delete;
+
+  // Only of a job that runs once.
+  Communicator& communicator() const { return communicator_; }
+
+  // For the progress thread. Where the group has failed it posts no stage, and so needs no kernel.
+  void run(device::StageQueue& stages);
+
+ private:
+  void take_place();
+
+  Communicator& communicator_;
+  uint64_t group_id_;
+  GroupHold hold_;
+  GroupFinder finder_;
+  Work work_;
+  bool has_place_ = false;
+  Ticket ticket_;
+};
+
+}  // namespace tutti

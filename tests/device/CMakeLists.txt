@@ -1,0 +1,27 @@
+# Not installed, and apart from the real modules, so that only the tests find them.
+set(driver_folder ${PROJECT_BINARY_DIR}/lib/tutti-test)
+function(tutti_add_test_driver name)
+  add_library(${name} MODULE ${ARGN})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
+  target_link_libraries(${name} PRIVATE tutti_kernel_headers Threads::Threads)
+  target_link_options(${name} PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/runtime/exports.map)
+  target_compile_options(${name} PRIVATE -O1)
+  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${driver_folder})
+  add_dependencies(device_test ${name})
+endfunction()
+
+tutti_add_test(device_test
+  SOURCES collectives_test.cpp device_trial.cpp faults_test.cpp gpu_job.cpp streams_test.cpp
+  LIBRARIES tutti tutti_test_job tutti_test_exercise ${CMAKE_DL_LIBS})
+target_compile_definitions(device_test PRIVATE DRIVER_FOLDER="${driver_folder}")
+# Optimising the tests' own code takes longer than it saves.
+target_compile_options(device_test PRIVATE $<$<CONFIG:Release>:-O1>)
+
+tutti_add_test_driver(tutti-device-emulated emulated_kernel.cpp emulated_memory.cpp emulated_module.cpp)
+foreach(backend cuda hip)
+  if(TARGET tutti-device-${backend})
+    tutti_add_test_driver(tutti-test-driver-${backend} gpu_driver.cpp)
+    target_link_libraries(tutti-test-driver-${backend} PRIVATE tutti_${backend}_runtime)
+    add_dependencies(device_test tutti-device-${backend})
+  endif()
+endforeach()

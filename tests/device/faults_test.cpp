@@ -1,0 +1,169 @@
+// Bad arguments, failed groups and failed GPUs. A wait that returns also shows that no kernel was left spinning.
+#include "device_trial.h"
+
+namespace tutti::test {
+namespace {
+
+ON_EVERY_BACKEND(GpuFaults);
+
+tutti_result_t sum(GpuRank& gpu, void* buffer, size_t count, tutti_type_t type = TUTTI_INT32) {
+  return tutti_all_reduce(buffer, buffer, count, type, TUTTI_SUM, gpu.world, gpu.stream);
+}
+
+// A call on a group that is already known to have failed is refused at once.
+tutti_result_t outcome_of(tutti_result_t queued, GpuRank& gpu) {
+  return queued == TUTTI_SUCCESS ? tutti_stream_wait(gpu.stream) : queued;
+}
+
+TEST_P(GpuFaults, BadArgumentsAreRefusedAndLeaveTheGroupUsable) {
+  run({}, [](GpuRank& gpu) {
+    uint8_t* buffer = gpu.allocate(256);
+    std::vector<int32_t> on_host(4);
+    EXPECT_ERROR(sum(gpu, buffer, 1, TUTTI_LONG_DOUBLE), TUTTI_ERROR_ARGUMENT, "all_reduce", "long double");
+    EXPECT_ERROR(sum(gpu, buffer + 2, 4), TUTTI_ERROR_ARGUMENT, "misaligned");
+    // Some real GPUs reach all host memory.
+    if (GetParam() == "emulated") {
+      EXPECT_ERROR(sum(gpu, on_host.data(), 4), TUTTI_ERROR_ARGUMENT, "cannot reach the input");
+      EXPECT_ERROR(sum(gpu, buffer, size_t{1} << 40), TUTTI_ERROR_ARGUMENT, "Check the count");
+      EXPECT_ERROR(tutti_recv(on_host.data(), 4, TUTTI_INT32, 1 - gpu.rank, gpu.world, gpu.stream),
+                   TUTTI_ERROR_ARGUMENT, "cannot reach the output");
+    }
+    const DeviceTrial trial(gpu, {.count = 5});
+    ASSERT_OK(trial.enqueue());
+    EXPECT_EQ(trial.compare_with_reference(), "");
+  });
+}
+
+TEST_P(GpuFaults, ARefusedCallCountsInTheGroupsOrder) {
+  run({}, [](GpuRank& gpu) {
+    uint8_t* buffer = gpu.allocate(256);
+    if (gpu.rank == 0) {
+      EXPECT_ERROR(sum(gpu, buffer + 2, 4), TUTTI_ERROR_ARGUMENT, "misaligned");
+    }
+    EXPECT_ERROR(outcome_of(sum(gpu, buffer, 4), gpu), TUTTI_ERROR_MISMATCH, "#1", "#2");
+  });
+}
+
+TEST_P(GpuFaults, DifferentCountsFailEveryRank) {
+  for (const Transport& transport : transports()) {
+    SCOPED_TRACE(transport.name);
+    run(transport.job(3), [](GpuRank& gpu) {
+      const size_t count = gpu.rank == 1 ? 409598 : 409600;
+      EXPECT_ERROR(outcome_of(sum(gpu, gpu.allocate(4 * count), count), gpu), TUTTI_ERROR_MISMATCH, "409598", "409600");
+      EXPECT_ERROR(tutti_group_status(gpu.world), TUTTI_ERROR_MISMATCH, "same count");
+    });
+  }
+}
+
+TEST_P(GpuFaults, HostAndGpuBuffersDoNotMixInACall) {
+  run({}, [](GpuRank& gpu) {
+    const tutti_result_t queued = tutti_barrier(gpu.world, gpu.rank == 0 ? gpu.stream : nullptr);
+    EXPECT_ERROR(outcome_of(queued, gpu), TUTTI_ERROR_MISMATCH, "used a GPU stream", "used host buffers");
+  });
+}
+
+TEST_P(GpuFaults, AnAbortEndsWaitingKernelsAndSparesOtherGroups) {
+  run({}, [](GpuRank& gpu) {
+    tutti_group_t spared = nullptr;
+    ASSERT_OK(tutti_group_split(gpu.world, 0, 0, &spared));
+    int32_t* value = gpu.upload(std::vector{1});
+    uint8_t* large = gpu.allocate(4 << 20);
+    void* graph = gpu.capture([&] { EXPECT_OK(sum(gpu, large, 1 << 20)); });
+    for (int call = 0; gpu.rank == 0 && call < 3; ++call) {
+      EXPECT_OK(sum(gpu, large, 1 << 20));
+      gpu.driver.launch_graph(graph, gpu.native);
+    }
+    gpu.meet();
+    if (gpu.rank == 1) {
+      EXPECT_OK(tutti_group_abort(gpu.world, "enough"));
+    } else {
+      EXPECT_ERROR(tutti_stream_wait(gpu.stream), TUTTI_ERROR_ABORTED, "enough");
+    }
+    EXPECT_ERROR(tutti_group_status(gpu.world), TUTTI_ERROR_ABORTED, "enough");
+    ASSERT_OK(tutti_all_reduce(value, value, 1, TUTTI_INT32, TUTTI_SUM, spared, gpu.stream));
+    EXPECT_EQ(gpu.download(value, 1)[0], 2);
+  });
+}
+
+TEST_P(GpuFaults, APeerThatHasLeftIsNamed) {
+  run({}, [](GpuRank& gpu) {
+    if (gpu.rank == 1) {
+      EXPECT_OK(tutti_finalize());
+      return;
+    }
+    EXPECT_NE(outcome_of(sum(gpu, gpu.allocate(4), 1), gpu), TUTTI_SUCCESS);
+    EXPECT_THAT(tutti_last_error(), testing::HasSubstr("waits for rank 1"));
+  });
+}
+
+TEST_P(GpuFaults, AMissingPeerTimesOut) {
+  run({.settings = {"TUTTI_TIMEOUT=1"}}, [](GpuRank& gpu) {
+    if (gpu.rank == 1) return;
+    EXPECT_ERROR(outcome_of(sum(gpu, gpu.allocate(4), 1), gpu), TUTTI_ERROR_TIMEOUT, "rank 1");
+  });
+}
+
+TEST(EmulatedGpu, ARefusedLaunchFailsEveryRank) {
+  run_on("emulated", {}, [](GpuRank& gpu) {
+    if (gpu.rank == 0) gpu.driver.set_condition(gpu.native, Condition::refuses_launches);
+    EXPECT_ERROR(outcome_of(tutti_barrier(gpu.world, gpu.stream), gpu), TUTTI_ERROR_DEVICE, "launch", "injected");
+  });
+}
+
+TEST(EmulatedGpu, AFaultFailsEveryRank) {
+  run_on("emulated", {}, [](GpuRank& gpu) {
+    if (gpu.rank == 0) gpu.driver.set_condition(gpu.native, Condition::faulted);
+    EXPECT_ERROR(outcome_of(tutti_barrier(gpu.world, gpu.stream), gpu), TUTTI_ERROR_DEVICE, "GPU");
+    if (gpu.rank == 0) {
+      EXPECT_ERROR(tutti_stream_destroy(std::exchange(gpu.stream, nullptr)), TUTTI_ERROR_DEVICE, "injected");
+    }
+  });
+}
+
+TEST(EmulatedGpu, AKernelThatNeverStartsTimesOutAndDoesNothingLater) {
+  run_on("emulated", {.size = 1, .settings = {"TUTTI_TIMEOUT=0.2"}}, [](GpuRank& gpu) {
+    int32_t* in = gpu.upload(std::vector{5});
+    int32_t* out = gpu.upload(std::vector{0});
+    gpu.driver.set_condition(gpu.native, Condition::stalled);
+    EXPECT_OK(tutti_all_reduce(in, out, 1, TUTTI_INT32, TUTTI_SUM, gpu.world, gpu.stream));
+    EXPECT_OK(tutti_finalize());
+    gpu.driver.set_condition(gpu.native, Condition::healthy);
+    EXPECT_ERROR(tutti_stream_wait(gpu.stream), TUTTI_ERROR_TIMEOUT, "did not reach a call");
+    EXPECT_EQ(gpu.download(out, 1)[0], 0);
+  });
+}
+
+TEST(EmulatedGpu, TheHostCannotTouchItsMemory) {
+  const TestDriver& driver = *find_driver("emulated");
+  void* memory = driver.allocate(64);
+  EXPECT_DEATH(*static_cast<volatile char*>(memory) = 1, "");
+  driver.release(memory);
+}
+
+TEST(GpuModules, AnUnknownBackendIsNamedBesideThoseFound) {
+  run({.size = 1}, [](const Rank&) {
+    tutti_stream_t stream = nullptr;
+    EXPECT_ERROR(tutti_stream_wrap("metal", nullptr, &stream), TUTTI_ERROR_NOT_FOUND, "metal", "emulated");
+    EXPECT_ERROR(tutti_stream_wrap("../cuda", nullptr, &stream), TUTTI_ERROR_ARGUMENT, "not the name");
+    EXPECT_ERROR(tutti_stream_wrap(nullptr, nullptr, &stream), TUTTI_ERROR_ARGUMENT, "`backend` is NULL");
+    EXPECT_ERROR(tutti_stream_wrap("emulated", nullptr, nullptr), TUTTI_ERROR_ARGUMENT, "`out` is NULL");
+  });
+}
+
+TEST(GpuModules, AMachineWithoutAGpuSaysSo) {
+  std::vector<std::string> without_gpu;
+  for (const char* backend : {"cuda", "hip"}) {
+    const TestDriver* driver = find_driver(backend);
+    if (driver != nullptr && driver->why_unusable() != nullptr) without_gpu.emplace_back(backend);
+  }
+  if (without_gpu.empty()) GTEST_SKIP() << "No module was built that lacks a GPU here.";
+  run({.size = 1}, [&](const Rank&) {
+    for (const std::string& backend : without_gpu) {
+      tutti_stream_t stream = nullptr;
+      EXPECT_ERROR(tutti_stream_wrap(backend.c_str(), nullptr, &stream), TUTTI_ERROR_DEVICE, "no usable " + backend);
+    }
+  });
+}
+
+}  // namespace
+}  // namespace tutti::test

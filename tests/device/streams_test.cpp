@@ -1,0 +1,160 @@
+// The order of calls on GPU streams, graphs, and the end of groups and streams.
+#include "device_trial.h"
+
+namespace tutti::test {
+namespace {
+
+ON_EVERY_BACKEND(GpuStreams);
+
+tutti_result_t sum_in_place(GpuRank& gpu, int32_t* value, tutti_group_t group) {
+  return tutti_all_reduce(value, value, 1, TUTTI_INT32, TUTTI_SUM, group, gpu.stream);
+}
+
+tutti_group_t create_pair() {
+  const int ranks[] = {0, 1};
+  tutti_group_t group = nullptr;
+  EXPECT_OK(tutti_group_create("pair", ranks, 2, &group));
+  return group;
+}
+
+TEST_P(GpuStreams, ACallReturnsBeforeItsPeerHasMadeIt) {
+  run({}, [](GpuRank& gpu) {
+    int32_t* value = gpu.upload(std::vector{gpu.rank + 1});
+    int done = 1;
+    if (gpu.rank == 1) gpu.meet();
+    ASSERT_OK(sum_in_place(gpu, value, gpu.world));
+    if (gpu.rank == 0) {
+      EXPECT_OK(tutti_stream_test(gpu.stream, &done));
+      EXPECT_EQ(done, 0);
+      gpu.meet();
+    }
+    EXPECT_EQ(gpu.download(value, 1)[0], 3);
+    EXPECT_OK(tutti_stream_test(gpu.stream, &done));
+    EXPECT_EQ(done, 1);
+  });
+}
+
+TEST_P(GpuStreams, HostCallsKeepTheirPlaceAmongGpuCalls) {
+  run({}, [](GpuRank& gpu) {
+    int32_t* on_gpu = gpu.upload(std::vector{1});
+    int32_t on_host = 3;
+    for (int round = 0; round < 20; ++round) {
+      ASSERT_OK(sum_in_place(gpu, on_gpu, gpu.world));
+      ASSERT_OK(tutti_all_reduce(&on_host, &on_host, 1, TUTTI_INT32, TUTTI_SUM, gpu.world, nullptr));
+    }
+    EXPECT_EQ(gpu.download(on_gpu, 1)[0], 1 << 20);
+    EXPECT_EQ(on_host, 3 << 20);
+  });
+}
+
+TEST_P(GpuStreams, AGraphOfEveryKindReplaysOnNewData) {
+  for (const std::string setting : {"TUTTI_SHM=1", "TUTTI_SHM=0"}) {
+    run({.size = 3, .settings = {setting}}, [](GpuRank& gpu) {
+      std::vector<DeviceTrial> trials;
+      for (const Kind kind : all_kinds()) {
+        trials.emplace_back(gpu, Exercise{.kind = kind, .count = 1031, .root = 1, .premultiplied = reduces(kind)});
+      }
+      void* graph = gpu.capture([&] {
+        for (const DeviceTrial& trial : trials) EXPECT_OK(trial.enqueue());
+      });
+      for (uint64_t replay = 0; replay < 3; ++replay) {
+        for (DeviceTrial& trial : trials) trial.fill(replay);
+        gpu.driver.launch_graph(graph, gpu.native);
+        ASSERT_OK(tutti_stream_wait(gpu.stream));
+        for (const DeviceTrial& trial : trials) EXPECT_EQ(trial.compare_with_reference(), "");
+      }
+    });
+  }
+}
+
+// One rank replays where the other calls, and the reverse, with nothing waited for in between.
+TEST_P(GpuStreams, AReplayTakesItsSequenceNumberWhenItRuns) {
+  run({}, [](GpuRank& gpu) {
+    int32_t* value = gpu.upload(std::vector{1});
+    int32_t* theirs = gpu.upload(std::vector{0});
+    const auto calls = [&] {
+      const tutti_transfer_t swap[] = {{TUTTI_SEND, value, 1, TUTTI_INT32, 1 - gpu.rank},
+                                       {TUTTI_RECV, theirs, 1, TUTTI_INT32, 1 - gpu.rank}};
+      EXPECT_OK(sum_in_place(gpu, value, gpu.world));
+      EXPECT_OK(tutti_batch(swap, 2, gpu.world, gpu.stream));
+    };
+    void* graph = gpu.capture(calls);
+    for (int round = 0; round < 20; ++round) {
+      round / 2 % 2 == gpu.rank ? gpu.driver.launch_graph(graph, gpu.native) : calls();
+    }
+    ASSERT_OK(tutti_stream_wait(gpu.stream));
+    EXPECT_EQ(gpu.download(theirs, 1)[0], 1 << 20);
+  });
+}
+
+TEST_P(GpuStreams, AGraphReplaysOnAnotherStreamBesideNewCalls) {
+  run({.size = 1}, [](GpuRank& gpu) {
+    DeviceTrial replayed(gpu, {.count = 20011, .premultiplied = true});
+    DeviceTrial called(gpu, {.count = 30011, .premultiplied = true});
+    void* graph = gpu.capture([&] { EXPECT_OK(replayed.enqueue()); });
+    // More than the mailbox has slots.
+    for (int round = 0; round < 150; ++round) {
+      gpu.driver.launch_graph(graph, gpu.other_native);
+      ASSERT_OK(called.enqueue());
+    }
+    uint8_t unused = 0;
+    gpu.driver.download(gpu.other_native, &unused, gpu.allocate(1), 1);
+    EXPECT_EQ(replayed.compare_with_reference(), "");
+    EXPECT_EQ(called.compare_with_reference(), "");
+  });
+}
+
+TEST_P(GpuStreams, AReplayOnADestroyedGroupIsAnError) {
+  run({}, [](GpuRank& gpu) {
+    tutti_group_t pair = create_pair();
+    void* graph = gpu.capture([&] { EXPECT_OK(tutti_barrier(pair, gpu.stream)); });
+    ASSERT_OK(tutti_group_destroy(pair));
+    gpu.driver.launch_graph(graph, gpu.native);
+    EXPECT_ERROR(tutti_stream_wait(gpu.stream), TUTTI_ERROR_STALE_HANDLE, "graph", "destroyed");
+  });
+}
+
+TEST_P(GpuStreams, WaitingAndWrappingDuringACaptureAreErrors) {
+  run({.size = 1}, [](GpuRank& gpu) {
+    gpu.capture([&] {
+      tutti_stream_t second = nullptr;
+      EXPECT_OK(tutti_barrier(gpu.world, gpu.stream));
+      EXPECT_ERROR(tutti_stream_wait(gpu.stream), TUTTI_ERROR_ARGUMENT, "End the capture");
+      EXPECT_ERROR(tutti_stream_wrap(GetParam().c_str(), gpu.native, &second), TUTTI_ERROR_ARGUMENT,
+                   "before the capture");
+    });
+  });
+}
+
+TEST_P(GpuStreams, DestroyingAGroupCompletesItsCalls) {
+  run({}, [](GpuRank& gpu) {
+    tutti_group_t pair = create_pair();
+    int32_t* value = gpu.upload(std::vector{1});
+    for (int round = 0; round < 20; ++round) ASSERT_OK(sum_in_place(gpu, value, pair));
+    ASSERT_OK(tutti_group_destroy(pair));
+    EXPECT_EQ(gpu.download(value, 1)[0], 1 << 20);
+  });
+}
+
+TEST_P(GpuStreams, DestroyingAStreamCompletesItsCalls) {
+  run({}, [](GpuRank& gpu) {
+    int32_t* value = gpu.upload(std::vector{1});
+    for (int round = 0; round < 20; ++round) ASSERT_OK(sum_in_place(gpu, value, gpu.world));
+    gpu.meet();
+    ASSERT_OK(tutti_stream_destroy(std::exchange(gpu.stream, nullptr)));
+    EXPECT_EQ(gpu.download(value, 1)[0], 1 << 20);
+  });
+}
+
+TEST_P(GpuStreams, FinalizeCompletesCallsAndIgnoresGraphs) {
+  run({}, [](GpuRank& gpu) {
+    int32_t* value = gpu.upload(std::vector{1});
+    gpu.capture([&] { EXPECT_OK(sum_in_place(gpu, value, gpu.world)); });
+    for (int round = 0; round < 20; ++round) ASSERT_OK(sum_in_place(gpu, value, gpu.world));
+    ASSERT_OK(tutti_finalize());
+    EXPECT_EQ(gpu.download(value, 1)[0], 1 << 20);
+  });
+}
+
+}  // namespace
+}  // namespace tutti::test
