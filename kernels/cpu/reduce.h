@@ -29,9 +29,6 @@ Reduce find_reduce(tutti_type_t type, tutti_op_t op);
 // out[i] = in[i] * scalar, where the scalar is one element of the type. `out` may be `in`.
 void scale(tutti_type_t type, void* out, const void* in, const void* scalar, size_t count);
 
-// Copies with stores that bypass the caches, for a destination that is too large to stay in them.
-void stream_copy(void* out, const void* in, size_t bytes);
-
 // Such as "AVX2".
 const char* simd_target();
 

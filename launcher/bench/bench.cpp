@@ -52,13 +52,13 @@ std::vector<MemoryGrowth> gather_growth(const MemoryGrowth& own, const Group& jo
 }
 
 launcher::ExitCode run(const Options& options) {
+  const std::unique_ptr<Contender> mpi = options.compare_mpi ? load_mpi_contender() : nullptr;
   const uint64_t before_init = resident_bytes();
   const Session session;
   const uint64_t init_growth = growth(before_init, resident_bytes());
   const Group job = world();
   check_against_job(options, job);
   const std::unique_ptr<Contender> tutti = make_tutti_contender();
-  const std::unique_ptr<Contender> mpi = options.compare_mpi ? load_mpi_contender() : nullptr;
 
   Results results;
   for (const Series& series : options.series) add_rows(series, options, job.size(), results.rows);

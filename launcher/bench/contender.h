@@ -19,12 +19,12 @@ class Contender {
   virtual void barrier() = 0;
 };
 
-// Both need tutti_init first, and must go before tutti_finalize.
+// Needs tutti_init first, and must go before tutti_finalize.
 std::unique_ptr<Contender> make_tutti_contender();
-// Opens the module that links MPI.
+// Opens the module that links MPI, and starts MPI. It comes before tutti_init, and goes after tutti_finalize.
 std::unique_ptr<Contender> load_mpi_contender();
 
 }  // namespace tutti::bench
 
-// The MPI module's entry point. The caller owns the result, which is null where MPI is not running.
+// The MPI module's entry point. The caller owns the result, which is null outside an MPI job.
 extern "C" __attribute__((visibility("default"))) tutti::bench::Contender* tutti_bench_new_mpi_contender();

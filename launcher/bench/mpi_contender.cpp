@@ -1,8 +1,8 @@
 // MPI's side of the benchmark, as a module: each collective through the most direct call that MPI has for it.
-// Tutti has started MPI before this is loaded, and finalizes it afterwards.
 #include <mpi.h>
 
 #include <climits>
+#include <cstdlib>
 #include <cstring>
 #include <stdexcept>
 
@@ -36,6 +36,12 @@ MPI_Op mpi_op(tutti_op_t op) {
 
 class MpiContender final : public Contender {
  public:
+  // Tutti would start MPI with support for threads, whose locks slow Open MPI down.
+  MpiContender() { check_mpi(MPI_Init(nullptr, nullptr)); }
+  ~MpiContender() override {
+    if (std::uncaught_exceptions() == 0) MPI_Finalize();
+  }
+
   std::string description() const override {
     char text[MPI_MAX_LIBRARY_VERSION_STRING];
     int length = 0;
@@ -143,7 +149,6 @@ class MpiContender final : public Contender {
 }  // namespace tutti::bench
 
 tutti::bench::Contender* tutti_bench_new_mpi_contender() {
-  int running = 0;
-  MPI_Initialized(&running);
-  return running ? new tutti::bench::MpiContender : nullptr;
+  const bool launched = std::getenv("OMPI_COMM_WORLD_SIZE") || std::getenv("PMIX_RANK") || std::getenv("PMI_SIZE");
+  return launched ? new tutti::bench::MpiContender : nullptr;
 }

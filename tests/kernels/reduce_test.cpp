@@ -182,21 +182,5 @@ TEST(Scale, MultipliesEveryTypeInPlaceOrNot) {
   }
 }
 
-TEST(StreamCopy, CopiesAnyLengthAtAnyAlignment) {
-  std::mt19937_64 random(2);
-  const Bytes in = reference::random_elements(TUTTI_UINT8, 5000, random);
-  on_each_target([&] {
-    for (const size_t bytes : {0, 1, 63, 64, 65, 200, 4099}) {
-      for (size_t offset = 0; offset < 64; ++offset) {
-        Bytes out(bytes + 128, 0xa5), expected = out;
-        const uint8_t* from = &in[random() % 64];
-        std::copy_n(from, bytes, &expected[offset]);
-        stream_copy(&out[offset], from, bytes);
-        ASSERT_TRUE(out == expected) << bytes << " bytes at offset " << offset;
-      }
-    }
-  });
-}
-
 }  // namespace
 }  // namespace tutti::kernels
