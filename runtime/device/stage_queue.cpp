@@ -50,10 +50,10 @@ void StageQueue::check() const {
 
 std::optional<uint32_t> StageQueue::take_arrival() {
   const uint64_t label = read(mailbox_.arrivals[arrivals_ % kArrivalSlots]);
-  call_ = static_cast<uint32_t>(label);
-  if (label != ((arrivals_ + 1) << kLabelShift | call_)) return std::nullopt;
+  const auto call = static_cast<uint32_t>(label);
+  if (label != ((arrivals_ + 1) << kLabelShift | call)) return std::nullopt;
   ++arrivals_;
-  return call_;
+  return call;
 }
 
 StageNumber StageQueue::post(const Stage& stage) {

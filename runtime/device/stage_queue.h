@@ -43,8 +43,10 @@ class StageQueue {
   // Throws after an abort.
   void check() const;
 
-  // The next call whose kernel has started. Stages go to it from here on, and the last must be end().
+  // The next call whose kernel has started.
   std::optional<uint32_t> take_arrival();
+  // Stages go to this call from here on, and the last must be end().
+  void begin(uint32_t call) { call_ = call; }
   void set_timeout(Duration timeout) { timeout_ = timeout; }
 
   // They wait while the queue is full.

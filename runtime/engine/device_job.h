@@ -32,6 +32,9 @@ class DeviceJob {
   // Only of a job that runs once.
   Communicator& communicator() const { return communicator_; }
 
+  // Whether this job has a place in the order of the group of one that was made later.
+  bool goes_before(const DeviceJob& later) const { return has_place_ && &communicator_ == &later.communicator_; }
+
   // For the progress thread. Where the group has failed it posts no stage, and so needs no kernel.
   void run(device::StageQueue& stages);
 

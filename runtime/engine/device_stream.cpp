@@ -146,7 +146,7 @@ class DeviceStream final : public Stream {
   void serve() {
     std::unique_lock lock(mutex_);
     for (device::Backoff backoff; !is_closing_ || !pending_.empty();) {
-      if (const std::optional<uint32_t> number = stages_.take_arrival()) {
+      if (const std::optional<uint32_t> number = next_kernel()) {
         serve_kernel(*number, lock);
         backoff.note_progress();
       } else if (!pending_.empty() && is_hopeless(pending_.front().job.communicator(), backoff.waited())) {
@@ -157,6 +157,29 @@ class DeviceStream final : public Stream {
       }
     }
     stages_.abort();
+  }
+
+  std::optional<uint32_t> next_kernel() {
+    while (const std::optional<uint32_t> number = stages_.take_arrival()) arrived_.push_back(*number);
+    const auto found = std::find_if(arrived_.begin(), arrived_.end(), [&](uint32_t call) { return !is_early(call); });
+    if (found == arrived_.end()) return std::nullopt;
+    const uint32_t number = *found;
+    arrived_.erase(found);
+    return number;
+  }
+
+  // A kernel on another native stream may overtake a call that is before it in their group's order. Run at once, it
+  // would wait for a turn that only this thread can end.
+  bool is_early(uint32_t number) {
+    const auto own = find_pending(number);
+    const DeviceJob* job = own != pending_.end() ? &own->job : find_captured(number);
+    return job != nullptr &&
+           std::any_of(pending_.begin(), own, [&](const Pending& call) { return call.job.goes_before(*job); });
+  }
+
+  DeviceJob* find_captured(uint32_t number) {
+    const size_t index = number & ~captured_bit;
+    return (number & captured_bit) != 0 && index < captured_.size() ? captured_[index].get() : nullptr;
   }
 
   // Whether to stop waiting for a call's kernel, so that its group can be destroyed. The group has then failed.
@@ -176,14 +199,14 @@ class DeviceStream final : public Stream {
   }
 
   void serve_kernel(uint32_t number, std::unique_lock<std::mutex>& lock) {
+    stages_.begin(number);
     if ((number & captured_bit) == 0) {
       --awaited_kernels_;
       // It is missing where it was given up before its kernel came.
       const auto found = find_pending(number);
       if (found != pending_.end()) run_pending(found, lock);
-    } else if (const size_t index = number & ~captured_bit; index < captured_.size()) {
-      DeviceJob& job = *captured_[index];
-      record(attempt(lock, [&] { job.run(stages_); }));
+    } else if (DeviceJob* job = find_captured(number)) {
+      record(attempt(lock, [&] { job->run(stages_); }));
     }
     // After a failure stages may be left, and the next call must not share memory with them.
     record(attempt(lock, [&] {
@@ -239,6 +262,7 @@ class DeviceStream final : public Stream {
   std::condition_variable has_news_;
   std::list<Pending> pending_;
   std::vector<std::unique_ptr<DeviceJob>> captured_;
+  std::vector<uint32_t> arrived_;  // Kernels that wait to be served.
   uint32_t last_number_ = 0;
   size_t awaited_kernels_ = 0;
   std::exception_ptr failure_;

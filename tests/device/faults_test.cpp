@@ -1,4 +1,6 @@
 // Bad arguments, failed groups and failed GPUs. A wait that returns also shows that no kernel was left spinning.
+#include <thread>
+
 #include "device_trial.h"
 
 namespace tutti::test {
@@ -130,6 +132,23 @@ TEST(EmulatedGpu, AKernelThatNeverStartsTimesOutAndDoesNothingLater) {
     gpu.driver.set_condition(gpu.native, Condition::healthy);
     EXPECT_ERROR(tutti_stream_wait(gpu.stream), TUTTI_ERROR_TIMEOUT, "did not reach a call");
     EXPECT_EQ(gpu.download(out, 1)[0], 0);
+  });
+}
+
+TEST(EmulatedGpu, AReplayThatOvertakesAnEarlierCallWaitsForIt) {
+  run_on("emulated", {.size = 1}, [](GpuRank& gpu) {
+    int32_t* values = gpu.upload(std::vector{5, 0, 0});
+    const auto pass_on = [&](int from) {
+      EXPECT_OK(tutti_broadcast(values + from, values + from + 1, 1, TUTTI_INT32, 0, gpu.world, gpu.stream));
+    };
+    gpu.driver.set_condition(gpu.native, Condition::stalled);
+    pass_on(0);
+    gpu.driver.launch_graph(gpu.capture([&] { pass_on(1); }), gpu.other_native);
+    std::this_thread::sleep_for(30ms);
+    gpu.driver.set_condition(gpu.native, Condition::healthy);
+    int32_t last = 0;
+    gpu.driver.download(gpu.other_native, &last, values + 2, sizeof last);
+    EXPECT_EQ(last, 5);
   });
 }
 
