@@ -20,7 +20,7 @@ add_library(tutti_objects OBJECT
   health/call_text.cpp health/health.cpp
   link/memory_registry.cpp link/net_plugin.cpp link/net_transport.cpp link/net_wire.cpp link/shm_link.cpp
   link/shm_transport.cpp
-  support/error.cpp support/log.cpp support/mapping.cpp support/module.cpp support/secret.cpp
+  support/error.cpp support/fork.cpp support/log.cpp support/mapping.cpp support/module.cpp support/secret.cpp
   support/setting_table.cpp support/setting_value.cpp support/settings.cpp support/text.cpp
   topology/cpus.cpp topology/interfaces.cpp)
 target_include_directories(tutti_objects PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})

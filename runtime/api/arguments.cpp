@@ -4,6 +4,7 @@
 
 #include "api/boundary.h"
 #include "cpu/reduce.h"
+#include "support/stack_arena.h"
 
 namespace tutti {
 namespace {
@@ -15,7 +16,7 @@ struct Stretch {
 };
 
 // Whether something that is written overlaps anything else.
-bool has_conflict(std::vector<Stretch>& stretches) {
+bool has_conflict(std::span<Stretch> stretches) {
   std::sort(stretches.begin(), stretches.end(), [](const Stretch& a, const Stretch& b) { return a.begin < b.begin; });
   uintptr_t used_until = 0;
   uintptr_t written_until = 0;
@@ -142,8 +143,9 @@ void Arguments::check_overlap() {
 
 void check_batch(std::span<const tutti_transfer_t> transfers, const Membership& group) {
   bool has_own = false;
-  thread_local std::vector<Stretch> stretches;
-  stretches.clear();
+  StackArena<16 * sizeof(Stretch)> arena;
+  std::pmr::vector<Stretch> stretches(arena.resource());
+  stretches.reserve(transfers.size());
   for (const tutti_transfer_t& transfer : transfers) {
     Arguments::check_type(transfer.type);
     Arguments::check_rank("peer", transfer.peer, group);

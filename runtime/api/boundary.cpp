@@ -3,26 +3,28 @@
 namespace tutti {
 namespace {
 
-thread_local std::string last_sentence;
-thread_local const char* last_error = "";
+// No destructor, so that exit handlers can still call.
+thread_local std::array<char, 4096> last_error{};
+
+void keep(std::string_view sentence) { last_error[sentence.copy(last_error.data(), last_error.size() - 1)] = '\0'; }
 
 }  // namespace
 
 tutti_result_t report_exception() noexcept {
   try {
     const Error error = current_error();
-    last_sentence = error.what();
-    last_error = last_sentence.c_str();
+    keep(error.what());
     return error.code();
   } catch (const std::exception&) {
-    last_error = "Out of memory.";
+    keep("Out of memory.");
     return TUTTI_ERROR_SYSTEM;
   }
 }
 
 void fail_for_bad_group(tutti_group_t group) {
   if (group != nullptr) {
-    fail(TUTTI_ERROR_STALE_HANDLE, "The group handle is stale: the group was destroyed, or Tutti was finalized.");
+    fail(TUTTI_ERROR_STALE_HANDLE,
+         "The group handle is stale: the group was destroyed, or Tutti was finalized, or this is a forked child.");
   }
   require_init();
   fail(TUTTI_ERROR_ARGUMENT, "The group is NULL. Pass tutti_world(), or a group that this rank created.");
@@ -30,7 +32,7 @@ void fail_for_bad_group(tutti_group_t group) {
 
 }  // namespace tutti
 
-const char* tutti_last_error(void) { return tutti::last_error; }
+const char* tutti_last_error(void) { return tutti::last_error.data(); }
 const char* tutti_version(void) { return TUTTI_VERSION; }
 size_t tutti_type_size(tutti_type_t type) { return tutti::is_type(type) ? tutti::type_bytes(type) : 0; }
 const char* tutti_type_name(tutti_type_t type) { return tutti::is_type(type) ? tutti::type_name(type) : nullptr; }

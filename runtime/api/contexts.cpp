@@ -6,11 +6,7 @@
 namespace tutti {
 namespace {
 
-// Never destroyed, since a program may exit without finalizing.
-HandleTable<Context>& context_table() {
-  static auto* table = new HandleTable<Context>;
-  return *table;
-}
+HandleTable<Context>& context_table() { return HandleTable<Context>::instance(); }
 
 std::atomic<int> live_contexts{0};
 std::atomic<uint64_t> default_context{0};
@@ -80,7 +76,7 @@ tutti_result_t tutti_init(const tutti_config_t* config) {
     struct Done {
       ~Done() { is_initializing = false; }
     } const done;
-    if (default_context != 0)
+    if (context_table().pin(default_context))
       fail(TUTTI_ERROR_ARGUMENT,
            "Tutti is already initialized. Call tutti_finalize first, or use tutti_context_create.");
     default_context = create_context(config);

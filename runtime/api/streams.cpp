@@ -8,11 +8,7 @@
 namespace tutti {
 namespace {
 
-// Never destroyed, since a program may exit with streams alive.
-HandleTable<Stream>& stream_table() {
-  static auto* table = new HandleTable<Stream>;
-  return *table;
-}
+HandleTable<Stream>& stream_table() { return HandleTable<Stream>::instance(); }
 
 [[noreturn]] void fail_for_stale_stream() {
   fail(TUTTI_ERROR_STALE_HANDLE,

@@ -2,6 +2,7 @@
 #include "api/arguments.h"
 #include "api/boundary.h"
 #include "engine/batch.h"
+#include "support/stack_arena.h"
 
 using namespace tutti;
 
@@ -23,8 +24,8 @@ tutti_result_t submit(const char* name, const tutti_transfer_t* requests, size_t
     }
     if (stream != nullptr)
       return pin_stream(stream)->enqueue(communicator, std::make_shared<GroupPin>(std::move(pin)), batch);
-    thread_local std::vector<Transfer> transfers;
-    transfers.resize(count);
+    StackArena<16 * sizeof(Transfer)> arena;
+    std::pmr::vector<Transfer> transfers(count, arena.resource());
     issue_batch(communicator, batch, transfers);
     run_batch(communicator, transfers, Runner::caller);
   });

@@ -22,6 +22,7 @@ void Acceptor::accept_from(const Descriptor& listener, bool is_tcp) {
       if (!unproven_.empty()) unproven_.pop_front();
       return;
     }
+    hide_from_children(socket.get());
     if (is_tcp) tune_tcp(socket);
     if (unproven_.size() == most_unproven) unproven_.pop_front();
     const Handshake handshake = Handshake::as_acceptor(roster_.secret, roster_.own_rank, roster_.size());

@@ -41,7 +41,8 @@ void Connection::shake_hands() {
 
 void Connection::queue(Message message) {
   const Frame frame{static_cast<uint32_t>(message.body.size()), static_cast<uint32_t>(message.topic)};
-  output_.push_back({Writer().put(frame).bytes() + message.body, std::move(message.attachment)});
+  output_.push_back(
+      {Writer().put(frame).bytes() + message.body, std::move(message.attachment), std::move(message.receipt)});
 }
 
 void Connection::flush() {

@@ -36,6 +36,7 @@ class Connection {
   struct Output {
     std::string bytes;
     Descriptor attachment;
+    std::shared_ptr<void> receipt;
     size_t sent = 0;
   };
 

@@ -29,10 +29,11 @@ void Control::stop(Duration patience) {
   peers_.clear();
 }
 
-void Control::post(int world_rank, Topic topic, const Writer& body, Descriptor attachment) {
+void Control::post(int world_rank, Topic topic, const Writer& body, Descriptor attachment,
+                   std::shared_ptr<void> receipt) {
   {
     const std::lock_guard lock(mutex_);
-    outgoing_.push_back({world_rank, Message{topic, body.bytes(), std::move(attachment)}});
+    outgoing_.push_back({world_rank, Message{topic, body.bytes(), std::move(attachment), std::move(receipt)}});
   }
   wake();
 }
@@ -40,6 +41,7 @@ void Control::post(int world_rank, Topic topic, const Writer& body, Descriptor a
 void Control::watch(int world_rank) {
   {
     const std::lock_guard lock(mutex_);
+    if (!watched_.insert(world_rank).second) return;
     outgoing_.push_back({world_rank, std::nullopt});
   }
   wake();
@@ -94,12 +96,7 @@ void Control::run() {
         peer.has_spoken = true;
         peer.connections.push_back(std::move(connection));
       }
-      for (auto& [world_rank, peer] : peers_) {
-        if (stop_by && !peer.connections.empty() && !std::exchange(peer.said_goodbye, true)) {
-          peer.unsent.push_back({Topic::goodbye});
-        }
-        serve(world_rank, peer);
-      }
+      for (auto& [world_rank, peer] : peers_) serve(world_rank, peer, stop_by.has_value());
       Instant next = stop_by.value_or(Instant::max());
       for (const Chore& chore : chores_) next = std::min(next, chore());
       if (stop_by && (is_flushed() || Clock::now() >= *stop_by)) return;
@@ -125,7 +122,7 @@ void Control::take_outgoing() {
   }
 }
 
-void Control::serve(int world_rank, Peer& peer) {
+void Control::serve(int world_rank, Peer& peer, bool is_leaving) {
   std::optional<Departure> trouble;
   try {
     if (peer.dialer && peer.connections.empty()) {
@@ -137,6 +134,7 @@ void Control::serve(int world_rank, Peer& peer) {
     peer.dialer.reset();
   }
   if (!peer.connections.empty()) {
+    if (is_leaving && !std::exchange(peer.said_goodbye, true)) peer.unsent.push_back({Topic::goodbye});
     for (Message& message : std::exchange(peer.unsent, {})) peer.connections.front()->queue(std::move(message));
   }
   for (auto& connection : peer.connections) {

@@ -9,6 +9,7 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <thread>
 
 #include "control/acceptor.h"
@@ -47,7 +48,8 @@ class Control {
   void stop(Duration patience);
 
   // A message to a rank that has gone is dropped.
-  void post(int world_rank, Topic topic, const Writer& body, Descriptor attachment = {});
+  void post(int world_rank, Topic topic, const Writer& body, Descriptor attachment = {},
+            std::shared_ptr<void> receipt = {});
   // Connects, so that the rank's departure will be noticed.
   void watch(int world_rank);
   // Makes the chores run soon.
@@ -78,7 +80,7 @@ class Control {
 
   void run();
   void take_outgoing();
-  void serve(int world_rank, Peer& peer);
+  void serve(int world_rank, Peer& peer, bool is_leaving);
   void read_from(int world_rank, Peer& peer, Connection& connection);
   bool is_flushed() const;
   void sleep(Instant until);
@@ -97,6 +99,7 @@ class Control {
 
   mutable std::mutex mutex_;
   std::vector<Outgoing> outgoing_;
+  std::set<int> watched_;
   std::map<int, Departure> departures_;
   std::optional<Instant> stop_by_;
 

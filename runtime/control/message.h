@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 
 #include "support/descriptor.h"
@@ -25,7 +26,8 @@ enum class Topic : uint16_t {
 struct Message {
   Topic topic = Topic::goodbye;
   std::string body;
-  Descriptor attachment;  // Only between ranks of one host.
+  Descriptor attachment;          // Only between ranks of one host.
+  std::shared_ptr<void> receipt;  // Released once the message has left, or was dropped.
 };
 
 }  // namespace tutti

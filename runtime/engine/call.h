@@ -38,6 +38,10 @@ struct Call {
   // The buffers are cut into chunks, rather than being made of the ranks' blocks.
   bool is_elementwise() const { return kind <= CallKind::broadcast; }
 
+  bool reduces() const {
+    return kind <= CallKind::reduce || kind == CallKind::reduce_scatter || kind == CallKind::reduce_scatter_v;
+  }
+
   plan::Collective collective() const {
     static_assert(static_cast<int>(CallKind::barrier) == static_cast<int>(plan::Collective::barrier));
     constexpr int uneven_shift = static_cast<int>(CallKind::all_gather_v) - static_cast<int>(CallKind::all_gather);

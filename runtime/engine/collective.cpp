@@ -32,7 +32,7 @@ class Interpreter {
                   shared_chunks == 0 ? std::numeric_limits<size_t>::max() : plan::scratch_limit_bytes / shared_chunks);
     std::byte* scratch = borrow_scratch((plan.scratch_chunks + staged_chunks) * layout.chunk_bytes());
     layout.set_scratch(scratch);
-    reduce_ = kernels::find_reduce(call_.type, call_.op == premul_sum ? TUTTI_SUM : call_.op);
+    if (call_.reduces()) reduce_ = kernels::find_reduce(call_.type, call_.op == premul_sum ? TUTTI_SUM : call_.op);
     do {
       if (staged_chunks != 0) stage_input(layout, staged_chunks, scratch + plan.scratch_chunks * layout.chunk_bytes());
       const Step* first = plan.steps.data();

@@ -10,9 +10,7 @@ void Driver::give_up(const Signature& call, std::span<Transfer> transfers) {
     std::span<Transfer> transfers;
     ~Abandon() {
       for (Transfer& transfer : transfers) {
-        if (transfer.done) continue;
-        const TurnCounter& turns = transfer.is_send ? transfer.link->sends : transfer.link->receives;
-        if (turns.finished.load(std::memory_order_acquire) == transfer.turn) transfer.link->abandon(transfer);
+        if (!transfer.done && has_its_turn(transfer)) transfer.link->abandon(transfer);
       }
     }
   } const abandon{transfers};

@@ -41,14 +41,13 @@ class Driver {
  private:
   bool advance(Transfer& transfer) {
     Link& link = *transfer.link;
-    std::atomic<uint64_t>& finished = (transfer.is_send ? link.sends : link.receives).finished;
-    // Acquire: takes the link over from the release below, which may be another thread's.
-    if (finished.load(std::memory_order_acquire) != transfer.turn) return false;
+    if (!has_its_turn(transfer)) return false;
     current_ = &transfer;
     const Progress progress = transfer.is_send ? link.send(transfer) : link.receive(transfer);
     if (progress == Progress::done) {
       transfer.done = true;
-      finished.store(transfer.turn + 1, std::memory_order_release);
+      // Release: pairs with the acquire in has_its_turn().
+      (transfer.is_send ? link.sends : link.receives).finished.store(transfer.turn + 1, std::memory_order_release);
     }
     return progress != Progress::none;
   }

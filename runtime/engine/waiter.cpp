@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "support/stack_arena.h"
 #include "support/text.h"
 
 namespace tutti {
@@ -48,9 +49,8 @@ void Waiter::rest(std::span<const Transfer> transfers) {
 }
 
 void Waiter::sleep(std::span<const Transfer> transfers) {
-  thread_local WakeSources sources;
-  sources.doorbell = sources.polling = sources.ready = false;
-  sources.descriptors.clear();
+  StackArena<32 * sizeof(pollfd)> arena;
+  WakeSources sources{.descriptors = std::pmr::vector<pollfd>(arena.resource())};
   for (const Transfer& transfer : transfers) {
     if (!transfer.done) transfer.link->prepare_to_sleep(sources);
   }
@@ -74,12 +74,13 @@ void Waiter::sleep(std::span<const Transfer> transfers) {
 void Waiter::check_peers(std::span<const Transfer> transfers) {
   Services& services = communicator_.services();
   const GroupState& group = communicator_.group();
-  const bool is_first_check = next_peer_check_ == first_peer_check;
+
   next_peer_check_ = waited_ + first_peer_check;
   for (const Transfer& transfer : transfers) {
-    if (transfer.done) continue;
+    // One that waits behind another call may find its message there all the same.
+    if (transfer.done || !has_its_turn(transfer)) continue;
     const int world_rank = group.world_rank_of(transfer.peer);
-    if (is_first_check) services.control.watch(world_rank);
+    services.control.watch(world_rank);
     const std::optional<Departure> departure = services.control.departure_of(world_rank);
     if (!departure) continue;
     if (gone_since_ == 0ns) gone_since_ = waited_;

@@ -8,6 +8,7 @@ namespace tutti {
 namespace {
 
 constexpr size_t fan_out = 8;
+constexpr Duration time_to_retract = 250ms;
 constexpr Duration grace_for_the_gone = 250ms;
 // Members with different lists have different trees, and may not be neighbours in either.
 constexpr Duration time_before_asking_all = 1s;
@@ -35,7 +36,19 @@ class Agreement::Attempt {
     }
   }
 
+  // Word of an attempt that failed before this one began may be about to be taken back.
+  void await_retractions() {
+    const auto has_failure = [&] {
+      return std::any_of(mailbox_.letters.begin(), mailbox_.letters.end(),
+                         [](const Letter& letter) { return letter.say == Say::failed; });
+    };
+    for (Stopwatch waited; has_failure() && waited.lap() < time_to_retract;) owner_.letter_came_.wait_for(lock_, 5ms);
+  }
+
   uint64_t run() {
+    tell(std::vector(mailbox_.behind.begin(), mailbox_.behind.end()), Say::retract);
+    await_retractions();
+    mailbox_.is_underway = true;
     tell(parent_, Say::propose, 0, list_);
     await(children_, Say::ready);
     tell(parent_, Say::ready);
@@ -47,12 +60,14 @@ class Agreement::Attempt {
     tell(parent_, Say::confirmed);
     await(parent_, Say::released);
     tell(children_, Say::released);
+    mailbox_.is_underway = false;
     std::erase_if(mailbox_.letters,
                   [&](const Letter& letter) { return letter.say == Say::ask && letter.text == list_; });
     return id;
   }
 
   void fail_all(const Error& error) {
+    mailbox_.is_underway = false;
     for (const int member : members_) {
       if (member == own_rank()) continue;
       owner_.send(member, name_, Say::failed, error.code(), error.what());
@@ -196,8 +211,18 @@ void Agreement::on_letter(int from, Reader& body) {
   const std::lock_guard lock(mutex_);
   Mailbox& mailbox = mailboxes_[name];
   if (const auto behind = mailbox.behind.find(from); behind != mailbox.behind.end()) {
-    if (letter.say == Say::failed) mailbox.behind.erase(behind);
+    if (letter.say == Say::failed || letter.say == Say::retracted) mailbox.behind.erase(behind);
     return;
+  }
+  if (letter.say == Say::retract) {
+    const auto failure = std::find_if(mailbox.letters.begin(), mailbox.letters.end(), [&](const Letter& unread) {
+      return unread.from == from && unread.say == Say::failed;
+    });
+    if (failure == mailbox.letters.end() || mailbox.is_underway) return;
+    for (auto unread = mailbox.letters.begin(), end = std::next(failure); unread != end;) {
+      unread = unread->from == from ? mailbox.letters.erase(unread) : std::next(unread);
+    }
+    return send(from, name, Say::retracted);
   }
   mailbox.letters.push_back(std::move(letter));
   letter_came_.notify_all();

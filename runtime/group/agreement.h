@@ -2,7 +2,8 @@
 //
 // The members form a tree. Each proposes its list to its parent; readiness goes up, the id comes down, and a second
 // round makes sure that nobody returns while another member is still comparing lists. So a proposal that differs from
-// the list being compared always belongs to the same call, and is an error. A rank that fails tells every member once.
+// the list being compared always belongs to the same call, and is an error. A rank that fails tells every member once,
+// and takes that back from those that have not read it when it tries again.
 #pragma once
 
 #include <condition_variable>
@@ -23,7 +24,7 @@ class Agreement {
   uint64_t agree(const std::string& name, const std::vector<int>& world_ranks);
 
  private:
-  enum class Say : uint8_t { propose, ask, differs, ready, agreed, confirmed, released, failed };
+  enum class Say : uint8_t { propose, ask, differs, ready, agreed, confirmed, released, failed, retract, retracted };
 
   struct Letter {
     int from = 0;
@@ -35,6 +36,8 @@ class Agreement {
     std::list<Letter> letters;
     // Members whose word of an attempt that has failed here is still to come. Until then their letters belong to it.
     std::multiset<int> behind;
+    // An attempt has written to others, so a failure that arrives is that of this attempt, and stands.
+    bool is_underway = false;
   };
   class Attempt;
 

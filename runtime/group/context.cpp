@@ -7,8 +7,9 @@
 namespace tutti {
 namespace {
 
-// Enough for a connection and a few messages. A peer that takes longer is stopped or cut off.
-constexpr Duration farewell_after_failure = 1s;
+// After a failure a peer may be stopped or cut off, and never take what is left. Healthy groups' data still gets time.
+constexpr Duration data_patience_after_failure = 10s;
+constexpr Duration control_patience_after_failure = 1s;
 
 }  // namespace
 
@@ -65,10 +66,10 @@ void Context::start_services(Enrolment& enrolment, std::unique_ptr<net::Plugin> 
 
 Context::~Context() {
   groups_->destroy_all();
-  // After a failure, peers may never take what is still unsent.
-  const Duration patience = health_->has_seen_failure() ? farewell_after_failure : services_->timeout;
-  mesh_->drain(patience);
-  control_->stop(patience);
+  const Duration timeout = services_->timeout;
+  const bool has_failed = health_->has_seen_failure();
+  mesh_->drain(has_failed ? std::min(timeout, data_patience_after_failure) : timeout);
+  control_->stop(has_failed ? control_patience_after_failure : timeout);
   if (control_->has_lost_a_rank()) bootstrap_->note_lost_rank();
 }
 

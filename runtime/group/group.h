@@ -46,10 +46,7 @@ class Group {
 using GroupHandle = HandleTable<Group>::Handle;
 using GroupPin = HandleTable<Group>::Pin;
 
-// The groups of all contexts. Never destroyed, since a program may exit without finalizing.
-inline HandleTable<Group>& group_table() {
-  static auto* table = new HandleTable<Group>;
-  return *table;
-}
+// The groups of all contexts.
+inline HandleTable<Group>& group_table() { return HandleTable<Group>::instance(); }
 
 }  // namespace tutti

@@ -60,6 +60,8 @@ void Health::on_notice(Reader& body) {
   const Error cause = get_error(body);
   const std::lock_guard lock(mutex_);
   if (const auto found = groups_.find(id); found != groups_.end()) return record(*found->second, cause, Level::info);
+  // A group that was destroyed here may still have a peer's sends stuck on the connection.
+  mesh_.discard(id);
   if (early_notices_.size() == most_early_notices) early_notices_.pop_front();
   early_notices_.emplace_back(id, cause);
 }

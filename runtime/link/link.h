@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstring>
+#include <memory_resource>
 #include <vector>
 
 #include "cpu/reduce.h"
@@ -84,7 +85,7 @@ struct WakeSources {
   bool doorbell = false;
   bool polling = false;  // Some link gives no notice, so sleeps must be short.
   bool ready = false;    // There is no need to sleep.
-  std::vector<pollfd> descriptors;
+  std::pmr::vector<pollfd> descriptors;
 };
 
 // Keeps the messages of one direction in the order in which their calls were made.
@@ -108,5 +109,11 @@ class Link {
   TurnCounter sends;
   TurnCounter receives;
 };
+
+// Acquire: takes the link over from the transfer before, which may be another thread's; pairs with Driver::advance().
+inline bool has_its_turn(const Transfer& transfer) {
+  const TurnCounter& turns = transfer.is_send ? transfer.link->sends : transfer.link->receives;
+  return turns.finished.load(std::memory_order_acquire) == transfer.turn;
+}
 
 }  // namespace tutti

@@ -1,6 +1,7 @@
 #include "link/memory_registry.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/sysinfo.h>
 
 namespace tutti {
@@ -18,8 +19,23 @@ void check_fits_machine(size_t bytes) {
 
 MemoryRegistry& MemoryRegistry::instance() {
   // Never destroyed: contexts that the program did not finalize still use it while the process exits.
-  static auto* registry = new MemoryRegistry;
+  static MemoryRegistry* const registry = [] {
+    auto* made = new MemoryRegistry;
+    pthread_atfork(nullptr, nullptr, [] { instance().leave_to_parent(); });
+    return made;
+  }();
   return *registry;
+}
+
+// In a forked child. Freeing then only unmaps, and new allocations get a file of their own.
+void MemoryRegistry::leave_to_parent() {
+  // The threads that may have held these do not exist here.
+  std::construct_at(&mutex_);
+  std::construct_at(&observers_mutex_);
+  observers_.clear();
+  for (auto& [data, entry] : entries_) entry.region.file = -1;
+  file_ = {};
+  allocation_count_ = 0;
 }
 
 void* MemoryRegistry::allocate(size_t bytes) {
@@ -77,7 +93,7 @@ void MemoryRegistry::remove(void* memory, bool allocated) {
     const std::lock_guard observers_lock(observers_mutex_);
     for (Observer* observer : observers_) observer->forget(entry.region.id);
   }
-  if (!allocated) return;
+  if (entry.region.file < 0) return;
   lock.lock();
   // Frees the pages at once, whether or not peers have unmapped them yet.
   fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(entry.region.file_offset),

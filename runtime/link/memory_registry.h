@@ -57,6 +57,7 @@ class MemoryRegistry {
 
   std::optional<Region> search(const void* data, size_t bytes) const;
   void remove(void* memory, bool allocated);
+  void leave_to_parent();
 
   mutable std::shared_mutex mutex_;
   std::map<const std::byte*, Entry> entries_;

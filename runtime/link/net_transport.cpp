@@ -74,6 +74,7 @@ Transport::Peer& Transport::peer_of(int world_rank) {
   if (const auto found = peers_.find(world_rank); found != peers_.end()) return found->second;
   auto wire = std::make_unique<Wire>(*plugin_, control_, parcel_buffers_, world_rank);
   control_.watch(world_rank);
+  control_.wake();
   return peers_.emplace(world_rank, Peer{std::move(wire)}).first->second;
 }
 

@@ -90,6 +90,17 @@ void Wire::tidy() {
   }
 }
 
+// A plugin has only so many requests, and a channel that nobody reads would keep those of its parcels for ever.
+bool Wire::start_receive(void* data, tutti_net_memory_t* memory, tutti_net_request_t*& request) {
+  if (succeeded(api_.irecv(connection_, data, memory, &request))) return true;
+  for (auto& [id, channel] : channels_) {
+    for (Parcel& parcel : channel.parcels) {
+      if (parcel.request != nullptr && succeeded(api_.test(connection_, parcel.request))) parcel.request = nullptr;
+    }
+  }
+  return false;
+}
+
 // Removes the oldest requests as far as they have finished.
 bool Wire::reap(std::vector<tutti_net_request_t*>& requests) {
   const size_t before = requests.size();
@@ -155,7 +166,7 @@ bool Wire::set_aside(const SliceHeader& header, const tutti_net_message_t& messa
   } else {
     parcel.large = parcel_buffers_.borrow();
   }
-  if (!succeeded(api_.irecv(connection_, parcel.data(), nullptr, &parcel.request))) return false;
+  if (!start_receive(parcel.data(), nullptr, parcel.request)) return false;
   head_is_known_ = false;
   if (is_wanted || parcel.request != nullptr) parcels.push_back(std::move(parcel));
   return true;
@@ -232,7 +243,7 @@ bool Wire::receive_next(Channel& channel, Transfer& transfer, tutti_net_memory_t
   } else {
     tutti_net_request_t* request = nullptr;
     channel.landings.reserve(channel.landings.size() + 1);
-    if (!succeeded(api_.irecv(connection_, transfer.to + transfer.moved, memory, &request))) return false;
+    if (!start_receive(transfer.to + transfer.moved, memory, request)) return false;
     if (request != nullptr) channel.landings.push_back(request);
     transfer.pass(message.bytes);
   }

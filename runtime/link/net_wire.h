@@ -79,6 +79,7 @@ class Wire {
   template <typename Result, typename Body>
   Result guarded(Result if_down, Body body);
   bool succeeded(tutti_net_status_t status) const;
+  bool start_receive(void* data, tutti_net_memory_t* memory, tutti_net_request_t*& request);
   bool reap(std::vector<tutti_net_request_t*>& requests);
   bool peek(SliceHeader& header, tutti_net_message_t& message);
   bool set_aside(const SliceHeader& header, const tutti_net_message_t& message);

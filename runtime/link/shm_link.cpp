@@ -47,8 +47,10 @@ bool ShmLink::has_room(uint32_t cells) {
 }
 
 Progress ShmLink::send(Transfer& transfer) {
-  if (!out_) [[unlikely]]
+  if (!out_) [[unlikely]] {
     out_ = transport_.create_ring(neighbour_, channel_);
+    if (!out_) return Progress::none;
+  }
   if (offer_is_open_) return await_offer(transfer);
 
   Progress progress = Progress::none;

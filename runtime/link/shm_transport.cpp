@@ -88,11 +88,13 @@ void Transport::on_segment(int from, Reader& body, const Descriptor& file) {
 }
 
 std::unique_ptr<RingEnd> Transport::create_ring(Neighbour& neighbour, ChannelId channel) {
+  if (!neighbour.can_take_a_file()) return nullptr;
   Descriptor file = create_memory_file("tutti-ring", sizeof(Ring));
   auto end = std::make_unique<RingEnd>(file, *segment_);
   const std::lock_guard lock(mutex_);
   introduce_to(neighbour);
-  control_.post(neighbour.world_rank, Topic::shm_ring, Writer().put(channel), std::move(file));
+  control_.post(neighbour.world_rank, Topic::shm_ring, Writer().put(channel), std::move(file),
+                neighbour.files_on_the_way);
   return end;
 }
 

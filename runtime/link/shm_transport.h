@@ -24,12 +24,18 @@ struct Neighbour {
   pid_t pid = 0;                           // 0 where its memory cannot be read.
   std::atomic<uint32_t> rings_waiting{0};
 
+  // Each queued message with a ring holds a copy.
+  const std::shared_ptr<void> files_on_the_way = std::make_shared<char>();
+
   // Under the transport's lock.
   Mapping segment_mapping;
   bool knows_us = false;
   std::map<ChannelId, std::unique_ptr<RingEnd>> unclaimed_rings;
   std::map<uint64_t, std::shared_ptr<const Mapping>> its_regions;
   std::set<uint64_t> our_regions;
+
+  // Sends need no answer, so without a limit they could use up descriptors faster than the control thread frees them.
+  bool can_take_a_file() const { return files_on_the_way.use_count() <= 4; }
 
   void wake() const {
     // Acquire: pairs with the release in Transport::on_segment().
@@ -50,6 +56,7 @@ class Transport final : MemoryRegistry::Observer {
   Segment& segment() const { return *segment_; }
   const CacheSizes& caches() const { return caches_; }
   BufferPool& bounce_buffers() { return bounce_buffers_; }
+  // Null while earlier rings are still queued.
   std::unique_ptr<RingEnd> create_ring(Neighbour& neighbour, ChannelId channel);
   // Null until the neighbour's ring has arrived.
   std::unique_ptr<RingEnd> claim_ring(Neighbour& neighbour, ChannelId channel);

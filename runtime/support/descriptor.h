@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "support/error.h"
+#include "support/fork.h"
 
 namespace tutti {
 
@@ -20,7 +21,9 @@ class Descriptor {
     return *this;
   }
   ~Descriptor() {
-    if (fd_ >= 0) ::close(fd_);
+    if (fd_ < 0) return;
+    stop_hiding(fd_);
+    ::close(fd_);
   }
 
   // Takes the result of a system call, and throws "Cannot <action>" if it failed.

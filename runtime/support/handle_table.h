@@ -2,6 +2,8 @@
 // dereferenced, so a stale or made-up one is detected. Pinning takes no lock. Any thread may call.
 #pragma once
 
+#include <pthread.h>
+
 #include <array>
 #include <atomic>
 #include <cstdint>
@@ -53,6 +55,16 @@ class HandleTable {
     Slot* slot_ = nullptr;
   };
 
+  // Never destroyed, since a program may exit with handles alive.
+  static HandleTable& instance() {
+    static HandleTable* const table = [] {
+      auto* made = new HandleTable;
+      pthread_atfork(nullptr, nullptr, [] { instance().disown_all(); });
+      return made;
+    }();
+    return *table;
+  }
+
   Handle add(std::unique_ptr<T> object) {
     const std::lock_guard lock(mutex_);
     if (free_.empty()) grow();
@@ -101,6 +113,14 @@ class HandleTable {
     // Acquire: pairs with the release in grow().
     Slot* block = blocks_[index / block_slots].load(std::memory_order_acquire);
     return block == nullptr ? nullptr : block + index % block_slots;
+  }
+
+  // In a forked child the objects' threads are gone and their peers belong to the parent, so every handle is stale.
+  void disown_all() {
+    for (uint32_t index = 0; index < block_count_ * block_slots; ++index) {
+      std::atomic<uint64_t>& state = find(index)->state;
+      if ((state.load(std::memory_order_relaxed) & one_generation) != 0) state += one_generation;
+    }
   }
 
   // Blocks are never freed: a stale handle may be tried at any time, also while the process exits.

@@ -19,6 +19,16 @@ case_init_again() {
   expect 2 passed
 }
 
+case_first_send_then_finalize() {
+  succeeds "$mpirun" 3 "$worker" send-once
+  expect 3 passed
+}
+
+case_forked_child_is_cut_off() {
+  succeeds "$mpirun" 2 "$worker" fork
+  expect 2 passed
+}
+
 case_no_payload_through_mpi() {
   succeeds "$mpirun" 4 "$build/bin/job_mpi_worker"
   expect 4 passed
@@ -33,11 +43,11 @@ case_absent_rank_is_named() {
 }
 
 case_dead_rank_is_named() {
-  for scenario in killed exits; do
+  for scenario in killed exits orphan; do
     for shm in 1 0; do
       output=$("$mpirun" 4 --mca orte_enable_recovery 1 --mca orte_abort_on_non_zero_status 0 \
-        --mca orte_allowed_exit_without_sync 1 -x TUTTI_SHM=$shm "$worker" $scenario 2>&1) || true
-      expect 3 '^survivor: all_reduce #[0-9]+ on group "world": .*rank 1 \('
+        --mca orte_allowed_exit_without_sync 1 -x TUTTI_SHM=$shm -x TUTTI_TIMEOUT=5 "$worker" $scenario 2>&1) || true
+      expect 3 '^survivor: all_reduce #[0-9]+ on group "world": .*rank 1 \(.*(has|cannot)'
       expect 3 passed
     done
   done

@@ -4,6 +4,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -80,6 +81,40 @@ void init_again() {
   require(exercise({}, tutti_world()));
 }
 
+void send_once_and_leave() {
+  int value = own_rank() == 0 ? 42 : 0;
+  check(tutti_broadcast(&value, &value, 1, TUTTI_INT32, 0, tutti_world(), nullptr));
+  require(value == 42 ? "" : "the broadcast is wrong");
+  // The others are still there to see how the root leaves.
+  if (own_rank() != 0) usleep(100000);
+}
+
+void fork_a_child() {
+  void* memory = nullptr;
+  check(tutti_mem_alloc(&memory, 100));
+  *static_cast<int*>(memory) = 42;
+  tutti_group_t world = tutti_world();
+  if (fork() == 0) {
+    const bool is_cut_off =
+        tutti_barrier(world, nullptr) == TUTTI_ERROR_STALE_HANDLE && tutti_finalize() != TUTTI_SUCCESS;
+    _exit(is_cut_off && tutti_mem_free(memory) == TUTTI_SUCCESS ? 0 : 1);
+  }
+  int status = 1;
+  wait(&status);
+  require(status == 0 && *static_cast<int*>(memory) == 42 ? "" : "the child reached into its parent");
+  require(exercise({}, world));
+}
+
+void die_and_leave_a_child() {
+  if (fork() == 0) {
+    close(STDOUT_FILENO);
+    close(STDERR_FILENO);
+    sleep(8);
+    _exit(0);
+  }
+  kill(getpid(), SIGKILL);
+}
+
 // Rank 1 dies during one of the others' queued calls.
 void lose_a_rank(void (*die)()) {
   tutti_stream_t stream = nullptr;
@@ -151,6 +186,9 @@ int main(int argc, char** argv) {
       {"init-again", init_again},
       {"killed", [] { lose_a_rank([] { kill(getpid(), SIGKILL); }); }},
       {"exits", [] { lose_a_rank([] { _exit(0); }); }},
+      {"orphan", [] { lose_a_rank(die_and_leave_a_child); }},
+      {"fork", fork_a_child},
+      {"send-once", send_once_and_leave},
       {"barriers", count_cpu_of_barriers},
       {"overlap", overlap_on_one_core},
       {"memory", measure_memory},

@@ -99,6 +99,27 @@ TEST_P(Faults, AFailedGroupLeavesTheOthersWorking) {
   });
 }
 
+TEST_P(Faults, AbortingAGroupThatThePeerHasDestroyedLeavesTheWorldWorking) {
+  run(GetParam().job(2), [](const Rank& self) {
+    tutti_group_t group = nullptr;
+    ASSERT_OK(tutti_group_split(self.world, 0, 0, &group));
+    if (self.rank == 1) {
+      EXPECT_OK(tutti_group_destroy(group));
+    }
+    self.meet();
+    if (self.rank == 0) {
+      const std::vector<char> data(64 << 20);
+      const std::jthread aborter([&] {
+        std::this_thread::sleep_for(100ms);
+        EXPECT_OK(tutti_group_abort(group, nullptr));
+      });
+      EXPECT_ERROR(tutti_send(data.data(), data.size(), TUTTI_INT8, 1, group, nullptr), TUTTI_ERROR_ABORTED, "rank 0");
+    }
+    self.meet();
+    EXPECT_EQ(exercise({.count = 50021}, self.world), "");
+  });
+}
+
 TEST_P(Faults, ARankThatFinalizesIsNamedByThoseThatWait) {
   for (const bool after_a_call : {false, true}) {
     run(GetParam().job(4), [&](const Rank& self) {

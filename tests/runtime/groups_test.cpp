@@ -117,6 +117,19 @@ TEST(Groups, DifferentListsFailOnAllAndARetryWorks) {
   }
 }
 
+TEST(Groups, AFailureThatAListedRankNeverSawDoesNotSpoilTheName) {
+  run({.size = 3}, [](const Rank& self) {
+    tutti_group_t group = nullptr;
+    if (self.rank != 2) {
+      EXPECT_ERROR(create("g", {self.rank, 1 - self.rank, 2}, &group), TUTTI_ERROR_MISMATCH, "listed");
+      std::this_thread::sleep_for(500ms);  // Or rank 2 would just be late for the first attempt.
+    }
+    self.meet();
+    ASSERT_OK(create("g", {0, 1, 2}, &group));
+    EXPECT_EQ(exercise({}, group), "");
+  });
+}
+
 TEST(Groups, ANameCanBeReusedAtOnceWithOtherMembers) {
   run({.size = 12, .hosts = {0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1}}, [](const Rank& self) {
     for (int round = 0; round < 40; ++round) {

@@ -159,6 +159,14 @@ TEST_P(Resources, AThousandGroupsLeaveNothingBehind) {
   });
 }
 
+TEST_P(Resources, HundredsOfLiveGroupsNeedFewDescriptors) {
+  run(GetParam().job(2), [](const Rank& self) {
+    std::vector<tutti_group_t> groups(300);
+    for (tutti_group_t& group : groups) ASSERT_OK(tutti_group_split(self.world, 0, 0, &group));
+    for (tutti_group_t group : groups) ASSERT_EQ(exercise({.kind = Kind::broadcast}, group), "");
+  });
+}
+
 TEST_P(Resources, InitsThatFailOrSucceedLeaveNothingBehind) {
   Job failing = GetParam().job(2);
   failing.settings_of_rank[1] = {"TUTTI_SOCKET_IFNAME=nope0"};

@@ -118,6 +118,23 @@ TEST_P(Transfers, GroupsWorkFromDifferentThreadsAtOnce) {
   });
 }
 
+TEST(Streams, AReceiveThatWaitsForItsTurnOutlivesTheSender) {
+  run({.size = 3}, [](const Rank& self) {
+    int values[] = {self.rank, self.rank, self.rank};
+    if (self.rank == 2) std::this_thread::sleep_for(500ms);
+    for (int i = 0; self.rank != 0 && i < 3 - self.rank; ++i)
+      EXPECT_OK(tutti_send(values, 1, TUTTI_INT32, 0, self.world, nullptr));
+    if (self.rank != 0) return;
+    tutti_stream_t stream = nullptr;
+    ASSERT_OK(tutti_stream_create(&stream));
+    EXPECT_OK(tutti_recv(&values[0], 1, TUTTI_INT32, 2, self.world, stream));
+    EXPECT_OK(tutti_recv(&values[1], 1, TUTTI_INT32, 1, self.world, stream));
+    EXPECT_OK(tutti_recv(&values[2], 1, TUTTI_INT32, 1, self.world, nullptr));
+    EXPECT_OK(tutti_stream_destroy(stream));
+    EXPECT_THAT(values, testing::ElementsAre(2, 1, 1));
+  });
+}
+
 TEST(Streams, ACallReturnsAtOnceAndIsDoneOnlyWhenThePeerHasCalled) {
   run({.size = 2}, [](const Rank& self) {
     tutti_stream_t stream = nullptr;
