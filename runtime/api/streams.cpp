@@ -46,8 +46,11 @@ tutti_result_t tutti_stream_wrap(const char* backend, void* native, tutti_stream
   return guarded([&] {
     require_init();
     required(out, "tutti_stream_wrap", "out") = nullptr;
+    const auto context = find_current_context();
     device::Device gpu(&required(backend, "tutti_stream_wrap", "backend"),
-                       split(Settings(environ, nullptr).text("TUTTI_PLUGIN_PATH"), ':'));
+                       split(context ? context->settings().text("TUTTI_PLUGIN_PATH")
+                                     : Settings(environ, nullptr).text("TUTTI_PLUGIN_PATH"),
+                             ':'));
     *out = to_opaque<tutti_stream_t>(stream_table().add(make_device_stream(std::move(gpu), native, make_finder)));
   });
 }

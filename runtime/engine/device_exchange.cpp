@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "engine/driver.h"
-#include "health/call_text.h"
 
 namespace tutti {
 namespace {
@@ -97,7 +96,7 @@ bool DeviceExchange::advance(size_t slot_index) {
   }
   // A send waits here until it is packed, and a receive until the slot's last slice is unpacked.
   if (!stages_.has_finished(slot.stage)) return false;
-  const Progress progress = move(transfer);
+  const Progress progress = tutti::advance(transfer);
   if (progress == Progress::done && !transfer.is_send && transfer.bytes != 0) unpack(slot, transfer.bytes);
   return progress != Progress::none;
 }
@@ -126,24 +125,6 @@ void DeviceExchange::load_slice(Route& route, size_t slot_index) {
   };
   if (message.is_send && bytes != 0) {
     slot.stage = stages_.copy(stages_.staging_for_device() + slot.staging_offset, message.from + slot.offset, bytes);
-  }
-}
-
-Progress DeviceExchange::move(Transfer& transfer) {
-  Link& link = *transfer.link;
-  std::atomic<uint64_t>& finished = (transfer.is_send ? link.sends : link.receives).finished;
-  // Acquire: takes the link over from the release below or in Driver, which may be another thread's.
-  if (finished.load(std::memory_order_acquire) != transfer.turn) return Progress::none;
-  try {
-    const Progress progress = transfer.is_send ? link.send(transfer) : link.receive(transfer);
-    transfer.done = progress == Progress::done;
-    if (transfer.done) finished.store(transfer.turn + 1, std::memory_order_release);
-    return progress;
-  } catch (const SignatureMismatch& mismatch) {
-    const GroupState& group = communicator_.group();
-    communicator_.fail({TUTTI_ERROR_MISMATCH,
-                        describe_mismatch(group, transfer.peer, mismatch.theirs, group.rank, transfer.signature)});
-    group.throw_cause();
   }
 }
 

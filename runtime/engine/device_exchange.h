@@ -55,7 +55,6 @@ class DeviceExchange {
   void lay_out_routes(std::span<const DeviceMessage> messages);
   bool advance(size_t slot_index);
   void load_slice(Route& route, size_t slot_index);
-  Progress move(Transfer& transfer);
   void unpack(Slot& slot, size_t bytes);
 
   Communicator& communicator_;

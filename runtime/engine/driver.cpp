@@ -19,8 +19,8 @@ void Driver::give_up(const Signature& call, std::span<Transfer> transfers) {
   try {
     throw;
   } catch (const SignatureMismatch& mismatch) {
-    communicator_.fail({TUTTI_ERROR_MISMATCH,
-                        describe_mismatch(group, current_->peer, mismatch.theirs, group.rank, current_->signature)});
+    communicator_.fail(
+        {TUTTI_ERROR_MISMATCH, describe_mismatch(group, mismatch.peer, mismatch.theirs, group.rank, mismatch.ours)});
   } catch (...) {
     const Error error = current_error();
     communicator_.fail({error.code(), fmt::format("{}: {}", describe_call(call, group), error.what())});

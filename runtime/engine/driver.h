@@ -24,7 +24,7 @@ class Driver {
       while (!transfers.empty() && transfers.front().done) transfers = transfers.subspan(1);
       if (transfers.empty()) return;
       bool progressed = false;
-      for (Transfer& transfer : transfers) progressed |= !transfer.done && advance(transfer);
+      for (Transfer& transfer : transfers) progressed |= !transfer.done && advance(transfer) != Progress::none;
       if (progressed) {
         waiter_.note_progress();
         communicator_.group().check();
@@ -39,22 +39,8 @@ class Driver {
   [[noreturn]] void give_up(const Signature& call, std::span<Transfer> transfers);
 
  private:
-  bool advance(Transfer& transfer) {
-    Link& link = *transfer.link;
-    if (!has_its_turn(transfer)) return false;
-    current_ = &transfer;
-    const Progress progress = transfer.is_send ? link.send(transfer) : link.receive(transfer);
-    if (progress == Progress::done) {
-      transfer.done = true;
-      // Release: pairs with the acquire in has_its_turn().
-      (transfer.is_send ? link.sends : link.receives).finished.store(transfer.turn + 1, std::memory_order_release);
-    }
-    return progress != Progress::none;
-  }
-
   Communicator& communicator_;
   Waiter waiter_;
-  const Transfer* current_ = nullptr;
 };
 
 }  // namespace tutti

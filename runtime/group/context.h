@@ -23,6 +23,7 @@ class Context {
   Context& operator=(const Context&) = delete;
 
   Groups& groups() { return *groups_; }
+  const Settings& settings() const { return settings_; }
 
  private:
   void enrol();

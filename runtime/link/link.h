@@ -55,7 +55,7 @@ struct Transfer {
 
   // A slice of `slice_bytes` comes next.
   void check(const Signature& theirs, size_t slice_bytes) const {
-    if (theirs != signature) throw SignatureMismatch(theirs);
+    if (theirs != signature) throw SignatureMismatch(signature, theirs, peer);
     if (slice_bytes > bytes - moved) {
       fail(TUTTI_ERROR_NETWORK, "rank {} sent {} bytes where {} were left.", peer, slice_bytes, bytes - moved);
     }
@@ -110,10 +110,23 @@ class Link {
   TurnCounter receives;
 };
 
-// Acquire: takes the link over from the transfer before, which may be another thread's; pairs with Driver::advance().
+// Acquire: takes the link over from the transfer before, which may be another thread's; pairs with advance().
 inline bool has_its_turn(const Transfer& transfer) {
   const TurnCounter& turns = transfer.is_send ? transfer.link->sends : transfer.link->receives;
   return turns.finished.load(std::memory_order_acquire) == transfer.turn;
+}
+
+// Moves a transfer as far as it goes without waiting.
+inline Progress advance(Transfer& transfer) {
+  if (!has_its_turn(transfer)) return Progress::none;
+  Link& link = *transfer.link;
+  const Progress progress = transfer.is_send ? link.send(transfer) : link.receive(transfer);
+  if (progress == Progress::done) {
+    transfer.done = true;
+    // Release: pairs with the acquire in has_its_turn().
+    (transfer.is_send ? link.sends : link.receives).finished.store(transfer.turn + 1, std::memory_order_release);
+  }
+  return progress;
 }
 
 }  // namespace tutti

@@ -40,9 +40,12 @@ static_assert(sizeof(Signature) == 24);
 
 // Thrown by a link. The engine knows the group, and puts it into words.
 struct SignatureMismatch : std::exception {
-  explicit SignatureMismatch(const Signature& received) : theirs(received) {}
+  SignatureMismatch(const Signature& expected, const Signature& received, int sender)
+      : ours(expected), theirs(received), peer(sender) {}
   const char* what() const noexcept override { return "the calls of two ranks differ"; }
+  Signature ours;
   Signature theirs;
+  int peer;
 };
 
 }  // namespace tutti
