@@ -9,19 +9,30 @@
 
 namespace tutti {
 
+// What the topology recommends.
+struct Routes {
+  std::vector<int> devices{0};   // The plugin's devices for this rank.
+  std::vector<int> ring_places;  // By world rank, and the same on every rank. Empty: rank order.
+};
+
 class Mesh {
  public:
   // The plugin is null where every rank is reached through shared memory.
   Mesh(const Roster& roster, Control& control, std::unique_ptr<net::Plugin> plugin, const Settings& settings,
-       const Log& log)
-      : roster_(roster) {
+       const Log& log, Routes routes = {})
+      : roster_(roster), ring_places_(std::move(routes.ring_places)) {
     if (settings.flag("TUTTI_SHM") && roster.size() > 1)
       shm_ = std::make_unique<shm::Transport>(control, settings, log);
-    if (plugin) net_ = std::make_unique<net::Transport>(std::move(plugin), control, roster, log);
+    if (plugin) net_ = std::make_unique<net::Transport>(std::move(plugin), routes.devices, control, roster, log);
   }
 
   // Ranks with the same number talk through shared memory.
   int island_of(int world_rank) const { return shm_ ? roster_.of(world_rank).host : world_rank; }
+
+  // Rings visit an island's ranks by rising place.
+  int ring_place_of(int world_rank) const {
+    return ring_places_.empty() ? 0 : ring_places_[static_cast<size_t>(world_rank)];
+  }
 
   std::unique_ptr<Link> open(int world_rank, ChannelId channel) {
     return shm_ && roster_.is_local(world_rank) ? shm_->open(world_rank, channel) : net_->open(world_rank, channel);
@@ -52,6 +63,7 @@ class Mesh {
 
  private:
   const Roster& roster_;
+  std::vector<int> ring_places_;
   std::unique_ptr<shm::Transport> shm_;
   std::unique_ptr<net::Transport> net_;
   Doorbell lone_doorbell_;

@@ -50,8 +50,9 @@ class NetLink final : public Link {
 
 }  // namespace
 
-Transport::Transport(std::unique_ptr<Plugin> plugin, Control& control, const Roster& roster, const Log& log)
-    : plugin_(std::move(plugin)), control_(control), roster_(roster), log_(log) {
+Transport::Transport(std::unique_ptr<Plugin> plugin, std::vector<int> devices, Control& control, const Roster& roster,
+                     const Log& log)
+    : plugin_(std::move(plugin)), devices_(std::move(devices)), control_(control), roster_(roster), log_(log) {
   control.subscribe(Topic::net_handle, [this](int from, Reader& body, Descriptor) {
     const std::lock_guard lock(mutex_);
     peer_of(from).its_handle = body.get_text();
@@ -143,8 +144,8 @@ void Transport::set_up(int world_rank, Peer& peer) {
 void Transport::listen_for(int world_rank, Peer& peer, const Descriptor& control_socket) {
   const std::string local_ip = roster_.is_local(world_rank) ? "127.0.0.1" : local_address_of(control_socket).text();
   const std::string peer_name = roster_.describe(world_rank);
-  const int device = 0;
-  const tutti_net_route_t route{&device, 1, roster_.own_rank < world_rank ? 1 : 0, peer_name.c_str(), local_ip.c_str()};
+  const tutti_net_route_t route{devices_.data(), static_cast<int>(devices_.size()),
+                                roster_.own_rank < world_rank ? 1 : 0, peer_name.c_str(), local_ip.c_str()};
   std::string handle(TUTTI_NET_MAX_HANDLE_BYTES, '\0');
   size_t handle_bytes = 0;
   tutti_net_connection_t* connection = nullptr;

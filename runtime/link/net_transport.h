@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "link/memory_registry.h"
 #include "link/net_wire.h"
@@ -13,7 +14,9 @@ namespace tutti::net {
 
 class Transport final : MemoryRegistry::Observer {
  public:
-  Transport(std::unique_ptr<Plugin> plugin, Control& control, const Roster& roster, const Log& log);
+  // `devices` are those of the plugin that every connection uses.
+  Transport(std::unique_ptr<Plugin> plugin, std::vector<int> devices, Control& control, const Roster& roster,
+            const Log& log);
   ~Transport();
 
   std::unique_ptr<Link> open(int world_rank, ChannelId channel);
@@ -43,6 +46,7 @@ class Transport final : MemoryRegistry::Observer {
   void forget(uint64_t region_id) override;
 
   std::unique_ptr<Plugin> plugin_;
+  std::vector<int> devices_;
   Control& control_;
   const Roster& roster_;
   const Log& log_;

@@ -34,14 +34,17 @@ std::optional<Algorithm> parse_algorithm(std::string_view text);
 // Where a group's ranks are.
 class Shape {
  public:
-  // host_of_rank[r] is any number that ranks of one host share.
-  explicit Shape(std::span<const int> host_of_rank);
+  // host_of_rank[r] is any number that ranks of one host share. Rings visit a host's ranks by rising
+  // ring_place_of_rank[r], and in rank order where places are equal or none are given.
+  explicit Shape(std::span<const int> host_of_rank, std::span<const int> ring_place_of_rank = {});
 
   int size() const { return static_cast<int>(host_of_.size()); }
   int host_count() const { return static_cast<int>(ranks_on_.size()); }
   // Hosts are numbered from 0, in the order of their first ranks.
   int host_of(int rank) const { return host_of_[static_cast<size_t>(rank)]; }
   std::span<const int> ranks_on(int host) const { return ranks_on_[static_cast<size_t>(host)]; }
+  // The same ranks, in the order of rings.
+  std::span<const int> ring_on(int host) const { return ring_on_[static_cast<size_t>(host)]; }
   int fewest_on_a_host() const { return fewest_on_a_host_; }
   int most_on_a_host() const { return most_on_a_host_; }
   // Whether each host's ranks follow each other in the group.
@@ -50,6 +53,7 @@ class Shape {
  private:
   std::vector<int> host_of_;
   std::vector<std::vector<int>> ranks_on_;
+  std::vector<std::vector<int>> ring_on_;
   int fewest_on_a_host_ = 0;
   int most_on_a_host_ = 0;
   bool consecutive_ = true;

@@ -68,6 +68,23 @@ Team own_host(const Builder& plan, int first_rank) {
   return team;
 }
 
+Team in_ring_order(const Builder& plan, int first_rank) {
+  const int hosts = plan.shape.host_count();
+  Team team;
+  for (int i = 0; i < hosts; ++i) {
+    const std::span<const int> ring = plan.shape.ring_on((plan.shape.host_of(first_rank) + i) % hosts);
+    const size_t start = i == 0 ? std::find(ring.begin(), ring.end(), first_rank) - ring.begin() : 0;
+    for (size_t hop = 0; hop < ring.size(); ++hop) team.add(plan, {ring[(start + hop) % ring.size()]});
+  }
+  return team;
+}
+
+Team own_ring(const Builder& plan) {
+  Team team;
+  for (const int rank : plan.shape.ring_on(plan.shape.host_of(plan.rank))) team.add(plan, {rank});
+  return team;
+}
+
 Team host_leaders(const Builder& plan, int first_rank) {
   const Shape& shape = plan.shape;
   Team team{.of_hosts = true};

@@ -35,6 +35,10 @@ Team in_rank_order(const Builder& plan);
 Team in_host_order(const Builder& plan, int first_rank = 0);
 // The ranks of the builder's host with their leader first: `first_rank` if it is there, else the lowest.
 Team own_host(const Builder& plan, int first_rank = 0);
+// Everyone, host after host, along each host's ring. The ring of `first_rank`'s host is turned to start there.
+Team in_ring_order(const Builder& plan, int first_rank = 0);
+// The ranks of the builder's host, along its ring.
+Team own_ring(const Builder& plan);
 // The leader of each host, starting with `first_rank`.
 Team host_leaders(const Builder& plan, int first_rank = 0);
 

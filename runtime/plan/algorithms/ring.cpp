@@ -11,14 +11,14 @@ Run share_of(const Team& team, Run share, int hops) {
 }
 
 void all_reduce(Builder& plan) {
-  const Team team = in_host_order(plan);
+  const Team team = in_ring_order(plan);
   plan.cut_into(plan.size);
   ring_reduce_shares(plan, team, Buffer::input, {});
   ring_spread_shares(plan, team, {});
 }
 
 void through_chain(Builder& plan, Flow flow) {
-  const Team team = in_host_order(plan, plan.root);
+  const Team team = in_ring_order(plan, plan.root);
   pipeline_through(plan, tree_node(team, team.me, 1), flow);
 }
 
@@ -27,7 +27,7 @@ void reduce(Builder& plan) { through_chain(plan, Flow::up); }
 void broadcast(Builder& plan) { through_chain(plan, Flow::down); }
 
 void all_gather(Builder& plan) {
-  const Team team = in_host_order(plan);
+  const Team team = in_ring_order(plan);
   const auto behind = [&](int hops) { return team.rank(team.ahead(-hops)); };
   plan.copy(input(0), output(plan.rank), {plan.rank});
   for (int hop = 1; hop < plan.size; ++hop) {
@@ -39,7 +39,7 @@ void all_gather(Builder& plan) {
 
 // A block starts just after its owner, gains one term for each hop and ends at its owner.
 void reduce_scatter(Builder& plan) {
-  const Team team = in_host_order(plan);
+  const Team team = in_ring_order(plan);
   const auto behind = [&](int hops) { return team.rank(team.ahead(-hops)); };
   Chunk partial = input(behind(1));
   for (int hop = 1; hop < plan.size; ++hop) {

@@ -18,7 +18,7 @@ Team rail_holders(const Builder& plan, const Team& host, int rails) {
 Team along_rail(const Builder& plan, int rail) {
   Team team;
   for (int host = 0; host < plan.shape.host_count(); ++host) {
-    const std::span<const int> ranks = plan.shape.ranks_on(host);
+    const std::span<const int> ranks = plan.shape.ring_on(host);
     team.add(plan, {ranks[rail], static_cast<uint32_t>(ranks.size())});
   }
   return team;
@@ -26,7 +26,7 @@ Team along_rail(const Builder& plan, int rail) {
 
 void all_reduce(Builder& plan) {
   const int rails = plan.shape.fewest_on_a_host(), hosts = plan.shape.host_count();
-  const Team host = own_host(plan);
+  const Team host = own_ring(plan);
   const Run all{0, rails * hosts};
   plan.cut_into(all.count);
   if (host.me >= rails) {
