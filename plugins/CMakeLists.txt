@@ -1,1 +1,3 @@
 add_subdirectory(socket)
+add_subdirectory(ib)
+add_subdirectory(ucx)
