@@ -46,7 +46,10 @@ class Meeting {
 };
 
 tutti_result_t init_rank(const Job& job, const std::string& name, int rank) {
-  std::vector<std::string> settings{"TUTTI_PLUGIN_PATH=" MODULE_FOLDER, "TUTTI_SOCKET_IFNAME=lo"};
+  const char* more_folders = getenv("TUTTI_PLUGIN_PATH");
+  std::vector<std::string> settings{
+      "TUTTI_PLUGIN_PATH=" + std::string(more_folders == nullptr ? "" : more_folders) + ":" MODULE_FOLDER,
+      "TUTTI_SOCKET_IFNAME=lo"};
   const auto is_given = [&](const std::string& prefix) {
     for (const std::string& setting : job.settings) {
       if (setting.starts_with(prefix)) return true;
