@@ -1,0 +1,184 @@
+#include "connection.h"
+
+#include <cstring>
+#include <tuple>
+#include <utility>
+
+namespace tutti::nccl {
+namespace {
+
+// Changes with the layout of invitations and slots.
+constexpr uint64_t format = 0x7475'4E43'434C'0001;
+// The comms fail one by one when the peer leaves, and another may still be delivering what it sent last.
+constexpr auto quiet_before_failing = std::chrono::milliseconds(200);
+
+// A request is no object, but a transfer's lane and number. It is never null.
+tutti_net_request_t* make_request(size_t lane, uint64_t number) {
+  return reinterpret_cast<tutti_net_request_t*>((number + 1) * 4 + lane);
+}
+size_t lane_of(const tutti_net_request_t* request) { return reinterpret_cast<uint64_t>(request) % 4; }
+uint64_t number_of(const tutti_net_request_t* request) { return reinterpret_cast<uint64_t>(request) / 4 - 1; }
+
+}  // namespace
+
+Connection::Connection(Vendor& vendor, int device, std::string peer_name, Invitation& invitation)
+    : device_(device),
+      peer_name_(std::move(peer_name)),
+      slots_(std::make_unique<Slots>()),
+      slot_memory_{slots_.get(), sizeof(Slots)},
+      lanes_{{{vendor, Direction::out}, {vendor, Direction::in}, {vendor, Direction::out}, {vendor, Direction::in}}} {
+  invitation = {.format = format};
+  lanes_[slots_in].listen(device, invitation.slots);
+  lanes_[payloads_in].listen(device, invitation.payloads);
+  for (size_t i = 0; i < Lane::depth; ++i) post_slot();
+}
+
+Connection::~Connection() {
+  bool all_closed = true;
+  for (Lane& lane : lanes_) all_closed &= lane.close();
+  // A leak is better than a write into freed memory.
+  if (!all_closed) std::ignore = slots_.release();
+}
+
+bool Connection::join(const void* peer_invitation, size_t bytes) {
+  Invitation peer{};
+  if (bytes == sizeof peer) std::memcpy(&peer, peer_invitation, bytes);
+  if (peer.format != format) {
+    throw Failure(peer_name_ + " does not use this NCCL adapter. Install the same plugins and Tutti on every host");
+  }
+  // All four are polled each time, since either side's connect may wait for the other's accept.
+  bool is_ready = lanes_[slots_out].connect(device_, peer.slots);
+  is_ready &= lanes_[payloads_out].connect(device_, peer.payloads);
+  is_ready &= lanes_[slots_in].accept();
+  is_ready &= lanes_[payloads_in].accept();
+  if (is_ready) advance();
+  return is_ready;
+}
+
+void Connection::post_slot() {
+  Lane& lane = lanes_[slots_in];
+  lane.queue({&slots_->in[lane.queued() % Lane::depth], sizeof(Slot), &slot_memory_});
+}
+
+void Connection::advance() {
+  lanes_[slots_in].advance();
+  lanes_[payloads_in].advance();
+  lanes_[slots_out].advance();
+  lanes_[payloads_out].advance(lanes_[slots_out].finished());
+}
+
+// Called where the answer would be AGAIN.
+void Connection::report_failure_when_due() {
+  const Failure* failure = nullptr;
+  uint64_t finished = 0, finished_requests = 0;
+  for (const Lane& lane : lanes_) {
+    // A failure of this side's own says more than the peer's reaction to it.
+    if (lane.failure() && (failure == nullptr || failure->is_remote)) failure = &*lane.failure();
+    finished += lane.finished();
+    finished_requests += lane.finished_and_awaited();
+  }
+  if (failure == nullptr) return;
+  const auto now = std::chrono::steady_clock::now();
+  if (std::exchange(finished_at_last_change_, finished) != finished) last_change_ = now;
+  if (now - last_change_ < quiet_before_failing) return;
+  const bool has_leftovers = consumed_slots_ < lanes_[slots_in].finished() || reported_requests_ < finished_requests;
+  if (failure->is_remote && has_leftovers) return;
+  throw Failure("on the connection to " + peer_name_ + ", " + failure->what(), failure->is_remote);
+}
+
+tutti_net_request_t* Connection::request_unless_finished(LaneIndex lane, uint64_t number) {
+  if (lanes_[lane].finished() <= number) return make_request(lane, number);
+  ++reported_requests_;
+  return nullptr;
+}
+
+bool Connection::send(const void* header, const void* data, size_t bytes, const tutti_net_memory* memory,
+                      tutti_net_request_t*& request) {
+  const bool is_eager = bytes <= most_eager_bytes;
+  Lane &slots = lanes_[slots_out], &payloads = lanes_[payloads_out];
+  const auto has_room = [&] { return !slots.is_full() && (is_eager || !payloads.is_full()); };
+  if (!has_room()) advance();
+  if (!has_room()) {
+    report_failure_when_due();
+    return false;
+  }
+  Slot& slot = slots_->out[slots.queued() % Lane::depth];
+  std::memcpy(slot.header, header, sizeof slot.header);
+  slot.payload_bytes = bytes;
+  if (is_eager && bytes > 0) std::memcpy(slot.payload, data, bytes);
+  const size_t slot_bytes = offsetof(Slot, payload) + (is_eager ? bytes : 0);
+  uint64_t number = slots.queue({.data = &slot, .bytes = slot_bytes, .memory = &slot_memory_, .is_awaited = is_eager});
+  slots.advance();
+  if (!is_eager) {
+    // The payload waits for its header, so that a finished payload is a finished message.
+    number = payloads.queue({const_cast<void*>(data), bytes, memory, /*gate=*/number + 1, /*is_awaited=*/true});
+    payloads.advance(slots.finished());
+  }
+  request = request_unless_finished(is_eager ? slots_out : payloads_out, number);
+  return true;
+}
+
+const Connection::Slot& Connection::oldest_slot() const {
+  if (consumed_slots_ == lanes_[slots_in].finished()) throw Failure("there is no message to consume; probe first");
+  return slots_->in[consumed_slots_ % Lane::depth];
+}
+
+bool Connection::probe(tutti_net_message_t& message) {
+  advance();
+  if (consumed_slots_ == lanes_[slots_in].finished()) {
+    report_failure_when_due();
+    return false;
+  }
+  const Slot& slot = oldest_slot();
+  const bool is_eager = slot.payload_bytes <= most_eager_bytes;
+  const size_t slot_bytes = offsetof(Slot, payload) + (is_eager ? slot.payload_bytes : 0);
+  if (lanes_[slots_in].transfer(consumed_slots_).bytes != slot_bytes) {
+    throw Failure("a message from " + peer_name_ + " does not have the length that it states");
+  }
+  message = {slot.header, slot.payload_bytes, is_eager ? slot.payload : nullptr};
+  return true;
+}
+
+bool Connection::receive(void* data, const tutti_net_memory* memory, tutti_net_request_t*& request) {
+  const Slot& slot = oldest_slot();
+  Lane& payloads = lanes_[payloads_in];
+  request = nullptr;
+  if (slot.payload_bytes <= most_eager_bytes) {
+    if (slot.payload_bytes > 0) std::memcpy(data, slot.payload, slot.payload_bytes);
+  } else {
+    if (payloads.is_full()) advance();
+    if (payloads.is_full()) {
+      report_failure_when_due();
+      return false;
+    }
+    const uint64_t number = payloads.queue(
+        {.data = data, .bytes = slot.payload_bytes, .memory = memory, .is_awaited = true, .is_exact = true});
+    payloads.advance();
+    request = request_unless_finished(payloads_in, number);
+  }
+  release();
+  return true;
+}
+
+void Connection::release() {
+  oldest_slot();
+  ++consumed_slots_;
+  post_slot();
+  lanes_[slots_in].advance();
+}
+
+bool Connection::test(const tutti_net_request_t* request) {
+  advance();
+  if (lanes_[lane_of(request)].finished() > number_of(request)) {
+    ++reported_requests_;
+    return true;
+  }
+  report_failure_when_due();
+  return false;
+}
+
+void Connection::forget(const tutti_net_memory* memory) noexcept {
+  for (Lane& lane : lanes_) lane.forget(memory);
+}
+
+}  // namespace tutti::nccl

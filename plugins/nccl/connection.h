@@ -1,0 +1,69 @@
+// A two-way connection with headers, made of four of NCCL's one-way comms. In each direction, one carries slots into
+// receives that are always posted: a header, and the payload if it is small. The other carries larger payloads, whose
+// receive is posted once the runtime has seen the header and said where they go.
+//
+// The calls are those of net.h: false stands for AGAIN, and a thrown Failure for CLOSED or ERROR.
+#pragma once
+
+#include <chrono>
+#include <memory>
+
+#include "lane.h"
+
+namespace tutti::nccl {
+
+class Connection {
+ public:
+  // What the two sides swap.
+  struct Invitation {
+    uint64_t format;
+    Handle slots, payloads;
+  };
+
+  Connection(Vendor& vendor, int device, std::string peer_name, Invitation& invitation);
+  ~Connection();
+  Connection(const Connection&) = delete;
+
+  bool join(const void* peer_invitation, size_t bytes);
+  bool send(const void* header, const void* data, size_t bytes, const tutti_net_memory* memory,
+            tutti_net_request_t*& request);
+  bool probe(tutti_net_message_t& message);
+  bool receive(void* data, const tutti_net_memory* memory, tutti_net_request_t*& request);
+  void release();
+  bool test(const tutti_net_request_t* request);
+  void forget(const tutti_net_memory* memory) noexcept;
+
+ private:
+  static constexpr size_t most_eager_bytes = 8 << 10;
+
+  struct alignas(64) Slot {
+    char header[TUTTI_NET_HEADER_BYTES];
+    uint64_t payload_bytes;
+    char payload[most_eager_bytes];
+  };
+  // Whole pages, because that is what adapters pin.
+  struct alignas(4096) Slots {
+    Slot out[Lane::depth], in[Lane::depth];
+  };
+  enum LaneIndex { slots_out, slots_in, payloads_out, payloads_in };
+
+  const Slot& oldest_slot() const;
+  void post_slot();
+  void advance();
+  void report_failure_when_due();
+  tutti_net_request_t* request_unless_finished(LaneIndex lane, uint64_t number);
+
+  int device_;
+  std::string peer_name_;
+  std::unique_ptr<Slots> slots_;
+  tutti_net_memory slot_memory_;
+  std::array<Lane, 4> lanes_;
+  uint64_t consumed_slots_ = 0;
+  uint64_t reported_requests_ = 0;
+
+  // After a failure: how many transfers had finished when that number last changed, and when that was.
+  std::optional<uint64_t> finished_at_last_change_;
+  std::chrono::steady_clock::time_point last_change_;
+};
+
+}  // namespace tutti::nccl

@@ -1,0 +1,50 @@
+/* A Tutti plugin that cannot be used, for the reason that FAULT names. */
+#include <string.h>
+#include <tutti/net.h>
+
+enum { WRONG_ABI, NO_PROBE, NO_DEVICE, NO_DEVICE_ON_HOST_1 };
+
+static const char* last_error(void) { return "the cable is unplugged"; }
+
+static tutti_net_status_t open_endpoint(const tutti_net_host_t* host, tutti_net_endpoint_t** out) {
+  const char* host_id = host->setting(host->user, "TUTTI_HOST_ID");
+  *out = NULL;
+  return FAULT == NO_DEVICE_ON_HOST_1 && host_id != NULL && strcmp(host_id, "1") == 0 ? TUTTI_NET_ERROR : TUTTI_NET_OK;
+}
+
+static void close_endpoint(tutti_net_endpoint_t* endpoint) { (void)endpoint; }
+
+static int device_count(tutti_net_endpoint_t* endpoint) {
+  (void)endpoint;
+  return FAULT == NO_DEVICE ? 0 : 1;
+}
+
+static tutti_net_status_t properties(tutti_net_endpoint_t* endpoint, int device, tutti_net_properties_t* out) {
+  (void)endpoint, (void)device;
+  *out = (tutti_net_properties_t){.name = "faulty", .max_requests = 1, .max_message_bytes = 1 << 16, .slice_bytes = 1};
+  return TUTTI_NET_OK;
+}
+
+/* Fills the members that come after a successful choice. */
+#define NEVER_CALLED(member) (__typeof__(tutti_net_v1.member))never_called
+static void never_called(void) { __builtin_trap(); }
+
+const tutti_net_v1_t tutti_net_v1 = {
+    .abi_version = FAULT == WRONG_ABI ? 7 : TUTTI_NET_ABI_VERSION,
+    .struct_size = sizeof(tutti_net_v1_t),
+    .name = "faulty",
+    .last_error = last_error,
+    .open = open_endpoint,
+    .close = close_endpoint,
+    .device_count = device_count,
+    .properties = properties,
+    .listen = NEVER_CALLED(listen),
+    .connect = NEVER_CALLED(connect),
+    .accept = NEVER_CALLED(accept),
+    .disconnect = NEVER_CALLED(disconnect),
+    .isend = NEVER_CALLED(isend),
+    .probe = FAULT == NO_PROBE ? NULL : NEVER_CALLED(probe),
+    .irecv = NEVER_CALLED(irecv),
+    .release = NEVER_CALLED(release),
+    .test = NEVER_CALLED(test),
+};

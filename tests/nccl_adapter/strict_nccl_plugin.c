@@ -1,0 +1,273 @@
+/* An NCCL network plugin of ABI version VERSION, on Unix sockets. It aborts when its caller breaks one of NCCL's
+ * rules, and takes the liberties that they allow. It shares no declaration with the adapter.
+ *
+ * Where FAULT is defined, it names one of the values below. */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "strict_nccl_abi.h"
+
+enum { HEALTHY, NO_DEVICE, FAILED_INIT, NO_TEST, NO_LOCKED_MEMORY };
+#ifndef FAULT
+#define FAULT HEALTHY
+#endif
+
+#define RULE(holds) ((holds) ? (void)0 : (fprintf(stderr, "NCCL's rule is broken: %s\n", #holds), abort()))
+#define WARN(...) atomic_load (&logger)(2, 0, __FILE__, __LINE__, __VA_ARGS__)
+
+enum { OK = 0, SYSTEM_ERROR = 2, REMOTE_ERROR = 6, MOST_REQUESTS = 32, HOST = 1 };
+/* Device 0 needs NCCL's kernels, so only device 1 may be used. */
+enum { PLAIN_DEVICE = 1, MOST_BYTES = VERSION == 8 ? 1 << 30 : 24 << 20, CONTEXT_MARK = 0x5EED };
+
+typedef struct Comm Comm;
+typedef struct {
+  Comm* comm;
+  char* data;
+  size_t bytes;
+} Registration;
+/* On the wire, `length` comes before the data. `moved` counts both. */
+typedef struct {
+  Comm* comm;
+  Registration* registration;
+  char* data;
+  size_t room, moved;
+  uint64_t length;
+} Request;
+struct Comm {
+  int fd, sends, registrations;
+  unsigned posted, finished, calls;
+  Request requests[MOST_REQUESTS];
+};
+typedef struct {
+  int fd, calls, has_accepted;
+} Listener;
+typedef struct {
+  struct sockaddr_un address;
+  socklen_t address_bytes;
+  void* seen_at;
+} Handle;
+_Static_assert(sizeof(Handle) <= 128, "NCCL's handles have 128 bytes");
+
+static _Atomic(Logger) logger;
+
+static int init(SINCE_11(void** context, uint64_t id, Config* config, ) Logger log SINCE_10(, Profiler profiler)) {
+  const Logger earlier = atomic_exchange(&logger, log);
+  RULE(VERSION >= 11 || earlier == NULL);
+  SINCE_10((void)profiler;)
+  if (FAULT == FAILED_INIT) {
+    WARN("the driver is %d versions too old", 3);
+    return SYSTEM_ERROR;
+  }
+#if VERSION >= 11
+  (void)id;
+  RULE(config->traffic_class == -1);
+  *context = malloc(sizeof(int));
+  *(int*)*context = CONTEXT_MARK;
+#endif
+  return OK;
+}
+
+#if VERSION >= 11
+static int finalize(void* context) {
+  RULE(*(int*)context == CONTEXT_MARK);
+  free(context);
+  return OK;
+}
+#endif
+
+static int devices(int* count) {
+  RULE(atomic_load(&logger) != NULL);
+  *count = FAULT == NO_DEVICE ? 0 : 2;
+  return OK;
+}
+
+static int get_properties(int device, Properties* out) {
+  *out = (Properties){.name = device == PLAIN_DEVICE ? "plain" : "offload",
+                      .pci_path = "/sys/devices/strict",
+                      .pointer_kinds = HOST,
+                      .speed = 12345,
+                      .port = 1,
+                      .latency = 2.5F,
+                      .max_comms = 1024,
+                      .max_receives = 1,
+                      .device_type = device != PLAIN_DEVICE,
+                      SINCE_9(.max_p2p_bytes = MOST_BYTES, .max_collective_bytes = 1)};
+  return OK;
+}
+
+static int make_socket(void) { return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); }
+
+static Comm* make_comm(int fd, int sends) {
+  Comm* comm = calloc(1, sizeof *comm);
+  comm->fd = fd;
+  comm->sends = sends;
+  return comm;
+}
+
+static int net_listen(SINCE_11(void* context, ) int device, void* handle_bytes, void** out) {
+  SINCE_11(RULE(*(int*)context == CONTEXT_MARK);)
+  RULE(device == PLAIN_DEVICE);
+  Handle handle = {.address.sun_family = AF_UNIX, .address_bytes = sizeof handle.address};
+  struct sockaddr* address = (struct sockaddr*)&handle.address;
+  const int fd = make_socket();
+  if (bind(fd, address, sizeof(sa_family_t)) || listen(fd, 1) || getsockname(fd, address, &handle.address_bytes)) {
+    close(fd);
+    return SYSTEM_ERROR;
+  }
+  memcpy(handle_bytes, &handle, sizeof handle);
+  Listener* listener = *out = calloc(1, sizeof(Listener));
+  listener->fd = fd;
+  return OK;
+}
+
+/* The first call only leaves a note in the handle, so a caller that retries with a fresh copy never connects. */
+static int net_connect(SINCE_11(void* context, ) int device, ONLY_10(Config* config, ) void* handle_bytes, void** out,
+                       void** offload) {
+  SINCE_11(RULE(*(int*)context == CONTEXT_MARK);)
+  ONLY_10(RULE(config->traffic_class == -1);)
+  RULE(device == PLAIN_DEVICE && offload != NULL && *offload == NULL);
+  Handle handle;
+  memcpy(&handle, handle_bytes, sizeof handle);
+  *out = NULL;
+  if (handle.seen_at == NULL) {
+    handle.seen_at = handle_bytes;
+    memcpy(handle_bytes, &handle, sizeof handle);
+    return OK;
+  }
+  RULE(handle.seen_at == handle_bytes);
+  const int fd = make_socket();
+  if (connect(fd, (struct sockaddr*)&handle.address, handle.address_bytes) != 0) {
+    close(fd);
+    return REMOTE_ERROR;
+  }
+  *out = make_comm(fd, 1);
+  return OK;
+}
+
+static int net_accept(void* opaque, void** out, void** offload) {
+  Listener* listener = opaque;
+  RULE(!listener->has_accepted && offload != NULL && *offload == NULL);
+  const int fd = listener->calls++ == 0 ? -1 : accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+  listener->has_accepted = fd >= 0;
+  *out = fd >= 0 ? make_comm(fd, 0) : NULL;
+  return OK;
+}
+
+static int reg_mr(void* comm, void* data, size_t bytes, int kind, void** out) {
+  RULE(kind == HOST && bytes > 0);
+  if (FAULT == NO_LOCKED_MEMORY) {
+    WARN("cannot pin memory");
+    return SYSTEM_ERROR;
+  }
+  Registration* registration = *out = malloc(sizeof(Registration));
+  *registration = (Registration){comm, data, bytes};
+  ++registration->comm->registrations;
+  return OK;
+}
+
+static int dereg_mr(void* opaque, void* registration) {
+  Comm* comm = opaque;
+  RULE(((Registration*)registration)->comm == comm);
+  for (int i = 0; i < MOST_REQUESTS; ++i) {
+    if (comm->requests[i].registration == registration) comm->requests[i].registration = NULL;
+  }
+  --comm->registrations;
+  free(registration);
+  return OK;
+}
+
+static int post(Comm* comm, int sends, char* data, size_t bytes, Registration* registration, void** out) {
+  RULE(comm->sends == sends && comm->posted - comm->finished < MOST_REQUESTS && bytes <= MOST_BYTES);
+  RULE(registration != NULL && registration->comm == comm);
+  RULE(data >= registration->data && data + bytes <= registration->data + registration->bytes);
+  *out = NULL;
+  if (++comm->calls % 5 == 0) return OK;
+  Request* request = *out = &comm->requests[comm->posted++ % MOST_REQUESTS];
+  *request = (Request){comm, registration, data, bytes, 0, sends ? bytes : 0};
+  return OK;
+}
+
+static int isend(void* comm, void* data, Size bytes, int tag, void* registration,
+                 SINCE_10(void* profile, ) void** out) {
+  RULE(tag == 0 SINCE_10(&&profile == NULL));
+  return post(comm, 1, data, (size_t)bytes, registration, out);
+}
+
+static int irecv(void* comm, int count, void** data, Size* bytes, int* tags, void** registrations,
+                 SINCE_10(void** profiles, ) void** out) {
+  RULE(count == 1 && tags[0] == 0 && *out == NULL SINCE_10(&&profiles[0] == NULL));
+  return post(comm, 0, data[0], (size_t)bytes[0], registrations[0], out);
+}
+
+/* Data moves here and nowhere else. */
+static int test(void* opaque, int* done, int* sizes) {
+  Request* request = opaque;
+  Comm* comm = request->comm;
+  RULE(comm != NULL && request->registration != NULL);
+  *done = 0;
+  if (request != &comm->requests[comm->finished % MOST_REQUESTS]) return OK;
+  const size_t prefix = sizeof request->length;
+  while (request->moved < prefix || request->moved < prefix + request->length) {
+    const int in_prefix = request->moved < prefix;
+    RULE(in_prefix || request->length <= request->room);
+    char* at = in_prefix ? (char*)&request->length + request->moved : request->data + (request->moved - prefix);
+    const size_t left = prefix + (in_prefix ? 0 : request->length) - request->moved;
+    const ssize_t moved = comm->sends ? send(comm->fd, at, left, MSG_NOSIGNAL) : recv(comm->fd, at, left, 0);
+    if (moved < 0 && (errno == EAGAIN || errno == EINTR)) return OK;
+    if (moved <= 0) {
+      WARN("the peer closed its socket");
+      return REMOTE_ERROR;
+    }
+    request->moved += (size_t)moved;
+  }
+  *done = 1;
+  if (sizes != NULL) sizes[0] = (int)request->length;
+  request->comm = NULL;
+  ++comm->finished;
+  return OK;
+}
+
+static int close_comm(Comm* comm, int sends) {
+  RULE(comm->sends == sends && comm->registrations == 0);
+  close(comm->fd);
+  free(comm);
+  return OK;
+}
+static int close_send(void* comm) { return close_comm(comm, 1); }
+static int close_recv(void* comm) { return close_comm(comm, 0); }
+
+static int close_listen(void* listener) {
+  close(((Listener*)listener)->fd);
+  free(listener);
+  return OK;
+}
+
+EXPORTED const Net TABLE(VERSION) = {.name = "strict",
+                                     .init = init,
+                                     .devices = devices,
+                                     .get_properties = get_properties,
+                                     .listen = net_listen,
+                                     .connect = net_connect,
+                                     .accept = net_accept,
+                                     .reg_mr = reg_mr,
+                                     .dereg_mr = dereg_mr,
+                                     .isend = isend,
+                                     .irecv = irecv,
+                                     .test = FAULT == NO_TEST ? NULL : test,
+                                     .close_send = close_send,
+                                     .close_recv = close_recv,
+                                     .close_listen = close_listen,
+                                     SINCE_11(.finalize = finalize)};
+
+#if VERSION > 8
+/* A caller that does not take the newest table gets this empty one. */
+EXPORTED const Net TABLE(8) = {0};
+#endif
