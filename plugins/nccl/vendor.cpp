@@ -106,7 +106,7 @@ void Vendor::find_table(const std::string& path) {
     if (table != nullptr) break;
   }
   if (table == nullptr) {
-    throw Failure(path + " exports none of ncclNetPlugin_v8 to ncclNetPlugin_v12. Use a build for NCCL 2.20 to 2.30");
+    throw Failure(path + " exports none of ncclNetPlugin_v8 to ncclNetPlugin_v12. Use a build for NCCL 2.20 to 2.32");
   }
   if (version_ == 8) table_ = static_cast<const abi::V8*>(table);
   if (version_ == 9) table_ = static_cast<const abi::V9*>(table);

@@ -7,9 +7,13 @@ using enum SettingKind;
 using enum SettingScope;
 
 constexpr SettingRow rows[] = {
-    {"TUTTI_NET_PLUGIN", word, job, "",
-     "Suffix or path of the network plugin. Unset: the first of ib, ucx and socket that works on every rank. A named "
-     "plugin that fails is an error."},
+    {.name = "TUTTI_NET_PLUGIN",
+     .kind = word,
+     .scope = job,
+     .help = "Suffix or path of the network plugin, Tutti's or NCCL's, or several to try in turn with commas between "
+             "them. It is an error if none of them works. Unset or `none`: the first of ib, ucx (with RDMA hardware) "
+             "and socket that works on every rank.",
+     .fallback = "NCCL_NET_PLUGIN"},
     {"TUTTI_PLUGIN_PATH", text, inherited, "",
      "Folders, with colons between them, to search for plugins and modules before the installed ones."},
     {"TUTTI_SHM", flag, job, "1", "Use shared memory within a host. 0 sends everything through the plugin."},

@@ -64,6 +64,7 @@ TEST(NcclAdapter, ReportsAFailedRegistrationWithThePluginsWarning) {
   run(job_on("unpinned", 2), [](const Rank& self) {
     EXPECT_NE(tutti_barrier(self.world, nullptr), TUTTI_SUCCESS);
     EXPECT_THAT(tutti_last_error(), testing::AllOf(HasSubstr("ulimit -l"), HasSubstr("cannot pin memory")));
+    self.meet();  // Or the slower rank would be told that its peer has finalized.
   });
 }
 
