@@ -37,7 +37,7 @@ bool Connection::send(const void* header, const void* data, size_t bytes, tutti_
   ucp_request_param_t params = parameters(request, memory);
   params.flags = is_rendezvous ? UCP_AM_SEND_FLAG_RNDV : UCP_AM_SEND_FLAG_EAGER;
   track(request,
-        ucp.am_send_nbx(endpoint_, kActiveMessageId, &request.frame, sizeof request.frame, data, bytes, &params));
+        ucp.am_send_nbx(main_.endpoint, kActiveMessageId, &request.frame, sizeof request.frame, data, bytes, &params));
   finish_sends();
   request.is_used = finished_sends_ != started_sends_;
   if (request.is_used) out = &request;
@@ -52,7 +52,7 @@ void Connection::finish_sends() {
     if (send.needs_confirmation) {
       if (is_lost()) return;
       send.needs_confirmation = false;
-      send_control(send, Kind::confirmation, finished_sends_);
+      send_control(main_, send, Kind::confirmation, finished_sends_);
       if (send.is_in_ucp) return;
     } else if (!is_receipted && (is_lost() || send.frame.frame.kind == Kind::awaited_message)) {
       return;
@@ -73,9 +73,9 @@ void Connection::advance() {
   worker_.progress();
   if (stage_ == Stage::open) finish_sends();
   if (receipt_given_ != receipt_due_ && !is_before(inbox_.arrived(), receipt_due_) && !receipt_.is_in_ucp &&
-      endpoint_ && (!is_lost() || loss_ == kSaidGoodbye)) {
+      main_.endpoint && (!is_lost() || loss_ == kSaidGoodbye)) {
     receipt_given_ = receipt_due_;
-    send_control(receipt_, Kind::receipt, 0);
+    send_control(main_, receipt_, Kind::receipt, 0);
   }
 }
 
@@ -85,7 +85,10 @@ bool Connection::take(const MessageFrame& frame, const Payload& payload) noexcep
   note_receipt(frame.frame.arrived);
   switch (frame.frame.kind) {
     case Kind::hello:
-      has_hello_ = true;
+      ++hellos_;
+      return false;
+    case Kind::hang_up:
+      note_result(kSaidGoodbye);
       return false;
     case Kind::receipt:
       return false;
@@ -212,11 +215,11 @@ ucp_request_param_t Connection::parameters(Request& request, const tutti_net_mem
   return params;
 }
 
-void Connection::send_control(Request& request, Kind kind, uint32_t number) {
+void Connection::send_control(const Lane& lane, Request& request, Kind kind, uint32_t number) {
   request.frame.frame = {peer_id_, kind, number, inbox_.arrived()};
   ucp_request_param_t params = parameters(request, nullptr);
   params.flags = UCP_AM_SEND_FLAG_EAGER;
-  track(request, ucp.am_send_nbx(endpoint_, kActiveMessageId, &request.frame, sizeof(Frame), nullptr, 0, &params));
+  track(request, ucp.am_send_nbx(lane.endpoint, kActiveMessageId, &request.frame, sizeof(Frame), nullptr, 0, &params));
 }
 
 void Connection::track(Request& request, ucs_status_ptr_t started) {

@@ -1,5 +1,5 @@
-// One connection of net.h, on one UCP endpoint. The caller holds the worker's lock. Functions that give a bool give
-// false for AGAIN.
+// One connection of net.h, on UCP endpoints of its own. The caller holds the worker's lock. Functions that give a bool
+// give false for AGAIN.
 //
 // UCP's own completions promise less than net.h does, and two exchanges make up the difference:
 // - An eager send that UCP calls complete may sit in UCX's buffer behind a full TCP socket. So only a socket's worth
@@ -42,6 +42,7 @@ class Connection {
   Worker& worker() const { return worker_; }
   size_t write_handle(void* handle) const;
   bool join(const void* peer_handle, size_t handle_bytes);
+  bool is_half_wired() const { return stage_ == Stage::joining && !is_lost(); }
   // Once it gives true, the connection may be destroyed.
   bool close(bool drain);
 
@@ -59,7 +60,13 @@ class Connection {
   using Clock = std::chrono::steady_clock;
   enum class Stage { listening, joining, open, draining, closing };
 
-  void create_endpoint(const void* peer_handle, size_t handle_bytes);
+  struct Lane {
+    ucp_ep_h endpoint = nullptr;
+    Request hello{}, farewell{};
+    void* close_request = nullptr;
+  };
+
+  void create_endpoints(const void* peer_handle, size_t handle_bytes);
   bool drained();
   void begin_closing();
   void drop_input();
@@ -74,18 +81,20 @@ class Connection {
   bool report_loss_once_consumed();
 
   ucp_request_param_t parameters(Request& request, const tutti_net_memory_t* memory) const;
-  void send_control(Request& request, Kind kind, uint32_t number);
+  void send_control(const Lane& lane, Request& request, Kind kind, uint32_t number);
   void track(Request& request, ucs_status_ptr_t started);
   void note_result(ucs_status_t status);
   static void on_completion(void* ucp_request, ucs_status_t status, void* request) noexcept;
 
   Worker& worker_;
   std::string peer_name_;
-  ucp_ep_h endpoint_ = nullptr;
+  // UCX does not tell a peer that an endpoint was closed, and a goodbye can be stuck behind payloads. So the side lane
+  // carries nothing but the hang-up.
+  Lane main_, side_;
   uint32_t peer_id_ = 0;
   Stage stage_ = Stage::listening;
   ucs_status_t loss_ = UCS_OK;  // Why the peer is out of reach: the first cause.
-  bool has_hello_ = false;
+  unsigned hellos_ = 0;
   bool has_news_ = false;  // Since the last arm.
   unsigned requests_in_ucp_ = 0;
 
@@ -100,9 +109,8 @@ class Connection {
   uint32_t receipt_due_ = 0, receipt_given_ = 0;  // Counts of arrivals.
   std::optional<uint32_t> goodbye_number_;        // The peer's.
 
-  Request hello_{}, receipt_{}, goodbye_{};
+  Request receipt_{};
   Clock::time_point drain_deadline_;
-  void* close_request_ = nullptr;
   std::optional<Alarm> alarm_;
   uint32_t id_;  // Last, so that the worker never knows a connection whose construction fails.
 };

@@ -8,6 +8,8 @@ namespace {
 
 // Finished sends are already in the network. The wait only keeps a TCP reset from overtaking them.
 constexpr std::chrono::milliseconds kDrainPatience{500};
+// UCX destroys a closed endpoint's transports in deferred steps, for which the close request does not wait.
+constexpr int kClosingSteps = 8;
 
 }  // namespace
 
@@ -27,7 +29,7 @@ size_t Connection::write_handle(void* handle) const {
   return sizeof start + address.size();
 }
 
-void Connection::create_endpoint(const void* peer_handle, size_t handle_bytes) {
+void Connection::create_endpoints(const void* peer_handle, size_t handle_bytes) {
   Handle start{};
   if (handle_bytes > sizeof start) std::memcpy(&start, peer_handle, sizeof start);
   if (start.magic != kMagic || start.address_bytes != handle_bytes - sizeof start) {
@@ -43,21 +45,23 @@ void Connection::create_endpoint(const void* peer_handle, size_t handle_bytes) {
       .address = reinterpret_cast<const ucp_address_t*>(static_cast<const char*>(peer_handle) + sizeof start),
       .err_mode = UCP_ERR_HANDLING_MODE_PEER,
       .err_handler = {on_error, this}};
-  ucp_ep_h endpoint = nullptr;
-  require(ucp.ep_create(worker_.get(), &params, &endpoint), "reach " + peer_name_,
-          ". UCX_TLS and UCX_NET_DEVICES must leave both ranks a common transport that reports failures");
-  endpoint_ = endpoint;
+  for (Lane* lane : {&main_, &side_}) {
+    ucp_ep_h endpoint = nullptr;
+    require(ucp.ep_create(worker_.get(), &params, &endpoint), "reach " + peer_name_,
+            ". UCX_TLS and UCX_NET_DEVICES must leave both ranks a common transport that reports failures");
+    lane->endpoint = endpoint;
+  }
 }
 
 // The hellos prove that UCX has wired both directions, so neither side needs the other to poll for that later.
 bool Connection::join(const void* peer_handle, size_t handle_bytes) {
   if (stage_ == Stage::listening) {
-    create_endpoint(peer_handle, handle_bytes);
+    create_endpoints(peer_handle, handle_bytes);
     stage_ = Stage::joining;
-    send_control(hello_, Kind::hello, 0);
+    for (Lane* lane : {&main_, &side_}) send_control(*lane, lane->hello, Kind::hello, 0);
   }
   while (stage_ == Stage::joining) {
-    if (has_hello_ && !hello_.is_in_ucp) {
+    if (hellos_ == 2 && requests_in_ucp_ == 0) {
       stage_ = Stage::open;
     } else if (!worker_.progress()) {
       if (!is_lost()) return false;
@@ -71,16 +75,16 @@ bool Connection::close(bool drain) {
   if (stage_ == Stage::open) {
     stage_ = Stage::draining;
     drain_deadline_ = Clock::now() + kDrainPatience;
-    // Also when forced: on shared memory nothing else tells a peer that a living process has hung up.
-    if (!is_lost()) send_control(goodbye_, Kind::goodbye, started_sends_);
+    if (drain && !is_lost()) send_control(main_, main_.farewell, Kind::goodbye, started_sends_);
   }
   if (stage_ == Stage::draining && drain && !drained()) return false;
   if (stage_ != Stage::closing) begin_closing();
-  worker_.progress();
-  if (close_request_) {
-    if (ucp.request_check_status(close_request_) == UCS_INPROGRESS) return false;
-    ucp.request_free(close_request_);
-    close_request_ = nullptr;
+  for (int step = 0; step < kClosingSteps; ++step) worker_.progress();
+  for (Lane* lane : {&main_, &side_}) {
+    if (!lane->close_request) continue;
+    if (ucp.request_check_status(lane->close_request) == UCS_INPROGRESS) return false;
+    ucp.request_free(lane->close_request);
+    lane->close_request = nullptr;
   }
   if (requests_in_ucp_ != 0) return false;
   drop_input();
@@ -94,12 +98,15 @@ bool Connection::drained() {
 
 // By force, which cancels what is in flight. A flush would wait for the peer.
 void Connection::begin_closing() {
+  const bool peer_knows = is_lost() || is_before(started_sends_, receipted_sends_);
+  if (stage_ == Stage::draining && !peer_knows) send_control(side_, side_.farewell, Kind::hang_up, 0);
   stage_ = Stage::closing;
-  if (!endpoint_) return;
   const ucp_request_param_t params{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = UCP_EP_CLOSE_FLAG_FORCE};
-  void* request = ucp.ep_close_nbx(endpoint_, &params);
-  if (UCS_PTR_IS_PTR(request)) close_request_ = request;
-  endpoint_ = nullptr;
+  for (Lane* lane : {&main_, &side_}) {
+    void* request = lane->endpoint ? ucp.ep_close_nbx(lane->endpoint, &params) : nullptr;
+    if (UCS_PTR_IS_PTR(request)) lane->close_request = request;
+    lane->endpoint = nullptr;
+  }
 }
 
 // Only after the endpoint has closed: releasing a rendezvous before would tell the peer that it was received.

@@ -6,12 +6,21 @@
 
 #include "connection.h"
 
-struct tutti_net_endpoint : tutti::ucx::Worker {
-  using Worker::Worker;
-};
-
 struct tutti_net_connection : tutti::ucx::Connection {
   using Connection::Connection;
+};
+
+struct tutti_net_endpoint : tutti::ucx::Worker {
+  using Worker::Worker;
+  ~tutti_net_endpoint() {
+    for (const auto& connection : abandoned) {
+      while (!connection->close(false)) sched_yield();
+    }
+  }
+
+  // Closing an endpoint that UCX is still wiring can fail an assertion in the peer's UCX 1.13. Such connections hold
+  // no buffers, so they stay until the end.
+  std::vector<std::unique_ptr<tutti_net_connection>> abandoned;
 };
 
 namespace tutti::ucx {
@@ -82,6 +91,10 @@ Status join(tutti_net_connection_t* connection, const void* peer_handle, size_t 
 
 Status disconnect(tutti_net_connection_t* connection, int drain) {
   return locked(connection->worker(), [&] {
+    if (connection->is_half_wired()) {
+      static_cast<tutti_net_endpoint&>(connection->worker()).abandoned.emplace_back(connection);
+      return true;
+    }
     if (!connection->close(drain != 0)) return false;
     delete connection;
     return true;

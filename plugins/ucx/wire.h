@@ -18,12 +18,13 @@ struct Handle {
 };
 
 enum class Kind : uint32_t {
-  hello,            // The sender's UCP endpoint works.
+  hello,            // One on each lane: the sender's UCP endpoint works.
   message,          // Numbered, because UCP does not promise to keep active messages in order.
   awaited_message,  // Its send finishes only with a receipt.
   receipt,          // Says nothing but `arrived`.
   confirmation,     // The payload of rendezvous message `number` was fetched while its buffer was still valid.
   goodbye,          // Numbered and awaited. Nothing follows it.
+  hang_up,          // On the side lane: the sender has closed, and whatever has not arrived never will.
 };
 
 // The header of every active message. Numbers wrap.

@@ -28,6 +28,17 @@ size_t read_rendezvous_bytes() {
   return std::max<size_t>(1, power == std::string_view::npos ? count : count << (10 * power));
 }
 
+// Whether UCX_TLS leaves a shared-memory transport. UCX warns about settings of transports that are not in use.
+bool may_use_shared_memory() {
+  const char* text = std::getenv("UCX_TLS");
+  if (!text) return true;
+  const bool excludes = *text == '^';
+  const std::string list = std::string(",") + (text + excludes) + ",";
+  const auto names = [&](const std::string& name) { return list.find("," + name + ",") != std::string::npos; };
+  if (names("sm") || names("shm") || names("mm") || names("all")) return !excludes;
+  return excludes ? !names("posix") || !names("sysv") : names("posix") || names("sysv");
+}
+
 // Changes this context alone, so an MPI in the same process keeps its own configuration.
 void set_default(ucp_config_t* config, const std::string& name, const char* value) {
   if (std::getenv(("UCX_" + name).c_str())) return;
@@ -50,11 +61,13 @@ void Worker::create_context() {
   require(ucp.config_read(nullptr, nullptr, &read), "read its configuration", kCheckSettings);
   const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> config(read, ucp.config_release);
   // Without this, endpoints that report failure cannot use shared memory.
-  if (!std::getenv("UCX_POSIX_ERROR_HANDLING") && !std::getenv("UCX_SYSV_ERROR_HANDLING")) {
+  if (may_use_shared_memory() && !std::getenv("UCX_POSIX_ERROR_HANDLING") && !std::getenv("UCX_SYSV_ERROR_HANDLING")) {
     set_default(read, "MM_ERROR_HANDLING", "y");
   }
   // Only keepalive notices a dead peer on shared memory, and UCX's own interval is 20 s.
   set_default(read, "KEEPALIVE_INTERVAL", "1s");
+  // The other schemes let the sender write into a receive buffer, which closing our endpoint would not stop.
+  set_default(read, "RNDV_SCHEME", "get_zcopy");
 
   const ucp_params_t params{.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP};
   ucp_context_h context = nullptr;
