@@ -34,8 +34,8 @@ void expect_refusal(const std::string& plugin, std::vector<std::string> texts) {
 // A folder in which test plugins stand in for others.
 class Choice : public testing::Test {
  protected:
-  Choice() { fs::create_directory(folder_); }
-  ~Choice() override { fs::remove_all(folder_); }
+  void SetUp() override { fs::create_directory(folder_); }
+  void TearDown() override { fs::remove_all(folder_); }
   void install(const std::string& plugin, const std::string& as) {
     fs::create_symlink(TEST_PLUGINS "/" + plugin, folder_ + "/" + as);
   }

@@ -2,6 +2,7 @@
 #include <string.h>
 #include <tutti/net.h>
 
+/* NOLINTBEGIN(misc-redundant-expression): in each build, FAULT is one of the values that it is compared with. */
 enum { WRONG_ABI, NO_PROBE, NO_DEVICE, NO_DEVICE_ON_HOST_1 };
 
 static const char* last_error(void) { return "the cable is unplugged"; }
@@ -48,3 +49,4 @@ const tutti_net_v1_t tutti_net_v1 = {
     .release = NEVER_CALLED(release),
     .test = NEVER_CALLED(test),
 };
+/* NOLINTEND(misc-redundant-expression) */

@@ -15,6 +15,7 @@
 
 #include "strict_nccl_abi.h"
 
+/* NOLINTBEGIN(misc-redundant-expression): in each build, FAULT is one of the values that it is compared with. */
 enum { HEALTHY, NO_DEVICE, FAILED_INIT, NO_TEST, NO_LOCKED_MEMORY };
 #ifndef FAULT
 #define FAULT HEALTHY
@@ -271,3 +272,4 @@ EXPORTED const Net TABLE(VERSION) = {.name = "strict",
 /* A caller that does not take the newest table gets this empty one. */
 EXPORTED const Net TABLE(8) = {0};
 #endif
+/* NOLINTEND(misc-redundant-expression) */

@@ -42,3 +42,11 @@ expect_output "rank 1 of 2: the sum is 3" "$work/all_reduce"
 
 # This run needs every kind of module: the MPI bootstrap, the socket plugin and the benchmark's MPI side.
 TUTTI_SHM=0 expect_output "Wrong elements: 0 OK" "$prefix/bin/tutti" bench -e 1K -n 1 --compare mpi
+
+# A plugin built outside the tree passes the installed conformance suite, and then carries a job.
+"$cmake" -S "$examples/plugin" -B "$work/plugin" -DCMAKE_PREFIX_PATH="$prefix" \
+  -DCMAKE_C_FLAGS="${CFLAGS:-} -Wall -Wextra -Werror"
+"$cmake" --build "$work/plugin"
+"$prefix/bin/tutti-net-conformance" "$work/plugin/libtutti-net-unix.so" --gtest_filter='-Slow*'
+TUTTI_SHM=0 TUTTI_NET_PLUGIN=unix TUTTI_PLUGIN_PATH=$work/plugin \
+  expect_output "Wrong elements: 0 OK" "$prefix/bin/tutti" bench -b 8 -e 1M -f 32 -n 1
