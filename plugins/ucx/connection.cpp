@@ -218,7 +218,8 @@ ucp_request_param_t Connection::parameters(Request& request, const tutti_net_mem
 void Connection::send_control(const Lane& lane, Request& request, Kind kind, uint32_t number) {
   request.frame.frame = {peer_id_, kind, number, inbox_.arrived()};
   ucp_request_param_t params = parameters(request, nullptr);
-  params.flags = UCP_AM_SEND_FLAG_EAGER;
+  // A frame that can be replied to makes UCX finish wiring, which needs the peer, instead of putting it off.
+  params.flags = UCP_AM_SEND_FLAG_EAGER | (kind == Kind::hello ? UCP_AM_SEND_FLAG_REPLY : 0);
   track(request, ucp.am_send_nbx(lane.endpoint, kActiveMessageId, &request.frame, sizeof(Frame), nullptr, 0, &params));
 }
 
