@@ -1,0 +1,20 @@
+find_path(IBVERBS_INCLUDE_DIR infiniband/verbs.h)
+find_library(IBVERBS_LIBRARY ibverbs)
+if(IBVERBS_INCLUDE_DIR AND IBVERBS_LIBRARY)
+  # The newest of the functions that the plugin calls.
+  include(CheckLibraryExists)
+  check_library_exists(${IBVERBS_LIBRARY} ibv_is_fork_initialized "" IBVERBS_IS_RECENT)
+endif()
+if(NOT IBVERBS_IS_RECENT)
+  message(STATUS "No recent libibverbs (libibverbs-dev) was found, so the ib plugin is left out")
+  return()
+endif()
+
+tutti_add_module(tutti-net-ib channel.cpp diagnosis.cpp gid.cpp greeter.cpp handle.cpp lane.cpp memory.cpp path.cpp
+                 plugin.cpp port.cpp rail.cpp settings.cpp)
+target_include_directories(tutti-net-ib SYSTEM PRIVATE ${IBVERBS_INCLUDE_DIR})
+target_link_libraries(tutti-net-ib PRIVATE ${IBVERBS_LIBRARY})
+
+# Hidden visibility alone would still export the instances of standard templates.
+target_link_options(tutti-net-ib PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(tutti-net-ib PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -1,0 +1,14 @@
+// Turns the codes of verbs into likely causes and remedies.
+#pragma once
+
+#include "support.h"
+
+namespace tutti::ib {
+
+// For an errno value from a call that makes or changes a verbs object.
+std::string explain_errno(int error);
+// For an errno value from registering so many bytes of host memory.
+std::string explain_registration(int error, size_t bytes);
+std::string explain_completion(ibv_wc_status status);
+
+}  // namespace tutti::ib

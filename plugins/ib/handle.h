@@ -1,0 +1,43 @@
+// The handle that the runtime carries to the peer, and the pairing of ports that both sides derive from the two.
+#pragma once
+
+#include <vector>
+
+#include "gid.h"
+
+namespace tutti::ib {
+
+struct PortAddress {
+  char name[IBV_SYSFS_NAME_MAX + 8];
+  ibv_gid gid;
+  uint16_t lid;
+  Fabric fabric;
+  uint8_t mtu;  // An ibv_mtu.
+  uint8_t needs_global_route;
+  uint32_t max_write_bytes;
+  uint32_t mailbox_key;
+  uint32_t greeter;  // This and the following are numbers of queue pairs.
+  uint32_t lanes[kMaxQueuePairs];
+};
+
+struct Handle {
+  static constexpr uint32_t kMagic = 0x54'49'42'01;  // "TIB", and the version of wire.h.
+
+  uint32_t magic = kMagic;
+  uint32_t nonce;  // 24 bits. Keeps out packets meant for an earlier owner of the same queue pair numbers.
+  uint64_t mailbox_address;
+  uint32_t port_count, queue_pairs;
+  PortAddress ports[kMaxRails];
+};
+
+// Throws unless the bytes are a handle of this version.
+Handle parse_handle(const void* bytes, size_t size);
+
+struct PortPair {
+  size_t own, peer;
+};
+
+// Pairs ports of the same fabric, nearest with nearest, each at most once. Throws where there is no pair.
+std::vector<PortPair> pair_ports(const Handle& own, const Handle& peer, bool connects);
+
+}  // namespace tutti::ib

@@ -1,0 +1,49 @@
+// Registered memory. Nothing is cached by address, so no registration can outlive its pages unnoticed.
+#pragma once
+
+#include <array>
+
+#include "port.h"
+
+namespace tutti::ib {
+
+constexpr int kWritable = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
+
+Owned<ibv_mr> register_host_memory(const Port& port, const void* data, size_t bytes, int access);
+
+// What register_memory makes: one buffer, on every port of an endpoint. Any thread may read it.
+class Memory {
+ public:
+  Memory(const Ports& ports, void* data, size_t bytes, uint32_t kind, int dmabuf_fd, uint64_t dmabuf_offset);
+
+  // The CPU must not touch such memory.
+  bool is_on_device() const { return kind_ != TUTTI_NET_MEMORY_HOST; }
+  void require_within(const void* data, size_t bytes) const;
+  const ibv_mr& on(const Port& port) const;
+
+ private:
+  uintptr_t start_;
+  size_t bytes_;
+  uint32_t kind_;
+  std::vector<Owned<ibv_mr>> regions_;
+};
+
+// A payload during one request. Without a Memory it is registered on each rail that asks, until it is reset.
+class Payload {
+ public:
+  void assign(const void* data, size_t bytes, const Memory* memory, int access);
+  void reset();
+
+  uintptr_t address() const { return reinterpret_cast<uintptr_t>(data_); }
+  size_t bytes() const { return bytes_; }
+  const ibv_mr& region(size_t rail, const Port& port);
+
+ private:
+  const void* data_ = nullptr;
+  size_t bytes_ = 0;
+  const Memory* memory_ = nullptr;
+  int access_ = 0;
+  std::array<Owned<ibv_mr>, kMaxRails> passing_regions_;
+};
+
+}  // namespace tutti::ib

@@ -1,0 +1,56 @@
+// Everything that joins two ranks, from listen on: the mailbox and the rails. Lanes are numbered across the rails,
+// so that neighbouring numbers are on different ports. Calls never overlap.
+#pragma once
+
+#include <chrono>
+
+#include "rail.h"
+
+namespace tutti::ib {
+
+class Path {
+ public:
+  Path(const Ports& ports, const Settings& settings, const tutti_net_route_t& route);
+  Path(const Path&) = delete;
+  ~Path();
+
+  const Handle& handle() const { return handle_; }
+  // Repeated until it gives true. Everything below needs that.
+  bool join(const void* peer_handle, size_t handle_bytes);
+  bool is_joined() const { return is_joined_; }
+  std::string describe() const;
+
+  Mailbox& mailbox() { return *mailbox_; }
+  const std::vector<std::unique_ptr<Rail>>& rails() { return rails_; }
+  size_t lane_count() const { return lane_count_; }
+  size_t rail_of(size_t lane) const { return lane % rails_.size(); }
+  Lane& lane(size_t lane) { return rails_[rail_of(lane)]->lane(lane / rails_.size()); }
+
+  bool can_notify() { return rails_.front()->lane(0).has_room(); }
+  // Copies bytes of this side's mailbox to an offset in the peer's, and then delivers the notice.
+  void notify(Notice notice, const void* data = nullptr, size_t bytes = 0, size_t offset = 0,
+              uint16_t ticket = WorkId::kNoTicket);
+
+  // Gives a descriptor that the next completion or port event makes readable.
+  int arm();
+
+ private:
+  struct Unmap {
+    void operator()(Mailbox* mailbox) const;
+  };
+
+  void connect(const Handle& peer);
+
+  const Settings& settings_;
+  bool connects_;
+  bool is_joined_ = false;
+  Handle handle_{};
+  uint64_t peer_mailbox_ = 0;
+  size_t lane_count_ = 0;
+  std::chrono::steady_clock::time_point greeted_at_;
+  int epoll_ = -1;
+  std::unique_ptr<Mailbox, Unmap> mailbox_;
+  std::vector<std::unique_ptr<Rail>> rails_;
+};
+
+}  // namespace tutti::ib

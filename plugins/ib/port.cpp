@@ -1,0 +1,175 @@
+#include "port.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+
+#include "diagnosis.h"
+#include "wire.h"
+
+namespace tutti::ib {
+namespace {
+
+// Both codes are single bits, which index these tables.
+uint64_t megabits_per_second(const ibv_port_attr& port) {
+  constexpr uint64_t lane_megabits[] = {2500, 5000, 10000, 10000, 14000, 25000, 50000, 100000};
+  constexpr uint64_t lanes[] = {1, 4, 8, 12, 2, 0, 0, 0};
+  if (port.active_speed == 0 || port.active_width == 0) return 0;
+  return lane_megabits[__builtin_ctz(port.active_speed)] * lanes[__builtin_ctz(port.active_width)];
+}
+
+std::string pci_path_of(const ibv_device& device) {
+  char path[PATH_MAX];
+  return realpath((std::string(device.ibdev_path) + "/device").c_str(), path) ? path : "";
+}
+
+Owned<ibv_context> open_adapter(ibv_device* device, ibv_device_attr& limits) {
+  if (device->transport_type != IBV_TRANSPORT_IB) throw Failure("it is neither InfiniBand nor RoCE");
+  Owned<ibv_context> context(ibv_open_device(device));
+  if (!context) throw Failure("it cannot be opened: " + explain_errno(errno));
+  if (const int error = ibv_query_device(context.get(), &limits)) {
+    throw Failure("it cannot be queried: " + explain_errno(error));
+  }
+  return context;
+}
+
+// Collects the usable ports, and why the others are not.
+class Survey {
+ public:
+  Survey(const tutti_net_host_t& host, const Settings& settings) : host_(host), settings_(settings) {}
+
+  void visit(ibv_device* device) {
+    const std::string adapter = device->name;
+    ibv_device_attr limits{};
+    try {
+      open_adapter(device, limits);
+    } catch (const Failure& failure) {
+      return pass_over(adapter, failure.what());
+    }
+    for (int number = 1; number <= limits.phys_port_cnt; ++number) {
+      try {
+        if (!settings_.filter.admits(adapter, number)) throw Failure("TUTTI_IB_HCA leaves it out");
+        ports_.push_back(std::make_unique<Port>(device, number, settings_));
+      } catch (const Failure& failure) {
+        pass_over(adapter + ":" + std::to_string(number), failure.what());
+      }
+    }
+  }
+
+  // Every Ethernet port that is up has link-local entries, even one that nobody has configured.
+  void drop_unconfigured_ethernet() {
+    const auto is_routable = [](const auto& port) { return port->gid().is_routable; };
+    if (settings_.gid_index || std::none_of(ports_.begin(), ports_.end(), is_routable)) return;
+    std::erase_if(ports_, [&](const auto& port) {
+      if (is_routable(port) || port->gid().fabric == Fabric::infiniband) return false;
+      pass_over(port->name(), "it has no routable GID, and other ports have");
+      return true;
+    });
+  }
+
+  Ports finish() {
+    if (ports_.empty()) throw Failure("no RDMA port is usable" + reasons_);
+    for (const auto& port : ports_) {
+      log("Using " + port->name() + ": " + port->gid().text() + ", MTU " + std::to_string(bytes_of(port->mtu())) + ".");
+    }
+    return std::move(ports_);
+  }
+
+ private:
+  void log(const std::string& message) const { host_.log(host_.user, TUTTI_NET_LOG_INFO, message.c_str()); }
+
+  void pass_over(const std::string& name, const std::string& reason) {
+    reasons_ += ". " + name + ": " + reason;
+    log("Passing over " + name + ": " + reason + ".");
+  }
+
+  const tutti_net_host_t& host_;
+  const Settings& settings_;
+  Ports ports_;
+  std::string reasons_;
+};
+
+}  // namespace
+
+Port::Port(ibv_device* device, int number, const Settings& settings)
+    : name_(std::string(device->name) + ":" + std::to_string(number)),
+      pci_path_(pci_path_of(*device)),
+      number_(number) {
+  ibv_device_attr limits{};
+  context_ = open_adapter(device, limits);
+  if (limits.max_qp_wr < kControlReceives || limits.max_cqe < completions_for(settings.queue_pairs)) {
+    throw Failure("its queues are too short, at " + std::to_string(limits.max_qp_wr) + " requests and " +
+                  std::to_string(limits.max_cqe) + " completions");
+  }
+  if (const int error = ibv_query_port(context(), number_, &attributes_)) {
+    throw Failure("it cannot be queried: " + explain_errno(error));
+  }
+  if (attributes_.state == IBV_PORT_INIT) throw Failure("it waits for a subnet manager");
+  if (attributes_.state != IBV_PORT_ACTIVE) throw Failure("it is down");
+  if (attributes_.max_msg_sz < kMaxRecordBytes) throw Failure("its largest message is too short");
+  gid_ = choose_gid(context(), number, attributes_, settings.gid_index);
+  mtu_ = std::min(attributes_.active_mtu, settings.most_mtu);
+  domain_ = own(ibv_alloc_pd(context()), "make a protection domain");
+  memory_kinds_ = find_memory_kinds();
+  if (fcntl(context_->async_fd, F_SETFL, O_NONBLOCK) != 0) check(errno, "watch for events");
+}
+
+uint32_t Port::find_memory_kinds() const {
+  uint32_t kinds = TUTTI_NET_MEMORY_HOST;
+  // Software adapters have no PCI device, and cannot reach a GPU.
+  if (pci_path_.empty()) return kinds;
+  for (const char* sign :
+       {"/sys/module/nvidia_peermem", "/sys/kernel/mm/memory_peers/nv_mem", "/sys/kernel/mm/memory_peers/amdkfd"}) {
+    if (access(sign, F_OK) == 0) kinds |= TUTTI_NET_MEMORY_DEVICE;
+  }
+  // No query tells of dma-buf, but only a driver that has it gets as far as faulting the arguments.
+  const Owned<ibv_mr> trial(ibv_reg_dmabuf_mr(domain(), 0, 0, 0, -1, 0));
+  if (trial || (errno != EOPNOTSUPP && errno != EPROTONOSUPPORT)) kinds |= TUTTI_NET_MEMORY_DMABUF;
+  return kinds;
+}
+
+tutti_net_properties_t Port::properties() const {
+  return {.name = name_.c_str(),
+          .pci_path = pci_path_.empty() ? nullptr : pci_path_.c_str(),
+          .megabits_per_second = megabits_per_second(attributes_),
+          .memory_kinds = memory_kinds_,
+          .max_requests = kMaxRequests,
+          .max_message_bytes = kMaxMessageBytes,
+          .slice_bytes = kSliceBytes};
+}
+
+unsigned Port::count_faults() {
+  // Relaxed: the count publishes nothing else.
+  for (ibv_async_event event; ibv_get_async_event(context(), &event) == 0; ibv_ack_async_event(&event)) {
+    if (event.event_type == IBV_EVENT_DEVICE_FATAL ||
+        (event.event_type == IBV_EVENT_PORT_ERR && event.element.port_num == number_)) {
+      faults_.fetch_add(1, std::memory_order_relaxed);
+    }
+  }
+  return faults_.load(std::memory_order_relaxed);
+}
+
+void Port::check(int error, const char* action) const {
+  if (error != 0) throw Failure(name_ + ": cannot " + action + ": " + explain_errno(error));
+}
+
+Ports open_ports(const tutti_net_host_t& host, const Settings& settings) {
+  int count = 0;
+  const Owned<ibv_device*> devices(ibv_get_device_list(&count));
+  if (!devices && errno != ENOSYS) throw Failure("cannot list the RDMA adapters: " + explain_errno(errno));
+  if (!devices || count == 0) {
+    throw Failure("this host has no RDMA adapter, or lacks its driver (ibverbs-providers) or /dev/infiniband");
+  }
+  // Before Linux 5.12 a fork would take registered pages from under the adapter.
+  if (ibv_is_fork_initialized() == IBV_FORK_DISABLED && ibv_fork_init() != 0) {
+    host.log(host.user, TUTTI_NET_LOG_INFO, "Forking is unsafe on this kernel; set RDMAV_FORK_SAFE=1 if ranks fork.");
+  }
+  Survey survey(host, settings);
+  for (int i = 0; i < count; ++i) survey.visit(devices.get()[i]);
+  survey.drop_unconfigured_ethernet();
+  return survey.finish();
+}
+
+}  // namespace tutti::ib

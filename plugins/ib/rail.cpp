@@ -1,0 +1,94 @@
+#include "rail.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "diagnosis.h"
+#include "memory.h"
+
+namespace tutti::ib {
+
+Rail::Rail(Port& port, const Settings& settings, Mailbox& mailbox, uint32_t nonce)
+    : port_(port),
+      settings_(settings),
+      nonce_(nonce),
+      known_faults_(port.count_faults()),
+      mailbox_region_(register_host_memory(port, &mailbox, sizeof mailbox, kWritable)),
+      wakeups_(port.own(ibv_create_comp_channel(port.context()), "make a completion channel")),
+      completions_(
+          port.own(ibv_create_cq(port.context(), completions_for(settings.queue_pairs), nullptr, wakeups_.get(), 0),
+                   "make a completion queue")) {
+  if (fcntl(wakeups_->fd, F_SETFL, O_NONBLOCK) != 0) port.check(errno, "watch for completions");
+  const ibv_sge discard{reinterpret_cast<uintptr_t>(mailbox.discard), sizeof mailbox.discard, mailbox_region_->lkey};
+  greeter_ = std::make_unique<Greeter>(port, discard, nonce);
+  own_ = {.gid = port.gid().value,
+          .lid = port.attributes().lid,
+          .fabric = port.gid().fabric,
+          .mtu = static_cast<uint8_t>(port.mtu()),
+          .needs_global_route = (port.attributes().flags & IBV_QPF_GRH_REQUIRED) != 0,
+          .max_write_bytes = port.attributes().max_msg_sz,
+          .mailbox_key = mailbox_region_->rkey,
+          .greeter = greeter_->number()};
+  port.name().copy(own_.name, sizeof own_.name - 1);
+  // With room for the loopback, lanes never move.
+  lanes_.reserve(settings.queue_pairs + 1);
+  for (uint16_t index = 0; index < settings.queue_pairs; ++index) {
+    lanes_.emplace_back(port, completions_.get(), index, index == 0 ? kControlReceives : kStripeReceives);
+    own_.lanes[index] = lanes_.back().number();
+  }
+}
+
+void Rail::connect(const PortAddress& peer, uint32_t peer_nonce, size_t lane_count, bool leads) {
+  peer_ = peer;
+  while (lanes_.size() > lane_count) lanes_.pop_back();
+  for (size_t index = 0; index < lane_count; ++index) {
+    lanes_[index].post_receives(leads && index == 0 ? kControlReceives : kStripeReceives);
+    lanes_[index].connect(peer, peer.lanes[index], nonce_, peer_nonce, settings_);
+  }
+  if (!leads) dismiss_greeter();
+}
+
+Lane& Rail::loopback() {
+  if (!has_loopback_) {
+    Lane lane(port_, completions_.get(), lanes_.size(), 1);
+    lane.connect(own_, lane.number(), nonce_, nonce_, settings_);
+    lanes_.push_back(std::move(lane));
+    has_loopback_ = true;
+  }
+  return lanes_.back();
+}
+
+std::optional<Event> Rail::poll() {
+  ibv_wc completion;
+  const int count = ibv_poll_cq(completions_.get(), 1, &completion);
+  if (count == 0) return std::nullopt;
+  if (count < 0) port_.check(EIO, "poll for completions");
+  if (completion.status != IBV_WC_SUCCESS) {
+    check_port();
+    throw Failure("from " + port_.name() + " to its " + peer_.name + ": " + explain_completion(completion.status));
+  }
+  const auto id = std::bit_cast<WorkId>(completion.wr_id);
+  if (!id.is_receive) {
+    lanes_[id.lane].retire(id.sends_covered);
+    return Event{std::nullopt, id.ticket};
+  }
+  lanes_[id.lane].post_receives(1);
+  return Event{std::bit_cast<Notice>(completion.imm_data), WorkId::kNoTicket};
+}
+
+void Rail::check_port() {
+  if (port_.count_faults() == known_faults_) return;
+  throw Failure(port_.name() + " has gone down. Check its cable, its switch port and dmesg, or leave it out with " +
+                "TUTTI_IB_HCA");
+}
+
+void Rail::arm() {
+  ibv_cq* queue = nullptr;
+  void* unused = nullptr;
+  while (ibv_get_cq_event(wakeups_.get(), &queue, &unused) == 0) ibv_ack_cq_events(queue, 1);
+  port_.check(ibv_req_notify_cq(completions_.get(), 0), "ask for a wake-up");
+}
+
+}  // namespace tutti::ib

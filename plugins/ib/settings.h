@@ -1,0 +1,40 @@
+// The TUTTI_IB_* settings, read once for an endpoint. A bad value is thrown.
+#pragma once
+
+#include <tutti/net.h>
+
+#include <optional>
+#include <vector>
+
+#include "support.h"
+
+namespace tutti::ib {
+
+// TUTTI_IB_HCA.
+class PortFilter {
+ public:
+  explicit PortFilter(const std::string& text);
+  bool admits(const std::string& adapter, int port) const;
+
+ private:
+  struct Entry {
+    std::string name;
+    int port;  // 0: any.
+  };
+  bool excludes_ = false;
+  bool is_exact_ = false;
+  std::vector<Entry> entries_;
+};
+
+struct Settings {
+  explicit Settings(const tutti_net_host_t& host);
+
+  PortFilter filter;
+  std::optional<int> gid_index;
+  ibv_mtu most_mtu;
+  uint8_t traffic_class, service_level, timeout, retry_count, queue_pairs;
+};
+
+inline int bytes_of(ibv_mtu mtu) { return 128 << mtu; }
+
+}  // namespace tutti::ib

@@ -1,0 +1,40 @@
+// What every part of the verbs plugin uses. Failures are thrown, and plugin.cpp turns them into statuses.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <memory>
+#include <stdexcept>
+#include <string>
+
+namespace tutti::ib {
+
+// Becomes TUTTI_NET_ERROR.
+struct Failure : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// Becomes TUTTI_NET_CLOSED.
+struct PeerGone : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// The most ports over which one connection stripes, and the most queue pairs on each.
+constexpr size_t kMaxRails = 8;
+constexpr size_t kMaxQueuePairs = 16;
+
+struct Destroy {
+  void operator()(ibv_device** list) const { ibv_free_device_list(list); }
+  void operator()(ibv_context* context) const { ibv_close_device(context); }
+  void operator()(ibv_pd* domain) const { ibv_dealloc_pd(domain); }
+  void operator()(ibv_mr* region) const { ibv_dereg_mr(region); }
+  void operator()(ibv_comp_channel* channel) const { ibv_destroy_comp_channel(channel); }
+  void operator()(ibv_cq* queue) const { ibv_destroy_cq(queue); }
+  void operator()(ibv_qp* pair) const { ibv_destroy_qp(pair); }
+  void operator()(ibv_ah* address) const { ibv_destroy_ah(address); }
+};
+
+template <typename T>
+using Owned = std::unique_ptr<T, Destroy>;
+
+}  // namespace tutti::ib
