@@ -1,5 +1,6 @@
 add_subdirectory(plan)
 add_subdirectory(device)
+add_subdirectory(topology)
 
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(sodium REQUIRED IMPORTED_TARGET libsodium)
@@ -26,7 +27,7 @@ add_library(tutti_objects OBJECT
 target_include_directories(tutti_objects PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(tutti_objects PUBLIC TUTTI_VERSION="${PROJECT_VERSION}" TUTTI_KEEP_TRACE=$<BOOL:${TUTTI_TRACE}>)
 target_link_libraries(tutti_objects
-  PUBLIC tutti_headers tutti_plan tutti_cpu_kernels fmt::fmt PkgConfig::sodium Threads::Threads ${CMAKE_DL_LIBS})
+  PUBLIC tutti_headers tutti_plan tutti_topology tutti_cpu_kernels fmt::fmt PkgConfig::sodium Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(tutti SHARED)
 add_library(tutti::tutti ALIAS tutti)

@@ -9,21 +9,24 @@
 namespace tutti::plan {
 namespace {
 
-constexpr int layout_count = 6;
+constexpr int layout_count = 8;
 constexpr InPlace in_place_modes[] = {InPlace::none, InPlace::all, InPlace::mixed};
 // Lengths that give pipelines of one chunk, a few, and many.
 constexpr size_t lengths[] = {8, 200'000, 64'000'000};
 
 Shape layout(int kind, int size) {
   std::mt19937 random(size);
-  std::vector<int> hosts(size);
+  std::vector<int> hosts(size), ring_places;
   for (int rank = 0, host = 0; rank < size; ++rank) {
     host += random() % 4 == 0;
-    // One host; a host for each rank; even; interleaved; uneven; uneven and scattered.
-    const int choices[layout_count] = {7, -rank, rank / 4, rank % 3, host, static_cast<int>(random() % 7)};
+    // One host; a host for each rank; even; interleaved; uneven; uneven and scattered. Then one host and
+    // scattered hosts again, with shuffled rings.
+    const int scattered = static_cast<int>(random() % 7);
+    const int choices[layout_count] = {7, -rank, rank / 4, rank % 3, host, scattered, 7, scattered % 3};
     hosts[rank] = choices[kind];
+    if (kind >= 6) ring_places.push_back(static_cast<int>(random() % size));
   }
-  return Shape(hosts);
+  return Shape(hosts, ring_places);
 }
 
 bool has_root(Collective collective) {
@@ -83,6 +86,7 @@ TEST(Algorithms, UnevenAndReproducibleCallsKeepTheirPromises) {
         for (const auto& [uneven, reproducible] : {std::pair{has_blocks, false}, {false, true}, {has_blocks, true}}) {
           const Query query{.collective = collective, .uneven = uneven, .reproducible = reproducible};
           ASSERT_NO_FATAL_FAILURE(verify_candidates(query, 5, size, size / 2, in_place));
+          ASSERT_NO_FATAL_FAILURE(verify_candidates(query, 7, size, size / 2, in_place));
         }
       }
     }
@@ -198,6 +202,22 @@ TEST(Algorithms, TwoLevelRingSharesTheNetworkEqually) {
   const Shape shape = layout(3, 12);
   const GroupPlans group = forced_plans(Collective::all_reduce, Algorithm::two_level_ring, shape);
   EXPECT_EQ(chunks_across(group, shape), std::vector<uint32_t>(12, 2 * (3 - 1)));
+}
+
+TEST(Algorithms, RingsSendOnlyToTheirNeighboursByPlace) {
+  // The ring is 3 0 4 1 2.
+  const Shape shape(std::vector(5, 0), std::vector{1, 3, 7, 0, 2});
+  const std::vector next{4, 2, 3, 0, 1};
+  using enum Collective;
+  std::vector groups{forced_plans(all_reduce, Algorithm::two_level_ring, shape)};
+  for (const Collective collective : {all_reduce, all_gather, reduce_scatter, broadcast})
+    groups.push_back(forced_plans(collective, Algorithm::ring, shape));
+  for (const GroupPlans& group : groups) {
+    for (int rank = 0; rank < shape.size(); ++rank) {
+      for (const Step& step : group.plans[rank].steps)
+        EXPECT_TRUE(step.action != Action::send || step.peer == next[rank]) << rank << " sends to " << step.peer;
+    }
+  }
 }
 
 TEST(Algorithms, RingLeavesEachInterleavedHostOnce) {

@@ -1,0 +1,96 @@
+// NUMA nodes and the PCI tree, from hwloc.
+#include <fmt/core.h>
+#include <hwloc.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+
+#include "topology/probes.h"
+
+namespace tutti::topology {
+namespace {
+
+constexpr unsigned nvidia_vendor_id = 0x10de, amd_vendor_id = 0x1002;
+
+using Hwloc = std::unique_ptr<hwloc_topology, void (*)(hwloc_topology_t)>;
+
+Hwloc load(const std::string& xml_file) {
+  hwloc_topology_t raw = nullptr;
+  if (hwloc_topology_init(&raw) != 0) throw std::system_error(errno, std::generic_category(), "hwloc cannot start");
+  Hwloc hwloc(raw, hwloc_topology_destroy);
+  // These start a GPU runtime or a display connection, move the thread over every CPU, or are not thread-safe.
+  for (const char* component : {"cuda", "nvml", "rsmi", "opencl", "levelzero", "gl", "x86", "pci"})
+    hwloc_topology_set_components(raw, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, component);
+  // A GPU may hang on a node whose CPUs the control group withholds.
+  hwloc_topology_set_flags(raw, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
+  hwloc_topology_set_cache_types_filter(raw, HWLOC_TYPE_FILTER_KEEP_NONE);
+  hwloc_topology_set_type_filter(raw, HWLOC_OBJ_BRIDGE, HWLOC_TYPE_FILTER_KEEP_ALL);
+  hwloc_topology_set_type_filter(raw, HWLOC_OBJ_PCI_DEVICE, HWLOC_TYPE_FILTER_KEEP_ALL);
+  if (xml_file.empty()) {
+    if (hwloc_topology_load(raw) != 0)
+      throw std::system_error(errno, std::generic_category(), "hwloc cannot detect this host");
+  } else if (hwloc_topology_set_xml(raw, xml_file.c_str()) != 0 || hwloc_topology_load(raw) != 0) {
+    throw std::runtime_error(
+        fmt::format("{} is missing or is not hwloc XML; write it with 'lstopo --whole-io FILE.xml'", xml_file));
+  }
+  return hwloc;
+}
+
+// The first object of the type whose CPUs include all of `cpus`, or -1. Nodes of slower memory come later.
+int index_covering(hwloc_topology_t hwloc, hwloc_obj_type_t type, hwloc_const_cpuset_t cpus) {
+  if (hwloc_bitmap_iszero(cpus)) return -1;
+  for (hwloc_obj_t object = nullptr; (object = hwloc_get_next_obj_by_type(hwloc, type, object)) != nullptr;) {
+    if (hwloc_bitmap_isincluded(cpus, object->cpuset)) return static_cast<int>(object->os_index);
+  }
+  return -1;
+}
+
+BusId bus_id_of(const hwloc_obj_attr_u::hwloc_pcidev_attr_s& pci) {
+  return make_bus_id(pci.domain, pci.bus, pci.dev, pci.func);
+}
+
+Place place_of(hwloc_topology_t hwloc, hwloc_obj_t device) {
+  Place place;
+  hwloc_obj_t above = device->parent;
+  for (; hwloc_obj_type_is_io(above->type); above = above->parent) {
+    if (above->type != HWLOC_OBJ_BRIDGE) continue;
+    const auto& bridge = above->attr->bridge;
+    place.bridges.push_back(
+        bridge.upstream_type == HWLOC_OBJ_BRIDGE_PCI
+            ? to_text(bus_id_of(bridge.upstream.pci))
+            : fmt::format("pci{:04x}:{:02x}", bridge.downstream.pci.domain, bridge.downstream.pci.secondary_bus));
+  }
+  std::reverse(place.bridges.begin(), place.bridges.end());
+  place.package = index_covering(hwloc, HWLOC_OBJ_PACKAGE, above->cpuset);
+  place.numa_node = index_covering(hwloc, HWLOC_OBJ_NUMANODE, above->cpuset);
+  return place;
+}
+
+bool is_gpu_class(unsigned class_id) { return class_id >> 8 == 0x03 || class_id == 0x1200; }
+
+}  // namespace
+
+GpuSurvey read_hwloc(const std::string& xml_file, Topology& topology) {
+  const Hwloc owner = load(xml_file);
+  hwloc_topology_t hwloc = owner.get();
+  for (hwloc_obj_t node = nullptr; (node = hwloc_get_next_obj_by_type(hwloc, HWLOC_OBJ_NUMANODE, node)) != nullptr;) {
+    NumaNode found{static_cast<int>(node->os_index), index_covering(hwloc, HWLOC_OBJ_PACKAGE, node->cpuset)};
+    for (int cpu = -1; (cpu = hwloc_bitmap_next(node->cpuset, cpu)) >= 0;) found.cpus.push_back(cpu);
+    topology.numa_nodes.push_back(std::move(found));
+  }
+  std::vector<Gpu> nvidia, amd;
+  for (hwloc_obj_t device = nullptr; (device = hwloc_get_next_pcidev(hwloc, device)) != nullptr;) {
+    const auto& pci = device->attr->pcidev;
+    topology.pci_places[bus_id_of(pci)] = place_of(hwloc, device);
+    if (!is_gpu_class(pci.class_id)) continue;
+    if (pci.vendor_id == nvidia_vendor_id) nvidia.push_back({Vendor::nvidia, bus_id_of(pci)});
+    if (pci.vendor_id == amd_vendor_id) amd.push_back({Vendor::amd, bus_id_of(pci)});
+  }
+  // Beside an NVIDIA GPU, an AMD one is most likely the processor's own graphics.
+  GpuSurvey survey{"pci", nvidia.empty() ? amd : nvidia};
+  std::sort(survey.gpus.begin(), survey.gpus.end(), [](const Gpu& a, const Gpu& b) { return a.bus_id < b.bus_id; });
+  return survey;
+}
+
+}  // namespace tutti::topology

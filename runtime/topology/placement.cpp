@@ -1,0 +1,112 @@
+#include "topology/placement.h"
+
+#include <algorithm>
+#include <set>
+
+namespace tutti::topology {
+namespace {
+
+// Any direct or switched GPU link beats a relayed one, and that beats the nearest PCIe path.
+int speed_of(const GpuLink& link, int pci_nearness) {
+  if (link.type == LinkType::pcie) return pci_nearness;
+  return link.type == LinkType::xgmi && link.hops > 1 ? 50 : 100 * link.count;
+}
+
+std::vector<int> allowed_on(const NumaNode& node, std::span<const int> allowed_cpus) {
+  std::vector<int> cpus;
+  std::set_intersection(node.cpus.begin(), node.cpus.end(), allowed_cpus.begin(), allowed_cpus.end(),
+                        std::back_inserter(cpus));
+  return cpus;
+}
+
+// One for each NUMA node on which the rank may run. A node of memory alone repeats the CPUs of an earlier one.
+std::vector<Place> places_of_cpus(const Topology& topology, std::span<const int> allowed_cpus) {
+  std::vector<Place> places;
+  std::set<int> seen;
+  for (const NumaNode& node : topology.numa_nodes) {
+    const size_t seen_before = seen.size();
+    for (const int cpu : allowed_on(node, allowed_cpus)) seen.insert(cpu);
+    if (seen.size() > seen_before) places.push_back({node.package, node.id});
+  }
+  return places;
+}
+
+void find_nearest_devices(const Topology& topology, std::span<const Place> origins, std::span<const NetDevice> devices,
+                          Position& position) {
+  uint64_t fastest = 0;
+  for (const NetDevice& device : devices) fastest = std::max(fastest, device.megabits_per_second);
+  std::pair<int, uint64_t> best{-1, 0};
+  for (int index = 0; index < std::ssize(devices); ++index) {
+    const NetDevice& device = devices[index];
+    // A management port is no choice, however near.
+    if (device.megabits_per_second != 0 && device.megabits_per_second * 2 < fastest) continue;
+    const std::optional<BusId> id = bus_id_in_path(device.pci_path);
+    const Place place = id ? topology.place_of(*id) : Place{};
+    std::pair<int, uint64_t> merit{same_host, device.megabits_per_second};
+    for (const Place& origin : origins) merit.first = std::max(merit.first, nearness(origin, place));
+    if (merit < best) continue;
+    if (merit > best) {
+      position.nearest_devices.clear();
+      position.wires.clear();
+      best = merit;
+    }
+    position.nearest_devices.push_back(index);
+    // The ports of one physical function have a wire each, as has a device without an address.
+    const bool is_virtual = id && topology.physical_function_of(*id) != *id;
+    position.wires.push_back(is_virtual ? topology.physical_function_of(*id) : BusId{~static_cast<uint64_t>(index)});
+  }
+}
+
+}  // namespace
+
+Position find_position(const Topology& topology, int local_rank, std::span<const int> allowed_cpus,
+                       std::span<const NetDevice> devices) {
+  Position position;
+  std::vector<Place> origins = places_of_cpus(topology, allowed_cpus);
+  if (!topology.visible_gpus.empty()) {
+    const int own = topology.visible_gpus[local_rank % topology.visible_gpus.size()];
+    position.gpu = topology.gpus[own].bus_id;
+    const Place place = topology.place_of(*position.gpu);
+    for (int other = 0; other < std::ssize(topology.gpus); ++other) {
+      const BusId id = topology.gpus[other].bus_id;
+      position.speed_to_gpu[id] = speed_of(topology.links[own][other], nearness(place, topology.place_of(id)));
+    }
+    if (!place.bridges.empty()) origins = {place};
+  }
+  if (origins.size() == 1) position.numa_node = origins[0].numa_node;
+  find_nearest_devices(topology, origins, devices, position);
+  return position;
+}
+
+Home find_home(const Topology& topology, const Position& position, std::span<const int> allowed_cpus) {
+  if (topology.numa_nodes.size() < 2) return {};
+  for (const NumaNode& node : topology.numa_nodes) {
+    if (node.id != position.numa_node) continue;
+    std::vector<int> cpus = allowed_on(node, allowed_cpus);
+    if (!cpus.empty()) return {node.id, std::move(cpus)};
+  }
+  return {};
+}
+
+std::vector<int> choose_devices(std::span<const Position> host, int local_rank) {
+  const Position& own = host[local_rank];
+  const size_t count = own.nearest_devices.size();
+  if (count == 0) return {0};
+  const auto competes = [&](const Position& other) {
+    return other.nearest_devices == own.nearest_devices && other.wires == own.wires;
+  };
+  const size_t turn = std::count_if(host.begin(), host.begin() + local_rank, competes);
+  const size_t rivals = std::count_if(host.begin(), host.end(), competes);
+
+  // The first function on every wire is dealt before the second on any.
+  std::map<BusId, int> functions_on;
+  std::vector<std::pair<int, size_t>> deck;
+  for (size_t i = 0; i < count; ++i) deck.emplace_back(functions_on[own.wires[i]]++, i);
+  std::sort(deck.begin(), deck.end());
+  if (rivals >= functions_on.size()) return {own.nearest_devices[deck[turn % count].second]};
+  std::vector<int> devices;
+  for (size_t i = turn; i < functions_on.size(); i += rivals) devices.push_back(own.nearest_devices[deck[i].second]);
+  return devices;
+}
+
+}  // namespace tutti::topology

@@ -1,0 +1,41 @@
+// Puts the topology to use. Each rank states its Position; from those of all ranks of a host follow each one's network
+// devices and their order in rings. Pure functions: the same arguments give the same answer on every rank.
+#pragma once
+
+#include <span>
+
+#include "topology/home.h"
+#include "topology/topology.h"
+
+namespace tutti::topology {
+
+// A device of the network plugin.
+struct NetDevice {
+  std::string pci_path;  // May be empty.
+  uint64_t megabits_per_second = 0;
+};
+
+// What the other ranks of the host need to know about a rank.
+struct Position {
+  int numa_node = -1;
+  std::optional<BusId> gpu;
+  std::map<BusId, int> speed_to_gpu;  // Higher is faster. It has the hidden GPUs too, which other ranks may use.
+  std::vector<int> nearest_devices;   // All are equally near.
+  std::vector<BusId> wires;           // For each of those; virtual functions of one physical function share a value.
+};
+
+// The rank's GPU is the visible one with number `local_rank` modulo their count. `allowed_cpus` is rising.
+Position find_position(const Topology& topology, int local_rank, std::span<const int> allowed_cpus,
+                       std::span<const NetDevice> devices);
+
+// The position's NUMA node, with those of its CPUs that are allowed. Nowhere if there are none, or there is no choice.
+Home find_home(const Topology& topology, const Position& position, std::span<const int> allowed_cpus);
+
+// Ranks with the same nearest devices take them in turn, and a rank gets several where there are enough. Never empty.
+std::vector<int> choose_devices(std::span<const Position> host, int local_rank);
+
+// Each local rank's place in the ring whose slowest GPU link is fastest; without GPUs, in the order of NUMA nodes.
+// Ranks that share a GPU or a node share a place.
+std::vector<int> choose_ring_places(std::span<const Position> host);
+
+}  // namespace tutti::topology
