@@ -10,10 +10,13 @@ if(NOT IBVERBS_IS_RECENT)
   return()
 endif()
 
-tutti_add_module(tutti-net-ib channel.cpp diagnosis.cpp gid.cpp greeter.cpp handle.cpp lane.cpp memory.cpp path.cpp
-                 plugin.cpp port.cpp rail.cpp settings.cpp)
-target_include_directories(tutti-net-ib SYSTEM PRIVATE ${IBVERBS_INCLUDE_DIR})
-target_link_libraries(tutti-net-ib PRIVATE ${IBVERBS_LIBRARY})
+add_library(tutti_ib_core STATIC channel.cpp diagnosis.cpp gid.cpp greeter.cpp handle.cpp lane.cpp memory.cpp path.cpp
+            port.cpp rail.cpp settings.cpp)
+target_include_directories(tutti_ib_core SYSTEM PUBLIC ${IBVERBS_INCLUDE_DIR})
+target_link_libraries(tutti_ib_core PUBLIC tutti_headers ${IBVERBS_LIBRARY})
+
+tutti_add_module(tutti-net-ib plugin.cpp)
+target_link_libraries(tutti-net-ib PRIVATE tutti_ib_core)
 
 # Hidden visibility alone would still export the instances of standard templates.
 target_link_options(tutti-net-ib PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

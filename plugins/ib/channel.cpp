@@ -8,6 +8,7 @@ namespace tutti::ib {
 namespace {
 
 constexpr uint32_t kPollsPerPortCheck = 4096;
+constexpr std::chrono::seconds kPingInterval{1};
 
 // How both sides cut a long payload. Each stripe takes its own lane.
 struct Stripes {
@@ -219,11 +220,22 @@ void Channel::advance() {
       post_stripes(requests_[__builtin_ctz(waiting)]);
     }
     return_credit();
-    if (++polls_ % kPollsPerPortCheck != 0) return;
-    for (const auto& rail : path_.rails()) rail->check_port();
+    if (++polls_ % kPollsPerPortCheck == 0) check_health();
   } catch (const Failure& failure) {
     failure_ = failure.what();
   }
+}
+
+// An adapter notices a dead peer only when it sends, so a request that waits for the peer sends it nothing, regularly.
+void Channel::check_health() {
+  for (const auto& rail : path_.rails()) rail->check_port();
+  const auto now = std::chrono::steady_clock::now();
+  const auto is_waiting = [](const Request& request) { return request.parts_left != 0; };
+  if (now - last_ping_ < kPingInterval || !path_.can_notify() ||
+      std::none_of(requests_.begin(), requests_.end(), is_waiting))
+    return;
+  path_.lane(0).post({});
+  last_ping_ = now;
 }
 
 void Channel::poll(Rail& rail) {

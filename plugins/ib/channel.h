@@ -57,6 +57,7 @@ class Channel {
   void take_ticket(uint16_t ticket);
   void post_stripes(Request& send);
   void return_credit();
+  void check_health();
   bool is_open() const { return !peer_has_left_ && failure_.empty(); }
   bool has_finished_request() const;
   bool wait_or_throw() const;
@@ -68,6 +69,7 @@ class Channel {
   uint16_t next_lane_ = 0;
   uint16_t sends_to_post_ = 0;  // A bit for each granted send with bytes left to post.
   uint32_t polls_ = 0;
+  std::chrono::steady_clock::time_point last_ping_ = std::chrono::steady_clock::now();
   bool has_news_ = false;  // Something happened since the last arm.
   bool said_goodbye_ = false, goodbye_arrived_ = false, peer_has_left_ = false;
   std::string failure_;

@@ -1,0 +1,40 @@
+#!/usr/bin/env bash
+# Usage: softroce_test.sh BUILD_FOLDER [full|slow]
+# Tests the ib plugin on real verbs, in one boot of the Soft-RoCE machine. `full` adds the conformance tests that move
+# the most bytes, and `slow` runs only the 10,000 connections.
+set -euo pipefail
+script=$(realpath "$0")
+tests=$(dirname "$script")/..
+cd "$1"
+mode=${2:-everyday}
+if [[ -z ${IN_SOFTROCE_VM:-} ]]; then
+  exec "$tests/tools/softroce-vm" env IN_SOFTROCE_VM=1 "$script" . "$mode"
+fi
+
+one_adapter=$PWD/lib/tutti/libtutti-net-ib.so
+both_adapters=$PWD/lib/ib_all_ports.so
+# A lost peer is noticed after 7 tries of a quarter of a second. Soft-RoCE takes a count of 7 as endless.
+export TUTTI_IB_TIMEOUT=16 TUTTI_IB_RETRY_COUNT=6
+
+if [[ $mode == slow ]]; then
+  bin/tutti-net-conformance "$one_adapter" --gtest_filter='SlowLifetime.*'
+else
+  options=('--gtest_filter=-Slow*')
+  if [[ $mode != full ]]; then
+    heavy='*.KeepTheirOrder*:*.WaitForAReceiver*:*.FillEvery*:*.WakeSleeping*:*.FlowFromThreads*:*.CrossIn*:*.EachSize*'
+    options=("--gtest_filter=-Slow*:$heavy" --cycles=10)
+  fi
+  TUTTI_IB_HCA=rxe0 bin/tutti-net-conformance "$one_adapter" "${options[@]}"
+  TUTTI_IB_QPS=2 bin/tutti-net-conformance "$both_adapters" "${options[@]}"
+  if [[ -x bin/job_worker ]]; then
+    export TUTTI_SHM=0
+    TUTTI_NET_PLUGIN=ib TUTTI_IB_HCA=rxe0 "$tests/programs/mpirun-loopback" 2 bin/job_worker collectives
+    TUTTI_NET_PLUGIN=$both_adapters "$tests/programs/mpirun-loopback" 2 bin/job_worker collectives
+  else
+    echo "The jobs are skipped: the build has no MPI."
+  fi
+  bin/ib_verbs_test
+fi
+
+left=$(rdma resource show qp | grep -v 'type GSI' || true)
+[[ -z $left ]] || { echo "Queue pairs were left behind: $left" >&2; exit 1; }
