@@ -14,6 +14,10 @@ constexpr size_t kEagerOverheadBytes = sizeof(MessageFrame) + 32;
 // The values of `loss_` that do not come from UCX.
 constexpr ucs_status_t kSaidGoodbye = UCS_ERR_NOT_CONNECTED, kGarbled = UCS_ERR_OUT_OF_RANGE;
 
+bool has_landed(const Request& receive) {
+  return receive.is_used && !receive.is_in_ucp && !receive.needs_confirmation && !receive.has_failed;
+}
+
 }  // namespace
 
 bool Connection::send(const void* header, const void* data, size_t bytes, tutti_net_memory_t* memory, Request*& out) {
@@ -131,6 +135,7 @@ const Arrival* Connection::deliverable() {
 
 bool Connection::report_loss_once_consumed() {
   if (worker_.progress() || deliverable()) return false;
+  if (std::any_of(receives_.begin(), receives_.end(), has_landed)) return false;
   if (loss_ == kSaidGoodbye) throw PeerGone(peer_name_ + " closed the connection");
   if (loss_ == kGarbled) throw Failure(peer_name_ + " sent a damaged frame. All ranks must run the same Tutti");
   const std::string reason = "UCX lost " + peer_name_ + ": " + ucp.status_string(loss_);
@@ -186,8 +191,8 @@ void Connection::release() {
 
 bool Connection::test(Request& request) {
   advance();
-  const bool is_finished = request.is_send ? is_before(request.frame.frame.number, finished_sends_)
-                                           : !request.is_in_ucp && !request.needs_confirmation && !request.has_failed;
+  const bool is_finished =
+      request.is_send ? is_before(request.frame.frame.number, finished_sends_) : has_landed(request);
   if (!is_finished) return is_lost() && report_loss_once_consumed();
   request.is_used = false;
   return true;

@@ -63,7 +63,6 @@ class Connection {
   struct Lane {
     ucp_ep_h endpoint = nullptr;
     Request hello{}, farewell{};
-    void* close_request = nullptr;
   };
 
   void create_endpoints(const void* peer_handle, size_t handle_bytes);

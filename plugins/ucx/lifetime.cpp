@@ -80,12 +80,6 @@ bool Connection::close(bool drain) {
   if (stage_ == Stage::draining && drain && !drained()) return false;
   if (stage_ != Stage::closing) begin_closing();
   for (int step = 0; step < kClosingSteps; ++step) worker_.progress();
-  for (Lane* lane : {&main_, &side_}) {
-    if (!lane->close_request) continue;
-    if (ucp.request_check_status(lane->close_request) == UCS_INPROGRESS) return false;
-    ucp.request_free(lane->close_request);
-    lane->close_request = nullptr;
-  }
   if (requests_in_ucp_ != 0) return false;
   drop_input();
   return true;
@@ -104,7 +98,8 @@ void Connection::begin_closing() {
   const ucp_request_param_t params{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = UCP_EP_CLOSE_FLAG_FORCE};
   for (Lane* lane : {&main_, &side_}) {
     void* request = lane->endpoint ? ucp.ep_close_nbx(lane->endpoint, &params) : nullptr;
-    if (UCS_PTR_IS_PTR(request)) lane->close_request = request;
+    // UCX ends the close by itself. On shared memory that waits for room in the peer's queue.
+    if (UCS_PTR_IS_PTR(request)) ucp.request_free(request);
     lane->endpoint = nullptr;
   }
 }

@@ -64,6 +64,12 @@ void Worker::create_context() {
   if (may_use_shared_memory() && !std::getenv("UCX_POSIX_ERROR_HANDLING") && !std::getenv("UCX_SYSV_ERROR_HANDLING")) {
     set_default(read, "MM_ERROR_HANDLING", "y");
   }
+  // Likewise for cross-memory attach, which cannot revoke access. Confirmations make up for that, and it keeps
+  // payloads from filling the queue that a hang-up must pass. UCX 1.13 wants the name without its prefix, 1.22 with.
+  if (may_use_shared_memory() && !std::getenv("UCX_CMA_MEMORY_INVALIDATE") &&
+      ucp.config_modify(read, "MEMORY_INVALIDATE", "y") != UCS_OK) {
+    ucp.config_modify(read, "CMA_MEMORY_INVALIDATE", "y");
+  }
   // Only keepalive notices a dead peer on shared memory, and UCX's own interval is 20 s.
   set_default(read, "KEEPALIVE_INTERVAL", "1s");
   // The other schemes let the sender write into a receive buffer, which closing our endpoint would not stop.
