@@ -31,7 +31,7 @@ for transport in tcp sm; do
     for ((run = 0; run < runs; ++run)); do
       ours+=("$(plugin $bytes)")
       bare+=("$(perftest $bytes)")
-      alike+=("$(UCX_MM_ERROR_HANDLING=y perftest $bytes -H 56 -e)")
+      alike+=("$(UCX_MM_ERROR_HANDLING=y UCX_CMA_MEMORY_INVALIDATE=y perftest $bytes -H 56 -e)")
     done
     printf '%9s %8s %10s %10s %14s\n' $transport $bytes "$(median "${ours[@]}")" "$(median "${bare[@]}")" \
       "$(median "${alike[@]}")"
