@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: softroce_test.sh BUILD_FOLDER [full|slow]
+# Usage: softroce_test.sh BUILD_FOLDER [full | slow [CYCLES]]
 # Tests the ib plugin on real verbs, in one boot of the Soft-RoCE machine. `full` adds the conformance tests that move
 # the most bytes, and `slow` runs only the 10,000 connections.
 set -euo pipefail
@@ -8,7 +8,7 @@ tests=$(dirname "$script")/..
 cd "$1"
 mode=${2:-everyday}
 if [[ -z ${IN_SOFTROCE_VM:-} ]]; then
-  exec "$tests/tools/softroce-vm" env IN_SOFTROCE_VM=1 "$script" . "$mode"
+  exec "$tests/tools/softroce-vm" env IN_SOFTROCE_VM=1 "$script" . "${@:2}"
 fi
 
 one_adapter=$PWD/lib/tutti/libtutti-net-ib.so
@@ -17,7 +17,7 @@ both_adapters=$PWD/lib/ib_all_ports.so
 export TUTTI_IB_TIMEOUT=16 TUTTI_IB_RETRY_COUNT=6
 
 if [[ $mode == slow ]]; then
-  bin/tutti-net-conformance "$one_adapter" --gtest_filter='SlowLifetime.*'
+  bin/tutti-net-conformance "$one_adapter" --gtest_filter='SlowLifetime.*' --cycles="${3:-10000}"
 else
   options=('--gtest_filter=-Slow*')
   if [[ $mode != full ]]; then
