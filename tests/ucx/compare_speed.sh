@@ -14,7 +14,7 @@ plugin() {
 perftest() {
   local bytes=$1 port=$((20000 + RANDOM % 10000))
   shift
-  local options=(-t ucp_am_lat -s "$bytes" -n $((bytes > 65536 ? 40 : 4000)) -w $((bytes > 65536 ? 4 : 400)) -p $port "$@")
+  local options=(-t ucp_am_lat -s "$bytes" -n $((bytes > 65536 ? 40 : 4000)) -w $((bytes > 65536 ? 4 : 400)) -p "$port" "$@")
   timeout 20 ucx_perftest "${options[@]}" -c 0 >/dev/null 2>&1 &
   sleep 0.15
   timeout 20 ucx_perftest 127.0.0.1 "${options[@]}" -c 1 2>&1 | awk '$1 == "Final:" { print $3 }'

@@ -4,11 +4,12 @@ set -euo pipefail
 source "$(dirname "$0")/../jobs/checks.sh"
 build=$1
 worker=$build/bin/job_worker
+mpirun=$(dirname "$0")/../programs/mpirun-loopback
 export UCX_NET_DEVICES=lo
 
 # job TRANSPORT RANKS [MPIRUN_OPTION...] PROGRAM [ARGUMENT...]
 job() {
-  "$here/../programs/mpirun-loopback" "$2" -x UCX_TLS="$1" -x TUTTI_NET_PLUGIN=ucx -x TUTTI_SHM=0 -x TUTTI_DEBUG=info "${@:3}"
+  "$mpirun" "$2" -x UCX_TLS="$1" -x TUTTI_NET_PLUGIN=ucx -x TUTTI_SHM=0 -x TUTTI_DEBUG=info "${@:3}"
 }
 
 need_mpi() { [[ -x $worker ]] && command -v mpirun >/dev/null || skip "Open MPI is missing. Install openmpi-bin."; }
