@@ -39,7 +39,7 @@ const char* likely_cause(ibv_wc_status status) {
 }  // namespace
 
 std::string explain_errno(int error) {
-  const std::string text = std::generic_category().message(error);
+  std::string text = std::generic_category().message(error);
   switch (error) {
     case ENOMEM:
       return text + locked_memory_advice();
