@@ -32,12 +32,12 @@ GpuSurvey survey_gpus(const Sources& sources, const GpuSurvey& on_pci, Topology&
            (sources.xml_file.empty() || std::all_of(survey.gpus.begin(), survey.gpus.end(), is_described));
   };
   if (!on_pci.gpus.empty() && on_pci.gpus[0].vendor == Vendor::nvidia) {
-    const GpuSurvey nvml = attempt(topology, "NVML", [&] { return read_nvml(sources); });
+    GpuSurvey nvml = attempt(topology, "NVML", [&] { return read_nvml(sources); });
     if (is_usable(nvml)) return nvml;
   }
   const GpuSurvey kfd = read_kfd(sources.root);
   if (sources.use_rocm_smi) {
-    const GpuSurvey smi = attempt(topology, "ROCm SMI", [&] { return read_rocm_smi(sources, kfd); });
+    GpuSurvey smi = attempt(topology, "ROCm SMI", [&] { return read_rocm_smi(sources, kfd); });
     if (is_usable(smi)) return smi;
   }
   return is_usable(kfd) ? kfd : on_pci;
