@@ -1,4 +1,4 @@
-foreach(source all_reduce.cpp integrate.c overlap.cpp sub_groups.cpp)
+foreach(source all_reduce.cpp integrate.c overlap.cpp sub_groups.cpp survive.cpp)
   cmake_path(GET source STEM name)
   add_executable(example_${name} ${source})
   target_link_libraries(example_${name} PRIVATE tutti::tutti)

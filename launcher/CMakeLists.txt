@@ -10,10 +10,12 @@ target_link_libraries(tutti_bench_core PUBLIC tutti::tutti)
 
 add_executable(tutti_launcher
   command_line.cpp main.cpp topo.cpp topo_report.cpp words.cpp
-  bench/bench.cpp bench/json_report.cpp bench/memory.cpp bench/mpi_loader.cpp bench/options.cpp bench/table_report.cpp)
+  bench/bench.cpp bench/json_report.cpp bench/memory.cpp bench/mpi_loader.cpp bench/options.cpp bench/table_report.cpp
+  status/live_jobs.cpp status/status.cpp)
 set_target_properties(tutti_launcher PROPERTIES OUTPUT_NAME tutti)
 target_link_libraries(tutti_launcher PRIVATE
-  tutti_bench_core tutti_topology Boost::program_options fmt::fmt nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+  tutti_bench_core tutti_base tutti_topology
+  Boost::program_options fmt::fmt nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 install(TARGETS tutti_launcher)
 
 if(MPI_C_FOUND)

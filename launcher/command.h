@@ -19,6 +19,7 @@ class UsageError : public std::runtime_error {
 using Arguments = std::vector<std::string>;
 
 ExitCode run_bench(const Arguments& arguments);
+ExitCode run_status(const Arguments& arguments);
 ExitCode run_topo(const Arguments& arguments);
 
 }  // namespace tutti::launcher

@@ -18,6 +18,7 @@ struct Command {
 
 constexpr Command kCommands[] = {
     {"bench", "Time and check collectives, alone or beside MPI", run_bench},
+    {"status", "Show what a job's ranks are doing, or why it failed", run_status},
     {"topo", "Show this host's GPUs and adapters, and what joins them", run_topo},
 };
 

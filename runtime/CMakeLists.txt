@@ -5,29 +5,40 @@ add_subdirectory(topology)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(sodium REQUIRED IMPORTED_TARGET libsodium)
 
-# The whole runtime as objects, so that tests can reach what libtutti.so hides.
+find_package(nlohmann_json REQUIRED)
+
+# What the `tutti` command shares with the library.
+add_library(tutti_base STATIC
+  control/sockets.cpp
+  health/call_text.cpp health/disagreement.cpp health/history_file.cpp health/report.cpp health/wait_graph.cpp
+  support/error.cpp support/fork.cpp support/log.cpp support/mapping.cpp support/module.cpp support/secret.cpp
+  support/setting_table.cpp support/setting_value.cpp support/settings.cpp support/text.cpp
+  topology/interfaces.cpp)
+target_include_directories(tutti_base PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(tutti_base PUBLIC TUTTI_VERSION="${PROJECT_VERSION}" TUTTI_KEEP_TRACE=$<BOOL:${TUTTI_TRACE}>)
+target_link_libraries(tutti_base
+  PUBLIC tutti_headers fmt::fmt PkgConfig::sodium Threads::Threads ${CMAKE_DL_LIBS} PRIVATE nlohmann_json::nlohmann_json)
+
+# The rest of the runtime as objects, so that tests can reach what libtutti.so hides.
 add_library(tutti_objects OBJECT
   api/arguments.cpp api/boundary.cpp api/collectives.cpp api/contexts.cpp api/groups.cpp api/memory.cpp
   api/operators.cpp api/streams.cpp api/transfers.cpp
   bootstrap/bootstrap.cpp bootstrap/mpi.cpp bootstrap/threads.cpp
   control/acceptor.cpp control/connection.cpp control/control.cpp control/dialer.cpp control/handshake.cpp
-  control/sockets.cpp
+  
   device/device.cpp device/stage_queue.cpp
   engine/device_arguments.cpp engine/device_batch.cpp engine/device_collective.cpp engine/device_exchange.cpp
   engine/device_job.cpp engine/device_stream.cpp
   engine/batch.cpp engine/call.cpp engine/collective.cpp engine/communicator.cpp engine/driver.cpp
   engine/host_stream.cpp engine/plan_cache.cpp engine/waiter.cpp
-  group/agreement.cpp group/context.cpp group/enrolment.cpp group/group.cpp group/groups.cpp
-  health/call_text.cpp health/health.cpp
+  group/agreement.cpp group/context.cpp group/enrolment.cpp group/group.cpp group/groups.cpp group/routes.cpp
+  group/shrink.cpp
+  health/census.cpp health/group_state.cpp health/health.cpp health/prober.cpp health/status_service.cpp
+  health/timeline.cpp health/watchdog.cpp
   link/memory_registry.cpp link/net_plugin.cpp link/net_transport.cpp link/net_wire.cpp link/shm_link.cpp
   link/shm_transport.cpp
-  support/error.cpp support/fork.cpp support/log.cpp support/mapping.cpp support/module.cpp support/secret.cpp
-  support/setting_table.cpp support/setting_value.cpp support/settings.cpp support/text.cpp
-  topology/cpus.cpp topology/interfaces.cpp)
-target_include_directories(tutti_objects PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_compile_definitions(tutti_objects PUBLIC TUTTI_VERSION="${PROJECT_VERSION}" TUTTI_KEEP_TRACE=$<BOOL:${TUTTI_TRACE}>)
-target_link_libraries(tutti_objects
-  PUBLIC tutti_headers tutti_plan tutti_topology tutti_cpu_kernels fmt::fmt PkgConfig::sodium Threads::Threads ${CMAKE_DL_LIBS})
+  topology/cpus.cpp)
+target_link_libraries(tutti_objects PUBLIC tutti_base tutti_plan tutti_topology tutti_cpu_kernels)
 
 add_library(tutti SHARED)
 add_library(tutti::tutti ALIAS tutti)

@@ -45,6 +45,7 @@ struct NativeFloat {
   using Wide = T;
   static constexpr Bits kNan = canonical_nan;
   static TUTTI_HOST_DEVICE T widen(Bits bits) { return reinterpret<T>(bits); }
+  // NOLINTNEXTLINE(misc-redundant-expression): the one test for NaN that host and device share
   static TUTTI_HOST_DEVICE Bits narrow(T value) { return value != value ? canonical_nan : reinterpret<Bits>(value); }
 };
 

@@ -96,7 +96,7 @@ Address Address::with_port(uint16_t port) const {
 std::string Address::text() const {
   char numeric[NI_MAXHOST] = "?";
   getnameinfo(get(), size(), numeric, sizeof numeric, nullptr, 0, NI_NUMERICHOST);
-  const std::string ip = numeric;
+  std::string ip = numeric;
   if (port() == 0) return ip;
   return (is_ipv6() ? "[" + ip + "]:" : ip + ":") + std::to_string(port());
 }

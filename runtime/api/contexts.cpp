@@ -36,9 +36,11 @@ uint64_t create_context(const tutti_config_t* given) {
 }
 
 bool destroy_context(uint64_t handle) {
-  if (!context_table().remove(handle)) return false;
+  const std::unique_ptr<Context> context = context_table().remove(handle);
+  if (!context) return false;
   --live_contexts;
   if (thread_context == handle) thread_context = 0;
+  if (const std::optional<Error> mismatch = context->groups().leave()) throw Error(*mismatch);
   return true;
 }
 

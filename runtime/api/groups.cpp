@@ -97,6 +97,27 @@ tutti_result_t tutti_group_status(tutti_group_t group) {
   return guarded([&] { pin_group(group)->communicator().group().check(); });
 }
 
+tutti_result_t tutti_group_shrink(tutti_group_t group, tutti_group_t* survivors) {
+  return guarded([&] {
+    if (survivors != nullptr) *survivors = nullptr;
+    const GroupPin pin = pin_group(group);
+    required(survivors, "tutti_group_shrink", "survivors");
+    *survivors = to_opaque<tutti_group_t>(pin->owner().shrink(*pin));
+  });
+}
+
+tutti_result_t tutti_group_completed(tutti_group_t group, uint64_t* call) {
+  return ask(group, call, "tutti_group_completed", [](const Group& g) { return g.communicator().group().completed(); });
+}
+
+tutti_result_t tutti_group_shrink_point(tutti_group_t survivors, uint64_t* call) {
+  return ask(survivors, call, "tutti_group_shrink_point", [](const Group& g) {
+    if (!g.shrink_point)
+      fail(TUTTI_ERROR_ARGUMENT, "Group \"{}\" did not come from tutti_group_shrink.", g.membership().name);
+    return *g.shrink_point;
+  });
+}
+
 tutti_result_t tutti_group_abort(tutti_group_t group, const char* reason) {
   return guarded([&] {
     const GroupPin pin = pin_group(group);

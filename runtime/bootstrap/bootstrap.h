@@ -22,6 +22,8 @@ class Bootstrap {
   virtual const char* name() const = 0;
   // Every rank's bytes, in rank order. Throws where a rank has not come within the timeout.
   virtual std::vector<std::string> all_gather(const std::string& mine, Duration timeout) = 0;
+  // This rank has failed and leaves. The others' gathers throw the sentence.
+  virtual void abandon(const std::string& /*sentence*/) {}
   // There will be no more gathers.
   virtual void end_gathers() {}
   // A rank has died, so the launcher's own shutdown must not wait for it.

@@ -17,6 +17,7 @@ namespace {
 constexpr std::string_view roll_call = "tutti: who is there?";
 constexpr std::string_view present = "tutti: here";
 constexpr std::string_view verdict_prefix = "init: ";
+constexpr std::string_view failure_prefix = "init failed ";
 constexpr Duration roll_call_time = 500ms;
 
 bool has_variable(const char* name) { return std::getenv(name) != nullptr; }
@@ -56,6 +57,9 @@ class MpiBootstrap final : public Bootstrap {
   int size() const override { return size_; }
   const char* name() const override { return "MPI"; }
   void end_gathers() override { mpi_.end_gathers(session_.get()); }
+  void abandon(const std::string& sentence) override {
+    for (int peer = 0; peer < size_; ++peer) mpi_.send_note(session_.get(), peer, sentence.c_str());
+  }
   void note_lost_rank() override { mpi_.skip_finalize(); }
 
   std::vector<std::string> all_gather(const std::string& mine, Duration timeout) override {
@@ -93,6 +97,7 @@ class MpiBootstrap final : public Bootstrap {
          check(mpi_.poll_note(session_.get(), &peer, &note))) {
       if (heard != nullptr) (*heard)[static_cast<size_t>(peer)] = true;
       if (std::string_view(note).starts_with(verdict_prefix)) throw Error(TUTTI_ERROR_TIMEOUT, note);
+      if (std::string_view(note).starts_with(failure_prefix)) throw Error(TUTTI_ERROR_SYSTEM, note);
       if (note == roll_call) check(mpi_.send_note(session_.get(), peer, present.data()));
     }
   }

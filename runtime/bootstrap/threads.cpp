@@ -22,6 +22,7 @@ struct Meeting {
   size_t arrival_count = 0;
   uint64_t round = 0;
   std::vector<std::string> result;
+  std::optional<Error> failure;
 };
 
 // A meeting leaves the directory once it is full, which frees its name for the next job.
@@ -58,9 +59,16 @@ class ThreadBootstrap final : public Bootstrap {
     meeting.arrivals[static_cast<size_t>(rank_)] = mine;
     if (++meeting.arrival_count == meeting.arrivals.size()) end_round();
     for (Stopwatch waited; meeting.round == round; meeting.round_ended.wait_for(lock, 50ms)) {
+      if (meeting.failure) throw Error(*meeting.failure);
       if (waited.lap() > timeout) fail_for_missing_ranks(timeout);
     }
     return meeting.result;
+  }
+
+  void abandon(const std::string& sentence) override {
+    const std::lock_guard lock(meeting_->mutex);
+    if (!meeting_->failure) meeting_->failure.emplace(TUTTI_ERROR_SYSTEM, sentence);
+    meeting_->round_ended.notify_all();
   }
 
  private:

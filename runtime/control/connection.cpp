@@ -20,9 +20,13 @@ struct Frame {
 // Room for the members of a group of millions.
 constexpr uint32_t most_body_bytes = 64 << 20;
 
-[[noreturn]] void fail_with_errno() { throw Error(TUTTI_ERROR_PEER, describe_errno(errno)); }
-
 }  // namespace
+
+Error socket_error(int number) {
+  const bool is_closed = number == ECONNREFUSED || number == ECONNRESET || number == EPIPE;
+  const bool is_out = number == EHOSTUNREACH || number == ENETUNREACH || number == ENETDOWN || number == ETIMEDOUT;
+  return {is_closed ? TUTTI_ERROR_PEER : is_out ? TUTTI_ERROR_TIMEOUT : TUTTI_ERROR_NETWORK, describe_errno(number)};
+}
 
 Connection::Connection(Descriptor socket, const Handshake& handshake, std::string greeting)
     : socket_(std::move(socket)), handshake_(handshake) {
@@ -53,10 +57,11 @@ void Connection::flush() {
     if (sent < 0) {
       throttled_ = errno == ETOOMANYREFS;
       if (throttled_ || errno == EAGAIN || errno == EINTR) return;
+      const int number = errno;
       output_.clear();
       // What the peer sent before it closed must still be read, and reading then reports the end.
       if (is_proven()) return;
-      fail_with_errno();
+      throw socket_error(number);
     }
     has_sent_ = true;
     next.attachment = {};
@@ -90,7 +95,7 @@ bool Connection::fill_input(size_t bytes) {
     }
     const ssize_t received = recvmsg(socket_.get(), &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     if (received < 0 && (errno == EAGAIN || errno == EINTR)) return false;
-    if (received < 0) fail_with_errno();
+    if (received < 0) throw socket_error(errno);
     if (received == 0) fail(TUTTI_ERROR_PEER, "the connection closed");
     if (const cmsghdr* rights = CMSG_FIRSTHDR(&header); rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
       int fd = -1;

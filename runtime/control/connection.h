@@ -11,6 +11,10 @@
 
 namespace tutti {
 
+// TUTTI_ERROR_PEER where the other host says that nothing is there, TUTTI_ERROR_TIMEOUT where the way to it is out,
+// which may pass, and TUTTI_ERROR_NETWORK otherwise.
+Error socket_error(int number);
+
 class Connection {
  public:
   // `greeting` goes out once the socket is connected.

@@ -7,6 +7,19 @@
 #include "support/thread.h"
 
 namespace tutti {
+namespace {
+
+// A connection has ended without a goodbye. A peer that never spoke may have finalized before it could.
+Departure departure_after(const Error& error, bool has_spoken) {
+  if (error.code() != TUTTI_ERROR_PEER) {
+    return {Departure::Kind::unreachable, {TUTTI_ERROR_NETWORK, fmt::format("cannot be reached ({})", error.what())}};
+  }
+  const char* verdict = has_spoken ? "has died, or exited without finalizing" : "has exited or died";
+  return {has_spoken ? Departure::Kind::died : Departure::Kind::exited,
+          {TUTTI_ERROR_PEER, fmt::format("{} ({})", verdict, error.what())}};
+}
+
+}  // namespace
 
 Control::Control(const Roster& roster, Listeners listeners, const Log& log)
     : roster_(roster),
@@ -52,7 +65,7 @@ void Control::wake() { eventfd_write(wake_event_.get(), 1); }
 void Control::note_departure(int world_rank, const Departure& departure) {
   const std::lock_guard lock(mutex_);
   const auto [entry, is_new] = departures_.emplace(world_rank, departure);
-  if (!is_new && (entry->second.kind != Departure::Kind::unreachable || departure.kind == entry->second.kind)) return;
+  if (!is_new && (entry->second.kind <= Departure::Kind::died || departure.kind >= entry->second.kind)) return;
   entry->second = departure;
   log_.write(departure.kind == Departure::Kind::finalized ? Level::debug : Level::info, Subsystem::health, "{} {}.",
              roster_.describe(world_rank), departure.cause.what());
@@ -69,6 +82,18 @@ std::optional<Departure> Control::departure_of(int world_rank) const {
   const std::lock_guard lock(mutex_);
   const auto found = departures_.find(world_rank);
   return found == departures_.end() ? std::nullopt : std::optional(found->second);
+}
+
+bool Control::is_gone(int world_rank) const {
+  const std::optional<Departure> departure = departure_of(world_rank);
+  return departure && departure->kind != Departure::Kind::unreachable;
+}
+
+bool Control::is_host_silent(int world_rank) const {
+  const auto found = peers_.find(world_rank);
+  if (found == peers_.end()) return false;
+  if (const Descriptor* socket = socket_to(world_rank)) return is_unacknowledged(*socket, 8s);
+  return found->second.dialer && !found->second.dialer->has_reached_host();
 }
 
 bool Control::has_lost_a_rank() const {
@@ -98,7 +123,8 @@ void Control::run() {
       }
       for (auto& [world_rank, peer] : peers_) serve(world_rank, peer, stop_by.has_value());
       Instant next = stop_by.value_or(Instant::max());
-      for (const Chore& chore : chores_) next = std::min(next, chore());
+      events_.assign(1, {wake_event_.get(), POLLIN, 0});
+      for (const Chore& chore : chores_) next = std::min(next, chore(events_));
       if (stop_by && (is_flushed() || Clock::now() >= *stop_by)) return;
       sleep(next);
     } catch (...) {
@@ -123,6 +149,8 @@ void Control::take_outgoing() {
 }
 
 void Control::serve(int world_rank, Peer& peer, bool is_leaving) {
+  if (is_leaving && peer.connections.empty())
+    std::erase_if(peer.unsent, [](const Message& message) { return message.topic >= Topic::probe; });
   std::optional<Departure> trouble;
   try {
     if (peer.dialer && peer.connections.empty()) {
@@ -130,7 +158,7 @@ void Control::serve(int world_rank, Peer& peer, bool is_leaving) {
     }
     if (!peer.connections.empty()) peer.dialer.reset();
   } catch (const Error& error) {
-    trouble = {Departure::Kind::unreachable, error};
+    trouble = {error.code() == TUTTI_ERROR_PEER ? Departure::Kind::exited : Departure::Kind::unreachable, error};
     peer.dialer.reset();
   }
   if (!peer.connections.empty()) {
@@ -142,9 +170,7 @@ void Control::serve(int world_rank, Peer& peer, bool is_leaving) {
       connection->flush();
       read_from(world_rank, peer, *connection);
     } catch (const Error& error) {
-      const char* verdict = peer.has_spoken ? "has died, or exited without finalizing" : "has exited or died";
-      trouble = {peer.has_spoken ? Departure::Kind::died : Departure::Kind::unreachable,
-                 Error(TUTTI_ERROR_PEER, fmt::format("{} ({})", verdict, error.what()))};
+      trouble = departure_after(error, peer.has_spoken);
       connection = nullptr;
       std::erase(peer.connections, nullptr);
       break;
@@ -186,7 +212,6 @@ bool Control::is_flushed() const {
 }
 
 void Control::sleep(Instant until) {
-  events_.assign(1, {wake_event_.get(), POLLIN, 0});
   until = std::min(until, acceptor_.watch(events_));
   for (const auto& [world_rank, peer] : peers_) {
     if (peer.dialer) until = std::min(until, peer.dialer->watch(events_));

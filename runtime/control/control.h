@@ -23,7 +23,8 @@ struct Departure {
   enum class Kind {
     finalized,
     died,         // It had a connection to this rank, and ended it without a goodbye.
-    unreachable,  // Either of the above, or a fault of the network or of this rank.
+    exited,       // Either of the above: its host says that it is not there.
+    unreachable,  // It may still be running.
   };
   Kind kind;
   Error cause;  // A phrase that follows the rank's name, such as "has finalized".
@@ -34,7 +35,8 @@ class Control {
   // Runs on the control thread. If it throws, the sender counts as lost.
   using Handler = std::function<void(int from, Reader& body, Descriptor attachment)>;
   // Runs on the control thread after every event, and returns when it wants to run at the latest.
-  using Chore = std::function<Instant()>;
+  // It may add descriptors to wait for.
+  using Chore = std::function<Instant(std::vector<pollfd>& events)>;
 
   Control(const Roster& roster, Listeners listeners, const Log& log);
   ~Control() { stop({}); }
@@ -55,14 +57,18 @@ class Control {
   // Makes the chores run soon.
   void wake();
 
-  // The first reason given for a rank is kept, unless it only says that the rank is unreachable.
+  // The first reason given for a rank is kept, unless a more definite one comes.
   void note_departure(int world_rank, const Departure& departure);
   void note_unreachable(int world_rank, const Error& reason);
   std::optional<Departure> departure_of(int world_rank) const;
+  // Whether the rank is proven to have left the job.
+  bool is_gone(int world_rank) const;
   bool has_lost_a_rank() const;
 
   // On the control thread only, and null unless connected.
   const Descriptor* socket_to(int world_rank) const;
+  // On the control thread only. Whether not even the kernel of the rank's host answers.
+  bool is_host_silent(int world_rank) const;
 
  private:
   struct Peer {

@@ -5,6 +5,7 @@
 #include <poll.h>
 
 #include <list>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -21,8 +22,10 @@ class Dialer {
  public:
   Dialer(const Roster& roster, std::span<const Interface> own_interfaces, int peer_rank);
 
-  // The proven connection, or null so far. Throws once every address has failed.
+  // The proven connection, or null so far. Throws once every address has failed: TUTTI_ERROR_PEER where the rank's
+  // host says that it is no longer there.
   std::unique_ptr<Connection> advance();
+  bool has_reached_host() const;
   // Adds what to wait for, and returns when to advance at the latest.
   Instant watch(std::vector<pollfd>& events) const;
 
@@ -30,6 +33,7 @@ class Dialer {
   struct Target {
     std::optional<IpAddress> address;  // None: the Unix socket.
     int tries_left = 20;
+    bool has_failed = false;
   };
   struct Attempt {
     Target target;
@@ -37,7 +41,8 @@ class Dialer {
   };
 
   void start(Target target);
-  void note_failure(Target target, bool may_pass, const std::string& cause);
+  void note_failure(Target target, bool was_busy, const Error& cause);
+  [[noreturn]] void give_up() const;
 
   const Roster& roster_;
   std::span<const Interface> own_interfaces_;
@@ -45,7 +50,9 @@ class Dialer {
   std::list<Target> untried_;
   std::list<Attempt> attempts_;
   Instant next_start_{};
-  std::vector<std::string> failures_;
+  Instant give_up_at_;
+  bool was_refused_ = false;
+  std::map<std::string, std::string> failures_;  // By address.
 };
 
 }  // namespace tutti

@@ -20,6 +20,13 @@ enum class Topic : uint16_t {
   net_refusal,
   group_failed,
   group_agreement,
+  shrink,
+  // From here on: questions and remarks, which a rank that leaves does not wait to deliver.
+  probe,
+  probe_answer,
+  census_request,
+  census_answer,
+  warning,
   count,
 };
 

@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 
+#include <bit>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,8 @@ struct Roster {
 
   int size() const { return static_cast<int>(ranks.size()); }
   const RankAddress& of(int world_rank) const { return ranks[static_cast<size_t>(world_rank)]; }
+  // Tells the job from others, and reveals nothing of its secret.
+  uint64_t job_id() const { return std::bit_cast<std::array<uint64_t, 4>>(prove(secret, "job id"))[0]; }
   bool is_local(int world_rank) const { return of(world_rank).host == of(own_rank).host; }
   const std::string& host_name_of(int world_rank) const { return host_names[static_cast<size_t>(of(world_rank).host)]; }
   std::string describe(int world_rank) const {

@@ -2,6 +2,7 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 #include <sys/un.h>
 
 #include <cstddef>
@@ -23,9 +24,14 @@ void set_option(const Descriptor& socket, int level, int option, int value) {
   setsockopt(socket.get(), level, option, &value, sizeof value);
 }
 
-socklen_t local_address(const Nonce& name, sockaddr_storage& storage) {
-  std::string path = std::string(1, '\0') + "tutti-";
-  for (const uint8_t byte : name) path += fmt::format("{:02x}", byte);
+std::string socket_name(const Nonce& nonce) {
+  std::string name = "tutti-";
+  for (const uint8_t byte : nonce) name += fmt::format("{:02x}", byte);
+  return name;
+}
+
+socklen_t abstract_address(const std::string& name, sockaddr_storage& storage) {
+  const std::string path = '\0' + name.substr(0, sizeof sockaddr_un::sun_path - 1);
   sockaddr_un address{.sun_family = AF_UNIX};
   std::memcpy(address.sun_path, path.data(), path.size());
   std::memcpy(&storage, &address, sizeof address);
@@ -72,10 +78,15 @@ Descriptor listen_in_range(IpAddress address, std::string_view port_range) {
 
 }  // namespace
 
+Descriptor listen_on_name(const std::string& name) {
+  sockaddr_storage address{};
+  const socklen_t length = abstract_address(name, address);
+  return listen_at(address, length);
+}
+
 Listeners listen_locally() {
   Listeners listeners{.local_name = random_value<Nonce>()};
-  sockaddr_storage address{};
-  listeners.local = listen_at(address, local_address(listeners.local_name, address));
+  listeners.local = listen_on_name(socket_name(listeners.local_name));
   if (!listeners.local) fail_system("listen on a Unix socket");
   return listeners;
 }
@@ -99,10 +110,12 @@ void listen_on_interfaces(Listeners& listeners, const std::vector<Interface>& in
   }
 }
 
-Descriptor dial_local(const Nonce& name) {
+Descriptor dial_name(const std::string& name) {
   sockaddr_storage address{};
-  return dial(address, local_address(name, address));
+  return dial(address, abstract_address(name, address));
 }
+
+Descriptor dial_local(const Nonce& name) { return dial_name(socket_name(name)); }
 
 Descriptor dial_tcp(const IpAddress& address) {
   sockaddr_storage storage{};
@@ -141,10 +154,19 @@ IpAddress local_address_of(const Descriptor& socket) {
   return IpAddress::from(reinterpret_cast<const sockaddr*>(&address));
 }
 
-pid_t peer_pid_of(const Descriptor& socket) {
-  ucred credentials{};
+ucred peer_of(const Descriptor& socket) {
+  ucred credentials{0, static_cast<uid_t>(-1), static_cast<gid_t>(-1)};
   socklen_t length = sizeof credentials;
-  return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &credentials, &length) == 0 ? credentials.pid : 0;
+  getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &credentials, &length);
+  return credentials;
+}
+
+bool is_unacknowledged(const Descriptor& socket, Duration time) {
+  int waiting_bytes = 0;
+  tcp_info info{};
+  socklen_t length = sizeof info;
+  return ioctl(socket.get(), TIOCOUTQ, &waiting_bytes) == 0 && waiting_bytes > 0 &&
+         getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &length) == 0 && info.tcpi_last_ack_recv * 1ms > time;
 }
 
 }  // namespace tutti

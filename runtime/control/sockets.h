@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "support/clock.h"
 #include "support/descriptor.h"
 #include "support/secret.h"
 #include "topology/interfaces.h"
@@ -24,7 +25,11 @@ Listeners listen_locally();
 // Listens on those of the interfaces that work, and fills in their ports. `port_range` is "first-last" or empty.
 void listen_on_interfaces(Listeners& listeners, const std::vector<Interface>& interfaces, std::string_view port_range);
 
-// Both begin to connect. Where that fails at once they return an empty descriptor and set errno.
+// An abstract Unix socket. Empty, with errno set, where that fails.
+Descriptor listen_on_name(const std::string& name);
+
+// These begin to connect. Where that fails at once they return an empty descriptor and set errno.
+Descriptor dial_name(const std::string& name);
 Descriptor dial_local(const Nonce& name);
 Descriptor dial_tcp(const IpAddress& address);
 
@@ -36,7 +41,9 @@ ssize_t send_with(const Descriptor& socket, std::string_view bytes, int attachme
 
 void tune_tcp(const Descriptor& socket);
 IpAddress local_address_of(const Descriptor& socket);
-// In this process's PID namespace; 0 where the peer is outside it.
-pid_t peer_pid_of(const Descriptor& socket);
+// The pid is in this process's PID namespace, and 0 where the peer is outside it.
+ucred peer_of(const Descriptor& socket);
+// Whether sent bytes are waiting, and the other host has acknowledged nothing for that long.
+bool is_unacknowledged(const Descriptor& socket, Duration time);
 
 }  // namespace tutti

@@ -45,6 +45,10 @@ void issue_batch(Communicator& communicator, std::span<const tutti_transfer_t> r
 
 void run_batch(Communicator& communicator, std::span<Transfer> transfers, Runner runner) {
   communicator.group().check();
+  for (const Transfer& transfer : transfers)
+    communicator.note_transfer(transfer.signature, transfer.peer, transfer.is_send);
+  Timeline* timeline = communicator.services().health.timeline();
+  const int64_t began_ns = timeline != nullptr ? Timeline::now_ns() : 0;
   Driver driver(communicator, runner);
   try {
     driver.start(transfers);
@@ -54,6 +58,7 @@ void run_batch(Communicator& communicator, std::span<Transfer> transfers, Runner
     const auto open = std::find_if(transfers.begin(), transfers.end(), [](const Transfer& t) { return !t.done; });
     driver.give_up((open == transfers.end() ? transfers.front() : *open).signature, transfers);
   }
+  if (timeline != nullptr) timeline->add_call(transfers.front().signature, communicator.group().name, began_ns);
 }
 
 }  // namespace tutti

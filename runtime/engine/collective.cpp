@@ -140,11 +140,12 @@ class Interpreter {
 }  // namespace
 
 void run_collective(Communicator& communicator, const Call& call, const Ticket& ticket, Runner runner) {
-  const Communicator::Turn turn(communicator, ticket);
+  Communicator::Turn turn(communicator, ticket);
   communicator.group().check();
   const Signature signature = signature_of(call, ticket.sequence);
   TUTTI_TRACE(communicator.services().log, Subsystem::group, "call #{} on \"{}\"", ticket.sequence,
               communicator.group().name);
+  turn.begin(signature);
   Driver driver(communicator, runner);
   // Outside the try block: its scratch memory must outlive the transfers that are given up.
   Interpreter interpreter(communicator, turn, call, signature, driver);
@@ -153,6 +154,7 @@ void run_collective(Communicator& communicator, const Call& call, const Ticket& 
   } catch (...) {
     driver.give_up(signature, turn.transfers());
   }
+  turn.complete(signature);
 }
 
 }  // namespace tutti

@@ -3,10 +3,7 @@
 namespace tutti {
 
 Communicator::Communicator(Services& services, Membership membership)
-    : services_(services),
-      group_(std::move(membership)),
-      plans_(services, group_),
-      links_(group_.world_ranks.size() * 2) {
+    : services_(services), group_(std::move(membership)), plans_(services, group_) {
   services_.health.add(group_);
 }
 
@@ -18,7 +15,7 @@ Communicator::~Communicator() {
 
 Link& Communicator::open_link(Lane lane, int peer) {
   const std::lock_guard lock(opening_);
-  std::atomic<Link*>& entry = links_[static_cast<size_t>(peer) * 2 + static_cast<size_t>(lane)];
+  std::atomic<Link*>& entry = group_.link(lane, peer);
   if (Link* found = entry.load(std::memory_order_relaxed)) return *found;
   Link& link = *open_links_.emplace_back(services_.mesh.open(group_.world_rank_of(peer), channel_of(group_.id, lane)));
   entry.store(&link, std::memory_order_release);

@@ -28,11 +28,12 @@ class Communicator {
 
   Services& services() const { return services_; }
   const GroupState& group() const { return group_; }
-  void fail(const Error& cause) { services_.health.fail(group_, cause); }
+  void fail(const Error& cause, int dead_rank = TUTTI_NO_RANK) { services_.health.fail(group_, cause, dead_rank); }
+  void note_transfer(const Signature& call, int peer, bool is_send) { group_.note_transfer(call, peer, is_send); }
 
   Link& link(Lane lane, int peer) {
     // Acquire: pairs with the release in open_link().
-    Link* found = links_[static_cast<size_t>(peer) * 2 + static_cast<size_t>(lane)].load(std::memory_order_acquire);
+    Link* found = group_.link(lane, peer).load(std::memory_order_acquire);
     return found != nullptr ? *found : open_link(lane, peer);
   }
 
@@ -43,7 +44,10 @@ class Communicator {
     return {turn, turn + 1 + skipped_.load(std::memory_order_relaxed)};
   }
   // A refused call uses up a sequence number, so that this rank's next call cannot pass for it with the other ranks.
-  void skip_sequence(uint64_t calls = 1) { skipped_.fetch_add(calls, std::memory_order_relaxed); }
+  void skip_sequence(uint64_t calls = 1) {
+    group_.note_refused(skipped_.fetch_add(calls, std::memory_order_relaxed) + calls +
+                        tickets_.load(std::memory_order_relaxed));
+  }
 
   // Waits for the collectives with earlier tickets, and keeps later ones out while it lives.
   class Turn {
@@ -60,6 +64,18 @@ class Communicator {
     Turn(const Turn&) = delete;
     Turn& operator=(const Turn&) = delete;
 
+    // Enter the call in the group's history, and in the timeline if there is one.
+    void begin(const Signature& call) {
+      communicator_.group_.note_begun(call);
+      if (communicator_.services_.health.timeline() != nullptr) [[unlikely]]
+        began_ns_ = Timeline::now_ns();
+    }
+    void complete(const Signature& call) {
+      communicator_.group_.note_completed(call.sequence);
+      if (began_ns_ != 0) [[unlikely]]
+        communicator_.services_.health.timeline()->add_call(call, communicator_.group_.name, began_ns_);
+    }
+
     PlanCache& plans() const { return communicator_.plans_; }
     // Room for a round's transfers, kept between calls.
     std::vector<Transfer>& transfers() const { return communicator_.transfers_; }
@@ -68,6 +84,7 @@ class Communicator {
    private:
     Communicator& communicator_;
     uint64_t turn_;
+    int64_t began_ns_ = 0;
   };
 
  private:
@@ -84,7 +101,6 @@ class Communicator {
   std::vector<Transfer> transfers_;
   std::vector<kernels::Operand> operands_;
 
-  std::vector<std::atomic<Link*>> links_;
   std::mutex opening_;
   std::vector<std::unique_ptr<Link>> open_links_;
 };

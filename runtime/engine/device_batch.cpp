@@ -42,6 +42,8 @@ void DeviceBatch::take_turns(const Communicator& communicator) {
 
 void DeviceBatch::run(Communicator& communicator, device::StageQueue& stages) const {
   communicator.group().check();
+  for (const DeviceMessage& message : messages_)
+    communicator.note_transfer(message.signature, message.peer, message.is_send);
   DeviceExchange exchange(communicator, stages, {});
   try {
     // They come first and one by one, since a later receive may overwrite their source.

@@ -133,11 +133,13 @@ class DeviceInterpreter {
 
 void run_device_collective(Communicator& communicator, const Call& call, const Ticket& ticket,
                            device::StageQueue& stages) {
-  const Communicator::Turn turn(communicator, ticket);
+  Communicator::Turn turn(communicator, ticket);
   communicator.group().check();
   Signature signature = signature_of(call, ticket.sequence);
   signature.on_device = 1;
+  turn.begin(signature);
   DeviceInterpreter(communicator, call, signature, stages).run(turn.plans());
+  turn.complete(signature);
 }
 
 }  // namespace tutti

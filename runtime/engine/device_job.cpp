@@ -59,6 +59,7 @@ void DeviceJob::run(device::StageQueue& stages) {
     fail(TUTTI_ERROR_STALE_HANDLE,
          "A graph replayed a call on a group that was destroyed. Let its replays end before destroying a group.");
   }
+  const Health::Counted busy(communicator_.services().health.busy_streams);
   if (!has_place_) take_place();
   has_place_ = false;
   stages.set_timeout(communicator_.services().timeout);

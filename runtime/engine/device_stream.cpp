@@ -7,6 +7,7 @@
 
 #include "engine/device_arguments.h"
 #include "support/thread.h"
+#include "topology/home.h"
 
 namespace tutti {
 namespace {
@@ -277,6 +278,7 @@ std::unique_ptr<Stream> make_device_stream(device::Device device, void* native, 
     fail(TUTTI_ERROR_ARGUMENT, "A stream cannot be wrapped while it is captured. Wrap it before the capture begins.");
   }
   device.load_kernel();
+  const topology::AtHome at_home;
   return std::make_unique<DeviceStream>(std::move(device), native, make_finder);
 }
 

@@ -6,6 +6,7 @@
 #include "engine/collective.h"
 #include "engine/stream.h"
 #include "support/thread.h"
+#include "topology/home.h"
 
 namespace tutti {
 namespace {
@@ -26,7 +27,7 @@ class HostStream final : public Stream {
   // A job is built before its turn is taken, so that nothing can throw in between.
   void enqueue(Communicator& communicator, GroupHold hold, Call call) override {
     std::list<Job> job;
-    job.push_back({&communicator, std::move(hold), std::move(call)});
+    job.emplace_back(communicator, std::move(hold)).call = std::move(call);
     std::unique_lock lock(mutex_);
     job.front().ticket = communicator.take_ticket();
     append(job, lock);
@@ -34,7 +35,7 @@ class HostStream final : public Stream {
 
   void enqueue(Communicator& communicator, GroupHold hold, std::span<const tutti_transfer_t> batch) override {
     std::list<Job> job;
-    job.push_back({&communicator, std::move(hold), std::nullopt, {}, std::vector<Transfer>(batch.size())});
+    job.emplace_back(communicator, std::move(hold)).transfers.resize(batch.size());
     std::unique_lock lock(mutex_);
     issue_batch(communicator, batch, job.front().transfers);
     append(job, lock);
@@ -49,17 +50,24 @@ class HostStream final : public Stream {
   void wait() override {
     std::unique_lock lock(mutex_);
     const uint64_t awaited = ended_count_ + jobs_.size();
-    job_ended_.wait(lock, [&] { return ended_count_ >= awaited; });
+    while (ended_count_ < awaited) {
+      // The note lives in the job, whose hold keeps the rank's state alive.
+      Job& running = jobs_.front();
+      if (!running.awaited) running.awaited.emplace(running.communicator->services().health.stream_waiters);
+      job_ended_.wait(lock);
+    }
     throw_failure();
   }
 
  private:
   struct Job {
+    Job(Communicator& group, GroupHold group_hold) : communicator(&group), hold(std::move(group_hold)) {}
     Communicator* communicator;
     GroupHold hold;
     std::optional<Call> call;
     Ticket ticket;
     std::vector<Transfer> transfers;
+    std::optional<Health::Counted> awaited;
   };
 
   void append(std::list<Job>& job, std::unique_lock<std::mutex>& lock) {
@@ -81,6 +89,7 @@ class HostStream final : public Stream {
       lock.unlock();
       std::exception_ptr failure;
       try {
+        const Health::Counted busy(job.communicator->services().health.busy_streams);
         if (job.call) run_collective(*job.communicator, *job.call, job.ticket, Runner::helper);
         if (!job.call) run_batch(*job.communicator, job.transfers, Runner::helper);
       } catch (...) {
@@ -106,6 +115,9 @@ class HostStream final : public Stream {
 
 }  // namespace
 
-std::unique_ptr<Stream> make_host_stream() { return std::make_unique<HostStream>(); }
+std::unique_ptr<Stream> make_host_stream() {
+  const topology::AtHome at_home;
+  return std::make_unique<HostStream>();
+}
 
 }  // namespace tutti

@@ -9,10 +9,11 @@ namespace {
 constexpr size_t most_plans = 256;
 
 plan::Shape shape_of(const Membership& group, const Mesh& mesh) {
-  std::vector<int> islands;
+  std::vector<int> islands, ring_places;
   islands.reserve(group.world_ranks.size());
   for (const int world_rank : group.world_ranks) islands.push_back(mesh.island_of(world_rank));
-  return plan::Shape(islands);
+  for (const int world_rank : group.world_ranks) ring_places.push_back(mesh.ring_place_of(world_rank));
+  return plan::Shape(islands, ring_places);
 }
 
 }  // namespace

@@ -11,12 +11,15 @@
 
 namespace tutti {
 
+class Watchdog;
+
 struct Services {
   const Log& log;
   const Roster& roster;
   Control& control;
   Mesh& mesh;
   Health& health;
+  Watchdog& watchdog;
 
   // The same on every rank.
   plan::Machine machine;

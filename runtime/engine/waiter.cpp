@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "health/call_text.h"
 #include "support/stack_arena.h"
 #include "support/text.h"
 
@@ -15,6 +16,9 @@ constexpr Duration first_peer_check = 20ms;
 // A peer that has gone may have sent data, or the true cause, that is still on its way.
 constexpr Duration grace_for_the_gone = 250ms;
 constexpr Duration longest_sleep = 20ms;
+constexpr Duration stall_time = 100ms;
+// At the timeout the watchdog fails the call and names the culprit. This is for when it finds none.
+constexpr Duration time_for_a_diagnosis = 1500ms;
 
 // A helper thread shares its core with the application's computation. If it yields it waits out a whole time slice,
 // whereas a thread that wakes from sleep runs at once.
@@ -40,7 +44,8 @@ void Waiter::rest(std::span<const Transfer> transfers) {
   waited_ = stopwatch_.lap();
   if (may_spin_ && waited_ < spin_time) return;
   if (waited_ >= next_peer_check_) check_peers(transfers);
-  if (waited_ > communicator_.services().timeout) time_out(transfers);
+  if (waited_ >= stall_time) show_stall(transfers);
+  if (waited_ > communicator_.services().timeout + time_for_a_diagnosis) time_out(transfers);
   if (waited_ < yield_time(runner_)) {
     sched_yield();
   } else {
@@ -71,6 +76,19 @@ void Waiter::sleep(std::span<const Transfer> transfers) {
   ppoll(sources.descriptors.data(), sources.descriptors.size(), &time, nullptr);
 }
 
+void Waiter::show_stall(std::span<const Transfer> transfers) {
+  if (stall_) return stall_->set_waited(waited_);
+  const GroupState& group = communicator_.group();
+  Stall stall{.group_id = group.id, .waited_ms = waited_ / 1ms};
+  for (const Transfer& transfer : transfers) {
+    if (transfer.done) continue;
+    if (stall.awaited.empty()) stall.call = transfer.signature;
+    stall.awaited.push_back({group.world_rank_of(transfer.peer), transfer.is_send, transfer.turn});
+  }
+  stall_ =
+      std::make_unique<Health::StallNote>(communicator_.services().health, std::move(stall), runner_ == Runner::caller);
+}
+
 void Waiter::check_peers(std::span<const Transfer> transfers) {
   Services& services = communicator_.services();
   const GroupState& group = communicator_.group();
@@ -85,8 +103,12 @@ void Waiter::check_peers(std::span<const Transfer> transfers) {
     if (!departure) continue;
     if (gone_since_ == 0ns) gone_since_ = waited_;
     if (waited_ - gone_since_ < grace_for_the_gone) continue;
-    fail(departure->cause.code(), "rank {} waits for {}, which {}.", group.rank,
-         describe_member(group, services.roster, transfer.peer), departure->cause.what());
+    communicator_.fail(
+        {departure->cause.code(),
+         fmt::format("{}: rank {} waits for {}, which {}.", describe_call(transfer.signature, group.name), group.rank,
+                     describe_member(group, services.roster, transfer.peer), departure->cause.what())},
+        departure->kind == Departure::Kind::died ? world_rank : TUTTI_NO_RANK);
+    group.throw_cause();
   }
 }
 

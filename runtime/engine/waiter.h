@@ -1,5 +1,5 @@
 // The one way in which a call waits: it spins briefly, then yields, then sleeps. Every wait notices a failed group, a
-// peer that has gone, and the timeout.
+// peer that has gone, and the timeout, and a long one is shown to the watchdog.
 #pragma once
 
 #include <span>
@@ -19,7 +19,11 @@ class Waiter {
                                            : communicator.services().helper_may_spin),
         runner_(runner) {}
 
-  void note_progress() { idle_sweeps_ = 0; }
+  void note_progress() {
+    idle_sweeps_ = 0;
+    if (stall_) [[unlikely]]
+      stall_.reset();
+  }
 
   // After a sweep over the transfers in which nothing moved. Throws where waiting has become pointless.
   void pause(std::span<const Transfer> transfers) {
@@ -38,6 +42,7 @@ class Waiter {
 
   void rest(std::span<const Transfer> transfers);
   void sleep(std::span<const Transfer> transfers);
+  void show_stall(std::span<const Transfer> transfers);
   void check_peers(std::span<const Transfer> transfers);
   [[noreturn]] void time_out(std::span<const Transfer> transfers) const;
 
@@ -53,6 +58,7 @@ class Waiter {
   Duration gone_since_{};
   bool is_listening_ = false;
   bool was_ready_ = false;
+  std::unique_ptr<Health::StallNote> stall_;
 };
 
 }  // namespace tutti

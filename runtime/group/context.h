@@ -36,6 +36,7 @@ class Context {
   std::unique_ptr<Control> control_;
   std::unique_ptr<Mesh> mesh_;
   std::unique_ptr<Health> health_;
+  std::unique_ptr<Watchdog> watchdog_;
   std::unique_ptr<Services> services_;
   std::unique_ptr<Groups> groups_;
 };

@@ -33,6 +33,7 @@ std::vector<std::string> Enrolment::together(const std::function<void(Writer&)>&
     work(result);
     answer.put_flag(true).put_text(result.bytes());
   } catch (...) {
+    answer = Writer().put(protocol_version);
     put_error(answer.put_flag(false).put_text(host_name()), current_error());
   }
   std::vector<std::string> answers = bootstrap_.all_gather(answer.bytes(), settings_.duration("TUTTI_TIMEOUT"));

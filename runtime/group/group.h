@@ -28,6 +28,9 @@ class Group {
   int local_rank() const { return communicator_ ? local_rank_ : (fail_as_outsider(), 0); }
   int local_size() const { return communicator_ ? local_size_ : (fail_as_outsider(), 0); }
 
+  // Only a group that came from a shrink has one.
+  std::optional<uint64_t> shrink_point;
+
   // Both throw for a rank that is out of range. The second gives TUTTI_NO_RANK for one that is no member.
   int to_world_rank(int rank) const;
   int from_world_rank(int world_rank) const;

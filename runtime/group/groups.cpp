@@ -4,12 +4,21 @@
 #include <numeric>
 
 #include "engine/collective.h"
+#include "health/watchdog.h"
 #include "support/text.h"
 
 namespace tutti {
+namespace {
+
+// A peer that comes later than this finds a mismatch by itself.
+constexpr Duration time_for_objections = 1500ms;
+
+}  // namespace
 
 Groups::Groups(Services& services)
-    : services_(services), agreement_(services.roster, services.control, services.timeout) {
+    : services_(services),
+      agreement_(services.roster, services.control, services.timeout),
+      shrinker_(services.roster, services.control, services.timeout) {
   std::vector<int> everyone(services.roster.ranks.size());
   std::iota(everyone.begin(), everyone.end(), 0);
   world_ = add(0, "world", std::move(everyone));
@@ -93,20 +102,56 @@ GroupHandle Groups::split(const Group& parent, int color, int key) {
   for (const auto& [member_key, rank] : order) world_ranks.push_back(members.world_rank_of(rank));
   // The gather was the agreement: every member derives the same id from it.
   const uint64_t id = digest(Writer().put(members.id).put(ticket.sequence).put(color).bytes()) >> 1 | 1;
-  std::string name = fmt::format("{}/split{}.{}", members.name, ticket.sequence, color);
-  {
-    // An earlier parent of the same name may have left a child that still lives.
-    const std::lock_guard lock(mutex_);
-    while (entries_.contains(name)) name += '\'';
-  }
-  return add(id, name, std::move(world_ranks));
+  return add(id, unused_name(fmt::format("{}/split{}.{}", members.name, ticket.sequence, color)),
+             std::move(world_ranks));
 }
 
-GroupHandle Groups::add(uint64_t id, const std::string& name, std::vector<int> world_ranks) {
+GroupHandle Groups::shrink(const Group& group) {
+  Communicator& communicator = group.communicator();
+  const GroupState& old = communicator.group();
+  std::unique_lock lock(mutex_);
+  if (shrunk_.contains(old.id))
+    fail(TUTTI_ERROR_ARGUMENT, "Group \"{}\" was already shrunk. Shrink the group that this gave.", old.name);
+  lock.unlock();
+  // Members that are still in a call must come out of it, and so must this rank's streams.
+  communicator.fail({TUTTI_ERROR_ABORTED, fmt::format("Group \"{}\" is being shrunk by rank {}.", old.name, old.rank)});
+  { const Communicator::Turn after_queued_calls(communicator, communicator.take_ticket()); }
+
+  Survivors survivors = shrinker_.agree(old, old.completed());
+  const auto survives = [&](int rank) {
+    return std::find(survivors.world_ranks.begin(), survivors.world_ranks.end(), rank) != survivors.world_ranks.end();
+  };
+  for (const int rank : old.world_ranks) {
+    const std::optional<Departure> departure = survives(rank) ? std::nullopt : services_.control.departure_of(rank);
+    if (!survives(rank) && !(departure && departure->kind == Departure::Kind::finalized))
+      services_.health.note_lost_rank();
+  }
+  if (!survives(services_.roster.own_rank)) {
+    fail(TUTTI_ERROR_PEER, "Shrinking group \"{}\": world {} went on without rank {}, which did not answer in time.",
+         old.name, format_ranks(survivors.world_ranks), services_.roster.own_rank);
+  }
+  lock.lock();
+  if (!shrunk_.insert(old.id).second)
+    fail(TUTTI_ERROR_ARGUMENT, "Another thread of this rank has shrunk group \"{}\".", old.name);
+  lock.unlock();
+  return add(survivors.id, unused_name(old.name + "/shrunk"), std::move(survivors.world_ranks),
+             survivors.last_completed);
+}
+
+// An earlier parent of the same name may have left a child that still lives.
+std::string Groups::unused_name(std::string name) {
+  const std::lock_guard lock(mutex_);
+  while (entries_.contains(name)) name += '\'';
+  return name;
+}
+
+GroupHandle Groups::add(uint64_t id, const std::string& name, std::vector<int> world_ranks,
+                        std::optional<uint64_t> shrink_point) {
   const auto own = std::find(world_ranks.begin(), world_ranks.end(), services_.roster.own_rank);
   const int rank = own == world_ranks.end() ? TUTTI_NO_RANK : static_cast<int>(own - world_ranks.begin());
   services_.log.write(Level::info, Subsystem::group, "Group \"{}\" has the world {}.", name, format_ranks(world_ranks));
   auto group = std::make_unique<Group>(*this, services_, Membership{id, name, world_ranks, rank});
+  group->shrink_point = shrink_point;
   const std::lock_guard lock(mutex_);
   // The entry comes first, so that no handle is ever without one.
   const auto entry = entries_.emplace(name, Entry{0, std::move(world_ranks)}).first;
@@ -137,14 +182,38 @@ bool Groups::destroy(GroupHandle handle) {
   return true;
 }
 
-void Groups::destroy_all() {
+// Null once there is none left.
+std::unique_ptr<Group> Groups::remove_any() {
   for (;;) {
     std::unique_lock lock(mutex_);
-    if (entries_.empty()) return;
+    if (entries_.empty()) return nullptr;
     const GroupHandle handle = entries_.extract(entries_.begin()).mapped().handle;
     lock.unlock();
-    group_table().remove(handle);
+    if (std::unique_ptr<Group> group = group_table().remove(handle)) return group;
   }
+}
+
+void Groups::destroy_all() {
+  while (remove_any()) continue;
+}
+
+std::optional<Error> Groups::leave() {
+  std::optional<Error> untold;
+  services_.watchdog.prober().begin_leaving();
+  Duration patience = time_for_objections;
+  while (const std::unique_ptr<Group> group = remove_any()) {
+    if (!group->is_member()) continue;
+    const GroupState& state = group->communicator().group();
+    const Instant start = Clock::now();
+    services_.watchdog.prober().confirm_last_call(state, patience);
+    patience -= Clock::now() - start;
+    try {
+      if (!untold && state.has_untold_mismatch()) state.throw_cause();
+    } catch (const Error& error) {
+      untold = error;
+    }
+  }
+  return untold;
 }
 
 }  // namespace tutti

@@ -8,6 +8,7 @@
 
 #include "group/agreement.h"
 #include "group/group.h"
+#include "group/shrink.h"
 
 namespace tutti {
 
@@ -22,10 +23,14 @@ class Groups {
   GroupHandle create(const std::string& name, std::span<const int> world_ranks);
   // 0 for TUTTI_NO_COLOR.
   GroupHandle split(const Group& parent, int color, int key);
+  GroupHandle shrink(const Group& group);
   GroupHandle find(const std::string& name);
   // These wait for the calls that are running or queued. False where the handle is stale.
   bool destroy(GroupHandle handle);
   void destroy_all();
+  // The same, after giving peers a moment to object to calls in which this rank only sent. Returns a mismatch that
+  // no call has reported.
+  std::optional<Error> leave();
 
  private:
   struct Entry {
@@ -34,13 +39,18 @@ class Groups {
   };
 
   void check_ranks(const std::string& name, std::span<const int> world_ranks) const;
-  GroupHandle add(uint64_t id, const std::string& name, std::vector<int> world_ranks);
+  GroupHandle add(uint64_t id, const std::string& name, std::vector<int> world_ranks,
+                  std::optional<uint64_t> shrink_point = {});
+  std::string unused_name(std::string name);
+  std::unique_ptr<Group> remove_any();
 
   Services& services_;
   Agreement agreement_;
+  Shrinker shrinker_;
   std::mutex mutex_;
   std::map<std::string, Entry> entries_;
   std::set<std::string> being_created_;
+  std::set<uint64_t> shrunk_;
   GroupHandle world_ = 0;
 };
 

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "support/error.h"
 #include "support/types.h"
 
 namespace tutti {
@@ -58,11 +59,17 @@ const char* name_of(CallKind kind) {
   return kind < CallKind::count ? kind_names[static_cast<size_t>(kind)] : "an unknown call";
 }
 
-std::string describe_call(const Signature& call, const Membership& group) {
-  return fmt::format("{} #{} on group \"{}\"", name_of(call.kind), call.sequence, group.name);
+std::string describe_call(const Signature& call, const std::string& group) {
+  return fmt::format("{} #{} on group \"{}\"", name_of(call.kind), call.sequence, group);
 }
 
-std::string describe_mismatch(const Membership& group, int rank, const Signature& call, int other_rank,
+std::string describe_record(const CallRecord& record, const std::string& group) {
+  if (record.peer < 0) return describe_call(record.signature, group);
+  return fmt::format("{} #{} {} rank {} on group \"{}\"", record.is_send != 0 ? "send" : "recv",
+                     record.signature.sequence, record.is_send != 0 ? "to" : "from", record.peer, group);
+}
+
+std::string describe_mismatch(const std::string& group, int rank, const Signature& call, int other_rank,
                               const Signature& other_call) {
   const Difference difference = first_difference(call, other_call);
   return fmt::format("{}: rank {} {}, but rank {} {}. {}",

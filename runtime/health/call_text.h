@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "health/group_state.h"
+#include "health/call_log.h"
 #include "link/signature.h"
 
 namespace tutti {
@@ -11,10 +11,12 @@ namespace tutti {
 const char* name_of(CallKind kind);
 
 // Such as `all_reduce #42 on group "tensor"`.
-std::string describe_call(const Signature& call, const Membership& group);
+std::string describe_call(const Signature& call, const std::string& group);
+// The same, but a send or receive gets its peer.
+std::string describe_record(const CallRecord& record, const std::string& group);
 
 // The whole sentence, with both values and the remedy. Ranks are the group's.
-std::string describe_mismatch(const Membership& group, int rank, const Signature& call, int other_rank,
+std::string describe_mismatch(const std::string& group, int rank, const Signature& call, int other_rank,
                               const Signature& other_call);
 
 }  // namespace tutti

@@ -1,12 +1,15 @@
-// Who is in a group, and whether it has failed. Any thread may read it; Health changes it.
+// Who is in a group, how far this rank has come in it, and whether it has failed. Any thread may read it.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "health/report.h"
+#include "link/link.h"
 #include "support/error.h"
 
 namespace tutti {
@@ -23,7 +26,7 @@ struct Membership {
 
 class GroupState : public Membership {
  public:
-  explicit GroupState(Membership membership) : Membership(std::move(membership)) {}
+  explicit GroupState(Membership membership) : Membership(std::move(membership)), links_(world_ranks.size() * 2) {}
 
   // Acquire: pairs with the release in Health::record().
   bool has_failed() const { return failed_.load(std::memory_order_acquire); }
@@ -32,13 +35,43 @@ class GroupState : public Membership {
     if (has_failed()) [[unlikely]]
       throw_cause();
   }
-  [[noreturn]] void throw_cause() const { throw Error(*cause_); }
+  [[noreturn]] void throw_cause() const;
+  // A mismatch that no call has thrown yet.
+  bool has_untold_mismatch() const { return has_failed() && cause_->code() == TUTTI_ERROR_MISMATCH && !was_told_; }
+
+  // The first two are for the thread whose turn it is. Release: the log is written before the count that implies it;
+  // pairs with the acquire in report().
+  void note_begun(const Signature& call) {
+    collectives_.add_alone({.signature = call, .milliseconds = coarse_milliseconds()});
+    begun_.store(call.sequence, std::memory_order_release);
+  }
+  void note_completed(uint64_t sequence) { completed_.store(sequence, std::memory_order_release); }
+  void note_refused(uint64_t sequence) { refused_.store(sequence, std::memory_order_relaxed); }
+  void note_transfer(const Signature& call, int peer, bool is_send) {
+    transfers_.add({call, peer, is_send ? 1U : 0U, coarse_milliseconds()});
+  }
+  uint64_t completed() const { return completed_.load(std::memory_order_acquire); }
+
+  // Null until the link is opened. The communicator owns the links.
+  std::atomic<Link*>& link(Lane lane, int peer) const {
+    return links_[static_cast<size_t>(peer) * 2 + static_cast<size_t>(lane)];
+  }
+
+  GroupReport report(const ReportRequest& request) const;
 
  private:
   friend class Health;
 
   std::atomic<bool> failed_{false};
+  mutable std::atomic<bool> was_told_{false};
   std::optional<Error> cause_;
+  mutable std::vector<std::atomic<Link*>> links_;
+
+  std::atomic<uint64_t> begun_{0};
+  std::atomic<uint64_t> completed_{0};
+  std::atomic<uint64_t> refused_{0};
+  CallLog collectives_;
+  CallLog transfers_;
 };
 
 }  // namespace tutti

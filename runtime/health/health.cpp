@@ -1,11 +1,15 @@
 #include "health/health.h"
 
+#include <algorithm>
 #include <set>
+
+#include "health/history_file.h"
 
 namespace tutti {
 namespace {
 
 constexpr size_t most_early_notices = 64;
+constexpr size_t most_destroyed_groups = 8;
 
 // The members at a distance of a power of two. Each passes a notice on, so it reaches everyone in log2(size) hops, by
 // so many paths that dead members do not stop it.
@@ -18,16 +22,30 @@ std::set<int> neighbours_in(const Membership& group) {
   return neighbours;
 }
 
+Writer notice_of(uint64_t group_id, const Error& cause, int dead_rank) {
+  Writer notice;
+  put_error(notice.put(group_id).put(dead_rank), cause);
+  return notice;
+}
+
 }  // namespace
 
-Health::Health(Control& control, Mesh& mesh, const Log& log) : control_(control), mesh_(mesh), log_(log) {
-  control.subscribe(Topic::group_failed, [this](int /*from*/, Reader& body, Descriptor) { on_notice(body); });
+Health::Health(const Roster& roster, Control& control, Mesh& mesh, const Settings& settings, const Log& log)
+    : roster_(roster), control_(control), mesh_(mesh), log_(log), history_folder_(settings.text("TUTTI_HISTORY_DIR")) {
+  if (!history_folder_.empty()) prepare_history_folder(history_folder_);
+  if (const char* pattern = settings.find("TUTTI_TRACE_FILE"))
+    timeline_ = std::make_unique<Timeline>(pattern, roster.own_rank, log);
+  control.subscribe(Topic::group_failed, [this](int /*from*/, Reader& body, Descriptor) {
+    const auto group_id = body.get<uint64_t>();
+    const int dead_rank = body.get<int>();
+    on_notice(group_id, get_error(body), dead_rank >= 0 && dead_rank < roster_.size() ? dead_rank : TUTTI_NO_RANK);
+  });
 }
 
 void Health::add(GroupState& group) {
   const std::lock_guard lock(mutex_);
   for (const auto& [id, cause] : early_notices_) {
-    if (id == group.id) record(group, cause, Level::info);
+    if (id == group.id) record(group, cause, TUTTI_NO_RANK, Level::info);
   }
   groups_.emplace(group.id, &group);
 }
@@ -35,14 +53,27 @@ void Health::add(GroupState& group) {
 void Health::remove(const GroupState& group) {
   const std::lock_guard lock(mutex_);
   groups_.erase(group.id);
+  try {
+    if (destroyed_.size() == most_destroyed_groups) destroyed_.pop_front();
+    destroyed_.push_back(group.report({.depth = 2}));
+    destroyed_.back().size = 0;
+  } catch (const std::bad_alloc&) {
+    // A rank that waits in the group then learns at the timeout.
+  }
 }
 
-void Health::fail(GroupState& group, const Error& cause) {
+void Health::fail(GroupState& group, const Error& cause, int dead_rank) {
   const std::lock_guard lock(mutex_);
-  record(group, cause, Level::error);
+  record(group, cause, dead_rank, Level::error);
+  fail_groups_with(dead_rank);
 }
 
-void Health::record(GroupState& group, const Error& cause, Level level) {
+void Health::fail_through(int member, uint64_t group_id, const Error& cause) {
+  if (member == roster_.own_rank) return on_notice(group_id, cause, TUTTI_NO_RANK);
+  control_.post(member, Topic::group_failed, notice_of(group_id, cause, TUTTI_NO_RANK));
+}
+
+void Health::record(GroupState& group, const Error& cause, int dead_rank, Level level) {
   if (group.has_failed()) return;
   group.cause_ = cause;
   // Release: publishes the cause to the acquire in has_failed().
@@ -50,20 +81,98 @@ void Health::record(GroupState& group, const Error& cause, Level level) {
   has_seen_failure_ = true;
   log_.write(level, Subsystem::health, "{}", cause.what());
   mesh_.discard(group.id);
-  Writer notice;
-  put_error(notice.put(group.id), cause);
-  for (const int world_rank : neighbours_in(group)) control_.post(world_rank, Topic::group_failed, notice);
+  for (const int world_rank : neighbours_in(group))
+    control_.post(world_rank, Topic::group_failed, notice_of(group.id, cause, dead_rank));
+  // At once, since a program tends to exit on an error. The failing call waits for this lock before it returns.
+  write_history();
+  if (timeline_) timeline_->add_failure(cause.what());
 }
 
-void Health::on_notice(Reader& body) {
-  const auto id = body.get<uint64_t>();
-  const Error cause = get_error(body);
+void Health::on_notice(uint64_t group_id, const Error& cause, int dead_rank) {
   const std::lock_guard lock(mutex_);
-  if (const auto found = groups_.find(id); found != groups_.end()) return record(*found->second, cause, Level::info);
-  // A group that was destroyed here may still have a peer's sends stuck on the connection.
-  mesh_.discard(id);
-  if (early_notices_.size() == most_early_notices) early_notices_.pop_front();
-  early_notices_.emplace_back(id, cause);
+  if (const auto found = groups_.find(group_id); found != groups_.end()) {
+    record(*found->second, cause, dead_rank, Level::info);
+  } else {
+    // A group that was destroyed here may still have a peer's sends stuck on the connection.
+    mesh_.discard(group_id);
+    if (early_notices_.size() == most_early_notices) early_notices_.pop_front();
+    early_notices_.emplace_back(group_id, cause);
+  }
+  fail_groups_with(dead_rank);
+}
+
+void Health::fail_groups_with(int dead_rank) {
+  if (dead_rank == TUTTI_NO_RANK || dead_rank == roster_.own_rank) return;
+  has_lost_a_rank_ = true;
+  for (const auto& [id, group] : groups_) {
+    if (group->has_failed() ||
+        std::find(group->world_ranks.begin(), group->world_ranks.end(), dead_rank) == group->world_ranks.end())
+      continue;
+    record(*group,
+           {TUTTI_ERROR_PEER, fmt::format("Group \"{}\": world {} has died, or exited without finalizing.", group->name,
+                                          roster_.describe(dead_rank))},
+           dead_rank, Level::info);
+  }
+}
+
+Health::StallNote::StallNote(Health& health, Stall stall, bool by_caller) : health_(health) {
+  const std::lock_guard lock(health.mutex_);
+  stall.id = ++health.stall_count_;
+  entry_ = health.stalls_.emplace(health.stalls_.end(), std::move(stall), by_caller);
+  health.control_.wake();
+}
+
+Health::StallNote::~StallNote() {
+  const std::lock_guard lock(health_.mutex_);
+  health_.stalls_.erase(entry_);
+}
+
+void Health::StallNote::set_waited(Duration waited) {
+  const std::lock_guard lock(health_.mutex_);
+  entry_->first.waited_ms = waited / 1ms;
+}
+
+std::vector<Stall> Health::stalls() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<Stall> stalls;
+  for (const auto& [stall, by_caller] : stalls_) stalls.push_back(stall);
+  return stalls;
+}
+
+RankReport Health::report(const ReportRequest& request) const {
+  const std::lock_guard lock(mutex_);
+  return make_report(request);
+}
+
+RankReport Health::make_report(const ReportRequest& request) const {
+  RankReport report{.rank = roster_.own_rank, .host = roster_.host_name_of(roster_.own_rank), .pid = getpid()};
+  for (const auto& [id, group] : groups_) report.groups.push_back(group->report(request));
+  int stalled_streams = 0;
+  for (const auto& [stall, by_caller] : stalls_) {
+    report.stalls.push_back(stall);
+    stalled_streams += by_caller ? 0 : 1;
+  }
+  const bool caller_waits = stalled_streams < static_cast<int>(stalls_.size()) || stream_waiters > 0;
+  report.is_blocked = caller_waits && stalled_streams == busy_streams;
+  return report;
+}
+
+std::optional<GroupReport> Health::report_group(const ReportRequest& request) const {
+  const std::lock_guard lock(mutex_);
+  if (const auto found = groups_.find(request.group_id); found != groups_.end()) return found->second->report(request);
+  for (const GroupReport& group : destroyed_) {
+    if (group.id == request.group_id) return group;
+  }
+  return {};
+}
+
+void Health::write_history() const {
+  if (history_folder_.empty()) return;
+  try {
+    write_history_file(history_folder_, roster_.job_id(), roster_.size(), make_report({.depth = CallLog::capacity}));
+  } catch (const std::exception& error) {
+    log_.write(Level::warn, Subsystem::health, "The history was not saved: {}", error.what());
+  }
 }
 
 }  // namespace tutti

@@ -1,41 +1,97 @@
-// Spreads the failure of a group to all its members. Any thread may call.
+// A rank's groups and stalled calls, as the rest of the job may see them, and the spreading of a group's failure.
+// Any thread may call.
 #pragma once
 
 #include <deque>
+#include <list>
 #include <map>
 #include <mutex>
 
 #include "control/control.h"
 #include "health/group_state.h"
+#include "health/report.h"
+#include "health/timeline.h"
 #include "link/mesh.h"
 
 namespace tutti {
 
 class Health {
  public:
-  Health(Control& control, Mesh& mesh, const Log& log);
+  Health(const Roster& roster, Control& control, Mesh& mesh, const Settings& settings, const Log& log);
 
   // The state must stay in place until it is removed.
   void add(GroupState& group);
   void remove(const GroupState& group);
 
-  // Does nothing where the group has already failed: the first cause stays.
-  void fail(GroupState& group, const Error& cause);
+  // These do nothing where the group has already failed: the first cause stays.
+  // A `dead_rank` also fails the other groups that it is in.
+  void fail(GroupState& group, const Error& cause, int dead_rank = TUTTI_NO_RANK);
+  // Fails a group, of which this rank need not be a member, through the world rank `member`.
+  void fail_through(int member, uint64_t group_id, const Error& cause);
   bool has_seen_failure() const { return has_seen_failure_; }
+  // Whether some rank of the job is known to be lost, and so will not come to the launcher's shutdown.
+  bool has_lost_a_rank() const { return has_lost_a_rank_ || control_.has_lost_a_rank(); }
+  void note_lost_rank() { has_lost_a_rank_ = true; }
+
+  // Shows a call's wait to the watchdog for as long as it lives.
+  class StallNote {
+   public:
+    StallNote(Health& health, Stall stall, bool by_caller);
+    ~StallNote();
+    StallNote(const StallNote&) = delete;
+    StallNote& operator=(const StallNote&) = delete;
+    void set_waited(Duration waited);
+
+   private:
+    Health& health_;
+    std::list<std::pair<Stall, bool>>::iterator entry_;
+  };
+  std::vector<Stall> stalls() const;
+
+  // Streams that have a call of this rank at their head, and threads that wait for such a stream.
+  std::atomic<int> busy_streams{0};
+  std::atomic<int> stream_waiters{0};
+  class Counted {
+   public:
+    explicit Counted(std::atomic<int>& count) : count_(count) { ++count_; }
+    ~Counted() { --count_; }
+    Counted(const Counted&) = delete;
+    Counted& operator=(const Counted&) = delete;
+
+   private:
+    std::atomic<int>& count_;
+  };
+
+  RankReport report(const ReportRequest& request) const;
+  // One group's part of a report. A group that was destroyed lately is still known, with a size of 0.
+  std::optional<GroupReport> report_group(const ReportRequest& request) const;
+
+  // Null unless a trace file is written.
+  Timeline* timeline() const { return timeline_.get(); }
 
  private:
-  void record(GroupState& group, const Error& cause, Level level);
-  void on_notice(Reader& body);
+  void record(GroupState& group, const Error& cause, int dead_rank, Level level);
+  void on_notice(uint64_t group_id, const Error& cause, int dead_rank);
+  void fail_groups_with(int dead_rank);
+  RankReport make_report(const ReportRequest& request) const;
+  void write_history() const;
 
+  const Roster& roster_;
   Control& control_;
   Mesh& mesh_;
   const Log& log_;
+  std::string history_folder_;
+  std::unique_ptr<Timeline> timeline_;
 
   std::atomic<bool> has_seen_failure_{false};
-  std::mutex mutex_;
+  std::atomic<bool> has_lost_a_rank_{false};
+  mutable std::mutex mutex_;
   std::map<uint64_t, GroupState*> groups_;
+  std::deque<GroupReport> destroyed_;
   // A group can fail on one member while another is still returning from its creation.
   std::deque<std::pair<uint64_t, Error>> early_notices_;
+  std::list<std::pair<Stall, bool>> stalls_;  // With whether it is the application's thread that waits.
+  uint64_t stall_count_ = 0;
 };
 
 }  // namespace tutti

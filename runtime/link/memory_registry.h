@@ -29,8 +29,7 @@ class MemoryRegistry {
     // The region is about to go.
     virtual void forget(uint64_t region_id) = 0;
 
-   protected:
-    ~Observer() = default;
+    virtual ~Observer() = default;
   };
 
   static MemoryRegistry& instance();

@@ -59,7 +59,7 @@ Transport::Transport(std::unique_ptr<Plugin> plugin, std::vector<int> devices, C
   });
   control.subscribe(Topic::net_refusal,
                     [this](int from, Reader& body, Descriptor) { control_.note_unreachable(from, get_error(body)); });
-  control.add_chore([this] { return do_chores(); });
+  control.add_chore([this](std::vector<pollfd>&) { return do_chores(); });
   MemoryRegistry::instance().subscribe(*this);
 }
 

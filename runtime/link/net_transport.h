@@ -17,7 +17,7 @@ class Transport final : MemoryRegistry::Observer {
   // `devices` are those of the plugin that every connection uses.
   Transport(std::unique_ptr<Plugin> plugin, std::vector<int> devices, Control& control, const Roster& roster,
             const Log& log);
-  ~Transport();
+  ~Transport() override;
 
   std::unique_ptr<Link> open(int world_rank, ChannelId channel);
   // The channel's group has failed. For a while, the control thread takes what peers still send off the connections.

@@ -135,8 +135,7 @@ Progress Wire::send(Channel& channel, Transfer& transfer, tutti_net_memory_t* me
 bool Wire::peek(SliceHeader& header, tutti_net_message_t& message) {
   while (succeeded(api_.probe(connection_, &message))) {
     std::memcpy(&header, message.header, sizeof header);
-    if (message.bytes > most_slice_bytes || header.credit > window_bytes ||
-        (header.has_data == 0 && message.bytes != 0)) {
+    if (!is_plausible(header, message.bytes)) {
       throw ConnectionLost{{TUTTI_ERROR_NETWORK, "it sent a garbled header"}};
     }
     if (!std::exchange(head_is_known_, true) && header.credit != 0) {

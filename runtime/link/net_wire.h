@@ -15,20 +15,10 @@
 #include "link/link.h"
 #include "link/net_plugin.h"
 #include "link/retired_channels.h"
+#include "link/slice_header.h"
 #include "support/buffer_pool.h"
 
 namespace tutti::net {
-
-struct SliceHeader {
-  ChannelId channel;
-  Signature signature;
-  uint32_t credit;    // Bytes that the receiver of this header may send again on the channel.
-  uint32_t has_data;  // 0: the header only carries credit.
-};
-static_assert(sizeof(SliceHeader) == TUTTI_NET_HEADER_BYTES);
-
-inline constexpr size_t window_bytes = 4 << 20;
-inline constexpr size_t most_slice_bytes = 1 << 20;
 
 class Wire {
   // A slice that had nowhere to land.

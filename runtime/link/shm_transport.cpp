@@ -76,7 +76,7 @@ void Transport::on_segment(int from, Reader& body, const Descriptor& file) {
   neighbour.segment_mapping = Mapping::shared(file, 0, sizeof(Segment), Mapping::Access::read_write);
   auto* theirs = reinterpret_cast<Segment*>(neighbour.segment_mapping.data());
 
-  const pid_t pid = may_read_processes_ ? peer_pid_of(*control_.socket_to(from)) : 0;
+  const pid_t pid = may_read_processes_ ? peer_of(*control_.socket_to(from)).pid : 0;
   uint64_t cookie = 0;
   if (pid != 0 && read_process(pid, cookie_address, &cookie, sizeof cookie) && cookie == theirs->cookie)
     neighbour.pid = pid;

@@ -46,7 +46,7 @@ struct Neighbour {
 class Transport final : MemoryRegistry::Observer {
  public:
   Transport(Control& control, const Settings& settings, const Log& log);
-  ~Transport();
+  ~Transport() override;
 
   std::unique_ptr<Link> open(int world_rank, ChannelId channel);
   void retire(ChannelId channel);

@@ -28,27 +28,13 @@ uint32_t parse_subsystems(std::string_view list) {
   return negated ? ~mask : mask;
 }
 
-std::string expand_pattern(std::string_view pattern, int world_rank) {
-  std::string path;
-  for (size_t i = 0; i < pattern.size(); ++i) {
-    const char next = pattern[i] == '%' && i + 1 < pattern.size() ? pattern[i + 1] : '\0';
-    const bool is_field = next == 'h' || next == 'p' || next == 'r' || next == '%';
-    if (next == 'h') path += host_name();
-    if (next == 'p') path += std::to_string(getpid());
-    if (next == 'r') path += std::to_string(world_rank);
-    if (next == '%' || !is_field) path += pattern[i];
-    if (is_field) ++i;
-  }
-  return path;
-}
-
 }  // namespace
 
 Log::Log(const Settings& settings, int world_rank)
     : level_(static_cast<Level>(index_of(level_names, settings.text("TUTTI_DEBUG")))),
       subsystems_(parse_subsystems(settings.text("TUTTI_DEBUG_SUBSYS"))),
       prefix_(fmt::format("{}:{} [{}] tutti", host_name(), getpid(), world_rank)) {
-  const std::string path = expand_pattern(settings.text("TUTTI_DEBUG_FILE"), world_rank);
+  const std::string path = expand_file_pattern(settings.text("TUTTI_DEBUG_FILE"), world_rank);
   if (path.empty()) return;
   file_ = Descriptor(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
   if (!file_) {

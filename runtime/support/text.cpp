@@ -77,8 +77,23 @@ size_t edit_distance(std::string_view first, std::string_view second) {
 std::string read_first_line(const std::string& path) {
   std::ifstream file(path);
   std::string line;
-  std::getline(file, line);
+  // Not getline, which would take a failed allocation for an empty file.
+  for (char letter = 0; file.get(letter) && letter != '\n';) line += letter;
   return std::string(trim(line));
+}
+
+std::string expand_file_pattern(std::string_view pattern, int world_rank) {
+  std::string path;
+  for (size_t i = 0; i < pattern.size(); ++i) {
+    const char next = pattern[i] == '%' && i + 1 < pattern.size() ? pattern[i + 1] : '\0';
+    const bool is_field = next == 'h' || next == 'p' || next == 'r' || next == '%';
+    if (next == 'h') path += host_name();
+    if (next == 'p') path += std::to_string(getpid());
+    if (next == 'r') path += std::to_string(world_rank);
+    if (next == '%' || !is_field) path += pattern[i];
+    if (is_field) ++i;
+  }
+  return path;
 }
 
 std::string host_name() {

@@ -26,4 +26,7 @@ std::string read_first_line(const std::string& path);
 
 std::string host_name();
 
+// Replaces %h with the host, %p with the pid, %r with the rank and %% with %.
+std::string expand_file_pattern(std::string_view pattern, int world_rank);
+
 }  // namespace tutti

@@ -1,4 +1,6 @@
+# shellcheck shell=bash
 # Shared by the scripts that start whole jobs. Each case is a function `case_NAME`; exit status 77 means skipped.
+# shellcheck disable=SC2034 # The scripts that source this one use it.
 here=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 output=
 
@@ -21,4 +23,38 @@ expect() {
   local found
   found=$(grep -cE -- "$2" <<<"$output" || true)
   [[ $found == "$1" || ($1 == some && $found != 0) ]] || fail "$found lines, not $1, match: $2"
+}
+
+# ---- Jobs in the background ----
+
+# start COMMAND...: its output goes to $log. The worker watches $STOP_FILE and $PAUSE_FILE.
+start() {
+  scratch=$(mktemp -d)
+  log=$scratch/log
+  export STOP_FILE=$scratch/stop PAUSE_FILE=$scratch/pause
+  : >"$log"
+  "$@" >>"$log" 2>&1 &
+  job=$!
+  trap 'kill -KILL $(pid_of "[0-9]+") 2>/dev/null || true; rm -rf "$scratch"' EXIT
+}
+
+pid_of() { sed -nE "s/^rank $1 has pid ([0-9]+)$/\1/p" "$log"; }
+
+# await COUNT PATTERN
+await() {
+  local tries
+  for ((tries = 0; tries < 1200; ++tries)); do
+    output=$(<"$log")
+    if (($(grep -cE -- "$2" <<<"$output" || true) >= $1)); then return; fi
+    sleep 0.05
+  done
+  fail "fewer than $1 lines came that match: $2"
+}
+
+finish() {
+  touch "$STOP_FILE"
+  local status=0
+  wait "$job" || status=$?
+  output=$(<"$log")
+  ((status == 0)) || fail "the job's exit status is $status"
 }

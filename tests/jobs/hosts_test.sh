@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Real mpirun jobs across three pretend hosts, which nothing outside can reach. Usage: hosts_test.sh BUILD_FOLDER CASE
 set -euo pipefail
+# shellcheck source=tests/jobs/checks.sh
 source "$(dirname "$0")/checks.sh"
 worker=$1/bin/job_worker
 cluster=$here/../tools/netns-cluster
@@ -14,7 +15,7 @@ fi
 
 export ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=suppressions=$here/../programs/open_mpi.tsan
 # Open MPI keeps to the cluster's own network, whatever a case adds for Tutti.
-launch=(mpirun --oversubscribe --timeout 300 --mca mpi_yield_when_idle 1 --mca btl self,tcp
+launch=(mpirun --oversubscribe --timeout 300 --mca mpi_yield_when_idle 1 --mca btl 'self,tcp'
   --mca btl_tcp_if_include 10.77.0.0/24 --mca oob_tcp_if_include 10.77.0.0/24)
 on() { "$cluster" --on "$@"; }
 
@@ -81,6 +82,27 @@ case_containers_with_one_name() {
 case_containers_on_one_network() {
   succeeds "${launch[@]}" --host node0:2 -n 2 unshare --pid --fork "$worker" collectives
   expect 2 'pid 1 shares its host with 1'
+}
+
+case_silent_host_is_named_and_an_outage_is_survived() {
+  start "${launch[@]}" -n 3 -x STOP_FILE -x PAUSE_FILE "$worker" until-told
+  await 3 runs
+  # With its address gone a host answers nothing, as if its cable were pulled.
+  on node2 ip address del 10.77.0.3/24 dev eth0
+  await 1 'warn health: Host node[0-2] has had no answer from host node2'
+  on node2 ip address add 10.77.0.3/24 dev eth0
+  finish
+  expect 3 passed
+}
+
+case_only_the_majority_of_a_partition_goes_on() {
+  add_data_network 10.78.0.1/24 10.78.0.2/24
+  start "${launch[@]}" --host node0:1,node1:2 -n 3 -x TUTTI_SOCKET_IFNAME=data0 -x TUTTI_TIMEOUT=2 "$worker" shrink
+  await 3 runs
+  sleep 0.5
+  on node1 ip address del 10.78.0.2/24 dev data0
+  await 2 'rank [12] goes on with 2'
+  await 1 'rank 0 stops: .*majority'
 }
 
 case_tiny_dev_shm() {

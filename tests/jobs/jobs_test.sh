@@ -1,11 +1,14 @@
 #!/usr/bin/env bash
 # Real mpirun jobs on this host. Usage: jobs_test.sh BUILD_FOLDER CASE
 set -euo pipefail
+# shellcheck source=tests/jobs/checks.sh
 source "$(dirname "$0")/checks.sh"
 build=$1
 worker=$build/bin/job_worker
 mpirun=$here/../programs/mpirun-loopback
 command -v mpirun >/dev/null || skip "mpirun is missing. Install openmpi-bin."
+
+outlive=(--mca orte_enable_recovery 1 --mca orte_abort_on_non_zero_status 0 --mca orte_allowed_exit_without_sync 1)
 
 case_collectives() {
   succeeds "$mpirun" 5 "$worker" collectives
@@ -45,12 +48,88 @@ case_absent_rank_is_named() {
 case_dead_rank_is_named() {
   for scenario in killed exits orphan; do
     for shm in 1 0; do
-      output=$("$mpirun" 4 --mca orte_enable_recovery 1 --mca orte_abort_on_non_zero_status 0 \
-        --mca orte_allowed_exit_without_sync 1 -x TUTTI_SHM=$shm -x TUTTI_TIMEOUT=5 "$worker" $scenario 2>&1) || true
-      expect 3 '^survivor: all_reduce #[0-9]+ on group "world": .*rank 1 \(.*(has|cannot)'
+      output=$("$mpirun" 4 "${outlive[@]}" -x TUTTI_SHM=$shm -x TUTTI_TIMEOUT=5 "$worker" $scenario 2>&1) || true
+      expect 3 '^survivor: .*rank 1 \(.*(has|cannot)'
       expect 3 passed
     done
   done
+}
+
+case_training_survives_lost_ranks() {
+  local victims left
+  for victims in 0 3 '2 0' '4 0 1'; do
+    read -ra victims <<<"$victims"
+    left=$((5 - ${#victims[@]}))
+    output=$("$mpirun" 5 "${outlive[@]}" -x TUTTI_SHM=$((left % 2)) "$build/bin/example_survive" "${victims[@]}" 2>&1) || true
+    expect $left "finished with $left ranks: y = 3.0000 x \+ 1.0000"
+    expect 0 'time limit'
+  done
+}
+
+case_stopped_rank_is_named_once_and_may_come_back() {
+  start "$mpirun" 4 -x TUTTI_TIMEOUT=6 "$worker" until-told
+  await 4 runs
+  kill -STOP "$(pid_of 2)"
+  await 1 'warn health: all_reduce #[0-9]+ .*for world rank 2 .*does not answer.*last known call is all_reduce'
+  kill -CONT "$(pid_of 2)"
+  finish
+  expect 1 ' tutti '
+  expect 4 passed
+}
+
+case_suspended_job_is_no_fault() {
+  start "$mpirun" 3 -x TUTTI_TIMEOUT=2 "$worker" until-told
+  await 3 runs
+  touch "$PAUSE_FILE"
+  sleep 0.2
+  pid_of '[0-9]+' | xargs kill -STOP
+  rm "$PAUSE_FILE"
+  sleep 3
+  pid_of '[0-9]+' | xargs kill -CONT
+  finish
+  expect 0 ' tutti '
+}
+
+case_shrink_leaves_out_a_stopped_rank() {
+  start "$mpirun" 3 "${outlive[@]}" -x TUTTI_TIMEOUT=2 "$worker" shrink
+  await 3 runs
+  kill -STOP "$(pid_of 0)"
+  await 2 'goes on with 2'
+  kill -CONT "$(pid_of 0)"
+  await 1 'rank 0 stops'
+}
+
+case_status_of_a_running_and_a_failed_job() {
+  local history id
+  history=$(mktemp -d)
+  start "$mpirun" 3 -x TUTTI_HISTORY_DIR="$history" -x TUTTI_TIMEOUT=5 "$worker" until-told
+  await 3 runs
+  touch "$PAUSE_FILE"
+  sleep 0.7
+  # Only this job is asked, whatever else the user is running.
+  id=$(find "/proc/$(pid_of 0)/fd" -lname 'socket:*' -printf '%l\n' | tr -dc '0-9\n' | grep -wFf - /proc/net/unix |
+    sed -nE 's/.*@tutti-status-[0-9]+-([0-9a-f]+)-0$/\1/p')
+  succeeds "$build/bin/tutti" status --job "$id"
+  expect 1 "^ +1 .* $(pid_of 1) +last call: all_reduce"
+  expect 1 'world ranks 0,2 have waited [0-9.]+ s for world rank 1 '
+  succeeds "$build/bin/tutti" status --job "$id" --json
+  output=$(tr -d ' \n' <<<"$output")
+  expect 1 '"format_version":1.*"awaited":\[\{"rank":1,"waiting_ranks":\[0,2\]'
+  if ((EUID == 0)); then
+    # Another user, who can run the command wherever the build folder is, and knows the socket's name.
+    fails setpriv --reuid 65534 --inh-caps +dac_read_search --ambient-caps +dac_read_search \
+      "$build/bin/tutti" status --job "$id"
+    expect 1 'no such job of yours'
+  fi
+
+  await 1 'failed: .*TUTTI_TIMEOUT'
+  wait "$job" || true
+  succeeds "$build/bin/tutti" status "$history"
+  expect 1 '^Failed: all_reduce .*for world rank 1 '
+  truncate -s 100 "$history"/*-0.json
+  fails "$build/bin/tutti" status "$history"
+  expect 1 '-0\.json: .*line [0-9]+'
+  rm -r "$history"
 }
 
 case_attach_forbidden() {

@@ -135,6 +135,37 @@ void lose_a_rank(void (*die)()) {
   tutti_stream_destroy(stream);
 }
 
+// Makes calls until the file that STOP_FILE names exists. Rank 1 sits out while PAUSE_FILE does.
+void run_until_told() {
+  std::printf("rank %d has pid %d\n", own_rank(), getpid());
+  std::vector<int> data(100000);
+  for (bool announced = false; data[0] == 0; announced = true) {
+    while (own_rank() == 1 && access(getenv("PAUSE_FILE"), F_OK) == 0) usleep(10000);
+    data[0] = access(getenv("STOP_FILE"), F_OK) == 0 ? 1 : 0;
+    check(tutti_all_reduce(data.data(), data.data(), data.size(), TUTTI_INT32, TUTTI_MAX, tutti_world(), nullptr));
+    if (!announced) std::printf("rank %d runs\n", own_rank());
+    std::fflush(stdout);
+    usleep(2000);
+  }
+}
+
+// As run_until_told, but after a failure the ranks try to go on as a smaller group.
+void shrink_after_a_failure() {
+  std::printf("rank %d has pid %d\nrank %d runs\n", own_rank(), getpid(), own_rank());
+  std::fflush(stdout);
+  while (tutti_barrier(tutti_world(), nullptr) == TUTTI_SUCCESS) usleep(2000);
+  tutti_group_t survivors = nullptr;
+  int size = 0;
+  if (tutti_group_shrink(tutti_world(), &survivors) == TUTTI_SUCCESS) {
+    require(exercise({}, survivors));
+    check(tutti_group_size(survivors, &size));
+    std::printf("rank %d goes on with %d\n", own_rank(), size);
+  } else {
+    std::printf("rank %d stops: %s\n", own_rank(), tutti_last_error());
+  }
+  std::fflush(stdout);
+}
+
 void count_cpu_of_barriers() {
   check(tutti_barrier(tutti_world(), nullptr));
   const double before = seconds_on(CLOCK_PROCESS_CPUTIME_ID);
@@ -189,6 +220,8 @@ int main(int argc, char** argv) {
       {"orphan", [] { lose_a_rank(die_and_leave_a_child); }},
       {"fork", fork_a_child},
       {"send-once", send_once_and_leave},
+      {"until-told", run_until_told},
+      {"shrink", shrink_after_a_failure},
       {"barriers", count_cpu_of_barriers},
       {"overlap", overlap_on_one_core},
       {"memory", measure_memory},

@@ -72,7 +72,9 @@ Bytes reduce(tutti_type_t type, tutti_op_t op, const std::vector<const void*>& i
   for (size_t at = 0; at < out.size(); at += size) {
     for (size_t j = 0; j < inputs.size(); ++j) values[j] = decode(type, static_cast<const char*>(inputs[j]) + at);
     encode(type, reduce_values(type, op, values, terms), &out[at]);
-    if (divides) encode(type, static_cast<__int128>(decode(type, &out[at])) / held_terms, &out[at]);
+    if (!divides) continue;
+    const __int128 toward_zero = static_cast<__int128>(decode(type, &out[at])) / held_terms;
+    encode(type, toward_zero, &out[at]);
   }
   return out;
 }

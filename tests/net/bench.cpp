@@ -152,10 +152,10 @@ Options parse(int argc, char** argv) {
       options.ip = value;
     } else if (!sizes.count(name) || value.find_first_not_of("0123456789") != value.npos ||
                (*sizes.at(name) = std::strtoull(value.c_str(), nullptr, 10)) == 0) {
-      throw usage;
+      throw std::runtime_error(usage);
     }
   }
-  if (options.plugin.empty() || options.min_bytes > options.max_bytes) throw usage;
+  if (options.plugin.empty() || options.min_bytes > options.max_bytes) throw std::runtime_error(usage);
   return options;
 }
 

@@ -50,10 +50,10 @@ int run(int argc, char** argv) {
       is_peer = true;
     } else if (std::sscanf(argv[i], "--device=%9d%c", &options.device, &extra) != 1 &&
                std::sscanf(argv[i], "--cycles=%9d%c", &options.cycles, &extra) != 1) {
-      throw usage;
+      throw std::runtime_error(usage);
     }
   }
-  if (options.plugin.empty() || options.device < 0 || options.cycles < 0) throw usage;
+  if (options.plugin.empty() || options.device < 0 || options.cycles < 0) throw std::runtime_error(usage);
   load_plugin(options.plugin);
   if (is_peer) live_until_killed();
   if (!host_has_address(options.ip)) {

@@ -78,7 +78,7 @@ TEST(Arguments, ARefusedCallOnOneRankIsNotReplacedByItsNext) {
       EXPECT_ERROR(tutti_all_reduce(nullptr, &value, 1, TUTTI_INT32, TUTTI_SUM, self.world, nullptr), refused, "NULL");
     }
     EXPECT_ERROR(tutti_all_reduce(&value, &value, 1, TUTTI_INT32, TUTTI_SUM, self.world, nullptr), TUTTI_ERROR_MISMATCH,
-                 "all_reduce #1", "all_reduce #2");
+                 "all_reduce #1", "rank 0 (", "refused");
   });
 }
 

@@ -35,7 +35,7 @@ TEST_P(Faults, CountsThatDifferAreNamed) {
                       EXPECT_NE(result, TUTTI_SUCCESS);
                       return result;
                     },
-                    {"all_reduce #1 on group \"world\"", "3", " " + std::to_string(counts.first),
+                    {"all_reduce #1 on group \"world\": rank 3 (", " " + std::to_string(counts.first),
                      " " + std::to_string(counts.second), "count"});
   }
 }

@@ -128,7 +128,7 @@ struct Footprint {
 };
 
 class Resources : public testing::TestWithParam<Transport> {
- protected:
+ public:
   Resources() {
     getrlimit(RLIMIT_NOFILE, &before_);
     const rlimit tight{64, before_.rlim_max};

@@ -48,6 +48,9 @@ TEST(Jobs, RanksOnOneSwitchTakeNeighbouringRingPlaces) {
   const Variable visible("CUDA_VISIBLE_DEVICES", "0,4,1,5");
   const std::string log = run_on(machine.sources().xml_file, {.size = 4});
   EXPECT_THAT(log, ContainsRegex("\\[2] tutti[^\n]*GPU 0000:12:00.0[^\n]*ring place 1;"));
+  // Ranks meet only their neighbours in the ring 0 2 1 3.
+  EXPECT_THAT(log, ContainsRegex("\\[0] tutti[^\n]*messages from rank 2 "));
+  EXPECT_THAT(log, testing::Not(ContainsRegex("\\[0] tutti[^\n]*messages from rank 1 ")));
 }
 
 TEST(Jobs, GoOnWithoutATopologyThatCannotBeRead) {
@@ -78,10 +81,16 @@ TEST(Jobs, ThreadsStayOnTheNodeOfTheirGpuAndTheCallerIsLeftAlone) {
   const Machine machine(Kind::nvswitch, 1);
   const Variable visible("CUDA_VISIBLE_DEVICES", "0,7,6");
   run_on(machine.sources().xml_file, {.size = 3}, [&](const Rank& self) {
+    tutti_stream_t stream = nullptr;
+    EXPECT_OK(tutti_stream_create(&stream));
+    EXPECT_OK(tutti_barrier(self.world, stream));
+    EXPECT_OK(tutti_stream_wait(stream));
     EXPECT_EQ(topology::allowed_cpus(), cpus);
     self.meet();
     EXPECT_THAT(cpus_of_threads("tutti-control"), testing::UnorderedElementsAre("0", "1", "1"));
+    EXPECT_THAT(cpus_of_threads("tutti-stream"), testing::UnorderedElementsAre("0", "1", "1"));
     self.meet();
+    EXPECT_OK(tutti_stream_destroy(stream));
   });
 }
 

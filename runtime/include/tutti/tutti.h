@@ -29,8 +29,9 @@ typedef enum {
   TUTTI_ERROR_ABORTED = 9,
   TUTTI_ERROR_NETWORK = 10,
   TUTTI_ERROR_DEVICE = 11,
-  TUTTI_ERROR_SYSTEM = 12, /* The operating system refused a resource. */
-  TUTTI_ERROR_INTERNAL = 13
+  TUTTI_ERROR_SYSTEM = 12,   /* The operating system refused a resource. */
+  TUTTI_ERROR_DEADLOCK = 13, /* Ranks wait for each other, and TUTTI_SINGLE_THREADED says that nothing can end it. */
+  TUTTI_ERROR_INTERNAL = 14
 } tutti_result_t;
 
 typedef int32_t tutti_type_t;
@@ -97,7 +98,8 @@ typedef struct {
 /* Every rank of the job calls it. A NULL config takes everything from the environment. It makes the process's default
  * context; with TUTTI_BOOTSTRAP_THREADS, the calling thread's current context instead. */
 TUTTI_API tutti_result_t tutti_init(const tutti_config_t* config);
-/* Completes queued calls, then ends the thread's current context, else the default one, with all its groups. */
+/* Completes queued calls, then ends the thread's current context, else the default one, with all its groups.
+ * It does so even where it returns TUTTI_ERROR_MISMATCH, for a mismatch that no call of this rank has reported. */
 TUTTI_API tutti_result_t tutti_finalize(void);
 
 /* A context is one rank of one world. A process may hold several. */
@@ -147,6 +149,15 @@ TUTTI_API tutti_result_t tutti_group_from_world_rank(tutti_group_t group, int wo
 TUTTI_API tutti_result_t tutti_group_status(tutti_group_t group);
 /* Fails the group on every member. Any thread may call it; the reason may be NULL. */
 TUTTI_API tutti_result_t tutti_group_abort(tutti_group_t group, const char* reason);
+
+/* Gives the members that are still there a new group, in their old order, and fails the old one if it has not failed.
+ * Every survivor calls it once, and all that succeed get the same group. It needs a majority of the members that are
+ * not proven dead. If another rank dies meanwhile, the new group fails, and can be shrunk in turn. */
+TUTTI_API tutti_result_t tutti_group_shrink(tutti_group_t group, tutti_group_t* survivors);
+/* The number of the last collective that this rank completed. A group's collectives count from 1. */
+TUTTI_API tutti_result_t tutti_group_completed(tutti_group_t group, uint64_t* call);
+/* For a group from tutti_group_shrink: the number of the old group's last collective that all survivors completed. */
+TUTTI_API tutti_result_t tutti_group_shrink_point(tutti_group_t survivors, uint64_t* call);
 
 /* ---- Collectives ----
  * In place means in == out, except where a comment says otherwise. Any other overlap is an argument error. */

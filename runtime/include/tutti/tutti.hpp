@@ -318,6 +318,11 @@ class Group {
 
   // Empty for TUTTI_NO_COLOR.
   std::optional<SubGroup> split(int color, int key = 0) const;
+  // The members that are still there. Every survivor calls it once.
+  SubGroup shrink() const;
+  // The number of the last collective that this rank completed; and, of a shrunk group, that all had in the old one.
+  uint64_t completed() const { return query(tutti_group_completed); }
+  uint64_t shrink_point() const { return query(tutti_group_shrink_point); }
   // Throws the first cause of the group's failure, if it has failed.
   void check_status() const { check(tutti_group_status(handle_)); }
   void abort(const std::string& reason) const { check(tutti_group_abort(handle_, reason.c_str())); }
@@ -443,6 +448,12 @@ inline std::optional<SubGroup> Group::split(int color, int key) const {
   return SubGroup(group);
 }
 
+inline SubGroup Group::shrink() const {
+  tutti_group_t survivors = nullptr;
+  check(tutti_group_shrink(handle_, &survivors));
+  return SubGroup(survivors);
+}
+
 // The world of this thread's current context. Throws before init.
 inline Group world() {
   tutti_group_t group = tutti_world();
@@ -460,7 +471,12 @@ class Session {
   Session& operator=(const Session&) = delete;
   ~Session() {
     if (std::uncaught_exceptions() > exceptions_) tutti_group_abort(world_, "an exception ended its session");
-    tutti_finalize();
+    if (!is_closed_) tutti_finalize();
+  }
+
+  // Finalizes now, and throws a mismatch that no call has reported, which the destructor cannot.
+  void close() {
+    if (!std::exchange(is_closed_, true)) check(tutti_finalize());
   }
 
  private:
@@ -471,6 +487,7 @@ class Session {
 
   int exceptions_ = std::uncaught_exceptions();
   tutti_group_t world_ = nullptr;
+  bool is_closed_ = false;
 };
 
 // A further rank in this process. It is the current context of the thread that makes it, which must also destroy it.

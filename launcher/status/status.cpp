@@ -1,0 +1,140 @@
+// `tutti status`: what every rank of a running job is doing, or was doing when it failed.
+#include <fmt/core.h>
+
+#include <boost/program_options/value_semantic.hpp>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "../command_line.h"
+#include "health/diagnosis.h"
+#include "health/history_file.h"
+#include "live_jobs.h"
+#include "support/text.h"
+
+namespace tutti::status {
+namespace {
+
+namespace po = boost::program_options;
+using Json = nlohmann::ordered_json;
+
+constexpr int kFormatVersion = 1;
+
+constexpr const char* kIntroduction = R"(Usage: tutti status [FOLDER] [OPTION...]
+
+Asks your running jobs that have a rank on this host what every rank is doing, and whom the others wait for.
+With a FOLDER, explains a failed job from the files that it wrote to TUTTI_HISTORY_DIR.
+)";
+constexpr const char* kExamples = R"(Examples:
+  tutti status
+  tutti status --json history/
+)";
+
+// Failures first, then what holds up the job.
+std::vector<std::string> findings_of(const JobReport& job, bool is_live) {
+  std::vector<std::string> findings;
+  std::set<std::string> failures;
+  for (const RankReport& rank : job.ranks) {
+    for (const GroupReport& group : rank.groups) {
+      if (!group.failure.empty() && failures.insert(group.failure).second)
+        findings.push_back("Failed: " + group.failure);
+    }
+  }
+  if (const std::optional<Deadlock> deadlock = find_deadlock(job)) findings.push_back(deadlock->sentence);
+  for (const Culprit& culprit : find_culprits(job)) {
+    findings.push_back(is_live ? describe_culprit(job, culprit)
+                               : fmt::format("World {} had waited {:.1f} s for rank {}.",
+                                             format_ranks(culprit.waiting_ranks),
+                                             static_cast<double>(culprit.longest->waited_ms) / 1000, culprit.rank));
+  }
+  return findings;
+}
+
+std::string activity_of(const RankReport& rank, bool is_live) {
+  if (rank.presence == Presence::gone) return "has exited";
+  if (rank.presence == Presence::silent) return is_live ? "does not answer" : "left no history";
+  std::vector<std::string> waits;
+  for (const Stall& stall : rank.stalls) {
+    std::set<int> peers;
+    for (const Awaited& awaited : stall.awaited) peers.insert(awaited.world_rank);
+    waits.push_back(fmt::format("waits {:.1f} s in {} for {}", static_cast<double>(stall.waited_ms) / 1000,
+                                describe_stall(rank, stall), format_ranks(std::vector(peers.begin(), peers.end()))));
+  }
+  if (!waits.empty()) return join(waits, "; ");
+  const std::optional<std::string> last = describe_last_call(rank);
+  return last ? "last call: " + *last : "has made no call";
+}
+
+void print_text(const JobReport& job, bool is_live) {
+  size_t host_width = 4;
+  for (const RankReport& rank : job.ranks) host_width = std::max(host_width, rank.host.size());
+  fmt::print("Job {:016x}, with {} rank(s)\n\nRANK  {:<{}}  {:>7}  STATE\n", job.job_id, job.ranks.size(), "HOST",
+             host_width, "PID");
+  for (const RankReport& rank : job.ranks) {
+    fmt::print("{:>4}  {:<{}}  {:>7}  {}\n", rank.rank, rank.host, host_width,
+               rank.pid == 0 ? "" : std::to_string(rank.pid), activity_of(rank, is_live));
+  }
+  const std::vector<std::string> findings = findings_of(job, is_live);
+  fmt::print("\n{}\n", findings.empty() ? "No rank is held up by another." : join(findings, "\n"));
+}
+
+Json json_of(const JobReport& job, bool is_live) {
+  Json awaited = Json::array();
+  for (const Culprit& culprit : find_culprits(job)) {
+    awaited.push_back(
+        {{"rank", culprit.rank}, {"waiting_ranks", culprit.waiting_ranks}, {"waited_ms", culprit.longest->waited_ms}});
+  }
+  Json ranks = Json::array();
+  for (const RankReport& rank : job.ranks) ranks.push_back(Json::parse(to_json_text(rank)));
+  return {{"job", fmt::format("{:016x}", job.job_id)},
+          {"findings", findings_of(job, is_live)},
+          {"awaited", awaited},
+          {"ranks", ranks}};
+}
+
+}  // namespace
+}  // namespace tutti::status
+
+tutti::launcher::ExitCode tutti::launcher::run_status(const Arguments& arguments) {
+  using namespace status;
+  po::options_description options("Options");
+  options.add_options()("job", po::value<std::string>()->value_name("ID"), "Only the job whose id starts with this")(
+      "json", "Print one JSON document");
+  const std::optional<CommandLine> line = parse_command_line(arguments, options, {kIntroduction, kExamples});
+  if (!line) return kSuccess;
+  if (line->operands.size() > 1) throw UsageError("give at most one folder.");
+  const std::string prefix = line->options.count("job") > 0 ? to_lower(line->options["job"].as<std::string>()) : "";
+  const auto is_wanted = [&](uint64_t job_id) { return fmt::format("{:016x}", job_id).starts_with(prefix); };
+
+  const bool is_live = line->operands.empty();
+  std::vector<JobReport> jobs = is_live ? std::vector<JobReport>() : read_history_folder(line->operands[0]);
+  std::erase_if(jobs, [&](const JobReport& job) { return !is_wanted(job.job_id); });
+  bool all_answered = true;
+  for (const auto& [job_id, sockets] : is_live ? find_jobs() : decltype(find_jobs())()) {
+    try {
+      if (is_wanted(job_id)) jobs.push_back(ask_job(job_id, sockets));
+    } catch (const Error& error) {
+      fmt::print(stderr, "tutti status: {}\n", error.what());
+      all_answered = false;
+    }
+  }
+  if (jobs.empty() && all_answered) {
+    throw std::runtime_error(
+        is_live ? "no such job of yours has a rank on this host. Run it where a rank runs, as the job's user."
+                : "that folder holds no such history. A job writes one on failure, if TUTTI_HISTORY_DIR is set.");
+  }
+
+  Json list = Json::array();
+  for (const JobReport& job : jobs) {
+    if (line->options.count("json") > 0) {
+      list.push_back(json_of(job, is_live));
+      continue;
+    }
+    if (&job != &jobs.front()) fmt::print("\n");
+    print_text(job, is_live);
+  }
+  if (line->options.count("json") > 0) {
+    fmt::print("{}\n", Json{{"format_version", kFormatVersion}, {"jobs", list}}.dump(2, ' ', false,
+                                                                                     Json::error_handler_t::replace));
+  }
+  return all_answered ? kSuccess : kFailure;
+}

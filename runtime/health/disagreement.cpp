@@ -1,0 +1,111 @@
+// Ranks that made different calls under one sequence number.
+#include <algorithm>
+#include <map>
+
+#include "health/call_text.h"
+#include "health/diagnosis.h"
+#include "support/text.h"
+#include "support/types.h"
+
+namespace tutti {
+namespace {
+
+constexpr size_t most_camps_named = 4;
+
+// The ranks that did the same.
+struct Camp {
+  std::optional<Signature> call;  // None: the call was refused for its arguments.
+  std::vector<int> ranks;         // In the group.
+  std::string host;               // Of the first.
+};
+
+// What the camp did, in as far as it differs from any other.
+std::string describe_deed(const Camp& camp, std::span<const Camp> camps) {
+  if (!camp.call) return "had this call refused for its arguments";
+  const Signature& call = *camp.call;
+  const auto differ = [&](auto Signature::*field) {
+    return std::any_of(camps.begin(), camps.end(),
+                       [&](const Camp& other) { return other.call && (*other.call).*field != call.*field; });
+  };
+  const bool all_know_counts = call.kind == CallKind::all_gather_v || call.kind == CallKind::reduce_scatter_v;
+  if (differ(&Signature::kind) ||
+      std::count_if(camps.begin(), camps.end(), [](const Camp& c) { return c.call.has_value(); }) == 1) {
+    return fmt::format("called {}", name_of(call.kind));
+  }
+  if (differ(&Signature::on_device)) return call.on_device != 0 ? "used a GPU stream" : "used host buffers";
+  std::vector<std::string> parts;
+  if (all_know_counts && (differ(&Signature::detail) || differ(&Signature::count))) {
+    parts.push_back(
+        fmt::format("counts (checksum {:08x}) that add up to {} {}", call.detail, call.count, type_name(call.type)));
+  } else if (call.kind >= CallKind::all_to_all_v && differ(&Signature::type)) {
+    parts.push_back(fmt::format("type {}", type_name(call.type)));
+  } else if (call.kind < CallKind::all_to_all_v && (differ(&Signature::count) || differ(&Signature::type))) {
+    parts.push_back(fmt::format("{} {}", call.count, type_name(call.type)));
+  }
+  if (differ(&Signature::op)) parts.push_back(fmt::format("operator {}", op_name(call.op)));
+  if (!all_know_counts && differ(&Signature::detail)) parts.push_back(fmt::format("root {}", call.detail));
+  return "passed " + join(parts, " and ");
+}
+
+const char* remedy_for(std::span<const Camp> camps) {
+  const std::optional<Signature>& first = camps[0].call;
+  const std::optional<Signature>& second = camps[1].call;
+  if (!first || !second || first->kind != second->kind) return "make the same calls in the same order";
+  if (first->on_device != second->on_device) return "use the same kind of buffer";
+  if (first->type != second->type) return "pass the same type";
+  if (first->op != second->op) return "pass the same operator";
+  if (first->kind == CallKind::all_gather_v || first->kind == CallKind::reduce_scatter_v) return "pass the same counts";
+  return first->detail != second->detail ? "pass the same root" : "pass the same count";
+}
+
+}  // namespace
+
+bool calls_conflict(const Signature& first, const Signature& second) {
+  Signature comparable = second;
+  // Where only the two ends of a block know its length, counts may differ.
+  if (first.kind >= CallKind::all_to_all_v) comparable.count = first.count;
+  return first != comparable;
+}
+
+std::optional<Disagreement> find_disagreement(const JobReport& job, uint64_t group_id, uint64_t sequence) {
+  std::vector<Camp> camps;
+  const GroupReport* any = nullptr;
+  int heard = 0;
+  for (const RankReport& rank : job.ranks) {
+    const GroupReport* group = rank.find_group(group_id);
+    if (group == nullptr) continue;
+    const CallRecord* record = group->find_collective(sequence);
+    const bool was_refused = group->was_refused(sequence);
+    if (record == nullptr && !was_refused) continue;
+    auto camp = std::find_if(camps.begin(), camps.end(), [&](const Camp& c) {
+      return record != nullptr ? c.call && !calls_conflict(*c.call, record->signature) : !c.call;
+    });
+    if (camp == camps.end())
+      camp = camps.insert(camp, {record != nullptr ? std::optional(record->signature) : std::nullopt, {}, rank.host});
+    camp->ranks.push_back(group->rank);
+    any = group;
+    ++heard;
+  }
+  if (camps.size() < 2) return {};
+
+  // The odd ones first. Of two equal camps, the one without the lowest rank counts as odd.
+  for (Camp& camp : camps) std::sort(camp.ranks.begin(), camp.ranks.end());
+  std::sort(camps.begin(), camps.end(), [](const Camp& a, const Camp& b) {
+    return std::pair(a.ranks.size(), b.ranks[0]) < std::pair(b.ranks.size(), a.ranks[0]);
+  });
+  std::vector<std::string> deeds;
+  for (const Camp& camp : camps) {
+    if (deeds.size() == most_camps_named - 1 && &camp != &camps.back()) continue;
+    deeds.push_back(fmt::format("{}{} {}", format_ranks(camp.ranks),
+                                camp.ranks.size() == 1 ? " (" + camp.host + ")" : "", describe_deed(camp, camps)));
+  }
+  if (camps.size() > deeds.size())
+    deeds.push_back(fmt::format("and there are {} more variants", camps.size() - deeds.size()));
+  const Signature usual = camps.back().call ? *camps.back().call : *camps[camps.size() - 2].call;
+  const std::string rest = heard < any->size ? fmt::format("; {} more had not made the call", any->size - heard) : "";
+  return Disagreement{fmt::format("{}: {}{}. Every rank must {}.", describe_call(usual, any->name), join(deeds), rest,
+                                  remedy_for(camps)),
+                      heard >= any->size};
+}
+
+}  // namespace tutti

@@ -1,0 +1,178 @@
+#include "health/watchdog.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "support/text.h"
+
+namespace tutti {
+namespace {
+
+constexpr Duration tick = 50ms;
+constexpr Duration probe_interval = 200ms;
+// How long a mismatch waits for the remaining ranks' calls, which show who is the odd one.
+constexpr Duration time_to_complete_the_picture = 300ms;
+constexpr Duration first_census = 2s;
+constexpr Duration census_interval = 4s;
+constexpr size_t most_culprits_named = 4;
+
+// One rank prints for the whole job, so that each thing is said once whoever finds it.
+int printer_of(const JobReport& job) {
+  return std::find_if(job.ranks.begin(), job.ranks.end(),
+                      [](const RankReport& rank) { return rank.presence == Presence::answered; })
+      ->rank;
+}
+
+}  // namespace
+
+Watchdog::Watchdog(const Roster& roster, Control& control, Health& health, const Settings& settings, const Log& log)
+    : roster_(roster),
+      control_(control),
+      health_(health),
+      log_(log),
+      timeout_(settings.duration("TUTTI_TIMEOUT")),
+      lateness_(std::min<Duration>(30s, timeout_ / 2)),
+      is_single_threaded_(settings.flag("TUTTI_SINGLE_THREADED")),
+      census_(roster, control, [&health](const ReportRequest& request) { return health.report(request); }),
+      prober_(
+          roster, control, health,
+          [this](uint64_t group_id, uint64_t sequence, const std::string& sentence) {
+            report_mismatch(group_id, sequence, sentence);
+          },
+          [this](const std::string& key, const std::string& sentence) { print_warning(key, sentence); }),
+      status_(roster, census_) {
+  control.subscribe(Topic::warning, [this](int /*from*/, Reader& body, Descriptor) {
+    const std::string key = body.get_text();
+    print_warning(key, body.get_text());
+  });
+  control.add_chore([this](std::vector<pollfd>& events) { return do_chores(events); });
+}
+
+void Watchdog::report_mismatch(uint64_t group_id, uint64_t sequence, const std::string& sentence) {
+  const std::lock_guard lock(mutex_);
+  if (suspicions_.try_emplace(group_id, Suspicion{sequence, sentence, Clock::now()}).second) control_.wake();
+}
+
+Instant Watchdog::do_chores(std::vector<pollfd>& events) {
+  const Instant now = Clock::now();
+  status_.advance(events);
+  Instant next = pursue_suspicions(now);
+  const std::vector<Stall> stalls = health_.stalls();
+  if (!stalls.empty()) {
+    if (now >= next_probe_) {
+      prober_.probe(stalls);
+      next_probe_ = now + probe_interval;
+    }
+    const auto by_wait = [](const Stall& a, const Stall& b) { return a.waited_ms < b.waited_ms; };
+    if (!is_examining_ && is_census_due(*std::max_element(stalls.begin(), stalls.end(), by_wait), now)) {
+      is_examining_ = true;
+      last_census_ = now;
+      census_.begin({}, [this](const JobReport& job) { examine(job); });
+    }
+    next = std::min(next, now + tick);
+  }
+  return std::min(next, census_.advance());
+}
+
+Instant Watchdog::pursue_suspicions(Instant now) {
+  const std::lock_guard lock(mutex_);
+  Instant next = Instant::max();
+  for (auto& [id, suspicion] : suspicions_) {
+    if (now >= suspicion.next_census) {
+      suspicion.next_census = Instant::max();
+      census_.begin({1, id, suspicion.sequence},
+                    [this, group_id = id](const JobReport& job) { settle(group_id, job); });
+    }
+    next = std::min(next, suspicion.next_census);
+  }
+  return next;
+}
+
+void Watchdog::settle(uint64_t group_id, const JobReport& job) {
+  std::unique_lock lock(mutex_);
+  Suspicion& suspicion = suspicions_.at(group_id);
+  const std::optional<Disagreement> found = find_disagreement(job, group_id, suspicion.sequence);
+  const GroupReport* own = job.ranks[static_cast<size_t>(roster_.own_rank)].find_group(group_id);
+  const bool is_open = own != nullptr && own->failure.empty();
+  if (is_open && found && !found->is_complete && Clock::now() < suspicion.raised + time_to_complete_the_picture) {
+    suspicion.next_census = Clock::now() + time_to_complete_the_picture / 8;
+    return control_.wake();
+  }
+  const Error cause(TUTTI_ERROR_MISMATCH, found ? found->sentence : suspicion.sentence);
+  suspicions_.erase(group_id);
+  lock.unlock();
+  if (!is_open) return;
+  log_.write(Level::error, Subsystem::health, "{}", cause.what());
+  health_.fail_through(roster_.own_rank, group_id, cause);
+}
+
+// A census is due when a threshold has passed since the last one that this rank took part in. Higher ranks hold back a
+// little, so that one census serves all the ranks that stalled together.
+bool Watchdog::is_census_due(const Stall& longest, Instant now) const {
+  const Duration holding_back = 10ms * std::bit_width(static_cast<unsigned>(roster_.own_rank));
+  const Duration waited = longest.waited_ms * 1ms - holding_back;
+  const Duration since_last = now - std::max(last_census_, census_.last_asked());
+  // A cycle must be seen twice before it counts.
+  if (!last_cycle_.empty() && now - last_census_ > probe_interval) return true;
+  if (waited >= timeout_) return since_last > std::min<Duration>(waited - timeout_, probe_interval);
+  for (const Duration threshold : {first_census, lateness_}) {
+    if (waited >= threshold && since_last > waited - threshold + holding_back) return true;
+  }
+  return waited >= first_census && since_last > census_interval + holding_back;
+}
+
+void Watchdog::examine(const JobReport& job) {
+  is_examining_ = false;
+  std::vector<std::string> findings;
+  const std::optional<Deadlock> deadlock = find_deadlock(job);
+  std::vector<std::pair<int, uint64_t>> cycle;
+  if (deadlock) {
+    for (const auto& [rank, stall] : deadlock->waits) cycle.emplace_back(rank, stall->id);
+    findings.push_back(deadlock->sentence);
+  }
+  // Reports are taken at different moments, so only waits that two censuses found unchanged existed together.
+  const bool is_confirmed = deadlock && cycle == last_cycle_;
+  last_cycle_ = is_confirmed ? decltype(cycle)() : cycle;
+  if (is_confirmed && deadlock->is_total && is_single_threaded_) {
+    log_.write(Level::error, Subsystem::health, "{}", deadlock->sentence);
+    for (const auto& [rank, stall] : deadlock->waits)
+      health_.fail_through(rank, stall->group_id, {TUTTI_ERROR_DEADLOCK, deadlock->sentence});
+  } else if (is_confirmed) {
+    warn_once(printer_of(job), deadlock->sentence,
+              deadlock->sentence + " Unless another thread breaks the cycle, the calls fail at TUTTI_TIMEOUT.");
+  }
+
+  for (const Culprit& culprit : find_culprits(job)) {
+    if (findings.size() >= most_culprits_named) break;
+    findings.push_back(describe_culprit(job, culprit));
+    if (culprit.longest->waited_ms * 1ms >= lateness_)
+      warn_once(printer_of(job), fmt::format("late {}", culprit.rank), findings.back());
+  }
+  if (!findings.empty())
+    fail_overdue(job, fmt::format("{} The limit is {} s (TUTTI_TIMEOUT).", join(findings, " "), to_seconds(timeout_)));
+}
+
+void Watchdog::fail_overdue(const JobReport& job, const std::string& cause) {
+  std::set<uint64_t> failed;
+  for (const RankReport& rank : job.ranks) {
+    for (const Stall& stall : rank.stalls) {
+      if (stall.waited_ms * 1ms < timeout_) continue;
+      if (failed.empty()) warn_once(printer_of(job), "timeout", cause);
+      if (failed.insert(stall.group_id).second)
+        health_.fail_through(rank.rank, stall.group_id, {TUTTI_ERROR_TIMEOUT, cause});
+    }
+  }
+}
+
+void Watchdog::warn_once(int printer, const std::string& key, const std::string& sentence) {
+  if (printer == roster_.own_rank) return print_warning(key, sentence);
+  control_.post(printer, Topic::warning, Writer().put_text(key).put_text(sentence));
+}
+
+void Watchdog::print_warning(const std::string& key, const std::string& sentence) {
+  const Instant now = Clock::now();
+  std::erase_if(warned_, [&](const auto& entry) { return now - entry.second > timeout_; });
+  if (warned_.emplace(key, now).second) log_.write(Level::warn, Subsystem::health, "{}", sentence);
+}
+
+}  // namespace tutti

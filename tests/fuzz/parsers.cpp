@@ -1,0 +1,110 @@
+// libFuzzer's entry to everything that reads bytes from another process. The first byte chooses the parser.
+#include <sys/socket.h>
+
+#include <cstdlib>
+
+#include "control/connection.h"
+#include "control/sockets.h"
+#include "health/diagnosis.h"
+#include "link/slice_header.h"
+
+namespace tutti {
+namespace {
+
+const Secret secret{42};
+
+void require(bool holds) {
+  if (!holds) std::abort();
+}
+
+// The bytes arrive on a connection, from a stranger or after a true handshake.
+void fuzz_connection(std::string_view bytes, bool is_peer) {
+  int ends[2];
+  require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
+  Connection acceptor(Descriptor(ends[0]), Handshake::as_acceptor(secret, 1, 4), "");
+  const Handshake handshake = Handshake::as_dialer(secret, 2, 1);
+  Connection dialer(Descriptor(ends[1]), handshake, handshake.hello());
+  while (is_peer && !acceptor.is_proven()) {
+    dialer.shake_hands();
+    dialer.flush();
+    acceptor.shake_hands();
+  }
+  send_with(dialer.socket(), bytes, -1);
+  acceptor.shake_hands();
+  require(acceptor.is_proven() == is_peer);
+  while (is_peer) {
+    const std::optional<Message> message = acceptor.receive();
+    if (!message) return;
+    require(message->topic < Topic::count && message->body.size() <= bytes.size());
+  }
+}
+
+void fuzz_dialer(std::string_view bytes) {
+  Handshake dialer = Handshake::as_dialer(secret, 2, 1);
+  dialer.advance(bytes);
+  require(false);  // Without the secret, no answer may pass.
+}
+
+void fuzz_slice_header(std::string_view bytes) {
+  Reader reader(bytes);
+  const auto header = reader.get<net::SliceHeader>();
+  const auto payload_bytes = reader.get<size_t>();
+  if (!net::is_plausible(header, payload_bytes)) return;
+  static const std::vector<std::byte> payload(net::most_slice_bytes);
+  std::vector<std::byte> destination(reader.get<uint16_t>());
+  Transfer transfer{.signature = reader.get<Signature>(), .to = destination.data(), .bytes = destination.size()};
+  transfer.check(header.signature, payload_bytes);
+  transfer.take(payload.data(), payload_bytes);
+}
+
+void fuzz_reports(std::string_view bytes) {
+  Reader reader(bytes);
+  const JobReport job = get_job_report(reader);
+  find_deadlock(job);
+  for (const Culprit& culprit : find_culprits(job)) describe_culprit(job, culprit);
+  for (const RankReport& rank : job.ranks) {
+    describe_last_call(rank);
+    for (const Stall& stall : rank.stalls) find_disagreement(job, stall.group_id, stall.call.sequence);
+  }
+}
+
+// The fuzzer's bytes are laid over a true report, which it would take long to find by itself.
+std::string over_a_true_report(std::string_view changes) {
+  JobReport job;
+  for (int rank = 0; rank < 3; ++rank) {
+    const Signature call{.sequence = 1, .count = static_cast<uint64_t>(rank)};
+    job.ranks.push_back({.rank = rank,
+                         .groups = {{.name = "g", .rank = rank, .size = 3, .collectives = {{call}}}},
+                         .stalls = {{.call = call, .awaited = {{(rank + 1) % 3}}}}});
+  }
+  Writer writer;
+  put_job_report(writer, job);
+  std::string bytes = writer.bytes();
+  for (Reader reader(changes); changes.size() >= 3; changes.remove_prefix(3)) {
+    const size_t at = reader.get<uint16_t>() % bytes.size();
+    bytes[at] = reader.get<char>();
+  }
+  return bytes;
+}
+
+}  // namespace
+}  // namespace tutti
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  using namespace tutti;
+  if (size == 0) return 0;
+  const std::string_view bytes(reinterpret_cast<const char*>(data) + 1, size - 1);
+  try {
+    const int parser = data[0] % 6;
+    if (parser <= 1) fuzz_connection(bytes, parser == 1);
+    if (parser == 2) fuzz_dialer(bytes);
+    if (parser == 3) fuzz_slice_header(bytes);
+    if (parser == 4) fuzz_reports(bytes);
+    if (parser == 5) fuzz_reports(over_a_true_report(bytes));
+  } catch (const Error&) {
+    // Refusing is the right answer to most inputs.
+  } catch (const SignatureMismatch&) {
+    // Likewise.
+  }
+  return 0;
+}

@@ -1,0 +1,103 @@
+// Survivors agree on one group. Ranks here leave by finalizing; jobs_test.sh kills and stops real processes.
+#include <mutex>
+#include <set>
+#include <thread>
+
+#include "runtime/exercise.h"
+#include "runtime/job.h"
+
+namespace tutti::test {
+namespace {
+
+std::vector<int> world_ranks_of(tutti_group_t group) {
+  int size = 0;
+  EXPECT_OK(tutti_group_size(group, &size));
+  std::vector<int> ranks(static_cast<size_t>(size));
+  for (int rank = 0; rank < size; ++rank) tutti_group_to_world_rank(group, rank, &ranks[static_cast<size_t>(rank)]);
+  return ranks;
+}
+
+class Shrink : public testing::TestWithParam<Transport> {};
+INSTANTIATE_TEST_SUITE_P(On, Shrink, testing::Values(transports()[0], transports()[3]), name_of_transport);
+
+TEST_P(Shrink, LeavesOutWhicheverRanksHaveGone) {
+  for (const std::set<int>& gone : {std::set{0}, std::set{3}, std::set{0, 1, 2, 4}}) {
+    run(GetParam().job(5), [&](const Rank& self) {
+      for (int call = 0; call < 7; ++call) ASSERT_EQ(exercise({}, self.world), "");
+      self.meet();
+      if (gone.contains(self.rank)) return;
+      EXPECT_EQ(tutti_barrier(self.world, nullptr), TUTTI_ERROR_PEER);
+      self.meet();
+      tutti_group_t survivors = nullptr;
+      ASSERT_OK(tutti_group_shrink(self.world, &survivors));
+      std::vector<int> expected{0, 1, 2, 3, 4};
+      std::erase_if(expected, [&](int rank) { return gone.contains(rank); });
+      EXPECT_EQ(world_ranks_of(survivors), expected);
+      uint64_t last = 0;
+      EXPECT_OK(tutti_group_shrink_point(survivors, &last));
+      EXPECT_EQ(last, 7U);
+      EXPECT_EQ(exercise_all(survivors, {3, 20011}), "");
+      EXPECT_ERROR(tutti_group_shrink(self.world, &survivors), TUTTI_ERROR_ARGUMENT, "already shrunk");
+      EXPECT_ERROR(tutti_group_shrink_point(self.world, &last), TUTTI_ERROR_ARGUMENT, "did not come from");
+    });
+  }
+}
+
+TEST_P(Shrink, TellsTheLastCallThatAllCompleted) {
+  run(GetParam().job(3), [](const Rank& self) {
+    // The root runs ahead, since it only sends.
+    int value = 0;
+    for (int call = 0; call < 5 - self.rank; ++call)
+      ASSERT_OK(tutti_broadcast(&value, &value, 1, TUTTI_INT32, 0, self.world, nullptr));
+    self.meet();
+    uint64_t own = 0;
+    uint64_t last = 0;
+    tutti_group_t survivors = nullptr;
+    ASSERT_OK(tutti_group_shrink(self.world, &survivors));
+    EXPECT_OK(tutti_group_completed(self.world, &own));
+    EXPECT_OK(tutti_group_shrink_point(survivors, &last));
+    EXPECT_EQ(own, static_cast<uint64_t>(5 - self.rank));
+    EXPECT_EQ(last, 3U);
+  });
+}
+
+TEST_P(Shrink, GoesOnWhenTheCoordinatorLeavesMeanwhile) {
+  run(GetParam().job(4), [](const Rank& self) {
+    if (self.rank == 0) return std::this_thread::sleep_for(300ms);
+    tutti_group_t survivors = nullptr;
+    ASSERT_OK(tutti_group_shrink(self.world, &survivors));
+    EXPECT_THAT(world_ranks_of(survivors), testing::ElementsAre(1, 2, 3));
+    if (self.rank == 1) return;
+    tutti_group_t rest = nullptr;
+    ASSERT_OK(tutti_group_shrink(survivors, &rest));
+    EXPECT_THAT(world_ranks_of(rest), testing::ElementsAre(2, 3));
+    EXPECT_EQ(exercise({}, rest), "");
+  });
+}
+
+TEST(ShrinkMajority, HalfOfTheLivingAreNotEnough) {
+  run({.size = 4, .settings = {"TUTTI_TIMEOUT=0.3"}}, [](const Rank& self) {
+    tutti_group_t survivors = nullptr;
+    if (self.rank < 2) {
+      EXPECT_ERROR(tutti_group_shrink(self.world, &survivors), TUTTI_ERROR_TIMEOUT, "majority");
+    }
+    self.meet();
+  });
+}
+
+TEST(ShrinkMajority, ARankThatComesTooLateLearnsThatItWasLeftOut) {
+  run({.size = 3, .settings = {"TUTTI_TIMEOUT=1"}}, [](const Rank& self) {
+    tutti_group_t survivors = nullptr;
+    if (self.rank != 2) {
+      EXPECT_OK(tutti_group_shrink(self.world, &survivors));
+    }
+    self.meet();
+    if (self.rank == 2) {
+      EXPECT_ERROR(tutti_group_shrink(self.world, &survivors), TUTTI_ERROR_PEER, "ranks 0-1 went on without rank 2");
+    }
+    self.meet();
+  });
+}
+
+}  // namespace
+}  // namespace tutti::test
