@@ -32,10 +32,10 @@ constexpr const char* kExamples = R"(Examples:
 // Failures first, then what holds up the job.
 std::vector<std::string> findings_of(const JobReport& job, bool is_live) {
   std::vector<std::string> findings;
-  std::set<std::string> failures;
+  std::set<uint64_t> failed_groups;
   for (const RankReport& rank : job.ranks) {
     for (const GroupReport& group : rank.groups) {
-      if (!group.failure.empty() && failures.insert(group.failure).second)
+      if (!group.failure.empty() && failed_groups.insert(group.id).second)
         findings.push_back("Failed: " + group.failure);
     }
   }

@@ -136,6 +136,10 @@ const Arrival* Connection::deliverable() {
 bool Connection::report_loss_once_consumed() {
   if (worker_.progress() || deliverable()) return false;
   if (std::any_of(receives_.begin(), receives_.end(), has_landed)) return false;
+  const auto is_untested = [&](const Request& send) {
+    return send.is_used && is_before(send.frame.frame.number, finished_sends_);
+  };
+  if (std::any_of(sends_.begin(), sends_.end(), is_untested)) return false;
   if (loss_ == kSaidGoodbye) throw PeerGone(peer_name_ + " closed the connection");
   if (loss_ == kGarbled) throw Failure(peer_name_ + " sent a damaged frame. All ranks must run the same Tutti");
   const std::string reason = "UCX lost " + peer_name_ + ": " + ucp.status_string(loss_);

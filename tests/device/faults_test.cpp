@@ -42,7 +42,7 @@ TEST_P(GpuFaults, ARefusedCallCountsInTheGroupsOrder) {
     if (gpu.rank == 0) {
       EXPECT_ERROR(sum(gpu, buffer + 2, 4), TUTTI_ERROR_ARGUMENT, "misaligned");
     }
-    EXPECT_ERROR(outcome_of(sum(gpu, buffer, 4), gpu), TUTTI_ERROR_MISMATCH, "#1", "#2");
+    EXPECT_ERROR(outcome_of(sum(gpu, buffer, 4), gpu), TUTTI_ERROR_MISMATCH, "#1", "refused");
   });
 }
 

@@ -93,6 +93,11 @@ void play(unsigned seed) {
   run(scenario.job, [&](const Rank& self) {
     SCOPED_TRACE(testing::Message() << "seed " << seed << ", fault " << static_cast<int>(scenario.fault) << ", "
                                     << testing::PrintToString(scenario.job.settings));
+    if (scenario.job.settings[0].ends_with("ucx")) {
+      // UCX 1.13 aborts the process when a peer leaves in mid-handshake, so all connections are made beforehand.
+      ASSERT_EQ(exercise({.kind = Kind::all_to_all_v}, self.world), "");
+      self.meet();
+    }
     tutti_stream_t stream = nullptr;
     if (scenario.on_a_stream) tutti_stream_create(&stream);
     const tutti_result_t result = make_calls(scenario, self, stream);

@@ -162,6 +162,31 @@ TEST_F(Lifetime, DrainDeliversFinishedSendsDespiteUnreadInput) {
   });
 }
 
+TEST_F(Lifetime, ASendThatThePeerReceivedFinishesAfterThePeerHasClosed) {
+  Pair pair(left_, right_);
+  const std::vector<char> data(up_to(256 << 10));
+  std::vector<char> received(data.size());
+  const char header[TUTTI_NET_HEADER_BYTES] = {};
+  tutti_net_request_t* send = nullptr;
+  tutti_net_request_t* receive = nullptr;
+  tutti_net_message_t message{};
+  repeat_until("isend",
+               [&] { return done(net->isend(pair.left.get(), header, data.data(), data.size(), nullptr, &send)); });
+  // Another thread may probe the connection while the sender is away.
+  const auto probe_left = [&] {
+    tutti_net_message_t none{};
+    if (send != nullptr) done(net->probe(pair.left.get(), &none));
+    return true;
+  };
+  repeat_until("probe", [&] { return probe_left() && done(net->probe(pair.right.get(), &message)); });
+  repeat_until("irecv", [&] { return done(net->irecv(pair.right.get(), received.data(), nullptr, &receive)); });
+  repeat_until("the receive",
+               [&] { return probe_left() && (receive == nullptr || done(net->test(pair.right.get(), receive))); });
+  repeat_until("the disconnect", [&] { return probe_left() && pair.right.disconnect(true); });
+  for (int i = 0; i < 100; ++i) probe_left();
+  repeat_until("the send", [&] { return send == nullptr || done(net->test(pair.left.get(), send)); });
+}
+
 TEST_F(Lifetime, TwoSidesThatDrainDoNotWaitForEachOther) {
   Pair pair(left_, right_);
   Traffic left(pair.left), right(pair.right);
