@@ -13,7 +13,7 @@ using plan::Step;
 
 class Interpreter {
  public:
-  Interpreter(Communicator& communicator, const Communicator::Turn& turn, const Call& call, const Signature& signature,
+  Interpreter(Communicator& communicator, Communicator::Turn& turn, const Call& call, const Signature& signature,
               Driver& driver)
       : communicator_(communicator),
         turn_(turn),
@@ -41,6 +41,10 @@ class Interpreter {
         first = plan.steps.data() + end;
       }
     } while (layout.next_pass());
+  }
+
+  void enter_in_history() {
+    if (!std::exchange(is_in_history_, true)) turn_.begin(signature_);
   }
 
  private:
@@ -74,6 +78,8 @@ class Interpreter {
     }
     // Local steps run while the peers work on what was sent.
     driver_.start(transfers_);
+    // While the first message is on its way: before it, this took 6% of an 8-byte all-reduce.
+    enter_in_history();
     if (has_local_work) {
       for (const Step& step : steps) run_local(plan, step, layout);
     }
@@ -126,12 +132,13 @@ class Interpreter {
   }
 
   Communicator& communicator_;
-  const Communicator::Turn& turn_;
+  Communicator::Turn& turn_;
   const Call& call_;
   const Signature& signature_;
   Driver& driver_;
   std::vector<Transfer>& transfers_;
   uint32_t size_;
+  bool is_in_history_ = false;
   kernels::Reduce reduce_ = nullptr;
   BufferPool::Lease large_scratch_;
   alignas(cache_line_bytes) std::array<std::byte, 4096> small_scratch_;
@@ -145,15 +152,16 @@ void run_collective(Communicator& communicator, const Call& call, const Ticket& 
   const Signature signature = signature_of(call, ticket.sequence);
   TUTTI_TRACE(communicator.services().log, Subsystem::group, "call #{} on \"{}\"", ticket.sequence,
               communicator.group().name);
-  turn.begin(signature);
   Driver driver(communicator, runner);
   // Outside the try block: its scratch memory must outlive the transfers that are given up.
   Interpreter interpreter(communicator, turn, call, signature, driver);
   try {
     interpreter.run();
   } catch (...) {
+    interpreter.enter_in_history();
     driver.give_up(signature, turn.transfers());
   }
+  interpreter.enter_in_history();
   turn.complete(signature);
 }
 

@@ -1,4 +1,6 @@
 // Strangers at a rank's listener, garbled control messages, and allocations that fail during init.
+#include <sys/syscall.h>
+
 #include <atomic>
 #include <cstdlib>
 #include <random>
@@ -6,6 +8,7 @@
 
 #include "api/boundary.h"
 #include "control/handshake.h"
+#include "health/status_address.h"
 #include "runtime/exercise.h"
 #include "runtime/job.h"
 
@@ -89,6 +92,21 @@ TEST(Strangers, CannotPassForARankWithoutTheSecret) {
   Handshake acceptor = Handshake::as_acceptor({1}, 1, 4);
   const std::string challenge = acceptor.advance(Handshake::as_dialer({2}, 3, 1).hello());
   EXPECT_THROW(acceptor.advance(challenge.substr(sizeof(Nonce))), Error) << "its own proof was sent back";
+}
+
+TEST(Strangers, GetNoStatusUnlessTheyAreTheJobsUser) {
+  if (geteuid() != 0) GTEST_SKIP() << "Acting as another user needs root.";
+  run({.size = 1}, [](const Rank& self) {
+    const std::string name = status_socket_name(0, services_of(self.world).roster.job_id(), 0);
+    EXPECT_EQ(read_to_the_end(dial_name(name)), "!");
+    std::jthread([&] {
+      // The system call, unlike the C library's function, changes this thread alone.
+      ASSERT_EQ(syscall(SYS_setresuid, -1, 65534, -1), 0);
+      const Descriptor socket = dial_name(name);
+      ASSERT_TRUE(socket);
+      EXPECT_EQ(read_to_the_end(socket), "");
+    }).join();
+  });
 }
 
 TEST(ControlMessages, ThatAreGarbledMakeTheirSenderUnreachableAndNothingWorse) {

@@ -77,6 +77,23 @@ case_stopped_rank_is_named_once_and_may_come_back() {
   expect 4 passed
 }
 
+case_killed_job_leaves_nothing_behind() {
+  local sockets
+  start "$mpirun" 3 "$worker" until-told
+  await 3 runs
+  # Nothing that a rank has open or mapped has a name in a file system, but for MPI's own and the libraries.
+  output=$(grep -h ' rw-s ' "/proc/$(pid_of 0)/maps" | grep -vE 'vader_segment|/ompi\.|/pmix')
+  expect some 'memfd:tutti-segment'
+  expect 0 ' /([^m]|m[^e])'
+  sockets=$(find "/proc/$(pid_of 0)/fd" -lname 'socket:*' -printf '%l\n' | tr -dc '0-9\n' | grep -wFf - /proc/net/unix |
+    grep -oE '@tutti-.*')
+  pid_of '[0-9]+' | xargs kill -KILL || true
+  wait "$job" || true
+  output=$(grep -Ff <(echo "$sockets") /proc/net/unix || true)
+  expect 0 tutti
+  succeeds "$mpirun" 3 "$worker" send-once
+}
+
 case_suspended_job_is_no_fault() {
   start "$mpirun" 3 -x TUTTI_TIMEOUT=2 "$worker" until-told
   await 3 runs
@@ -115,12 +132,6 @@ case_status_of_a_running_and_a_failed_job() {
   succeeds "$build/bin/tutti" status --job "$id" --json
   output=$(tr -d ' \n' <<<"$output")
   expect 1 '"format_version":1.*"awaited":\[\{"rank":1,"waiting_ranks":\[0,2\]'
-  if ((EUID == 0)); then
-    # Another user, who can run the command wherever the build folder is, and knows the socket's name.
-    fails setpriv --reuid 65534 --inh-caps +dac_read_search --ambient-caps +dac_read_search \
-      "$build/bin/tutti" status --job "$id"
-    expect 1 'no such job of yours'
-  fi
 
   await 1 'failed: .*TUTTI_TIMEOUT'
   wait "$job" || true

@@ -8,7 +8,8 @@ runs=${2:-5}
 export UCX_NET_DEVICES=lo UCX_WARN_UNUSED_ENV_VARS=n
 
 plugin() {
-  "$build/bin/tutti-net-bench" "$build/lib/tutti/libtutti-net-ucx.so" --min="$1" --max="$1" | awk 'END { print $4 }'
+  "$build/bin/tutti-net-bench" "$build/lib/tutti/libtutti-net-ucx.so" --min="$1" --max="$1" --slice="$1" |
+    awk 'END { print $4 }'
 }
 
 perftest() {
