@@ -58,7 +58,7 @@ int main(int argc, char** argv) {
       after_call.push_back(train_one_step(after_call.back(), group));
     } catch (const tutti::Error& error) {
       survivors = group.shrink();
-      group = *survivors;
+      group = tutti::Group(survivors->handle());
       after_call = {after_call[group.shrink_point()]};
       std::printf("rank %d goes on from step %d with %d ranks, after: %s\n", me, after_call[0].step, group.size(),
                   error.what());

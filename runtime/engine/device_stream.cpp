@@ -40,7 +40,7 @@ class DeviceStream final : public Stream {
   void enqueue(Communicator& communicator, GroupHold hold, Call call) override {
     try {
       check_for_device(device_, communicator.group(), call);
-      submit(communicator, std::move(hold), std::move(call));
+      submit(communicator, hold, std::move(call));
     } catch (const Error&) {
       communicator.skip_sequence();
       throw;
@@ -49,7 +49,7 @@ class DeviceStream final : public Stream {
 
   void enqueue(Communicator& communicator, GroupHold hold, std::span<const tutti_transfer_t> batch) override {
     check_for_device(device_, communicator.group(), batch);
-    submit(communicator, std::move(hold), DeviceBatch(communicator, batch));
+    submit(communicator, hold, DeviceBatch(communicator, batch));
   }
 
   // A kernel ends only after its call's failure is recorded, so the native stream says when to look for one.
@@ -73,7 +73,7 @@ class DeviceStream final : public Stream {
     bool is_reported = false;  // Its launch failed, which its caller was told.
   };
 
-  void submit(Communicator& communicator, GroupHold hold, DeviceJob::Work work) {
+  void submit(Communicator& communicator, const GroupHold& hold, DeviceJob::Work work) {
     stages_.check();
     // A launch may block until earlier kernels end, so the progress thread must not need this lock.
     const std::lock_guard in_order(launch_mutex_);

@@ -4,7 +4,7 @@ namespace tutti {
 
 void GroupState::throw_cause() const {
   was_told_ = true;
-  throw Error(*cause_);
+  throw Error(cause_->code(), cause_->what());
 }
 
 GroupReport GroupState::report(const ReportRequest& request) const {

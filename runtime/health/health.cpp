@@ -75,7 +75,8 @@ void Health::fail_through(int member, uint64_t group_id, const Error& cause) {
 
 void Health::record(GroupState& group, const Error& cause, int dead_rank, Level level) {
   if (group.has_failed()) return;
-  group.cause_ = cause;
+  // Not a copy, which would share its text through a count that ThreadSanitizer cannot see.
+  group.cause_.emplace(cause.code(), cause.what());
   // Release: publishes the cause to the acquire in has_failed().
   group.failed_.store(true, std::memory_order_release);
   has_seen_failure_ = true;

@@ -24,11 +24,13 @@ struct Scenario {
   bool on_a_stream;
 };
 
+bool has_ucx() { return access(MODULE_FOLDER "/libtutti-net-ucx.so", F_OK) == 0; }
+
 Scenario draw(unsigned seed) {
   std::mt19937 random(seed);
   const auto below = [&](size_t limit) { return static_cast<size_t>(random() % limit); };
   std::vector<Transport> ways = transports();
-  if (access(MODULE_FOLDER "/libtutti-net-ucx.so", F_OK) == 0) ways.push_back({"Ucx", {"TUTTI_NET_PLUGIN=ucx"}, 2});
+  if (has_ucx()) ways.push_back({"Ucx", {"TUTTI_NET_PLUGIN=ucx"}, 2});
   const std::vector<std::string> algorithms{"",          "",     "", "direct", "ring", "tree", "halving_doubling",
                                             "two_level", "bruck"};
   const size_t size = 2 + below(5);
@@ -120,6 +122,8 @@ void play(unsigned seed) {
 void play_all(unsigned first, unsigned count) {
   setenv("UCX_NET_DEVICES", "lo", 1);
   setenv("UCX_TLS", "tcp", 1);
+  // Loading UCX changes the environment, which the other jobs read as they start.
+  if (has_ucx()) run({.size = 1, .settings = {"TUTTI_NET_PLUGIN=ucx"}}, [](const Rank&) {});
   std::atomic<unsigned> next{first};
   std::vector<std::jthread> players(4);
   for (std::jthread& player : players) {
