@@ -11,7 +11,7 @@ namespace {
 constexpr Duration tick = 50ms;
 constexpr Duration probe_interval = 200ms;
 // How long a mismatch waits for the remaining ranks' calls, which show who is the odd one.
-constexpr Duration time_to_complete_the_picture = 300ms;
+constexpr Duration time_to_complete_the_picture = 700ms;
 constexpr Duration first_census = 2s;
 constexpr Duration census_interval = 4s;
 constexpr size_t most_culprits_named = 4;
@@ -94,8 +94,15 @@ void Watchdog::settle(uint64_t group_id, const JobReport& job) {
   const std::optional<Disagreement> found = find_disagreement(job, group_id, suspicion.sequence);
   const GroupReport* own = job.ranks[static_cast<size_t>(roster_.own_rank)].find_group(group_id);
   const bool is_open = own != nullptr && own->failure.empty();
-  if (is_open && found && !found->is_complete && Clock::now() < suspicion.raised + time_to_complete_the_picture) {
-    suspicion.next_census = Clock::now() + time_to_complete_the_picture / 8;
+  // Even the rank whose message differed may not have entered its call yet.
+  const auto has_yet_to_call = [&](const RankReport& rank) {
+    const GroupReport* group = rank.find_group(group_id);
+    return group != nullptr && group->begun < suspicion.sequence;
+  };
+  const bool is_complete =
+      found ? found->is_complete : std::none_of(job.ranks.begin(), job.ranks.end(), has_yet_to_call);
+  if (is_open && !is_complete && Clock::now() < suspicion.raised + time_to_complete_the_picture) {
+    suspicion.next_census = Clock::now() + tick / 2;
     return control_.wake();
   }
   const Error cause(TUTTI_ERROR_MISMATCH, found ? found->sentence : suspicion.sentence);
