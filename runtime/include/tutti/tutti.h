@@ -76,18 +76,19 @@ typedef struct tutti_stream* tutti_stream_t;
 /* ---- Starting and stopping ---- */
 
 typedef enum {
-  TUTTI_BOOTSTRAP_AUTO = 0, /* MPI under a launcher or where the program started MPI, else a single rank. */
+  TUTTI_BOOTSTRAP_AUTO = 0, /* A tracker that the environment names, else MPI where it is in use, else one rank. */
   TUTTI_BOOTSTRAP_MPI = 1,
   TUTTI_BOOTSTRAP_THREADS = 2, /* The ranks are threads of this process. */
-  TUTTI_BOOTSTRAP_SINGLE = 3
+  TUTTI_BOOTSTRAP_SINGLE = 3,
+  TUTTI_BOOTSTRAP_TRACKER = 4 /* The ranks meet at a TCP tracker. See tutti_tracker.h. */
 } tutti_bootstrap_t;
 
 typedef struct {
   size_t struct_size; /* sizeof(tutti_config_t), so that later versions can add fields. */
   tutti_bootstrap_t bootstrap;
   const char* job; /* Threads: the ranks that give the same name form one world. */
-  int rank;        /* Threads: this rank. */
-  int size;        /* Threads: the number of ranks. */
+  int rank;        /* Threads and tracker: this rank. With TUTTI_NO_RANK the tracker assigns one. */
+  int size;        /* Threads and tracker: the number of ranks. With 0 the tracker says. */
   /* NULL, or "TUTTI_NAME=value" strings that end with a NULL. They override the environment. */
   const char* const* settings;
 } tutti_config_t;
@@ -158,6 +159,10 @@ TUTTI_API tutti_result_t tutti_group_shrink(tutti_group_t group, tutti_group_t* 
 TUTTI_API tutti_result_t tutti_group_completed(tutti_group_t group, uint64_t* call);
 /* For a group from tutti_group_shrink: the number of the old group's last collective that all survivors completed. */
 TUTTI_API tutti_result_t tutti_group_shrink_point(tutti_group_t survivors, uint64_t* call);
+
+/* Sets the group up for the GPU of a wrapped stream. Every member calls it, and waits for the others. A group's first
+ * GPU collective does the same, so it is needed only where that call must not wait. */
+TUTTI_API tutti_result_t tutti_group_prepare(tutti_group_t group, tutti_stream_t stream);
 
 /* ---- Collectives ----
  * In place means in == out, except where a comment says otherwise. Any other overlap is an argument error. */
@@ -235,6 +240,8 @@ TUTTI_API tutti_result_t tutti_batch(const tutti_transfer_t* transfers, size_t t
 
 /* A sum in which each rank first multiplies its input by its own scalar: one element of `type`, in host memory. */
 TUTTI_API tutti_result_t tutti_op_create_premul_sum(const void* scalar, tutti_type_t type, tutti_op_t* out);
+/* The same, but the scalar is read each time that a call runs, from memory like that of the call's buffers. */
+TUTTI_API tutti_result_t tutti_op_create_premul_sum_at(const void* scalar, tutti_type_t type, tutti_op_t* out);
 /* Calls that are already queued keep the operator. */
 TUTTI_API tutti_result_t tutti_op_destroy(tutti_op_t op);
 
@@ -246,6 +253,11 @@ TUTTI_API tutti_result_t tutti_stream_create(tutti_stream_t* out);
 /* A stream for GPU buffers. backend is "cuda" or "hip", and native a cudaStream_t or hipStream_t of the current
  * device, which must outlive the wrapper. */
 TUTTI_API tutti_result_t tutti_stream_wrap(const char* backend, void* native, tutti_stream_t* out);
+/* Sends a wrapper's later calls to another native stream of the same GPU. Testing, waiting and destroying then cover
+ * that stream, and the calls that were made on earlier ones outside graphs. */
+TUTTI_API tutti_result_t tutti_stream_set_native(tutti_stream_t stream, void* native);
+/* For a wrapper that outlives its native stream. It takes no calls meanwhile. */
+#define TUTTI_NO_NATIVE_STREAM ((void*)-1)
 /* Both return the first failure among the calls that have ended since the last report. */
 TUTTI_API tutti_result_t tutti_stream_test(tutti_stream_t stream, int* done);
 TUTTI_API tutti_result_t tutti_stream_wait(tutti_stream_t stream);
@@ -260,6 +272,22 @@ TUTTI_API tutti_result_t tutti_mem_free(void* memory);
 /* Promises that host memory stays mapped until it is deregistered, so that network adapters keep it registered. */
 TUTTI_API tutti_result_t tutti_mem_register(void* memory, size_t bytes);
 TUTTI_API tutti_result_t tutti_mem_deregister(void* memory);
+
+/* ---- GPUs ----
+ * backend is "cuda" or "hip". These need no context. Without a usable GPU they give TUTTI_ERROR_DEVICE, and without
+ * the backend's module TUTTI_ERROR_NOT_FOUND. */
+
+#define TUTTI_NO_DEVICE (-1)
+
+/* Memory of the current device that peers and network adapters use in place. tutti_mem_free frees it. */
+TUTTI_API tutti_result_t tutti_device_alloc(const char* backend, void** out, size_t bytes);
+/* The same for memory that the program allocated. tutti_mem_deregister must come before it is freed. */
+TUTTI_API tutti_result_t tutti_device_register(const char* backend, void* memory, size_t bytes);
+/* The calling thread's current device, for programs that link no GPU runtime. */
+TUTTI_API tutti_result_t tutti_device_get(const char* backend, int* device);
+TUTTI_API tutti_result_t tutti_device_set(const char* backend, int device);
+/* The device that holds the memory. The current one for pinned or managed memory, else TUTTI_NO_DEVICE. */
+TUTTI_API tutti_result_t tutti_device_of(const char* backend, const void* memory, int* device);
 
 #ifdef __cplusplus
 }
