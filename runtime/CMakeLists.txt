@@ -22,8 +22,10 @@ target_link_libraries(tutti_base
 # The rest of the runtime as objects, so that tests can reach what libtutti.so hides.
 add_library(tutti_objects OBJECT
   api/arguments.cpp api/boundary.cpp api/collectives.cpp api/contexts.cpp api/groups.cpp api/memory.cpp
-  api/operators.cpp api/streams.cpp api/transfers.cpp
+  api/operators.cpp api/streams.cpp api/trackers.cpp api/transfers.cpp
   bootstrap/bootstrap.cpp bootstrap/mpi.cpp bootstrap/threads.cpp
+  bootstrap/tracker.cpp bootstrap/tracker_address.cpp bootstrap/tracker_dial.cpp bootstrap/tracker_meeting.cpp
+  bootstrap/tracker_worker.cpp
   control/acceptor.cpp control/connection.cpp control/control.cpp control/dialer.cpp control/handshake.cpp
   
   device/device.cpp device/stage_queue.cpp

@@ -23,6 +23,33 @@ void check_versions(std::span<const std::string> answers) {
        join(camps, ", but "));
 }
 
+Secret key_of(const Settings& settings) { return prove(Secret{}, "job " + settings.text("TUTTI_SECRET")); }
+
+// Shows which TUTTI_SECRET a rank has to those that have the same.
+struct SecretMark {
+  Nonce nonce;
+  Proof proof;
+};
+
+SecretMark mark_with(const Secret& key, const Nonce& nonce) {
+  return {nonce, prove(key, Writer().put_text("mark").put(nonce).bytes())};
+}
+
+// Where any two ranks differ, every rank differs from one of them, so all fail.
+void check_marks(std::span<const SecretMark> marks, const Settings& settings, int own_rank) {
+  const Secret key = key_of(settings);
+  std::vector<int> others;
+  for (size_t rank = 0; rank < marks.size(); ++rank) {
+    if (!same_proof(marks[rank].proof, mark_with(key, marks[rank].nonce).proof))
+      others.push_back(static_cast<int>(rank));
+  }
+  if (others.empty()) return;
+  fail(TUTTI_ERROR_SETTING,
+       "TUTTI_SECRET differs between rank {}{} and {}. It is never sent, so give it to every rank, as with "
+       "`mpirun -x TUTTI_SECRET`.",
+       own_rank, settings.find("TUTTI_SECRET") == nullptr ? ", where it is unset," : "", format_ranks(others));
+}
+
 }  // namespace
 
 std::vector<std::string> Enrolment::together(const std::function<void(Writer&)>& work) {
@@ -76,6 +103,7 @@ void Enrolment::write_introduction(Writer& writer) {
   const SettingValues values = settings_.shared_values();
   writer.put(static_cast<uint32_t>(values.size()));
   for (const auto& [name, value] : values) writer.put_text(name).put_text(value);
+  writer.put(mark_with(key_of(settings_), random_value<Nonce>()));
   if (bootstrap_.rank() == 0) writer.put(random_value<Secret>());
 }
 
@@ -83,6 +111,7 @@ void Enrolment::introduce() {
   const std::vector<std::string> answers = together([&](Writer& writer) { write_introduction(writer); });
   roster_.own_rank = bootstrap_.rank();
   std::vector<SettingValues> values(answers.size());
+  std::vector<SecretMark> marks;
   for (size_t rank = 0; rank < answers.size(); ++rank) {
     Reader reader(answers[rank]);
     introductions_.push_back({reader.get_text(),
@@ -94,8 +123,11 @@ void Enrolment::introduce() {
       const std::string name = reader.get_text();
       values[rank][name] = reader.get_text();
     }
-    if (rank == 0) roster_.secret = reader.get<Secret>();
+    marks.push_back(reader.get<SecretMark>());
+    // Only the seed travels, which is of no use without TUTTI_SECRET.
+    if (rank == 0) roster_.secret = prove(key_of(settings_), Writer().put(reader.get<Secret>()).bytes());
   }
+  check_marks(marks, settings_, roster_.own_rank);
   settings_.agree(values);
   measure_crowding();
 }

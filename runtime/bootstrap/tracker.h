@@ -1,0 +1,51 @@
+// A tracker: the TCP server at which ranks meet without MPI. Its thread owns the sockets, and closes them when the
+// work is done. Strangers cost a bounded number of sockets and delay nobody. Any thread may call.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <thread>
+
+#include "bootstrap/tracker_address.h"
+#include "bootstrap/tracker_meeting.h"
+#include "support/clock.h"
+#include "support/settings.h"
+
+namespace tutti::tracker {
+
+struct Charter {
+  std::string host;  // As for open_post.
+  Ports ports;
+  Rules rules;
+  std::string secret;
+  std::string job;     // As for make_key.
+  Duration timeout{};  // For all workers to join. 0: none.
+};
+
+struct Outcome;
+
+class Tracker {
+ public:
+  Tracker(const Charter& charter, const Settings& settings);
+  // Stops the thread and waits for it, unless it was detached.
+  ~Tracker();
+  Tracker(const Tracker&) = delete;
+  Tracker& operator=(const Tracker&) = delete;
+
+  const std::string& address() const { return address_; }
+  // Whether the work is done. Throws the job's first failure.
+  bool wait(Duration limit) const;
+  // Unlike `wait`, it lets a failed job tell the workers that come late.
+  void wait_for_thread(Duration limit) const;
+  // Fails the inits that wait.
+  void stop() const;
+  void detach() { thread_.detach(); }
+
+ private:
+  std::string address_;
+  std::shared_ptr<Outcome> outcome_;
+  std::jthread thread_;
+};
+
+}  // namespace tutti::tracker

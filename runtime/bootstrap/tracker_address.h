@@ -1,0 +1,48 @@
+// Where a tracker is: the text of TUTTI_TRACKER, the addresses behind a name, and the sockets that it listens on.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "support/descriptor.h"
+#include "topology/interfaces.h"
+
+namespace tutti::tracker {
+
+struct Endpoint {
+  std::string host;  // A name or an address, without brackets.
+  int port = 0;
+
+  std::string text() const;
+};
+
+// Throws where the text is not a list of host:port.
+std::vector<Endpoint> parse_endpoints(std::string_view text);
+
+// IPv4 first. It waits for the name service, and throws its phrase where there is no address.
+std::vector<IpAddress> resolve(const Endpoint& endpoint);
+
+// Both ends are included. 0 is any free port.
+struct Ports {
+  int first = 0;
+  int last = 0;
+};
+
+// From the canonical value of TUTTI_PORT_RANGE.
+Ports parse_ports(std::string_view range);
+
+struct Post {
+  std::vector<Descriptor> sockets;
+  std::string address;  // The text for TUTTI_TRACKER.
+  bool is_loopback = true;
+};
+
+// Listens on the first free one of the ports. An empty host stands for the interfaces that the filter picks, and "*"
+// for every address.
+Post open_post(const std::string& host, Ports ports, std::string_view interface_filter);
+
+// Makes a connection end when the other host has been silent for a minute or two.
+void keep_alive(const Descriptor& socket);
+
+}  // namespace tutti::tracker
