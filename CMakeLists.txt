@@ -7,6 +7,7 @@ add_subdirectory(kernels)
 add_subdirectory(runtime)
 add_subdirectory(plugins)
 add_subdirectory(launcher)
+add_subdirectory(bindings)
 add_subdirectory(examples)
 include(cmake/package.cmake)
 

@@ -1,0 +1,175 @@
+#include "calls.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "failure.h"
+
+namespace tutti::nccl {
+namespace {
+
+// Both in the order of NCCL's numbers.
+constexpr std::array<tutti_type_t, 12> types{TUTTI_INT8,    TUTTI_UINT8,    TUTTI_INT32,       TUTTI_UINT32,
+                                             TUTTI_INT64,   TUTTI_UINT64,   TUTTI_FLOAT16,     TUTTI_FLOAT32,
+                                             TUTTI_FLOAT64, TUTTI_BFLOAT16, TUTTI_FLOAT8_E4M3, TUTTI_FLOAT8_E5M2};
+constexpr std::array<tutti_op_t, built_in_op_count> ops{TUTTI_SUM, TUTTI_PROD, TUTTI_MAX, TUTTI_MIN, TUTTI_AVG};
+
+bool choose_gpu(const Call& call) {
+  const Arguments& given = call.given;
+  const Communicator::Place& place = *call.place;
+  const bool all_have_gpus = place.rank_without_gpu == TUTTI_NO_RANK;
+  // Its pointers mean nothing, and every rank must choose alike.
+  if (given.count == 0) return all_have_gpus;
+
+  const bool is_root = given.peer == place.rank;
+  const bool reads =
+      given.kind != Kind::recv && (is_root || (given.kind != Kind::broadcast && given.kind != Kind::scatter));
+  const bool writes =
+      given.kind != Kind::send && (is_root || (given.kind != Kind::reduce && given.kind != Kind::gather));
+  if (reads) required(static_cast<const char*>(given.in), "sendbuff");
+  if (writes) required(static_cast<char*>(given.out), "recvbuff");
+  const void* scalar = call.premul_sum ? call.premul_sum->late_scalar : nullptr;
+  // One is enough: on a GPU stream Tutti refuses the host buffers, where the host would crash on the others.
+  for (const void* memory :
+       {reads ? given.in : nullptr, writes ? static_cast<const void*>(given.out) : nullptr, scalar}) {
+    if (memory == nullptr || !needs_gpu(memory, call.communicator->device != TUTTI_NO_DEVICE)) continue;
+    if (all_have_gpus) return true;
+    fail(Result::invalid_usage, "Rank {} passed GPU memory, but rank {} has no GPU. Give it one, or pass host memory.",
+         place.rank, place.rank_without_gpu);
+  }
+  return false;
+}
+
+tutti_result_t issue_collective(const Call& call, tutti_stream_t stream) {
+  const Arguments& a = call.given;
+  tutti_group_t group = call.place->group;
+  switch (a.kind) {
+    case Kind::all_reduce:
+      return tutti_all_reduce(a.in, a.out, a.count, call.type, call.op, group, stream);
+    case Kind::reduce:
+      return tutti_reduce(a.in, a.out, a.count, call.type, call.op, a.peer, group, stream);
+    case Kind::broadcast:
+      return tutti_broadcast(a.in, a.out, a.count, call.type, a.peer, group, stream);
+    case Kind::all_gather:
+      return tutti_all_gather(a.in, a.out, a.count, call.type, group, stream);
+    case Kind::reduce_scatter:
+      return tutti_reduce_scatter(a.in, a.out, a.count, call.type, call.op, group, stream);
+    case Kind::all_to_all:
+      return tutti_all_to_all(a.in, a.out, a.count, call.type, group, stream);
+    case Kind::gather:
+      return tutti_gather(a.in, a.out, a.count, call.type, a.peer, group, stream);
+    default:
+      return tutti_scatter(a.in, a.out, a.count, call.type, a.peer, group, stream);
+  }
+}
+
+// A step is one call of Tutti: a collective, or all of a communicator's transfers on the GPU or on the host.
+using Step = std::span<const Call>;
+
+Step first_step(std::span<const Call> calls) {
+  const Call& first = calls.front();
+  const auto end = std::find_if(calls.begin() + 1, calls.end(), [&](const Call& call) {
+    return !first.is_transfer() || !call.is_transfer() || call.communicator != first.communicator ||
+           call.is_on_gpu != first.is_on_gpu;
+  });
+  return {calls.begin(), end};
+}
+
+void issue(Step step, tutti_stream_t stream) {
+  if (!step.front().is_transfer()) return check(issue_collective(step.front(), stream));
+  std::vector<tutti_transfer_t> batch;
+  batch.reserve(step.size());
+  for (const Call& call : step) {
+    const bool is_send = call.given.kind == Kind::send;
+    batch.push_back({is_send ? TUTTI_SEND : TUTTI_RECV, is_send ? const_cast<void*>(call.given.in) : call.given.out,
+                     call.given.count, call.type, call.given.peer});
+  }
+  check(tutti_batch(batch.data(), batch.size(), step.front().place->group, stream));
+}
+
+// Gives the host stream that it used, or null for a GPU's.
+tutti_stream_t enqueue(Step step) {
+  const Call& first = step.front();
+  const auto lock = first.communicator->lock_streams();
+  tutti_stream_t stream = first.is_on_gpu ? first.communicator->gpu_stream_on(first.given.stream)
+                                          : first.communicator->host_stream(first.is_transfer());
+  issue(step, stream);
+  return first.is_on_gpu ? nullptr : stream;
+}
+
+// Ranks may list the same calls in different orders, and a stream runs one after the other. So all use one order:
+// communicators by age, and in each the collectives, as they were made, before the transfers. Host calls come last,
+// since the caller waits for them.
+void sort_for_launch(std::span<Call> calls) {
+  const auto position = [](const Call& call) {
+    return std::tuple(!call.is_on_gpu, call.place->start_time_ns, call.place->rank, call.communicator.get(),
+                      call.is_transfer());
+  };
+  std::stable_sort(calls.begin(), calls.end(), [&](const Call& a, const Call& b) { return position(a) < position(b); });
+}
+
+void check_streams(std::span<const Call> calls) {
+  for (Step step; !calls.empty(); calls = calls.subspan(step.size())) {
+    step = first_step(calls);
+    for (const Call& call : step) {
+      if (!call.is_on_gpu || call.given.stream == step.front().given.stream) continue;
+      fail(Result::invalid_usage,
+           "Rank {} put sends and receives of one communicator on two streams in one group call. Put them on one.",
+           call.place->rank);
+    }
+  }
+}
+
+void launch_together(std::span<const Call> calls) {
+  FirstFailure failure;
+  std::vector<tutti_stream_t> host_streams;
+  host_streams.reserve(calls.size());
+  // A step that fails does not hold back the rest, for which other ranks may be waiting.
+  for (Step step; !calls.empty(); calls = calls.subspan(step.size())) {
+    step = first_step(calls);
+    failure.attempt([&] {
+      try {
+        if (tutti_stream_t stream = enqueue(step)) host_streams.push_back(stream);
+      } catch (const std::exception& error) {
+        // Its peers would wait until the timeout, and this thread with them where it drives them too.
+        tutti_group_abort(step.front().place->group, error.what());
+        throw;
+      }
+    });
+  }
+  for (tutti_stream_t stream : host_streams) failure.attempt([&] { check(tutti_stream_wait(stream)); });
+  failure.throw_if_any();
+}
+
+}  // namespace
+
+tutti_type_t translate_type(DataType type) {
+  if (static_cast<size_t>(type) >= types.size()) fail(Result::invalid_argument, "{} is not a ncclDataType_t.", type);
+  return types[static_cast<size_t>(type)];
+}
+
+Call::Call(const Arguments& arguments)
+    : given(arguments),
+      communicator(find_communicator(given.communicator)),
+      place(&communicator->place()),
+      type(translate_type(given.type)) {
+  communicator->check_open();
+  if (given.peer < 0 || given.peer >= place->size) {
+    fail(Result::invalid_argument, "Rank {} passed the {} {}, but the communicator's ranks are 0 to {}.", place->rank,
+         is_transfer() ? "peer" : "root", given.peer, place->size - 1);
+  }
+  if (static_cast<size_t>(given.op) >= ops.size()) premul_sum = communicator->find_operator(given.op);
+  op = premul_sum ? premul_sum->op : ops[static_cast<size_t>(given.op)];
+  is_on_gpu = choose_gpu(*this);
+}
+
+void launch(std::span<Call> calls) {
+  if (calls.empty()) return;
+  if (calls.size() > 1) sort_for_launch(calls);
+  check_streams(calls);
+  if (first_step(calls).size() < calls.size()) return launch_together(calls);
+  if (!calls.front().is_on_gpu) return issue(calls, nullptr);
+  enqueue(calls);
+}
+
+}  // namespace tutti::nccl

@@ -1,0 +1,137 @@
+// What a ncclComm_t stands for: one rank of a Tutti group, with its streams, operators and registrations.
+//
+// Any thread may call. Those from `start` to `close` block, and run only in a task that has its turn (see tasks.h).
+#pragma once
+
+#include <tutti/tutti.h>
+
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <exception>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "abi.h"
+#include "memory.h"
+#include "world.h"
+
+namespace tutti::nccl {
+
+// A PreMulSum. A call in an open group call shares it, since the program may destroy it before the group ends.
+struct Operator {
+  Operator(const void* scalar, tutti_type_t type, bool is_read_late);
+  ~Operator() { tutti_op_destroy(op); }
+  Operator(const Operator&) = delete;
+  Operator& operator=(const Operator&) = delete;
+
+  tutti_op_t op = 0;
+  const void* late_scalar;  // Null where the scalar was copied.
+};
+
+class Communicator {
+ public:
+  // Does not change once the communicator has started.
+  struct Place {
+    tutti_group_t group = nullptr;
+    int rank = 0;
+    int size = 0;
+    int rank_without_gpu = TUTTI_NO_RANK;
+    int64_t start_time_ns = 0;  // The same on all ranks, so it gives communicators one order everywhere.
+  };
+
+  Communicator(int own_device, bool blocks) : device(own_device), is_blocking(blocks) {}
+
+  const int device;
+  const bool is_blocking;
+
+  // Throws unless it has started. check_open also throws once it takes no more calls.
+  const Place& place() const;
+  void check_open() const;
+  // Throws its failure. Otherwise success, or in_progress.
+  Result status() const;
+
+  // ---- Streams ----
+
+  // Keeps other threads from redirecting or destroying the streams.
+  std::unique_lock<std::mutex> lock_streams() { return std::unique_lock(streams_mutex_); }
+  // Both need that lock.
+  tutti_stream_t gpu_stream_on(NativeStream native);
+  tutti_stream_t host_stream(bool for_transfers);
+
+  // ---- What the program creates on it ----
+
+  RedOp add_operator(std::shared_ptr<const Operator> premul_sum);
+  std::shared_ptr<const Operator> find_operator(RedOp op) const;
+  void remove_operator(RedOp op);
+  void* add_buffer(void* memory, size_t bytes);
+  void* find_buffer(void* handle) const;
+  void remove_buffer(void* handle);
+
+  // ---- Tasks ----
+
+  uint64_t take_turn();
+  void await_turn(uint64_t turn);
+  void end_turn();
+  bool await_idle(std::chrono::milliseconds limit);
+  void keep_failure(std::exception_ptr failure);
+
+  void start(const Venue& venue, int rank, int size);
+  // `child` is null for no_color.
+  void split(int color, int key, Communicator* child);
+  void shrink(const std::vector<int>& remaining_ranks, Communicator& child);
+  void finalize();
+  // Completes the queued calls and releases everything. It may be repeated.
+  void close();
+
+  // These need no turn. Both fail the group: one for a shrunk child to take over, the other for good, which also cuts
+  // short an init that waits for other ranks.
+  void give_way();
+  void abort();
+
+ private:
+  enum class Phase { starting, open, finalized, replaced, closed };
+  struct Buffer {
+    void* memory;
+    Registration registration;
+  };
+
+  void adopt(std::shared_ptr<World> world, tutti_group_t group, std::string lineage);
+  void agree_and_prepare(Place& place);
+  void throw_if_aborted() const;
+  void check_started() const;
+  tutti_stream_t detach_gpu_stream();
+
+  mutable std::mutex mutex_;
+  std::condition_variable turn_ended_;
+  uint64_t turns_taken_ = 0;
+  uint64_t turns_ended_ = 0;
+  Phase phase_ = Phase::starting;
+  bool is_aborted_ = false;
+  std::exception_ptr failure_;
+  std::string awaited_tracker_;  // While init waits there.
+  Place place_;
+  std::map<RedOp, std::shared_ptr<const Operator>> operators_;
+  std::map<void*, Buffer> buffers_;
+
+  // Only tasks use these.
+  std::shared_ptr<World> world_;
+  std::string lineage_;  // How it came from the init call, in the same words on every rank.
+  unsigned split_count_ = 0;
+  std::map<std::vector<int>, unsigned> shrink_counts_;
+
+  std::mutex streams_mutex_;
+  tutti_stream_t gpu_stream_ = nullptr;
+  std::array<tutti_stream_t, 2> host_streams_{};
+};
+
+// Handles are numbers that never come back, so a stale one is an error.
+Handle add_communicator(std::shared_ptr<Communicator> communicator);
+std::shared_ptr<Communicator> find_communicator(Handle handle);
+// False where it was stale already.
+bool remove_communicator(Handle handle);
+
+}  // namespace tutti::nccl

@@ -1,0 +1,97 @@
+// The rest of what NCCL exports, up to version 2.32.
+#include "refusal.h"
+
+#include "failure.h"
+
+namespace tutti::nccl {
+namespace {
+
+constexpr const char* use_shrink = "Use ncclCommShrink with NCCL_SHRINK_ABORT, or ncclCommAbort.";
+constexpr const char* use_init = "Make a new communicator with ncclCommInitRank.";
+constexpr const char* use_destroy = "A communicator keeps its memory until it is destroyed.";
+constexpr const char* use_plain_call = "Use the collective without a config.";
+constexpr const char* use_send = "Use ncclSend and ncclRecv.";
+constexpr const char* use_secure_network = "It encrypts nothing, so use a network that does.";
+constexpr const char* use_settings = "`tutti report` lists its settings.";
+constexpr const char* use_host_api = "It has no device API, so call collectives from the host.";
+
+}  // namespace
+
+struct Team {
+  int size;
+  int rank;
+  int stride;
+};
+constexpr Team empty_team{0, -1, 1};
+
+Result refuse(const char* function, const char* remedy) noexcept {
+  return guarded(function, [&] { fail(Result::invalid_usage, "Tutti does not offer this function. {}", remedy); });
+}
+
+// For those that return no result code.
+#define NCCL_REFUSAL_GIVING(name, Return, value, remedy) \
+  NCCL_FUNCTION(Return, name) {                          \
+    refuse(#name, remedy);                               \
+    return value;                                        \
+  }
+
+NCCL_REFUSAL(ncclCommRevoke, use_shrink)
+NCCL_REFUSAL(ncclCommGetUniqueId, use_init)
+NCCL_REFUSAL(ncclCommGrow, use_init)
+NCCL_REFUSAL(ncclCommSuspend, use_destroy)
+NCCL_REFUSAL(ncclCommResume, use_destroy)
+NCCL_REFUSAL(ncclCommMemStats, use_destroy)
+NCCL_REFUSAL(ncclPutSignal, use_send)
+NCCL_REFUSAL(ncclSignal, use_send)
+NCCL_REFUSAL(ncclWaitSignal, use_send)
+NCCL_REFUSAL(ncclSetEncryption, use_secure_network)
+
+NCCL_REFUSAL(ncclAllGatherConfig, use_plain_call)
+NCCL_REFUSAL(ncclAllReduceConfig, use_plain_call)
+NCCL_REFUSAL(ncclAlltoAllConfig, use_plain_call)
+NCCL_REFUSAL(ncclBroadcastConfig, use_plain_call)
+NCCL_REFUSAL(ncclGatherConfig, use_plain_call)
+NCCL_REFUSAL(ncclReduceConfig, use_plain_call)
+NCCL_REFUSAL(ncclReduceScatterConfig, use_plain_call)
+NCCL_REFUSAL(ncclScatterConfig, use_plain_call)
+
+NCCL_REFUSAL(ncclParamBind, use_settings)
+NCCL_REFUSAL(ncclParamGet, use_settings)
+NCCL_REFUSAL(ncclParamGetAllParameterKeys, use_settings)
+NCCL_REFUSAL(ncclParamGetParameter, use_settings)
+NCCL_REFUSAL(ncclParamGetStr, use_settings)
+NCCL_REFUSAL(ncclParamGetI8, use_settings)
+NCCL_REFUSAL(ncclParamGetI16, use_settings)
+NCCL_REFUSAL(ncclParamGetI32, use_settings)
+NCCL_REFUSAL(ncclParamGetI64, use_settings)
+NCCL_REFUSAL(ncclParamGetU8, use_settings)
+NCCL_REFUSAL(ncclParamGetU16, use_settings)
+NCCL_REFUSAL(ncclParamGetU32, use_settings)
+NCCL_REFUSAL(ncclParamGetU64, use_settings)
+NCCL_REFUSAL_GIVING(ncclParamDumpAll, void, void(), use_settings)
+
+NCCL_REFUSAL(ncclCommQueryProperties, use_host_api)
+NCCL_REFUSAL(ncclDevCommCreate, use_host_api)
+NCCL_REFUSAL(ncclDevCommDestroy, use_host_api)
+NCCL_REFUSAL(ncclGetCftDeviceLeInfo, use_host_api)
+NCCL_REFUSAL(ncclGetLsaDevicePointer, use_host_api)
+NCCL_REFUSAL(ncclGetLsaMultimemDevicePointer, use_host_api)
+NCCL_REFUSAL(ncclGetMultimemDeviceLeInfo, use_host_api)
+NCCL_REFUSAL(ncclGetMultimemDevicePointer, use_host_api)
+NCCL_REFUSAL(ncclGetPeerDeviceLeInfo, use_host_api)
+NCCL_REFUSAL(ncclGetPeerDevicePointer, use_host_api)
+NCCL_REFUSAL(ncclGinBarrierCreateRequirement, use_host_api)
+NCCL_REFUSAL(ncclGinInboxA2ACreateRequirement, use_host_api)
+NCCL_REFUSAL(ncclGinOutboxCreateRequirement, use_host_api)
+NCCL_REFUSAL(ncclLLA2ACreateRequirement, use_host_api)
+NCCL_REFUSAL(ncclLsaBarrierCreateRequirement, use_host_api)
+NCCL_REFUSAL_GIVING(ncclLLA2ACalcSlots, int, -1, use_host_api)
+NCCL_REFUSAL_GIVING(ncclTeamRankToLsa, int, -1, use_host_api)
+NCCL_REFUSAL_GIVING(ncclTeamRankToWorld, int, -1, use_host_api)
+NCCL_REFUSAL_GIVING(ncclTeamCft, Team, empty_team, use_host_api)
+NCCL_REFUSAL_GIVING(ncclTeamCftMultimem, Team, empty_team, use_host_api)
+NCCL_REFUSAL_GIVING(ncclTeamLsa, Team, empty_team, use_host_api)
+NCCL_REFUSAL_GIVING(ncclTeamRail, Team, empty_team, use_host_api)
+NCCL_REFUSAL_GIVING(ncclTeamWorld, Team, empty_team, use_host_api)
+
+}  // namespace tutti::nccl

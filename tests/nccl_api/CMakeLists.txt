@@ -1,0 +1,41 @@
+# These hold bindings/nccl to NCCL's own header, which includes CUDA's.
+find_path(NCCL_INCLUDE_DIR nccl.h PATHS /usr/local/cuda/include)
+find_path(NCCL_CUDA_INCLUDE_DIR cuda_runtime.h HINTS ${NCCL_INCLUDE_DIR} PATHS /usr/local/cuda/include)
+find_library(NCCL_LIBRARY nccl HINTS ${NCCL_INCLUDE_DIR}/../lib PATHS /usr/local/cuda/lib64 /usr/local/cuda/lib)
+if(NCCL_INCLUDE_DIR AND NCCL_CUDA_INCLUDE_DIR)
+  file(STRINGS ${NCCL_INCLUDE_DIR}/nccl.h is_recent REGEX "NCCL_SHRINK_ABORT")
+endif()
+if(NOT is_recent)
+  set(reason "No nccl.h of version 2.27 or later, or no cuda_runtime.h, was found")
+  message(STATUS "${reason}: the tests of NCCL's API are skipped")
+  add_test(NAME nccl_api_test COMMAND ${CMAKE_COMMAND} -E echo "Skipped: ${reason}.")
+  set_tests_properties(nccl_api_test PROPERTIES SKIP_REGULAR_EXPRESSION Skipped)
+  return()
+endif()
+
+add_test(NAME nccl_symbols_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/symbols_test.sh
+  ${NCCL_INCLUDE_DIR}/nccl.h ${NCCL_LIBRARY} $<TARGET_FILE:tutti_nccl> $<TARGET_FILE:tutti_rccl>)
+
+add_executable(nccl_program collectives.c communicators.c one_process.c program.c)
+target_include_directories(nccl_program SYSTEM PRIVATE ${NCCL_INCLUDE_DIR} ${NCCL_CUDA_INCLUDE_DIR})
+target_compile_definitions(nccl_program PRIVATE _GNU_SOURCE)
+target_compile_options(nccl_program PRIVATE -Og)
+target_link_libraries(nccl_program PRIVATE $<IF:$<BOOL:${NCCL_LIBRARY}>,${NCCL_LIBRARY},tutti_nccl>
+  Threads::Threads ${CMAKE_DL_LIBS})
+# RUNPATH, which LD_LIBRARY_PATH overrides, rather than RPATH.
+target_link_options(nccl_program PRIVATE LINKER:--enable-new-dtags)
+add_dependencies(nccl_program tutti_nccl tutti_rccl)
+
+# Further arguments name scenarios. ASan's own library need not come first, since these replace none of its functions.
+function(add_program_test name replacement)
+  add_test(NAME ${name} COMMAND env ${replacement} $<TARGET_FILE:nccl_program> ${ARGN})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900
+    ENVIRONMENT "TUTTI_SOCKET_IFNAME=lo;CUDA_VISIBLE_DEVICES=-1;HIP_VISIBLE_DEVICES=-1"
+    ENVIRONMENT_MODIFICATION "ASAN_OPTIONS=path_list_append:verify_asan_link_order=0")
+endfunction()
+
+add_program_test(nccl_library_path_test LD_LIBRARY_PATH=$<TARGET_FILE_DIR:tutti_nccl>)
+add_program_test(nccl_preload_test LD_PRELOAD=$<TARGET_FILE:tutti_nccl>
+  every_collective_moves_its_blocks one_thread_drives_all_ranks)
+add_program_test(rccl_preload_test LD_PRELOAD=$<TARGET_FILE:tutti_rccl>
+  every_collective_moves_its_blocks rccl_all_to_alls_move_their_blocks)
