@@ -55,9 +55,8 @@ class Server {
   ~Server() { listeners_.clear(); }
 
   void run() {
-    while (!is_done()) {
+    for (check_time(); !is_done(); check_time()) {
       if (!serve_once()) return end_all({TUTTI_ERROR_ABORTED, "The tracker was destroyed before its work was done."});
-      check_time();
     }
   }
 
@@ -197,7 +196,7 @@ class Server {
       if (visitor.meeting) visitor.meeting->end_with(cause);
       if (!visitor.meeting && visitor.connection->is_proven()) send(id, failure_message(cause));
     }
-    outcome_.report(meeting_->failure(), false);
+    if (!is_done() || meeting_->failure()) outcome_.report(meeting_->failure().value_or(cause), false);
   }
 
   const Rules rules_;

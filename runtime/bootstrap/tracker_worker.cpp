@@ -180,10 +180,11 @@ class Worker final : public Bootstrap {
   }
 
   void leave(const Error& cause) {
-    if (connection_) send(failure_message(cause));
-    // This rank's own tracker ends with it, and first passes the cause on.
-    if (connection_ && own_tracker_) own_tracker_->wait_for_thread(time_to_tell_latecomers);
+    if (!connection_) return;
+    send(failure_message(cause));
     connection_ = nullptr;
+    // This rank's own tracker ends with it, and first passes the cause on.
+    if (own_tracker_) own_tracker_->wait_for_thread(time_to_tell_latecomers);
   }
 
   Applicant applicant_;
