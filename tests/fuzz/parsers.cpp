@@ -2,7 +2,10 @@
 #include <sys/socket.h>
 
 #include <cstdlib>
+#include <set>
 
+#include "bootstrap/tracker_address.h"
+#include "bootstrap/tracker_meeting.h"
 #include "control/connection.h"
 #include "control/sockets.h"
 #include "health/diagnosis.h"
@@ -87,6 +90,44 @@ std::string over_a_true_report(std::string_view changes) {
   return bytes;
 }
 
+// Four workers take turns, each with a true message or with the fuzzer's bytes.
+void fuzz_meeting(std::string_view bytes) {
+  using tracker::Kind;
+  Reader reader(bytes);
+  const auto rules = reader.get<uint8_t>();
+  std::set<int> ranks;
+  const auto check_answer = [&](tracker::WorkerId, const std::string& body) {
+    Reader answer(body);
+    if (answer.get<Kind>() != Kind::welcome) return;
+    const auto rank = answer.get<int>();
+    require(rank >= 0 && rank < answer.get<int>() && ranks.insert(rank).second);
+  };
+  tracker::Meeting meeting({.size = rules % 4, .until = static_cast<tutti_tracker_until_t>(rules / 4 % 3)},
+                           check_answer);
+  // Exceptions are slow under the sanitizers, so a few end the run.
+  for (int refusals = 0, turns = 0; refusals < 2 && turns < 24; ++turns) {
+    const auto turn = reader.get<uint8_t>();
+    const auto detail = reader.get<uint8_t>();
+    const auto kind = static_cast<Kind>(turn / 4 % 16);
+    std::string message = begin(kind).put_text("12345678").bytes();
+    if (kind == Kind::join) message = tracker::join_message({.rank = detail % 5 - 1, .size = detail / 5 % 5});
+    if (kind > Kind::failure) message.resize(detail % 32);
+    for (size_t i = 0; kind > Kind::failure && i < message.size(); ++i) message[i] = reader.get<char>();
+    try {
+      meeting.hear(turn % 4, message);
+    } catch (const Error& error) {
+      meeting.lose(turn % 4, error.what());
+      ++refusals;
+    }
+  }
+}
+
+void fuzz_endpoints(std::string_view text) {
+  for (const tracker::Endpoint& endpoint : tracker::parse_endpoints(text)) {
+    require(!endpoint.host.empty() && endpoint.port > 0 && endpoint.port <= UINT16_MAX);
+  }
+}
+
 }  // namespace
 }  // namespace tutti
 
@@ -95,12 +136,14 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   if (size == 0) return 0;
   const std::string_view bytes(reinterpret_cast<const char*>(data) + 1, size - 1);
   try {
-    const int parser = data[0] % 6;
+    const int parser = data[0] % 8;
     if (parser <= 1) fuzz_connection(bytes, parser == 1);
     if (parser == 2) fuzz_dialer(bytes);
     if (parser == 3) fuzz_slice_header(bytes);
     if (parser == 4) fuzz_reports(bytes);
     if (parser == 5) fuzz_reports(over_a_true_report(bytes));
+    if (parser == 6) fuzz_meeting(bytes);
+    if (parser == 7) fuzz_endpoints(bytes);
   } catch (const Error&) {
     // Refusing is the right answer to most inputs.
   } catch (const SignatureMismatch&) {
