@@ -2,17 +2,16 @@
 add_library(tutti_nccl_objects OBJECT
   calls.cpp collective_api.cpp communicator.cpp communicator_api.cpp failure.cpp group_call.cpp lifecycle.cpp memory.cpp
   refusal.cpp tasks.cpp world.cpp)
-add_library(tutti_rccl_objects OBJECT rccl_api.cpp)
-foreach(objects tutti_nccl_objects tutti_rccl_objects)
-  target_link_libraries(${objects} PRIVATE tutti_headers fmt::fmt)
-endforeach()
+target_link_libraries(tutti_nccl_objects PRIVATE tutti_headers fmt::fmt)
+# They only check and forward, so more optimisation costs build time and saves none.
+target_compile_options(tutti_nccl_objects PRIVATE $<$<CONFIG:Release>:-O1>)
 
-# `folder` lies in the build tree's lib. Further arguments are more objects.
+# `folder` lies in the build tree's lib.
 function(tutti_add_nccl_library target name version backend folder)
   set(sources ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
   add_library(${target} SHARED ${sources}/backend.cpp)
   target_compile_definitions(${target} PRIVATE TUTTI_NCCL_BACKEND="${backend}")
-  target_link_libraries(${target} PRIVATE tutti_nccl_objects ${ARGN} tutti fmt::fmt Threads::Threads)
+  target_link_libraries(${target} PRIVATE tutti_nccl_objects tutti fmt::fmt Threads::Threads)
   # nodelete: the thread of a non-blocking init must outlive a dlclose.
   target_link_options(${target} PRIVATE LINKER:--version-script=${sources}/exports.map LINKER:-z,nodelete)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SOVERSION ${version}
@@ -20,5 +19,5 @@ function(tutti_add_nccl_library target name version backend folder)
 endfunction()
 
 tutti_add_nccl_library(tutti_nccl nccl 2 cuda tutti-nccl)
-tutti_add_nccl_library(tutti_rccl rccl 1 hip tutti-nccl tutti_rccl_objects)
+tutti_add_nccl_library(tutti_rccl rccl 1 hip tutti-nccl)
 install(TARGETS tutti_nccl tutti_rccl LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/tutti-nccl)

@@ -1,6 +1,5 @@
-// The rest of what NCCL exports, up to version 2.32.
-#include "refusal.h"
-
+// The rest of what NCCL, up to version 2.32, and RCCL export. These exist so that programs which name them load, and
+// read none of their arguments.
 #include "failure.h"
 
 namespace tutti::nccl {
@@ -13,7 +12,12 @@ constexpr const char* use_plain_call = "Use the collective without a config.";
 constexpr const char* use_send = "Use ncclSend and ncclRecv.";
 constexpr const char* use_secure_network = "It encrypts nothing, so use a network that does.";
 constexpr const char* use_settings = "`tutti report` lists its settings.";
+constexpr const char* use_algo = "TUTTI_ALGO chooses among its own algorithms.";
 constexpr const char* use_host_api = "It has no device API, so call collectives from the host.";
+
+Result refuse(const char* function, const char* remedy) noexcept {
+  return guarded(function, [&] { fail(Result::invalid_usage, "Tutti does not offer this function. {}", remedy); });
+}
 
 }  // namespace
 
@@ -24,9 +28,8 @@ struct Team {
 };
 constexpr Team empty_team{0, -1, 1};
 
-Result refuse(const char* function, const char* remedy) noexcept {
-  return guarded(function, [&] { fail(Result::invalid_usage, "Tutti does not offer this function. {}", remedy); });
-}
+#define NCCL_REFUSAL(name, remedy) \
+  NCCL_FUNCTION(Result, name) { return refuse(#name, remedy); }
 
 // For those that return no result code.
 #define NCCL_REFUSAL_GIVING(name, Return, value, remedy) \
@@ -93,5 +96,11 @@ NCCL_REFUSAL_GIVING(ncclTeamCftMultimem, Team, empty_team, use_host_api)
 NCCL_REFUSAL_GIVING(ncclTeamLsa, Team, empty_team, use_host_api)
 NCCL_REFUSAL_GIVING(ncclTeamRail, Team, empty_team, use_host_api)
 NCCL_REFUSAL_GIVING(ncclTeamWorld, Team, empty_team, use_host_api)
+
+NCCL_REFUSAL(ncclAllReduceWithBias, "Add the bias after ncclAllReduce.")
+NCCL_REFUSAL(ncclCommInitRankMulti, "Use ncclCommInitRank, which lets ranks share a GPU.")
+NCCL_REFUSAL(mscclLoadAlgo, use_algo)
+NCCL_REFUSAL(mscclRunAlgo, use_algo)
+NCCL_REFUSAL(mscclUnloadAlgo, use_algo)
 
 }  // namespace tutti::nccl

@@ -36,7 +36,8 @@ Tracker start_tracker(tutti_tracker_config_t config) {
   return {tracker, tutti_tracker_destroy};
 }
 
-// The trackers of this process's ids, by secret. Never destroyed, since ranks elsewhere may need them to the last.
+// The trackers of the ids that this process made and has not used. Never destroyed, since ranks elsewhere may need them
+// to the last.
 struct Trackers {
   std::mutex mutex;
   std::map<std::string, Tracker> by_secret;
@@ -54,6 +55,12 @@ void keep_tracker(const std::string& secret, Tracker tracker) {
     return tutti_tracker_wait(entry.second.get(), 0, &done) != TUTTI_SUCCESS || done != 0;
   });
   trackers().by_secret.emplace(secret, std::move(tracker));
+}
+
+// From here on it frees itself when its ranks have met.
+void detach_tracker(const std::string& secret) {
+  const std::lock_guard lock(trackers().mutex);
+  if (auto entry = trackers().by_secret.extract(secret)) tutti_tracker_detach(entry.mapped().release());
 }
 
 std::string secret_of(const IdFields& fields) {
@@ -159,6 +166,7 @@ World::World(const Venue& venue, int rank, int size) {
     return;
   }
 
+  detach_tracker(venue.secret);
   Tracker own_tracker(nullptr, tutti_tracker_destroy);
   if (!venue.is_started && rank == 0) {
     const Endpoint endpoint = parse_endpoint(venue.address);

@@ -16,14 +16,16 @@ endif()
 add_test(NAME nccl_symbols_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/symbols_test.sh
   ${NCCL_INCLUDE_DIR}/nccl.h ${NCCL_LIBRARY} $<TARGET_FILE:tutti_nccl> $<TARGET_FILE:tutti_rccl>)
 
-add_executable(nccl_program collectives.c communicators.c one_process.c program.c)
-target_include_directories(nccl_program SYSTEM PRIVATE ${NCCL_INCLUDE_DIR} ${NCCL_CUDA_INCLUDE_DIR})
-target_compile_definitions(nccl_program PRIVATE _GNU_SOURCE)
-target_compile_options(nccl_program PRIVATE -Og)
-target_link_libraries(nccl_program PRIVATE $<IF:$<BOOL:${NCCL_LIBRARY}>,${NCCL_LIBRARY},tutti_nccl>
-  Threads::Threads ${CMAKE_DL_LIBS})
+add_library(nccl_checks OBJECT checks.c)
+target_include_directories(nccl_checks SYSTEM PUBLIC ${NCCL_INCLUDE_DIR} ${NCCL_CUDA_INCLUDE_DIR})
+target_compile_options(nccl_checks PUBLIC -Og)
+target_link_libraries(nccl_checks PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 # RUNPATH, which LD_LIBRARY_PATH overrides, rather than RPATH.
-target_link_options(nccl_program PRIVATE LINKER:--enable-new-dtags)
+target_link_options(nccl_checks INTERFACE LINKER:--enable-new-dtags)
+
+add_executable(nccl_program collectives.c communicators.c one_process.c program.c)
+target_compile_definitions(nccl_program PRIVATE _GNU_SOURCE)
+target_link_libraries(nccl_program PRIVATE nccl_checks $<IF:$<BOOL:${NCCL_LIBRARY}>,${NCCL_LIBRARY},tutti_nccl>)
 add_dependencies(nccl_program tutti_nccl tutti_rccl)
 
 # Further arguments name scenarios. ASan's own library need not come first, since these replace none of its functions.

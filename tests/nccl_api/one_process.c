@@ -8,15 +8,6 @@
 
 #include "program.h"
 
-#define EACH_RANK(statement)                   \
-  do {                                         \
-    OK(ncclGroupStart());                      \
-    for (int rank = 0; rank < RANKS; ++rank) { \
-      statement;                               \
-    }                                          \
-    OK(ncclGroupEnd());                        \
-  } while (0)
-
 static int count_descriptors(void) {
   DIR* folder = opendir("/proc/self/fd");
   int count = 0;

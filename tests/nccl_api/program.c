@@ -21,20 +21,6 @@ static struct {
 
 int reserved_port;
 
-void expect(int holds, const char* text, const char* file, int line) {
-  if (holds) return;
-  fprintf(stderr, "%s:%d: expected %s\n", file, line, text);
-  _exit(1);
-}
-
-void expect_result(ncclResult_t result, ncclResult_t expected, const char* words, const char* text, const char* file,
-                   int line) {
-  if (result == expected && strstr(ncclGetLastError(NULL), words) != NULL) return;
-  fprintf(stderr, "%s:%d: %s gave %d, not %d with \"%s\". The last error: %s\n", file, line, text, result, expected,
-          words, ncclGetLastError(NULL));
-  _exit(1);
-}
-
 void meet(void) { pthread_barrier_wait(&shared->barrier); }
 
 ncclUniqueId share_id(int maker, int rank) {
@@ -49,20 +35,6 @@ ncclComm_t join(int rank) {
   ncclComm_t comm = NULL;
   OK(ncclCommInitRank(&comm, RANKS, share_id(RANKS - 1, rank), rank));
   return comm;
-}
-
-ncclResult_t settle(ncclComm_t comm) {
-  for (ncclResult_t state = ncclInProgress;; usleep(1000)) {
-    OK(ncclCommGetAsyncError(comm, &state));
-    if (state != ncclInProgress) return state;
-  }
-}
-
-void expect_place(ncclComm_t comm, int rank, int size) {
-  int own_rank = -1, own_size = -1;
-  OK(ncclCommUserRank(comm, &own_rank));
-  OK(ncclCommCount(comm, &own_size));
-  EXPECT(own_rank == rank && own_size == size);
 }
 
 int sum_over(ncclComm_t comm, int value) {

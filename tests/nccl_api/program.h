@@ -1,27 +1,12 @@
 /* A program for NCCL that knows nothing of Tutti. Each scenario runs in processes of its own, on host buffers. */
 #pragma once
 
-#include <nccl.h>
-#include <stddef.h>
-
-enum { RANKS = 3 };
-
-/* These end the process where they fail. `words` must be part of ncclGetLastError. */
-#define EXPECT(condition) expect((condition), #condition, __FILE__, __LINE__)
-#define OK(call) expect_result((call), ncclSuccess, "", #call, __FILE__, __LINE__)
-#define GIVES(call, result, words) expect_result((call), (result), (words), #call, __FILE__, __LINE__)
-void expect(int holds, const char* text, const char* file, int line);
-void expect_result(ncclResult_t result, ncclResult_t expected, const char* words, const char* text, const char* file,
-                   int line);
+#include "checks.h"
 
 /* For scenarios of RANKS processes. Each waits for all of them. */
 void meet(void);
 ncclUniqueId share_id(int maker, int rank);
 ncclComm_t join(int rank);
-
-/* The communicator's state, once it is not in progress. */
-ncclResult_t settle(ncclComm_t comm);
-void expect_place(ncclComm_t comm, int rank, int size);
 int sum_over(ncclComm_t comm, int value);
 
 /* A loopback port that is held for this program. */

@@ -1,0 +1,204 @@
+// Usage: nccl_gpu_program DRIVER_LIBRARY
+// NCCL's calls on GPU buffers. One thread drives ranks that share device 0, and a test driver stands for the program's
+// GPU runtime. It exits with 77 where that has no GPU.
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "checks.h"
+#include "device/test_driver.h"
+
+namespace {
+
+constexpr int count = 20003;
+constexpr int all = RANKS * count;
+constexpr unsigned deadline_seconds = 300;
+constexpr int devices[RANKS] = {};
+
+const tutti::test::TestDriver* gpu;
+
+int element(int rank, int index) { return (rank + 1) * 100000 + index; }
+int total(int index) { return element(0, index) + element(1, index) + element(2, index); }
+cudaStream_t create_stream() { return static_cast<cudaStream_t>(gpu->create_stream()); }
+
+struct Job {
+  Job() {
+    OK(ncclCommInitAll(comms, RANKS, devices));
+    for (int rank = 0; rank < RANKS; ++rank) {
+      streams[rank] = create_stream();
+      other_streams[rank] = create_stream();
+      in[rank] = static_cast<int*>(gpu->allocate(all * sizeof(int)));
+      OK(ncclMemAlloc(reinterpret_cast<void**>(&out[rank]), all * sizeof(int)));
+      fill(rank, 0);
+    }
+  }
+
+  // The streams go first, as they may in a program.
+  ~Job() {
+    for (int rank = 0; rank < RANKS; ++rank) {
+      gpu->destroy_stream(streams[rank]);
+      gpu->destroy_stream(other_streams[rank]);
+    }
+    for (int rank = 0; rank < RANKS; ++rank) OK(ncclCommDestroy(comms[rank]));
+    for (int rank = 0; rank < RANKS; ++rank) {
+      gpu->release(in[rank]);
+      OK(ncclMemFree(out[rank]));
+    }
+  }
+
+  void fill(int rank, int offset) {
+    for (int i = 0; i < all; ++i) on_host[i] = element(rank, i) + offset;
+    gpu->upload(streams[rank], in[rank], on_host, sizeof on_host);
+  }
+
+  // `expected` takes the rank and the index.
+  template <typename Expected>
+  void expect_out(int length, Expected expected) {
+    for (int rank = 0; rank < RANKS; ++rank) {
+      gpu->download(other_streams[rank], on_host, out[rank], sizeof(int));
+      gpu->download(streams[rank], on_host, out[rank], length * sizeof(int));
+      for (int i = 0; i < length; ++i) EXPECT(on_host[i] == expected(rank, i));
+    }
+  }
+
+  ncclComm_t comms[RANKS];
+  cudaStream_t streams[RANKS];
+  cudaStream_t other_streams[RANKS];
+  int* in[RANKS];
+  int* out[RANKS];
+  int on_host[all];
+};
+
+void calls_return_before_the_other_ranks_make_theirs(Job& j) {
+  int device = -1;
+  OK(ncclCommCuDevice(j.comms[1], &device));
+  EXPECT(device == 0);
+  for (int rank = 0; rank < RANKS; ++rank) {
+    int* unused = rank == 0 ? nullptr : j.out[rank];
+    OK(ncclAllReduce(unused, unused, 0, ncclInt, ncclSum, j.comms[rank], j.streams[rank]));
+    OK(ncclAllReduce(j.in[rank], j.out[rank], count, ncclInt, ncclSum, j.comms[rank], j.streams[rank]));
+  }
+  j.expect_out(count, [](int, int i) { return total(i); });
+  EACH_RANK(OK(ncclAllGather(j.in[rank], j.out[rank], count, ncclInt, j.comms[rank], j.other_streams[rank])));
+  j.expect_out(all, [](int, int i) { return element(i / count, i % count); });
+}
+
+void communicators_that_share_a_stream_agree_on_an_order(Job& j) {
+  ncclComm_t children[RANKS];
+  EACH_RANK(OK(ncclCommSplit(j.comms[rank], 0, rank, &children[rank], nullptr)));
+  EACH_RANK(for (int step = 0; step < 2; ++step) {
+    const int part = (step + rank) % 2;
+    ncclComm_t comm = part == 0 ? j.comms[rank] : children[rank];
+    OK(ncclRecv(j.out[rank] + part * count, count, ncclInt, (rank + RANKS - 1) % RANKS, comm, j.streams[rank]));
+    OK(ncclSend(j.in[rank] + part * count, count, ncclInt, (rank + 1) % RANKS, comm, j.streams[rank]));
+  });
+  j.expect_out(2 * count, [](int rank, int i) { return element((rank + RANKS - 1) % RANKS, i); });
+  EACH_RANK(OK(ncclCommFinalize(children[rank])); OK(ncclCommDestroy(children[rank])));
+}
+
+void a_graph_reads_its_input_and_its_scalar_at_each_replay(Job& j) {
+  void* graphs[RANKS];
+  ncclRedOp_t ops[RANKS];
+  const auto scalar = [&](int rank) { return j.out[rank] + count; };
+  for (int rank = 0; rank < RANKS; ++rank) {
+    OK(ncclRedOpCreatePreMulSum(&ops[rank], scalar(rank), ncclInt, ncclScalarDevice, j.comms[rank]));
+    gpu->begin_capture(j.streams[rank]);
+  }
+  EACH_RANK(OK(ncclAllReduce(j.in[rank], j.out[rank], count, ncclInt, ops[rank], j.comms[rank], j.streams[rank]));
+            OK(ncclRedOpDestroy(ops[rank], j.comms[rank])));
+  for (int rank = 0; rank < RANKS; ++rank) graphs[rank] = gpu->end_capture(j.streams[rank]);
+  for (int factor = 2; factor <= 3; ++factor) {
+    for (int rank = 0; rank < RANKS; ++rank) {
+      j.fill(rank, factor);
+      gpu->upload(j.streams[rank], scalar(rank), &factor, sizeof factor);
+    }
+    for (int rank = 0; rank < RANKS; ++rank) gpu->launch_graph(graphs[rank], j.streams[rank]);
+    j.expect_out(count, [&](int, int i) { return factor * (total(i) + RANKS * factor); });
+  }
+  for (int rank = 0; rank < RANKS; ++rank) {
+    gpu->destroy_graph(graphs[rank]);
+    j.fill(rank, 0);
+  }
+}
+
+void buffers_register_with_many_communicators(Job& j) {
+  void* handles[RANKS][RANKS];
+  ncclWindow_t windows[RANKS];
+  EACH_RANK(OK(ncclCommWindowRegister(j.comms[rank], j.out[rank], all * sizeof(int), &windows[rank], 0));
+            for (int owner = 0; owner < RANKS; ++owner)
+                OK(ncclCommRegister(j.comms[rank], j.in[owner], all * sizeof(int), &handles[rank][owner])));
+  EACH_RANK(OK(ncclReduceScatter(j.in[rank], j.out[rank], count, ncclInt, ncclSum, j.comms[rank], j.streams[rank])));
+  j.expect_out(count, [](int rank, int i) { return total(rank * count + i); });
+  EACH_RANK(OK(ncclCommWindowDeregister(j.comms[rank], windows[rank]));
+            for (void* handle
+                 : handles[rank]) OK(ncclCommDeregister(j.comms[rank], handle)));
+}
+
+void host_buffers_block_and_do_not_mix(Job& j) {
+  int values[RANKS] = {1, 2, 4};
+  EACH_RANK(OK(ncclAllReduce(&values[rank], &values[rank], 1, ncclInt, ncclSum, j.comms[rank], j.streams[rank])));
+  for (const int value : values) EXPECT(value == 7);
+  for (int rank = 0; rank < RANKS; ++rank) {
+    GIVES(ncclAllReduce(values, j.out[rank], 1, ncclInt, ncclSum, j.comms[rank], j.streams[rank]), ncclInvalidArgument,
+          "input");
+  }
+  OK(ncclGroupStart());
+  OK(ncclSend(j.in[0], 1, ncclInt, 0, j.comms[0], j.streams[0]));
+  OK(ncclRecv(j.out[0], 1, ncclInt, 0, j.comms[0], j.other_streams[0]));
+  GIVES(ncclGroupEnd(), ncclInvalidUsage, "two streams");
+}
+
+void a_missing_device_fails_every_rank(Job&) {
+  ncclComm_t comms[2];
+  const int listed[] = {0, 1000};
+  EXPECT(ncclCommInitAll(comms, 2, listed) != ncclSuccess);
+  EXPECT(comms[0] == nullptr && comms[1] == nullptr);
+}
+
+void abort_ends_kernels_and_survivors_go_on(Job& j) {
+  int absent = 2;
+  for (int rank = 0; rank < absent; ++rank)
+    OK(ncclAllReduce(j.in[rank], j.out[rank], count, ncclInt, ncclSum, j.comms[rank], j.streams[rank]));
+  OK(settle(j.comms[1]));
+  OK(ncclCommAbort(j.comms[0]));
+  j.comms[0] = nullptr;
+  gpu->download(j.streams[1], j.on_host, j.out[1], sizeof(int));
+  GIVES(settle(j.comms[1]), ncclRemoteError, "ncclCommAbort");
+
+  int aborted = 0;
+  ncclComm_t pair[RANKS];
+  EACH_RANK(if (rank != aborted)
+                OK(ncclCommShrink(j.comms[rank], &aborted, 1, &pair[rank], nullptr, NCCL_SHRINK_ABORT)));
+  EACH_RANK(if (rank != aborted)
+                OK(ncclAllReduce(j.in[rank], j.out[rank], 1, ncclInt, ncclSum, pair[rank], j.streams[rank])));
+  for (int rank = 1; rank < RANKS; ++rank) {
+    gpu->download(j.streams[rank], j.on_host, j.out[rank], sizeof(int));
+    EXPECT(j.on_host[0] == element(1, 0) + element(2, 0));
+  }
+  EACH_RANK(if (rank != aborted) OK(ncclCommDestroy(pair[rank])));
+}
+
+}  // namespace
+
+#define RUN(scenario) (std::puts(#scenario), std::fflush(stdout), scenario(job))
+
+int main(int argc, char** argv) {
+  EXPECT(argc == 2);
+  void* library = dlopen(argv[1], RTLD_NOW);
+  EXPECT(library != nullptr);
+  gpu = static_cast<const tutti::test::TestDriver*>(dlsym(library, "tutti_test_driver"));
+  if (const char* reason = gpu->why_unusable()) {
+    std::printf("Skipped: there is no GPU: %s\n", reason);
+    return 77;
+  }
+  alarm(deadline_seconds);
+  Job job;
+  RUN(calls_return_before_the_other_ranks_make_theirs);
+  RUN(communicators_that_share_a_stream_agree_on_an_order);
+  RUN(a_graph_reads_its_input_and_its_scalar_at_each_replay);
+  RUN(buffers_register_with_many_communicators);
+  RUN(host_buffers_block_and_do_not_mix);
+  RUN(a_missing_device_fails_every_rank);
+  RUN(abort_ends_kernels_and_survivors_go_on);
+}
