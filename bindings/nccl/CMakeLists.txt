@@ -1,10 +1,6 @@
 # libnccl.so.2 and librccl.so.1. They have a folder of their own, so that they replace the real ones only on request.
-add_library(tutti_nccl_objects OBJECT
-  calls.cpp collective_api.cpp communicator.cpp communicator_api.cpp failure.cpp group_call.cpp lifecycle.cpp memory.cpp
-  refusal.cpp tasks.cpp world.cpp)
+add_library(tutti_nccl_objects OBJECT library.cpp)
 target_link_libraries(tutti_nccl_objects PRIVATE tutti_headers fmt::fmt)
-# They only check and forward, so more optimisation costs build time and saves none.
-target_compile_options(tutti_nccl_objects PRIVATE $<$<CONFIG:Release>:-O1>)
 
 # `folder` lies in the build tree's lib.
 function(tutti_add_nccl_library target name version backend folder)

@@ -11,7 +11,7 @@ constexpr const char* use_destroy = "A communicator keeps its memory until it is
 constexpr const char* use_plain_call = "Use the collective without a config.";
 constexpr const char* use_send = "Use ncclSend and ncclRecv.";
 constexpr const char* use_secure_network = "It encrypts nothing, so use a network that does.";
-constexpr const char* use_settings = "`tutti report` lists its settings.";
+constexpr const char* use_settings = "Its settings are the TUTTI_* environment variables.";
 constexpr const char* use_algo = "TUTTI_ALGO chooses among its own algorithms.";
 constexpr const char* use_host_api = "It has no device API, so call collectives from the host.";
 

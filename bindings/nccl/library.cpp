@@ -1,0 +1,12 @@
+// One translation unit: each of these files would spend most of its build and lint time on the same standard headers.
+#include "calls.cpp"
+#include "collective_api.cpp"
+#include "communicator.cpp"
+#include "communicator_api.cpp"
+#include "failure.cpp"
+#include "group_call.cpp"
+#include "lifecycle.cpp"
+#include "memory.cpp"
+#include "refusal.cpp"
+#include "tasks.cpp"
+#include "world.cpp"
