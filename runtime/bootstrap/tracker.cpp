@@ -242,7 +242,8 @@ Tracker::~Tracker() {
 bool Tracker::wait(Duration limit) const {
   std::unique_lock lock(outcome_->mutex);
   outcome_->changed.wait_for(lock, limit, [&] { return outcome_->has_ended || outcome_->failure; });
-  if (const std::optional<Error>& failure = outcome_->failure) throw Error(*failure);
+  // Not a copy, which would share its text through a count that ThreadSanitizer cannot see.
+  if (const std::optional<Error>& failure = outcome_->failure) throw Error(failure->code(), failure->what());
   return outcome_->has_ended;
 }
 
