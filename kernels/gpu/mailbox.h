@@ -1,8 +1,10 @@
 // The pinned host memory through which a stream's kernels and its progress thread talk.
 //
-// A call is one launch. Its kernel announces the call's number, then runs the stages that the progress thread posts for
-// that number, until one says `end`. Each block runs its share of every stage, in order, and blocks never wait for each
-// other: the host posts a stage only when all blocks have finished those that it depends on.
+// A call is one or more launches, its legs. The first announces the call's number. Each leg runs the stages that the
+// progress thread posts for that number, until one says `end`. Each block runs its share of every stage, in order, and
+// blocks never wait for each other: the host posts a stage only when all have finished those that it depends on.
+//
+// Between two legs the stream waits for the gate to be open, which keeps no multiprocessor busy.
 //
 // A launch holds nothing that changes from one run to the next, so a graph can replay it.
 #pragma once
@@ -17,7 +19,6 @@
 namespace tutti::kernels::gpu {
 
 constexpr uint32_t kMaxBlocks = 16;
-constexpr uint32_t kBlockThreads = 256;
 constexpr uint32_t kStageSlots = 64;
 // More than the kernels that a GPU runs at once.
 constexpr uint32_t kArrivalSlots = 256;
@@ -34,7 +35,7 @@ struct Stage {
   Operand operands[kInlineOperands];  // If there are more, they are all in Mailbox::operands.
   tutti_type_t type;
   tutti_op_t op;
-  uint64_t scalar;
+  Scalar scalar;
   uint32_t total_terms;
 };
 
@@ -50,6 +51,7 @@ struct Mailbox {
   Operand operands[kMaxOperands];
   // Once it is set, every kernel leaves instead of waiting.
   alignas(64) uint64_t aborted;
+  uint32_t gate;  // 0 is open.
 
   // Written by the device.
   alignas(64) uint64_t arrivals[kArrivalSlots];  // Labels.
@@ -58,15 +60,13 @@ struct Mailbox {
   } cursors[kMaxBlocks];
 };
 
-// The kernel's argument.
-struct Launch {
+// The stage kernel's argument.
+struct Leg {
   Mailbox* mailbox;
-  // In device memory. Graphs can run beside each other, so kernels draw their place among the arrivals from it.
-  uint32_t* arrival_count;
+  // In device memory. Graphs can run beside each other, so calls draw their place among the arrivals from it.
+  // Null in every leg but the first.
+  uint64_t* arrival_count;
   uint32_t call;
 };
-
-// The address of the kernel, in a module that is built with CUDA or HIP. A launch without a mailbox does nothing.
-const void* stage_kernel();
 
 }  // namespace tutti::kernels::gpu

@@ -1,4 +1,4 @@
-// An input of a reduction on a GPU, and how many there can be.
+// The inputs of a GPU's arithmetic, and how many there can be.
 #pragma once
 
 #include <cstdint>
@@ -10,8 +10,17 @@ struct Operand {
   uint32_t terms;  // How many ranks' contributions it holds. An average weighs its operands by this.
 };
 
+// PreMulSum's factor: one element at `address`, which is read when the kernel runs, or else in `bits`.
+struct Scalar {
+  const void* address;
+  uint64_t bits;
+};
+
+// As many as fit a thread's registers.
+constexpr uint32_t kFewOperands = 8;
+
 // The driver reserves the tree's stack for every resident thread. This depth fits CUDA's default of 1 KiB.
-constexpr int kTreeDepth = 11;
-constexpr uint32_t kMaxOperands = 2u << kTreeDepth;
+constexpr int kTreeDepth = 12;
+constexpr uint32_t kMaxOperands = 1u << kTreeDepth;
 
 }  // namespace tutti::kernels::gpu

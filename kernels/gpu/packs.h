@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <type_traits>
 
 #include "scalar/formats.h"
 
@@ -55,19 +54,49 @@ TUTTI_HOST_DEVICE void store_pack(void* data, size_t index, Pack<Bits, width> pa
 #endif
 }
 
-// Calls visit(width, index) for this thread's share of `count` elements; `width` is an integral_constant. `in_step`
-// says that every other buffer is aligned like `out`.
-template <class Bits, class Visitor>
-TUTTI_HOST_DEVICE void for_each_pack(Thread thread, const void* out, size_t count, bool in_step, Visitor visit) {
-  constexpr int kWidth = kPackBytes / sizeof(Bits);
+// `count` elements, of which `packed` follow the first `head` in whole packs.
+struct Split {
+  size_t count;
+  size_t head;
+  size_t packed;
+};
+
+// `in_step` says that every other buffer is aligned like `out`.
+template <class Bits>
+TUTTI_HOST_DEVICE Split split_into_packs(const void* out, size_t count, bool in_step) {
+  constexpr size_t kWidth = kPackBytes / sizeof(Bits);
   const size_t to_boundary = (0 - address(out)) % kPackBytes / sizeof(Bits);
   const size_t head = in_step && to_boundary < count ? to_boundary : count;
-  const size_t packed = (count - head) / kWidth * kWidth;
-  for (size_t i = thread.index * kWidth; i < packed; i += thread.count * kWidth) {
-    visit(std::integral_constant<int, kWidth>{}, head + i);
+  return {count, head, (count - head) / kWidth * kWidth};
+}
+
+// Calls store(index, load(index)) for this thread's packs. It loads `depth` of them before it stores any, since a few
+// blocks fill a link only with many loads in flight.
+template <class Bits, int depth, class Load, class Store>
+TUTTI_HOST_DEVICE void for_each_pack(Thread thread, Split split, Load load, Store store) {
+  constexpr size_t kWidth = kPackBytes / sizeof(Bits);
+  const size_t stride = thread.count * kWidth;
+  const size_t end = split.head + split.packed;
+  TUTTI_NO_UNROLL
+  for (size_t first = split.head + thread.index * kWidth; first < end; first += depth * stride) {
+    decltype(load(0)) loaded[depth] = {};
+    TUTTI_UNROLL
+    for (int i = 0; i < depth; ++i) {
+      if (first + i * stride < end) loaded[i] = load(first + i * stride);
+    }
+    TUTTI_UNROLL
+    for (int i = 0; i < depth; ++i) {
+      if (first + i * stride < end) store(first + i * stride, loaded[i]);
+    }
   }
-  for (size_t i = thread.index; i < count - packed; i += thread.count) {
-    visit(std::integral_constant<int, 1>{}, i < head ? i : i + packed);
+}
+
+// Calls visit(index) for this thread's elements outside the packs.
+template <class Visitor>
+TUTTI_HOST_DEVICE void for_each_loose(Thread thread, Split split, Visitor visit) {
+  TUTTI_NO_UNROLL
+  for (size_t i = thread.index; i < split.count - split.packed; i += thread.count) {
+    visit(i < split.head ? i : i + split.packed);
   }
 }
 

@@ -1,77 +1,98 @@
-// The device's side of gpu/mailbox.h, as steps that never wait. One source for nvcc, for hipcc, and for a C++ compiler
-// that builds an emulated device.
+// The bodies of the stage kernel, which is the device's side of gpu/mailbox.h, and of the local kernel.
 #pragma once
 
 #include "gpu/bodies.h"
-#include "gpu/mailbox.h"
+#include "gpu/launches.h"
+#include "gpu/signals.h"
 
 namespace tutti::kernels::gpu {
 
-// Acquire: pairs with the host's release of a label or of the abort flag.
-TUTTI_HOST_DEVICE uint64_t read_signal(const uint64_t& word) {
-#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
-  const uint64_t value = *static_cast<const volatile uint64_t*>(&word);
-  __threadfence_system();
-  return value;
-#else
-  return __atomic_load_n(&word, __ATOMIC_ACQUIRE);
-#endif
+// A block's shared memory.
+struct StageRoom {
+  // Operands are looked up for every pack, which is too often to cross the bus.
+  static constexpr uint32_t kOperands = 1024;
+  Stage stage;
+  Operand operands[kOperands];
+};
+
+struct LocalRoom {
+  Operand operands[kFewOperands];
+};
+
+// `Work` is a Stage or a LocalWork.
+template <class Work>
+TUTTI_DEVICE size_t bytes_of(const Work& work) {
+  return work.kind == StageKind::copy ? work.count : work.count * element_bytes(work.type);
 }
 
-// Release: pairs with the host's acquire of an arrival or a cursor.
-TUTTI_HOST_DEVICE void write_signal(uint64_t& word, uint64_t value) {
-#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
-  __threadfence_system();
-  *static_cast<volatile uint64_t*>(&word) = value;
-#else
-  __atomic_store_n(&word, value, __ATOMIC_RELEASE);
-#endif
+// The operands are already in reach.
+template <class Block, class Work>
+TUTTI_DEVICE void run_work(const Block& block, const Work& work, const Operand* operands, uint32_t total_terms) {
+  const Thread thread{size_t{block.index()} * block.lanes() + block.lane(), size_t{block.count()} * block.lanes()};
+  void* out = block.reach(work.out, bytes_of(work));
+  if (work.kind == StageKind::copy) return copy(out, operands[0].data, work.count, thread);
+  if (work.kind == StageKind::reduce)
+    return reduce({out, operands, work.operand_count, work.count, total_terms, work.type, work.op}, thread);
+  scale(work.type, out, operands[0].data, {block.reach(work.scalar.address, 1), work.scalar.bits}, work.count, thread);
 }
 
-// One thread of a launch calls it. Whatever preceded the call on its stream has ended by then.
-TUTTI_HOST_DEVICE void announce(const Launch& launch) {
-#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
-  const uint64_t earlier = atomicAdd(launch.arrival_count, 1u);
-#else
-  // Relaxed: the count carries no data.
-  const uint64_t earlier = __atomic_fetch_add(launch.arrival_count, 1u, __ATOMIC_RELAXED);
-#endif
-  write_signal(launch.mailbox->arrivals[earlier % kArrivalSlots], (earlier + 1) << kLabelShift | launch.call);
+template <class Block>
+TUTTI_DEVICE void fetch_operands(const Block& block, Operand* to, const Operand* from, uint32_t count, size_t bytes) {
+  for (uint32_t i = block.lane(); i < count; i += block.lanes())
+    to[i] = {block.reach(from[i].data, bytes), from[i].terms};
+  block.any(false);
 }
 
-enum class Poll : uint32_t { nothing, stage, aborted };
-
-// Looks for a block's next stage, which is in the slot for `finished`. The cursor is read anew each time, since the
-// kernel of another call may be moving it.
-TUTTI_HOST_DEVICE Poll poll(const Launch& launch, uint32_t block, uint64_t& finished) {
-  const Mailbox& mailbox = *launch.mailbox;
-  finished = read_signal(mailbox.cursors[block].finished_stages);
-  const uint64_t label = read_signal(mailbox.slots[finished % kStageSlots].label);
-  if (label == ((finished + 1) << kLabelShift | launch.call)) return Poll::stage;
-  return read_signal(mailbox.aborted) != 0 ? Poll::aborted : Poll::nothing;
+template <class Block>
+TUTTI_DEVICE void run_local(const Block& block, LocalRoom& room, const LocalWork& work) {
+  if (work.count == 0) return;
+  fetch_operands(block, room.operands, work.operands, work.operand_count, bytes_of(work));
+  run_work(block, work, room.operands, work.operand_count);
 }
 
-TUTTI_HOST_DEVICE const Operand* operands_of(const Stage& stage, const Mailbox& mailbox) {
-  return stage.operand_count <= kInlineOperands ? stage.operands : mailbox.operands;
-}
-
-TUTTI_HOST_DEVICE void run_stage(const Stage& stage, const Operand* operands, Thread thread) {
-  switch (stage.kind) {
-    case StageKind::copy:
-      return copy(stage.out, operands[0].data, stage.count, thread);
-    case StageKind::scale:
-      return scale(stage.type, stage.out, operands[0].data, &stage.scalar, stage.count, thread);
-    case StageKind::reduce:
-      return reduce({stage.out, operands, stage.operand_count, stage.count, stage.total_terms, stage.type, stage.op},
-                    thread);
-    case StageKind::end:
-      return;
+// Waits for the block's next stage, which is in the slot for `finished`. False after an abort.
+template <class Block>
+TUTTI_DEVICE bool await_stage(const Block& block, const Mailbox& mailbox, uint32_t call, uint64_t& finished) {
+  for (;; block.pause()) {
+    // Read anew each time, since the kernel of another call may be moving it.
+    finished = acquire_word(mailbox.cursors[block.index()].finished_stages);
+    if (acquire_word(mailbox.slots[finished % kStageSlots].label) == ((finished + 1) << kLabelShift | call))
+      return true;
+    if (read_word(mailbox.aborted) != 0) return false;
   }
 }
 
-// One thread of a block calls it, when all of them have run the stage that poll() found.
-TUTTI_HOST_DEVICE void acknowledge(const Launch& launch, uint32_t block, uint64_t finished) {
-  write_signal(launch.mailbox->cursors[block].finished_stages, finished + 1);
+template <class Block>
+TUTTI_DEVICE void run_stages(const Block& block, StageRoom& room, const Leg& leg) {
+  if (leg.mailbox == nullptr) return;
+  Mailbox& mailbox = *block.reach(leg.mailbox, sizeof(Mailbox));
+  const bool leads = block.lane() == 0;
+  // Whatever preceded the call on its stream has ended by now.
+  if (leg.arrival_count != nullptr && leads && block.index() == 0) {
+    const uint64_t earlier = add_to_word(*block.reach(leg.arrival_count, sizeof(uint64_t)), 1);
+    release_word(mailbox.arrivals[earlier % kArrivalSlots], (earlier + 1) << kLabelShift | leg.call);
+  }
+  for (bool has_ended = false; !has_ended;) {
+    uint64_t finished = 0;
+    const bool is_aborted = leads && !await_stage(block, mailbox, leg.call, finished);
+    if (leads && !is_aborted) room.stage = mailbox.slots[finished % kStageSlots].stage;
+    if (block.any(is_aborted)) return;
+
+    const Stage& stage = room.stage;
+    has_ended = stage.kind == StageKind::end;
+    if (!has_ended) {
+      const Operand* operands = stage.operand_count <= kInlineOperands ? stage.operands : mailbox.operands;
+      if (stage.operand_count <= StageRoom::kOperands) {
+        fetch_operands(block, room.operands, operands, stage.operand_count, bytes_of(stage));
+        operands = room.operands;
+      }
+      run_work(block, stage, operands, stage.total_terms);
+      // Every thread's results reach the host before the cursor does.
+      fence();
+    }
+    block.any(false);
+    if (leads) release_word(mailbox.cursors[block.index()].finished_stages, finished + 1);
+  }
 }
 
 }  // namespace tutti::kernels::gpu

@@ -16,8 +16,17 @@
 
 #if defined(__CUDACC__) || defined(__HIPCC__)
 #define TUTTI_HOST_DEVICE __host__ __device__ inline
+#define TUTTI_DEVICE __device__ inline
+// Compiled once for all kernels.
+#define TUTTI_DEVICE_ROUTINE __device__ inline __attribute__((noinline))
+#define TUTTI_UNROLL _Pragma("unroll")
+#define TUTTI_NO_UNROLL _Pragma("unroll 1")
 #else
 #define TUTTI_HOST_DEVICE inline
+#define TUTTI_DEVICE inline
+#define TUTTI_DEVICE_ROUTINE inline
+#define TUTTI_UNROLL
+#define TUTTI_NO_UNROLL
 #endif
 
 namespace tutti::kernels {
@@ -64,6 +73,7 @@ TUTTI_HOST_DEVICE uint32_t round_off(uint32_t value) {
 struct Bfloat16 {
   using Bits = uint16_t;
   using Wide = float;
+  static constexpr Bits kNan = Float32::kNan >> 16;
   static TUTTI_HOST_DEVICE float widen(Bits bits) { return reinterpret<float>(uint32_t{bits} << 16); }
   static TUTTI_HOST_DEVICE Bits narrow(float value) { return static_cast<Bits>(round_off<16>(Float32::narrow(value))); }
 };

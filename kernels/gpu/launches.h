@@ -1,0 +1,42 @@
+// The kernels, and what each takes.
+//
+// A kernel's body is a template over a `Block`, which a GPU and the emulated device each provide:
+//   index(), count()       This block among those of the launch.
+//   lane(), lanes()        This thread among those of the block.
+//   any(bool)              A barrier for the block's threads. Whether any of them passed true.
+//   pause()                One turn of a wait.
+//   reach(pointer, bytes)  Where a device address can be followed. On a GPU that is the address itself.
+//   kPausesBetweenLooks    How often a wait reads the abort flag, which is far away in host memory.
+#pragma once
+
+#include "gpu/mailbox.h"
+#include "gpu/team.h"
+
+namespace tutti::kernels::gpu {
+
+// With 512 a thread has too few registers for the team kernel.
+constexpr uint32_t kBlockThreads = 384;
+
+// Work that waits for nothing, and so may fill the GPU. `kind` is not `end`.
+struct LocalWork {
+  StageKind kind;
+  uint32_t operand_count;
+  void* out;
+  size_t count;  // Bytes in a copy, else elements.
+  Operand operands[kFewOperands];
+  tutti_type_t type;
+  tutti_op_t op;
+  Scalar scalar;
+};
+
+// Each does nothing with an argument of zeros. All the blocks of the first two must be resident at once.
+enum class Kernel : uint32_t {
+  stages,  // Takes a Leg.
+  team,    // Takes a TeamCall.
+  local,   // Takes a LocalWork.
+};
+
+// In a module that is built with CUDA or HIP.
+const void* kernel_address(Kernel kernel);
+
+}  // namespace tutti::kernels::gpu

@@ -1,0 +1,103 @@
+// The memory of a team: a group whose GPUs map each other, and run its collectives with no host in between.
+//
+// Each rank has a window in device memory, which its peers map, and a board in pinned host memory. Block b of a launch
+// works with block b of every peer through channel b of the windows, and never with its own launch's other blocks. A
+// channel counts its calls on the device, so a launch holds nothing that a graph's replay would have to change.
+#pragma once
+
+#include <tutti/tutti.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "gpu/operand.h"
+#include "gpu/signals.h"
+
+namespace tutti::kernels::gpu {
+
+constexpr uint32_t kTeamRanks = kFewOperands;
+constexpr uint32_t kChannels = 32;
+// What a channel can send to each peer in one shot.
+constexpr uint32_t kShotBytes = 2048;
+// What a channel can show its peers in one pass.
+constexpr size_t kStagingBytes = size_t{256} << 10;
+
+// A call begins with a header from every rank to every other. The first words are its signature, and must be equal,
+// except that a first word of 0 agrees with any other.
+constexpr uint32_t kSignatureWords = 3;
+enum HeaderWord : uint32_t { kInputView = kSignatureWords, kOutputView, kHeaderWords };
+
+struct Inbox {
+  Line header[kHeaderWords];
+  alignas(128) Line data[kShotBytes / sizeof(uint64_t)];
+};
+
+struct Channel {
+  // By the call's parity and the sender. A peer's header shows that it has ended the call before, so two are enough.
+  Inbox inboxes[2][kTeamRanks];
+  // The last barrier that each peer has reached, or kWithdrawn.
+  alignas(128) uint64_t barriers[kTeamRanks];
+  // The calls that have ended, above a bit that is set during one, and for good once one was abandoned.
+  alignas(128) uint64_t state;
+};
+
+constexpr uint64_t kWithdrawn = ~uint64_t{0};
+
+// All but the staging memory starts as zeros.
+struct Window {
+  Channel channels[kChannels];
+  uint64_t ended_blocks;  // Of calls outside graphs.
+  uint64_t abandoned_blocks;
+  uint64_t released[kTeamRanks];  // Set by each rank's host when its kernels will never use the window again.
+  alignas(256) uint8_t staging[kChannels][2][kStagingBytes];
+};
+
+// What kernels and the host tell each other. A call that goes well only writes to it, and does not wait for that.
+struct Board {
+  alignas(64) uint64_t aborted;  // Set by the host. Every wait then ends.
+
+  alignas(64) uint64_t begun_calls;
+  uint64_t ended_blocks;
+  uint64_t abandoned_blocks;
+  uint64_t overlaps;               // Two calls ran at the same time.
+  uint64_t call[kSignatureWords];  // The one that waits, or that a peer disagrees with.
+  uint64_t disagrees[kTeamRanks];  // Publishes `call` and the peer's entry of `theirs`.
+  uint64_t theirs[kTeamRanks][kSignatureWords];
+  // Not 0 while a channel has waited for a peer for long. The value changes with any progress.
+  uint64_t waits[kChannels][kTeamRanks];
+};
+
+// The team kernel's argument. Each sender has a segment of its input for each receiver.
+struct TeamCall {
+  Window* windows[kTeamRanks];  // As this rank maps them.
+  Board* board;
+  uint32_t rank;
+  uint32_t size;
+  uint64_t signature[kSignatureWords];
+  // Outside graphs, the window's ended_blocks before and after this call; else 0. They order calls across streams.
+  uint64_t blocks_before;
+  uint64_t blocks_after;
+
+  const uint8_t* in;
+  uint8_t* out;  // Null where this rank wants no result.
+  // The buffers' addresses on each peer. All 0 unless every peer maps the buffer.
+  uint64_t in_views[kTeamRanks];
+  uint64_t out_views[kTeamRanks];
+
+  uint32_t senders;  // A bit for each rank.
+  uint32_t receivers;
+  size_t segment_bytes;
+  size_t block_bytes;  // Each block's share of a segment: whole packs.
+  size_t in_stride;    // From one receiver's segment to the next.
+  size_t out_stride;   // From one sender's segment to the next, where they are not combined.
+  // Not 0 in a two-shot call. The segments are then shards of this many bytes, whose results every rank collects.
+  size_t sharded_bytes;
+  bool is_one_shot;
+  bool combines;
+  bool scales;
+  tutti_type_t type;
+  tutti_op_t op;
+  Scalar scalar;
+};
+
+}  // namespace tutti::kernels::gpu
