@@ -77,21 +77,26 @@ TUTTI_DEVICE auto fold_few(tutti_op_t op, uint32_t operand_count, Leaf leaf) {
 template <class Format, tutti_op_t op, int most>
 TUTTI_DEVICE void reduce_few(const Reduction& job, Thread thread, Split split) {
   using Bits = typename Format::Bits;
-  constexpr int kWidth = kPackBytes / sizeof(Bits);
   struct Packs {
-    Pack<Bits, kWidth> of[most];
+    Words of[most];
   };
+  // In registers: on AMD GPUs, waiting for an address from memory also waits for the loads in flight.
+  Operand operands[most] = {};
+  TUTTI_UNROLL
+  for (uint32_t j = 0; j < most; ++j) {
+    if (j < job.operand_count) operands[j] = job.operands[j];
+  }
   const auto load = [&](size_t index) {
     Packs packs{};
     TUTTI_UNROLL
     for (uint32_t j = 0; j < most; ++j) {
-      if (j < job.operand_count) packs.of[j] = load_pack<Bits, kWidth>(job.operands[j].data, index);
+      if (j < job.operand_count) packs.of[j] = load_words<Bits>(operands[j].data, index);
     }
     return packs;
   };
   for_each_pack<Bits, kFewOperands / most>(thread, split, load, [&](size_t index, const Packs& packs) {
     const auto leaf = [&](int j) {
-      return widen_pack<Format>(packs.of[j], op == TUTTI_AVG ? job.operands[j].terms : 1);
+      return widen_pack<Format>(elements_of<Bits>(packs.of[j]), op == TUTTI_AVG ? operands[j].terms : 1);
     };
     store_pack(job.out, index, narrow_pack<Format>(fold_few<0, most>(op, job.operand_count, leaf)));
   });
@@ -157,8 +162,8 @@ TUTTI_DEVICE_ROUTINE void scale(tutti_type_t type, void* out, const void* in, Sc
     };
     const Split split = split_into_packs<Bits>(out, count, aligned_alike(out, in));
     for_each_pack<Bits, kIsCommon<Format> ? 4 : 1>(
-        thread, split, [&](size_t index) { return load_pack<Bits, kPackBytes / sizeof(Bits)>(in, index); },
-        store_product);
+        thread, split, [&](size_t index) { return load_words<Bits>(in, index); },
+        [&](size_t index, Words words) { store_product(index, elements_of<Bits>(words)); });
     for_each_loose(thread, split, [&](size_t index) { store_product(index, load_pack<Bits, 1>(in, index)); });
   });
 }
@@ -172,10 +177,9 @@ TUTTI_DEVICE void copy_words(void* out, const void* in, Split split, Thread thre
 TUTTI_DEVICE_ROUTINE void copy(void* out, const void* in, size_t bytes, Thread thread) {
   if (aligned_alike(out, in)) {
     const Split split = split_into_packs<uint8_t>(out, bytes, true);
-    // Words, which unlike bytes need no unpacking.
     for_each_pack<uint8_t, kFewOperands>(
-        thread, split, [&](size_t at) { return load_pack<uint32_t, 4>(static_cast<const uint8_t*>(in) + at, 0); },
-        [&](size_t at, Pack<uint32_t, 4> pack) { store_pack(static_cast<uint8_t*>(out) + at, 0, pack); });
+        thread, split, [&](size_t at) { return load_words<uint8_t>(in, at); },
+        [&](size_t at, Words words) { store_pack(static_cast<uint8_t*>(out) + at, 0, words); });
     return copy_words<uint8_t>(out, in, split, thread);
   }
   const uintptr_t low_bits = address(out) | address(in) | bytes;

@@ -1,12 +1,15 @@
-// The kernels' entry points, for nvcc and hipcc.
+// The kernels' entry point, for nvcc and hipcc.
+#include "gpu/entry.h"
 #include "gpu/stages.h"
 #include "gpu/team_collective.h"
 
-// Lets a kernel take its argument's address without copying it to each thread's stack.
+// Either way the kernel reads its argument where the launch put it, and not from a copy on each thread's stack.
 #if defined(__NVCC__)
-#define TUTTI_IN_PLACE __grid_constant__
+#define TUTTI_PARAMETER const __grid_constant__ EntryArgument parameter
+#define TUTTI_ARGUMENT parameter
 #else
-#define TUTTI_IN_PLACE
+#define TUTTI_PARAMETER EntryArgument
+#define TUTTI_ARGUMENT *(const EntryArgument*)__builtin_amdgcn_kernarg_segment_ptr()
 #endif
 
 namespace tutti::kernels::gpu {
@@ -27,27 +30,26 @@ struct GpuBlock {
   }
 };
 
-__global__ void __launch_bounds__(kBlockThreads) stage_kernel(const TUTTI_IN_PLACE Leg leg) {
-  __shared__ StageRoom room;
-  run_stages(GpuBlock{}, room, leg);
-}
-
-__global__ void __launch_bounds__(kBlockThreads) team_kernel(const TUTTI_IN_PLACE TeamCall call) {
-  __shared__ TeamRoom room;
-  run_team(GpuBlock{}, room, call);
-}
-
-__global__ void __launch_bounds__(kBlockThreads) local_kernel(const TUTTI_IN_PLACE LocalWork work) {
-  __shared__ LocalRoom room;
-  run_local(GpuBlock{}, room, work);
-}
+union Room {
+  StageRoom stages;
+  TeamRoom team;
+  LocalRoom local;
+};
 
 }  // namespace
 
-const void* kernel_address(Kernel kernel) {
-  if (kernel == Kernel::stages) return reinterpret_cast<const void*>(&stage_kernel);
-  return kernel == Kernel::team ? reinterpret_cast<const void*>(&team_kernel)
-                                : reinterpret_cast<const void*>(&local_kernel);
+__global__ void __launch_bounds__(kBlockThreads, 1) run_kernel(TUTTI_PARAMETER) {
+  const EntryArgument& argument = TUTTI_ARGUMENT;
+  __shared__ Room room;
+  if (argument.kernel == Kernel::team) {
+    run_team(GpuBlock{}, room.team, argument.call);
+  } else if (argument.kernel == Kernel::local) {
+    run_local(GpuBlock{}, room.local, argument.work);
+  } else {
+    run_stages(GpuBlock{}, room.stages, argument.leg);
+  }
 }
+
+const void* entry_point() { return reinterpret_cast<const void*>(&run_kernel); }
 
 }  // namespace tutti::kernels::gpu

@@ -36,7 +36,4 @@ enum class Kernel : uint32_t {
   local,   // Takes a LocalWork.
 };
 
-// In a module that is built with CUDA or HIP.
-const void* kernel_address(Kernel kernel);
-
 }  // namespace tutti::kernels::gpu

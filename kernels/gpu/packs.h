@@ -44,10 +44,32 @@ TUTTI_HOST_DEVICE Pack<Bits, width> load_pack(const void* data, size_t index) {
 #endif
 }
 
+// A whole pack, as registers hold it. Taking narrower elements out of it waits for the load, so code that wants several
+// loads in flight keeps them in this form until it has issued them all.
+using Words = Pack<uint32_t, kPackBytes / sizeof(uint32_t)>;
+
+template <class Bits>
+TUTTI_HOST_DEVICE Words load_words(const void* data, size_t index) {
+  return load_pack<uint32_t, kPackBytes / sizeof(uint32_t)>(static_cast<const Bits*>(data) + index, 0);
+}
+
+template <class Bits>
+TUTTI_HOST_DEVICE auto elements_of(Words words) {
+  return reinterpret<Pack<Bits, kPackBytes / sizeof(Bits)>>(words);
+}
+
 template <class Bits, int width>
 TUTTI_HOST_DEVICE void store_pack(void* data, size_t index, Pack<Bits, width> pack) {
   auto* to = reinterpret_cast<Pack<Bits, width>*>(static_cast<Bits*>(data) + index);
-#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
+#if defined(__CUDA_ARCH__)
+  if constexpr (sizeof pack == kPackBytes) {
+    // Left to itself, nvcc 13 stores many of these element by element.
+    const auto [a, b, c, d] = reinterpret<uint4>(pack);
+    asm volatile("st.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(a), "r"(b), "r"(c), "r"(d) : "memory");
+  } else {
+    *to = pack;
+  }
+#elif defined(__HIP_DEVICE_COMPILE__)
   *to = pack;
 #else
   memcpy(to, &pack, sizeof pack);
