@@ -1,4 +1,4 @@
-# The device modules. Only the kernel goes through a GPU compiler, by a custom command: CMake's own HIP language does
+# The device modules. Only kernels.cu goes through a GPU compiler, by a custom command: CMake's own HIP language does
 # not find Debian's layout, and its CUDA language would add seconds to every configure.
 if(TUTTI_SANITIZE)
   set(wants_gpu OFF)
@@ -6,26 +6,31 @@ else()
   set(wants_gpu ON)
 endif()
 option(TUTTI_GPU "Build the CUDA and HIP modules where their toolkits are found" ${wants_gpu})
-set(TUTTI_CUDA_ARCHITECTURES 80 CACHE STRING "Compute capabilities to compile for; the last also gets PTX")
+set(TUTTI_CUDA_ARCHITECTURES 80 CACHE STRING "Compute capabilities to compile for; the oldest also gets PTX")
 set(TUTTI_HIP_ARCHITECTURES gfx90a CACHE STRING "AMD GPUs to compile for")
 if(NOT TUTTI_GPU)
   message(STATUS "TUTTI_GPU is off: the CUDA and HIP modules are left out")
   return()
 endif()
 
-# The arguments after the backend are its compiler's command. tutti_<backend>_runtime must exist.
+# COMPILER is the start of the command, and CHECK a command to run after it. tutti_<backend>_runtime must exist.
 function(tutti_add_device_module backend)
-  set(source ${PROJECT_SOURCE_DIR}/kernels/gpu/stage_kernel.cu)
-  set(object ${CMAKE_CURRENT_BINARY_DIR}/stage_kernel_${backend}.o)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "COMPILER;CHECK")
+  set(source ${PROJECT_SOURCE_DIR}/kernels/gpu/kernels.cu)
+  set(folder ${CMAKE_CURRENT_BINARY_DIR}/${backend})
+  set(object ${folder}/kernels.o)
+  file(MAKE_DIRECTORY ${folder})
   file(GLOB headers ${PROJECT_SOURCE_DIR}/kernels/gpu/*.h ${PROJECT_SOURCE_DIR}/kernels/scalar/*.h)
   add_custom_command(OUTPUT ${object}
-    COMMAND ${ARGN} -std=c++20 -O2 -I${PROJECT_SOURCE_DIR}/kernels -I${PROJECT_SOURCE_DIR}/runtime/include
+    COMMAND ${arg_COMPILER} -std=c++20 -O2 -I${PROJECT_SOURCE_DIR}/kernels -I${PROJECT_SOURCE_DIR}/runtime/include
             -c ${source} -o ${object}
+    COMMAND ${arg_CHECK}
     DEPENDS ${source} ${headers}
-    COMMENT "Building the ${backend} kernel"
+    WORKING_DIRECTORY ${folder}
+    COMMENT "Building the ${backend} kernels"
     VERBATIM)
   set(name tutti-device-${backend})
-  tutti_add_module(${name} gpu_module.cpp ${object})
+  tutti_add_module(${name} gpu_module.cpp gpu_sharing.cpp gpu_${backend}.cpp ${object})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
   target_link_libraries(${name} PRIVATE tutti_kernel_headers tutti_${backend}_runtime)
   target_link_options(${name} PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/runtime/exports.map LINKER:-z,defs)
@@ -39,13 +44,17 @@ if(CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE)
   target_include_directories(tutti_cuda_runtime SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
   target_link_libraries(tutti_cuda_runtime INTERFACE
     ${CUDA_cudart_static_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS} rt)
-  set(targets "")
-  foreach(architecture IN LISTS TUTTI_CUDA_ARCHITECTURES)
-    list(APPEND targets -gencode=arch=compute_${architecture},code=sm_${architecture})
-  endforeach()
-  list(GET TUTTI_CUDA_ARCHITECTURES -1 newest)
-  tutti_add_device_module(cuda ${CUDAToolkit_NVCC_EXECUTABLE} ${targets}
-    -gencode=arch=compute_${newest},code=compute_${newest} --fmad=false -Xcompiler=-fPIC,-fvisibility=hidden)
+  # One PTX serves them all, since the kernels use no instruction of a later architecture.
+  set(architectures ${TUTTI_CUDA_ARCHITECTURES})
+  list(SORT architectures COMPARE NATURAL)
+  list(GET architectures 0 oldest)
+  list(JOIN architectures ,sm_ machines)
+  set(flags --gpu-architecture=compute_${oldest} --gpu-code=compute_${oldest},sm_${machines} -Xptxas=--warn-on-spills)
+  if(TUTTI_WERROR)
+    list(APPEND flags -Xptxas=--warning-as-error)
+  endif()
+  tutti_add_device_module(cuda
+    COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} ${flags} --fmad=false -Xcompiler=-fPIC,-fvisibility=hidden)
 else()
   message(STATUS "No CUDA Toolkit 12 or later found: the CUDA module is left out")
 endif()
@@ -58,10 +67,18 @@ if(TUTTI_HIPCC AND TUTTI_HIP_INCLUDE_DIR AND TUTTI_HIP_LIBRARY)
   target_include_directories(tutti_hip_runtime SYSTEM INTERFACE ${TUTTI_HIP_INCLUDE_DIR})
   target_compile_definitions(tutti_hip_runtime INTERFACE __HIP_PLATFORM_AMD__)
   target_link_libraries(tutti_hip_runtime INTERFACE ${TUTTI_HIP_LIBRARY})
-  list(TRANSFORM TUTTI_HIP_ARCHITECTURES PREPEND --offload-arch= OUTPUT_VARIABLE targets)
+  list(TRANSFORM TUTTI_HIP_ARCHITECTURES PREPEND --offload-arch= OUTPUT_VARIABLE flags)
+  set(check "")
+  if(TUTTI_WERROR)
+    list(APPEND flags -save-temps)
+    list(JOIN TUTTI_HIP_ARCHITECTURES , machines)
+    set(check ${CMAKE_COMMAND} -DARCHITECTURES=${machines} -P ${CMAKE_CURRENT_SOURCE_DIR}/gpu_spills.cmake)
+  endif()
   # Where it finds nvcc, hipcc would otherwise compile for NVIDIA.
-  tutti_add_device_module(hip ${CMAKE_COMMAND} -E env HIP_PLATFORM=amd ${TUTTI_HIPCC} ${targets}
-    -x hip -ffp-contract=off -fPIC -fvisibility=hidden)
+  tutti_add_device_module(hip
+    COMPILER ${CMAKE_COMMAND} -E env HIP_PLATFORM=amd ${TUTTI_HIPCC} ${flags} -x hip -ffp-contract=off -fPIC
+             -fvisibility=hidden
+    CHECK ${check})
 else()
   message(STATUS "No hipcc and HIP runtime found: the HIP module is left out")
 endif()

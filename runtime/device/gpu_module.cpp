@@ -1,115 +1,249 @@
 // The device module for CUDA and for HIP.
-#include <algorithm>
+#include <unistd.h>
 
-#include "device/gpu_runtime.h"
-#include "device/module_table.h"
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "device/gpu_scope.h"
+#include "device/gpu_sharing.h"
+#include "gpu/entry.h"
 
 namespace tutti::device {
 namespace {
 
-using kernels::gpu::Launch;
+using kernels::gpu::Kernel;
 
-template <typename Action>
-const char* on(Gpu gpu, Action action) {
-  int before = 0;
-  if (const char* problem = problem_of(GPU(GetDevice)(&before))) return problem;
-  if (before == gpu.ordinal) return problem_of(action());
-  if (const char* problem = problem_of(GPU(SetDevice)(gpu.ordinal))) return problem;
-  const char* problem = problem_of(action());
-  problem_of(GPU(SetDevice)(before));
-  return problem;
+// ---- Devices ----
+
+struct DeviceState {
+  std::once_flag is_described;
+  Gpu gpu;
+  const char* problem = nullptr;
+
+  std::mutex mutex;  // For the rest.
+  GpuStream side_stream = nullptr;
+  bool has_kernels = false;
+};
+
+struct Runtime {
+  std::string problem;
+  std::vector<DeviceState> devices;
+};
+
+Runtime& runtime() {
+  // Never freed: groups may end while the process exits.
+  static Runtime* const started = [] {
+    int count = 0;
+    std::string problem = vendor::start(&count);
+    if (problem.empty() && count == 0) problem = "there is no device";
+    const size_t usable = problem.empty() ? count : 0;
+    return new Runtime{std::move(problem), std::vector<DeviceState>(usable)};
+  }();
+  return *started;
 }
 
-// Waits for this work alone. The default stream would also wait for the application's.
-template <typename Enqueue>
-GpuStatus run_aside(Enqueue enqueue) {
-  GpuStream stream = nullptr;
-  GpuStatus status = GPU(StreamCreateWithFlags)(&stream, GPU(StreamNonBlocking));
-  if (status != GPU(Success)) return status;
-  status = enqueue(stream);
-  if (status == GPU(Success)) status = GPU(StreamSynchronize)(stream);
-  static_cast<void>(GPU(StreamDestroy)(stream));
-  return status;
-}
-
-GpuStatus start_kernel(Gpu gpu, GpuStream stream, Launch launch) {
-  void* arguments[] = {&launch};
-  return GPU(LaunchKernel)(kernels::gpu::stage_kernel(), dim3(gpu.blocks), dim3(kernels::gpu::kBlockThreads), arguments,
-                           0, stream);
+const char* describe(int ordinal, Gpu* out) {
+  int multiprocessors = 0;
+  const GpuStatus status = GPU(DeviceGetAttribute)(&multiprocessors, GPU_MULTIPROCESSOR_COUNT, ordinal);
+  if (const char* problem = problem_of(status)) return problem;
+  out->ordinal = ordinal;
+  out->multiprocessors = multiprocessors;
+  out->has_graph_hooks = GPU_HAS_USER_OBJECTS;
+  return vendor::describe(out);
 }
 
 const char* open(Gpu* out) {
-  int devices = 0;
-  int multiprocessors = 0;
-  if (const char* problem = problem_of(GPU(GetDeviceCount)(&devices))) return problem;
-  if (devices == 0) return "there is no device";
-  if (const char* problem = problem_of(GPU(GetDevice)(&out->ordinal))) return problem;
-  const GpuStatus status = GPU(DeviceGetAttribute)(&multiprocessors, GPU_MULTIPROCESSOR_COUNT, out->ordinal);
-  if (const char* problem = problem_of(status)) return problem;
-  out->blocks = std::min(static_cast<uint32_t>(multiprocessors), kernels::gpu::kMaxBlocks);
-  return nullptr;
+  if (!runtime().problem.empty()) return runtime().problem.c_str();
+  int ordinal = 0;
+  if (const char* problem = problem_of(GPU(GetDevice)(&ordinal))) return problem;
+  DeviceState& device = runtime().devices[ordinal];
+  std::call_once(device.is_described, [&] { device.problem = describe(ordinal, &device.gpu); });
+  *out = device.gpu;
+  return device.problem;
+}
+
+const char* select(int ordinal) {
+  if (!runtime().problem.empty()) return runtime().problem.c_str();
+  return problem_of(GPU(SetDevice)(ordinal));
+}
+
+// Non-blocking, since other streams wait for the default one. Its priority keeps it from queueing behind their kernels.
+GpuStatus create_side_stream(GpuStream* out) {
+  int lowest = 0;
+  int highest = 0;
+  const GpuStatus status = GPU(DeviceGetStreamPriorityRange)(&lowest, &highest);
+  return status != GPU(Success) ? status : GPU(StreamCreateWithPriority)(out, GPU(StreamNonBlocking), highest);
+}
+
+// Waits for what `enqueue` puts on the device's side stream. It runs under the device's mutex.
+template <class Enqueue>
+const char* run_aside(const Gpu& gpu, Enqueue enqueue) {
+  DeviceState& device = runtime().devices[gpu.ordinal];
+  return beside_captures(gpu, [&] {
+    const std::scoped_lock lock(device.mutex);
+    GpuStatus status = device.side_stream != nullptr ? GPU(Success) : create_side_stream(&device.side_stream);
+    if (status == GPU(Success)) status = enqueue(device);
+    if (status == GPU(Success)) status = GPU(StreamSynchronize)(device.side_stream);
+    return problem_of(status);
+  });
+}
+
+// ---- Kernels ----
+
+GpuStatus start_kernel(GpuStream stream, uint32_t blocks, kernels::gpu::EntryArgument& argument) {
+  void* arguments[] = {&argument};
+  return GPU(LaunchKernel)(kernels::gpu::entry_point(), dim3(blocks), dim3(kernels::gpu::kBlockThreads), arguments, 0,
+                           stream);
 }
 
 // An empty launch loads the code, and also makes the driver reserve the kernel's stack.
-const char* load_kernel(Gpu gpu) {
-  return on(gpu, [&] { return run_aside([&](GpuStream stream) { return start_kernel(gpu, stream, {}); }); });
-}
-
-const char* allocate(Gpu gpu, size_t bytes, void** out) {
-  return on(gpu, [&] {
-    GpuStatus status = GPU(Malloc)(out, bytes);
-    if (status != GPU(Success)) return status;
-    status = run_aside([&](GpuStream stream) { return GPU(MemsetAsync)(*out, 0, bytes, stream); });
-    if (status != GPU(Success)) static_cast<void>(GPU(Free)(*out));
+const char* load_kernels(const Gpu& gpu) {
+  return run_aside(gpu, [](DeviceState& device) {
+    if (device.has_kernels) return GPU(Success);
+    kernels::gpu::EntryArgument nothing{.kernel = Kernel::stages, .leg = {}};
+    const GpuStatus status = start_kernel(device.side_stream, 1, nothing);
+    device.has_kernels = status == GPU(Success);
     return status;
   });
 }
 
-void release(Gpu gpu, void* memory) {
-  on(gpu, [&] { return GPU(Free)(memory); });
+const char* launch(const Gpu& gpu, void* stream, Kernel kernel, uint32_t blocks, const void* argument) {
+  kernels::gpu::EntryArgument entry{.kernel = kernel};
+  if (kernel == Kernel::stages) entry.leg = *static_cast<const kernels::gpu::Leg*>(argument);
+  if (kernel == Kernel::team) entry.call = *static_cast<const kernels::gpu::TeamCall*>(argument);
+  if (kernel == Kernel::local) entry.work = *static_cast<const kernels::gpu::LocalWork*>(argument);
+  return on_device(gpu, [&] { return problem_of(start_kernel(static_cast<GpuStream>(stream), blocks, entry)); });
 }
 
-const char* pin(Gpu gpu, void* host, size_t bytes, void** out) {
-  return on(gpu, [&] {
-    GpuStatus status = GPU(HostRegister)(host, bytes, GPU(HostRegisterMapped));
-    if (status != GPU(Success)) return status;
-    status = GPU(HostGetDevicePointer)(out, host, 0);
-    if (status != GPU(Success)) static_cast<void>(GPU(HostUnregister)(host));
-    return status;
+// ---- Memory ----
+
+const char* allocate(const Gpu& gpu, size_t bytes, bool is_polled, void** out) {
+  return beside_captures(
+      gpu, [&] { return is_polled ? vendor::allocate_polled(bytes, out) : problem_of(GPU(Malloc)(out, bytes)); });
+}
+
+void release(const Gpu& gpu, void* memory) {
+  beside_captures(gpu, [&] { return problem_of(GPU(Free)(memory)); });
+}
+
+// The pages may be pinned already, for this GPU or another. The second look-up fails if only some are.
+const char* pin(const Gpu& gpu, void* host, size_t bytes, void** out) {
+  return beside_captures(gpu, [&] {
+    const GpuStatus status = GPU(HostRegister)(host, bytes, GPU(HostRegisterMapped) | GPU(HostRegisterPortable));
+    if (const char* problem = problem_of(status, GPU(ErrorHostMemoryAlreadyRegistered))) return problem;
+    if (const char* problem = problem_of(GPU(HostGetDevicePointer)(out, host, 0))) return problem;
+    void* last = nullptr;
+    return status == GPU(Success)
+               ? nullptr
+               : problem_of(GPU(HostGetDevicePointer)(&last, static_cast<char*>(host) + bytes - 1, 0));
   });
 }
 
-void unpin(Gpu gpu, void* host) {
-  on(gpu, [&] { return GPU(HostUnregister)(host); });
+const char* clear(const Gpu& gpu, void* memory, size_t bytes) {
+  return run_aside(gpu, [&](DeviceState& device) { return GPU(MemsetAsync)(memory, 0, bytes, device.side_stream); });
 }
 
-bool can_reach(Gpu gpu, const void* address) {
-  GpuPointerAttributes attributes{};
-  return on(gpu, [&] { return GPU(PointerGetAttributes)(&attributes, address); }) == nullptr &&
-         attributes.devicePointer == address;
+const char* transfer(const Gpu& gpu, void* to, const void* from, size_t bytes) {
+  return run_aside(gpu, [&](DeviceState& device) {
+    return GPU(MemcpyAsync)(to, from, bytes, GPU(MemcpyDefault), device.side_stream);
+  });
 }
 
-const char* launch(Gpu gpu, void* stream, Launch arguments) {
-  return on(gpu, [&] { return start_kernel(gpu, static_cast<GpuStream>(stream), arguments); });
+Allocation locate(const Gpu& gpu, const void* address) {
+  const vendor::DeviceScope scope(gpu.ordinal);
+  return scope.problem() == nullptr ? vendor::locate(address) : Allocation{};
 }
 
-const char* is_capturing(Gpu gpu, void* stream, bool* out) {
-  auto capture = GPU(StreamCaptureStatusNone);
-  const char* problem = on(gpu, [&] { return GPU(StreamIsCapturing)(static_cast<GpuStream>(stream), &capture); });
-  *out = capture != GPU(StreamCaptureStatusNone);
-  return problem;
+const char* export_dmabuf(const Gpu& gpu, const Allocation& allocation, int* descriptor, uint64_t* offset) {
+  if (allocation.kind != Allocation::Kind::device) return "it is not device memory";
+  const auto page_bytes = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  *offset = reinterpret_cast<uintptr_t>(allocation.base) % page_bytes;
+  const size_t bytes = (*offset + allocation.bytes + page_bytes - 1) / page_bytes * page_bytes;
+  return beside_captures(gpu, [&] { return vendor::export_dmabuf(allocation.base - *offset, bytes, descriptor); });
 }
 
-const char* is_idle(Gpu gpu, void* stream, bool* out) {
-  return on(gpu, [&] {
+// ---- Streams and graphs ----
+
+const char* wait_for_zero(const Gpu& gpu, void* stream, const uint32_t* word) {
+  return on_device(gpu, [&] { return vendor::wait_for_zero(static_cast<GpuStream>(stream), word); });
+}
+
+const char* is_capturing(const Gpu& gpu, void* stream, bool* out) {
+  *out = false;
+  if (stream == nullptr) return nullptr;  // The default stream cannot be captured.
+  return on_device(gpu, [&] {
+    auto capture = GPU(StreamCaptureStatusNone);
+    const char* problem = problem_of(GPU(StreamIsCapturing)(static_cast<GpuStream>(stream), &capture));
+    *out = capture != GPU(StreamCaptureStatusNone);
+    return problem;
+  });
+}
+
+#if GPU_HAS_USER_OBJECTS
+
+struct GraphHook {
+  void (*ended)(void* user);
+  void* user;
+
+  static void run(void* hook) {
+    const std::unique_ptr<GraphHook> own(static_cast<GraphHook*>(hook));
+    if (own->ended != nullptr) own->ended(own->user);
+  }
+};
+
+const char* on_graph_end(const Gpu& gpu, void* stream, void (*ended)(void* user), void* user) {
+  return beside_captures(gpu, [&]() -> const char* {
+    auto capture = GPU(StreamCaptureStatusNone);
+    unsigned long long id = 0;
+    GPU(Graph_t) graph = nullptr;
+    if (const char* problem = problem_of(GPU_GET_CAPTURE_INFO(static_cast<GpuStream>(stream), &capture, &id, &graph))) {
+      return problem;
+    }
+    if (capture != GPU(StreamCaptureStatusActive)) return "the stream's capture has ended or failed";
+
+    auto hook = std::make_unique<GraphHook>(GraphHook{ended, user});
+    GPU(UserObject_t) object = nullptr;
+    const GpuStatus status =
+        GPU(UserObjectCreate)(&object, hook.get(), GraphHook::run, 1, GPU(UserObjectNoDestructorSync));
+    if (const char* problem = problem_of(status)) return problem;
+    GraphHook* const held = hook.release();
+    const char* problem = problem_of(GPU(GraphRetainUserObject)(graph, object, 1, GPU(GraphUserObjectMove)));
+    if (problem != nullptr) {
+      held->ended = nullptr;
+      problem_of(GPU(UserObjectRelease)(object, 1));
+    }
+    return problem;
+  });
+}
+
+#else
+
+const char* on_graph_end(const Gpu&, void*, void (*)(void*), void*) {
+  return "this version of HIP does not report the end of a graph";
+}
+
+#endif
+
+// Querying a stream that is being captured, or waiting for it, would ruin the capture.
+template <class Action>
+const char* outside_capture(const Gpu& gpu, void* stream, Action action) {
+  bool is_captured = false;
+  if (const char* problem = is_capturing(gpu, stream, &is_captured)) return problem;
+  return is_captured ? "the stream is being captured" : beside_captures(gpu, action);
+}
+
+const char* is_idle(const Gpu& gpu, void* stream, bool* out) {
+  return outside_capture(gpu, stream, [&] {
     const GpuStatus status = GPU(StreamQuery)(static_cast<GpuStream>(stream));
     *out = status == GPU(Success);
-    return status == GPU(ErrorNotReady) ? GPU(Success) : status;
+    return problem_of(status, GPU(ErrorNotReady));
   });
 }
 
-const char* synchronize(Gpu gpu, void* stream) {
-  return on(gpu, [&] { return GPU(StreamSynchronize)(static_cast<GpuStream>(stream)); });
+const char* synchronize(const Gpu& gpu, void* stream) {
+  return outside_capture(gpu, stream,
+                         [&] { return problem_of(GPU(StreamSynchronize)(static_cast<GpuStream>(stream))); });
 }
 
 }  // namespace
@@ -117,14 +251,22 @@ const char* synchronize(Gpu gpu, void* stream) {
 extern "C" TUTTI_API const ModuleTable tutti_device_module{
     .version = module_version,
     .open = open,
-    .load_kernel = load_kernel,
+    .select = select,
+    .load_kernels = load_kernels,
     .allocate = allocate,
     .release = release,
     .pin = pin,
-    .unpin = unpin,
-    .can_reach = can_reach,
+    .clear = clear,
+    .transfer = transfer,
+    .locate = locate,
+    .share = share,
+    .attach = attach,
+    .detach = detach,
+    .export_dmabuf = export_dmabuf,
     .launch = launch,
+    .wait_for_zero = wait_for_zero,
     .is_capturing = is_capturing,
+    .on_graph_end = on_graph_end,
     .is_idle = is_idle,
     .synchronize = synchronize,
 };

@@ -3,22 +3,36 @@
 
 #if defined(__HIP_PLATFORM_AMD__)
 #include <hip/hip_runtime_api.h>
+#include <hip/hip_version.h>
 #define GPU(name) hip##name
 #define GPU_MULTIPROCESSOR_COUNT hipDeviceAttributeMultiprocessorCount
-using GpuPointerAttributes = hipPointerAttribute_t;
+#define GPU_HIP_IS_AT_LEAST(major, minor) (HIP_VERSION >= (major)*10000000 + (minor)*100000)
+// HIP 5.2 has none, and an executable graph holds them only in later versions.
+#define GPU_HAS_USER_OBJECTS GPU_HIP_IS_AT_LEAST(6, 2)
+#define GPU_GET_CAPTURE_INFO hipStreamGetCaptureInfo_v2
 #else
 #include <cuda_runtime_api.h>
 #define GPU(name) cuda##name
 #define GPU_MULTIPROCESSOR_COUNT cudaDevAttrMultiProcessorCount
-using GpuPointerAttributes = cudaPointerAttributes;
+#define GPU_HAS_USER_OBJECTS 1
+#define GPU_GET_CAPTURE_INFO cudaStreamGetCaptureInfo
 #endif
 
 using GpuStatus = GPU(Error_t);
 using GpuStream = GPU(Stream_t);
 
-// Null for success. The runtime's last error is cleared, so that the application does not take it for its own.
+// So that the application does not take the runtime's last error for its own.
+inline void forget_last_error() { static_cast<void>(GPU(GetLastError)()); }
+
+// Null for success.
 inline const char* problem_of(GpuStatus status) {
   if (status == GPU(Success)) return nullptr;
-  static_cast<void>(GPU(GetLastError)());
+  forget_last_error();
   return GPU(GetErrorString)(status);
+}
+
+// Where one error only says that all is well.
+inline const char* problem_of(GpuStatus status, GpuStatus harmless) {
+  const char* problem = problem_of(status);
+  return status == harmless ? nullptr : problem;
 }
