@@ -21,16 +21,17 @@ target_link_libraries(tutti_base
 
 # The rest of the runtime as objects, so that tests can reach what libtutti.so hides.
 add_library(tutti_objects OBJECT
-  api/arguments.cpp api/boundary.cpp api/collectives.cpp api/contexts.cpp api/groups.cpp api/memory.cpp
+  api/arguments.cpp api/boundary.cpp api/collectives.cpp api/contexts.cpp api/devices.cpp api/host_memory.cpp
+  api/groups.cpp api/memory.cpp
   api/operators.cpp api/streams.cpp api/trackers.cpp api/transfers.cpp
   bootstrap/bootstrap.cpp bootstrap/mpi.cpp bootstrap/threads.cpp
   bootstrap/tracker.cpp bootstrap/tracker_address.cpp bootstrap/tracker_dial.cpp bootstrap/tracker_meeting.cpp
   bootstrap/tracker_worker.cpp
   control/acceptor.cpp control/connection.cpp control/control.cpp control/dialer.cpp control/handshake.cpp
-  
-  device/device.cpp device/stage_queue.cpp
-  engine/device_arguments.cpp engine/device_batch.cpp engine/device_collective.cpp engine/device_exchange.cpp
-  engine/device_job.cpp engine/device_stream.cpp
+  device/device.cpp device/janitor.cpp device/shared_buffer.cpp device/stage_queue.cpp device/team_memory.cpp
+  engine/gpu/arguments.cpp engine/gpu/batch.cpp engine/gpu/collective.cpp engine/gpu/exchange.cpp
+  engine/gpu/gpu_group.cpp engine/gpu/job.cpp engine/gpu/peer_views.cpp engine/gpu/rank_gpu.cpp engine/gpu/stager.cpp
+  engine/gpu/stream.cpp engine/gpu/team.cpp engine/gpu/team_call.cpp engine/gpu/team_watch.cpp
   engine/batch.cpp engine/call.cpp engine/collective.cpp engine/communicator.cpp engine/driver.cpp
   engine/host_stream.cpp engine/plan_cache.cpp engine/waiter.cpp
   group/agreement.cpp group/context.cpp group/enrolment.cpp group/group.cpp group/groups.cpp group/routes.cpp

@@ -69,8 +69,15 @@ class TeamCollective {
            (call_.in_stride == 0 ? 0 : receiver * slot_bytes());
   }
 
+  // One shot has not heard from its peers by then, and they may still be reading the last call's staging memory. The
+  // thread that sends a word of a slot is the one that later overwrites it.
+  TUTTI_DEVICE uint8_t* own_slot(uint32_t receiver) const {
+    if (!call_.is_one_shot) return slot(call_.rank, receiver);
+    return reinterpret_cast<uint8_t*>(room_.shots[call_.in_stride == 0 ? call_.rank : receiver]);
+  }
+
   TUTTI_DEVICE const uint8_t* own_segment(uint32_t receiver) const {
-    return call_.scales ? slot(call_.rank, receiver) : at(call_.in, receiver * call_.in_stride, bytes_for(receiver));
+    return call_.scales ? own_slot(receiver) : at(call_.in, receiver * call_.in_stride, bytes_for(receiver));
   }
 
   TUTTI_DEVICE void move(uint8_t* to, const uint8_t* from, size_t bytes) const {
@@ -82,10 +89,10 @@ class TeamCollective {
       const size_t bytes = bytes_for(receiver);
       const uint8_t* from = at(call_.in, receiver * call_.in_stride, bytes);
       if (call_.scales) {
-        scale(call_.type, slot(call_.rank, receiver), from, {block_.reach(call_.scalar.address, 1), call_.scalar.bits},
+        scale(call_.type, own_slot(receiver), from, {block_.reach(call_.scalar.address, 1), call_.scalar.bits},
               bytes / element_bytes(call_.type), thread());
       } else if (call_.in_stride == 0 || receiver != call_.rank) {
-        move(slot(call_.rank, receiver), from, bytes);
+        move(own_slot(receiver), from, bytes);
       }
     }
   }
@@ -129,7 +136,7 @@ class TeamCollective {
       const uint32_t receiver = i / lines, line = i % lines;
       if (!receives(receiver)) continue;
       const uint64_t data = load_word(own_segment(receiver) + 8 * line, bytes - 8 * line);
-      if (receiver == call_.rank) room_.shots[receiver][line] = data;
+      if (receiver == call_.rank && !call_.scales) room_.shots[receiver][line] = data;
       if (receiver != call_.rank) channel_.send_data(receiver, line, data);
     }
     for (uint32_t rank = block_.lane(); rank < call_.size; rank += block_.lanes())

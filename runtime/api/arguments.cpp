@@ -141,7 +141,7 @@ void Arguments::check_overlap() {
        static_cast<const void*>(call_.in), static_cast<void*>(call_.out), rule);
 }
 
-void check_batch(std::span<const tutti_transfer_t> transfers, const Membership& group) {
+void check_batch(std::span<const tutti_transfer_t> transfers, const Membership& group, bool is_on_host) {
   bool has_own = false;
   StackArena<16 * sizeof(Stretch)> arena;
   std::pmr::vector<Stretch> stretches(arena.resource());
@@ -154,6 +154,7 @@ void check_batch(std::span<const tutti_transfer_t> transfers, const Membership& 
       fail(TUTTI_ERROR_ARGUMENT, "a direction is neither TUTTI_SEND nor TUTTI_RECV.");
     const size_t bytes =
         Arguments::checked_bytes(is_send ? "input" : "output", transfer.buffer, transfer.count, 1, transfer.type);
+    if (is_on_host) check_host_memory(is_send ? "input" : "output", transfer.buffer, bytes);
     const auto begin = reinterpret_cast<uintptr_t>(transfer.buffer);
     has_own |= transfer.peer == group.rank;
     // A rank may send a buffer to itself in place, as an all-to-all built from a batch does.

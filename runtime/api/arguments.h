@@ -4,6 +4,7 @@
 
 #include <span>
 
+#include "api/host_memory.h"
 #include "engine/call.h"
 #include "health/group_state.h"
 
@@ -54,6 +55,12 @@ class Arguments {
     if (in_bytes_ != 0 && out_bytes_ != 0 && in < out + out_bytes_ && out < in + in_bytes_) check_overlap();
   }
 
+  void check_on_host() const {
+    check_host_memory("input", call_.in, in_bytes_);
+    check_host_memory("output", call_.out, out_bytes_);
+    if (call_.scalar_at != nullptr) check_host_memory("operator's scalar", call_.scalar_at, 1);
+  }
+
   static void check_type(tutti_type_t type) {
     if (!is_type(type)) [[unlikely]]
       fail(TUTTI_ERROR_ARGUMENT, "{} is not a type. Use one such as TUTTI_FLOAT32.", type);
@@ -88,6 +95,6 @@ class Arguments {
   size_t out_bytes_ = 0;
 };
 
-void check_batch(std::span<const tutti_transfer_t> transfers, const Membership& group);
+void check_batch(std::span<const tutti_transfer_t> transfers, const Membership& group, bool is_on_host);
 
 }  // namespace tutti

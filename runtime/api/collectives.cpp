@@ -28,6 +28,7 @@ tutti_result_t submit(CallKind kind, tutti_group_t group, tutti_stream_t stream,
       describe(arguments);
       arguments.finish();
       if (stream != nullptr) queue = pin_stream(stream);
+      if (!queue || queue->is_for_host()) arguments.check_on_host();
     } catch (const Error& error) {
       refuse(communicator, kind, error);
     }

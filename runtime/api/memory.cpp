@@ -1,5 +1,6 @@
 // Allocated and registered memory. Releasing needs no context, so it may follow finalize.
 #include "api/boundary.h"
+#include "device/shared_buffer.h"
 #include "link/memory_registry.h"
 
 using namespace tutti;
@@ -14,7 +15,7 @@ tutti_result_t tutti_mem_alloc(void** out, size_t bytes) {
 
 tutti_result_t tutti_mem_free(void* memory) {
   return guarded([&] {
-    if (memory != nullptr) MemoryRegistry::instance().free(memory);
+    if (memory != nullptr && !device::free_shared(memory)) MemoryRegistry::instance().free(memory);
   });
 }
 
@@ -29,5 +30,7 @@ tutti_result_t tutti_mem_register(void* memory, size_t bytes) {
 }
 
 tutti_result_t tutti_mem_deregister(void* memory) {
-  return guarded([&] { MemoryRegistry::instance().deregister(memory); });
+  return guarded([&] {
+    if (!device::deregister_shared(memory)) MemoryRegistry::instance().deregister(memory);
+  });
 }

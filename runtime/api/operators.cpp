@@ -13,6 +13,7 @@ namespace {
 struct PremulSum {
   tutti_type_t type;
   std::array<std::byte, max_element_bytes> scalar;
+  const void* scalar_at = nullptr;
 };
 
 // Far from the built-in operators, so that a mistaken small number is not taken for a handle.
@@ -27,6 +28,14 @@ tutti_op_t last_handle = first_handle;
   fail(TUTTI_ERROR_ARGUMENT, "{} is not an operator. Use one such as TUTTI_SUM, or tutti_op_create_premul_sum.", op);
 }
 
+tutti_op_t add_operator(const PremulSum& premul) {
+  const std::lock_guard lock(mutex);
+  do {
+    last_handle = (last_handle == std::numeric_limits<tutti_op_t>::max() ? first_handle : last_handle) + 1;
+  } while (!operators.emplace(last_handle, premul).second);
+  return last_handle;
+}
+
 }  // namespace
 
 void resolve_premul_sum(tutti_op_t op, Call& call) {
@@ -39,6 +48,7 @@ void resolve_premul_sum(tutti_op_t op, Call& call) {
   }
   call.op = premul_sum;
   call.scalar = found->second.scalar;
+  call.scalar_at = found->second.scalar_at;
 }
 
 }  // namespace tutti
@@ -51,13 +61,20 @@ tutti_result_t tutti_op_create_premul_sum(const void* scalar, tutti_type_t type,
     required(out, "tutti_op_create_premul_sum", "out");
     Arguments::check_type(type);
     PremulSum premul{type, {}};
-    std::memcpy(premul.scalar.data(),
-                &required(static_cast<const char*>(scalar), "tutti_op_create_premul_sum", "scalar"), type_bytes(type));
-    const std::lock_guard lock(mutex);
-    do {
-      last_handle = (last_handle == std::numeric_limits<tutti_op_t>::max() ? first_handle : last_handle) + 1;
-    } while (!operators.emplace(last_handle, premul).second);
-    *out = last_handle;
+    const char& first_byte = required(static_cast<const char*>(scalar), "tutti_op_create_premul_sum", "scalar");
+    check_host_memory("scalar of tutti_op_create_premul_sum", scalar, type_bytes(type));
+    std::memcpy(premul.scalar.data(), &first_byte, type_bytes(type));
+    *out = add_operator(premul);
+  });
+}
+
+tutti_result_t tutti_op_create_premul_sum_at(const void* scalar, tutti_type_t type, tutti_op_t* out) {
+  return guarded([&] {
+    require_init();
+    required(out, "tutti_op_create_premul_sum_at", "out");
+    Arguments::check_type(type);
+    *out = add_operator(
+        {type, {}, &required(static_cast<const char*>(scalar), "tutti_op_create_premul_sum_at", "scalar")});
   });
 }
 

@@ -1,9 +1,7 @@
 // Stream handles.
-#include <unistd.h>
-
 #include "api/boundary.h"
-#include "engine/device_stream.h"
-#include "support/text.h"
+#include "api/devices.h"
+#include "engine/gpu/stream.h"
 
 namespace tutti {
 namespace {
@@ -13,6 +11,12 @@ HandleTable<Stream>& stream_table() { return HandleTable<Stream>::instance(); }
 [[noreturn]] void fail_for_stale_stream() {
   fail(TUTTI_ERROR_STALE_HANDLE,
        "The stream is not a live Tutti stream: it was destroyed, or it is a GPU stream that needs tutti_stream_wrap.");
+}
+
+DeviceStream& as_wrapper(Stream& stream, const char* function) {
+  if (stream.is_for_host())
+    fail(TUTTI_ERROR_ARGUMENT, "{}: the stream is for host buffers. Use tutti_stream_wrap.", function);
+  return static_cast<DeviceStream&>(stream);
 }
 
 }  // namespace
@@ -46,12 +50,20 @@ tutti_result_t tutti_stream_wrap(const char* backend, void* native, tutti_stream
   return guarded([&] {
     require_init();
     required(out, "tutti_stream_wrap", "out") = nullptr;
-    const auto context = find_current_context();
-    device::Device gpu(&required(backend, "tutti_stream_wrap", "backend"),
-                       split(context ? context->settings().text("TUTTI_PLUGIN_PATH")
-                                     : Settings(environ, nullptr).text("TUTTI_PLUGIN_PATH"),
-                             ':'));
-    *out = to_opaque<tutti_stream_t>(stream_table().add(make_device_stream(std::move(gpu), native, make_finder)));
+    const device::Device current(find_backend(backend, "tutti_stream_wrap"));
+    *out = to_opaque<tutti_stream_t>(stream_table().add(DeviceStream::wrap(current, native, make_finder)));
+  });
+}
+
+tutti_result_t tutti_stream_set_native(tutti_stream_t stream, void* native) {
+  return guarded([&] { as_wrapper(*pin_stream(stream), "tutti_stream_set_native").set_native(native); });
+}
+
+tutti_result_t tutti_group_prepare(tutti_group_t group, tutti_stream_t stream) {
+  return guarded([&] {
+    const GroupPin pin = pin_group(group);
+    pin->communicator().group().check();
+    as_wrapper(*pin_stream(stream), "tutti_group_prepare").prepare(pin->communicator());
   });
 }
 

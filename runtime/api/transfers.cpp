@@ -16,14 +16,14 @@ tutti_result_t submit(const char* name, const tutti_transfer_t* requests, size_t
     communicator.group().check();
     if (count == 0) return;
     const std::span batch(&required(requests, "tutti_batch", "transfers"), count);
+    const auto queue = stream != nullptr ? pin_stream(stream) : HandleTable<Stream>::Pin();
     try {
-      check_batch(batch, communicator.group());
+      check_batch(batch, communicator.group(), !queue || queue->is_for_host());
     } catch (const Error& error) {
       fail(error.code(), "{} on group \"{}\", rank {}: {}", name, communicator.group().name, communicator.group().rank,
            error.what());
     }
-    if (stream != nullptr)
-      return pin_stream(stream)->enqueue(communicator, std::make_shared<GroupPin>(std::move(pin)), batch);
+    if (queue) return queue->enqueue(communicator, std::make_shared<GroupPin>(std::move(pin)), batch);
     StackArena<16 * sizeof(Transfer)> arena;
     std::pmr::vector<Transfer> transfers(count, arena.resource());
     issue_batch(communicator, batch, transfers);

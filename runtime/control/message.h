@@ -22,6 +22,8 @@ enum class Topic : uint16_t {
   group_agreement,
   shrink,
   // From here on: questions and remarks, which a rank that leaves does not wait to deliver.
+  gpu_view,
+  gpu_position,
   probe,
   probe_answer,
   census_request,

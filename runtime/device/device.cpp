@@ -1,5 +1,11 @@
 #include "device/device.h"
 
+#include <unistd.h>
+
+#include <map>
+#include <mutex>
+
+#include "device/janitor.h"
 #include "support/error.h"
 #include "support/module.h"
 #include "support/text.h"
@@ -34,56 +40,113 @@ const ModuleTable* load_table(const std::string& backend, std::span<const std::s
 
 }  // namespace
 
-Device::Device(std::string backend, std::span<const std::string> folders)
-    : backend_(std::move(backend)), table_(load_table(backend_, folders)) {
-  if (const char* problem = table_->open(&gpu_)) {
-    fail(TUTTI_ERROR_DEVICE,
-         "There is no usable {} GPU: {}. Check that this machine has one, and that its driver is loaded.", backend_,
+const Backend& Backend::load(const std::string& name, const std::function<std::vector<std::string>()>& folders) {
+  static std::mutex mutex;
+  // Never destroyed, since a program may exit with streams alive.
+  static auto* loaded = new std::map<std::string, Backend>;
+  const std::lock_guard lock(mutex);
+  if (const auto found = loaded->find(name); found != loaded->end()) return found->second;
+  return loaded->emplace(name, Backend{name, load_table(name, folders())}).first->second;
+}
+
+void Backend::select(int ordinal) const {
+  if (const char* problem = table->select(ordinal)) {
+    fail(TUTTI_ERROR_DEVICE, "There is no usable {} GPU {}: {}. Check the number, and the driver.", name, ordinal,
          problem);
   }
 }
 
-void Device::check(const char* action, const char* problem) const {
-  if (problem != nullptr)
-    fail(TUTTI_ERROR_DEVICE, "Cannot {} on {} GPU {}: {}.", action, backend_, gpu_.ordinal, problem);
+std::atomic<bool> has_gpu{access("/dev/nvidiactl", F_OK) == 0 || access("/dev/kfd", F_OK) == 0 ||
+                          access("/dev/dxg", F_OK) == 0};
+
+Device::Device(const Backend& backend) : backend_(&backend) {
+  if (const char* problem = table().open(&gpu_)) {
+    fail(TUTTI_ERROR_DEVICE,
+         "There is no usable {} GPU: {}. Check that this machine has one, and that its driver is loaded and recent.",
+         backend.name, problem);
+  }
+  if (!may_have_gpu()) has_gpu = true;
 }
 
-void Device::load_kernel() const {
-  if (const char* problem = table_->load_kernel(gpu_)) {
-    fail(TUTTI_ERROR_DEVICE,
-         "Cannot load Tutti's kernel on {} GPU {}: {}. Check that it was built for this architecture.", backend_,
-         gpu_.ordinal, problem);
+std::string Device::name() const { return fmt::format("{} GPU {}", backend_->name, gpu_.ordinal); }
+
+void Device::check(const char* action, const char* problem) const {
+  if (problem != nullptr) fail(TUTTI_ERROR_DEVICE, "Cannot {} on {}: {}.", action, name(), problem);
+}
+
+void Device::load_kernels() const {
+  if (const char* problem = table().load_kernels(gpu_)) {
+    fail(TUTTI_ERROR_DEVICE, "Cannot load Tutti's kernels on {}: {}. Check that they were built for its architecture.",
+         name(), problem);
   }
 }
 
-Memory Device::allocate(size_t bytes) const {
+std::byte* Device::allocate(size_t bytes, bool is_polled) const {
   void* memory = nullptr;
-  check("allocate scratch memory", table_->allocate(gpu_, bytes, &memory));
-  return {static_cast<std::byte*>(memory), [table = table_, gpu = gpu_](std::byte* own) { table->release(gpu, own); }};
+  if (const char* problem = table().allocate(gpu_, bytes, is_polled, &memory))
+    fail(TUTTI_ERROR_DEVICE, "Cannot allocate {} bytes on {}: {}.", bytes, name(), problem);
+  return static_cast<std::byte*>(memory);
 }
 
-Memory Device::pin(void* host, size_t bytes) const {
+std::byte* Device::pin(void* host, size_t bytes) const {
   void* view = nullptr;
-  check("pin host memory", table_->pin(gpu_, host, bytes, &view));
-  return {static_cast<std::byte*>(view), [table = table_, gpu = gpu_, host](std::byte*) { table->unpin(gpu, host); }};
+  check("pin host memory", table().pin(gpu_, host, bytes, &view));
+  return static_cast<std::byte*>(view);
 }
 
-void Device::launch(void* stream, kernels::gpu::Launch launch) const {
-  check("launch a kernel", table_->launch(gpu_, stream, launch));
+void Device::clear(void* memory, size_t bytes) const { check("clear memory", table().clear(gpu_, memory, bytes)); }
+
+void Device::transfer(void* to, const void* from, size_t bytes) const {
+  check("copy memory", table().transfer(gpu_, to, from, bytes));
+}
+
+Share Device::share(const Allocation& allocation) const {
+  Share share{};
+  check("share memory", table().share(gpu_, allocation, &share));
+  return share;
+}
+
+std::byte* Device::attach(const Share& share) const {
+  void* view = nullptr;
+  check("map a peer's memory", table().attach(gpu_, share, &view));
+  return static_cast<std::byte*>(view);
+}
+
+std::optional<std::pair<int, uint64_t>> Device::export_dmabuf(const Allocation& allocation) const {
+  std::pair<int, uint64_t> file;
+  if (table().export_dmabuf(gpu_, allocation, &file.first, &file.second) != nullptr) return std::nullopt;
+  return file;
+}
+
+void Device::launch(void* stream, kernels::gpu::Kernel kernel, uint32_t blocks, const void* argument) const {
+  check("launch a kernel", table().launch(gpu_, stream, kernel, blocks, argument));
+}
+
+void Device::wait_for_zero(void* stream, const uint32_t* word) const {
+  check("make the stream wait (TUTTI_GPU_STREAM_WAITS=0 avoids that)", table().wait_for_zero(gpu_, stream, word));
 }
 
 bool Device::is_capturing(void* stream) const {
   bool answer = false;
-  check("use the stream", table_->is_capturing(gpu_, stream, &answer));
+  check("use the stream", table().is_capturing(gpu_, stream, &answer));
   return answer;
+}
+
+void Device::keep_with_graph(void* stream, std::shared_ptr<void> held) const {
+  if (!gpu_.has_graph_hooks) return keep_for_good(std::move(held));
+  using Holder = std::unique_ptr<std::shared_ptr<void>>;
+  Holder holder = std::make_unique<std::shared_ptr<void>>(std::move(held));
+  const auto let_go = [](void* user) { later([user] { Holder(static_cast<Holder::pointer>(user)).reset(); }); };
+  check("tie a call to its graph", table().on_graph_end(gpu_, stream, let_go, holder.get()));
+  std::ignore = holder.release();
 }
 
 bool Device::is_idle(void* stream) const {
   bool answer = false;
-  check("query the stream", table_->is_idle(gpu_, stream, &answer));
+  check("query the stream", table().is_idle(gpu_, stream, &answer));
   return answer;
 }
 
-void Device::synchronize(void* stream) const { check("wait for the stream", table_->synchronize(gpu_, stream)); }
+void Device::synchronize(void* stream) const { check("wait for the stream", table().synchronize(gpu_, stream)); }
 
 }  // namespace tutti::device

@@ -1,45 +1,76 @@
-// One GPU, reached through its backend's module. Failures are thrown as device errors. Any of the application's threads
-// may call; the progress thread must not, since a GPU runtime can block until a kernel ends that waits for that thread.
+// One GPU, reached through its backend's module. Failures are thrown as device errors. Any thread may call but a
+// progress thread or the control thread, since a GPU runtime can block until a kernel ends that waits for them.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
-#include <span>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "device/module_table.h"
 
 namespace tutti::device {
 
-// Holds an address of the device, which the host must not follow.
-using Memory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
+class Backend {
+ public:
+  // Opens libtutti-device-<name>.so once for the process, looking in `folders()` first.
+  static const Backend& load(const std::string& name, const std::function<std::vector<std::string>()>& folders);
+
+  void select(int ordinal) const;
+
+  std::string name;
+  const ModuleTable* table;
+};
+
+// Whether this process could hold GPU memory. It never turns false again.
+extern std::atomic<bool> has_gpu;
+// Relaxed: the flag carries no data.
+inline bool may_have_gpu() { return has_gpu.load(std::memory_order_relaxed); }
 
 class Device {
  public:
-  // Opens libtutti-device-<backend>.so, looking in `folders` first, and takes the thread's current device.
-  Device(std::string backend, std::span<const std::string> folders);
+  // The thread's current device.
+  explicit Device(const Backend& backend);
 
-  const std::string& backend() const { return backend_; }
-  uint32_t blocks() const { return gpu_.blocks; }
+  bool operator==(const Device& other) const {
+    return backend_ == other.backend_ && gpu_.ordinal == other.gpu_.ordinal;
+  }
+  const Gpu& gpu() const { return gpu_; }
+  // Such as "cuda GPU 3".
+  std::string name() const;
 
-  void load_kernel() const;
+  void load_kernels() const;
 
-  // Filled with zeros.
-  Memory allocate(size_t bytes) const;
-  // The device's view of whole pages of host memory, which must outlive it.
-  Memory pin(void* host, size_t bytes) const;
-  bool can_reach(const void* address) const { return table_->can_reach(gpu_, address); }
+  // These addresses are the device's, and the host must not follow them.
+  std::byte* allocate(size_t bytes, bool is_polled) const;
+  void release(void* memory) const { table().release(gpu_, memory); }
+  // The device's view of whole pages of host memory, which must never be unmapped.
+  std::byte* pin(void* host, size_t bytes) const;
+  void clear(void* memory, size_t bytes) const;
+  void transfer(void* to, const void* from, size_t bytes) const;
+  Allocation locate(const void* address) const { return table().locate(gpu_, address); }
 
-  void launch(void* stream, kernels::gpu::Launch launch) const;
+  Share share(const Allocation& allocation) const;
+  std::byte* attach(const Share& share) const;
+  void detach(const Share& share, void* view) const { table().detach(gpu_, share, view); }
+  // The descriptor and the offset.
+  std::optional<std::pair<int, uint64_t>> export_dmabuf(const Allocation& allocation) const;
+
+  void launch(void* stream, kernels::gpu::Kernel kernel, uint32_t blocks, const void* argument) const;
+  void wait_for_zero(void* stream, const uint32_t* word) const;
   bool is_capturing(void* stream) const;
+  // Holds something for as long as the graph that the stream is capturing lives, or for good where there is no telling.
+  void keep_with_graph(void* stream, std::shared_ptr<void> held) const;
   bool is_idle(void* stream) const;
   void synchronize(void* stream) const;
 
  private:
+  const ModuleTable& table() const { return *backend_->table; }
   void check(const char* action, const char* problem) const;
 
-  std::string backend_;
-  const ModuleTable* table_;
+  const Backend* backend_;
   Gpu gpu_;
 };
 

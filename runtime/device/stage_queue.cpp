@@ -1,10 +1,9 @@
 #include "device/stage_queue.h"
 
-#include <atomic>
-#include <cstring>
-
+#include "device/janitor.h"
+#include "device/pinned_words.h"
+#include "device/spares.h"
 #include "support/error.h"
-#include "support/types.h"
 
 namespace tutti::device {
 
@@ -12,35 +11,77 @@ using namespace kernels::gpu;
 
 namespace {
 
-// The mailbox comes first in the pinned memory. This is a multiple of every page size.
+// A multiple of every page size.
 constexpr size_t mailbox_bytes = size_t{128} << 10;
 static_assert(sizeof(Mailbox) <= mailbox_bytes);
 
-// Acquire: pairs with write_signal() in the kernel.
-uint64_t read(uint64_t& word) { return std::atomic_ref(word).load(std::memory_order_acquire); }
-// Release: pairs with read_signal() in the kernel.
-void publish(uint64_t& word, uint64_t value) { std::atomic_ref(word).store(value, std::memory_order_release); }
+// A kernel's label for its call also tells the legs, so that one which comes after its call was given up can be ended.
+constexpr int leg_bits = 8;
+static_assert(StageQueue::most_legs < 1 << leg_bits);
 
 }  // namespace
 
-// The pages are ordinary ones that are pinned afterwards, so that links can treat them like any host buffer.
-StageQueue::StageQueue(const Device& device, size_t scratch_bytes)
-    : blocks_(device.blocks()),
-      scratch_bytes_(scratch_bytes),
-      host_memory_(Mapping::anonymous(mailbox_bytes + staging_bytes)),
-      pinned_view_(device.pin(host_memory_.data(), mailbox_bytes + staging_bytes)),
-      device_memory_(device.allocate(scratch_bytes + sizeof(uint32_t))),
-      mailbox_(*new (host_memory_.data()) Mailbox{}) {}
-
-std::byte* StageQueue::staging_for_host() const { return host_memory_.data() + mailbox_bytes; }
-std::byte* StageQueue::staging_for_device() const { return pinned_view_.get() + mailbox_bytes; }
-
-Launch StageQueue::launch_of(uint32_t call) const {
-  return {reinterpret_cast<Mailbox*>(pinned_view_.get()), reinterpret_cast<uint32_t*>(scratch() + scratch_bytes_),
-          call};
+std::shared_ptr<StageQueue> StageQueue::obtain(const Device& device, uint32_t blocks, size_t scratch_bytes) {
+  std::unique_ptr<StageQueue> spare =
+      Spares<StageQueue>::take([&](const StageQueue& queue) { return queue.is_reusable_ && queue.device_ == device; });
+  const std::shared_ptr<StageQueue> queue(
+      spare ? spare.release() : new StageQueue(device, blocks, scratch_bytes),
+      [](StageQueue* ended) { Spares<StageQueue>::put(std::unique_ptr<StageQueue>(ended)); });
+  queue->blocks_ = blocks;
+  queue->reset();
+  return queue;
 }
 
-void StageQueue::abort() { publish(mailbox_.aborted, 1); }
+// The host's pages come from the registry, so that ranks of this host read them in place and adapters keep them
+// registered. The mailbox comes first in them.
+StageQueue::StageQueue(const Device& device, uint32_t blocks, size_t scratch_bytes)
+    : device_(device),
+      blocks_(blocks),
+      scratch_bytes_(scratch_bytes),
+      host_memory_(static_cast<std::byte*>(MemoryRegistry::instance().allocate(mailbox_bytes + staging_bytes))),
+      mailbox_(*new (host_memory_) Mailbox) {
+  try {
+    device_memory_ = device.allocate(staging_bytes + scratch_bytes + sizeof(uint64_t), false);
+    shared_ = SharedBuffer::obtain(device, device.locate(device_memory_));
+    pinned_view_ = device.pin(host_memory_, mailbox_bytes + staging_bytes);
+  } catch (...) {
+    MemoryRegistry::instance().free(host_memory_);
+    if (device_memory_ != nullptr) later([device, memory = device_memory_] { device.release(memory); });
+    throw;
+  }
+}
+
+void StageQueue::reset() {
+  device_.clear(arrival_count(), sizeof(uint64_t));
+  new (&mailbox_) Mailbox{};
+  is_reusable_ = is_parked_ = false;
+  arrivals_ = posted_ = finished_ = last_user_of_operands_ = 0;
+}
+
+std::byte* StageQueue::staging_for_host() const { return host_memory_ + mailbox_bytes; }
+std::byte* StageQueue::staging_for_device() const { return pinned_view_ + mailbox_bytes; }
+
+void StageQueue::launch(void* stream, uint32_t call, uint32_t legs) {
+  Leg leg{reinterpret_cast<Mailbox*>(pinned_view_), arrival_count(), call << leg_bits | legs};
+  device_.launch(stream, Kernel::stages, blocks_, &leg);
+  leg.arrival_count = nullptr;
+  try {
+    for (uint32_t launched = 1; launched < legs; ++launched) {
+      device_.wait_for_zero(stream, reinterpret_cast<uint32_t*>(pinned_view_ + offsetof(Mailbox, gate)));
+      device_.launch(stream, Kernel::stages, blocks_, &leg);
+    }
+  } catch (...) {
+    // The progress thread would wait for the missing legs.
+    abort();
+    throw;
+  }
+}
+
+void StageQueue::abort() {
+  // Sequentially consistent, with park(): the gate never stays closed after an abort.
+  std::atomic_ref(mailbox_.aborted).store(1);
+  std::atomic_ref(mailbox_.gate).store(0);
+}
 
 void StageQueue::check() const {
   if (read(mailbox_.aborted) != 0) {
@@ -48,19 +89,25 @@ void StageQueue::check() const {
   }
 }
 
-std::optional<uint32_t> StageQueue::take_arrival() {
+std::optional<StageQueue::Arrival> StageQueue::take_arrival() {
   const uint64_t label = read(mailbox_.arrivals[arrivals_ % kArrivalSlots]);
-  const auto call = static_cast<uint32_t>(label);
-  if (label != ((arrivals_ + 1) << kLabelShift | call)) return std::nullopt;
+  const auto own = static_cast<uint32_t>(label);
+  if (label != ((arrivals_ + 1) << kLabelShift | own)) return std::nullopt;
   ++arrivals_;
-  return call;
+  return Arrival{own >> leg_bits, own % (1U << leg_bits)};
+}
+
+void StageQueue::begin(Arrival arrival) {
+  label_ = arrival.call << leg_bits | arrival.legs;
+  legs_left_ = arrival.legs;
 }
 
 StageNumber StageQueue::post(const Stage& stage) {
   if (posted_ >= kStageSlots) wait_for(posted_ + 1 - kStageSlots);
   Mailbox::Slot& slot = mailbox_.slots[posted_ % kStageSlots];
   slot.stage = stage;
-  publish(slot.label, ++posted_ << kLabelShift | call_);
+  publish(slot.label, ++posted_ << kLabelShift | label_);
+  if (std::exchange(is_parked_, false)) publish(mailbox_.gate, 0);
   return posted_;
 }
 
@@ -68,11 +115,14 @@ StageNumber StageQueue::copy(void* out, const void* in, size_t bytes) {
   return post({.kind = StageKind::copy, .operand_count = 1, .out = out, .count = bytes, .operands = {{in, 1}}});
 }
 
-StageNumber StageQueue::scale(tutti_type_t type, void* out, const void* in, const void* scalar, size_t count) {
-  Stage stage{
-      .kind = StageKind::scale, .operand_count = 1, .out = out, .count = count, .operands = {{in, 1}}, .type = type};
-  std::memcpy(&stage.scalar, scalar, std::min(type_bytes(type), sizeof stage.scalar));
-  return post(stage);
+StageNumber StageQueue::scale(tutti_type_t type, void* out, const void* in, Scalar scalar, size_t count) {
+  return post({.kind = StageKind::scale,
+               .operand_count = 1,
+               .out = out,
+               .count = count,
+               .operands = {{in, 1}},
+               .type = type,
+               .scalar = scalar});
 }
 
 StageNumber StageQueue::reduce(const Arithmetic& arithmetic, void* out, std::span<const Operand> operands,
@@ -98,7 +148,19 @@ StageNumber StageQueue::reduce(const Arithmetic& arithmetic, void* out, std::spa
   return last_user_of_operands_ = post(stage);
 }
 
-void StageQueue::end() { post({.kind = StageKind::end}); }
+void StageQueue::end() {
+  for (; legs_left_ > 0; --legs_left_) post({.kind = StageKind::end});
+}
+
+// In an idle queue every leg so far has passed the gate, so closing it holds only the next one.
+void StageQueue::park() {
+  if (is_parked_ || legs_left_ <= 1) return;
+  std::atomic_ref(mailbox_.gate).store(1);
+  if (std::atomic_ref(mailbox_.aborted).load() != 0) return abort();
+  post({.kind = StageKind::end});
+  --legs_left_;
+  is_parked_ = true;
+}
 
 bool StageQueue::has_finished(StageNumber stage) {
   if (stage <= finished_) return true;

@@ -1,5 +1,5 @@
-// The host's side of gpu/mailbox.h, and the memory that one stream's calls work in. The application's thread constructs
-// and destroys it. In between it belongs to the progress thread, except where noted, and it touches only memory.
+// The host's side of gpu/mailbox.h, and the memory that one stream's calls work in. It belongs
+// to the progress thread, except where noted, and it touches only memory.
 //
 // Stages may overlap each other: before posting one, wait for those that write its inputs or use its output.
 #pragma once
@@ -8,7 +8,7 @@
 #include <span>
 
 #include "device/backoff.h"
-#include "device/device.h"
+#include "device/shared_buffer.h"
 #include "support/mapping.h"
 
 namespace tutti::device {
@@ -27,33 +27,47 @@ struct Arithmetic {
 
 class StageQueue {
  public:
-  // Pinned host memory, for slices on their way to and from links.
-  static constexpr size_t staging_bytes = size_t{8} << 20;
+  // For slices on their way to and from links, in pinned host memory and again in device memory.
+  static constexpr size_t staging_bytes = size_t{16} << 20;
+  static constexpr uint32_t most_legs = 128;
 
-  StageQueue(const Device& device, size_t scratch_bytes);
+  // Calls the GPU runtime. The result is reused once it is dropped, if set_reusable() was called.
+  static std::shared_ptr<StageQueue> obtain(const Device& device, uint32_t blocks, size_t scratch_bytes);
+  // No kernel is left but those of graphs, which hold the queue themselves.
+  void set_reusable() { is_reusable_ = true; }
 
-  std::byte* scratch() const { return device_memory_.get(); }
+  std::byte* scratch() const { return device_memory_ + staging_bytes; }
   std::byte* staging_for_host() const;
   std::byte* staging_for_device() const;
+  std::byte* staging_for_peers() const { return device_memory_; }
+  // Holds the scratch memory and the staging memory for peers.
+  const SharedBuffer& shared() const { return *shared_; }
 
-  // Any thread may call these three.
-  kernels::gpu::Launch launch_of(uint32_t call) const;
-  // Makes every kernel leave, for good.
+  // For the application's threads. `call` is below 2^24, and more than one leg needs stream waits.
+  void launch(void* stream, uint32_t call, uint32_t legs);
+  // Any thread may call these two.
+  // Makes every kernel leave and every stream wait end, for good.
   void abort();
   // Throws after an abort.
   void check() const;
 
+  struct Arrival {
+    uint32_t call;
+    uint32_t legs;
+  };
   // The next call whose kernel has started.
-  std::optional<uint32_t> take_arrival();
+  std::optional<Arrival> take_arrival();
   // Stages go to this call from here on, and the last must be end().
-  void begin(uint32_t call) { call_ = call; }
+  void begin(Arrival arrival);
   void set_timeout(Duration timeout) { timeout_ = timeout; }
 
   // They wait while the queue is full.
   StageNumber copy(void* out, const void* in, size_t bytes);
-  StageNumber scale(tutti_type_t type, void* out, const void* in, const void* scalar, size_t count);
+  StageNumber scale(tutti_type_t type, void* out, const void* in, kernels::gpu::Scalar scalar, size_t count);
   StageNumber reduce(const Arithmetic& arithmetic, void* out, std::span<const Operand> operands, size_t count);
   void end();
+  // Ends the kernel until the next stage is posted, if the call has a leg to spare. The queue must be idle.
+  void park();
 
   bool has_finished(StageNumber stage);
   bool is_idle() { return has_finished(posted_); }
@@ -62,19 +76,27 @@ class StageQueue {
   void pause(Backoff& backoff);
 
  private:
+  StageQueue(const Device& device, uint32_t blocks, size_t scratch_bytes);
+  uint64_t* arrival_count() const { return reinterpret_cast<uint64_t*>(scratch() + scratch_bytes_); }
+  void reset();
   StageNumber post(const kernels::gpu::Stage& stage);
   void wait_for(StageNumber stage);
 
+  Device device_;
   uint32_t blocks_;
   size_t scratch_bytes_;
-  Mapping host_memory_;
-  Memory pinned_view_;
-  Memory device_memory_;
+  std::byte* device_memory_ = nullptr;
+  BufferHold shared_;
+  std::byte* host_memory_;
+  std::byte* pinned_view_ = nullptr;
   kernels::gpu::Mailbox& mailbox_;
+  bool is_reusable_ = false;
 
   Duration timeout_ = Duration::max();
   uint64_t arrivals_ = 0;
-  uint32_t call_ = 0;
+  uint32_t label_ = 0;  // Of the call.
+  uint32_t legs_left_ = 0;
+  bool is_parked_ = false;
   StageNumber posted_ = 0;
   StageNumber finished_ = 0;
   StageNumber last_user_of_operands_ = 0;

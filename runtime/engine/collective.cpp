@@ -1,9 +1,7 @@
 #include "engine/collective.h"
 
-#include <limits>
-
 #include "engine/driver.h"
-#include "engine/layout.h"
+#include "engine/passes.h"
 
 namespace tutti {
 namespace {
@@ -24,46 +22,22 @@ class Interpreter {
         size_(static_cast<uint32_t>(communicator.group().size())) {}
 
   void run() {
-    const PreparedPlan& prepared = turn_.plans().find(call_);
-    const plan::Plan& plan = prepared.plan;
-    const size_t staged_chunks = call_.op != premul_sum ? 0 : call_.is_elementwise() ? plan.chunk_count : size_;
-    const size_t shared_chunks = prepared.choice.scratch_chunks + staged_chunks;
-    Layout layout(call_, plan.chunk_count,
-                  shared_chunks == 0 ? std::numeric_limits<size_t>::max() : plan::scratch_limit_bytes / shared_chunks);
-    std::byte* scratch = borrow_scratch((plan.scratch_chunks + staged_chunks) * layout.chunk_bytes());
-    layout.set_scratch(scratch);
     if (call_.reduces()) reduce_ = kernels::find_reduce(call_.type, call_.op == premul_sum ? TUTTI_SUM : call_.op);
-    do {
-      if (staged_chunks != 0) stage_input(layout, staged_chunks, scratch + plan.scratch_chunks * layout.chunk_bytes());
-      const Step* first = plan.steps.data();
-      for (const uint32_t end : plan.round_ends) {
-        run_round(plan, {first, plan.steps.data() + end}, layout);
-        first = plan.steps.data() + end;
-      }
-    } while (layout.next_pass());
+    run_passes(*this, call_, turn_.plans().find(call_), size_);
   }
 
   void enter_in_history() {
     if (!std::exchange(is_in_history_, true)) turn_.begin(signature_);
   }
 
- private:
   std::byte* borrow_scratch(size_t bytes) {
     if (bytes <= small_scratch_.size()) return small_scratch_.data();
-    if (bytes > plan::scratch_limit_bytes)
-      fail(TUTTI_ERROR_INTERNAL, "the plan needs {} bytes of scratch memory.", bytes);
     large_scratch_ = communicator_.services().scratch.borrow();
     return large_scratch_.get();
   }
 
-  // Multiplies this pass's input by the rank's scalar.
-  void stage_input(Layout& layout, size_t chunks, std::byte* staged) const {
-    layout.set_staged_input(nullptr);
-    for (uint32_t index = 0; index < chunks; ++index) {
-      kernels::scale(call_.type, staged + index * layout.chunk_bytes(), layout.address({plan::Buffer::input, index}),
-                     call_.scalar.data(), layout.length(index, 1) >> layout.element_shift());
-    }
-    layout.set_staged_input(staged);
+  void scale(std::byte* to, const std::byte* from, size_t count) const {
+    kernels::scale(call_.type, to, from, call_.scalar_at != nullptr ? call_.scalar_at : call_.scalar.data(), count);
   }
 
   void run_round(const plan::Plan& plan, std::span<const Step> steps, const Layout& layout) {
@@ -73,7 +47,7 @@ class Interpreter {
       if (step.action == Action::copy || step.action == Action::reduce) {
         has_local_work = true;
       } else if (!layout.skips(step)) {
-        for (uint32_t piece = 0; piece < pieces_of(step, layout); ++piece) add_transfer(step, piece, layout);
+        for (uint32_t piece = 0; piece < layout.pieces_of(step); ++piece) add_transfer(step, piece, layout);
       }
     }
     // Local steps run while the peers work on what was sent.
@@ -86,10 +60,7 @@ class Interpreter {
     driver_.finish(transfers_);
   }
 
-  static uint32_t pieces_of(const Step& step, const Layout& layout) {
-    return layout.runs_are_contiguous() ? 1 : step.run;
-  }
-
+ private:
   void add_transfer(const Step& step, uint32_t piece, const Layout& layout) {
     const bool is_send = step.action == Action::send;
     Link& link = communicator_.link(Lane::collective, step.peer);
@@ -116,18 +87,14 @@ class Interpreter {
     if (step.action != Action::copy && step.action != Action::reduce) return;
     const size_t bytes = layout.length(step);
     if (bytes == 0) return;
-    for (uint32_t piece = 0; piece < pieces_of(step, layout); ++piece) {
+    for (uint32_t piece = 0; piece < layout.pieces_of(step); ++piece) {
       std::byte* to = layout.address(step.to, piece);
       if (step.action == Action::copy) {
         if (const std::byte* from = layout.address(step.from, piece); from != to) std::memcpy(to, from, bytes);
         continue;
       }
-      std::vector<kernels::Operand>& operands = turn_.operands();
-      operands.clear();
-      for (const plan::Operand& operand : std::span(plan.operands).subspan(step.first_operand, step.operand_count)) {
-        operands.push_back({layout.address(operand.chunk, piece), operand.terms});
-      }
-      reduce_(to, operands, bytes >> layout.element_shift(), size_);
+      gather_operands(plan, step, piece, layout, turn_.operands());
+      reduce_(to, turn_.operands(), bytes >> layout.element_shift(), size_);
     }
   }
 

@@ -1,5 +1,7 @@
 #include "engine/communicator.h"
 
+#include "engine/gpu/gpu_group.h"
+
 namespace tutti {
 
 Communicator::Communicator(Services& services, Membership membership)
@@ -8,9 +10,15 @@ Communicator::Communicator(Services& services, Membership membership)
 }
 
 Communicator::~Communicator() {
+  gpu_.reset();
   services_.health.remove(group_);
   open_links_.clear();
   services_.mesh.retire(group_.id);
+}
+
+GpuGroup& Communicator::on_gpu() {
+  std::call_once(has_gpu_, [&] { gpu_ = std::make_unique<GpuGroup>(*this); });
+  return *gpu_;
 }
 
 Link& Communicator::open_link(Lane lane, int peer) {

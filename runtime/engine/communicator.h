@@ -19,6 +19,8 @@ struct Ticket {
   uint64_t sequence = 0;
 };
 
+class GpuGroup;
+
 class Communicator {
  public:
   Communicator(Services& services, Membership membership);
@@ -36,6 +38,12 @@ class Communicator {
     Link* found = group_.link(lane, peer).load(std::memory_order_acquire);
     return found != nullptr ? *found : open_link(lane, peer);
   }
+
+  // Made by the first GPU call.
+  GpuGroup& on_gpu();
+
+  // Collectives through links that were made or refused so far.
+  uint64_t calls_made() const { return tickets_ + skipped_; }
 
   // Every ticket must be followed by a Turn, or later calls wait for ever.
   Ticket take_ticket() {
@@ -100,6 +108,9 @@ class Communicator {
   PlanCache plans_;
   std::vector<Transfer> transfers_;
   std::vector<kernels::Operand> operands_;
+
+  std::once_flag has_gpu_;
+  std::unique_ptr<GpuGroup> gpu_;
 
   std::mutex opening_;
   std::vector<std::unique_ptr<Link>> open_links_;

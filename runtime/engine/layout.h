@@ -42,6 +42,8 @@ class Layout {
   // Whether a run of chunks is one stretch of memory. If not, each chunk of it is a message of its own.
   bool runs_are_contiguous() const { return call_.is_elementwise() || pass_bytes_ == total_bytes_; }
 
+  uint32_t pieces_of(const plan::Step& step) const { return runs_are_contiguous() ? 1 : step.run; }
+
   void set_scratch(std::byte* scratch) { scratch_ = scratch; }
   // Makes input chunks come from here, packed like scratch chunks. Null undoes it.
   void set_staged_input(std::byte* staged) { staged_input_ = staged; }

@@ -11,6 +11,7 @@
 
 namespace tutti {
 
+class RankGpu;
 class Watchdog;
 
 struct Services {
@@ -20,6 +21,7 @@ struct Services {
   Mesh& mesh;
   Health& health;
   Watchdog& watchdog;
+  RankGpu& gpu;
 
   // The same on every rank.
   plan::Machine machine;

@@ -19,6 +19,8 @@ class Stream {
   // Completes the queued calls.
   virtual ~Stream() = default;
 
+  virtual bool is_for_host() const { return true; }
+
   // The arguments have been checked.
   virtual void enqueue(Communicator& communicator, GroupHold hold, Call call) = 0;
   virtual void enqueue(Communicator& communicator, GroupHold hold, std::span<const tutti_transfer_t> batch) = 0;

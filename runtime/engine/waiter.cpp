@@ -13,12 +13,7 @@ namespace tutti {
 namespace {
 
 constexpr Duration first_peer_check = 20ms;
-// A peer that has gone may have sent data, or the true cause, that is still on its way.
-constexpr Duration grace_for_the_gone = 250ms;
 constexpr Duration longest_sleep = 20ms;
-constexpr Duration stall_time = 100ms;
-// At the timeout the watchdog fails the call and names the culprit. This is for when it finds none.
-constexpr Duration time_for_a_diagnosis = 1500ms;
 
 // A helper thread shares its core with the application's computation. If it yields it waits out a whole time slice,
 // whereas a thread that wakes from sleep runs at once.
@@ -32,6 +27,22 @@ std::string describe_member(const Membership& group, const Roster& roster, int r
 }
 
 }  // namespace
+
+void fail_for_departure(Communicator& communicator, const std::string& call, int peer, const Departure& departure) {
+  const GroupState& group = communicator.group();
+  communicator.fail({departure.cause.code(),
+                     fmt::format("{}: rank {} waits for {}, which {}.", call, group.rank,
+                                 describe_member(group, communicator.services().roster, peer), departure.cause.what())},
+                    departure.kind == Departure::Kind::died ? group.world_rank_of(peer) : TUTTI_NO_RANK);
+}
+
+std::string describe_timeout(const Communicator& communicator, std::span<const int> peers) {
+  const GroupState& group = communicator.group();
+  return fmt::format(
+      "rank {} waited {} s for {} without progress. Check that every rank makes this call, or raise TUTTI_TIMEOUT.",
+      group.rank, to_seconds(communicator.services().timeout),
+      peers.size() == 1 ? describe_member(group, communicator.services().roster, peers[0]) : format_ranks(peers));
+}
 
 void Waiter::rest(std::span<const Transfer> transfers) {
   communicator_.group().check();
@@ -103,27 +114,17 @@ void Waiter::check_peers(std::span<const Transfer> transfers) {
     if (!departure) continue;
     if (gone_since_ == 0ns) gone_since_ = waited_;
     if (waited_ - gone_since_ < grace_for_the_gone) continue;
-    communicator_.fail(
-        {departure->cause.code(),
-         fmt::format("{}: rank {} waits for {}, which {}.", describe_call(transfer.signature, group.name), group.rank,
-                     describe_member(group, services.roster, transfer.peer), departure->cause.what())},
-        departure->kind == Departure::Kind::died ? world_rank : TUTTI_NO_RANK);
+    fail_for_departure(communicator_, describe_call(transfer.signature, group.name), transfer.peer, *departure);
     group.throw_cause();
   }
 }
 
 void Waiter::time_out(std::span<const Transfer> transfers) const {
-  const GroupState& group = communicator_.group();
   std::set<int> peers;
   for (const Transfer& transfer : transfers) {
     if (!transfer.done) peers.insert(transfer.peer);
   }
-  const std::string awaited = peers.size() == 1
-                                  ? describe_member(group, communicator_.services().roster, *peers.begin())
-                                  : format_ranks(std::vector(peers.begin(), peers.end()));
-  fail(TUTTI_ERROR_TIMEOUT,
-       "rank {} waited {} s for {} without progress. Check that every rank makes this call, or raise TUTTI_TIMEOUT.",
-       group.rank, to_seconds(communicator_.services().timeout), awaited);
+  throw Error(TUTTI_ERROR_TIMEOUT, describe_timeout(communicator_, std::vector(peers.begin(), peers.end())));
 }
 
 }  // namespace tutti

@@ -11,6 +11,17 @@ namespace tutti {
 // Who runs a call: the application's thread, or a thread of the runtime that works beside it.
 enum class Runner : uint8_t { caller, helper };
 
+// A wait of this length is shown to the watchdog.
+inline constexpr Duration stall_time = 100ms;
+// A peer that has gone may have sent data, or the true cause, that is still on its way.
+inline constexpr Duration grace_for_the_gone = 250ms;
+// At the timeout the watchdog fails the call and names the culprit. This is for when it finds none.
+inline constexpr Duration time_for_a_diagnosis = 1500ms;
+
+// Peers are ranks of the group.
+void fail_for_departure(Communicator& communicator, const std::string& call, int peer, const Departure& departure);
+std::string describe_timeout(const Communicator& communicator, std::span<const int> peers);
+
 class Waiter {
  public:
   Waiter(Communicator& communicator, Runner runner)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/waiter.h"
 #include "support/text.h"
 
 namespace tutti {
@@ -9,7 +10,6 @@ namespace {
 
 constexpr size_t fan_out = 8;
 constexpr Duration time_to_retract = 250ms;
-constexpr Duration grace_for_the_gone = 250ms;
 // Members with different lists have different trees, and may not be neighbours in either.
 constexpr Duration time_before_asking_all = 1s;
 constexpr size_t most_members_to_ask = 256;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "engine/gpu/rank_gpu.h"
 #include "group/routes.h"
 #include "health/watchdog.h"
 #include "topology/home.h"
@@ -62,6 +63,7 @@ void Context::start_services(Enrolment& enrolment, std::unique_ptr<net::Plugin> 
     mesh_ = std::make_unique<Mesh>(roster_, *control_, std::move(plugin), settings_, *log_, std::move(routes));
     health_ = std::make_unique<Health>(roster_, *control_, *mesh_, settings_, *log_);
     watchdog_ = std::make_unique<Watchdog>(roster_, *control_, *health_, settings_, *log_);
+    gpu_ = std::make_unique<RankGpu>(*control_, settings_, *log_);
     // NOLINTNEXTLINE(modernize-make-unique): it cannot take designated initializers
     services_.reset(new Services{
         .log = *log_,
@@ -70,6 +72,7 @@ void Context::start_services(Enrolment& enrolment, std::unique_ptr<net::Plugin> 
         .mesh = *mesh_,
         .health = *health_,
         .watchdog = *watchdog_,
+        .gpu = *gpu_,
         .machine = {.ranks_per_core = std::max(enrolment.most_ranks_per_core(), 1.0)},
         .forced_algorithm = plan::parse_algorithm(settings_.text("TUTTI_ALGO")),
         .reproducible = settings_.flag("TUTTI_REPRODUCIBLE"),

@@ -12,6 +12,7 @@
 namespace tutti {
 
 class Enrolment;
+class RankGpu;
 
 class Context {
  public:
@@ -37,6 +38,7 @@ class Context {
   std::unique_ptr<Mesh> mesh_;
   std::unique_ptr<Health> health_;
   std::unique_ptr<Watchdog> watchdog_;
+  std::unique_ptr<RankGpu> gpu_;
   std::unique_ptr<Services> services_;
   std::unique_ptr<Groups> groups_;
 };

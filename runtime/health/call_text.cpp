@@ -33,16 +33,16 @@ Difference first_difference(const Signature& a, const Signature& b) {
             fmt::format("is at {} #{}", name_of(b.kind), b.sequence),
             std::string(same_order) + " A call that was refused for its arguments counts too."};
   }
-  if (a.kind != b.kind)
-    return {fmt::format("called {}", name_of(a.kind)), fmt::format("called {}", name_of(b.kind)), same_order};
-  if (a.type != b.type) return passed("type", type_name(a.type), type_name(b.type));
-  if (a.op != b.op) return passed("operator", op_name(a.op), op_name(b.op));
   if (a.on_device != b.on_device) {
     const auto place = [](const Signature& call) {
       return call.on_device != 0 ? "used a GPU stream" : "used host buffers";
     };
     return {place(a), place(b), "Every rank must use the same kind of buffer."};
   }
+  if (a.kind != b.kind)
+    return {fmt::format("called {}", name_of(a.kind)), fmt::format("called {}", name_of(b.kind)), same_order};
+  if (a.type != b.type) return passed("type", type_name(a.type), type_name(b.type));
+  if (a.op != b.op) return passed("operator", op_name(a.op), op_name(b.op));
   if (all_know_counts) {
     return {fmt::format("passed counts that add up to {}", a.count),
             fmt::format("passed other counts, which add up to {}", b.count), "Every rank must pass the same counts."};

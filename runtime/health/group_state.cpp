@@ -4,8 +4,10 @@ namespace tutti {
 
 void GroupState::throw_cause() const {
   was_told_ = true;
-  throw Error(cause_->code(), cause_->what());
+  throw cause();
 }
+
+Error GroupState::cause() const { return {cause_->code(), cause_->what()}; }
 
 GroupReport GroupState::report(const ReportRequest& request) const {
   GroupReport report{id,

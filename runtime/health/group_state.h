@@ -36,6 +36,8 @@ class GroupState : public Membership {
       throw_cause();
   }
   [[noreturn]] void throw_cause() const;
+  // Of a group that has failed, for passing on to another. No call has been told by it.
+  Error cause() const;
   // A mismatch that no call has thrown yet.
   bool has_untold_mismatch() const { return has_failed() && cause_->code() == TUTTI_ERROR_MISMATCH && !was_told_; }
 
@@ -46,6 +48,11 @@ class GroupState : public Membership {
     begun_.store(call.sequence, std::memory_order_release);
   }
   void note_completed(uint64_t sequence) { completed_.store(sequence, std::memory_order_release); }
+  // For calls that the host learns of only afterwards, and that are in no log.
+  void note_reached(uint64_t sequence) {
+    begun_.store(sequence, std::memory_order_release);
+    note_completed(sequence == 0 ? 0 : sequence - 1);
+  }
   void note_refused(uint64_t sequence) { refused_.store(sequence, std::memory_order_relaxed); }
   void note_transfer(const Signature& call, int peer, bool is_send) {
     transfers_.add({call, peer, is_send ? 1U : 0U, coarse_milliseconds()});

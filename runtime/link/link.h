@@ -3,6 +3,7 @@
 #pragma once
 
 #include <poll.h>
+#include <tutti/net.h>
 
 #include <array>
 #include <atomic>
@@ -34,6 +35,22 @@ struct Fold {
   uint32_t element_shift = 0;  // log2 of the element's bytes.
 };
 
+// The part of a transfer whose data may stay in GPU memory. The host never follows these addresses.
+struct DeviceSide {
+  // Within a host the receiver's GPU reads the sender's memory. The sender gives its address as the receiver maps it,
+  // and the link hands that to the receiver, which reports back when its GPU has read it.
+  uint64_t view = 0;
+  size_t view_bytes = 0;
+  bool has_read_view = false;
+
+  // Through a plugin: the registration of a send's data, or of `landing`. A receive's first `landed_bytes` went there,
+  // and the rest to the transfer's host buffer.
+  tutti_net_memory_t* registration = nullptr;
+  std::byte* landing = nullptr;
+  size_t landed_bytes = 0;
+  bool is_flushed = false;
+};
+
 // One message, on its way out or in.
 struct Transfer {
   Link* link = nullptr;
@@ -43,6 +60,7 @@ struct Transfer {
   std::byte* to = nullptr;
   size_t bytes = 0;
   Fold fold;
+  DeviceSide* device = nullptr;
   int peer = 0;  // In the group.
   bool is_send = false;
   bool done = false;
@@ -127,6 +145,13 @@ inline Progress advance(Transfer& transfer) {
     (transfer.is_send ? link.sends : link.receives).finished.store(transfer.turn + 1, std::memory_order_release);
   }
   return progress;
+}
+
+// The transfer that has just been done also stood for the `turns` after it.
+inline void pass_turns(const Transfer& transfer, uint64_t turns) {
+  // Release: as in advance().
+  (transfer.is_send ? transfer.link->sends : transfer.link->receives)
+      .finished.store(transfer.turn + 1 + turns, std::memory_order_release);
 }
 
 }  // namespace tutti

@@ -48,7 +48,7 @@ void* MemoryRegistry::allocate(size_t bytes) {
   }
   if (ftruncate(file_.get(), static_cast<off_t>(file_bytes_ + rounded)) != 0) fail_system("grow shared memory");
   Mapping mapping = Mapping::shared(file_, file_bytes_, rounded, Mapping::Access::read_write);
-  const Region region{++last_id_, mapping.data(), rounded, file_.get(), file_bytes_};
+  const Region region{new_id(), mapping.data(), rounded, file_.get(), file_bytes_};
   entries_.insert_or_assign(region.data, Entry{region, std::move(mapping)});
   file_bytes_ += rounded;
   ++allocation_count_;
@@ -66,7 +66,7 @@ void MemoryRegistry::add(void* memory, size_t bytes) {
            memory, before.bytes, static_cast<void*>(before.data));
     }
   }
-  entries_.emplace(data, Entry{{++last_id_, data, bytes}, {}});
+  entries_.emplace(data, Entry{{new_id(), data, bytes}, {}});
   count_.store(entries_.size(), std::memory_order_relaxed);
 }
 
@@ -89,16 +89,18 @@ void MemoryRegistry::remove(void* memory, bool allocated) {
   const Entry entry = std::move(entries_.extract(found).mapped());
   count_.store(entries_.size(), std::memory_order_relaxed);
   lock.unlock();
-  {
-    const std::lock_guard observers_lock(observers_mutex_);
-    for (Observer* observer : observers_) observer->forget(entry.region.id);
-  }
+  announce_end(entry.region.id);
   if (entry.region.file < 0) return;
   lock.lock();
   // Frees the pages at once, whether or not peers have unmapped them yet.
   fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(entry.region.file_offset),
             static_cast<off_t>(entry.region.bytes));
   if (--allocation_count_ == 0) file_ = {};
+}
+
+void MemoryRegistry::announce_end(uint64_t region_id) {
+  const std::lock_guard lock(observers_mutex_);
+  for (Observer* observer : observers_) observer->forget(region_id);
 }
 
 void MemoryRegistry::subscribe(Observer& observer) {

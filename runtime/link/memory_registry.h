@@ -45,6 +45,11 @@ class MemoryRegistry {
     return count_.load(std::memory_order_relaxed) == 0 ? std::nullopt : search(data, bytes);
   }
 
+  // For regions of GPU memory, which are kept elsewhere.
+  uint64_t new_id() { return ++last_id_; }
+  void announce_end(uint64_t region_id);
+  std::atomic<bool> wants_dmabufs{false};
+
   void subscribe(Observer& observer);
   void unsubscribe(Observer& observer);
 
@@ -61,7 +66,7 @@ class MemoryRegistry {
   mutable std::shared_mutex mutex_;
   std::map<const std::byte*, Entry> entries_;
   std::atomic<size_t> count_{0};
-  uint64_t last_id_ = 0;
+  std::atomic<uint64_t> last_id_{0};
   // All allocations share one file, so that they do not use up descriptors.
   Descriptor file_;
   size_t file_bytes_ = 0;

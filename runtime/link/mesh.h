@@ -34,8 +34,12 @@ class Mesh {
     return ring_places_.empty() ? 0 : ring_places_[static_cast<size_t>(world_rank)];
   }
 
+  bool shares_memory_with(int world_rank) const { return shm_ && roster_.is_local(world_rank); }
+  // Null where every rank is reached through shared memory.
+  net::Transport* network() const { return net_.get(); }
+
   std::unique_ptr<Link> open(int world_rank, ChannelId channel) {
-    return shm_ && roster_.is_local(world_rank) ? shm_->open(world_rank, channel) : net_->open(world_rank, channel);
+    return shares_memory_with(world_rank) ? shm_->open(world_rank, channel) : net_->open(world_rank, channel);
   }
 
   // Rung for news through shared memory.

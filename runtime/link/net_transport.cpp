@@ -1,5 +1,6 @@
 #include "link/net_transport.h"
 
+#include <algorithm>
 #include <thread>
 
 namespace tutti::net {
@@ -17,7 +18,10 @@ class NetLink final : public Link {
       : transport_(transport), wire_(wire), channel_(wire.open(channel)), world_rank_(world_rank) {}
 
   Progress send(Transfer& transfer) override {
-    if (!transfer.begun) send_memory_ = transport_.registration_of(transfer.from, transfer.bytes);
+    if (!transfer.begun) {
+      send_memory_ = transfer.device != nullptr ? transfer.device->registration
+                                                : transport_.registration_of(transfer.from, transfer.bytes);
+    }
     return wire_.send(channel_, transfer, send_memory_);
   }
 
@@ -60,6 +64,7 @@ Transport::Transport(std::unique_ptr<Plugin> plugin, std::vector<int> devices, C
   control.subscribe(Topic::net_refusal,
                     [this](int from, Reader& body, Descriptor) { control_.note_unreachable(from, get_error(body)); });
   control.add_chore([this](std::vector<pollfd>&) { return do_chores(); });
+  if (takes(TUTTI_NET_MEMORY_DMABUF)) MemoryRegistry::instance().wants_dmabufs = true;
   MemoryRegistry::instance().subscribe(*this);
 }
 
@@ -189,15 +194,34 @@ void Transport::drain(Duration patience) {
   }
 }
 
+bool Transport::takes(uint32_t memory_kind) const {
+  return std::all_of(devices_.begin(), devices_.end(), [&](int device) {
+    return (plugin_->devices()[static_cast<size_t>(device)].memory_kinds & memory_kind) != 0;
+  });
+}
+
+uint64_t Transport::megabits_per_second() const {
+  return plugin_->devices()[static_cast<size_t>(devices_.front())].megabits_per_second;
+}
+
 tutti_net_memory_t* Transport::registration_of(const void* data, size_t bytes) {
-  const tutti_net_v1_t& api = plugin_->api();
-  if (bytes < least_registered_bytes || api.register_memory == nullptr) return nullptr;
+  if (bytes < least_registered_bytes || plugin_->api().register_memory == nullptr) return nullptr;
   const std::optional<Region> region = MemoryRegistry::instance().find(data, bytes);
-  if (!region) return nullptr;
+  return region ? registration_of(*region, TUTTI_NET_MEMORY_HOST) : nullptr;
+}
+
+tutti_net_memory_t* Transport::registration_on_device(const Region& region) {
+  if (region.file >= 0 && takes(TUTTI_NET_MEMORY_DMABUF)) return registration_of(region, TUTTI_NET_MEMORY_DMABUF);
+  return takes(TUTTI_NET_MEMORY_DEVICE) ? registration_of(region, TUTTI_NET_MEMORY_DEVICE) : nullptr;
+}
+
+tutti_net_memory_t* Transport::registration_of(const Region& region, uint32_t kind) {
   const std::lock_guard lock(registrations_mutex_);
-  const auto [entry, is_new] = registrations_.try_emplace(region->id, nullptr);
-  if (is_new && api.register_memory(plugin_->endpoint(), region->data, region->bytes, TUTTI_NET_MEMORY_HOST, -1, 0,
-                                    &entry->second) != TUTTI_NET_OK) {
+  const auto [entry, is_new] = registrations_.try_emplace(region.id, nullptr);
+  const bool is_dmabuf = kind == TUTTI_NET_MEMORY_DMABUF;
+  if (is_new &&
+      plugin_->api().register_memory(plugin_->endpoint(), region.data, region.bytes, kind, is_dmabuf ? region.file : -1,
+                                     is_dmabuf ? region.file_offset : 0, &entry->second) != TUTTI_NET_OK) {
     entry->second = nullptr;
     log_.write(Level::warn, Subsystem::net, "A buffer is used unregistered, which is slower: {}",
                plugin_->last_error().what());

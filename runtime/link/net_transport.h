@@ -26,6 +26,11 @@ class Transport final : MemoryRegistry::Observer {
   // Delivers what was sent, unless the peer has gone or `patience` runs out, and closes every connection.
   void drain(Duration patience);
 
+  // Nominal; 0 where unknown.
+  uint64_t megabits_per_second() const;
+  // Null where the plugin cannot use GPU memory.
+  tutti_net_memory_t* registration_on_device(const Region& region);
+
   // For links.
   tutti_net_memory_t* registration_of(const void* data, size_t bytes);
   void disconnect_now(Wire& wire, int world_rank) noexcept;
@@ -38,6 +43,8 @@ class Transport final : MemoryRegistry::Observer {
     bool is_settled = false;  // Connected, or never will be.
   };
 
+  bool takes(uint32_t memory_kind) const;
+  tutti_net_memory_t* registration_of(const Region& region, uint32_t kind);
   Peer& peer_of(int world_rank);
   Instant do_chores();
   void set_up(int world_rank, Peer& peer);

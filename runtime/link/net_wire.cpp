@@ -26,17 +26,17 @@ Wire::Wire(const Plugin& plugin, Control& control, BufferPool& parcel_buffers, i
 }
 
 // Runs the body under the lock, unless the connection is down or goes down.
-template <typename Result, typename Body>
-Result Wire::guarded(Result if_down, Body body) {
+template <typename IfDown, typename Body>
+auto Wire::guarded(IfDown if_down, Body body) {
   const std::lock_guard lock(mutex_);
-  if (!is_up_) return if_down;
+  if (!is_up_) return if_down();
   try {
     if (!credit_sends_.empty() || !dropped_parcels_.empty()) tidy();
     return body();
   } catch (const ConnectionLost& lost) {
     is_up_ = false;
     control_.note_unreachable(world_rank_, lost.reason);
-    return if_down;
+    return if_down();
   }
 }
 
@@ -109,26 +109,28 @@ bool Wire::reap(std::vector<tutti_net_request_t*>& requests) {
 }
 
 Progress Wire::send(Channel& channel, Transfer& transfer, tutti_net_memory_t* memory) {
-  return guarded(Progress::none, [&] {
-    bool progressed = reap(channel.sends);
-    if (!transfer.all_moved()) {
-      const size_t bytes = std::min(transfer.bytes - transfer.moved, slice_bytes_);
-      while (channel.credit < cost_of(bytes) && clear_the_way()) progressed = true;
-      const SliceHeader header{channel.id, transfer.signature, static_cast<uint32_t>(channel.owed_credit), 1};
-      tutti_net_request_t* request = nullptr;
-      channel.sends.reserve(channel.sends.size() + 1);
-      if (channel.credit >= cost_of(bytes) &&
-          succeeded(api_.isend(connection_, &header, transfer.from + transfer.moved, bytes, memory, &request))) {
-        if (request != nullptr) channel.sends.push_back(request);
-        channel.credit -= cost_of(bytes);
-        channel.owed_credit = 0;
-        transfer.pass(bytes);
-        progressed = true;
-      }
-    }
-    if (transfer.all_moved() && channel.sends.empty()) return Progress::done;
-    return progressed ? Progress::some : Progress::none;
-  });
+  return guarded(
+      [] { return Progress::none; },
+      [&] {
+        bool progressed = reap(channel.sends);
+        if (!transfer.all_moved()) {
+          const size_t bytes = std::min(transfer.bytes - transfer.moved, slice_bytes_);
+          while (channel.credit < cost_of(bytes) && clear_the_way()) progressed = true;
+          const SliceHeader header{channel.id, transfer.signature, static_cast<uint32_t>(channel.owed_credit), 1};
+          tutti_net_request_t* request = nullptr;
+          channel.sends.reserve(channel.sends.size() + 1);
+          if (channel.credit >= cost_of(bytes) &&
+              succeeded(api_.isend(connection_, &header, transfer.from + transfer.moved, bytes, memory, &request))) {
+            if (request != nullptr) channel.sends.push_back(request);
+            channel.credit -= cost_of(bytes);
+            channel.owed_credit = 0;
+            transfer.pass(bytes);
+            progressed = true;
+          }
+        }
+        if (transfer.all_moved() && channel.sends.empty()) return Progress::done;
+        return progressed ? Progress::some : Progress::none;
+      });
 }
 
 // Shows the next slice with data, and counts all credit up to it.
@@ -183,23 +185,18 @@ bool Wire::clear_the_way() {
 
 Progress Wire::receive(Channel& channel, Transfer& transfer, tutti_net_memory_t* memory) {
   // What was set aside is still good after the peer has closed.
-  std::unique_lock lock(mutex_);
-  if (channel.is_discarded) return Progress::none;
-  if (!is_up_) {
-    const bool progressed = receive_parcels(channel, transfer);
-    return transfer.all_moved() && channel.landings.empty() ? Progress::done
-           : progressed                                     ? Progress::some
-                                                            : Progress::none;
-  }
-  lock.unlock();
-
-  return guarded(Progress::none, [&] {
+  const auto if_down = [&] {
+    if (channel.is_discarded || !receive_parcels(channel, transfer)) return Progress::none;
+    return transfer.all_moved() && channel.landings.empty() ? Progress::done : Progress::some;
+  };
+  return guarded(if_down, [&] {
     if (channel.is_discarded) return Progress::none;
     channel.is_receiving = true;
     bool progressed = reap(channel.landings);
     if (!channel.parcels.empty()) progressed |= receive_parcels(channel, transfer);
     if (!transfer.all_moved()) progressed |= receive_next(channel, transfer, memory);
-    const bool is_done = transfer.all_moved() && channel.landings.empty();
+    const bool is_done = transfer.all_moved() && channel.landings.empty() &&
+                         (transfer.device == nullptr || flush(channel, *transfer.device));
     channel.is_receiving = !transfer.all_moved();
     if (channel.owed_credit >= window_bytes / 4) return_credit(channel);
     return is_done ? Progress::done : progressed ? Progress::some : Progress::none;
@@ -242,13 +239,30 @@ bool Wire::receive_next(Channel& channel, Transfer& transfer, tutti_net_memory_t
   } else {
     tutti_net_request_t* request = nullptr;
     channel.landings.reserve(channel.landings.size() + 1);
-    if (!start_receive(transfer.to + transfer.moved, memory, request)) return false;
+    DeviceSide* side = transfer.device;
+    const bool lands_on_device =
+        side != nullptr && side->registration != nullptr && side->landed_bytes == transfer.moved;
+    if (!start_receive((lands_on_device ? side->landing : transfer.to) + transfer.moved,
+                       lands_on_device ? side->registration : memory, request)) {
+      return false;
+    }
+    if (lands_on_device) side->landed_bytes += message.bytes;
     if (request != nullptr) channel.landings.push_back(request);
     transfer.pass(message.bytes);
   }
   head_is_known_ = false;
   channel.owed_credit += cost_of(message.bytes);
   return true;
+}
+
+// True once the GPU sees what has landed in its memory.
+bool Wire::flush(Channel& channel, DeviceSide& side) {
+  if (side.landed_bytes == 0 || side.is_flushed || api_.flush == nullptr) return true;
+  tutti_net_request_t* request = nullptr;
+  channel.landings.reserve(1);
+  side.is_flushed = succeeded(api_.flush(connection_, side.landing, side.landed_bytes, side.registration, &request));
+  if (side.is_flushed && request != nullptr) channel.landings.push_back(request);
+  return side.is_flushed && request == nullptr;
 }
 
 void Wire::return_credit(Channel& channel) {
@@ -262,33 +276,36 @@ void Wire::return_credit(Channel& channel) {
 
 bool Wire::try_abandon(Channel& channel, const Transfer& transfer) {
   std::vector<tutti_net_request_t*>& requests = transfer.is_send ? channel.sends : channel.landings;
-  guarded(false, [&] {
-    if (!transfer.is_send) channel.is_receiving = false;
-    if (!requests.empty()) clear_the_way();
-    return reap(requests);
-  });
+  guarded([] { return false; },
+          [&] {
+            if (!transfer.is_send) channel.is_receiving = false;
+            if (!requests.empty()) clear_the_way();
+            return reap(requests);
+          });
   const std::lock_guard lock(mutex_);
   return requests.empty() || connection_ == nullptr;
 }
 
 void Wire::absorb() {
-  guarded(false, [&] {
-    while (clear_the_way()) continue;
-    return true;
-  });
+  guarded([] { return false; },
+          [&] {
+            while (clear_the_way()) continue;
+            return true;
+          });
 }
 
 void Wire::prepare_to_sleep(WakeSources& sources) {
-  const bool is_armed = guarded(false, [&] {
-    if (api_.arm == nullptr) return false;
-    pollfd event{};
-    if (succeeded(api_.arm(connection_, &event.fd, &event.events))) {
-      sources.descriptors.push_back(event);
-    } else {
-      sources.ready = true;
-    }
-    return true;
-  });
+  const bool is_armed = guarded([] { return false; },
+                                [&] {
+                                  if (api_.arm == nullptr) return false;
+                                  pollfd event{};
+                                  if (succeeded(api_.arm(connection_, &event.fd, &event.events))) {
+                                    sources.descriptors.push_back(event);
+                                  } else {
+                                    sources.ready = true;
+                                  }
+                                  return true;
+                                });
   if (!is_armed) sources.polling = true;
 }
 

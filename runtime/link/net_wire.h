@@ -66,8 +66,8 @@ class Wire {
   void prepare_to_sleep(WakeSources& sources);
 
  private:
-  template <typename Result, typename Body>
-  Result guarded(Result if_down, Body body);
+  template <typename IfDown, typename Body>
+  auto guarded(IfDown if_down, Body body);
   bool succeeded(tutti_net_status_t status) const;
   bool start_receive(void* data, tutti_net_memory_t* memory, tutti_net_request_t*& request);
   bool reap(std::vector<tutti_net_request_t*>& requests);
@@ -76,6 +76,7 @@ class Wire {
   bool clear_the_way();
   bool receive_parcels(Channel& channel, Transfer& transfer);
   bool receive_next(Channel& channel, Transfer& transfer, tutti_net_memory_t* memory);
+  bool flush(Channel& channel, DeviceSide& side);
   void return_credit(Channel& channel);
   void drop_parcels(Channel& channel);
   void tidy();

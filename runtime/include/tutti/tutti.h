@@ -253,8 +253,8 @@ TUTTI_API tutti_result_t tutti_stream_create(tutti_stream_t* out);
 /* A stream for GPU buffers. backend is "cuda" or "hip", and native a cudaStream_t or hipStream_t of the current
  * device, which must outlive the wrapper. */
 TUTTI_API tutti_result_t tutti_stream_wrap(const char* backend, void* native, tutti_stream_t* out);
-/* Sends a wrapper's later calls to another native stream of the same GPU. Testing, waiting and destroying then cover
- * that stream, and the calls that were made on earlier ones outside graphs. */
+/* Sends a wrapper's later calls to another native stream of the same GPU. Testing and waiting then follow that
+ * stream alone, but report the failures of all. */
 TUTTI_API tutti_result_t tutti_stream_set_native(tutti_stream_t stream, void* native);
 /* For a wrapper that outlives its native stream. It takes no calls meanwhile. */
 #define TUTTI_NO_NATIVE_STREAM ((void*)-1)

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/device_exchange.h"
+#include "engine/gpu/exchange.h"
 
 namespace tutti {
 
@@ -15,11 +15,13 @@ class DeviceBatch {
   // The requests have been checked. A rank's sends to itself pair with its receives in order.
   DeviceBatch(Communicator& communicator, std::span<const tutti_transfer_t> requests);
 
+  size_t bytes() const;
+
   // Once before each run.
   void take_turns(const Communicator& communicator);
 
   // For a stream's progress thread, as run_device_collective.
-  void run(Communicator& communicator, device::StageQueue& stages) const;
+  void run(Communicator& communicator, const Workplace& place) const;
 
  private:
   struct OwnCopy {

@@ -1,17 +1,29 @@
-// Moves messages between device memory and links, in slices, through a stream's pinned staging memory. For the
-// stream's progress thread.
+// Moves messages between device memory and links. For a stream's progress thread.
 //
-// Each direction of each link is a route with two slots: while the link works on one, the GPU packs or unpacks the
-// other. Routes never wait for each other, so bounded staging memory cannot deadlock them.
+// A message goes in slices. Each direction of each link is a route with two slots: while the link works on one, the GPU
+// packs or unpacks the other. Routes never wait for each other, so bounded staging memory cannot deadlock them.
+//
+// The sender takes the first of these ways that is open, and the receiver follows:
+//   1. The peer's GPU reads the whole message where it lies.
+//   2. The peer's GPU reads each slice from a slot in device memory.
+//   3. The plugin reads each slice where it lies.
+//   4. Each slice passes through a slot in pinned host memory.
+// A plugin that can do so also writes plain receives straight into a shared buffer.
 #pragma once
 
 #include <span>
 #include <vector>
 
 #include "device/stage_queue.h"
-#include "engine/communicator.h"
+#include "engine/gpu/arguments.h"
 
 namespace tutti {
+
+// The memory that a staged call works with.
+struct Workplace {
+  device::StageQueue& stages;
+  const CallBuffers& buffers;
+};
 
 // Its addresses are the device's. On the link, each of its slices is a message of its own.
 struct DeviceMessage {
@@ -32,7 +44,7 @@ void take_turns(DeviceMessage& message, int group_size);
 
 class DeviceExchange {
  public:
-  DeviceExchange(Communicator& communicator, device::StageQueue& stages, const device::Arithmetic& arithmetic);
+  DeviceExchange(Communicator& communicator, const Workplace& place, const device::Arithmetic& arithmetic);
 
   // Blocks until the links have moved everything. The last stages may still be running.
   void run(std::span<const DeviceMessage> messages);
@@ -50,15 +62,26 @@ class DeviceExchange {
     size_t offset = 0;              // Of the slice in the message,
     size_t staging_offset = 0;      // and in the staging memory.
     device::StageNumber stage = 0;  // The last one that uses the slot.
+    DeviceSide side;
+    bool is_whole = false;  // The slice stands for all of its message.
+    bool is_reading_view = false;
   };
 
   void lay_out_routes(std::span<const DeviceMessage> messages);
   bool advance(size_t slot_index);
   void load_slice(Route& route, size_t slot_index);
-  void unpack(Slot& slot, size_t bytes);
+  void load_send(Slot& slot, Transfer& transfer);
+  void read_view(Slot& slot, const Transfer& transfer);
+  void unpack(Slot& slot, size_t first_byte, const std::byte* source, size_t bytes);
+  void pass_other_slices(size_t slot_index);
+
+  const device::SharedBuffer* buffer_of(const std::byte* data, size_t bytes) const;
+  uint64_t view_for(int peer, const std::byte* data, size_t bytes) const;
+  tutti_net_memory_t* registration_for(int peer, const std::byte* data, size_t bytes) const;
 
   Communicator& communicator_;
   device::StageQueue& stages_;
+  const CallBuffers& buffers_;
   device::Arithmetic arithmetic_;
   size_t slice_bytes_;
 

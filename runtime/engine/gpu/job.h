@@ -1,15 +1,14 @@
-// A call on a GPU stream, from its launch until it has run, or for as long as a graph may replay it.
+// A staged call, from its launch until it has run, or for as long as a graph may replay it.
 //
 // A call takes its place in its group's order when it is made, like any other. A replay can take its place only when it
-// runs, and a later call on the same stream must not get in front of it. So while a group has a captured call, all its
-// GPU calls take their places when they run.
+// runs, and a later call on the same stream must not get in front of it. So while any staged call of a group is without
+// a place, new ones also take theirs when they run.
 #pragma once
 
 #include <functional>
-#include <optional>
 #include <variant>
 
-#include "engine/device_batch.h"
+#include "engine/gpu/batch.h"
 #include "engine/stream.h"
 
 namespace tutti {
@@ -19,15 +18,18 @@ using GroupFinder = std::function<GroupHold()>;
 
 class DeviceJob {
  public:
-  using Work = std::variant<Call, DeviceBatch>;
+  struct Work {
+    std::variant<Call, DeviceBatch> call;
+    CallBuffers buffers;
+
+    // How many launches it is worth, each of which lets it wait once without a kernel.
+    uint32_t legs(const Communicator& communicator) const;
+  };
 
   // A job that runs once. It must be run, even after its group has failed.
   DeviceJob(Communicator& communicator, GroupHold hold, Work work);
   // A captured job. It does not keep its group from being destroyed.
   DeviceJob(Communicator& communicator, GroupFinder finder, Work work);
-  ~DeviceJob();
-  DeviceJob(const DeviceJob&) = delete;
-  DeviceJob& operator=(const DeviceJob&) = delete;
 
   // Only of a job that runs once.
   Communicator& communicator() const { return communicator_; }
@@ -42,10 +44,10 @@ class DeviceJob {
   void take_place();
 
   Communicator& communicator_;
-  uint64_t group_id_;
   GroupHold hold_;
   GroupFinder finder_;
   Work work_;
+  std::shared_ptr<void> unplaced_;
   bool has_place_ = false;
   Ticket ticket_;
 };

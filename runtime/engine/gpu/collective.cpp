@@ -1,9 +1,8 @@
-#include "engine/device_collective.h"
+#include "engine/gpu/collective.h"
 
-#include <limits>
-
-#include "engine/device_exchange.h"
-#include "engine/layout.h"
+#include "engine/gpu/exchange.h"
+#include "engine/gpu/team_call.h"
+#include "engine/passes.h"
 
 namespace tutti {
 namespace {
@@ -13,69 +12,37 @@ using plan::Step;
 
 class DeviceInterpreter {
  public:
-  DeviceInterpreter(Communicator& communicator, const Call& call, const Signature& signature,
-                    device::StageQueue& stages)
+  DeviceInterpreter(Communicator& communicator, const Call& call, const Signature& signature, const Workplace& place)
       : communicator_(communicator),
         call_(call),
         signature_(signature),
-        stages_(stages),
+        stages_(place.stages),
         arithmetic_{call.type, call.op == premul_sum ? TUTTI_SUM : call.op,
                     static_cast<uint32_t>(communicator.group().size())},
-        exchange_(communicator, stages, arithmetic_) {}
+        exchange_(communicator, place, arithmetic_) {}
 
   void run(PlanCache& plans) {
     try {
-      run_passes(plans.find(call_));
+      run_passes(*this, call_, plans.find(call_), arithmetic_.total_terms);
     } catch (...) {
       exchange_.give_up(signature_);
     }
   }
 
- private:
-  void run_passes(const PreparedPlan& prepared) {
-    const plan::Plan& plan = prepared.plan;
-    const size_t scaled_chunks = call_.op != premul_sum   ? 0
-                                 : call_.is_elementwise() ? plan.chunk_count
-                                                          : arithmetic_.total_terms;
-    const size_t shared_chunks = prepared.choice.scratch_chunks + scaled_chunks;
-    Layout layout(call_, plan.chunk_count,
-                  shared_chunks == 0 ? std::numeric_limits<size_t>::max() : plan::scratch_limit_bytes / shared_chunks);
-    if (const size_t bytes = (plan.scratch_chunks + scaled_chunks) * layout.chunk_bytes();
-        bytes > plan::scratch_limit_bytes) {
-      fail(TUTTI_ERROR_INTERNAL, "the plan needs {} bytes of scratch memory.", bytes);
-    }
-    layout.set_scratch(stages_.scratch());
-    do {
-      if (scaled_chunks != 0) {
-        scale_input(layout, scaled_chunks, stages_.scratch() + plan.scratch_chunks * layout.chunk_bytes());
-      }
-      const Step* first = plan.steps.data();
-      for (const uint32_t end : plan.round_ends) {
-        run_round(plan, {first, plan.steps.data() + end}, layout);
-        first = plan.steps.data() + end;
-      }
-    } while (layout.next_pass());
-  }
+  std::byte* borrow_scratch(size_t /*bytes*/) const { return stages_.scratch(); }
 
-  void scale_input(Layout& layout, size_t chunks, std::byte* scaled) {
-    layout.set_staged_input(nullptr);
-    for (uint32_t index = 0; index < chunks; ++index) {
-      const size_t count = layout.length(index, 1) >> layout.element_shift();
-      if (count == 0) continue;
-      stages_.scale(call_.type, scaled + index * layout.chunk_bytes(), layout.address({plan::Buffer::input, index}),
-                    call_.scalar.data(), count);
-    }
-    layout.set_staged_input(scaled);
-    stages_.drain();
+  void scale(std::byte* to, const std::byte* from, size_t count) {
+    if (count != 0) stages_.scale(call_.type, to, from, scalar_of(call_), count);
   }
 
   // A round's steps are independent of each other, so their stages may overlap.
   void run_round(const plan::Plan& plan, std::span<const Step> steps, const Layout& layout) {
+    stages_.drain();
     messages_.clear();
     for (const Step& step : steps) {
       const bool is_local = step.action == Action::copy || step.action == Action::reduce;
       if (layout.skips(step)) continue;
-      for (uint32_t piece = 0; piece < (layout.runs_are_contiguous() ? 1 : step.run); ++piece) {
+      for (uint32_t piece = 0; piece < layout.pieces_of(step); ++piece) {
         if (is_local) {
           post_local(plan, step, piece, layout);
         } else {
@@ -87,6 +54,7 @@ class DeviceInterpreter {
     stages_.drain();
   }
 
+ private:
   void add_message(const Step& step, uint32_t piece, const Layout& layout) {
     const bool is_send = step.action == Action::send;
     DeviceMessage& message = messages_.emplace_back(DeviceMessage{
@@ -112,10 +80,7 @@ class DeviceInterpreter {
       if (const std::byte* from = layout.address(step.from, piece); from != to) stages_.copy(to, from, bytes);
       return;
     }
-    operands_.clear();
-    for (const plan::Operand& operand : std::span(plan.operands).subspan(step.first_operand, step.operand_count)) {
-      operands_.push_back({layout.address(operand.chunk, piece), operand.terms});
-    }
+    gather_operands(plan, step, piece, layout, operands_);
     stages_.reduce(arithmetic_, to, operands_, bytes >> layout.element_shift());
   }
 
@@ -131,14 +96,13 @@ class DeviceInterpreter {
 
 }  // namespace
 
-void run_device_collective(Communicator& communicator, const Call& call, const Ticket& ticket,
-                           device::StageQueue& stages) {
+void run_device_collective(Communicator& communicator, const Call& call, const Ticket& ticket, const Workplace& place) {
   Communicator::Turn turn(communicator, ticket);
   communicator.group().check();
   Signature signature = signature_of(call, ticket.sequence);
   signature.on_device = 1;
   turn.begin(signature);
-  DeviceInterpreter(communicator, call, signature, stages).run(turn.plans());
+  DeviceInterpreter(communicator, call, signature, place).run(turn.plans());
   turn.complete(signature);
 }
 

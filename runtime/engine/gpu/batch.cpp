@@ -1,4 +1,4 @@
-#include "engine/device_batch.h"
+#include "engine/gpu/batch.h"
 
 #include <algorithm>
 
@@ -40,11 +40,18 @@ void DeviceBatch::take_turns(const Communicator& communicator) {
   }
 }
 
-void DeviceBatch::run(Communicator& communicator, device::StageQueue& stages) const {
+size_t DeviceBatch::bytes() const {
+  size_t bytes = 0;
+  for (const DeviceMessage& message : messages_) bytes += message.bytes;
+  return bytes;
+}
+
+void DeviceBatch::run(Communicator& communicator, const Workplace& place) const {
+  device::StageQueue& stages = place.stages;
   communicator.group().check();
   for (const DeviceMessage& message : messages_)
     communicator.note_transfer(message.signature, message.peer, message.is_send);
-  DeviceExchange exchange(communicator, stages, {});
+  DeviceExchange exchange(communicator, place, {});
   try {
     // They come first and one by one, since a later receive may overwrite their source.
     for (const OwnCopy& copy : copies_) run_copy(copy, stages);

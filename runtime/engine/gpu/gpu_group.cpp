@@ -1,0 +1,155 @@
+#include "engine/gpu/gpu_group.h"
+
+#include <algorithm>
+
+#include "engine/driver.h"
+#include "engine/gpu/rank_gpu.h"
+
+namespace tutti {
+namespace {
+
+// What each member tells the others.
+struct Card {
+  device::Share share;
+  std::array<uint8_t, 16> gpu_identity;
+  uint32_t multiprocessors;
+  uint32_t most_blocks;
+  uint32_t is_able;
+};
+
+// The same on every member.
+bool could_have_team(const Communicator& communicator) {
+  const Services& services = communicator.services();
+  const Membership& group = communicator.group();
+  return services.gpu.settings().uses_peers && !services.forced_algorithm && group.size() > 1 &&
+         group.world_ranks.size() <= kernels::gpu::kTeamRanks &&
+         std::all_of(group.world_ranks.begin(), group.world_ranks.end(),
+                     [&](int world_rank) { return services.mesh.shares_memory_with(world_rank); });
+}
+
+// Ranks that share a GPU wait for each other's blocks, so all must fit at once, and leave room for a second group's.
+uint32_t blocks_for(std::span<const Card> cards) {
+  uint32_t blocks = kernels::gpu::kChannels;
+  for (const Card& card : cards) {
+    const auto sharers = static_cast<uint32_t>(std::count_if(
+        cards.begin(), cards.end(), [&](const Card& other) { return other.gpu_identity == card.gpu_identity; }));
+    blocks = std::min({blocks, card.most_blocks, card.multiprocessors / (2 * sharers)});
+  }
+  return std::max(blocks, 1U);
+}
+
+// The members swap their windows, and then whether they could map them all.
+class TeamSetUp {
+ public:
+  TeamSetUp(Communicator& communicator, const device::Device& device)
+      : communicator_(communicator),
+        device_(device),
+        rank_(static_cast<size_t>(communicator.group().rank)),
+        cards_(communicator.group().world_ranks.size()),
+        driver_(communicator, Runner::caller) {}
+
+  std::shared_ptr<Team> run() {
+    const Ticket ticket = communicator_.take_ticket();
+    Communicator::Turn turn(communicator_, ticket);
+    communicator_.group().check();
+    const Signature signature{
+        .sequence = ticket.sequence, .kind = CallKind::barrier, .type = TUTTI_UINT8, .on_device = 1};
+    turn.begin(signature);
+    std::shared_ptr<Team> team;
+    try {
+      team = agree(signature);
+    } catch (...) {
+      driver_.give_up(signature, transfers_);
+    }
+    turn.complete(signature);
+    return team;
+  }
+
+ private:
+  std::shared_ptr<Team> agree(const Signature& signature) {
+    const Services& services = communicator_.services();
+    std::shared_ptr<device::TeamMemory> memory;
+    cards_[rank_] = {
+        {}, device_.gpu().identity, device_.gpu().multiprocessors, services.gpu.settings().most_team_blocks};
+    attempt(Level::warn, [&] {
+      memory = device::TeamMemory::obtain(device_);
+      cards_[rank_].share = memory->share();
+    });
+    if (!all_are_able(signature)) return nullptr;
+
+    attempt(Level::info, [&] {
+      std::vector<device::Share> shares;
+      for (const Card& card : cards_) shares.push_back(card.share);
+      memory->attach(shares, rank_);
+    });
+    // If the swap fails here, it may still succeed on a peer, whose kernels then write to this window.
+    memory->set_in_use(cards_[rank_].is_able != 0);
+    if (!all_are_able(signature)) {
+      memory->set_in_use(false);
+      return nullptr;
+    }
+    const uint32_t blocks = blocks_for(cards_);
+    services.log.write(Level::info, Subsystem::device, "Group \"{}\" uses fused kernels of up to {} blocks on {}.",
+                       communicator_.group().name, blocks, device_.name());
+    return std::make_shared<Team>(communicator_, device_, std::move(memory), blocks);
+  }
+
+  template <typename Step>
+  void attempt(Level level, Step step) {
+    cards_[rank_].is_able = 0;
+    try {
+      step();
+      cards_[rank_].is_able = 1;
+    } catch (const Error& error) {
+      communicator_.services().log.write(level, Subsystem::device, "The GPU calls of group \"{}\" are staged. {}",
+                                         communicator_.group().name, error.what());
+    }
+  }
+
+  bool all_are_able(const Signature& signature) {
+    transfers_.clear();
+    transfers_.reserve(2 * cards_.size());
+    for (size_t peer = 0; peer < cards_.size(); ++peer) {
+      if (peer == rank_) continue;
+      Link& link = communicator_.link(Lane::collective, static_cast<int>(peer));
+      for (const bool is_send : {true, false}) {
+        transfers_.push_back({.link = &link,
+                              .turn = (is_send ? link.sends : link.receives).issued++,
+                              .signature = signature,
+                              .from = reinterpret_cast<std::byte*>(&cards_[rank_]),
+                              .to = reinterpret_cast<std::byte*>(&cards_[peer]),
+                              .bytes = sizeof(Card),
+                              .peer = static_cast<int>(peer),
+                              .is_send = is_send});
+      }
+    }
+    driver_.finish(transfers_);
+    return std::all_of(cards_.begin(), cards_.end(), [](const Card& card) { return card.is_able != 0; });
+  }
+
+  Communicator& communicator_;
+  const device::Device& device_;
+  size_t rank_;
+  std::vector<Card> cards_;
+  std::vector<Transfer> transfers_;
+  Driver driver_;
+};
+
+}  // namespace
+
+const std::shared_ptr<Team>& GpuGroup::team(const device::Device& device) {
+  const std::lock_guard lock(mutex_);
+  if (!is_set_up_ && could_have_team(communicator_)) team_ = TeamSetUp(communicator_, device).run();
+  if (team_ && !watch_) watch_.emplace(communicator_, *team_, has_graphs);
+  is_set_up_ = true;
+  return team_;
+}
+
+GpuGroup::~GpuGroup() {
+  if (!team_) return;
+  team_->finish();
+  watch_.reset();
+  team_->close();
+}
+
+}  // namespace tutti

@@ -1,0 +1,35 @@
+// A group's side on the GPU: its set-up, and its team if it has one. Any thread may call.
+#pragma once
+
+#include "engine/gpu/team_watch.h"
+
+namespace tutti {
+
+class GpuGroup {
+ public:
+  explicit GpuGroup(Communicator& communicator) : communicator_(communicator) {}
+  // Completes the fused calls outside graphs.
+  ~GpuGroup();
+  GpuGroup(const GpuGroup&) = delete;
+  GpuGroup& operator=(const GpuGroup&) = delete;
+
+  // Null where the group's calls are staged. The first call in a group that could have a team waits for all its
+  // members, and counts as a barrier.
+  const std::shared_ptr<Team>& team(const device::Device& device);
+
+  // For Team::launch.
+  uint64_t position() const { return has_graphs ? 0 : communicator_.calls_made() + 1; }
+
+  std::atomic<bool> has_graphs{false};
+  // Held by the staged calls that take their place in the group's order only when they run.
+  const std::shared_ptr<void> unplaced = std::make_shared<bool>();
+
+ private:
+  Communicator& communicator_;
+  std::mutex mutex_;
+  bool is_set_up_ = false;
+  std::shared_ptr<Team> team_;
+  std::optional<TeamWatch> watch_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,124 @@
+#include "engine/gpu/stream.h"
+
+#include <algorithm>
+
+#include "engine/gpu/gpu_group.h"
+#include "engine/gpu/rank_gpu.h"
+#include "engine/gpu/team_call.h"
+#include "topology/home.h"
+
+namespace tutti {
+namespace {
+
+// NOLINTNEXTLINE(performance-no-int-to-ptr): it is never followed
+bool is_a_stream(void* native) { return native != TUTTI_NO_NATIVE_STREAM; }
+
+}  // namespace
+
+std::unique_ptr<Stream> DeviceStream::wrap(const device::Device& device, void* native, MakeGroupFinder make_finder) {
+  device.load_kernels();
+  const topology::AtHome at_home;
+  return std::unique_ptr<Stream>(new DeviceStream(device, native, make_finder));
+}
+
+void* DeviceStream::native_for_a_call() const {
+  void* native = native_;
+  if (!is_a_stream(native))
+    fail(TUTTI_ERROR_ARGUMENT, "The wrapper has no native stream. Call tutti_stream_set_native.");
+  return native;
+}
+
+void DeviceStream::prepare(Communicator& communicator) {
+  communicator.services().gpu.bind(device_);
+  communicator.on_gpu().team(device_);
+}
+
+void DeviceStream::enqueue(Communicator& communicator, GroupHold hold, Call call) {
+  void* native = nullptr;
+  bool is_captured = false;
+  CallBuffers buffers;
+  try {
+    native = native_for_a_call();
+    is_captured = device_.is_capturing(native);
+    buffers = check_for_device(device_, communicator, call, is_captured);
+  } catch (const Error&) {
+    communicator.skip_sequence();
+    throw;
+  }
+  if (communicator.group().size() == 1) {
+    const kernels::gpu::LocalWork work = describe_lone_call(call);
+    if (work.count != 0)
+      device_.launch(native, kernels::gpu::Kernel::local, blocks_for(work, device_.gpu().multiprocessors), &work);
+    return;
+  }
+  GpuGroup& group = communicator.on_gpu();
+  const std::shared_ptr<Team>& team = group.team(device_);
+  if (is_captured) group.has_graphs = true;
+  if (!team || call.is_uneven())
+    return stage(communicator, hold, {std::move(call), std::move(buffers)}, native, is_captured);
+  note_use_of(team);
+  team->launch(call, buffers, group.position(), native, is_captured);
+}
+
+void DeviceStream::enqueue(Communicator& communicator, GroupHold hold, std::span<const tutti_transfer_t> batch) {
+  void* native = native_for_a_call();
+  const bool is_captured = device_.is_capturing(native);
+  CallBuffers buffers = check_for_device(device_, communicator, batch, is_captured);
+  // Collectives then take their places late too.
+  if (is_captured) communicator.on_gpu().has_graphs = true;
+  stage(communicator, hold, {DeviceBatch(communicator, batch), std::move(buffers)}, native, is_captured);
+}
+
+void DeviceStream::stage(Communicator& communicator, const GroupHold& hold, DeviceJob::Work work, void* native,
+                         bool is_captured) {
+  const std::lock_guard in_order(launch_mutex_);
+  if (is_captured) return stager_.capture(communicator, make_finder_(hold), std::move(work), native);
+  stager_.submit(communicator, hold, std::move(work), native);
+}
+
+void DeviceStream::note_use_of(const std::shared_ptr<Team>& team) {
+  const std::lock_guard lock(mutex_);
+  if (std::any_of(teams_.begin(), teams_.end(), [&](const UsedTeam& used) { return used.team == team; })) return;
+  std::erase_if(teams_,
+                [](const UsedTeam& used) { return used.team->is_over() && used.team->abandoned() == used.abandoned; });
+  teams_.push_back({team, 0});
+}
+
+bool DeviceStream::test() {
+  bool is_idle = true;
+  ask_device([&](void* native) { is_idle = device_.is_idle(native); });
+  return is_idle;
+}
+
+void DeviceStream::wait() {
+  ask_device([&](void* native) { device_.synchronize(native); });
+}
+
+template <typename Question>
+void DeviceStream::ask_device(Question ask) {
+  bool is_capturing = false;
+  try {
+    if (void* native = native_; is_a_stream(native) && !(is_capturing = device_.is_capturing(native))) ask(native);
+  } catch (const Error& error) {
+    stager_.abort();
+    const std::lock_guard lock(mutex_);
+    for (const UsedTeam& used : teams_) used.team->fail(error);
+    throw;
+  }
+  if (is_capturing)
+    fail(TUTTI_ERROR_ARGUMENT, "A stream cannot be tested or waited for while it is captured. End the capture first.");
+
+  std::optional<Error> failure;
+  {
+    const std::lock_guard lock(mutex_);
+    for (UsedTeam& used : teams_) {
+      const uint64_t abandoned = used.team->abandoned();
+      if (abandoned > used.abandoned && !failure) failure = used.team->cause();
+      used.abandoned = std::max(used.abandoned, abandoned);
+    }
+  }
+  stager_.throw_failure();
+  if (failure) throw Error(*failure);
+}
+
+}  // namespace tutti

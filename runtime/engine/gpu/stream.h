@@ -1,0 +1,53 @@
+// A stream for device buffers. It sends each call down one of three paths: one local kernel in a group of one, one
+// fused kernel where the group has a team and the call is even, and stages otherwise.
+#pragma once
+
+#include "engine/gpu/stager.h"
+#include "engine/gpu/team.h"
+
+namespace tutti {
+
+// Gives the way back to a held group, for a call that is captured.
+using MakeGroupFinder = GroupFinder (*)(const GroupHold& hold);
+
+class DeviceStream final : public Stream {
+ public:
+  // The native stream must outlive this, or be replaced.
+  static std::unique_ptr<Stream> wrap(const device::Device& device, void* native, MakeGroupFinder make_finder);
+
+  bool is_for_host() const override { return false; }
+  void enqueue(Communicator& communicator, GroupHold hold, Call call) override;
+  void enqueue(Communicator& communicator, GroupHold hold, std::span<const tutti_transfer_t> batch) override;
+  bool test() override;
+  void wait() override;
+
+  void set_native(void* native) { native_ = native; }
+  void prepare(Communicator& communicator);
+
+ private:
+  struct UsedTeam {
+    std::shared_ptr<Team> team;
+    uint64_t abandoned;  // As last reported.
+  };
+
+  DeviceStream(const device::Device& device, void* native, MakeGroupFinder make_finder)
+      : device_(device), native_(native), make_finder_(make_finder), stager_(device) {}
+
+  void* native_for_a_call() const;
+  void stage(Communicator& communicator, const GroupHold& hold, DeviceJob::Work work, void* native, bool is_captured);
+  void note_use_of(const std::shared_ptr<Team>& team);
+  template <typename Question>
+  void ask_device(Question ask);
+
+  const device::Device device_;
+  std::atomic<void*> native_;
+  const MakeGroupFinder make_finder_;
+
+  std::mutex launch_mutex_;
+  Stager stager_;
+
+  std::mutex mutex_;
+  std::vector<UsedTeam> teams_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,133 @@
+#include "engine/gpu/team.h"
+
+#include <cstring>
+
+#include "device/backoff.h"
+#include "device/pinned_words.h"
+#include "engine/gpu/rank_gpu.h"
+#include "engine/gpu/team_call.h"
+
+namespace tutti {
+
+using namespace kernels::gpu;
+
+namespace {
+
+// A graph keeps the views that it was captured with, so a capture waits this long for peers to map its buffers.
+constexpr Duration capture_patience = 2s;
+// How long the kernels of a failed group get to leave.
+constexpr Duration abort_patience = 500ms;
+
+}  // namespace
+
+Team::Team(Communicator& communicator, device::Device device, std::shared_ptr<device::TeamMemory> memory,
+           uint32_t blocks)
+    : communicator_(&communicator),
+      device_(device),
+      blocks_(blocks),
+      board_(&memory->board()),
+      memory_(std::move(memory)),
+      memory_of_graphs_(memory_) {}
+
+void Team::launch(const Call& call, const CallBuffers& buffers, uint64_t position, void* native, bool is_captured) {
+  TeamCall team_call{};
+  memory_->describe(team_call);
+  const uint32_t blocks = describe_team_call(call, blocks_, team_call);
+  Signature signature = signature_of(call, position);
+  signature.on_device = 1;
+  static_assert(sizeof signature == sizeof team_call.signature);
+  std::memcpy(team_call.signature, &signature, sizeof signature);
+  if (!team_call.is_one_shot) add_views(call, buffers, is_captured, team_call);
+  if (is_captured) {
+    device_.keep_with_graph(native, std::make_shared<std::pair<std::shared_ptr<void>, CallBuffers>>(memory_, buffers));
+    return device_.launch(native, Kernel::team, blocks, &team_call);
+  }
+  const std::lock_guard in_order(launch_mutex_);
+  team_call.blocks_before = launched_blocks_;
+  team_call.blocks_after = team_call.blocks_before + blocks;
+  try {
+    device_.launch(native, Kernel::team, blocks, &team_call);
+  } catch (const Error& error) {
+    // The other ranks would wait for the call.
+    fail(error);
+    throw;
+  }
+  launched_blocks_ = team_call.blocks_after;
+  ++launched_calls_;
+}
+
+void Team::add_views(const Call& call, const CallBuffers& buffers, bool is_captured, TeamCall& team_call) const {
+  // Peers must see the input scaled, and an all-to-all in place overwrites what they have yet to read.
+  const bool shows_input = !team_call.scales && !(call.kind == CallKind::all_to_all && call.in_place);
+  const Duration patience = is_captured ? capture_patience : 0s;
+  const auto show = [&](const void* data, std::span<uint64_t, kTeamRanks> views) {
+    const device::SharedBuffer* buffer = buffers.find(static_cast<const std::byte*>(data), 1);
+    if (buffer != nullptr && !find_views(*buffer, data, patience, views.data()))
+      std::fill(views.begin(), views.end(), 0);
+  };
+  if (shows_input) show(team_call.in, team_call.in_views);
+  if (team_call.sharded_bytes != 0) show(team_call.out, team_call.out_views);
+}
+
+bool Team::find_views(const device::SharedBuffer& buffer, const void* data, Duration patience, uint64_t* views) const {
+  const GroupState& group = communicator_->group();
+  for (device::Backoff backoff;; backoff.pause()) {
+    bool all_answered = true;
+    for (int peer = 0; peer < group.size(); ++peer) {
+      const std::optional<uint64_t> view =
+          peer == group.rank ? reinterpret_cast<uint64_t>(data)
+                             : communicator_->services().gpu.views().view_of(
+                                   buffer, static_cast<const std::byte*>(data), group.world_rank_of(peer));
+      if (view == 0) return false;
+      views[peer] = view.value_or(0);
+      all_answered &= view.has_value();
+    }
+    if (all_answered || backoff.waited() >= patience || group.has_failed()) return all_answered;
+  }
+}
+
+bool Team::has_work_left() const { return device::read(board_->ended_blocks) < launched_blocks_; }
+
+void Team::abort(const Error& cause) {
+  const std::lock_guard lock(mutex_);
+  if (cause_) return;
+  cause_.emplace(cause.code(), cause.what());
+  device::publish(board_->aborted, 1);
+}
+
+void Team::fail(const Error& cause) {
+  const std::lock_guard lock(mutex_);
+  if (communicator_ != nullptr) communicator_->fail(cause);
+}
+
+void Team::finish() const {
+  Stopwatch since_failure;
+  for (device::Backoff backoff; has_work_left(); backoff.pause()) {
+    if (communicator_->group().has_failed() && since_failure.lap() > abort_patience) return;
+  }
+}
+
+void Team::close() {
+  abort({TUTTI_ERROR_STALE_HANDLE,
+         "A graph replayed a call on a group that was destroyed. Let its replays end before destroying a group."});
+  const std::lock_guard lock(mutex_);
+  const bool is_cut_short = has_work_left();
+  if (is_cut_short) memory_->never_release();
+  abandoned_at_close_ = device::read(board_->abandoned_blocks) + (is_cut_short ? 1 : 0);
+  memory_.reset();
+  communicator_ = nullptr;
+}
+
+uint64_t Team::abandoned() const {
+  const std::lock_guard lock(mutex_);
+  const auto memory = memory_of_graphs_.lock();
+  return std::max(abandoned_at_close_, memory ? device::read(board_->abandoned_blocks) : 0);
+}
+
+Error Team::cause() const {
+  const std::lock_guard lock(mutex_);
+  return cause_ ? Error(cause_->code(), cause_->what())
+                : Error(TUTTI_ERROR_INTERNAL, "A kernel gave up without a cause.");
+}
+
+}  // namespace tutti

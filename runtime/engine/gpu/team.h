@@ -1,0 +1,66 @@
+// The fused calls of a group whose GPUs map each other. See gpu/team.h. Any thread may call.
+//
+// They run without the host, so they take no turns, and are numbered apart from the group's calls through links.
+// Streams hold the team past its group's end, to report what became of its kernels.
+#pragma once
+
+#include <mutex>
+
+#include "device/team_memory.h"
+#include "engine/communicator.h"
+#include "engine/gpu/arguments.h"
+
+namespace tutti {
+
+class Team {
+ public:
+  Team(Communicator& communicator, device::Device device, std::shared_ptr<device::TeamMemory> memory, uint32_t blocks);
+
+  // `position` is the number of the group's next call through links, or 0 where graphs make that unknown.
+  void launch(const Call& call, const CallBuffers& buffers, uint64_t position, void* native, bool is_captured);
+
+  // Of calls outside graphs.
+  uint64_t launched_calls() const { return launched_calls_; }
+  bool has_work_left() const;
+
+  // Ends every kernel that waits, from here on.
+  void abort(const Error& cause);
+  // Fails the group, if it is still there.
+  void fail(const Error& cause);
+  // Completes the calls outside graphs, unless the group fails. Its watch must still run.
+  void finish() const;
+  // The group is about to go.
+  void close();
+
+  // Grows whenever a kernel ends without its result. cause() then says why.
+  uint64_t abandoned() const;
+  Error cause() const;
+  // Neither its group nor any graph is left.
+  bool is_over() const { return memory_of_graphs_.expired(); }
+
+  // Until close().
+  kernels::gpu::Board& board() const { return *board_; }
+
+ private:
+  void add_views(const Call& call, const CallBuffers& buffers, bool is_captured,
+                 kernels::gpu::TeamCall& team_call) const;
+  bool find_views(const device::SharedBuffer& buffer, const void* data, Duration patience, uint64_t* views) const;
+
+  Communicator* communicator_;  // Null once closed.
+  const device::Device device_;
+  const uint32_t blocks_;
+  kernels::gpu::Board* const board_;
+
+  // A launch may block until earlier kernels end, so the watch must not need this lock.
+  std::mutex launch_mutex_;
+  std::atomic<uint64_t> launched_calls_{0};
+  std::atomic<uint64_t> launched_blocks_{0};
+
+  mutable std::mutex mutex_;
+  std::shared_ptr<device::TeamMemory> memory_;
+  const std::weak_ptr<device::TeamMemory> memory_of_graphs_;
+  uint64_t abandoned_at_close_ = 0;
+  std::optional<Error> cause_;
+};
+
+}  // namespace tutti
