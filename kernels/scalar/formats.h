@@ -15,8 +15,9 @@
 #endif
 
 #if defined(__CUDACC__) || defined(__HIPCC__)
-#define TUTTI_HOST_DEVICE __host__ __device__ inline
-#define TUTTI_DEVICE __device__ inline
+// Always inlined: a call would move what its lambdas capture from registers to the stack.
+#define TUTTI_HOST_DEVICE __host__ __device__ inline __attribute__((always_inline))
+#define TUTTI_DEVICE __device__ inline __attribute__((always_inline))
 // Compiled once for all kernels.
 #define TUTTI_DEVICE_ROUTINE __device__ inline __attribute__((noinline))
 #define TUTTI_UNROLL _Pragma("unroll")
