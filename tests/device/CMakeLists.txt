@@ -11,13 +11,25 @@ function(tutti_add_test_driver name)
 endfunction()
 
 tutti_add_test(device_test
-  SOURCES collectives_test.cpp device_trial.cpp faults_test.cpp gpu_job.cpp streams_test.cpp
-  LIBRARIES tutti tutti_test_job tutti_test_exercise ${CMAKE_DL_LIBS})
-target_compile_definitions(device_test PRIVATE DRIVER_FOLDER="${driver_folder}")
+  SOURCES collectives_test.cpp device_trial.cpp faults_test.cpp fused_test.cpp gpu_job.cpp ranks_test.cpp
+    registration_test.cpp streams_test.cpp
+  LIBRARIES tutti tutti_test_job tutti_test_exercise tutti_kernel_headers ${CMAKE_DL_LIBS})
 # Optimising the tests' own code takes longer than it saves.
 target_compile_options(device_test PRIVATE $<$<CONFIG:Release>:-O1>)
 
-tutti_add_test_driver(tutti-device-emulated emulated_kernel.cpp emulated_memory.cpp emulated_module.cpp)
+add_library(tutti_emulated_gpu OBJECT emulated_kernel.cpp emulated_memory.cpp)
+target_include_directories(tutti_emulated_gpu PUBLIC ${PROJECT_SOURCE_DIR}/runtime)
+target_link_libraries(tutti_emulated_gpu PUBLIC tutti_kernel_headers)
+target_compile_options(tutti_emulated_gpu PRIVATE -O1)
+tutti_add_test_driver(tutti-device-emulated emulated_module.cpp)
+target_link_libraries(tutti-device-emulated PRIVATE tutti_emulated_gpu)
+tutti_add_test(team_test SOURCES team_test.cpp LIBRARIES tutti_emulated_gpu)
+
+add_library(tutti-net-device MODULE device_plugin.cpp)
+target_link_libraries(tutti-net-device PRIVATE tutti_kernel_headers ${CMAKE_DL_LIBS})
+set_target_properties(tutti-net-device PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${driver_folder})
+add_dependencies(device_test tutti-net-device tutti-net-socket)
+
 foreach(backend cuda hip)
   if(TARGET tutti-device-${backend})
     tutti_add_test_driver(tutti-test-driver-${backend} gpu_driver.cpp)

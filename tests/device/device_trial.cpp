@@ -172,4 +172,37 @@ tutti_result_t DeviceTrial::invoke(const void* in, void* out, tutti_op_t op, tut
   return TUTTI_ERROR_INTERNAL;
 }
 
+void expect_right(GpuRank& gpu, const std::vector<Exercise>& calls, Against against) {
+  gpu.forget_buffers();
+  std::vector<DeviceTrial> trials;
+  trials.reserve(calls.size());
+  for (const Exercise& call : calls) trials.emplace_back(gpu, call);
+  for (const DeviceTrial& trial : trials) ASSERT_OK(trial.enqueue());
+  ASSERT_OK(tutti_barrier(gpu.world, gpu.stream));
+  ASSERT_OK(tutti_stream_wait(gpu.stream));
+  for (const DeviceTrial& trial : trials) {
+    EXPECT_EQ(against == Against::host ? trial.compare_with_host() : trial.compare_with_reference(), "");
+  }
+}
+
+std::vector<Exercise> every_kind(const Rank& own, size_t count, bool in_place) {
+  std::vector<Exercise> calls;
+  for (const Kind kind : all_kinds()) {
+    calls.push_back({.kind = kind, .count = count, .root = static_cast<int>(kind) % own.size, .in_place = in_place});
+  }
+  return calls;
+}
+
+std::vector<Exercise> every_type_and_operator(Kind kind, size_t count) {
+  std::vector<Exercise> calls;
+  for (tutti_type_t type = 0; type < TUTTI_TYPE_COUNT; ++type) {
+    if (type == TUTTI_LONG_DOUBLE) continue;
+    calls.push_back({.kind = kind, .count = count, .type = type, .premultiplied = true});
+    for (tutti_op_t op = 0; op < TUTTI_OP_COUNT; ++op) {
+      if (reference::applies(type, op)) calls.push_back({.kind = kind, .count = count, .type = type, .op = op});
+    }
+  }
+  return calls;
+}
+
 }  // namespace tutti::test

@@ -54,4 +54,12 @@ class DeviceTrial {
   uint8_t* memory_;
 };
 
+enum class Against { reference, host };
+
+// All the calls are in flight at once.
+void expect_right(GpuRank& gpu, const std::vector<Exercise>& calls, Against against = Against::reference);
+
+std::vector<Exercise> every_kind(const Rank& own, size_t count, bool in_place);
+std::vector<Exercise> every_type_and_operator(Kind kind, size_t count);
+
 }  // namespace tutti::test

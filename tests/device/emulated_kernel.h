@@ -1,14 +1,16 @@
-// The stage kernel on the emulated device.
+// The kernels on the emulated device: their own bodies, with a thread for each lane of each block.
 #pragma once
 
-#include "gpu/mailbox.h"
+#include <functional>
+
+#include "gpu/launches.h"
 
 namespace tutti::emulated {
 
-inline constexpr uint32_t blocks = 3;
+inline constexpr uint32_t multiprocessors = 12;
 
-// Returns when all blocks have ended. They run at random, uneven speeds, so a stage that is posted too early, or a slot
-// that is reused too early, gives wrong results.
-void run_kernel(kernels::gpu::Launch launch);
+// Copies the argument. The result returns when all blocks have ended. Their threads are delayed at random, so a missing
+// wait or barrier gives wrong results.
+std::function<void()> prepare_kernel(int gpu, kernels::gpu::Kernel kernel, uint32_t blocks, const void* argument);
 
 }  // namespace tutti::emulated

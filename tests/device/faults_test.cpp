@@ -8,6 +8,18 @@ namespace {
 
 ON_EVERY_BACKEND(GpuFaults);
 
+// Fused, and staged.
+const std::string paths[] = {"TUTTI_GPU_PEERS=1", "TUTTI_GPU_PEERS=0"};
+
+void run_on_both_paths(const std::string& backend, const Job& job, const std::function<void(GpuRank&)>& body) {
+  for (const std::string& path : paths) {
+    SCOPED_TRACE(path);
+    Job with_path = job;
+    with_path.settings.push_back(path);
+    run_on(backend, with_path, body);
+  }
+}
+
 tutti_result_t sum(GpuRank& gpu, void* buffer, size_t count, tutti_type_t type = TUTTI_INT32) {
   return tutti_all_reduce(buffer, buffer, count, type, TUTTI_SUM, gpu.world, gpu.stream);
 }
@@ -23,6 +35,10 @@ TEST_P(GpuFaults, BadArgumentsAreRefusedAndLeaveTheGroupUsable) {
     std::vector<int32_t> on_host(4);
     EXPECT_ERROR(sum(gpu, buffer, 1, TUTTI_LONG_DOUBLE), TUTTI_ERROR_ARGUMENT, "all_reduce", "long double");
     EXPECT_ERROR(sum(gpu, buffer + 2, 4), TUTTI_ERROR_ARGUMENT, "misaligned");
+    EXPECT_ERROR(tutti_all_reduce(on_host.data(), buffer, 4, TUTTI_INT32, TUTTI_SUM, gpu.world, nullptr),
+                 TUTTI_ERROR_ARGUMENT, "host cannot read the output", "tutti_stream_wrap");
+    EXPECT_ERROR(tutti_send(buffer, 4, TUTTI_INT32, 1 - gpu.rank, gpu.world, nullptr), TUTTI_ERROR_ARGUMENT,
+                 "host cannot read the input");
     // Some real GPUs reach all host memory.
     if (GetParam() == "emulated") {
       EXPECT_ERROR(sum(gpu, on_host.data(), 4), TUTTI_ERROR_ARGUMENT, "cannot reach the input");
@@ -37,7 +53,7 @@ TEST_P(GpuFaults, BadArgumentsAreRefusedAndLeaveTheGroupUsable) {
 }
 
 TEST_P(GpuFaults, ARefusedCallCountsInTheGroupsOrder) {
-  run({}, [](GpuRank& gpu) {
+  run_on_both_paths(GetParam(), {}, [](GpuRank& gpu) {
     uint8_t* buffer = gpu.allocate(256);
     if (gpu.rank == 0) {
       EXPECT_ERROR(sum(gpu, buffer + 2, 4), TUTTI_ERROR_ARGUMENT, "misaligned");
@@ -57,15 +73,33 @@ TEST_P(GpuFaults, DifferentCountsFailEveryRank) {
   }
 }
 
-TEST_P(GpuFaults, HostAndGpuBuffersDoNotMixInACall) {
+// The counts lie on either side of a change of protocol, and of the number of blocks.
+TEST_P(GpuFaults, FusedCallsThatDifferEndAndAreNamed) {
+  for (const size_t other_count : {0, 2, 1000, 300000}) {
+    run({}, [&](GpuRank& gpu) {
+      const size_t count = gpu.rank == 0 ? 1 : other_count;
+      EXPECT_ERROR(outcome_of(sum(gpu, gpu.allocate(4 * count), count), gpu), TUTTI_ERROR_MISMATCH, "all_reduce #1",
+                   "world (GPU)", " " + std::to_string(other_count));
+    });
+  }
   run({}, [](GpuRank& gpu) {
+    const size_t counts[] = {0, 0};
+    const tutti_result_t queued =
+        gpu.rank == 0 ? tutti_barrier(gpu.world, gpu.stream)
+                      : tutti_all_gather_v(nullptr, nullptr, counts, nullptr, TUTTI_INT32, gpu.world, gpu.stream);
+    EXPECT_ERROR(outcome_of(queued, gpu), TUTTI_ERROR_MISMATCH, "barrier", "all_gather_v");
+  });
+}
+
+TEST_P(GpuFaults, HostAndGpuBuffersDoNotMixInACall) {
+  run_on_both_paths(GetParam(), {}, [](GpuRank& gpu) {
     const tutti_result_t queued = tutti_barrier(gpu.world, gpu.rank == 0 ? gpu.stream : nullptr);
     EXPECT_ERROR(outcome_of(queued, gpu), TUTTI_ERROR_MISMATCH, "used a GPU stream", "used host buffers");
   });
 }
 
 TEST_P(GpuFaults, AnAbortEndsWaitingKernelsAndSparesOtherGroups) {
-  run({}, [](GpuRank& gpu) {
+  run_on_both_paths(GetParam(), {}, [](GpuRank& gpu) {
     tutti_group_t spared = nullptr;
     ASSERT_OK(tutti_group_split(gpu.world, 0, 0, &spared));
     int32_t* value = gpu.upload(std::vector{1});
@@ -88,32 +122,32 @@ TEST_P(GpuFaults, AnAbortEndsWaitingKernelsAndSparesOtherGroups) {
 }
 
 TEST_P(GpuFaults, APeerThatHasLeftIsNamed) {
-  run({}, [](GpuRank& gpu) {
+  run_on_both_paths(GetParam(), {}, [](GpuRank& gpu) {
     if (gpu.rank == 1) {
       EXPECT_OK(tutti_finalize());
       return;
     }
     EXPECT_NE(outcome_of(sum(gpu, gpu.allocate(4), 1), gpu), TUTTI_SUCCESS);
-    EXPECT_THAT(tutti_last_error(), testing::HasSubstr("waits for rank 1"));
+    EXPECT_THAT(tutti_last_error(), testing::HasSubstr("rank 1"));
   });
 }
 
 TEST_P(GpuFaults, AMissingPeerTimesOut) {
-  run({.settings = {"TUTTI_TIMEOUT=1"}}, [](GpuRank& gpu) {
+  run_on_both_paths(GetParam(), {.settings = {"TUTTI_TIMEOUT=1"}}, [](GpuRank& gpu) {
     if (gpu.rank == 1) return;
     EXPECT_ERROR(outcome_of(sum(gpu, gpu.allocate(4), 1), gpu), TUTTI_ERROR_TIMEOUT, "rank 1");
   });
 }
 
 TEST(EmulatedGpu, ARefusedLaunchFailsEveryRank) {
-  run_on("emulated", {}, [](GpuRank& gpu) {
+  run_on_both_paths("emulated", {}, [](GpuRank& gpu) {
     if (gpu.rank == 0) gpu.driver.set_condition(gpu.native, Condition::refuses_launches);
     EXPECT_ERROR(outcome_of(tutti_barrier(gpu.world, gpu.stream), gpu), TUTTI_ERROR_DEVICE, "launch", "injected");
   });
 }
 
 TEST(EmulatedGpu, AFaultFailsEveryRank) {
-  run_on("emulated", {}, [](GpuRank& gpu) {
+  run_on_both_paths("emulated", {}, [](GpuRank& gpu) {
     if (gpu.rank == 0) gpu.driver.set_condition(gpu.native, Condition::faulted);
     EXPECT_ERROR(outcome_of(tutti_barrier(gpu.world, gpu.stream), gpu), TUTTI_ERROR_DEVICE, "GPU");
     if (gpu.rank == 0) {
@@ -123,9 +157,10 @@ TEST(EmulatedGpu, AFaultFailsEveryRank) {
 }
 
 TEST(EmulatedGpu, AKernelThatNeverStartsTimesOutAndDoesNothingLater) {
-  run_on("emulated", {.size = 1, .settings = {"TUTTI_TIMEOUT=0.2"}}, [](GpuRank& gpu) {
+  run_on_both_paths("emulated", {.settings = {"TUTTI_TIMEOUT=1"}}, [](GpuRank& gpu) {
     int32_t* in = gpu.upload(std::vector{5});
     int32_t* out = gpu.upload(std::vector{0});
+    if (gpu.rank == 1) return;
     gpu.driver.set_condition(gpu.native, Condition::stalled);
     EXPECT_OK(tutti_all_reduce(in, out, 1, TUTTI_INT32, TUTTI_SUM, gpu.world, gpu.stream));
     EXPECT_OK(tutti_finalize());
@@ -136,7 +171,7 @@ TEST(EmulatedGpu, AKernelThatNeverStartsTimesOutAndDoesNothingLater) {
 }
 
 TEST(EmulatedGpu, AReplayThatOvertakesAnEarlierCallWaitsForIt) {
-  run_on("emulated", {.size = 1}, [](GpuRank& gpu) {
+  run_on("emulated", {.settings = {"TUTTI_GPU_PEERS=0"}}, [](GpuRank& gpu) {
     int32_t* values = gpu.upload(std::vector{5, 0, 0});
     const auto pass_on = [&](int from) {
       EXPECT_OK(tutti_broadcast(values + from, values + from + 1, 1, TUTTI_INT32, 0, gpu.world, gpu.stream));
@@ -149,6 +184,18 @@ TEST(EmulatedGpu, AReplayThatOvertakesAnEarlierCallWaitsForIt) {
     int32_t last = 0;
     gpu.driver.download(gpu.other_native, &last, values + 2, sizeof last);
     EXPECT_EQ(last, 5);
+  });
+}
+
+TEST(EmulatedGpu, ReplaysOfOneGroupAtTheSameTimeAreAnError) {
+  run_on("emulated", {}, [](GpuRank& gpu) {
+    void* graph = gpu.capture([&] { EXPECT_OK(tutti_barrier(gpu.world, gpu.stream)); });
+    if (gpu.rank == 1) return;
+    gpu.driver.launch_graph(graph, gpu.other_native);
+    gpu.driver.launch_graph(graph, gpu.native);
+    uint8_t unused = 0;
+    gpu.driver.download(gpu.other_native, &unused, gpu.allocate(1), 1);
+    EXPECT_ERROR(tutti_stream_wait(gpu.stream), TUTTI_ERROR_ARGUMENT, "at the same time", "streams or events");
   });
 }
 

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "emulated_probe.h"
 #include "kernels/reference.h"
 #include "runtime/job.h"
 #include "test_driver.h"
@@ -11,6 +12,11 @@ namespace tutti::test {
 
 // Null where the backend's driver was not built.
 const TestDriver* find_driver(const std::string& backend);
+const EmulatedProbe& probe();
+std::string own_program();
+
+// Whether the condition holds within a time that only a fault could exceed.
+bool eventually(const std::function<bool()>& holds);
 
 // Allocating and freeing can wait for other ranks' kernels, so all ranks construct together, and destroy together.
 class GpuRank : public Rank {
@@ -23,6 +29,9 @@ class GpuRank : public Rank {
   // The result lasts until forget_buffers().
   uint8_t* allocate(size_t bytes);
   void forget_buffers() { used_bytes_ = 0; }
+
+  // Registers the memory that allocate() hands out, or ends that.
+  void share_arena(bool shares);
 
   template <typename T>
   T* upload(const std::vector<T>& values) {
@@ -39,6 +48,7 @@ class GpuRank : public Rank {
 
   // A graph of what `calls` puts on the stream. It lasts as long as the rank. All ranks capture together.
   void* capture(const std::function<void()>& calls);
+  void destroy_graphs();
 
   const TestDriver& driver;
   void* const native;
@@ -46,12 +56,16 @@ class GpuRank : public Rank {
   tutti_stream_t stream = nullptr;  // Wraps `native`. Set it to null after destroying it.
 
  private:
+  std::string backend_;
   uint8_t* arena_;
+  bool is_arena_shared_ = false;
   size_t used_bytes_ = 0;
   std::vector<void*> graphs_;
 };
 
 void run_on(const std::string& backend, const Job& job, const std::function<void(GpuRank&)>& body);
+// `gpus` has each rank's emulated GPU. Empty: all on the first.
+void run_emulated(const Job& job, const std::vector<int>& gpus, const std::function<void(GpuRank&)>& body);
 
 // Its parameter is the backend. It skips where that has no GPU.
 class OnEveryBackend : public testing::TestWithParam<std::string> {

@@ -35,16 +35,18 @@ TEST_P(GpuStreams, ACallReturnsBeforeItsPeerHasMadeIt) {
 }
 
 TEST_P(GpuStreams, HostCallsKeepTheirPlaceAmongGpuCalls) {
-  run({}, [](GpuRank& gpu) {
-    int32_t* on_gpu = gpu.upload(std::vector{1});
-    int32_t on_host = 3;
-    for (int round = 0; round < 20; ++round) {
-      ASSERT_OK(sum_in_place(gpu, on_gpu, gpu.world));
-      ASSERT_OK(tutti_all_reduce(&on_host, &on_host, 1, TUTTI_INT32, TUTTI_SUM, gpu.world, nullptr));
-    }
-    EXPECT_EQ(gpu.download(on_gpu, 1)[0], 1 << 20);
-    EXPECT_EQ(on_host, 3 << 20);
-  });
+  for (const std::string setting : {"TUTTI_GPU_PEERS=1", "TUTTI_GPU_PEERS=0"}) {
+    run({.settings = {setting}}, [](GpuRank& gpu) {
+      int32_t* on_gpu = gpu.upload(std::vector{1});
+      int32_t on_host = 3;
+      for (int round = 0; round < 20; ++round) {
+        ASSERT_OK(sum_in_place(gpu, on_gpu, gpu.world));
+        ASSERT_OK(tutti_all_reduce(&on_host, &on_host, 1, TUTTI_INT32, TUTTI_SUM, gpu.world, nullptr));
+      }
+      EXPECT_EQ(gpu.download(on_gpu, 1)[0], 1 << 20);
+      EXPECT_EQ(on_host, 3 << 20);
+    });
+  }
 }
 
 TEST_P(GpuStreams, AGraphOfEveryKindReplaysOnNewData) {
@@ -69,60 +71,84 @@ TEST_P(GpuStreams, AGraphOfEveryKindReplaysOnNewData) {
 
 // One rank replays where the other calls, and the reverse, with nothing waited for in between.
 TEST_P(GpuStreams, AReplayTakesItsSequenceNumberWhenItRuns) {
-  run({}, [](GpuRank& gpu) {
-    int32_t* value = gpu.upload(std::vector{1});
-    int32_t* theirs = gpu.upload(std::vector{0});
-    const auto calls = [&] {
-      const tutti_transfer_t swap[] = {{TUTTI_SEND, value, 1, TUTTI_INT32, 1 - gpu.rank},
-                                       {TUTTI_RECV, theirs, 1, TUTTI_INT32, 1 - gpu.rank}};
-      EXPECT_OK(sum_in_place(gpu, value, gpu.world));
-      EXPECT_OK(tutti_batch(swap, 2, gpu.world, gpu.stream));
-    };
-    void* graph = gpu.capture(calls);
-    for (int round = 0; round < 20; ++round) {
-      round / 2 % 2 == gpu.rank ? gpu.driver.launch_graph(graph, gpu.native) : calls();
-    }
-    ASSERT_OK(tutti_stream_wait(gpu.stream));
-    EXPECT_EQ(gpu.download(theirs, 1)[0], 1 << 20);
-  });
+  for (const std::string setting : {"TUTTI_GPU_PEERS=1", "TUTTI_GPU_PEERS=0"}) {
+    run({.settings = {setting}}, [](GpuRank& gpu) {
+      int32_t* value = gpu.upload(std::vector{1});
+      int32_t* theirs = gpu.upload(std::vector{0});
+      const auto calls = [&] {
+        const tutti_transfer_t swap[] = {{TUTTI_SEND, value, 1, TUTTI_INT32, 1 - gpu.rank},
+                                         {TUTTI_RECV, theirs, 1, TUTTI_INT32, 1 - gpu.rank}};
+        EXPECT_OK(sum_in_place(gpu, value, gpu.world));
+        EXPECT_OK(tutti_batch(swap, 2, gpu.world, gpu.stream));
+      };
+      void* graph = gpu.capture(calls);
+      for (int round = 0; round < 20; ++round) {
+        round / 2 % 2 == gpu.rank ? gpu.driver.launch_graph(graph, gpu.native) : calls();
+      }
+      ASSERT_OK(tutti_stream_wait(gpu.stream));
+      EXPECT_EQ(gpu.download(theirs, 1)[0], 1 << 20);
+    });
+  }
 }
 
 TEST_P(GpuStreams, AGraphReplaysOnAnotherStreamBesideNewCalls) {
   run({.size = 1}, [](GpuRank& gpu) {
-    DeviceTrial replayed(gpu, {.count = 20011, .premultiplied = true});
-    DeviceTrial called(gpu, {.count = 30011, .premultiplied = true});
-    void* graph = gpu.capture([&] { EXPECT_OK(replayed.enqueue()); });
+    constexpr size_t count = 20011;
+    const auto pass_on = [&](int32_t* values) {
+      const tutti_transfer_t batch[] = {{TUTTI_SEND, values, count, TUTTI_INT32, 0},
+                                        {TUTTI_RECV, values + 1, count, TUTTI_INT32, 0}};
+      return tutti_batch(batch, 2, gpu.world, gpu.stream);
+    };
+    // Each call moves the values on by one place.
+    std::vector expected(count + 1, 0);
+    expected[0] = 1;
+    int32_t* replayed = gpu.upload(expected);
+    int32_t* called = gpu.upload(expected);
+    std::fill_n(expected.begin(), 151, 1);
+    void* graph = gpu.capture([&] { EXPECT_OK(pass_on(replayed)); });
     // More than the mailbox has slots.
     for (int round = 0; round < 150; ++round) {
       gpu.driver.launch_graph(graph, gpu.other_native);
-      ASSERT_OK(called.enqueue());
+      ASSERT_OK(pass_on(called));
     }
     uint8_t unused = 0;
     gpu.driver.download(gpu.other_native, &unused, gpu.allocate(1), 1);
-    EXPECT_EQ(replayed.compare_with_reference(), "");
-    EXPECT_EQ(called.compare_with_reference(), "");
+    EXPECT_TRUE(gpu.download(replayed, count + 1) == expected);
+    EXPECT_TRUE(gpu.download(called, count + 1) == expected);
   });
 }
 
 TEST_P(GpuStreams, AReplayOnADestroyedGroupIsAnError) {
-  run({}, [](GpuRank& gpu) {
-    tutti_group_t pair = create_pair();
-    void* graph = gpu.capture([&] { EXPECT_OK(tutti_barrier(pair, gpu.stream)); });
-    ASSERT_OK(tutti_group_destroy(pair));
-    gpu.driver.launch_graph(graph, gpu.native);
-    EXPECT_ERROR(tutti_stream_wait(gpu.stream), TUTTI_ERROR_STALE_HANDLE, "graph", "destroyed");
-  });
+  for (const std::string setting : {"TUTTI_GPU_PEERS=1", "TUTTI_GPU_PEERS=0"}) {
+    run({.settings = {setting}}, [](GpuRank& gpu) {
+      tutti_group_t pair = create_pair();
+      void* graph = gpu.capture([&] { EXPECT_OK(tutti_barrier(pair, gpu.stream)); });
+      ASSERT_OK(tutti_group_destroy(pair));
+      if (gpu.rank == 1) return gpu.destroy_graphs();
+      gpu.driver.launch_graph(graph, gpu.native);
+      EXPECT_ERROR(tutti_stream_wait(gpu.stream), TUTTI_ERROR_STALE_HANDLE, "graph", "destroyed");
+      // The graph also outlives its wrapper and its context.
+      ASSERT_OK(tutti_stream_destroy(std::exchange(gpu.stream, nullptr)));
+      ASSERT_OK(tutti_finalize());
+      int32_t* value = gpu.upload(std::vector{7});
+      gpu.driver.launch_graph(graph, gpu.native);
+      EXPECT_EQ(gpu.download(value, 1)[0], 7);
+    });
+  }
 }
 
-TEST_P(GpuStreams, WaitingAndWrappingDuringACaptureAreErrors) {
+TEST_P(GpuStreams, AStreamCanBeWrappedButNotWaitedForDuringACapture) {
   run({.size = 1}, [](GpuRank& gpu) {
-    gpu.capture([&] {
-      tutti_stream_t second = nullptr;
-      EXPECT_OK(tutti_barrier(gpu.world, gpu.stream));
-      EXPECT_ERROR(tutti_stream_wait(gpu.stream), TUTTI_ERROR_ARGUMENT, "End the capture");
-      EXPECT_ERROR(tutti_stream_wrap(GetParam().c_str(), gpu.native, &second), TUTTI_ERROR_ARGUMENT,
-                   "before the capture");
+    tutti_stream_t second = nullptr;
+    int32_t* values = gpu.upload(std::vector{4, 0});
+    void* graph = gpu.capture([&] {
+      EXPECT_OK(tutti_stream_wrap(GetParam().c_str(), gpu.native, &second));
+      EXPECT_OK(tutti_broadcast(values, values + 1, 1, TUTTI_INT32, 0, gpu.world, second));
+      EXPECT_ERROR(tutti_stream_wait(second), TUTTI_ERROR_ARGUMENT, "End the capture");
     });
+    gpu.driver.launch_graph(graph, gpu.native);
+    EXPECT_EQ(gpu.download(values + 1, 1)[0], 4);
+    EXPECT_OK(tutti_stream_destroy(second));
   });
 }
 

@@ -58,7 +58,7 @@ TEST(GpuBodies, ReduceLikeTheCpu) {
   for (tutti_type_t type = 0; type < TUTTI_TYPE_COUNT; ++type) {
     for (tutti_op_t op = 0; op < TUTTI_OP_COUNT; ++op) {
       if (type == TUTTI_LONG_DOUBLE || !reference::applies(type, op)) continue;
-      for (const uint32_t operand_count : {1, 2, 3, 8, 15}) {
+      for (const uint32_t operand_count : {1, 2, 3, 4, 7, 8, 15}) {
         for (const size_t count : {0, 1, 17, 333}) {
           for (const bool in_step : {true, false})
             expect_same_reduction(type, op, operand_count, count, in_step, random);
@@ -87,7 +87,7 @@ TEST(GpuBodies, ScaleLikeTheCpu) {
       Placed out(Bytes(kCount * size), offset), expected = out;
       scale(type, expected.data(), in.data(), factor.data(), kCount);
       for (size_t thread = 0; thread < kThreads; ++thread) {
-        gpu::scale(type, out.data(), in.data(), factor.data(), kCount, {thread, kThreads});
+        gpu::scale(type, out.data(), in.data(), {factor.data(), 0}, kCount, {thread, kThreads});
       }
       EXPECT_TRUE(out.storage == expected.storage) << reference::difference(type, out.data(), expected.data(), kCount);
     }

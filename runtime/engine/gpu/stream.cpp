@@ -108,17 +108,17 @@ void DeviceStream::ask_device(Question ask) {
   if (is_capturing)
     fail(TUTTI_ERROR_ARGUMENT, "A stream cannot be tested or waited for while it is captured. End the capture first.");
 
-  std::optional<Error> failure;
+  std::shared_ptr<Team> failed;
   {
     const std::lock_guard lock(mutex_);
     for (UsedTeam& used : teams_) {
       const uint64_t abandoned = used.team->abandoned();
-      if (abandoned > used.abandoned && !failure) failure = used.team->cause();
+      if (abandoned > used.abandoned && !failed) failed = used.team;
       used.abandoned = std::max(used.abandoned, abandoned);
     }
   }
   stager_.throw_failure();
-  if (failure) throw Error(*failure);
+  if (failed) failed->throw_cause();
 }
 
 }  // namespace tutti

@@ -124,10 +124,11 @@ uint64_t Team::abandoned() const {
   return std::max(abandoned_at_close_, memory ? device::read(board_->abandoned_blocks) : 0);
 }
 
-Error Team::cause() const {
+void Team::throw_cause() const {
   const std::lock_guard lock(mutex_);
-  return cause_ ? Error(cause_->code(), cause_->what())
-                : Error(TUTTI_ERROR_INTERNAL, "A kernel gave up without a cause.");
+  // Through the group, which notes that its failure was told.
+  if (communicator_ != nullptr) communicator_->group().check();
+  throw cause_ ? Error(cause_->code(), cause_->what()) : Error(TUTTI_ERROR_INTERNAL, "A kernel gave up for no reason.");
 }
 
 }  // namespace tutti

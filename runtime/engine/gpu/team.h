@@ -32,9 +32,9 @@ class Team {
   // The group is about to go.
   void close();
 
-  // Grows whenever a kernel ends without its result. cause() then says why.
+  // Grows whenever a kernel ends without its result. throw_cause() then says why.
   uint64_t abandoned() const;
-  Error cause() const;
+  [[noreturn]] void throw_cause() const;
   // Neither its group nor any graph is left.
   bool is_over() const { return memory_of_graphs_.expired(); }
 
