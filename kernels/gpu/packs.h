@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <type_traits>
 
 #include "scalar/formats.h"
 
@@ -45,29 +44,81 @@ TUTTI_HOST_DEVICE Pack<Bits, width> load_pack(const void* data, size_t index) {
 #endif
 }
 
+// A whole pack, as registers hold it. Taking narrower elements out of it waits for the load, so code that wants several
+// loads in flight keeps them in this form until it has issued them all.
+using Words = Pack<uint32_t, kPackBytes / sizeof(uint32_t)>;
+
+template <class Bits>
+TUTTI_HOST_DEVICE Words load_words(const void* data, size_t index) {
+  return load_pack<uint32_t, kPackBytes / sizeof(uint32_t)>(static_cast<const Bits*>(data) + index, 0);
+}
+
+template <class Bits>
+TUTTI_HOST_DEVICE auto elements_of(Words words) {
+  return reinterpret<Pack<Bits, kPackBytes / sizeof(Bits)>>(words);
+}
+
 template <class Bits, int width>
 TUTTI_HOST_DEVICE void store_pack(void* data, size_t index, Pack<Bits, width> pack) {
   auto* to = reinterpret_cast<Pack<Bits, width>*>(static_cast<Bits*>(data) + index);
-#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
+#if defined(__CUDA_ARCH__)
+  if constexpr (sizeof pack == kPackBytes) {
+    // Left to itself, nvcc 13 stores many of these element by element.
+    const auto [a, b, c, d] = reinterpret<uint4>(pack);
+    asm volatile("st.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(a), "r"(b), "r"(c), "r"(d) : "memory");
+  } else {
+    *to = pack;
+  }
+#elif defined(__HIP_DEVICE_COMPILE__)
   *to = pack;
 #else
   memcpy(to, &pack, sizeof pack);
 #endif
 }
 
-// Calls visit(width, index) for this thread's share of `count` elements; `width` is an integral_constant. `in_step`
-// says that every other buffer is aligned like `out`.
-template <class Bits, class Visitor>
-TUTTI_HOST_DEVICE void for_each_pack(Thread thread, const void* out, size_t count, bool in_step, Visitor visit) {
-  constexpr int kWidth = kPackBytes / sizeof(Bits);
+// `count` elements, of which `packed` follow the first `head` in whole packs.
+struct Split {
+  size_t count;
+  size_t head;
+  size_t packed;
+};
+
+// `in_step` says that every other buffer is aligned like `out`.
+template <class Bits>
+TUTTI_HOST_DEVICE Split split_into_packs(const void* out, size_t count, bool in_step) {
+  constexpr size_t kWidth = kPackBytes / sizeof(Bits);
   const size_t to_boundary = (0 - address(out)) % kPackBytes / sizeof(Bits);
   const size_t head = in_step && to_boundary < count ? to_boundary : count;
-  const size_t packed = (count - head) / kWidth * kWidth;
-  for (size_t i = thread.index * kWidth; i < packed; i += thread.count * kWidth) {
-    visit(std::integral_constant<int, kWidth>{}, head + i);
+  return {count, head, (count - head) / kWidth * kWidth};
+}
+
+// Calls store(index, load(index)) for this thread's packs. It loads `depth` of them before it stores any, since a few
+// blocks fill a link only with many loads in flight.
+template <class Bits, int depth, class Load, class Store>
+TUTTI_HOST_DEVICE void for_each_pack(Thread thread, Split split, Load load, Store store) {
+  constexpr size_t kWidth = kPackBytes / sizeof(Bits);
+  const size_t stride = thread.count * kWidth;
+  const size_t end = split.head + split.packed;
+  TUTTI_NO_UNROLL
+  for (size_t first = split.head + thread.index * kWidth; first < end; first += depth * stride) {
+    decltype(load(0)) loaded[depth] = {};
+    TUTTI_UNROLL
+    for (int i = 0; i < depth; ++i) {
+      if (first + i * stride < end) loaded[i] = load(first + i * stride);
+    }
+    TUTTI_UNROLL
+    for (int i = 0; i < depth; ++i) {
+      if (first + i * stride < end) store(first + i * stride, loaded[i]);
+    }
   }
-  for (size_t i = thread.index; i < count - packed; i += thread.count) {
-    visit(std::integral_constant<int, 1>{}, i < head ? i : i + packed);
+}
+
+// Calls visit(index) for this thread's elements outside the packs.
+template <class Visitor>
+TUTTI_HOST_DEVICE void for_each_loose(Thread thread, Split split, Visitor visit) {
+  TUTTI_NO_UNROLL
+  for (size_t i = thread.index; i < split.count - split.packed; i += thread.count) {
+    visit(i < split.head ? i : i + split.packed);
   }
 }
 

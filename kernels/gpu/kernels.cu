@@ -1,0 +1,55 @@
+// The kernels' entry point, for nvcc and hipcc.
+#include "gpu/entry.h"
+#include "gpu/stages.h"
+#include "gpu/team_collective.h"
+
+// Either way the kernel reads its argument where the launch put it, and not from a copy on each thread's stack.
+#if defined(__NVCC__)
+#define TUTTI_PARAMETER const __grid_constant__ EntryArgument parameter
+#define TUTTI_ARGUMENT parameter
+#else
+#define TUTTI_PARAMETER EntryArgument
+#define TUTTI_ARGUMENT *(const EntryArgument*)__builtin_amdgcn_kernarg_segment_ptr()
+#endif
+
+namespace tutti::kernels::gpu {
+namespace {
+
+struct GpuBlock {
+  static constexpr uint32_t kPausesBetweenLooks = 4096;
+
+  __device__ uint32_t index() const { return blockIdx.x; }
+  __device__ uint32_t count() const { return gridDim.x; }
+  __device__ uint32_t lane() const { return threadIdx.x; }
+  __device__ uint32_t lanes() const { return kBlockThreads; }
+  __device__ bool any(bool holds) const { return __syncthreads_or(holds) != 0; }
+  __device__ void pause() const {}
+  template <class T>
+  __device__ T* reach(T* pointer, size_t /*bytes*/) const {
+    return pointer;
+  }
+};
+
+union Room {
+  StageRoom stages;
+  TeamRoom team;
+  LocalRoom local;
+};
+
+}  // namespace
+
+__global__ void __launch_bounds__(kBlockThreads, 1) run_kernel(TUTTI_PARAMETER) {
+  const EntryArgument& argument = TUTTI_ARGUMENT;
+  __shared__ Room room;
+  if (argument.kernel == Kernel::team) {
+    run_team(GpuBlock{}, room.team, argument.call);
+  } else if (argument.kernel == Kernel::local) {
+    run_local(GpuBlock{}, room.local, argument.work);
+  } else {
+    run_stages(GpuBlock{}, room.stages, argument.leg);
+  }
+}
+
+const void* entry_point() { return reinterpret_cast<const void*>(&run_kernel); }
+
+}  // namespace tutti::kernels::gpu
