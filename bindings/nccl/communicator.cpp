@@ -89,7 +89,7 @@ Result Communicator::status() const {
   check_started();
   if (!is_blocking && turns_ended_ != turns_taken_) return Result::in_progress;
   // Programs wait for a shrink by asking the parent, so the abort that they chose must not show.
-  if (phase_ != Phase::replaced) check(tutti_group_status(place_.group));
+  if (phase_ == Phase::open) check(tutti_group_status(place_.group));
   return Result::success;
 }
 

@@ -67,7 +67,7 @@ void spoil_group_call() {
 
 NCCL_FUNCTION(Result, ncclGroupStart) {
   return guarded(__func__, [] {
-    if (open_group_call == nullptr) open_group_call = new GroupCall;
+    if (open_group_call == nullptr) open_group_call = std::make_unique<GroupCall>().release();
     ++open_group_call->depth;
   });
 }

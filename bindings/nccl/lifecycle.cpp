@@ -124,7 +124,12 @@ void Communicator::finalize() {
     const std::lock_guard lock(mutex_);
     phase_ = Phase::finalized;
   }
-  check(tutti_stream_wait(detach_gpu_stream()));
+  check(tutti_group_status(place_.group));
+  // Only the group's end waits for its calls on all the streams that they were made on. The wrapper then reports.
+  if (tutti_stream_t stream = detach_gpu_stream()) {
+    check(tutti_group_destroy(place_.group));
+    check(tutti_stream_wait(stream));
+  }
 }
 
 void Communicator::close() {

@@ -50,6 +50,17 @@ void deregister(void* memory) {
   tutti_mem_deregister(memory);
 }
 
+// A thread that drives several GPUs need not have selected this one.
+void register_on_its_gpu(void* memory, size_t bytes) {
+  int owner = TUTTI_NO_DEVICE;
+  check(tutti_device_of(backend, memory, &owner));
+  const int current = current_device();
+  if (owner != current) check(tutti_device_set(backend, owner));
+  const tutti_result_t result = tutti_device_register(backend, memory, bytes);
+  if (owner != current) tutti_device_set(backend, current);
+  check(result);
+}
+
 Region::Origin allocate(void*& memory, size_t bytes) {
   const tutti_result_t result = current_device() != TUTTI_NO_DEVICE ? tutti_device_alloc(backend, &memory, bytes)
                                                                     : tutti_mem_alloc(&memory, bytes);
@@ -96,7 +107,7 @@ Registration register_memory(void* memory, size_t bytes, bool has_gpu) {
     if (known_begin == begin && region.bytes == bytes) return region.registration.lock();
     if (known_end > begin) return nullptr;
   }
-  check(is_on_gpu ? tutti_device_register(backend, memory, bytes) : tutti_mem_register(memory, bytes));
+  is_on_gpu ? register_on_its_gpu(memory, bytes) : check(tutti_mem_register(memory, bytes));
   Registration registration(memory, deregister);
   known.emplace(begin, Region{Region::Origin::registered, bytes, registration});
   return registration;

@@ -41,3 +41,22 @@ add_program_test(nccl_preload_test LD_PRELOAD=$<TARGET_FILE:tutti_nccl>
   every_collective_moves_its_blocks one_thread_drives_all_ranks)
 add_program_test(rccl_preload_test LD_PRELOAD=$<TARGET_FILE:tutti_rccl>
   every_collective_moves_its_blocks rccl_all_to_alls_move_their_blocks)
+
+# A third copy of the library, for the emulated device. LD_LIBRARY_PATH puts the real GPU's in its place.
+tutti_add_nccl_library(tutti_nccl_emulated nccl 2 emulated tutti-test/nccl)
+add_executable(nccl_gpu_program gpu_program.cpp)
+target_include_directories(nccl_gpu_program PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(nccl_gpu_program PRIVATE nccl_checks tutti_nccl_emulated)
+
+function(add_gpu_test name driver setting)
+  add_dependencies(nccl_gpu_program ${driver})
+  add_test(NAME ${name} COMMAND nccl_gpu_program $<TARGET_FILE:${driver}>)
+  # The ranks' kernels wait for each other, so their streams must not share a hardware queue.
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900 SKIP_RETURN_CODE 77
+    ENVIRONMENT "${setting};CUDA_DEVICE_MAX_CONNECTIONS=32")
+endfunction()
+
+add_gpu_test(nccl_emulated_test tutti-device-emulated TUTTI_PLUGIN_PATH=$<TARGET_FILE_DIR:tutti-device-emulated>)
+if(TARGET tutti-device-cuda)
+  add_gpu_test(nccl_cuda_test tutti-test-driver-cuda LD_LIBRARY_PATH=$<TARGET_FILE_DIR:tutti_nccl>)
+endif()

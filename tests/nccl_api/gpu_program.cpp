@@ -94,7 +94,16 @@ void communicators_that_share_a_stream_agree_on_an_order(Job& j) {
     OK(ncclSend(j.in[rank] + part * count, count, ncclInt, (rank + 1) % RANKS, comm, j.streams[rank]));
   });
   j.expect_out(2 * count, [](int rank, int i) { return element((rank + RANKS - 1) % RANKS, i); });
-  EACH_RANK(OK(ncclCommFinalize(children[rank])); OK(ncclCommDestroy(children[rank])));
+
+  // Finalizing alone must complete the call: nothing waits for its stream.
+  EACH_RANK(OK(ncclAllReduce(j.in[rank], j.out[rank], all, ncclInt, ncclSum, children[rank], j.streams[rank])));
+  for (int rank = 0; rank < RANKS; ++rank) {
+    OK(ncclCommFinalize(children[rank]));
+    gpu->download(j.other_streams[rank], j.on_host, j.out[rank], sizeof j.on_host);
+    for (int i = 0; i < all; ++i) EXPECT(j.on_host[i] == total(i));
+    OK(settle(children[rank]));
+    OK(ncclCommDestroy(children[rank]));
+  }
 }
 
 void a_graph_reads_its_input_and_its_scalar_at_each_replay(Job& j) {
