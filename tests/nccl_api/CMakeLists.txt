@@ -46,7 +46,7 @@ add_program_test(rccl_preload_test LD_PRELOAD=$<TARGET_FILE:tutti_rccl>
 tutti_add_nccl_library(tutti_nccl_emulated nccl 2 emulated tutti-test/nccl)
 add_executable(nccl_gpu_program gpu_program.cpp)
 target_include_directories(nccl_gpu_program PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(nccl_gpu_program PRIVATE nccl_checks tutti_nccl_emulated)
+target_link_libraries(nccl_gpu_program PRIVATE nccl_checks tutti_nccl_emulated tutti)
 
 function(add_gpu_test name driver setting)
   add_dependencies(nccl_gpu_program ${driver})

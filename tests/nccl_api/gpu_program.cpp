@@ -1,7 +1,8 @@
 // Usage: nccl_gpu_program DRIVER_LIBRARY
-// NCCL's calls on GPU buffers. One thread drives ranks that share device 0, and a test driver stands for the program's
-// GPU runtime. It exits with 77 where that has no GPU.
+// NCCL's calls on GPU buffers. One thread drives all ranks, and a test driver stands for the program's GPU runtime. It
+// exits with 77 where that has no GPU.
 #include <dlfcn.h>
+#include <tutti/tutti.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -14,7 +15,6 @@ namespace {
 constexpr int count = 20003;
 constexpr int all = RANKS * count;
 constexpr unsigned deadline_seconds = 300;
-constexpr int devices[RANKS] = {};
 
 const tutti::test::TestDriver* gpu;
 
@@ -23,9 +23,12 @@ int total(int index) { return element(0, index) + element(1, index) + element(2,
 cudaStream_t create_stream() { return static_cast<cudaStream_t>(gpu->create_stream()); }
 
 struct Job {
-  Job() {
-    OK(ncclCommInitAll(comms, RANKS, devices));
+  // Otherwise the ranks share device 0.
+  explicit Job(bool emulates_own_gpus) : has_own_gpus(emulates_own_gpus) {
+    const int shared_device[RANKS] = {};
+    OK(ncclCommInitAll(comms, RANKS, has_own_gpus ? nullptr : shared_device));
     for (int rank = 0; rank < RANKS; ++rank) {
+      if (has_own_gpus) EXPECT(tutti_device_set("emulated", rank) == TUTTI_SUCCESS);
       streams[rank] = create_stream();
       other_streams[rank] = create_stream();
       in[rank] = static_cast<int*>(gpu->allocate(all * sizeof(int)));
@@ -62,6 +65,7 @@ struct Job {
     }
   }
 
+  const bool has_own_gpus;
   ncclComm_t comms[RANKS];
   cudaStream_t streams[RANKS];
   cudaStream_t other_streams[RANKS];
@@ -73,7 +77,7 @@ struct Job {
 void calls_return_before_the_other_ranks_make_theirs(Job& j) {
   int device = -1;
   OK(ncclCommCuDevice(j.comms[1], &device));
-  EXPECT(device == 0);
+  EXPECT(device == (j.has_own_gpus ? 1 : 0));
   for (int rank = 0; rank < RANKS; ++rank) {
     int* unused = rank == 0 ? nullptr : j.out[rank];
     OK(ncclAllReduce(unused, unused, 0, ncclInt, ncclSum, j.comms[rank], j.streams[rank]));
@@ -188,9 +192,20 @@ void abort_ends_kernels_and_survivors_go_on(Job& j) {
   EACH_RANK(if (rank != aborted) OK(ncclCommDestroy(pair[rank])));
 }
 
-}  // namespace
-
 #define RUN(scenario) (std::puts(#scenario), std::fflush(stdout), scenario(job))
+
+void run_scenarios(bool has_own_gpus) {
+  Job job(has_own_gpus);
+  RUN(calls_return_before_the_other_ranks_make_theirs);
+  RUN(communicators_that_share_a_stream_agree_on_an_order);
+  RUN(a_graph_reads_its_input_and_its_scalar_at_each_replay);
+  RUN(buffers_register_with_many_communicators);
+  RUN(host_buffers_block_and_do_not_mix);
+  RUN(a_missing_device_fails_every_rank);
+  RUN(abort_ends_kernels_and_survivors_go_on);
+}
+
+}  // namespace
 
 int main(int argc, char** argv) {
   EXPECT(argc == 2);
@@ -202,12 +217,7 @@ int main(int argc, char** argv) {
     return 77;
   }
   alarm(deadline_seconds);
-  Job job;
-  RUN(calls_return_before_the_other_ranks_make_theirs);
-  RUN(communicators_that_share_a_stream_agree_on_an_order);
-  RUN(a_graph_reads_its_input_and_its_scalar_at_each_replay);
-  RUN(buffers_register_with_many_communicators);
-  RUN(host_buffers_block_and_do_not_mix);
-  RUN(a_missing_device_fails_every_rank);
-  RUN(abort_ends_kernels_and_survivors_go_on);
+  run_scenarios(false);
+  const bool is_emulated = gpu->set_condition != nullptr;
+  if (is_emulated) run_scenarios(true);
 }
