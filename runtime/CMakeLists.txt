@@ -11,7 +11,8 @@ find_package(nlohmann_json REQUIRED)
 add_library(tutti_base STATIC
   control/sockets.cpp
   health/call_text.cpp health/disagreement.cpp health/history_file.cpp health/report.cpp health/wait_graph.cpp
-  support/error.cpp support/fork.cpp support/log.cpp support/mapping.cpp support/module.cpp support/secret.cpp
+  support/error.cpp support/fork.cpp support/interrupt.cpp support/log.cpp support/mapping.cpp
+  support/module.cpp support/secret.cpp
   support/setting_table.cpp support/setting_value.cpp support/settings.cpp support/text.cpp
   topology/interfaces.cpp)
 target_include_directories(tutti_base PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})

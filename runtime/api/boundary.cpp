@@ -1,5 +1,7 @@
 #include "api/boundary.h"
 
+#include "support/interrupt.h"
+
 namespace tutti {
 namespace {
 
@@ -32,6 +34,7 @@ void fail_for_bad_group(tutti_group_t group) {
 
 }  // namespace tutti
 
+void tutti_set_interrupt_check(tutti_interrupt_check_t check) { tutti::set_interrupt_check(check); }
 const char* tutti_last_error(void) { return tutti::last_error.data(); }
 const char* tutti_version(void) { return TUTTI_VERSION; }
 size_t tutti_type_size(tutti_type_t type) { return tutti::is_type(type) ? tutti::type_bytes(type) : 0; }

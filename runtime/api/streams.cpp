@@ -81,6 +81,18 @@ tutti_result_t tutti_stream_wait(tutti_stream_t stream) {
   });
 }
 
+tutti_result_t tutti_stream_notify(tutti_stream_t stream, tutti_stream_callback_t ended, void* user) {
+  return guarded([&] {
+    if (ended == nullptr) fail(TUTTI_ERROR_ARGUMENT, "tutti_stream_notify: `ended` is NULL.");
+    if (stream == nullptr) return ended(user, TUTTI_SUCCESS);
+    pin_stream(stream)->notify([ended, user](const std::exception_ptr& failure) {
+      ended(user, guarded([&] {
+              if (failure) std::rethrow_exception(failure);
+            }));
+    });
+  });
+}
+
 tutti_result_t tutti_stream_destroy(tutti_stream_t stream) {
   return guarded([&] {
     const std::unique_ptr<Stream> owned = stream_table().remove(to_handle(stream));

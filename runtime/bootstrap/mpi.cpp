@@ -8,6 +8,7 @@
 
 #include "bootstrap/bootstrap.h"
 #include "bootstrap/mpi_module.h"
+#include "support/interrupt.h"
 #include "support/module.h"
 #include "support/text.h"
 
@@ -85,6 +86,7 @@ class MpiBootstrap final : public Bootstrap {
       if (waited > timeout) call_the_roll(timeout);
       // Not at once: a healthy init should leave MPI_COMM_WORLD alone.
       if (waited > 100ms) answer_notes(nullptr);
+      if (waited > 100ms) check_interrupt();
       if (waited < 2ms) std::this_thread::yield();
       if (waited >= 2ms) std::this_thread::sleep_for(std::min<Duration>(waited / 16, 2ms));
     }

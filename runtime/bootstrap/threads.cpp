@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "bootstrap/bootstrap.h"
+#include "support/interrupt.h"
 #include "support/text.h"
 
 namespace tutti {
@@ -60,6 +61,7 @@ class ThreadBootstrap final : public Bootstrap {
     if (++meeting.arrival_count == meeting.arrivals.size()) end_round();
     for (Stopwatch waited; meeting.round == round; meeting.round_ended.wait_for(lock, 50ms)) {
       if (meeting.failure) throw Error(*meeting.failure);
+      check_interrupt();
       if (waited.lap() > timeout) fail_for_missing_ranks(timeout);
     }
     return meeting.result;

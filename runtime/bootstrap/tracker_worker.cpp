@@ -8,6 +8,7 @@
 
 #include "bootstrap/tracker.h"
 #include "bootstrap/tracker_dial.h"
+#include "support/interrupt.h"
 #include "support/text.h"
 
 namespace tutti::tracker {
@@ -47,6 +48,7 @@ class Cancellable {
 
   void check() const {
     if (is_cancelled_) fail(TUTTI_ERROR_ABORTED, "init was cancelled.");
+    check_interrupt();
   }
 
  private:

@@ -1,6 +1,7 @@
 #include "engine/communicator.h"
 
 #include "engine/gpu/gpu_group.h"
+#include "support/interrupt.h"
 
 namespace tutti {
 
@@ -14,6 +15,25 @@ Communicator::~Communicator() {
   services_.health.remove(group_);
   open_links_.clear();
   services_.mesh.retire(group_.id);
+}
+
+void Communicator::check_interrupt() {
+  if (group_.has_failed()) return;
+  try {
+    tutti::check_interrupt();
+  } catch (const Error& error) {
+    fail({error.code(), fmt::format("Group \"{}\", rank {}: {}", group_.name, group_.rank, error.what())});
+  }
+}
+
+// A turn cannot be given up, but after a failure the calls before it end soon.
+void Communicator::await_turn(uint64_t turn) noexcept {
+  Stopwatch waited;
+  turn_ended_.wait_until([&] {
+    if (waited.lap() > 20ms) check_interrupt();
+    // Acquire: as in Turn.
+    return serving_.load(std::memory_order_acquire) == turn;
+  });
 }
 
 GpuGroup& Communicator::on_gpu() {

@@ -33,6 +33,9 @@ class Communicator {
   void fail(const Error& cause, int dead_rank = TUTTI_NO_RANK) { services_.health.fail(group_, cause, dead_rank); }
   void note_transfer(const Signature& call, int peer, bool is_send) { group_.note_transfer(call, peer, is_send); }
 
+  // Fails the group if the program wants the wait to end.
+  void check_interrupt();
+
   Link& link(Lane lane, int peer) {
     // Acquire: pairs with the release in open_link().
     Link* found = group_.link(lane, peer).load(std::memory_order_acquire);
@@ -62,8 +65,8 @@ class Communicator {
    public:
     Turn(Communicator& communicator, const Ticket& ticket) : communicator_(communicator), turn_(ticket.turn) {
       // Acquire: pairs with the release in the destructor.
-      const auto has_come = [&] { return communicator.serving_.load(std::memory_order_acquire) == turn_; };
-      communicator.turn_ended_.wait_until(has_come);
+      if (communicator.serving_.load(std::memory_order_acquire) != turn_) [[unlikely]]
+        communicator.await_turn(turn_);
     }
     ~Turn() {
       communicator_.serving_.store(turn_ + 1, std::memory_order_release);
@@ -96,6 +99,7 @@ class Communicator {
   };
 
  private:
+  void await_turn(uint64_t turn) noexcept;
   Link& open_link(Lane lane, int peer);
 
   Services& services_;

@@ -5,6 +5,7 @@
 #include "engine/batch.h"
 #include "engine/collective.h"
 #include "engine/stream.h"
+#include "support/interrupt.h"
 #include "support/thread.h"
 #include "topology/home.h"
 
@@ -27,7 +28,7 @@ class HostStream final : public Stream {
   // A job is built before its turn is taken, so that nothing can throw in between.
   void enqueue(Communicator& communicator, GroupHold hold, Call call) override {
     std::list<Job> job;
-    job.emplace_back(communicator, std::move(hold)).call = std::move(call);
+    job.emplace_back(&communicator, std::move(hold)).call = std::move(call);
     std::unique_lock lock(mutex_);
     job.front().ticket = communicator.take_ticket();
     append(job, lock);
@@ -35,9 +36,16 @@ class HostStream final : public Stream {
 
   void enqueue(Communicator& communicator, GroupHold hold, std::span<const tutti_transfer_t> batch) override {
     std::list<Job> job;
-    job.emplace_back(communicator, std::move(hold)).transfers.resize(batch.size());
+    job.emplace_back(&communicator, std::move(hold)).transfers.resize(batch.size());
     std::unique_lock lock(mutex_);
     issue_batch(communicator, batch, job.front().transfers);
+    append(job, lock);
+  }
+
+  void notify(std::function<void(std::exception_ptr)> ended) override {
+    std::list<Job> job;
+    job.emplace_back(nullptr, nullptr).ended = std::move(ended);
+    std::unique_lock lock(mutex_);
     append(job, lock);
   }
 
@@ -53,21 +61,24 @@ class HostStream final : public Stream {
     while (ended_count_ < awaited) {
       // The note lives in the job, whose hold keeps the rank's state alive.
       Job& running = jobs_.front();
-      if (!running.awaited) running.awaited.emplace(running.communicator->services().health.stream_waiters);
-      job_ended_.wait(lock);
+      if (!running.awaited && running.communicator != nullptr)
+        running.awaited.emplace(running.communicator->services().health.stream_waiters);
+      if (job_ended_.wait_for(lock, 20ms) == std::cv_status::no_timeout) continue;
+      check_interrupt(lock);
     }
     throw_failure();
   }
 
  private:
   struct Job {
-    Job(Communicator& group, GroupHold group_hold) : communicator(&group), hold(std::move(group_hold)) {}
-    Communicator* communicator;
+    Job(Communicator* group, GroupHold group_hold) : communicator(group), hold(std::move(group_hold)) {}
+    Communicator* communicator;  // Null where the job only notifies.
     GroupHold hold;
     std::optional<Call> call;
     Ticket ticket;
     std::vector<Transfer> transfers;
     std::optional<Health::Counted> awaited;
+    std::function<void(std::exception_ptr)> ended;
   };
 
   void append(std::list<Job>& job, std::unique_lock<std::mutex>& lock) {
@@ -76,8 +87,26 @@ class HostStream final : public Stream {
     has_work_.notify_one();
   }
 
+  void check_interrupt(std::unique_lock<std::mutex>& lock) {
+    lock.unlock();
+    try {
+      tutti::check_interrupt();
+    } catch (const Error&) {
+      lock.lock();
+      if (!jobs_.empty()) jobs_.front().awaited.reset();
+      throw;
+    }
+    lock.lock();
+  }
+
   void throw_failure() {
     if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+  }
+
+  static void run(Job& job) {
+    const Health::Counted busy(job.communicator->services().health.busy_streams);
+    if (job.call) return run_collective(*job.communicator, *job.call, job.ticket, Runner::helper);
+    run_batch(*job.communicator, job.transfers, Runner::helper);
   }
 
   void work() {
@@ -86,12 +115,11 @@ class HostStream final : public Stream {
       has_work_.wait(lock, [&] { return !jobs_.empty() || is_closing_; });
       if (jobs_.empty()) return;
       Job& job = jobs_.front();
+      const std::exception_ptr earlier = job.ended ? std::exchange(failure_, nullptr) : nullptr;
       lock.unlock();
       std::exception_ptr failure;
       try {
-        const Health::Counted busy(job.communicator->services().health.busy_streams);
-        if (job.call) run_collective(*job.communicator, *job.call, job.ticket, Runner::helper);
-        if (!job.call) run_batch(*job.communicator, job.transfers, Runner::helper);
+        job.ended ? job.ended(earlier) : run(job);
       } catch (...) {
         failure = std::current_exception();
       }

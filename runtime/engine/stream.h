@@ -3,6 +3,7 @@
 
 #include <tutti/tutti.h>
 
+#include <functional>
 #include <memory>
 #include <span>
 
@@ -24,6 +25,11 @@ class Stream {
   // The arguments have been checked.
   virtual void enqueue(Communicator& communicator, GroupHold hold, Call call) = 0;
   virtual void enqueue(Communicator& communicator, GroupHold hold, std::span<const tutti_transfer_t> batch) = 0;
+
+  // Only of a host stream. `ended` gets the first failure among the calls before it that was not thrown yet, or null.
+  virtual void notify(std::function<void(std::exception_ptr)> /*ended*/) {
+    fail(TUTTI_ERROR_ARGUMENT, "tutti_stream_notify needs a host stream. On a GPU, use its runtime's events.");
+  }
 
   // Both throw the first failure among the calls that have ended since the last one was thrown.
   virtual bool test() = 0;

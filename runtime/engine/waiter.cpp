@@ -105,6 +105,7 @@ void Waiter::check_peers(std::span<const Transfer> transfers) {
   const GroupState& group = communicator_.group();
 
   next_peer_check_ = waited_ + first_peer_check;
+  communicator_.check_interrupt();
   for (const Transfer& transfer : transfers) {
     // One that waits behind another call may find its message there all the same.
     if (transfer.done || !has_its_turn(transfer)) continue;

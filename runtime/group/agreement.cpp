@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/waiter.h"
+#include "support/interrupt.h"
 #include "support/text.h"
 
 namespace tutti {
@@ -96,6 +97,7 @@ class Agreement::Attempt {
     for (read_letters(missing, say, number); !missing.empty(); read_letters(missing, say, number)) {
       const Duration waited = stopwatch.lap();
       check_patience(missing, waited, gone_since);
+      if (waited > 10ms) check_interrupt();
       if (is_comparing_ && waited > time_before_asking_all && members_.size() <= most_members_to_ask &&
           !std::exchange(has_asked_all_, true)) {
         for (const int member : members_) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "support/interrupt.h"
 #include "support/text.h"
 
 namespace tutti {
@@ -50,6 +51,7 @@ class Shrinker::Attempt {
         return is_done(rank) || owner_.control_.is_gone(rank) || waited - last_heard[rank] > silence_limit;
       });
       if (ranks.empty()) return;
+      check_interrupt();
       if (waited >= next_ping) {
         for (const int rank : ranks) owner_.send(rank, group_.id, Say::ping);
         next_ping = waited + ping_interval;

@@ -109,6 +109,12 @@ TUTTI_API tutti_result_t tutti_context_destroy(tutti_context_t context);
 /* Chooses the context of this thread's calls that take no handle. NULL returns to the default context. */
 TUTTI_API tutti_result_t tutti_context_set_current(tutti_context_t context);
 
+/* A thread that has waited for some milliseconds calls `check` now and then; it may be one of Tutti's own, and `check`
+ * may call nothing but tutti_group_abort. If it returns non-zero, the wait ends with TUTTI_ERROR_ABORTED. A collective,
+ * send or receive then fails its group; the calls of a host stream go on. One check serves the process. NULL: none. */
+typedef int (*tutti_interrupt_check_t)(void); /* NOLINT(modernize-redundant-void-arg) */
+TUTTI_API void tutti_set_interrupt_check(tutti_interrupt_check_t check);
+
 /* This thread's last failure, as a sentence. Valid until the thread's next failure. */
 TUTTI_API const char* tutti_last_error(void);
 TUTTI_API const char* tutti_version(void);
@@ -261,6 +267,11 @@ TUTTI_API tutti_result_t tutti_stream_set_native(tutti_stream_t stream, void* na
 /* Both return the first failure among the calls that have ended since the last report. */
 TUTTI_API tutti_result_t tutti_stream_test(tutti_stream_t stream, int* done);
 TUTTI_API tutti_result_t tutti_stream_wait(tutti_stream_t stream);
+/* For a host stream: once the calls queued so far have ended, calls `ended` on the stream's thread with the first of
+ * their failures that was not reported yet. tutti_last_error has its sentence there. `ended` holds up the stream, and
+ * must neither wait for it nor destroy it. */
+typedef void (*tutti_stream_callback_t)(void* user, tutti_result_t result);
+TUTTI_API tutti_result_t tutti_stream_notify(tutti_stream_t stream, tutti_stream_callback_t ended, void* user);
 /* Completes the queued calls first. */
 TUTTI_API tutti_result_t tutti_stream_destroy(tutti_stream_t stream);
 
