@@ -29,12 +29,15 @@ function(tutti_add_device_module backend)
     WORKING_DIRECTORY ${folder}
     COMMENT "Building the ${backend} kernels"
     VERBATIM)
+  # As objects, so that a test can link them with a mock of the runtime.
+  add_library(tutti_${backend}_module OBJECT gpu_module.cpp gpu_sharing.cpp gpu_${backend}.cpp)
+  target_include_directories(tutti_${backend}_module PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
+  target_link_libraries(tutti_${backend}_module PRIVATE tutti_kernel_headers tutti_${backend}_runtime)
   set(name tutti-device-${backend})
-  tutti_add_module(${name} gpu_module.cpp gpu_sharing.cpp gpu_${backend}.cpp ${object})
-  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
-  target_link_libraries(${name} PRIVATE tutti_kernel_headers tutti_${backend}_runtime)
+  tutti_add_module(${name} ${object})
+  target_link_libraries(${name} PRIVATE tutti_${backend}_module tutti_${backend}_runtime)
   target_link_options(${name} PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/runtime/exports.map LINKER:-z,defs)
-  set_target_properties(${name} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  set_target_properties(${name} PROPERTIES LINKER_LANGUAGE CXX INSTALL_RPATH_USE_LINK_PATH ON)
 endfunction()
 
 # It looks in CUDAToolkit_ROOT, CUDA_PATH, PATH and /usr/local/cuda.

@@ -171,7 +171,10 @@ const char* wait_for_zero(const Gpu& gpu, void* stream, const uint32_t* word) {
 
 const char* is_capturing(const Gpu& gpu, void* stream, bool* out) {
   *out = false;
-  if (stream == nullptr) return nullptr;  // The default stream cannot be captured.
+#if defined(__HIP_PLATFORM_AMD__)
+  // The default stream cannot be captured. CUDA is asked anyway, since it tells when using it would ruin a capture.
+  if (stream == nullptr) return nullptr;
+#endif
   return on_device(gpu, [&] {
     auto capture = GPU(StreamCaptureStatusNone);
     const char* problem = problem_of(GPU(StreamIsCapturing)(static_cast<GpuStream>(stream), &capture));

@@ -44,6 +44,10 @@ void copy(void* stream, void* to, const void* from, size_t bytes) {
   must(GPU(StreamSynchronize)(native(stream)));
 }
 
+void enqueue_copy(void* stream, void* to, const void* from, size_t bytes) {
+  must(GPU(MemcpyAsync)(to, from, bytes, GPU(MemcpyDeviceToDevice), native(stream)));
+}
+
 void* end_capture(void* stream) {
   GPU(Graph_t) graph = nullptr;
   GPU(GraphExec_t) executable = nullptr;
@@ -70,6 +74,7 @@ extern "C" TUTTI_API const TestDriver tutti_test_driver{
                        void* stream) { must(GPU(GraphLaunch)(static_cast<GPU(GraphExec_t)>(graph), native(stream))); },
     .destroy_graph = [](void* graph) { must(GPU(GraphExecDestroy)(static_cast<GPU(GraphExec_t)>(graph))); },
     .set_condition = nullptr,
+    .enqueue_copy = enqueue_copy,
 };
 
 }  // namespace tutti::test

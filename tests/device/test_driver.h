@@ -33,6 +33,9 @@ struct TestDriver {
 
   // Null on a real GPU.
   void (*set_condition)(void* stream, Condition condition);
+
+  // A copy within the device that does not wait. Null on the emulated device.
+  void (*enqueue_copy)(void* stream, void* to, const void* from, size_t bytes);
 };
 
 }  // namespace tutti::test

@@ -1,0 +1,12 @@
+# The benchmark of the folder that `./dev gpu` builds.
+add_executable(gpu_bench
+  alone.cpp main.cpp nccl.cpp pairs.cpp patterns.cpp reductions.cpp rig.cpp sweep.cpp timing.cpp)
+target_include_directories(gpu_bench PRIVATE ${PROJECT_SOURCE_DIR}/runtime ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(gpu_bench PRIVATE tutti tutti_kernel_headers Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_options(gpu_bench PRIVATE $<$<CONFIG:Release>:-O1>)
+add_dependencies(gpu_bench tutti-device-emulated tutti-net-socket)
+
+add_custom_target(gpu_kit DEPENDS gpu_bench device_test)
+
+add_test(NAME gpu_bench COMMAND gpu_bench emulated reductions alone graph staged sweep)
+set_tests_properties(gpu_bench PROPERTIES TIMEOUT 300)
