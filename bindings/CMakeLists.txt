@@ -1,1 +1,2 @@
 add_subdirectory(nccl)
+add_subdirectory(python)

@@ -6,6 +6,7 @@ if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
 endif()
 
 option(TUTTI_BUILD_TESTS "Build the tests" OFF)
+option(TUTTI_BUILD_EXAMPLES "Build the examples, which the tests need" ON)
 option(TUTTI_WERROR "Make warnings errors" OFF)
 option(TUTTI_TRACE "Keep trace-level log calls" OFF)
 set(TUTTI_SANITIZE "" CACHE STRING "Value of -fsanitize=, such as address,undefined or thread")

@@ -1,0 +1,126 @@
+#include "call.h"
+
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstring>
+
+#include "handle.h"
+
+namespace tutti::python {
+namespace {
+
+using Kind = Element::Kind;
+
+bool can_reduce(Kind kind, tutti_op_t op) {
+  if (kind == Kind::complex) return op == TUTTI_SUM || op == TUTTI_AVG;
+  if (kind == Kind::boolean) return op != TUTTI_SUM && op != TUTTI_AVG;
+  return kind == Kind::number;
+}
+
+}  // namespace
+
+Call::~Call() {
+  if (made_op_ != TUTTI_SUM) tutti_op_destroy(made_op_);
+}
+
+Buffer Call::add(nb::handle object, const char* role, Array::Access access) {
+  const Array& array = arrays_.at(array_count_++) = Array(object, role, access, !stream_.is_none());
+  note_place(array, role);
+  if (array.element() != arrays_[0].element()) {
+    throw Refusal{std::string("`") + role + "` holds " + array.element().name() + ", but the other array holds " +
+                  arrays_[0].element().name() + ". They must be the same."};
+  }
+  return {array.data(), array.count()};
+}
+
+const Array& Call::add_another(nb::handle object, Array::Access access) {
+  note_place(more_arrays_.emplace_back(object, "array", access, !stream_.is_none()), "array");
+  return more_arrays_.back();
+}
+
+void Call::note_place(const Array& array, const char* role) {
+  if (array.backend() != nullptr) backend_ = array.backend();
+  if (array.is_on_gpu() && stream_.is_none()) {
+    throw Refusal{std::string("`") + role +
+                  "` is on a GPU, so the call needs `stream`, such as torch.cuda.current_stream() or "
+                  "cupy.cuda.get_current_stream()."};
+  }
+}
+
+tutti_op_t Call::op(nb::handle op) {
+  if (!nb::isinstance<nb::str>(op)) {
+    if (nb::isinstance<PremulSum>(op)) return premul_sum(nb::cast<const PremulSum&>(op));
+  } else {
+    const char* name = nb::borrow<nb::str>(op).c_str();
+    for (tutti_op_t known = 0; known < TUTTI_OP_COUNT; ++known) {
+      if (std::strcmp(name, tutti_op_name(known)) != 0) continue;
+      if (can_reduce(arrays_[0].element().kind, known)) return known;
+      throw Refusal{std::string("the operator ") + name + " does not take " + arrays_[0].element().name() +
+                    ". Convert the array."};
+    }
+  }
+  throw Refusal{
+      std::string(nb::repr(op).c_str()) +
+      " is not an operator. Use \"sum\", \"prod\", \"min\", \"max\", \"avg\", \"band\", \"bor\", \"bxor\" or a "
+      "tutti.PremulSum."};
+}
+
+tutti_op_t Call::premul_sum(const PremulSum& op) {
+  const Array& scalar =
+      more_arrays_.emplace_back(op.scalar, "PremulSum.scalar", Array::Access::read, !stream_.is_none());
+  note_place(scalar, "PremulSum.scalar");
+  const Element& element = arrays_[0].element();
+  if (element.kind != Kind::number || scalar.element() != element || scalar.count() != 1) {
+    throw Refusal{"PremulSum takes real numbers, and its scalar must be an array of one element of their type, " +
+                  element.name() + "."};
+  }
+  check((scalar.is_on_gpu() ? tutti_op_create_premul_sum_at : tutti_op_create_premul_sum)(scalar.data(), type(),
+                                                                                          &made_op_));
+  return made_op_;
+}
+
+std::vector<size_t> Call::per_rank(nb::handle numbers, const char* role) const {
+  std::vector<size_t> values;
+  bool is_valid = nb::try_cast(numbers, values) && values.size() == static_cast<size_t>(group.size);
+  for (size_t& value : values) is_valid &= !__builtin_mul_overflow(value, arrays_[0].element().units, &value);
+  if (!is_valid) {
+    throw Refusal{std::string("`") + role + "` must hold " + std::to_string(group.size) +
+                  " whole numbers that are not negative, one for each rank."};
+  }
+  return values;
+}
+
+void Call::expect_count(const Buffer& buffer, size_t count, const char* role) const {
+  if (buffer.count == count) return;
+  const size_t units = std::max<size_t>(arrays_[0].element().units, 1);
+  throw Refusal{std::string("`") + role + "` has " + std::to_string(buffer.count / units) + " elements, but needs " +
+                std::to_string(count / units) + "."};
+}
+
+size_t Call::block_count(const Buffer& buffer, const char* role) const {
+  const auto ranks = static_cast<size_t>(group.size);
+  const size_t elements = buffer.count / std::max<size_t>(arrays_[0].element().units, 1);
+  if (elements % ranks == 0) return buffer.count / ranks;
+  throw Refusal{std::string("`") + role + "` has " + std::to_string(elements) + " elements, which do not make " +
+                std::to_string(ranks) + " equal blocks. Use the call that ends in _v."};
+}
+
+tutti_stream_t Call::choose_stream(int lane) {
+  if (!stream_.is_none()) return group.gpu_stream(stream_, backend_);
+  return is_async_ ? group.host_stream(lane) : nullptr;
+}
+
+nb::object Call::follow(tutti_stream_t stream) {
+  for (Array& array : arrays_) more_arrays_.push_back(std::move(array));
+  return nb::cast(Handle::follow(stream, !stream_.is_none(), std::move(more_arrays_)));
+}
+
+void raise_refusal(const Group& group, const char* call, const Refusal& refusal, bool is_collective) {
+  // A call with no valid type, so that this rank's next call cannot pass for the refused one with the other ranks.
+  if (is_collective) tutti_all_reduce(nullptr, nullptr, 0, TUTTI_TYPE_COUNT, TUTTI_SUM, group.handle, nullptr);
+  raise_error(TUTTI_ERROR_ARGUMENT, std::string(call) + " on group \"" + group.name + "\", rank " +
+                                        std::to_string(group.rank) + ": " + refusal.reason);
+}
+
+}  // namespace tutti::python

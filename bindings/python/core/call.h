@@ -1,0 +1,75 @@
+// One call from Python, from its arguments to its result. Its functions need the GIL.
+#pragma once
+
+#include <array>
+#include <span>
+#include <vector>
+
+#include "array.h"
+#include "group.h"
+
+namespace tutti::python {
+
+struct PremulSum {
+  nb::object scalar;
+};
+
+// An array, and where this rank's block lies in it if the call works in place.
+struct Buffer {
+  std::byte* data = nullptr;
+  size_t count = 0;
+};
+
+class Call {
+ public:
+  Call(Group& own_group, nb::handle stream, bool is_async) : group(own_group), stream_(stream), is_async_(is_async) {}
+  ~Call();
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+
+  // The first array gives the call its type, and the second must have the same.
+  Buffer read(nb::handle object, const char* role) { return add(object, role, Array::Access::read); }
+  Buffer write(nb::handle object, const char* role) { return add(object, role, Array::Access::write); }
+  // For a batch, whose arrays may differ in type.
+  const Array& add_another(nb::handle object, Array::Access access);
+
+  tutti_type_t type() const { return arrays_[0].element().type; }
+  tutti_op_t op(nb::handle op);
+  // A number of elements for each rank, in the units of type().
+  std::vector<size_t> per_rank(nb::handle numbers, const char* role) const;
+  // Refuses an array with any other count.
+  void expect_count(const Buffer& buffer, size_t count, const char* role) const;
+  // The count of each rank's block of the array.
+  size_t block_count(const Buffer& buffer, const char* role) const;
+  std::byte* at(const Buffer& buffer, size_t offset) const { return buffer.data + offset * tutti_type_size(type()); }
+
+  // `function` takes the stream. Gives None, or the handle of an asynchronous call.
+  template <typename Function>
+  nb::object run(Function function, int lane = Group::collective_lane) {
+    tutti_stream_t stream = choose_stream(lane);
+    call_blocking([&] { return function(stream); });
+    return is_async_ ? follow(stream) : nb::none();
+  }
+
+  Group& group;
+
+ private:
+  Buffer add(nb::handle object, const char* role, Array::Access access);
+  void note_place(const Array& array, const char* role);
+  tutti_op_t premul_sum(const PremulSum& op);
+  tutti_stream_t choose_stream(int lane);
+  nb::object follow(tutti_stream_t stream);
+
+  nb::handle stream_;
+  bool is_async_;
+  const char* backend_ = nullptr;
+  std::array<Array, 2> arrays_;
+  size_t array_count_ = 0;
+  std::vector<Array> more_arrays_;
+  tutti_op_t made_op_ = TUTTI_SUM;
+};
+
+// Raises a refusal. That of a collective counts in the group's order, like those that Tutti finds.
+[[noreturn]] void raise_refusal(const Group& group, const char* call, const Refusal& refusal, bool is_collective);
+
+}  // namespace tutti::python

@@ -1,0 +1,78 @@
+#include "group.h"
+
+#include <nanobind/stl/string.h>
+
+#include <vector>
+
+#include "handle.h"
+
+namespace tutti::python {
+namespace {
+
+uintptr_t address_of_stream(nb::handle stream) {
+  if (nb::isinstance<nb::int_>(stream)) return nb::cast<uintptr_t>(stream);
+  // PyTorch's, and CuPy's.
+  for (const char* attribute : {"cuda_stream", "ptr"}) {
+    if (nb::hasattr(stream, attribute)) return nb::cast<uintptr_t>(stream.attr(attribute));
+  }
+  if (nb::hasattr(stream, "__cuda_stream__")) return nb::cast<uintptr_t>(stream.attr("__cuda_stream__")()[1]);
+  throw Refusal{std::string("`stream` is a ") + nb::inst_name(stream).c_str() +
+                ". Pass a PyTorch or CuPy stream, a tutti.Stream, or the address of a native one."};
+}
+
+}  // namespace
+
+Group::Group(uintptr_t number) : handle(to_handle<tutti_group_t>(number)) {
+  const char* text = nullptr;
+  check(tutti_group_name(handle, &text));
+  name = text;
+  check(tutti_group_size(handle, &size));
+  // It fails for a rank that is no member.
+  if (tutti_group_rank(handle, &rank) != TUTTI_SUCCESS) rank = TUTTI_NO_RANK;
+}
+
+// Only where the program has failed to destroy the group, so that waiting with the GIL is the lesser harm.
+Group::~Group() {
+  for (const auto& [lane, stream] : host_streams_) tutti_stream_destroy(stream);
+}
+
+tutti_stream_t Group::host_stream(int lane) {
+  if (const auto found = host_streams_.find(lane); found != host_streams_.end()) return found->second;
+  tutti_stream_t made = nullptr;
+  check(tutti_stream_create(&made));
+  return host_streams_[lane] = made;
+}
+
+tutti_stream_t Group::gpu_stream(nb::handle stream, const char* backend) {
+  const nb::object named = nb::getattr(stream, "backend", nb::none());
+  const std::pair key{nb::isinstance<nb::str>(named) ? nb::cast<std::string>(named)
+                      : backend != nullptr           ? backend
+                                                     : "cuda",
+                      address_of_stream(stream)};
+  if (const auto found = gpu_streams_.find(key); found != gpu_streams_.end()) return found->second;
+  tutti_stream_t made = nullptr;
+  call_blocking([&] { return tutti_stream_wrap(key.first.c_str(), to_handle<void*>(key.second), &made); });
+  const auto [entry, is_new] = gpu_streams_.emplace(key, made);
+  // Another thread has wrapped it meanwhile.
+  if (!is_new) call_blocking([&] { return tutti_stream_destroy(made); });
+  return entry->second;
+}
+
+void Group::release_streams() {
+  const auto host_streams = std::exchange(host_streams_, {});
+  const auto gpu_streams = std::exchange(gpu_streams_, {});
+  {
+    const WithoutGil waiting;
+    // Their failures are the group's, and the handles have them.
+    for (const auto& [lane, stream] : host_streams) tutti_stream_destroy(stream);
+    for (const auto& [key, stream] : gpu_streams) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): the program may have destroyed the native stream
+      tutti_stream_set_native(stream, TUTTI_NO_NATIVE_STREAM);
+      tutti_stream_destroy(stream);
+    }
+  }
+  check(TUTTI_SUCCESS);
+  Handle::release_ended();
+}
+
+}  // namespace tutti::python

@@ -1,0 +1,62 @@
+"""Collective communication over NumPy, PyTorch and CuPy arrays."""
+
+from ._context import Context, create_group, finalize, find_group, init, is_initialized, session, world
+from ._core import Handle, PremulSum
+from ._core import version as _version
+from ._errors import (
+    AbortedError,
+    ArgumentError,
+    CommunicationError,
+    DeadlockError,
+    DeviceError,
+    Error,
+    MismatchError,
+    NetworkError,
+    NotFoundError,
+    NotInitializedError,
+    PeerError,
+    ResourceError,
+    SettingError,
+    StaleHandleError,
+    TimedOutError,
+    UsageError,
+)
+from ._group import Group
+from ._memory import Registration, Stream, empty
+from ._tracker import Tracker
+
+__version__ = _version()
+
+__all__ = [
+    "AbortedError",
+    "ArgumentError",
+    "CommunicationError",
+    "Context",
+    "DeadlockError",
+    "DeviceError",
+    "Error",
+    "Group",
+    "Handle",
+    "MismatchError",
+    "NetworkError",
+    "NotFoundError",
+    "NotInitializedError",
+    "PeerError",
+    "PremulSum",
+    "Registration",
+    "ResourceError",
+    "SettingError",
+    "StaleHandleError",
+    "Stream",
+    "TimedOutError",
+    "Tracker",
+    "UsageError",
+    "create_group",
+    "empty",
+    "finalize",
+    "find_group",
+    "init",
+    "is_initialized",
+    "session",
+    "world",
+]

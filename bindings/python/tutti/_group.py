@@ -1,0 +1,131 @@
+"""Groups. Their calls on arrays are in `_core.Group`."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from . import _core, _objects
+from ._errors import NotFoundError
+
+T = TypeVar("T")
+
+_NO_RANK = -1
+_NO_COLOR = -1
+
+
+class Group(_core.Group):
+    """Ranks that make the same collective calls in the same order. `world`, `create_group` and `split` make them."""
+
+    _world_handle: int
+
+    def __repr__(self) -> str:
+        place = f"rank {self._rank} of {self.size}" if self.is_member else f"{self.size} other ranks"
+        return f"<tutti.Group {self.name!r}: {place}>"
+
+    def __reduce__(self) -> str:
+        raise TypeError(f"{self!r} cannot be pickled or copied. Pass its name, and use tutti.find_group.")
+
+    @property
+    def is_member(self) -> bool:
+        return self._rank != _NO_RANK
+
+    @property
+    def rank(self) -> int:
+        return _core.group_rank(self._handle)
+
+    @property
+    def local_rank(self) -> int:
+        """Among the members on this host."""
+        return _core.group_local_rank(self._handle)
+
+    @property
+    def local_size(self) -> int:
+        return _core.group_local_size(self._handle)
+
+    @property
+    def completed(self) -> int:
+        """The number of the last collective that this rank completed."""
+        return _core.group_completed(self._handle)
+
+    @property
+    def shrink_point(self) -> int:
+        """For a group from `shrink`: the old group's last collective that all survivors completed."""
+        return _core.group_shrink_point(self._handle)
+
+    def to_world_rank(self, rank: int) -> int:
+        return _core.group_to_world_rank(self._handle, rank)
+
+    def from_world_rank(self, world_rank: int) -> int | None:
+        """None for a rank that is no member."""
+        try:
+            return _core.group_from_world_rank(self._handle, world_rank)
+        except NotFoundError:
+            return None
+
+    def split(self, color: int | None, key: int = 0) -> "Group | None":
+        """Ranks of one color form a group, ordered by key and then by rank. None joins no group."""
+        handle = _core.group_split(self._handle, _NO_COLOR if color is None else color, key)
+        return group_of(handle, self._world_handle) if handle else None
+
+    def shrink(self) -> "Group":
+        """A new group of the members that are still there. Every survivor calls it once."""
+        return group_of(_core.group_shrink(self._handle), self._world_handle)
+
+    def destroy(self) -> None:
+        """Completes the queued calls, and frees the name. It does not wait for the other members."""
+        _core.group_destroy(self._handle)
+        with _lock:
+            _live.pop(self._handle, None)
+        self._release_streams()
+
+    def abort(self, reason: str = "") -> None:
+        """Fails the group on every member. Any thread may call it."""
+        _core.group_abort(self._handle, reason.replace("\0", " ").encode(errors="backslashreplace").decode())
+
+    def check(self) -> None:
+        """Raises the first cause of the group's failure, if it has failed."""
+        _core.group_status(self._handle)
+
+    def broadcast_object(self, value: Any = None, root: int = 0) -> Any:
+        """The root's value, on every rank."""
+        return _objects.broadcast(self, value, root)
+
+    def all_gather_object(self, value: T) -> list[T]:
+        """Every rank's value, in rank order."""
+        return _objects.gather(self, value, None) or []
+
+    def gather_object(self, value: T, root: int = 0) -> list[T] | None:
+        """The same on the root, and None elsewhere."""
+        return _objects.gather(self, value, root)
+
+    def scatter_object(self, values: Sequence[object] | None = None, root: int = 0) -> Any:
+        """This rank's one of the root's values."""
+        return _objects.scatter(self, values, root)
+
+
+# Reentrant, since a signal handler may ask for a group.
+_lock = threading.RLock()
+_live: dict[int, Group] = {}
+
+
+def group_of(handle: int, world_handle: int) -> Group:
+    """The one object for a handle."""
+    if (known := _live.get(handle)) is not None:
+        return known
+    made = Group(handle)
+    made._world_handle = world_handle
+    with _lock:
+        return _live.setdefault(handle, made)
+
+
+def live_groups(world_handle: int | None = None) -> list[Group]:
+    """Those of one world, or of all."""
+    with _lock:
+        return [group for group in _live.values() if world_handle in (None, group._world_handle)]
+
+
+def forget_world(world_handle: int) -> None:
+    for group in live_groups(world_handle):
+        with _lock:
+            _live.pop(group._handle, None)
+        group._release_streams()

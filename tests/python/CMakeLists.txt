@@ -1,0 +1,15 @@
+if(NOT TARGET tutti_python)
+  return()
+endif()
+if(TUTTI_SANITIZE)
+  message(STATUS "The interpreter is not built with sanitizers: the Python tests are left out")
+  return()
+endif()
+
+# One test for each test_*.py.
+file(GLOB files CONFIGURE_DEPENDS test_*.py)
+foreach(file IN LISTS files)
+  cmake_path(GET file STEM name)
+  add_test(NAME python_${name} COMMAND ${TUTTI_PYTHON} -m pytest -q -m "not slow" ${file})
+  set_tests_properties(python_${name} PROPERTIES TIMEOUT 900 ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python")
+endforeach()
