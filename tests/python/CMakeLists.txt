@@ -11,5 +11,7 @@ file(GLOB files CONFIGURE_DEPENDS test_*.py)
 foreach(file IN LISTS files)
   cmake_path(GET file STEM name)
   add_test(NAME python_${name} COMMAND ${TUTTI_PYTHON} -m pytest -q -m "not slow" ${file})
-  set_tests_properties(python_${name} PROPERTIES TIMEOUT 900 ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python")
+  # Without bytecode files, every import of PyTorch takes several times as long.
+  set_tests_properties(python_${name} PROPERTIES TIMEOUT 900
+    ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;PYTHONDONTWRITEBYTECODE=")
 endforeach()

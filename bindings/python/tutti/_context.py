@@ -100,7 +100,7 @@ def find_group(name: str) -> Group:
 def session(
     bootstrap: Bootstrap = "auto", *, rank: int | None = None, size: int | None = None, settings: Settings | None = None
 ) -> Iterator[Group]:
-    """`init` and `finalize` around a block. An exception that leaves it fails the other ranks' calls with its message."""
+    """`init` and `finalize` around a block. An exception that leaves it reaches the other ranks."""
     group = init(bootstrap, rank=rank, size=size, settings=settings)
     try:
         yield group
