@@ -1,0 +1,225 @@
+"""The interface of `xgboost.collective`.
+
+Each thread is a worker of its own, and is rank 0 of 1 until it calls `init`.
+"""
+
+import dataclasses
+import enum
+import os
+import socket
+import sys
+import threading
+import weakref
+from types import TracebackType
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _context, _core
+from ._group import Group
+from .tracker import CollectiveError, RabitTracker, _as_collective_error, _signal_in_this_process
+
+__all__ = [
+    "CollectiveError",
+    "CommunicatorContext",
+    "Config",
+    "Op",
+    "RabitTracker",
+    "allreduce",
+    "broadcast",
+    "communicator_print",
+    "finalize",
+    "get_processor_name",
+    "get_rank",
+    "get_world_size",
+    "init",
+    "is_distributed",
+    "signal_error",
+]
+
+_T = TypeVar("_T")
+_Argument = int | str | None
+
+
+class Op(enum.IntEnum):
+    MAX = 0
+    MIN = 1
+    SUM = 2
+    BITWISE_AND = 3
+    BITWISE_OR = 4
+    BITWISE_XOR = 5
+
+
+_OPERATORS: "dict[int, _core.Op]" = {
+    Op.MAX: "max",
+    Op.MIN: "min",
+    Op.SUM: "sum",
+    Op.BITWISE_AND: "band",
+    Op.BITWISE_OR: "bor",
+    Op.BITWISE_XOR: "bxor",
+}
+_SETTINGS = {"dmlc_task_id": "TUTTI_TASK_ID", "dmlc_retry": "TUTTI_TRACKER_RETRIES", "dmlc_timeout": "TUTTI_TIMEOUT"}
+_UNLIMITED_SECONDS = 365 * 24 * 3600
+
+
+@dataclasses.dataclass
+class Config:
+    """What a framework passes on to `init` (retry, timeout) and to `RabitTracker` (the rest)."""
+
+    retry: int | None = None
+    timeout: int | None = None
+    tracker_host_ip: str | None = None
+    tracker_port: int | None = None
+    tracker_timeout: int | None = None
+
+    def get_comm_config(self, args: dict[str, int | str]) -> dict[str, int | str]:
+        """Adds the workers' values to `args`, and returns it."""
+        values = {"dmlc_retry": self.retry, "dmlc_timeout": self.timeout}
+        args.update({key: value for key, value in values.items() if value is not None})
+        return args
+
+
+class _Worker:
+    """A thread's place in a job. Without a context, the world is the application's."""
+
+    def __init__(self, context: _context.Context | None, tracker_address: str | None) -> None:
+        self.context = context
+        self.tracker_address = tracker_address
+        self.world: Group = context.world if context else _context.world()
+        # Also runs when the thread ends, so that nobody waits for it.
+        self.leave = weakref.finalize(self, _close, context, os.getpid())
+        self.leave.atexit = False
+
+
+class _ThreadState(threading.local):
+    worker: _Worker | None = None
+
+
+_thread = _ThreadState()
+
+
+def _close(context: _context.Context | None, pid: int) -> None:
+    if context is not None and os.getpid() == pid:
+        context.close()
+
+
+def _tracker_address(host: _Argument, port: _Argument) -> str | None:
+    if not host and not port:
+        return None
+    if not host or not port:
+        raise CollectiveError(f"init: dmlc_tracker_uri is {host!r} and dmlc_tracker_port is {port!r}. Give both.")
+    return f"[{str(host).strip('[]')}]:{port}" if ":" in str(host) else f"{host}:{port}"
+
+
+def init(**args: _Argument) -> None:
+    """Joins the job at `dmlc_tracker_uri` and `dmlc_tracker_port`, else the application's world, else the launcher's.
+
+    It also takes `dmlc_task_id`, `dmlc_retry`, `dmlc_timeout` in seconds, and any `TUTTI_*` setting.
+    """
+    given = {key.lower(): value for key, value in args.items() if value is not None}
+    if (kind := given.get("dmlc_communicator", "rabit")) != "rabit":
+        raise CollectiveError(f'init: Tutti has no communicator {kind!r}. Leave dmlc_communicator out, or use "rabit".')
+    address = _tracker_address(given.get("dmlc_tracker_uri"), given.get("dmlc_tracker_port"))
+    if isinstance(timeout := given.get("dmlc_timeout"), int) and timeout <= 0:
+        given["dmlc_timeout"] = _UNLIMITED_SECONDS
+    settings = {key.upper(): value for key, value in given.items() if key.startswith("tutti_")}
+    settings |= {setting: given[key] for key, setting in _SETTINGS.items() if key in given}
+
+    context: _context.Context | None
+    finalize()
+    with _as_collective_error():
+        if address is not None:
+            context = _context.Context("tracker", settings=settings | {"TUTTI_TRACKER": address})
+        else:
+            context = None if _context.is_initialized() else _context.Context(settings=settings)
+        _thread.worker = _Worker(context, address)
+
+
+def finalize() -> None:
+    """Leaves the job. A world that the application started stays."""
+    worker, _thread.worker = _thread.worker, None
+    if worker is not None:
+        with _as_collective_error():
+            worker.leave()
+
+
+def get_rank() -> int:
+    return _thread.worker.world._rank if _thread.worker else 0
+
+
+def get_world_size() -> int:
+    return _thread.worker.world.size if _thread.worker else 1
+
+
+def is_distributed() -> bool:
+    """Whether this thread has other workers, or a tracker."""
+    worker = _thread.worker
+    return worker is not None and (worker.tracker_address is not None or worker.world.size > 1)
+
+
+def communicator_print(msg: Any) -> None:
+    # One write, so that the lines of several workers do not mix.
+    print(f"{str(msg).strip()}\n", end="", flush=True)
+
+
+def get_processor_name() -> str:
+    return socket.gethostname()
+
+
+def broadcast(data: _T, root: int) -> _T:
+    """The root's object, on every worker. It travels pickled."""
+    if _thread.worker is None:
+        if root != 0:
+            raise CollectiveError(f"broadcast: the root is {root}, but before init this thread is rank 0 of 1.")
+        return data
+    with _as_collective_error():
+        return cast(_T, _thread.worker.world.broadcast_object(data, root))
+
+
+def allreduce(data: NDArray[Any], op: Op) -> NDArray[Any]:
+    """The result as a new, flat array in C order. `data` stays as it is."""
+    if not isinstance(data, np.ndarray):
+        raise TypeError(f"allreduce takes a numpy.ndarray, not a {type(data).__name__}.")
+    if data.dtype.kind not in "iuf" or not data.dtype.isnative:
+        raise TypeError(f"allreduce takes integers and floats in native byte order, not {data.dtype}. Use astype.")
+    if op not in _OPERATORS:
+        raise CollectiveError(f"allreduce: {op!r} is not an operator. Use one of Op's members.")
+    result = data.flatten()
+    if _thread.worker is not None:
+        with _as_collective_error():
+            _thread.worker.world.all_reduce(result, _OPERATORS[op])
+    return result
+
+
+def signal_error() -> None:
+    """Fails the job: every worker's calls raise, and so does the tracker's `wait_for`. This worker goes on."""
+    worker = _thread.worker
+    if worker is None:
+        raise CollectiveError("signal_error: this thread is in no job. Call init first.")
+    reason = f"Rank {get_rank()} called signal_error()."
+    with _as_collective_error():
+        worker.world.abort(reason)
+    if worker.context and worker.tracker_address and not _signal_in_this_process(worker.tracker_address, reason):
+        # Another process's tracker hears only of a worker that ends without finalize, so the context stays open.
+        _context._open_contexts.discard(worker.context)
+        print(reason, file=sys.stderr, flush=True)
+
+
+class CommunicatorContext:
+    """`init` and `finalize` around a block. An exception that leaves it fails the others' calls with its message."""
+
+    def __init__(self, **args: _Argument) -> None:
+        self.args = args
+
+    def __enter__(self) -> dict[str, _Argument]:
+        init(**self.args)
+        return self.args
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        # The application may handle the exception and go on with its own world.
+        if error is not None and _thread.worker is not None and _thread.worker.context is not None:
+            _context._tell_others(error, _thread.worker.world._handle)
+        finalize()

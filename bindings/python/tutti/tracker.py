@@ -1,0 +1,107 @@
+"""The interface of `xgboost.tracker`: the server at which the workers of `tutti.collective` meet."""
+
+import contextlib
+import math
+import socket
+import time
+from collections.abc import Iterator
+
+from ._errors import Error
+from ._tracker import Tracker
+
+__all__ = ["CollectiveError", "RabitTracker", "get_family"]
+
+# Between two looks for a signal from a worker in this process.
+_LONGEST_WAIT_SECONDS = 0.05
+
+
+class CollectiveError(Error, ValueError):
+    """Stands for `XGBoostError`, which is a ValueError too. Where Tutti failed, `__cause__` has its exception."""
+
+
+@contextlib.contextmanager
+def _as_collective_error() -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise CollectiveError(str(error)) from error
+
+
+def get_family(addr: str) -> int:
+    """AF_INET or AF_INET6, for a host's name or address."""
+    family, *_ = socket.getaddrinfo(addr, None)[0]
+    return family
+
+
+class RabitTracker:
+    """Gives `n_workers` workers their ranks, ordered by "host" or by "task". `timeout` limits the wait for them."""
+
+    def __init__(
+        self, n_workers: int, host_ip: str | None, port: int = 0, *, sortby: str = "host", timeout: int = 0
+    ) -> None:
+        if sortby not in ("host", "task"):
+            raise CollectiveError(f'RabitTracker: sortby is "host" or "task", not {sortby!r}.')
+        if n_workers < 1:
+            raise CollectiveError(f"RabitTracker: n_workers is {n_workers}, but a job needs at least 1.")
+        if host_ip is not None:
+            get_family(host_ip)  # Callers expect socket.gaierror for a bad name.
+        with _as_collective_error():
+            self._tracker = Tracker(
+                n_workers,
+                host=host_ip,
+                port=port,
+                order="task" if sortby == "task" else "host",
+                timeout=max(timeout, 0),
+            )
+        self._address = self._tracker.address.split(",")[0]
+        self._is_started = False
+        self._signal: str | None = None
+
+    def start(self) -> None:
+        """From here on it lives until its work is done, as a thread does, and `wait_for` waits."""
+        self._is_started = True
+        for tracker in list(_running):
+            if tracker._has_ended():
+                _running.discard(tracker)
+        _running.add(self)
+
+    def worker_args(self) -> dict[str, str | int]:
+        """The arguments for each worker's `init` or `CommunicatorContext`."""
+        host, _, port = self._address.rpartition(":")
+        return {"dmlc_tracker_uri": host.strip("[]"), "dmlc_tracker_port": int(port)}
+
+    def wait_for(self, timeout: int | None = None) -> None:
+        """Returns when all workers have finalized. Raises if one fails, or after `timeout` seconds (0: no limit)."""
+        deadline = time.monotonic() + (timeout if timeout is not None and timeout > 0 else math.inf)
+        is_done = not self._is_started
+        while not is_done:
+            if time.monotonic() >= deadline:
+                raise CollectiveError(f"wait_for: not every worker has finalized within {timeout} s. The job goes on.")
+            with _as_collective_error():
+                is_done = self._tracker.wait(_LONGEST_WAIT_SECONDS)
+            if self._signal is not None:
+                raise CollectiveError(self._signal)
+
+    def free(self) -> None:
+        """Closes the port, and fails the inits that wait at it."""
+        _running.discard(self)
+        self._tracker.close()
+
+    def _has_ended(self) -> bool:
+        try:
+            return self._tracker.wait(0)
+        except Error:  # It has failed, or this is a forked child.
+            return True
+
+
+# The started trackers. Each `start` drops those that have ended.
+_running: set[RabitTracker] = set()
+
+
+def _signal_in_this_process(address: str, reason: str) -> bool:
+    """Fails the `wait_for` of the tracker at an address. False where this process does not run that tracker."""
+    for tracker in list(_running):
+        if tracker._address == address and not tracker._has_ended():
+            tracker._signal = tracker._signal or reason
+            return True
+    return False
