@@ -6,6 +6,8 @@ if(TUTTI_SANITIZE)
   return()
 endif()
 
+include(torch_backend.cmake)
+
 # One test for each test_*.py.
 file(GLOB files CONFIGURE_DEPENDS test_*.py)
 foreach(file IN LISTS files)
@@ -13,5 +15,5 @@ foreach(file IN LISTS files)
   add_test(NAME python_${name} COMMAND ${TUTTI_PYTHON} -m pytest -q -m "not slow" ${file})
   # Without bytecode files, every import of PyTorch takes several times as long.
   set_tests_properties(python_${name} PROPERTIES TIMEOUT 900
-    ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;PYTHONDONTWRITEBYTECODE=")
+    ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;PYTHONDONTWRITEBYTECODE=;TORCH_EXTENSIONS_DIR=${torch_cache}")
 endforeach()

@@ -1,0 +1,112 @@
+// Decides where a collective runs: on the caller's thread, on a host stream or on a GPU. Any thread may call.
+#pragma once
+
+#include "gpu.h"
+
+namespace tutti::pytorch {
+
+struct Launch {
+  template <typename Options>
+  Launch(CallName call_name, const Options& options, at::Device call_device, at::TensorList call_results)
+      : name(call_name),
+        is_async(options.asyncOp),
+        timeout(options.timeout),
+        device(call_device),
+        results(call_results) {}
+
+  CallName name;
+  bool is_async;
+  Milliseconds timeout;
+  at::Device device;
+  at::TensorList results;
+};
+
+class Launcher {
+ public:
+  // Makes Tutti's calls, on the buffers' stream.
+  using Issue = c10::function_ref<void(Buffers&)>;
+
+  Launcher(const Peers& peers, HostStream& callbacks, std::string gpu_module)
+      : peers_(peers), callbacks_(callbacks), gpu_module_(std::move(gpu_module)) {}
+
+  // Null where the caller has nothing to wait for, which PyTorch allows unless it asked for an asynchronous call.
+  WorkPointer run(const Launch& launch, Issue issue) {
+    if (!launch.device.is_cpu()) return run_on_gpu(launch, issue);
+    const bool has_timeout = launch.timeout > kNoTimeout;
+    if (!launch.is_async && !has_timeout) [[likely]] {
+      run_here(issue);
+      return {};
+    }
+    const Tensors results = launch.results.vec();
+    auto work = c10::make_intrusive<HostWork>(peers_, launch.name, results, results, launch.timeout);
+    if (is_in_callback && !has_timeout) {
+      // The callback may wait for this call's future, which only its own thread would complete.
+      run_here(issue);
+      work->complete_now();
+    } else {
+      run_on_stream(work, issue);
+    }
+    if (launch.is_async) return work;
+    work->wait(kNoTimeout);
+    return {};
+  }
+
+  void wait_for_gpu() {
+    const std::lock_guard lock(order_);
+    if (gpu_) check(tutti_stream_wait(gpu_->wrapper()));
+  }
+
+  // Completes the queued calls.
+  void close() {
+    stream_.close();
+    const std::lock_guard lock(order_);
+    gpu_.reset();
+  }
+
+ private:
+  static void run_here(Issue issue) {
+    Buffers buffers(at::kCPU, nullptr);
+    issue(buffers);
+    buffers.write_back();
+  }
+
+  void run_on_stream(const c10::intrusive_ptr<HostWork>& work, Issue issue) {
+    auto buffers = std::make_shared<Buffers>(at::kCPU, stream_.handle());
+    std::exception_ptr refusal;
+    // A sequel gets the failures of all calls since the last one, so no other thread's may come between.
+    const std::lock_guard lock(order_);
+    try {
+      issue(*buffers);
+    } catch (...) {
+      refusal = std::current_exception();  // A part of it may be queued, and needs its buffers.
+    }
+    stream_.then([this, queued = work, buffers = std::move(buffers), refusal](std::exception_ptr failure) mutable {
+      try {
+        if (!failure && !refusal) buffers->write_back();
+      } catch (...) {
+        failure = std::current_exception();
+      }
+      HostWork::complete(std::move(queued), failure, callbacks_, std::move(buffers));
+    });
+    if (refusal) std::rethrow_exception(refusal);
+  }
+
+  WorkPointer run_on_gpu(const Launch& launch, Issue issue) {
+    if (!launch.device.is_cuda())
+      refuse("tensors on ", launch.device, " are not supported. Use the CPU, CUDA or ROCm.");
+    const std::lock_guard lock(order_);
+    if (!gpu_) gpu_.emplace(gpu_module_, launch.device);
+    gpu_->run(launch.device, launch.is_async, issue);
+    if (!launch.is_async && launch.timeout <= kNoTimeout) return {};
+    return c10::make_intrusive<GpuWork>(peers_, launch.name, launch.results.vec(), gpu_->stream(), launch.timeout);
+  }
+
+  const Peers& peers_;
+  HostStream& callbacks_;
+  std::string gpu_module_;
+  HostStream stream_;
+  std::mutex order_;
+  std::optional<GpuStream> gpu_;
+};
+
+}  // namespace tutti::pytorch

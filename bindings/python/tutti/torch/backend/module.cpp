@@ -1,0 +1,28 @@
+// The Python module, and the only translation unit: PyTorch's headers take most of the time to compile.
+#include <pybind11/functional.h>
+
+#include "backend.h"
+
+// As in torch/csrc/utils/pybind.h, which would add much to compile.
+PYBIND11_DECLARE_HOLDER_TYPE(T, c10::intrusive_ptr<T>, true)
+
+namespace tutti::pytorch {
+namespace {
+
+using BackendPointer = c10::intrusive_ptr<c10d::Backend>;
+
+BackendPointer make_backend(uintptr_t handle, int64_t timeout_ms, const std::string& gpu_module,
+                            const std::function<void()>& on_shutdown) {
+  Peers peers{.group = reinterpret_cast<tutti_group_t>(handle)};
+  const char* name = nullptr;
+  check(tutti_group_name(peers.group, &name));
+  check(tutti_group_rank(peers.group, &peers.rank));
+  check(tutti_group_size(peers.group, &peers.size));
+  peers.name = name;
+  return c10::make_intrusive<Backend>(peers, Milliseconds(timeout_ms), gpu_module, on_shutdown);
+}
+
+}  // namespace
+}  // namespace tutti::pytorch
+
+PYBIND11_MODULE(_tutti_backend, module) { module.def("make_backend", &tutti::pytorch::make_backend); }

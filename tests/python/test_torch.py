@@ -1,0 +1,210 @@
+"""The backend "tutti" of torch.distributed: its calls, groups and faults, and how it is compiled."""
+
+import datetime
+import multiprocessing
+import os
+import signal
+import time
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch_collectives
+import torch_transfers
+from torch_jobs import DIED, join, on_ranks, passes_on_ranks
+
+from tutti.torch import BuildError, _build
+
+SHORT = datetime.timedelta(milliseconds=200)
+
+
+@pytest.mark.parametrize(
+    ("checks", "settings"),
+    [(torch_collectives, {}), (torch_transfers, {}), (torch_transfers, {"TUTTI_SHM": "0"})],
+    ids=["collectives", "transfers", "transfers-by-tcp"],
+)
+def test_calls(checks, settings):
+    def body(rank):
+        for name, check in vars(checks).items():
+            if name.startswith("check_"):
+                check(rank)
+
+    passes_on_ranks(torch_collectives.SIZE, body, **settings)
+
+
+def sum_of_ranks(group=None):
+    total = torch.tensor(dist.get_rank())
+    dist.all_reduce(total, group=group)
+    return total.item()
+
+
+def open_resources():
+    return len(os.listdir("/proc/self/fd")), len(os.listdir("/proc/self/task"))
+
+
+def test_groups_come_and_go_on_one_store_and_leave_nothing_open():
+    def body(rank, store):
+        before = open_resources()
+        for default in ("tutti", "cpu:tutti", "tutti"):
+            join(default, store, rank, 3, seconds=1800)
+            # The first shares the default group's context, and the second cannot.
+            for ranks, timeout in [([0, 2], None), ([1, 2], datetime.timedelta(seconds=50)), ([1], None)]:
+                group = dist.new_group(ranks, timeout)
+                if rank in ranks:
+                    assert sum_of_ranks(group) == sum(ranks)
+                    dist.barrier(group, async_op=True).wait()
+            assert sum_of_ranks() == 3
+            dist.destroy_process_group()
+        deadline = time.monotonic() + 10  # A thread that was joined stays listed for a moment.
+        while open_resources() != before:
+            assert time.monotonic() < deadline, (before, open_resources())
+
+    passes_on_ranks(3, body, backend=None)
+
+
+def test_a_group_of_tutti_within_a_job_of_gloo():
+    def body(rank):
+        group = dist.new_group([1, 2], backend="tutti")
+        return rank and (dist.get_backend(group), sum_of_ranks(group))
+
+    assert on_ranks(3, body, backend="gloo") == [0, ("tutti", 3), ("tutti", 3)]
+
+
+def test_every_kind_of_timeout_fails_its_group_alone():
+    def body(rank):
+        groups = [dist.new_group(timeout=datetime.timedelta(seconds=seconds)) for seconds in (2, 60, 60, 60)]
+        if rank == 0:
+            late = dist.all_reduce(torch.ones(1), group=groups[0], async_op=True)
+            waits = [
+                lambda: dist.barrier(groups[1], timeout=SHORT),
+                lambda: dist.all_reduce(torch.ones(1), group=groups[2], async_op=True).wait(SHORT),
+                lambda: dist.irecv(torch.ones(1), 1, groups[3]).wait(SHORT),
+            ]
+            for wait in waits:
+                with pytest.raises(dist.DistBackendError, match="timeout of 200 ms"):
+                    wait()
+            with pytest.raises(RuntimeError, match=r"waited .* s for .*rank 1"):
+                late.get_future().wait()
+        assert sum_of_ranks() == 1
+        with pytest.raises(dist.DistBackendError, match="timeout of 200 ms"):
+            dist.barrier(groups[1])
+
+    passes_on_ranks(2, body)
+
+
+def test_a_mismatch_names_both_counts():
+    def body(rank):
+        with pytest.raises(dist.DistBackendError, match=r"(?=.*\b11\b)(?=.*\b12\b).*same count"):
+            dist.all_reduce(torch.ones(11 + rank))
+
+    passes_on_ranks(2, body)
+
+
+def test_a_rank_that_dies_fails_what_waits_for_it():
+    def body(rank):
+        if rank == 1:
+            dist.recv(torch.ones(1), 0)
+            os.kill(os.getpid(), signal.SIGKILL)
+        works = [dist.irecv(torch.ones(1), 1, tag=tag) for tag in (1, 2)] + [dist.barrier(async_op=True)]
+        dist.isend(torch.ones(1), 1)
+        for work in works:
+            with pytest.raises(dist.DistBackendError, match="rank 1"):
+                work.wait()
+
+    assert on_ranks(2, body) == [None, DIED]
+
+
+def test_ctrl_c_ends_a_wait():
+    def body(rank):
+        groups = [dist.new_group(timeout=datetime.timedelta(seconds=60)) for _ in range(2)]
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        if rank == 0:
+            for wait in (lambda: dist.barrier(groups[0]), lambda: dist.recv(torch.ones(1), 1, groups[1])):
+                with pytest.raises(KeyboardInterrupt):
+                    signal.setitimer(signal.ITIMER_REAL, 0.1)
+                    wait()
+        assert sum_of_ranks() == 1
+        if rank == 1:
+            dist.send(torch.ones(1), 0, groups[1])
+
+    passes_on_ranks(2, body)
+
+
+def test_destroying_a_group_completes_collectives_and_ends_unanswered_receives():
+    def body(rank):
+        first, second = dist.new_group(), dist.new_group()
+        dist.all_reduce(total := torch.ones(100_000), group=first, async_op=True)
+        dist.destroy_process_group(first)
+        assert total.eq(2).all()
+        with pytest.raises(ValueError, match="was destroyed"):
+            first.allreduce([total])
+        work = dist.irecv(total, 1 - rank, second)
+        dist.destroy_process_group(second)
+        with pytest.raises(dist.DistBackendError, match="destroyed"):
+            work.wait()
+
+    passes_on_ranks(2, body)
+
+
+def test_a_tracker_that_cannot_start_fails_every_rank():
+    def body(rank, store):
+        with pytest.raises(dist.DistBackendError, match="TUTTI_PORT_RANGE"):
+            join("tutti", store, rank, 2)
+
+    passes_on_ranks(2, body, backend=None, TUTTI_PORT_RANGE="many")
+
+
+@pytest.fixture
+def compiler(tmp_path, monkeypatch):
+    """Makes an empty cache, and a compiler of shell commands that find their output in $out."""
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("CXX", f"sh {tmp_path}/compiler")
+    return lambda commands: (tmp_path / "compiler").write_text(f"for out; do :; done; cd {tmp_path}; {commands}")
+
+
+def build_in_processes(count):
+    processes = [multiprocessing.get_context("fork").Process(target=_build.build) for _ in range(count)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    return [process.exitcode for process in processes]
+
+
+def test_one_of_many_ranks_compiles_even_after_one_was_killed_at_it(compiler, tmp_path):
+    compiler('echo half > "$out"; kill -9 $PPID')
+    assert build_in_processes(1) == [-signal.SIGKILL]
+    assert not _build.module_path().exists()
+    compiler('echo run >> runs; sleep 0.2; echo whole > "$out"')
+    assert build_in_processes(3) == [0, 0, 0]
+    assert (tmp_path / "runs").read_text() == "run\n"
+    assert _build.build().read_text() == "whole\n"
+    assert not list(tmp_path.rglob("*.partial"))
+    with pytest.raises(BuildError, match=r"Delete .* to rebuild it"):
+        _build.load()
+
+
+def test_another_version_or_source_gets_its_own_binary(monkeypatch, tmp_path):
+    paths = {_build.module_path()}
+    monkeypatch.setattr(torch, "__version__", "2.99.0")
+    paths.add(_build.module_path())
+    monkeypatch.setattr(_build, "SOURCES", tmp_path)
+    for text in ("one", "two"):
+        (tmp_path / "module.cpp").write_text(text)
+        paths.add(_build.module_path())
+    assert len(paths) == 4
+
+
+def test_what_keeps_it_from_compiling_is_named(compiler, monkeypatch):
+    def fails_with(words):
+        with pytest.raises(BuildError, match=words):
+            _build.build()
+
+    compiler("echo no such member >&2; exit 1")
+    fails_with("(?s)does not compile.*no such member")
+    monkeypatch.setenv("CXX", "absent++")
+    fails_with(r"'absent\+\+' is missing. Install g\+\+")
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", f"{__file__}/cache")
+    fails_with("Set TORCH_EXTENSIONS_DIR")
+    monkeypatch.setattr(torch, "__version__", "2.9.1+cpu")
+    fails_with("needs PyTorch 2.13")
