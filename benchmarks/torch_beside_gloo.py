@@ -27,16 +27,15 @@ Step = Callable[[], object]
 
 
 def gloo_group(threads: int) -> Any:
-    """new_group does not pass options on to Gloo, so its backend is replaced."""
-    group: Any = dist.new_group(backend="gloo")
-    gloo: Any = dist.ProcessGroupGloo
-    options = gloo._Options()
-    options._devices, options._threads = [gloo.create_device(interface="lo")], threads
-    store = dist.PrefixStore("threads", group.get_group_store())
-    own: Any = dist.ProcessGroup(store, group.rank(), group.size())
-    own._set_default_backend(own.BackendType.GLOO)
-    own._register_backend(torch.device("cpu"), own.BackendType.GLOO, gloo(store, group.rank(), group.size(), options))
-    return own
+    """Made by hand, since new_group passes no options on to Gloo."""
+    c10d: Any = dist
+    options = c10d.ProcessGroupGloo._Options()
+    options._devices, options._threads = [c10d.ProcessGroupGloo.create_device(interface="lo")], threads
+    place = c10d.PrefixStore(f"gloo {threads}", c10d.group.WORLD.get_group_store()), dist.get_rank(), 2
+    group = c10d.ProcessGroup(*place)
+    group._set_default_backend(group.BackendType.GLOO)
+    group._register_backend(torch.device("cpu"), group.BackendType.GLOO, c10d.ProcessGroupGloo(*place, options))
+    return group
 
 
 def seconds_per_call(step: Step, calls: int) -> float:

@@ -50,7 +50,7 @@ def train(folder: Path, epochs: int, limit: int) -> list[tuple[float, float]]:
     history = []
     for epoch in range(1, epochs + 1):
         losses = []
-        for batch in torch.randperm(len(labels)).split(BATCH_PER_RANK):
+        for batch in torch.split(torch.randperm(len(labels)), BATCH_PER_RANK):
             loss = nn.functional.cross_entropy(model(images[batch]), labels[batch])
             optimizer.zero_grad()
             torch.autograd.backward(loss)

@@ -1,5 +1,6 @@
 """The backend "tutti" of torch.distributed: its calls, groups and faults, and how it is compiled."""
 
+import concurrent.futures
 import datetime
 import multiprocessing
 import os
@@ -9,10 +10,11 @@ import time
 import pytest
 import torch
 import torch.distributed as dist
+
+import jobs
 import torch_collectives
 import torch_transfers
 from torch_jobs import DIED, join, on_ranks, passes_on_ranks
-
 from tutti.torch import BuildError, _build
 
 SHORT = datetime.timedelta(milliseconds=200)
@@ -144,6 +146,59 @@ def test_destroying_a_group_completes_collectives_and_ends_unanswered_receives()
             work.wait()
 
     passes_on_ranks(2, body)
+
+
+def test_destroying_a_group_ends_another_threads_call():
+    def body(rank):
+        group = dist.new_group()
+        if rank == 0:
+            with concurrent.futures.ThreadPoolExecutor(1) as pool:
+                blocking = dist.AllreduceOptions()
+                blocking.asyncOp = False
+                call = pool.submit(group.allreduce, [torch.ones(1)], blocking)
+                while group._get_backend(torch.device("cpu"))._get_sequence_number_for_group() == 0:
+                    time.sleep(0.01)
+                dist.destroy_process_group(group)
+                assert "destroyed" in str(call.exception())
+        assert sum_of_ranks() == 1
+
+    passes_on_ranks(2, body)
+
+
+@pytest.mark.slow
+def test_an_uncaught_exception_reaches_the_other_rank_and_both_exit(tmp_path):
+    source = f"""
+        import os, torch, torch.distributed as dist, tutti.torch
+        dist.init_process_group("tutti", "file://{tmp_path}/store", rank=int(os.environ["RANK"]), world_size=2)
+        group = dist.new_group()
+        dist.all_reduce(torch.ones(1), async_op=True).get_future().then(lambda done: done.value()).wait()
+        if dist.get_rank() == 1:
+            dist.irecv(torch.ones(1), 0)
+            raise KeyError("out of data")
+        try:
+            dist.barrier(group)
+        except dist.DistBackendError as error:
+            print(error)
+    """
+    waiting, failing = jobs.as_processes(2, source)
+    assert (waiting.returncode, failing.returncode) == (0, 1), waiting.stderr + failing.stderr
+    assert "KeyError: 'out of data'" in waiting.stdout
+
+
+@pytest.mark.parametrize("shared_memory", ["1", "0"])
+def test_a_message_outlives_its_senders_group(shared_memory):
+    def body(rank):
+        if rank == 0:
+            return dist.send(torch.ones(3), 1)
+        time.sleep(0.3)
+        dist.recv(received := torch.zeros(3), 0)
+        return received.tolist()
+
+    assert on_ranks(2, body, TUTTI_SHM=shared_memory) == [None, [1, 1, 1]]
+
+
+def test_one_rank_alone_with_an_endless_timeout():
+    assert on_ranks(1, lambda rank: sum_of_ranks(), seconds=100 * 365 * 86_400) == [0]
 
 
 def test_a_tracker_that_cannot_start_fails_every_rank():

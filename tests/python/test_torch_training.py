@@ -5,7 +5,6 @@ import runpy
 import socket
 import sys
 
-import jobs
 import pytest
 import torch
 import torch._dynamo  # Optimizers import it, which would take each rank seconds.
@@ -15,6 +14,8 @@ from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
+
+import jobs
 from torch_jobs import ENVIRONMENT, join, on_ranks
 
 DDP_EXAMPLE = jobs.ROOT / "examples/python/ddp_fashion_mnist.py"

@@ -7,10 +7,10 @@ import tempfile
 import traceback
 import warnings
 
-import jobs
 import torch
 import torch.distributed as dist
 
+import jobs
 import tutti.torch  # noqa: F401
 
 ENVIRONMENT = {**jobs.SETTINGS, "GLOO_SOCKET_IFNAME": "lo"}

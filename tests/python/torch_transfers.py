@@ -5,6 +5,7 @@ import random
 import pytest
 import torch
 import torch.distributed as dist
+
 from torch_collectives import SIZE, same, strided, values
 
 # More than any link holds for a receive that has not come.
@@ -88,6 +89,7 @@ def check_any_source_in_a_group_of_two(rank):
     if rank == 2:
         dist.send(torch.ones(2), 0, pair)
     if rank == 0:
-        assert dist.recv(received := torch.zeros(2), group=pair) == 2
+        received = torch.zeros(2)
+        assert dist.recv(received, group=pair) == 2
         same(received, torch.ones(2))
     dist.destroy_process_group(pair)

@@ -1,18 +1,20 @@
-"""Runs the tests of torch.testing._internal.distributed.distributed_test on the backend "tutti", with three ranks.
+"""Runs the tests of torch.testing._internal.distributed.distributed_test on the backend "tutti".
 
-Arguments are the names of tests; the default is all. BACKEND=gloo runs them on Gloo. PyTorch's runner starts an
-interpreter for each rank of each test, whereas this one forks.
+Arguments are the names of tests; the default is all. PyTorch's runner starts an interpreter for each rank of each test,
+whereas this one forks.
 """
 
 import collections
 import multiprocessing
 import os
+import re
 import sys
 import tempfile
 
-os.environ.setdefault("BACKEND", "tutti")
-os.environ.update(WORLD_SIZE="3", MASTER_ADDR="127.0.0.1", TUTTI_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo")
-os.environ.update(OMP_NUM_THREADS="1")
+# With fewer ranks, the tests of sub-groups skip themselves.
+os.environ.setdefault("WORLD_SIZE", "8")
+os.environ.update(BACKEND="tutti", OMP_NUM_THREADS="1")
+os.environ.update(MASTER_ADDR="127.0.0.1", TUTTI_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo")
 
 from torch.testing._internal import common_distributed
 
@@ -27,6 +29,13 @@ from torch.testing._internal.distributed import distributed_test  # noqa: E402
 
 SKIP_CODES = {skip.exit_code for skip in common_distributed.TEST_SKIPS.values()}
 SECONDS_FOR_A_TEST = 200
+SIZE = int(os.environ["WORLD_SIZE"])
+# Tests that name the backends which have a feature, and run here all the same.
+ALSO_FOR_TUTTI = re.compile(
+    r"test_(accumulate_gradients|all_reduce_coalesced|all_to_all|batch_isend_irecv_gloo|get_future|grads_same"
+    r"|scatter_object_list|sparse_all_reduce)(?!.*cuda)"
+)
+KNOWN_FAILURES = {"test_ddp_logging_data_cpu": 'DDP\'s log calls every backend from outside PyTorch "custom"'}
 
 
 class Suite(distributed_test.TestDistBackend, distributed_test.DistributedTest._DistTestBase):
@@ -41,14 +50,14 @@ def rank_main(rank, name, folder, pipe):
 
 
 def outcome_of(name):
-    if getattr(getattr(Suite, name), "__unittest_skip__", False):
+    if getattr(getattr(Suite, name), "__unittest_skip__", False) and not ALSO_FOR_TUTTI.match(name):
         return "skipped"
     fork = multiprocessing.get_context("fork")
     common_distributed.initialize_temp_directories()
     distributed_test.Barrier.init()
     with tempfile.TemporaryDirectory() as folder:
-        pipes = [fork.Pipe() for _ in range(3)]
-        ranks = [fork.Process(target=rank_main, args=(rank, name, folder, pipes[rank][1])) for rank in range(3)]
+        pipes = [fork.Pipe() for _ in range(SIZE)]
+        ranks = [fork.Process(target=rank_main, args=(rank, name, folder, pipes[rank][1])) for rank in range(SIZE)]
         for process in ranks:
             process.start()
         for process in ranks:
@@ -60,6 +69,8 @@ def outcome_of(name):
             return "passed"
         if codes <= SKIP_CODES:
             return "skipped"
+        if name in KNOWN_FAILURES:
+            return "known-failure"
         with open(f"{folder}/log") as log:
             print(log.read()[:5000], file=sys.stderr)
         return "failed"
@@ -70,7 +81,7 @@ def main():
     for name in sys.argv[1:] or [name for name in dir(Suite) if name.startswith("test_")]:
         outcome = outcome_of(name)
         counts[outcome] += 1
-        print(outcome, name, flush=True)
+        print(outcome, name, KNOWN_FAILURES.get(name, ""), flush=True)
     print(dict(counts))
     return counts["failed"] != 0 or counts["passed"] == 0
 

@@ -3,8 +3,10 @@
 import atexit
 import contextlib
 import dataclasses
+import datetime
 import functools
 import json
+import math
 import os
 import secrets
 from collections.abc import Callable
@@ -40,6 +42,12 @@ def _listening_host(size: int) -> str | None:
     return "127.0.0.1" if is_local or size == 1 else None
 
 
+def _timeout_ms(timeout: datetime.timedelta) -> int:
+    """Within the range of TUTTI_TIMEOUT. Zero is PyTorch's word for none."""
+    longest = 10**12
+    return min(math.ceil(timeout.total_seconds() * 1000), longest) if timeout > datetime.timedelta(0) else longest
+
+
 def _join(options: Any) -> tuple[_World, Group]:
     """The group's first rank decides how it is made, and its timeout counts for all."""
     store, rank, size = options.store, options.group_rank, options.group_size
@@ -48,9 +56,10 @@ def _join(options: Any) -> tuple[_World, Group]:
     key = f"tutti/plan/{store.add(f'tutti/joins/{rank}', 1)}"
     with contextlib.ExitStack() as stack:
         if rank == 0:
-            plan: dict[str, Any] = {"timeout_ms": max(1, round(options.timeout.total_seconds() * 1000))}
+            plan: dict[str, Any] = {"timeout_ms": _timeout_ms(options.timeout)}
             # A timeout belongs to a context, so only groups that agree on it can share one.
             if not (members and _default is not None and _default.timeout_ms == plan["timeout_ms"]):
+                # The user's own secret stays out of the store.
                 secret = os.environ.get("TUTTI_SECRET", "").strip()
                 plan["secret"] = "" if secret else secrets.token_hex(16)
                 try:

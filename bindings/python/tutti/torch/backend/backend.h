@@ -43,7 +43,11 @@ class Backend final : public c10d::Backend {
   }
 
   void shutdown() override {
+    if (is_in_callback) C10_THROW_ERROR(ValueError, "A future's callback cannot destroy a process group of Tutti.");
     if (is_shut_down_.exchange(true)) return;
+    // Such as a daemon thread at the interpreter's exit, which would hold everything up until the timeout.
+    if (launcher_.has_blocked_callers())
+      tutti_group_abort(peers_.group, "Its process group was destroyed while another thread was in a call.");
     std::optional<pybind11::gil_scoped_release> without_gil;
     if (PyGILState_Check() != 0) without_gil.emplace();
     transfers_.close();

@@ -1,6 +1,10 @@
 // Decides where a collective runs: on the caller's thread, on a host stream or on a GPU. Any thread may call.
 #pragma once
 
+#include <c10/util/ScopeExit.h>
+
+#include <atomic>
+
 #include "gpu.h"
 
 namespace tutti::pytorch {
@@ -51,6 +55,8 @@ class Launcher {
     return {};
   }
 
+  bool has_blocked_callers() const { return blocked_callers_ != 0; }
+
   void wait_for_gpu() {
     const std::lock_guard lock(order_);
     if (gpu_) check(tutti_stream_wait(gpu_->wrapper()));
@@ -64,7 +70,9 @@ class Launcher {
   }
 
  private:
-  static void run_here(Issue issue) {
+  void run_here(Issue issue) {
+    ++blocked_callers_;
+    const auto on_return = c10::make_scope_exit([&] { --blocked_callers_; });
     Buffers buffers(at::kCPU, nullptr);
     issue(buffers);
     buffers.write_back();
@@ -104,6 +112,7 @@ class Launcher {
   const Peers& peers_;
   HostStream& callbacks_;
   std::string gpu_module_;
+  std::atomic<int> blocked_callers_{0};
   HostStream stream_;
   std::mutex order_;
   std::optional<GpuStream> gpu_;

@@ -20,7 +20,7 @@ class Transfers {
   WorkPointer send(const at::Tensor& tensor, int peer, int tag) {
     require_dense(tensor);
     const auto sent = open({"send", c10d::OpType::SEND}, tensor, peer, tag);
-    const WorkPointer work = sent->work;
+    WorkPointer work = sent->work;
     const bool is_own = peer == peers_.rank;
     if (is_own || !is_usable(tensor)) sent->bytes = empty_on_host(tensor).copy_(tensor);
     Channel& channel = channels_[peer];
@@ -46,7 +46,7 @@ class Transfers {
   WorkPointer receive(const at::Tensor& tensor, int peer, int tag) {
     require_writable(tensor);
     const auto wanted = open({"recv", c10d::OpType::RECV}, tensor, peer, tag);
-    const WorkPointer work = wanted->work;
+    WorkPointer work = wanted->work;
     wanted->work->set_source(peer);
     wanted->destination = tensor;
     if (!is_usable(tensor)) wanted->bytes = empty_on_host(tensor);
@@ -221,11 +221,12 @@ class Transfers {
     Channel& channel = channels_[peer];
     std::unique_lock lock(channel.matching);
     MessagePointer message = take(channel.wanted, channel.next.tag);
-    if (message && message->envelope.bytes != channel.next.bytes) channel.wanted.push_front(std::move(message));
+    // One of another size fails once the bytes are out of the way.
+    if (message && message->envelope.bytes != channel.next.bytes)
+      channel.wanted.push_front(std::exchange(message, nullptr));
     lock.unlock();
-    if (!message) {  // NOLINT(bugprone-use-after-move): a shared_ptr is then null
+    if (!message)
       message = std::make_shared<Message>(Message{channel.next, at::empty({channel.next.bytes}, at::kByte)});
-    }
     void* to = message->bytes.mutable_data_ptr();
     read(peer, to, channel.next.bytes, TUTTI_UINT8,
          [this, peer, filled = std::move(message)](const std::exception_ptr& failure) mutable {
