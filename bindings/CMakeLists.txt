@@ -1,2 +1,4 @@
 add_subdirectory(nccl)
-add_subdirectory(python)
+if(PROJECT_IS_TOP_LEVEL)
+  add_subdirectory(python)
+endif()

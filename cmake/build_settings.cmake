@@ -1,12 +1,12 @@
 # Options, compiler flags, outside libraries and the helpers that every folder uses.
 include(GNUInstallDirs)
 
-if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 
 option(TUTTI_BUILD_TESTS "Build the tests" OFF)
-option(TUTTI_BUILD_EXAMPLES "Build the examples, which the tests need" ON)
+option(TUTTI_BUILD_EXAMPLES "Build the examples, which the tests need" ${PROJECT_IS_TOP_LEVEL})
 option(TUTTI_WERROR "Make warnings errors" OFF)
 option(TUTTI_TRACE "Keep trace-level log calls" OFF)
 set(TUTTI_SANITIZE "" CACHE STRING "Value of -fsanitize=, such as address,undefined or thread")

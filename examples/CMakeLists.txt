@@ -1,3 +1,10 @@
+# Part of Tutti's build, or a project of its own that finds an installed Tutti.
+if(NOT TARGET tutti::tutti)
+  cmake_minimum_required(VERSION 3.22)
+  project(tutti_examples LANGUAGES C CXX)
+  find_package(tutti 0.1 REQUIRED)
+endif()
+
 foreach(source all_reduce.cpp integrate.c overlap.cpp sub_groups.cpp survive.cpp)
   cmake_path(GET source STEM name)
   add_executable(example_${name} ${source})

@@ -4,9 +4,9 @@ find_package(nlohmann_json REQUIRED)
 # The parts of the benchmark that tests call directly.
 add_library(tutti_bench_core STATIC
   bench/call.cpp bench/collective.cpp bench/element.cpp bench/measure.cpp bench/results.cpp bench/test_data.cpp
-  bench/tutti_contender.cpp)
+  bench/html_report.cpp bench/plot.cpp bench/progress_report.cpp bench/tutti_contender.cpp)
 target_include_directories(tutti_bench_core INTERFACE .)
-target_link_libraries(tutti_bench_core PUBLIC tutti::tutti)
+target_link_libraries(tutti_bench_core PUBLIC tutti::tutti PRIVATE fmt::fmt)
 
 add_executable(tutti_launcher
   command_line.cpp main.cpp topo.cpp topo_report.cpp words.cpp
@@ -17,6 +17,18 @@ target_link_libraries(tutti_launcher PRIVATE
   tutti_bench_core tutti_base tutti_topology
   Boost::program_options fmt::fmt nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 install(TARGETS tutti_launcher)
+install(FILES completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME tutti)
+
+if(CMAKE_CROSSCOMPILING)
+  message(STATUS "The manual page is left out, since writing it runs the program")
+else()
+  set(settings_page ${PROJECT_SOURCE_DIR}/docs/settings.md)
+  add_custom_command(OUTPUT tutti.1
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/write_manual $<TARGET_FILE:tutti_launcher> ${settings_page} tutti.1
+    DEPENDS write_manual tutti_launcher ${settings_page})
+  add_custom_target(tutti_manual ALL DEPENDS tutti.1)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/tutti.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+endif()
 
 if(MPI_C_FOUND)
   tutti_add_module(tutti-bench-mpi bench/mpi_contender.cpp)

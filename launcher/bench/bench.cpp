@@ -1,5 +1,6 @@
 // `tutti bench`: goes through every series and size, on every rank of the job.
 #include <fmt/core.h>
+#include <unistd.h>
 #include <tutti/tutti.hpp>
 
 #include <algorithm>
@@ -51,6 +52,25 @@ std::vector<MemoryGrowth> gather_growth(const MemoryGrowth& own, const Group& jo
   return all;
 }
 
+using Reports = std::vector<std::unique_ptr<Report>>;
+
+Reports start_reports(const Options& options, const Job& description, const Results& results, const Group& job) {
+  Reports reports;
+  if (job.rank() != 0) return reports;
+  try {
+    if (!options.html_file.empty()) reports.push_back(make_html_report(options, description));
+  } catch (const std::exception& error) {
+    if (job.size() > 1) job.abort(error.what());
+    throw;
+  }
+  // First, so that a page which cannot be written does not cost the figures.
+  reports.insert(reports.begin(),
+                 (options.format == Format::kJson ? make_json_report : make_table_report)(options, description));
+  if (options.format == Format::kJson || isatty(STDOUT_FILENO) == 0)
+    reports.push_back(make_progress_report(results.rows.size(), std::chrono::seconds(5), stderr));
+  return reports;
+}
+
 launcher::ExitCode run(const Options& options) {
   const std::unique_ptr<Contender> mpi = options.compare_mpi ? load_mpi_contender() : nullptr;
   const uint64_t before_init = resident_bytes();
@@ -67,11 +87,8 @@ launcher::ExitCode run(const Options& options) {
   const Buffer first = allocate_buffer(buffer_bytes, options.tutti_memory);
   const Buffer second = allocate_buffer(buffer_bytes, options.tutti_memory);
 
-  std::unique_ptr<Report> report;
-  if (job.rank() == 0) {
-    const Job description{job.size(), tutti->description(), mpi ? mpi->description() : ""};
-    report = (options.format == Format::kJson ? make_json_report : make_table_report)(options, description);
-  }
+  const Reports reports =
+      start_reports(options, {job.size(), tutti->description(), mpi ? mpi->description() : ""}, results, job);
 
   const uint64_t before_calls = resident_bytes();
   for (Row& row : results.rows) {
@@ -82,10 +99,10 @@ launcher::ExitCode run(const Options& options) {
     const bool has_both = row.series.collective.has_in_place_form();
     if (options.out_of_place || !has_both) row.out_of_place = measure_placement(false);
     if (options.in_place && has_both) row.in_place = measure_placement(true);
-    if (report) report->add(row);
+    for (const auto& report : reports) report->add(row);
   }
   results.memory = gather_growth({init_growth, growth(before_calls, peak_resident_bytes())}, job);
-  if (report) report->finish(results);
+  for (const auto& report : reports) report->finish(results);
   // mpirun ends every rank as soon as one exits with an error, so the report must be out by then.
   std::fflush(stdout);
   job.barrier();

@@ -26,7 +26,7 @@ scatter, all_gather_v, reduce_scatter_v, all_to_all_v, gather_v, scatter_v, send
 
 constexpr const char* kExamples = R"(Examples:
   mpirun -n 4 tutti bench all_reduce -b 1K -e 16M -f 4 -d bfloat16
-  mpirun -n 2 tutti bench all_gather broadcast --compare mpi --json
+  mpirun -n 2 tutti bench all_gather broadcast --compare mpi --html bench.html
 )";
 
 po::options_description describe_options() {
@@ -52,6 +52,7 @@ po::options_description describe_options() {
   add("compare", po::value<std::string>()->value_name("mpi"), "Also time MPI's collectives, in alternating rounds");
   add("brief", "Print a narrow table of times");
   add("json", "Print one JSON document");
+  add("html", po::value<std::string>()->value_name("FILE"), "Also write a page with plots, which needs no other file");
   return options;
 }
 
@@ -159,6 +160,8 @@ std::optional<Options> parse_options(const launcher::Arguments& arguments) {
   if (given.count("brief") > 0 && given.count("json") > 0) throw UsageError("give either --brief or --json.");
   if (given.count("brief") > 0) options.format = Format::kBrief;
   if (given.count("json") > 0) options.format = Format::kJson;
+  if (given.count("html") != 0) options.html_file = given["html"].as<std::string>();
+  if (given.count("html") != 0 && options.html_file.empty()) throw UsageError("--html needs the name of a file.");
   return options;
 }
 

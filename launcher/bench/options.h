@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "../command.h"
@@ -26,6 +27,7 @@ struct Options {
   bool tutti_memory = false;
   bool compare_mpi = false;
   Format format = Format::kColumns;
+  std::string html_file;  // Empty: none.
 };
 
 // Empty where help was asked for, and has been printed.

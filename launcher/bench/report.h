@@ -1,6 +1,8 @@
-// Writes a run to standard output. Only rank 0 has a report.
+// The ways to write a run out. Only rank 0 has reports.
 #pragma once
 
+#include <chrono>
+#include <cstdio>
 #include <memory>
 
 #include "options.h"
@@ -18,5 +20,9 @@ class Report {
 
 std::unique_ptr<Report> make_table_report(const Options& options, const Job& job);
 std::unique_ptr<Report> make_json_report(const Options& options, const Job& job);
+// Throws at once where the file cannot be written. The options must outlive it.
+std::unique_ptr<Report> make_html_report(const Options& options, const Job& job);
+// At most one line in each interval.
+std::unique_ptr<Report> make_progress_report(size_t row_count, std::chrono::milliseconds interval, std::FILE* file);
 
 }  // namespace tutti::bench

@@ -36,6 +36,16 @@ uint64_t total_wrong(const std::vector<Row>& rows, bool of_mpi) {
 
 }  // namespace
 
+std::string size_text(size_t bytes) {
+  const char* unit = "B";
+  for (const char* larger : {"KiB", "MiB", "GiB"}) {
+    if (bytes == 0 || bytes % 1024 != 0) break;
+    bytes /= 1024;
+    unit = larger;
+  }
+  return std::to_string(bytes) + " " + unit;
+}
+
 double Timing::median_us() const {
   std::vector<double> sorted = round_us;
   std::sort(sorted.begin(), sorted.end());

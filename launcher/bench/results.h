@@ -10,6 +10,9 @@
 
 namespace tutti::bench {
 
+// Such as "4 KiB".
+std::string size_text(size_t bytes);
+
 struct Timing {
   std::vector<double> round_us;   // For each round, the slowest rank's time for one call.
   std::optional<uint64_t> wrong;  // Elements, over all ranks. Empty where nothing was checked.

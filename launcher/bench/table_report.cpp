@@ -10,13 +10,6 @@ namespace {
 
 constexpr const char* kAbsent = "N/A";
 
-std::string size_text(size_t bytes) {
-  const char* const units[] = {"B", "KiB", "MiB", "GiB"};
-  int unit = 0;
-  for (; unit < 3 && bytes >= 1024 && bytes % 1024 == 0; ++unit) bytes /= 1024;
-  return fmt::format("{} {}", bytes, units[unit]);
-}
-
 std::string time_text(double us) { return fmt::format("{:.{}f}", us, us < 10 ? 3 : us < 1000 ? 2 : 0); }
 std::string wrong_text(const Timing& timing) { return timing.wrong ? std::to_string(*timing.wrong) : kAbsent; }
 const char* op_text(const Series& series) { return series.collective.reduces() ? tutti_op_name(series.op) : "none"; }

@@ -13,7 +13,7 @@ add_test(NAME symbols_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/symbols_test.sh
   $<TARGET_FILE:tutti> $<TARGET_FILE:tutti_launcher> ${PROJECT_SOURCE_DIR}/runtime/include/tutti/tutti.h)
 
 if(NOT MPI_C_FOUND)
-  message(STATUS "MPI was not found, so the tests of the examples and of an installed tree are left out")
+  message(STATUS "MPI was not found, so the tests of the examples are left out")
   return()
 endif()
 
@@ -28,11 +28,3 @@ endforeach()
 if(TARGET fashion_mnist)
   add_mpirun_test(example_fashion_mnist ${mpirun} 4 $<TARGET_FILE:fashion_mnist> 1)
 endif()
-
-add_mpirun_test(install_test ${CMAKE_CURRENT_SOURCE_DIR}/install_test.sh
-  ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR} ${CMAKE_INSTALL_LIBDIR})
-if(TUTTI_SANITIZE)
-  set(consumer_flags -fsanitize=${TUTTI_SANITIZE})
-endif()
-set_tests_properties(install_test PROPERTIES ENVIRONMENT
-  "CC=${CMAKE_C_COMPILER};CXX=${CMAKE_CXX_COMPILER};CFLAGS=${consumer_flags};CXXFLAGS=${consumer_flags}")

@@ -3,10 +3,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include <thread>
 #include <tutti/tutti.hpp>
 
 #include "bench/element.h"
 #include "bench/measure.h"
+#include "bench/plot.h"
+#include "bench/report.h"
 #include "bench/test_data.h"
 
 namespace tutti::bench {
@@ -94,6 +97,39 @@ TEST(Measure, ChecksEachContenderAndSwapsWhoGoesFirst) {
   EXPECT_EQ(results.wrong(), 5U);
   EXPECT_EQ(results.mpi_wrong(), 0U);
   EXPECT_EQ(log, std::string("tm") + "ttmm" + "mmtt" + "ttmm");
+}
+
+// The plot's area runs from x = 64 to 532, and from y = 332 up to 76.
+TEST(Plot, PutsPointsWhereItsAxesSay) {
+  Plot plot{"a < b",
+            "µs",
+            true,
+            {{"one", "#000", false, {{8, 1}, {32, 10}, {128, 100}, {512, 0}}}, {"none", "#000", true, {}}}};
+  const std::string svg = draw(plot);
+  EXPECT_NE(svg.find(R"(points="64.0,332.0 298.0,204.0 532.0,76.0 ")"), std::string::npos) << svg;
+  EXPECT_NE(svg.find(R"(x="298.0" y="350.0" text-anchor="middle">32 B<)"), std::string::npos) << svg;
+  EXPECT_EQ(svg.find("a < b"), std::string::npos);
+  EXPECT_EQ(svg.find(">none<"), std::string::npos);
+  plot.is_logarithmic = false;
+  EXPECT_NE(draw(plot).find("298.0,306.4 532.0,76.0"), std::string::npos);
+  plot.curves[0].points = {{3, 0.5}};
+  EXPECT_EQ(draw(plot).find("nan"), std::string::npos);
+  plot.curves[0].points.clear();
+  EXPECT_EQ(draw(plot), "");
+}
+
+TEST(Progress, IsShownOnlyOnceARunHasTakenLong) {
+  for (const int interval_ms : {1, 1000000}) {
+    char text[200] = {};
+    std::FILE* file = fmemopen(text, sizeof text, "w");
+    const auto report = make_progress_report(2, std::chrono::milliseconds(interval_ms), file);
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    report->add({kSum, 4096});
+    std::fclose(file);
+    EXPECT_EQ(std::string(text).starts_with("tutti bench: 1 of 2 measured") && std::strstr(text, "all_reduce of 4 KiB"),
+              interval_ms == 1)
+        << text;
+  }
 }
 
 }  // namespace

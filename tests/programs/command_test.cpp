@@ -68,6 +68,22 @@ TEST(Command, PrintsHelpAndVersion) {
   expect_output(run_alone("--version"), 0, "tutti " VERSION "\n");
 }
 
+TEST(Command, WritesAPageThatNeedsNothingElse) {
+  const Outcome page =
+      run_alone("bench all_reduce barrier all_reduce -e 1K -n 1 --json --html /dev/fd/3 3>&1 >/dev/null");
+  const auto count = [&](const std::string& text) {
+    int found = 0;
+    for (size_t at = page.output.find(text); at != std::string::npos; at = page.output.find(text, at + 1)) ++found;
+    return found;
+  };
+  expect_output(page, 0, "<td>1 KiB<td>in place");
+  EXPECT_EQ(count("<h2>"), 3);
+  EXPECT_EQ(count("<svg"), 4);
+  EXPECT_EQ(count("<circle"), 4 * 2 * 8);
+  EXPECT_EQ(count("src=") + count("<script") + count("href=\"h") + count("url("), 0);
+  expect_output(run_alone("bench --html /no/such/folder.html 2>&1"), 1, "cannot write /no/such/folder.html");
+}
+
 TEST(Command, ExplainsBadUsageOnStandardError) {
   const std::pair<const char*, const char*> cases[] = {
       {"", "Usage: tutti COMMAND"},

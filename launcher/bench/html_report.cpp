@@ -1,0 +1,170 @@
+// The report for a browser: one page with plots and tables, which loads nothing else.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+#include <span>
+
+#include "plot.h"
+#include "report.h"
+
+namespace tutti::bench {
+namespace {
+
+constexpr const char* kHead = R"(<!DOCTYPE html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<link rel="icon" href="data:,">
+<title>tutti bench</title>
+<style>
+body { font: 15px/1.5 sans-serif; color: #222; background: #fff; max-width: 1140px; margin: 2em auto; padding: 0 1em }
+svg { max-width: 100%; height: auto }
+details, .wide { overflow-x: auto }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: .2em .8em; text-align: right; border-bottom: 1px solid #ddd; white-space: nowrap }
+.wrong { color: #b00020; font-weight: bold }
+</style>
+<h1>tutti bench</h1>
+)";
+
+// Told apart with any kind of colour blindness.
+constexpr const char* kTuttiColour = "#0072b2";
+constexpr const char* kMpiColour = "#d55e00";
+
+struct NamedPlacement {
+  Placement placement;
+  const char* name;
+};
+constexpr NamedPlacement kPlacements[] = {{&Row::out_of_place, "out of place"}, {&Row::in_place, "in place"}};
+
+std::string title_of(const Series& series) {
+  if (series.collective.pattern == Pattern::kBarrier) return series.collective.name;
+  return fmt::format("{} of {}{}", series.collective.name, tutti_type_name(series.type),
+                     series.collective.reduces() ? fmt::format(" ({})", tutti_op_name(series.op)) : "");
+}
+
+template <typename Value>
+std::vector<Curve> curves_of(std::span<const Row> rows, Value value) {
+  std::vector<Curve> curves;
+  for (const auto& [placement, name] : kPlacements) {
+    const bool is_dashed = placement == &Row::in_place;
+    Curve ours{fmt::format("Tutti, {}", name), kTuttiColour, is_dashed};
+    Curve theirs{fmt::format("MPI, {}", name), kMpiColour, is_dashed};
+    for (const Row& row : rows) {
+      const std::optional<Measurement>& measured = row.*placement;
+      if (!measured || row.bytes == 0) continue;
+      ours.points.push_back({row.bytes, value(row, measured->tutti)});
+      if (measured->mpi) theirs.points.push_back({row.bytes, value(row, *measured->mpi)});
+    }
+    curves.insert(curves.end(), {ours, theirs});
+  }
+  return curves;
+}
+
+std::string cells_of(const Row& row, const std::optional<Timing>& timing) {
+  if (!timing) return "<td>N/A<td>N/A";
+  return fmt::format("<td{}>{:.2f}<td>{:.3f}", timing->wrong.value_or(0) != 0 ? " class=wrong" : "",
+                     timing->median_us(), row.bus_bandwidth(*timing));
+}
+
+std::string table_of(std::span<const Row> rows, bool has_mpi, bool is_open) {
+  std::string html = fmt::format(
+      "<details{}><summary>The figures</summary><table>\n<tr><th>Size<th>Placement<th>Tutti, µs<th>GB/s{}\n",
+      is_open ? " open" : "", has_mpi ? "<th>MPI, µs<th>GB/s<th>Speed-up" : "");
+  for (const auto& [placement, name] : kPlacements) {
+    for (const Row& row : rows) {
+      const std::optional<Measurement>& measured = row.*placement;
+      if (!measured) continue;
+      html += fmt::format("<tr><td>{}<td>{}{}", size_text(row.bytes), name, cells_of(row, measured->tutti));
+      const std::optional<double> speedup = measured->speedup();
+      if (has_mpi) html += cells_of(row, measured->mpi) + (speedup ? fmt::format("<td>{:.2f}×", *speedup) : "<td>N/A");
+      html += '\n';
+    }
+  }
+  return html + "</table></details>\n";
+}
+
+std::string section_of(std::span<const Row> rows, bool has_mpi) {
+  const std::string title = title_of(rows.front().series);
+  const std::string plots =
+      draw({title + ": time", "µs", true,
+            curves_of(rows, [](const Row&, const Timing& timing) { return timing.median_us(); })}) +
+      draw({title + ": bus bandwidth", "GB/s", false,
+            curves_of(rows, [](const Row& row, const Timing& timing) { return row.bus_bandwidth(timing); })});
+  return fmt::format("<h2>{}</h2>\n{}{}", title, plots, table_of(rows, has_mpi, plots.empty()));
+}
+
+std::string summary_of(const Results& results) {
+  std::string rows;
+  for (const Summary& summary : results.summaries()) {
+    for (const auto& [speedups, name] :
+         {std::pair(summary.out_of_place, kPlacements[0].name), std::pair(summary.in_place, kPlacements[1].name)}) {
+      if (!speedups) continue;
+      rows += fmt::format("<tr><td>{}<td>{}<td>{:.2f}×<td>{:.2f}× at {}\n", summary.collective, name,
+                          speedups->geometric_mean, speedups->minimum, size_text(speedups->bytes_at_minimum));
+    }
+  }
+  if (rows.empty()) return {};
+  return "<h2>MPI's time over Tutti's</h2>\n<div class=wide><table>\n<tr><th>Collective<th>Placement<th>Geometric "
+         "mean<th>Least\n" +
+         rows + "</table></div>\n";
+}
+
+class HtmlReport final : public Report {
+ public:
+  HtmlReport(const Options& options, Job job) : options_(options), job_(std::move(job)) {
+    // Before the run, which may be long, and without harm to an earlier page.
+    if (!std::ofstream(options.html_file, std::ios::app)) fail_to_write();
+  }
+
+  void add(const Row& /*row*/) override {}
+
+  void finish(const Results& results) override {
+    std::ofstream page(options_.html_file);
+    page << kHead << introduction(results) << summary_of(results);
+    for (auto first = results.rows.begin(); first != results.rows.end();) {
+      // A collective that was named twice starts again from the smallest size.
+      const auto last = std::adjacent_find(first, results.rows.end(), [](const Row& row, const Row& next) {
+        return title_of(row.series) != title_of(next.series) || next.bytes <= row.bytes;
+      });
+      const auto end = last == results.rows.end() ? last : last + 1;
+      page << section_of({first, end}, !job_.mpi.empty());
+      first = end;
+    }
+    page << "</html>\n";
+    page.close();
+    if (!page) fail_to_write();
+  }
+
+ private:
+  std::string introduction(const Results& results) const {
+    const std::string verdict =
+        options_.checks == 0   ? "Results were not checked."
+        : results.wrong() == 0 ? "Every result of Tutti's was checked and right."
+                               : fmt::format("<span class=wrong>Tutti gave {} wrong elements.</span>", results.wrong());
+    return fmt::format(
+        "<p>{}{}, on {} rank{}, with buffers from {}. A time is that of the slowest rank, and the median of {} "
+        "round{}. {}\n",
+        escape_markup(job_.tutti), job_.mpi.empty() ? "" : " beside " + escape_markup(job_.mpi), job_.ranks,
+        job_.ranks == 1 ? "" : "s", options_.tutti_memory ? "tutti_mem_alloc" : "malloc", options_.rounds,
+        options_.rounds == 1 ? "" : "s", verdict);
+  }
+
+  [[noreturn]] void fail_to_write() const {
+    throw std::runtime_error(
+        fmt::format("rank 0 cannot write {}: {}. Give --html another path.", options_.html_file, std::strerror(errno)));
+  }
+
+  const Options& options_;
+  Job job_;
+};
+
+}  // namespace
+
+std::unique_ptr<Report> make_html_report(const Options& options, const Job& job) {
+  return std::make_unique<HtmlReport>(options, job);
+}
+
+}  // namespace tutti::bench

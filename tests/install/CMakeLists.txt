@@ -1,0 +1,28 @@
+if(CMAKE_CROSSCOMPILING)
+  return()
+endif()
+
+function(add_script_test name script)
+  add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${ARGN})
+  if(TUTTI_SANITIZE)
+    set(flags -fsanitize=${TUTTI_SANITIZE})
+  endif()
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900 SKIP_RETURN_CODE 77
+    ENVIRONMENT "CC=${CMAKE_C_COMPILER};CXX=${CMAKE_CXX_COMPILER};CFLAGS=${flags};CXXFLAGS=${flags}")
+endfunction()
+
+add_script_test(abi_test abi.py $<TARGET_FILE:tutti>)
+add_script_test(help_test help_test.sh $<TARGET_FILE:tutti_launcher> ${PROJECT_BINARY_DIR}/launcher/tutti.1)
+add_script_test(missing_toolkits_test missing_toolkits_test.sh)
+
+if(NOT MPI_C_FOUND)
+  message(STATUS "MPI was not found, so the tests of the packages are left out")
+  return()
+endif()
+add_script_test(tar_package_test install_test.sh ${PROJECT_BINARY_DIR} ${CMAKE_INSTALL_LIBDIR} TGZ)
+find_program(TUTTI_DPKG_SHLIBDEPS dpkg-shlibdeps)
+if(TUTTI_DPKG_SHLIBDEPS)
+  add_script_test(deb_package_test install_test.sh ${PROJECT_BINARY_DIR} ${CMAKE_INSTALL_LIBDIR} DEB)
+else()
+  message(STATUS "dpkg-shlibdeps was not found, so the test of the .deb is left out")
+endif()

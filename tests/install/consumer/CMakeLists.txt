@@ -1,0 +1,16 @@
+# An outside project in one language, which builds one source file against an installed Tutti or fetches Tutti itself.
+cmake_minimum_required(VERSION 3.22)
+project(consumer LANGUAGES ${LANGUAGE})
+
+if(REPOSITORY)
+  include(FetchContent)
+  FetchContent_Declare(tutti GIT_REPOSITORY ${REPOSITORY} GIT_TAG ${REVISION})
+  FetchContent_MakeAvailable(tutti)
+  if(CMAKE_BUILD_TYPE OR TARGET example_all_reduce)
+    message(FATAL_ERROR "Tutti has changed the build type of the project that fetched it, or added its examples.")
+  endif()
+else()
+  find_package(tutti 0.1 REQUIRED)
+endif()
+add_executable(consumer ${SOURCE})
+target_link_libraries(consumer PRIVATE tutti::tutti)
