@@ -51,7 +51,7 @@ struct Mailbox {
   Operand operands[kMaxOperands];
   // Once it is set, every kernel leaves instead of waiting.
   alignas(64) uint64_t aborted;
-  uint32_t gate;  // 0 is open.
+  uint32_t gate;  // Open at 0, and closed just below.
 
   // Written by the device.
   alignas(64) uint64_t arrivals[kArrivalSlots];  // Labels.

@@ -48,14 +48,7 @@ TUTTI_HOST_DEVICE uint64_t set_in_word(uint64_t& word, uint64_t bits) {
 
 #endif
 
-// Acquire: what the writer did before its release is visible afterwards.
-TUTTI_DEVICE uint64_t acquire_word(const uint64_t& word) {
-  const uint64_t value = read_word(word);
-  fence();
-  return value;
-}
-
-// Release: pairs with acquire_word(), or with an acquire on the host.
+// Release: pairs with an acquire on the host, or with a read and a fence in a kernel.
 TUTTI_DEVICE void release_word(uint64_t& word, uint64_t value) {
   fence();
   write_word(word, value);

@@ -55,9 +55,12 @@ template <class Block>
 TUTTI_DEVICE bool await_stage(const Block& block, const Mailbox& mailbox, uint32_t call, uint64_t& finished) {
   for (;; block.pause()) {
     // Read anew each time, since the kernel of another call may be moving it.
-    finished = acquire_word(mailbox.cursors[block.index()].finished_stages);
-    if (acquire_word(mailbox.slots[finished % kStageSlots].label) == ((finished + 1) << kLabelShift | call))
+    finished = read_word(mailbox.cursors[block.index()].finished_stages);
+    if (read_word(mailbox.slots[finished % kStageSlots].label) == ((finished + 1) << kLabelShift | call)) {
+      // Acquire: pairs with the host's release of the label.
+      fence();
       return true;
+    }
     if (read_word(mailbox.aborted) != 0) return false;
   }
 }

@@ -46,7 +46,8 @@ constexpr uint64_t kWithdrawn = ~uint64_t{0};
 // All but the staging memory starts as zeros.
 struct Window {
   Channel channels[kChannels];
-  uint64_t ended_blocks;  // Of calls outside graphs.
+  uint64_t ended_blocks;     // Of calls outside graphs.
+  uint64_t reported_blocks;  // The same, once a whole call has ended and the board says so.
   uint64_t abandoned_blocks;
   uint64_t released[kTeamRanks];  // Set by each rank's host when its kernels will never use the window again.
   alignas(256) uint8_t staging[kChannels][2][kStagingBytes];
@@ -58,6 +59,7 @@ struct Board {
 
   alignas(64) uint64_t begun_calls;
   uint64_t ended_blocks;
+  uint64_t gate;  // The same, for streams to wait on. The host moves it on when it aborts.
   uint64_t abandoned_blocks;
   uint64_t overlaps;               // Two calls ran at the same time.
   uint64_t call[kSignatureWords];  // The one that waits, or that a peer disagrees with.

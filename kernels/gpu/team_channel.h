@@ -35,7 +35,11 @@ class TeamChannel {
     if (is_complete) write_word(channel_of(call_.rank).state, number_ << 1);
     if (call_.blocks_after == 0) return;
     fence();
-    if (add_to_word(own.ended_blocks, 1) + 1 == call_.blocks_after) write_word(board_.ended_blocks, call_.blocks_after);
+    if (add_to_word(own.ended_blocks, 1) + 1 != call_.blocks_after) return;
+    fence();
+    write_word(board_.ended_blocks, call_.blocks_after);
+    write_word(board_.gate, call_.blocks_after);
+    release_word(own.reported_blocks, call_.blocks_after);
   }
 
   TUTTI_DEVICE void send_headers() const {
@@ -107,7 +111,7 @@ class TeamChannel {
   }
 
   TUTTI_DEVICE bool claim(uint64_t& number) const {
-    const uint64_t& ended = window_of(call_.rank).ended_blocks;
+    const uint64_t& ended = window_of(call_.rank).reported_blocks;
     if (call_.blocks_before != 0) {
       if (!wait_for(call_.rank, [&] { return read_word(ended) >= call_.blocks_before; })) return false;
       fence();

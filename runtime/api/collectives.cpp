@@ -32,6 +32,7 @@ tutti_result_t submit(CallKind kind, tutti_group_t group, tutti_stream_t stream,
     } catch (const Error& error) {
       refuse(communicator, kind, error);
     }
+    if (!queue || queue->is_for_host()) communicator.await_all_places();
     if (queue) return queue->enqueue(communicator, std::make_shared<GroupPin>(std::move(pin)), std::move(call));
     run_collective(communicator, call, communicator.take_ticket(), Runner::caller);
   });

@@ -23,6 +23,7 @@ tutti_result_t submit(const char* name, const tutti_transfer_t* requests, size_t
       fail(error.code(), "{} on group \"{}\", rank {}: {}", name, communicator.group().name, communicator.group().rank,
            error.what());
     }
+    if (!queue || queue->is_for_host()) communicator.await_all_places();
     if (queue) return queue->enqueue(communicator, std::make_shared<GroupPin>(std::move(pin)), batch);
     StackArena<16 * sizeof(Transfer)> arena;
     std::pmr::vector<Transfer> transfers(count, arena.resource());

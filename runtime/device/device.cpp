@@ -122,8 +122,9 @@ void Device::launch(void* stream, kernels::gpu::Kernel kernel, uint32_t blocks, 
   check("launch a kernel", table().launch(gpu_, stream, kernel, blocks, argument));
 }
 
-void Device::wait_for_zero(void* stream, const uint32_t* word) const {
-  check("make the stream wait (TUTTI_GPU_STREAM_WAITS=0 avoids that)", table().wait_for_zero(gpu_, stream, word));
+void Device::wait_for_count(void* stream, const uint32_t* word, uint32_t count) const {
+  check("make the stream wait (TUTTI_GPU_STREAM_WAITS=0 avoids that)",
+        table().wait_for_count(gpu_, stream, word, count));
 }
 
 bool Device::is_capturing(void* stream) const {

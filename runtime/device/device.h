@@ -59,7 +59,7 @@ class Device {
   std::optional<std::pair<int, uint64_t>> export_dmabuf(const Allocation& allocation) const;
 
   void launch(void* stream, kernels::gpu::Kernel kernel, uint32_t blocks, const void* argument) const;
-  void wait_for_zero(void* stream, const uint32_t* word) const;
+  void wait_for_count(void* stream, const uint32_t* word, uint32_t count) const;
   bool is_capturing(void* stream) const;
   // Holds something for as long as the graph that the stream is capturing lives, or for good where there is no telling.
   void keep_with_graph(void* stream, std::shared_ptr<void> held) const;

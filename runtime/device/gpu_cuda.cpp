@@ -170,12 +170,13 @@ const char* export_dmabuf(void* pages, size_t bytes, int* descriptor) {
 }
 
 // A batch, since that is the form for which graphs have a node.
-const char* wait_for_zero(GpuStream stream, const uint32_t* word) {
+const char* wait_for_count(GpuStream stream, const uint32_t* word, uint32_t count) {
   CUstreamBatchMemOpParams wait;
   std::memset(&wait, 0, sizeof wait);
   wait.waitValue.operation = CU_STREAM_MEM_OP_WAIT_VALUE_32;
   wait.waitValue.address = reinterpret_cast<CUdeviceptr>(word);
-  wait.waitValue.flags = CU_STREAM_WAIT_VALUE_EQ;
+  wait.waitValue.value = count;
+  wait.waitValue.flags = CU_STREAM_WAIT_VALUE_GEQ;
   return driver_problem(driver.memory_operations(stream, 1, &wait, 0));
 }
 

@@ -98,6 +98,6 @@ const char* export_dmabuf([[maybe_unused]] void* pages, [[maybe_unused]] size_t 
 #endif
 }
 
-const char* wait_for_zero(GpuStream, const uint32_t*) { return "a HIP stream cannot wait for host memory"; }
+const char* wait_for_count(GpuStream, const uint32_t*, uint32_t) { return "a HIP stream cannot wait for host memory"; }
 
 }  // namespace tutti::device::vendor

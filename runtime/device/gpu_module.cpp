@@ -165,8 +165,8 @@ const char* export_dmabuf(const Gpu& gpu, const Allocation& allocation, int* des
 
 // ---- Streams and graphs ----
 
-const char* wait_for_zero(const Gpu& gpu, void* stream, const uint32_t* word) {
-  return on_device(gpu, [&] { return vendor::wait_for_zero(static_cast<GpuStream>(stream), word); });
+const char* wait_for_count(const Gpu& gpu, void* stream, const uint32_t* word, uint32_t count) {
+  return on_device(gpu, [&] { return vendor::wait_for_count(static_cast<GpuStream>(stream), word, count); });
 }
 
 const char* is_capturing(const Gpu& gpu, void* stream, bool* out) {
@@ -267,7 +267,7 @@ extern "C" TUTTI_API const ModuleTable tutti_device_module{
     .detach = detach,
     .export_dmabuf = export_dmabuf,
     .launch = launch,
-    .wait_for_zero = wait_for_zero,
+    .wait_for_count = wait_for_count,
     .is_capturing = is_capturing,
     .on_graph_end = on_graph_end,
     .is_idle = is_idle,

@@ -34,6 +34,6 @@ const char* allocate_polled(size_t bytes, void** out);
 Allocation locate(const void* address);
 // The range is whole pages.
 const char* export_dmabuf(void* pages, size_t bytes, int* descriptor);
-const char* wait_for_zero(GpuStream stream, const uint32_t* word);
+const char* wait_for_count(GpuStream stream, const uint32_t* word, uint32_t count);
 
 }  // namespace tutti::device::vendor

@@ -3,7 +3,7 @@
 //
 // Any thread may call, also while it or another captures a graph; a stream's progress thread never does. A function
 // that can fail returns null or the reason, as text that stays valid. None but `select` changes the thread's current
-// device, and none but `release` and `synchronize` waits for the application's kernels.
+// device, and none but `release`, `detach` and `synchronize` waits for the application's kernels.
 #pragma once
 
 #include <array>
@@ -20,7 +20,7 @@ inline constexpr uint32_t module_version = 2;
 
 struct Gpu {
   int ordinal = 0;
-  uint32_t multiprocessors = 0;     // Each holds one block of any kernel.
+  uint32_t multiprocessors = 0;        // Each holds one block of any kernel.
   std::array<uint8_t, 16> identity{};  // The same in every process, whatever its ordinal there.
   bool has_stream_waits = false;
   bool has_graph_hooks = false;
@@ -70,9 +70,11 @@ struct ModuleTable {
   const char* (*export_dmabuf)(const Gpu& gpu, const Allocation& allocation, int* descriptor, uint64_t* offset);
 
   // Blocks have kBlockThreads threads. The argument is copied.
-  const char* (*launch)(const Gpu& gpu, void* stream, kernels::gpu::Kernel kernel, uint32_t blocks, const void* argument);
-  // With has_stream_waits: holds the stream, with no kernel, until a word of pinned memory is 0. It can be captured.
-  const char* (*wait_for_zero)(const Gpu& gpu, void* stream, const uint32_t* word);
+  const char* (*launch)(const Gpu& gpu, void* stream, kernels::gpu::Kernel kernel, uint32_t blocks,
+                        const void* argument);
+  // With has_stream_waits: holds the stream, with no kernel, until a word of pinned memory has reached the count,
+  // by a comparison that wraps. It can be captured.
+  const char* (*wait_for_count)(const Gpu& gpu, void* stream, const uint32_t* word, uint32_t count);
   const char* (*is_capturing)(const Gpu& gpu, void* stream, bool* out);
   // With has_graph_hooks: calls `ended` once the graph being captured, its copies and their replays are all gone. That
   // happens on a driver's thread, where it may neither block nor call the module. After a failure it is never called.

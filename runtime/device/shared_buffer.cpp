@@ -1,5 +1,6 @@
 #include "device/shared_buffer.h"
 
+#include <algorithm>
 #include <thread>
 
 #include "device/janitor.h"
@@ -8,6 +9,8 @@
 namespace tutti::device {
 namespace {
 
+// A fused call lets go of its buffers a moment after it has ended. A graph would hold them for longer.
+constexpr Duration call_patience = 30ms;
 constexpr Duration unmap_patience = 1s;
 
 struct Registration {
@@ -38,7 +41,11 @@ bool remove(void* memory, bool is_allocated) {
   const auto found = tables().registrations.find(memory);
   if (found == tables().registrations.end() || found->second.owner.has_value() != is_allocated) return false;
   Registration registration = std::move(tables().registrations.extract(found).mapped());
+  const bool is_last = std::none_of(tables().registrations.begin(), tables().registrations.end(),
+                                    [&](const auto& other) { return other.second.buffer == registration.buffer; });
   lock.unlock();
+  for (Stopwatch waited; is_last && registration.buffer.use_count() > 1 && waited.lap() < call_patience;)
+    std::this_thread::sleep_for(200us);
   if (registration.buffer.use_count() == 1) {
     const std::weak_ptr<void> lease = std::exchange(registration.buffer, nullptr)->lease();
     for (Stopwatch waited; !lease.expired() && waited.lap() < unmap_patience;) std::this_thread::sleep_for(50us);

@@ -54,7 +54,7 @@ StageQueue::StageQueue(const Device& device, uint32_t blocks, size_t scratch_byt
 void StageQueue::reset() {
   device_.clear(arrival_count(), sizeof(uint64_t));
   new (&mailbox_) Mailbox{};
-  is_reusable_ = is_parked_ = false;
+  is_broken_ = is_reusable_ = is_parked_ = false;
   arrivals_ = posted_ = finished_ = last_user_of_operands_ = 0;
 }
 
@@ -67,24 +67,25 @@ void StageQueue::launch(void* stream, uint32_t call, uint32_t legs) {
   leg.arrival_count = nullptr;
   try {
     for (uint32_t launched = 1; launched < legs; ++launched) {
-      device_.wait_for_zero(stream, reinterpret_cast<uint32_t*>(pinned_view_ + offsetof(Mailbox, gate)));
+      device_.wait_for_count(stream, reinterpret_cast<uint32_t*>(pinned_view_ + offsetof(Mailbox, gate)), 0);
       device_.launch(stream, Kernel::stages, blocks_, &leg);
     }
   } catch (...) {
     // The progress thread would wait for the missing legs.
-    abort();
+    is_broken_ = true;
     throw;
   }
 }
 
 void StageQueue::abort() {
+  is_broken_ = true;
   // Sequentially consistent, with park(): the gate never stays closed after an abort.
   std::atomic_ref(mailbox_.aborted).store(1);
   std::atomic_ref(mailbox_.gate).store(0);
 }
 
 void StageQueue::check() const {
-  if (read(mailbox_.aborted) != 0) {
+  if (is_broken_) {
     fail(TUTTI_ERROR_DEVICE, "The GPU of this stream has failed or stalled. Destroy the stream.");
   }
 }
@@ -155,7 +156,7 @@ void StageQueue::end() {
 // In an idle queue every leg so far has passed the gate, so closing it holds only the next one.
 void StageQueue::park() {
   if (is_parked_ || legs_left_ <= 1) return;
-  std::atomic_ref(mailbox_.gate).store(1);
+  std::atomic_ref(mailbox_.gate).store(~uint32_t{0});
   if (std::atomic_ref(mailbox_.aborted).load() != 0) return abort();
   post({.kind = StageKind::end});
   --legs_left_;
@@ -178,7 +179,7 @@ void StageQueue::wait_for(StageNumber stage) {
 void StageQueue::pause(Backoff& backoff) {
   check();
   if (backoff.waited() > timeout_) {
-    abort();
+    is_broken_ = true;
     fail(TUTTI_ERROR_TIMEOUT, "the GPU did not finish a stage in {} s. Check it for faults, or raise TUTTI_TIMEOUT.",
          to_seconds(timeout_));
   }

@@ -48,7 +48,7 @@ class StageQueue {
   // Any thread may call these two.
   // Makes every kernel leave and every stream wait end, for good.
   void abort();
-  // Throws after an abort.
+  // Throws after an abort, or a fault that calls for one.
   void check() const;
 
   struct Arrival {
@@ -72,7 +72,7 @@ class StageQueue {
   bool has_finished(StageNumber stage);
   bool is_idle() { return has_finished(posted_); }
   void drain() { wait_for(posted_); }
-  // One step of a wait for the device. At the timeout it aborts the queue and throws.
+  // One step of a wait for the device. At the timeout it breaks the queue and throws.
   void pause(Backoff& backoff);
 
  private:
@@ -91,6 +91,7 @@ class StageQueue {
   std::byte* pinned_view_ = nullptr;
   kernels::gpu::Mailbox& mailbox_;
   bool is_reusable_ = false;
+  std::atomic<bool> is_broken_{false};
 
   Duration timeout_ = Duration::max();
   uint64_t arrivals_ = 0;

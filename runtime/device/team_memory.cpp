@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "device/janitor.h"
+#include "device/pinned_words.h"
 #include "device/spares.h"
 #include "support/error.h"
 
@@ -40,7 +41,21 @@ std::shared_ptr<TeamMemory> TeamMemory::obtain(const Device& device) {
   return memory;
 }
 
+uint64_t TeamMemory::Tally::abandoned_blocks() const {
+  const std::lock_guard lock(mutex_);
+  return board_ != nullptr ? read(board_->abandoned_blocks) : last_;
+}
+
+bool TeamMemory::Tally::is_final() const {
+  const std::lock_guard lock(mutex_);
+  return board_ == nullptr;
+}
+
 TeamMemory::~TeamMemory() {
+  {
+    const std::lock_guard lock(tally_->mutex_);
+    tally_->last_ = read(std::exchange(tally_->board_, nullptr)->abandoned_blocks);
+  }
   for (size_t rank = 0; rank < peers_.size(); ++rank) {
     if (rank != rank_ && is_releasable_) own_->device.detach(peers_[rank].share, peers_[rank].window);
   }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <atomic>
+#include <mutex>
 #include <span>
 
 #include "device/device.h"
@@ -14,6 +15,19 @@ namespace tutti::device {
 
 class TeamMemory {
  public:
+  // How many blocks have ended without their result. It outlives the memory, and any thread may read it.
+  class Tally {
+   public:
+    uint64_t abandoned_blocks() const;
+    bool is_final() const;
+
+   private:
+    friend class TeamMemory;
+    mutable std::mutex mutex_;
+    kernels::gpu::Board* board_ = nullptr;
+    uint64_t last_ = 0;
+  };
+
   // Calls the GPU runtime, as does attach(). Any thread may drop the result.
   static std::shared_ptr<TeamMemory> obtain(const Device& device);
   ~TeamMemory();
@@ -27,6 +41,7 @@ class TeamMemory {
   void never_release() { is_releasable_ = false; }
 
   kernels::gpu::Board& board() const { return *reinterpret_cast<kernels::gpu::Board*>(own_->board.data()); }
+  std::shared_ptr<const Tally> tally() const { return tally_; }
   // Fills in the windows, the board, the rank and the size.
   void describe(kernels::gpu::TeamCall& call) const;
 
@@ -44,11 +59,12 @@ class TeamMemory {
     std::byte* window;
   };
 
-  explicit TeamMemory(std::unique_ptr<Own> own) : own_(std::move(own)) {}
+  explicit TeamMemory(std::unique_ptr<Own> own) : own_(std::move(own)) { tally_->board_ = &board(); }
   static bool is_released(const Own& own) noexcept;
   void release();
 
   std::unique_ptr<Own> own_;
+  std::shared_ptr<Tally> tally_ = std::make_shared<Tally>();
   std::vector<Peer> peers_;
   size_t rank_ = 0;
   bool is_in_use_ = false;

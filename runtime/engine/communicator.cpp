@@ -36,6 +36,10 @@ void Communicator::await_turn(uint64_t turn) noexcept {
   });
 }
 
+void Communicator::await_places(uint64_t calls) noexcept {
+  turn_ended_.wait_until([&] { return placed_ >= calls; });
+}
+
 GpuGroup& Communicator::on_gpu() {
   std::call_once(has_gpu_, [&] { gpu_ = std::make_unique<GpuGroup>(*this); });
   return *gpu_;

@@ -45,6 +45,19 @@ class Communicator {
   // Made by the first GPU call.
   GpuGroup& on_gpu();
 
+  // Staged GPU calls beside a graph take their places only when they run, but in the order in which they were made.
+  // A host call that is made after one of them first waits for that.
+  uint64_t queue_for_place() { return queued_for_places_++; }
+  void await_places(uint64_t calls) noexcept;
+  void note_placed() {
+    ++placed_;
+    turn_ended_.ring();
+  }
+  void await_all_places() noexcept {
+    if (const uint64_t calls = queued_for_places_; placed_ < calls) [[unlikely]]
+      await_places(calls);
+  }
+
   // Collectives through links that were made or refused so far.
   uint64_t calls_made() const { return tickets_ + skipped_; }
 
@@ -108,6 +121,8 @@ class Communicator {
   std::atomic<uint64_t> tickets_{0};
   std::atomic<uint64_t> skipped_{0};
   std::atomic<uint64_t> serving_{0};
+  std::atomic<uint64_t> queued_for_places_{0};
+  std::atomic<uint64_t> placed_{0};
   Doorbell turn_ended_;
   PlanCache plans_;
   std::vector<Transfer> transfers_;

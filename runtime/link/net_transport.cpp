@@ -230,8 +230,10 @@ tutti_net_memory_t* Transport::registration_of(const Region& region, uint32_t ki
 }
 
 void Transport::forget(uint64_t region_id) {
-  const std::lock_guard lock(registrations_mutex_);
+  std::unique_lock lock(registrations_mutex_);
   const auto node = registrations_.extract(region_id);
+  // Deregistering GPU memory may wait for a kernel, and that for a thread which needs the lock.
+  lock.unlock();
   if (node && node.mapped() != nullptr) plugin_->api().deregister_memory(plugin_->endpoint(), node.mapped());
 }
 

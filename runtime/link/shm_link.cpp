@@ -26,6 +26,14 @@ int acquire_slot(Segment& segment) {
   return -1;
 }
 
+// The two ends map a ring at different addresses, so ThreadSanitizer cannot see that it orders their GPUs' work.
+void show_order_to_sanitizer() {
+#ifdef __SANITIZE_THREAD__
+  static std::atomic<int> hand_overs;
+  hand_overs.fetch_add(1, std::memory_order_acq_rel);
+#endif
+}
+
 [[noreturn]] void fail_garbled(const Transfer& transfer) {
   fail(TUTTI_ERROR_INTERNAL, "the memory shared with rank {} was overwritten.", transfer.peer);
 }
@@ -81,6 +89,7 @@ Progress ShmLink::send(Transfer& transfer) {
 
 bool ShmLink::fill_offer(Cell& cell, const Transfer& transfer) {
   if (transfer.device != nullptr) {
+    show_order_to_sanitizer();
     cell.carrier = Carrier::device;
     cell.reference = {transfer.device->view, transfer.bytes, 0};
     return true;
@@ -120,6 +129,7 @@ bool ShmLink::fill_slot(Cell& cell, Transfer& transfer) {
 Progress ShmLink::await_offer(Transfer& transfer) {
   if (!has_room(1)) return Progress::none;
   offer_is_open_ = false;
+  if (transfer.device != nullptr) show_order_to_sanitizer();
   transfer.pass(transfer.bytes - std::min<size_t>(out_->ring().unread_bytes, transfer.bytes));
   return transfer.all_moved() ? Progress::done : Progress::some;
 }
@@ -205,6 +215,7 @@ ShmLink::Reading ShmLink::read_from_region(const Reference& offer, Transfer& tra
 ShmLink::Reading ShmLink::read_from_device(const Reference& offer, Transfer& transfer) {
   if (transfer.device == nullptr) fail_garbled(transfer);
   DeviceSide& side = *transfer.device;
+  show_order_to_sanitizer();
   if (side.has_read_view) {
     transfer.pass(transfer.bytes - transfer.moved);
     return Reading::finished;

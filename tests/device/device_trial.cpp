@@ -1,6 +1,7 @@
 #include "device_trial.h"
 
 #include <algorithm>
+#include <cstring>
 #include <sstream>
 
 namespace tutti::test {
@@ -13,6 +14,17 @@ using enum Kind;
 constexpr size_t guard_elements = 3;
 
 bool is_one_of(Kind kind, std::initializer_list<Kind> kinds) { return std::ranges::count(kinds, kind) != 0; }
+
+Bytes bytes_of(const std::vector<uint64_t>& words) {
+  const auto* first = reinterpret_cast<const uint8_t*>(words.data());
+  return {first, first + words.size() * sizeof(uint64_t)};
+}
+
+uint64_t word_at(const Bytes& bytes, size_t index) {
+  uint64_t word = 0;
+  std::memcpy(&word, bytes.data() + index * sizeof word, sizeof word);
+  return word;
+}
 
 }  // namespace
 
@@ -67,13 +79,29 @@ Bytes DeviceTrial::scalar_of(int rank) const { return reference::encode_all(call
 
 Bytes DeviceTrial::contribution(int from, int block, size_t count) const {
   std::mt19937_64 random(seed_ * 10007 + static_cast<uint64_t>(from * 101 + block));
-  return reference::random_elements(call_.type, count, random);
+  if (call_.type != TUTTI_UINT64) return reference::random_elements(call_.type, count, random);
+  // The type of the long calls, for which the general reference is too slow.
+  std::vector<uint64_t> words(count);
+  uint64_t word = random();
+  for (uint64_t& next : words) next = word = word * 6364136223846793005 + 1442695040888963407;
+  return bytes_of(words);
+}
+
+Bytes DeviceTrial::sum_of_words(int block, size_t count) const {
+  std::vector<uint64_t> sums(count);
+  for (int from = 0; from < gpu_.size; ++from) {
+    const Bytes words = contribution(from, block, count);
+    const uint64_t factor = call_.premultiplied ? word_at(scalar_of(from), 0) : 1;
+    for (size_t i = 0; i < count; ++i) sums[i] += factor * word_at(words, i);
+  }
+  return bytes_of(sums);
 }
 
 Bytes DeviceTrial::result(int block) const {
   const size_t count = out_.counts[static_cast<size_t>(block)];
   const int source_block = scatters_ ? gpu_.rank : 0;
   if (!reduces(call_.kind)) return contribution(only_root_sends_ ? call_.root : block, source_block, count);
+  if (call_.type == TUTTI_UINT64 && call_.op == TUTTI_SUM) return sum_of_words(source_block, count);
   std::vector<Bytes> inputs;
   for (int from = 0; from < gpu_.size; ++from) {
     Bytes& input = inputs.emplace_back(contribution(from, source_block, count));

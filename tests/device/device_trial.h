@@ -32,6 +32,7 @@ class DeviceTrial {
   Blocks lay_out(bool is_input) const;
   reference::Bytes scalar_of(int rank) const;
   reference::Bytes contribution(int from, int block, size_t count) const;
+  reference::Bytes sum_of_words(int block, size_t count) const;
   reference::Bytes result(int block) const;
   void place(reference::Bytes& image, const Blocks& blocks, size_t block, const reference::Bytes& data) const;
   tutti_result_t invoke(uint8_t* memory, tutti_stream_t stream) const;

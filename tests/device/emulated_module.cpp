@@ -73,11 +73,12 @@ const char* launch(const Gpu& gpu, void* handle, Kernel kernel, uint32_t blocks,
   return nullptr;
 }
 
-const char* wait_for_zero(const Gpu& gpu, void* handle, const uint32_t* word) {
+const char* wait_for_count(const Gpu& gpu, void* handle, const uint32_t* word, uint32_t count) {
   if (!gpu.has_stream_waits) fault("this GPU's streams cannot wait");
   stream_of(gpu, handle)
-      .add([gate = static_cast<uint32_t*>(translate(gpu.ordinal, word, sizeof *word))](Stream& runner) {
-        for (device::Backoff backoff; std::atomic_ref(*gate).load() != 0; backoff.pause()) runner.is_at_a_gate = true;
+      .add([count, gate = static_cast<uint32_t*>(translate(gpu.ordinal, word, sizeof *word))](Stream& runner) {
+        for (device::Backoff backoff; static_cast<int32_t>(std::atomic_ref(*gate).load() - count) < 0; backoff.pause())
+          runner.is_at_a_gate = true;
         runner.is_at_a_gate = false;
       });
   return nullptr;
@@ -143,7 +144,7 @@ extern "C" TUTTI_API const device::ModuleTable tutti_device_module{
     .detach = [](const Gpu&, const Share&, void* view) { release(view); },
     .export_dmabuf = [](const Gpu&, const Allocation&, int*, uint64_t*) { return "there is no dma-buf"; },
     .launch = launch,
-    .wait_for_zero = wait_for_zero,
+    .wait_for_count = wait_for_count,
     .is_capturing = [](const Gpu& gpu, void* handle,
                        bool* out) { return answer(out, stream_of(gpu, handle).is_capturing()); },
     .on_graph_end = on_graph_end,

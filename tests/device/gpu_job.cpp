@@ -15,17 +15,19 @@ constexpr size_t arena_bytes = size_t{96} << 20;
 // Beside the program, so that the folder can be moved.
 std::string driver_folder() { return std::filesystem::path(own_program()).parent_path() / "../lib/tutti-test"; }
 
-[[maybe_unused]] const bool environment_is_set = [] {
-  // The ranks' kernels wait for each other, so their streams must not share a hardware queue.
-  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
-  setenv("GPU_MAX_HW_QUEUES", "16", 0);
-  return setenv("TUTTI_PLUGIN_PATH", driver_folder().c_str(), 1) == 0;
-}();
-
 const void* find_table(const std::string& name, const char* symbol) {
   void* library = dlopen((driver_folder() + "/libtutti-" + name + ".so").c_str(), RTLD_NOW);
   return library == nullptr ? nullptr : dlsym(library, symbol);
 }
+
+[[maybe_unused]] const bool environment_is_set = [] {
+  // The ranks' kernels wait for each other, so their streams must not share a hardware queue.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+  setenv("GPU_MAX_HW_QUEUES", "16", 0);
+  // With the emulated device, before there are threads: ThreadSanitizer does not see the loader's lock.
+  find_table("net-device", "tutti_net_v1");
+  return setenv("TUTTI_PLUGIN_PATH", driver_folder().c_str(), 1) == 0;
+}();
 
 }  // namespace
 

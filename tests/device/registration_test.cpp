@@ -1,4 +1,6 @@
 // Buffers that peers and plugins use in place: registered, allocated by Tutti, or captured in a graph.
+#include <thread>
+
 #include "device_trial.h"
 
 namespace tutti::test {
@@ -89,6 +91,21 @@ TEST(EmulatedGpu, AGraphsBuffersAreUsedInPlaceForAsLongAsItLives) {
     EXPECT_EQ(use.peer_accesses != 0, gpu.rank != 2);
     gpu.destroy_graphs();
     EXPECT_TRUE(eventually([&] { return use.attachments == 0; }));
+  });
+}
+
+TEST(EmulatedGpu, AQueuedCallKeepsTheViewsOfAGraphThatEnds) {
+  run_emulated({}, {}, [](GpuRank& gpu) {
+    void* buffer = gpu.allocate(count * sizeof(int32_t));
+    gpu.capture([&] { sum(gpu, buffer); });
+    sum_and_check(gpu, buffer, [&] {
+      gpu.driver.set_condition(gpu.native, Condition::stalled);
+      sum(gpu, buffer);
+      gpu.destroy_graphs();
+      std::this_thread::sleep_for(30ms);
+      gpu.driver.set_condition(gpu.native, Condition::healthy);
+    });
+    EXPECT_TRUE(eventually([&] { return probe().use_of(buffer).attachments == 0; }));
   });
 }
 

@@ -1,4 +1,6 @@
 // The order of calls on GPU streams, graphs, and the end of groups and streams.
+#include <thread>
+
 #include "device_trial.h"
 
 namespace tutti::test {
@@ -133,6 +135,46 @@ TEST_P(GpuStreams, AReplayOnADestroyedGroupIsAnError) {
       int32_t* value = gpu.upload(std::vector{7});
       gpu.driver.launch_graph(graph, gpu.native);
       EXPECT_EQ(gpu.download(value, 1)[0], 7);
+    });
+  }
+}
+
+TEST(EmulatedGpu, AFailedReplayIsReportedAfterItsGraphHasGone) {
+  run_on("emulated", {}, [](GpuRank& gpu) {
+    tutti_group_t pair = create_pair();
+    void* graph = gpu.capture([&] { EXPECT_OK(tutti_barrier(pair, gpu.stream)); });
+    ASSERT_OK(tutti_group_destroy(pair));
+    if (gpu.rank == 1) return;
+    gpu.driver.launch_graph(graph, gpu.native);
+    gpu.destroy_graphs();
+    gpu.download(gpu.allocate(1), 1);
+    std::this_thread::sleep_for(20ms);
+    EXPECT_ERROR(tutti_stream_wait(gpu.stream), TUTTI_ERROR_STALE_HANDLE, "graph");
+  });
+}
+
+// Rank 0's first kernel starts late, so its later calls would overtake it.
+TEST(EmulatedGpu, CallsKeepTheirOrderAcrossStreamsBesideAGraph) {
+  for (const std::string setting : {"TUTTI_GPU_PEERS=1", "TUTTI_GPU_PEERS=0"}) {
+    run_on("emulated", {.settings = {setting}}, [&](GpuRank& gpu) {
+      int32_t* values = gpu.upload(std::vector{1, 10});
+      int32_t on_host = 100;
+      gpu.capture([&] { EXPECT_OK(tutti_barrier(gpu.world, gpu.stream)); });
+      if (gpu.rank == 0) gpu.driver.set_condition(gpu.native, Condition::stalled);
+      ASSERT_OK(sum_in_place(gpu, values, gpu.world));
+      ASSERT_OK(tutti_stream_set_native(gpu.stream, gpu.other_native));
+      ASSERT_OK(sum_in_place(gpu, values + 1, gpu.world));
+      if (gpu.rank == 0 && setting.ends_with('1')) {
+        EXPECT_TRUE(eventually([&] { return probe().waits_without_a_kernel(gpu.other_native); }));
+      }
+      const std::jthread restarts([&] {
+        std::this_thread::sleep_for(30ms);
+        gpu.driver.set_condition(gpu.native, Condition::healthy);
+      });
+      ASSERT_OK(tutti_all_reduce(&on_host, &on_host, 1, TUTTI_INT32, TUTTI_SUM, gpu.world, nullptr));
+      ASSERT_OK(tutti_stream_wait(gpu.stream));
+      EXPECT_EQ(gpu.download(values, 2), (std::vector{2, 20}));
+      EXPECT_EQ(on_host, 200);
     });
   }
 }

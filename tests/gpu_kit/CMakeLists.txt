@@ -7,6 +7,9 @@ target_compile_options(gpu_bench PRIVATE $<$<CONFIG:Release>:-O1>)
 add_dependencies(gpu_bench tutti-device-emulated tutti-net-socket)
 
 add_custom_target(gpu_kit DEPENDS gpu_bench device_test)
+if(TARGET nccl_gpu_program)
+  add_dependencies(gpu_kit nccl_gpu_program tutti_nccl)
+endif()
 
 add_test(NAME gpu_bench COMMAND gpu_bench emulated reductions alone graph staged sweep)
 set_tests_properties(gpu_bench PROPERTIES TIMEOUT 300)

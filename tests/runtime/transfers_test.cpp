@@ -178,5 +178,33 @@ TEST(Streams, QueuedCallsCompleteBeforeDestroyAndFinalize) {
   });
 }
 
+TEST(HostStreams, NotifyAfterTheCallsBeforeAndWithTheirFailure) {
+  run({}, [](const Rank& self) {
+    struct Seen {
+      int32_t value = 1;
+      std::vector<std::pair<int32_t, tutti_result_t>> notes;
+    } seen;
+    const tutti_stream_callback_t note = [](void* user, tutti_result_t result) {
+      static_cast<Seen*>(user)->notes.emplace_back(static_cast<Seen*>(user)->value, result);
+    };
+    tutti_stream_t stream = nullptr;
+    ASSERT_OK(tutti_stream_create(&stream));
+    ASSERT_OK(tutti_all_reduce(&seen.value, &seen.value, 1, TUTTI_INT32, TUTTI_SUM, self.world, stream));
+    ASSERT_OK(tutti_stream_notify(stream, note, &seen));
+    ASSERT_OK(tutti_stream_wait(stream));
+    EXPECT_EQ(seen.notes, (decltype(seen.notes){{2, TUTTI_SUCCESS}}));
+    if (self.rank == 0) {
+      ASSERT_OK(tutti_recv(&seen.value, 1, TUTTI_INT32, 1, self.world, stream));
+      ASSERT_OK(tutti_stream_notify(stream, note, &seen));
+    }
+    self.meet();
+    if (self.rank == 1) {
+      EXPECT_OK(tutti_group_abort(self.world, nullptr));
+    }
+    EXPECT_OK(tutti_stream_destroy(stream));
+    EXPECT_EQ(seen.notes.back().second, self.rank == 0 ? TUTTI_ERROR_ABORTED : TUTTI_SUCCESS);
+  });
+}
+
 }  // namespace
 }  // namespace tutti::test

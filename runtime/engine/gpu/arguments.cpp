@@ -142,6 +142,10 @@ CallBuffers check_for_device(const device::Device& device, Communicator& communi
   });
 }
 
+bool can_wait_in_stream(const device::Device& device, const Communicator& communicator) {
+  return device.gpu().has_stream_waits && communicator.services().gpu.settings().uses_stream_waits;
+}
+
 Error error_for_late_kernel(const Communicator& communicator) {
   return {
       TUTTI_ERROR_TIMEOUT,

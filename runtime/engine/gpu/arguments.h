@@ -26,6 +26,8 @@ CallBuffers check_for_device(const device::Device& device, Communicator& communi
 CallBuffers check_for_device(const device::Device& device, Communicator& communicator,
                              std::span<const tutti_transfer_t> batch, bool is_captured);
 
+bool can_wait_in_stream(const device::Device& device, const Communicator& communicator);
+
 // For a call whose kernel has not started by the timeout.
 Error error_for_late_kernel(const Communicator& communicator);
 

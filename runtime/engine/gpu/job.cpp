@@ -37,6 +37,7 @@ DeviceJob::DeviceJob(Communicator& communicator, GroupHold hold, Work work)
   const std::shared_ptr<void>& unplaced = communicator.on_gpu().unplaced;
   if (unplaced.use_count() > 1) {
     unplaced_ = unplaced;
+    place_in_queue_ = communicator.queue_for_place();
   } else {
     take_place();
   }
@@ -49,12 +50,14 @@ DeviceJob::DeviceJob(Communicator& communicator, GroupFinder finder, Work work)
       unplaced_(communicator.on_gpu().unplaced) {}
 
 void DeviceJob::take_place() {
+  if (place_in_queue_) communicator_.await_places(*place_in_queue_);
   if (auto* batch = std::get_if<DeviceBatch>(&work_.call)) {
     batch->take_turns(communicator_);
   } else {
     ticket_ = communicator_.take_ticket();
   }
   has_place_ = true;
+  if (place_in_queue_) communicator_.note_placed();
 }
 
 void DeviceJob::run(device::StageQueue& stages) {

@@ -2,10 +2,11 @@
 //
 // A call takes its place in its group's order when it is made, like any other. A replay can take its place only when it
 // runs, and a later call on the same stream must not get in front of it. So while any staged call of a group is without
-// a place, new ones also take theirs when they run.
+// a place, new ones also take theirs when they run, though never before one that was made earlier.
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <variant>
 
 #include "engine/gpu/batch.h"
@@ -34,8 +35,10 @@ class DeviceJob {
   // Only of a job that runs once.
   Communicator& communicator() const { return communicator_; }
 
-  // Whether this job has a place in the order of the group of one that was made later.
-  bool goes_before(const DeviceJob& later) const { return has_place_ && &communicator_ == &later.communicator_; }
+  // Whether this job comes first in the order of the group of one that was made later.
+  bool goes_before(const DeviceJob& later) const {
+    return (has_place_ || later.place_in_queue_) && &communicator_ == &later.communicator_;
+  }
 
   // For the progress thread. Where the group has failed it posts no stage, and so needs no kernel.
   void run(device::StageQueue& stages);
@@ -48,6 +51,7 @@ class DeviceJob {
   GroupFinder finder_;
   Work work_;
   std::shared_ptr<void> unplaced_;
+  std::optional<uint64_t> place_in_queue_;
   bool has_place_ = false;
   Ticket ticket_;
 };

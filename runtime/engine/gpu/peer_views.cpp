@@ -13,6 +13,11 @@ enum class Say : uint8_t { offer, mapped, withdraw, unmapped };
 class PeerViews::Mapper {
  public:
   Mapper(Control& control, const Log& log) : control_(&control), log_(&log) {}
+  ~Mapper() {
+    for (const auto& [key, buffer] : buffers_) unmap(buffer);
+  }
+  Mapper(const Mapper&) = delete;
+  Mapper& operator=(const Mapper&) = delete;
 
   void start(const device::Device& device) {
     device_ = device;
@@ -27,10 +32,6 @@ class PeerViews::Mapper {
   void remove(int from, uint64_t region_id) {
     if (const auto node = buffers_.extract({from, region_id})) unmap(node.mapped());
     answer(from, Writer().put(Say::unmapped).put(region_id));
-  }
-
-  void remove_all() {
-    for (const auto& [key, buffer] : std::exchange(buffers_, {})) unmap(buffer);
   }
 
   // The one function for other threads.
@@ -83,7 +84,7 @@ PeerViews::~PeerViews() {
   MemoryRegistry::instance().unsubscribe(*this);
   mapper_->leave_rank();
   if (!device::may_have_gpu()) return;
-  device::later([mapper = std::move(mapper_)] { mapper->remove_all(); });
+  device::later([mapper = std::move(mapper_)]() mutable { mapper.reset(); });
   device::settle(1s);
 }
 

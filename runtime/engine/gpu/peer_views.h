@@ -21,6 +21,9 @@ class PeerViews final : MemoryRegistry::Observer {
   // Offers are kept until the rank has a GPU to map them on.
   void start_mapping(const device::Device& device);
 
+  // The peers' buffers stay mapped past the rank's end while this is held, for a graph that may still read them.
+  std::shared_ptr<void> mappings() const { return mapper_; }
+
   // The address of `data` for the peer's GPU: 0 if it cannot map the buffer, and nothing until it has answered.
   std::optional<uint64_t> view_of(const device::SharedBuffer& buffer, const std::byte* data, int world_rank);
 

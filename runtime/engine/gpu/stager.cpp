@@ -49,8 +49,7 @@ Stager::~Stager() {
 }
 
 uint32_t Stager::legs_for(const Communicator& communicator, const DeviceJob::Work& work) const {
-  const bool can_wait = device_.gpu().has_stream_waits && communicator.services().gpu.settings().uses_stream_waits;
-  return can_wait ? work.legs(communicator) : 1;
+  return can_wait_in_stream(device_, communicator) ? work.legs(communicator) : 1;
 }
 
 void Stager::submit(Communicator& communicator, GroupHold hold, DeviceJob::Work work, void* native) {
@@ -91,6 +90,26 @@ void Stager::capture(Communicator& communicator, GroupFinder finder, DeviceJob::
   stages_->launch(native, captured_bit | index, legs);
 }
 
+void Stager::abort(const Error& cause) {
+  const std::lock_guard lock(mutex_);
+  for (const Pending& call : pending_) call.job.communicator().fail(cause);
+  stages_->abort();
+}
+
+// The groups fail first, so that no kernel ends without its result while its group looks sound.
+void Stager::abort_if_broken() {
+  try {
+    stages_->check();
+  } catch (const Error& error) {
+    for (const Pending& call : pending_) {
+      const GroupState& group = call.job.communicator().group();
+      call.job.communicator().fail(
+          {error.code(), fmt::format("Group \"{}\", rank {}: {}", group.name, group.rank, error.what())});
+    }
+    stages_->abort();
+  }
+}
+
 void Stager::throw_failure() {
   const std::lock_guard lock(mutex_);
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
@@ -113,6 +132,7 @@ void Stager::record(std::exception_ptr failure) {
 void Stager::serve() {
   std::unique_lock lock(mutex_);
   for (device::Backoff backoff; !is_closing_ || !pending_.empty();) {
+    abort_if_broken();
     if (const std::optional<Arrival> arrival = next_kernel()) {
       serve_kernel(*arrival, lock);
       backoff.note_progress();
@@ -152,14 +172,8 @@ bool Stager::is_early(uint32_t number) {
 
 // Whether to stop waiting for a call's kernel, so that its group can be destroyed. The group has then failed.
 bool Stager::is_hopeless(Communicator& communicator, Duration waited) {
-  const GroupState& group = communicator.group();
-  try {
-    stages_->check();
-  } catch (const Error& error) {
-    communicator.fail({error.code(), fmt::format("Group \"{}\", rank {}: {}", group.name, group.rank, error.what())});
-  }
   if (waited > communicator.services().timeout) communicator.fail(error_for_late_kernel(communicator));
-  return group.has_failed();
+  return communicator.group().has_failed();
 }
 
 void Stager::serve_kernel(Arrival arrival, std::unique_lock<std::mutex>& lock) {

@@ -24,7 +24,7 @@ class Stager {
   void capture(Communicator& communicator, GroupFinder finder, DeviceJob::Work work, void* native);
 
   // The GPU has failed.
-  void abort() { stages_->abort(); }
+  void abort(const Error& cause);
   // Throws the first failure among the calls that have ended since the last one was thrown. A kernel ends only after
   // its call's failure is recorded.
   void throw_failure();
@@ -40,13 +40,14 @@ class Stager {
   uint32_t legs_for(const Communicator& communicator, const DeviceJob::Work& work) const;
   std::list<Pending>::iterator find_pending(uint32_t number);
   std::shared_ptr<DeviceJob> find_captured(uint32_t number);
+  void abort_if_broken();
   void record(std::exception_ptr failure);
 
   // The progress thread. It holds the lock except while it runs a job or rests.
   void serve();
   std::optional<Arrival> next_kernel();
   bool is_early(uint32_t number);
-  bool is_hopeless(Communicator& communicator, Duration waited);
+  static bool is_hopeless(Communicator& communicator, Duration waited);
   void serve_kernel(Arrival arrival, std::unique_lock<std::mutex>& lock);
   void run_pending(std::list<Pending>::iterator call, std::unique_lock<std::mutex>& lock);
   void rest(device::Backoff& backoff, std::unique_lock<std::mutex>& lock);

@@ -100,7 +100,7 @@ void DeviceStream::ask_device(Question ask) {
   try {
     if (void* native = native_; is_a_stream(native) && !(is_capturing = device_.is_capturing(native))) ask(native);
   } catch (const Error& error) {
-    stager_.abort();
+    stager_.abort(error);
     const std::lock_guard lock(mutex_);
     for (const UsedTeam& used : teams_) used.team->fail(error);
     throw;

@@ -18,6 +18,12 @@ constexpr Duration capture_patience = 2s;
 // How long the kernels of a failed group get to leave.
 constexpr Duration abort_patience = 500ms;
 
+struct HeldByGraph {
+  std::shared_ptr<void> memory;
+  CallBuffers buffers;
+  std::shared_ptr<void> mappings;
+};
+
 }  // namespace
 
 Team::Team(Communicator& communicator, device::Device device, std::shared_ptr<device::TeamMemory> memory,
@@ -27,7 +33,7 @@ Team::Team(Communicator& communicator, device::Device device, std::shared_ptr<de
       blocks_(blocks),
       board_(&memory->board()),
       memory_(std::move(memory)),
-      memory_of_graphs_(memory_) {}
+      tally_(memory_->tally()) {}
 
 void Team::launch(const Call& call, const CallBuffers& buffers, uint64_t position, void* native, bool is_captured) {
   TeamCall team_call{};
@@ -39,13 +45,26 @@ void Team::launch(const Call& call, const CallBuffers& buffers, uint64_t positio
   std::memcpy(team_call.signature, &signature, sizeof signature);
   if (!team_call.is_one_shot) add_views(call, buffers, is_captured, team_call);
   if (is_captured) {
-    device_.keep_with_graph(native, std::make_shared<std::pair<std::shared_ptr<void>, CallBuffers>>(memory_, buffers));
+    device_.keep_with_graph(native, std::make_shared<HeldByGraph>(HeldByGraph{
+                                        memory_, buffers, communicator_->services().gpu.views().mappings()}));
     return device_.launch(native, Kernel::team, blocks, &team_call);
   }
   const std::lock_guard in_order(launch_mutex_);
   team_call.blocks_before = launched_blocks_;
   team_call.blocks_after = team_call.blocks_before + blocks;
+  if (team_call.in_views[0] != 0 || team_call.out_views[0] != 0) {
+    const std::lock_guard lock(mutex_);
+    buffers_in_use_.emplace_back(team_call.blocks_after, buffers);
+  }
   try {
+    // The kernel would wait for the call before it by itself, but could take the multiprocessors that that one needs.
+    if (std::exchange(last_native_, native) != native && has_work_left() &&
+        can_wait_in_stream(device_, *communicator_)) {
+      device_.wait_for_count(
+          native,
+          reinterpret_cast<const uint32_t*>(reinterpret_cast<std::byte*>(team_call.board) + offsetof(Board, gate)),
+          static_cast<uint32_t>(team_call.blocks_before));
+    }
     device_.launch(native, Kernel::team, blocks, &team_call);
   } catch (const Error& error) {
     // The other ranks would wait for the call.
@@ -88,11 +107,17 @@ bool Team::find_views(const device::SharedBuffer& buffer, const void* data, Dura
 
 bool Team::has_work_left() const { return device::read(board_->ended_blocks) < launched_blocks_; }
 
+void Team::release_buffers_of_ended_calls() {
+  const std::lock_guard lock(mutex_);
+  const uint64_t ended = device::read(board_->ended_blocks);
+  while (!buffers_in_use_.empty() && buffers_in_use_.front().first <= ended) buffers_in_use_.pop_front();
+}
+
 void Team::abort(const Error& cause) {
   const std::lock_guard lock(mutex_);
-  if (cause_) return;
-  cause_.emplace(cause.code(), cause.what());
+  if (!cause_) cause_.emplace(cause.code(), cause.what());
   device::publish(board_->aborted, 1);
+  device::publish(board_->gate, launched_blocks_);
 }
 
 void Team::fail(const Error& cause) {
@@ -111,17 +136,16 @@ void Team::close() {
   abort({TUTTI_ERROR_STALE_HANDLE,
          "A graph replayed a call on a group that was destroyed. Let its replays end before destroying a group."});
   const std::lock_guard lock(mutex_);
-  const bool is_cut_short = has_work_left();
-  if (is_cut_short) memory_->never_release();
-  abandoned_at_close_ = device::read(board_->abandoned_blocks) + (is_cut_short ? 1 : 0);
+  is_cut_short_ = has_work_left();
+  if (is_cut_short_) memory_->never_release();
+  buffers_in_use_.clear();
   memory_.reset();
   communicator_ = nullptr;
 }
 
 uint64_t Team::abandoned() const {
   const std::lock_guard lock(mutex_);
-  const auto memory = memory_of_graphs_.lock();
-  return std::max(abandoned_at_close_, memory ? device::read(board_->abandoned_blocks) : 0);
+  return tally_->abandoned_blocks() + (is_cut_short_ ? 1 : 0);
 }
 
 void Team::throw_cause() const {

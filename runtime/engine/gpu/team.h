@@ -4,6 +4,7 @@
 // Streams hold the team past its group's end, to report what became of its kernels.
 #pragma once
 
+#include <deque>
 #include <mutex>
 
 #include "device/team_memory.h"
@@ -23,7 +24,9 @@ class Team {
   uint64_t launched_calls() const { return launched_calls_; }
   bool has_work_left() const;
 
-  // Ends every kernel that waits, from here on.
+  void release_buffers_of_ended_calls();
+
+  // Ends every kernel and stream that waits, from here on.
   void abort(const Error& cause);
   // Fails the group, if it is still there.
   void fail(const Error& cause);
@@ -36,7 +39,7 @@ class Team {
   uint64_t abandoned() const;
   [[noreturn]] void throw_cause() const;
   // Neither its group nor any graph is left.
-  bool is_over() const { return memory_of_graphs_.expired(); }
+  bool is_over() const { return tally_->is_final(); }
 
   // Until close().
   kernels::gpu::Board& board() const { return *board_; }
@@ -53,13 +56,16 @@ class Team {
 
   // A launch may block until earlier kernels end, so the watch must not need this lock.
   std::mutex launch_mutex_;
+  void* last_native_ = nullptr;
   std::atomic<uint64_t> launched_calls_{0};
   std::atomic<uint64_t> launched_blocks_{0};
 
   mutable std::mutex mutex_;
   std::shared_ptr<device::TeamMemory> memory_;
-  const std::weak_ptr<device::TeamMemory> memory_of_graphs_;
-  uint64_t abandoned_at_close_ = 0;
+  const std::shared_ptr<const device::TeamMemory::Tally> tally_;
+  bool is_cut_short_ = false;  // It was closed before all its kernels had run.
+  // Peers read these until the call whose blocks end at the number has ended.
+  std::deque<std::pair<uint64_t, CallBuffers>> buffers_in_use_;
   std::optional<Error> cause_;
 };
 

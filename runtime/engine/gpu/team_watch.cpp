@@ -48,6 +48,7 @@ TeamWatch::~TeamWatch() {
 }
 
 void TeamWatch::look() {
+  team_.release_buffers_of_ended_calls();
   if (!communicator_.group().has_failed()) {
     call_number_ = read(team_.board().begun_calls);
     lane_.note_reached(call_number_);
