@@ -26,6 +26,8 @@ class Bootstrap {
   virtual void abandon(const std::string& /*sentence*/) {}
   // There will be no more gathers.
   virtual void end_gathers() {}
+  // This rank finalizes with its world aborted, so the job has failed.
+  virtual void note_abort(const Error& /*cause*/) noexcept {}
   // A rank has died, so the launcher's own shutdown must not wait for it.
   virtual void note_lost_rank() {}
 };

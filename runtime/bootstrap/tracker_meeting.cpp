@@ -54,6 +54,9 @@ void Meeting::hear(WorkerId id, std::string_view message) {
     case Kind::finalized:
       return advance(worker, Stage::started, Stage::complete);
     case Kind::failure: {
+      // Past init, only a tracker that follows the job to its end cares. Any other would refuse the next init.
+      if (worker.stage == Stage::started && rules_.until != TUTTI_TRACKER_UNTIL_FINALIZE)
+        return advance(worker, Stage::started, Stage::complete);
       const Error cause = get_error(reader);
       const std::string_view sentence = std::string_view(cause.what()).substr(0, most_block_bytes);
       return end_with({cause.code(), fmt::format("{} gave up: {}", describe(worker.applicant), sentence)});

@@ -117,6 +117,8 @@ class Worker final : public Bootstrap {
     return blocks;
   }
 
+  void note_abort(const Error& cause) noexcept override { leave(cause); }
+
   // A failed init calls this while it handles its exception.
   void end_gathers() override {
     if (std::current_exception() != callers_exception_) return leave(current_error());

@@ -95,6 +95,7 @@ Context::~Context() {
   const bool has_failed = health_->has_seen_failure();
   mesh_->drain(has_failed ? std::min(timeout, data_patience_after_failure) : timeout);
   control_->stop(has_failed ? control_patience_after_failure : timeout);
+  if (const std::optional<Error>& cause = groups_->abort_of_world()) bootstrap_->note_abort(*cause);
   if (health_->has_lost_a_rank()) bootstrap_->note_lost_rank();
 }
 

@@ -204,6 +204,8 @@ std::optional<Error> Groups::leave() {
   while (const std::unique_ptr<Group> group = remove_any()) {
     if (!group->is_member()) continue;
     const GroupState& state = group->communicator().group();
+    if (state.id == 0 && !shrunk_.contains(0) && state.has_failed() && state.cause().code() == TUTTI_ERROR_ABORTED)
+      abort_of_world_ = state.cause();
     const Instant start = Clock::now();
     services_.watchdog.prober().confirm_last_call(state, patience);
     patience -= Clock::now() - start;

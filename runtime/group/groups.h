@@ -31,6 +31,8 @@ class Groups {
   // The same, after giving peers a moment to object to calls in which this rank only sent. Returns a mismatch that
   // no call has reported.
   std::optional<Error> leave();
+  // After leave(): why a member aborted the world, unless it was shrunk.
+  const std::optional<Error>& abort_of_world() const { return abort_of_world_; }
 
  private:
   struct Entry {
@@ -52,6 +54,7 @@ class Groups {
   std::set<std::string> being_created_;
   std::set<uint64_t> shrunk_;
   GroupHandle world_ = 0;
+  std::optional<Error> abort_of_world_;
 };
 
 }  // namespace tutti

@@ -21,6 +21,8 @@ add_library(tutti_emulated_gpu OBJECT emulated_kernel.cpp emulated_memory.cpp)
 target_include_directories(tutti_emulated_gpu PUBLIC ${PROJECT_SOURCE_DIR}/runtime)
 target_link_libraries(tutti_emulated_gpu PUBLIC tutti_kernel_headers)
 target_compile_options(tutti_emulated_gpu PRIVATE -O1)
+# ThreadSanitizer reports the C library for freeing a dynamic module's thread-local storage.
+target_compile_options(tutti_emulated_gpu PUBLIC -ftls-model=initial-exec)
 tutti_add_test_driver(tutti-device-emulated emulated_module.cpp)
 target_link_libraries(tutti-device-emulated PRIVATE tutti_emulated_gpu)
 tutti_add_test(team_test SOURCES team_test.cpp LIBRARIES tutti_emulated_gpu)

@@ -201,7 +201,7 @@ with c.CommunicatorContext(**{tracker.worker_args()}, dmlc_task_id="b"): c.signa
         [error] = work(tracker.worker_args(), "a", total)
     assert other.returncode == 0
     assert "Rank 1 called signal_error" in str(error)
-    with pytest.raises(CollectiveError, match="rank 1"):
+    with pytest.raises(CollectiveError, match="Rank 1 called signal_error"):
         tracker.wait_for(60)
 
 

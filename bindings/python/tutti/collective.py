@@ -7,7 +7,6 @@ import dataclasses
 import enum
 import os
 import socket
-import sys
 import threading
 import weakref
 from types import TracebackType
@@ -18,7 +17,7 @@ from numpy.typing import NDArray
 
 from . import _context, _core
 from ._group import Group
-from .tracker import CollectiveError, RabitTracker, _as_collective_error, _signal_in_this_process
+from .tracker import CollectiveError, RabitTracker, _as_collective_error
 
 __all__ = [
     "CollectiveError",
@@ -197,13 +196,8 @@ def signal_error() -> None:
     worker = _thread.worker
     if worker is None:
         raise CollectiveError("signal_error: this thread is in no job. Call init first.")
-    reason = f"Rank {get_rank()} called signal_error()."
     with _as_collective_error():
-        worker.world.abort(reason)
-    if worker.context and worker.tracker_address and not _signal_in_this_process(worker.tracker_address, reason):
-        # Another process's tracker hears only of a worker that ends without finalize, so the context stays open.
-        _context._open_contexts.discard(worker.context)
-        print(reason, file=sys.stderr, flush=True)
+        worker.world.abort(f"Rank {get_rank()} called signal_error().")
 
 
 class CommunicatorContext:

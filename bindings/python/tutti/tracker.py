@@ -55,7 +55,6 @@ class RabitTracker:
             )
         self._address = self._tracker.address.split(",")[0]
         self._is_started = False
-        self._signal: str | None = None
 
     def start(self) -> None:
         """From here on it lives until its work is done, as a thread does, and `wait_for` waits."""
@@ -79,8 +78,6 @@ class RabitTracker:
                 raise CollectiveError(f"wait_for: not every worker has finalized within {timeout} s. The job goes on.")
             with _as_collective_error():
                 is_done = self._tracker.wait(_LONGEST_WAIT_SECONDS)
-            if self._signal is not None:
-                raise CollectiveError(self._signal)
 
     def free(self) -> None:
         """Closes the port, and fails the inits that wait at it."""
@@ -96,12 +93,3 @@ class RabitTracker:
 
 # The started trackers. Each `start` drops those that have ended.
 _running: set[RabitTracker] = set()
-
-
-def _signal_in_this_process(address: str, reason: str) -> bool:
-    """Fails the `wait_for` of the tracker at an address. False where this process does not run that tracker."""
-    for tracker in list(_running):
-        if tracker._address == address and not tracker._has_ended():
-            tracker._signal = tracker._signal or reason
-            return True
-    return False
