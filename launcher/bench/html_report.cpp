@@ -142,7 +142,7 @@ class HtmlReport final : public Report {
   std::string introduction(const Results& results) const {
     const std::string verdict =
         options_.checks == 0   ? "Results were not checked."
-        : results.wrong() == 0 ? "Every result of Tutti's was checked and right."
+        : results.wrong() == 0 ? "The checks found no wrong element in Tutti's results."
                                : fmt::format("<span class=wrong>Tutti gave {} wrong elements.</span>", results.wrong());
     return fmt::format(
         "<p>{}{}, on {} rank{}, with buffers from {}. A time is that of the slowest rank, and the median of {} "

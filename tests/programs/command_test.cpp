@@ -78,8 +78,9 @@ TEST(Command, WritesAPageThatNeedsNothingElse) {
   };
   expect_output(page, 0, "<td>1 KiB<td>in place");
   EXPECT_EQ(count("<h2>"), 3);
-  EXPECT_EQ(count("<svg"), 4);
-  EXPECT_EQ(count("<circle"), 4 * 2 * 8);
+  // One rank has no bus, and so no plot of its bandwidth.
+  EXPECT_EQ(count("<svg"), 2);
+  EXPECT_EQ(count("<circle"), 2 * 2 * 8);
   EXPECT_EQ(count("src=") + count("<script") + count("href=\"h") + count("url("), 0);
   expect_output(run_alone("bench --html /no/such/folder.html 2>&1"), 1, "cannot write /no/such/folder.html");
 }
