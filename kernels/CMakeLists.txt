@@ -21,3 +21,5 @@ endif()
 if(TUTTI_SANITIZE MATCHES undefined)
   target_compile_options(tutti_cpu_kernels PRIVATE -fno-sanitize=null,alignment,object-size,pointer-overflow)
 endif()
+# Highway includes reduce.cpp in itself, once for each target.
+set_target_properties(tutti_cpu_kernels PROPERTIES UNITY_BUILD OFF)

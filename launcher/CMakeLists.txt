@@ -17,6 +17,7 @@ target_link_libraries(tutti_launcher PRIVATE
   tutti_bench_core tutti_base tutti_topology
   Boost::program_options fmt::fmt nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 install(TARGETS tutti_launcher)
+add_subdirectory(report)
 install(FILES completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME tutti)
 
 if(CMAKE_CROSSCOMPILING)
@@ -39,3 +40,6 @@ if(MPI_C_FOUND)
 else()
   message(STATUS "MPI was not found, so 'tutti bench --compare mpi' is left out")
 endif()
+
+# It uses tutti.hpp, whose Error cannot stand beside the runtime's own.
+set_source_files_properties(bench/bench.cpp bench/memory.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -10,6 +10,7 @@
 #include <hwy/highway.h>
 
 #include <cstring>
+#include <new>
 
 #include "cpu/reduce.h"
 #include "cpu/scalar_kernel.h"
@@ -130,14 +131,20 @@ class SimdKernel {
   // The walk of fold_tree, which cannot be used itself: code built for the baseline CPU cannot hold these vectors.
   template <class Part>
   static HWY_INLINE void walk(uint8_t* out, std::span<const Operand> operands, size_t at, size_t bytes) {
-    Part stack[kMaxTreeDepth];
+    // Left unconstructed: GCC compiles an implicit constructor for the baseline CPU, and NEON's cannot be inlined
+    // there.
+    union Stack {
+      HWY_INLINE Stack() {}
+      Part parts[kMaxTreeDepth];
+    } stack;
     int stacked = 0;
     for (size_t first = 0;; first += 2) {
       Part part = Part::load(operands[first], at, bytes);
       if (first + 1 < operands.size()) part = part.join(Part::load(operands[first + 1], at, bytes));
-      for (int n = subtrees_to_join(first, operands.size(), stacked); n > 0; --n) part = stack[--stacked].join(part);
+      for (int n = subtrees_to_join(first, operands.size(), stacked); n > 0; --n)
+        part = stack.parts[--stacked].join(part);
       if (first + 2 >= operands.size()) return part.store(out + at, bytes);
-      stack[stacked++] = part;
+      new (&stack.parts[stacked++]) Part(part);
     }
   }
 };

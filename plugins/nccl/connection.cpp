@@ -8,7 +8,7 @@ namespace tutti::nccl {
 namespace {
 
 // Changes with the layout of invitations and slots.
-constexpr uint64_t format = 0x7475'4E43'434C'0001;
+constexpr uint64_t invitation_format = 0x7475'4E43'434C'0001;
 // The comms fail one by one when the peer leaves, and another may still be delivering what it sent last.
 constexpr auto quiet_before_failing = std::chrono::milliseconds(200);
 
@@ -27,7 +27,7 @@ Connection::Connection(Vendor& vendor, int device, std::string peer_name, Invita
       slots_(std::make_unique<Slots>()),
       slot_memory_{slots_.get(), sizeof(Slots)},
       lanes_{{{vendor, Direction::out}, {vendor, Direction::in}, {vendor, Direction::out}, {vendor, Direction::in}}} {
-  invitation = {.format = format};
+  invitation = {.format = invitation_format};
   lanes_[slots_in].listen(device, invitation.slots);
   lanes_[payloads_in].listen(device, invitation.payloads);
   for (size_t i = 0; i < Lane::depth; ++i) post_slot();
@@ -43,7 +43,7 @@ Connection::~Connection() {
 bool Connection::join(const void* peer_invitation, size_t bytes) {
   Invitation peer{};
   if (bytes == sizeof peer) std::memcpy(&peer, peer_invitation, bytes);
-  if (peer.format != format) {
+  if (peer.format != invitation_format) {
     throw Failure(peer_name_ + " does not use this NCCL adapter. Install the same plugins and Tutti on every host");
   }
   // All four are polled each time, since either side's connect may wait for the other's accept.

@@ -13,7 +13,7 @@ namespace {
 constexpr size_t flush_bytes = 256 << 10;
 constexpr std::string_view ending = "\n]\n";
 
-std::string quoted(std::string_view text) {
+std::string json_text(std::string_view text) {
   std::string json = "\"";
   for (const char letter : text) {
     const bool is_plain = letter != '"' && letter != '\\' && static_cast<unsigned char>(letter) >= ' ';
@@ -36,7 +36,7 @@ Timeline::Timeline(const std::string& pattern, int world_rank, const Log& log) :
     fail(TUTTI_ERROR_SETTING, "Cannot open {}, which TUTTI_TRACE_FILE names: {}.", path, cause);
   }
   pending_ = fmt::format(R"(,{{"ph":"M","name":"process_name","pid":{},"args":{{"name":{}}}}})", world_rank,
-                         quoted(fmt::format("rank {} ({})", world_rank, host_name())));
+                         json_text(fmt::format("rank {} ({})", world_rank, host_name())));
 }
 
 Timeline::~Timeline() { flush(); }
@@ -49,7 +49,7 @@ void Timeline::add_call(const Signature& call, const std::string& group, int64_t
   pending_ += fmt::format(
       ",\n"
       R"({{"ph":"X","name":"{}","pid":{},"tid":{},"ts":{},"dur":{},"args":{{"group":{},"sequence":{},"count":{},"type":"{}"}}}})",
-      name_of(call.kind), world_rank_, gettid(), microseconds(began_ns), microseconds(duration_ns), quoted(group),
+      name_of(call.kind), world_rank_, gettid(), microseconds(began_ns), microseconds(duration_ns), json_text(group),
       call.sequence, call.count, type_name(call.type));
   if (pending_.size() >= flush_bytes) flush();
 } catch (const std::exception&) {
@@ -61,7 +61,7 @@ void Timeline::add_failure(const std::string& sentence) noexcept try {
   pending_ += fmt::format(
       ",\n"
       R"({{"ph":"i","s":"p","name":"failure","pid":{},"tid":{},"ts":{},"args":{{"cause":{}}}}})",
-      world_rank_, gettid(), microseconds(now_ns()), quoted(sentence));
+      world_rank_, gettid(), microseconds(now_ns()), json_text(sentence));
   flush();
 } catch (const std::exception&) {
   // The failure itself is reported elsewhere.

@@ -21,3 +21,5 @@ add_library(tutti_plan STATIC
   verify/subject.cpp
   verify/symbolic_memory.cpp)
 target_include_directories(tutti_plan PUBLIC ${PROJECT_SOURCE_DIR}/runtime)
+# Every algorithm uses the same names for its parts.
+set_target_properties(tutti_plan PROPERTIES UNITY_BUILD OFF)

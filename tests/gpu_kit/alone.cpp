@@ -8,13 +8,13 @@
 namespace tutti::gpu_kit {
 namespace {
 
-constexpr float factor = 0.5F;
-constexpr const char* target = "one-rank PreMulSum and copy are no slower than NCCL's";
+constexpr float premul_factor = 0.5F;
+constexpr const char* alone_target = "one-rank PreMulSum and copy are no slower than NCCL's";
 
 // Tutti's time over NCCL's, or 0 without it.
 double time_size(const Rank& own, const Nccl& nccl, tutti_op_t op, const void* in, Elements out) {
   const bool scales = op != TUTTI_SUM;
-  const auto is_right = [&] { return holds(own, out, sum_of_inputs(1, scales ? factor : 1)); };
+  const auto is_right = [&] { return holds(own, out, sum_of_inputs(1, scales ? premul_factor : 1)); };
   const auto by_tutti = [&] { must(tutti_all_reduce(in, out.data, out.count, out.type, op, own.world, own.stream)); };
   const auto by_nccl = [&] { nccl.all_reduce(in, out.data, out.count, scales, own.native); };
   std::vector<Contender> contenders{{"Tutti", by_tutti, out, is_right}};
@@ -33,9 +33,9 @@ void time_sizes(const Rank& own) {
   const Buffer in = plain_buffer(own.rig, largest_bytes);
   const Buffer out = plain_buffer(own.rig, largest_bytes);
   fill(own, {in.get(), largest_bytes / sizeof(float)}, input_pattern(0));
-  const Nccl nccl(own.rig.backend, own.rig.gpu.ordinal, factor);
+  const Nccl nccl(own.rig.backend, own.rig.gpu.ordinal, premul_factor);
   tutti_op_t scaled_sum = TUTTI_SUM;
-  must(tutti_op_create_premul_sum(&factor, TUTTI_FLOAT32, &scaled_sum));
+  must(tutti_op_create_premul_sum(&premul_factor, TUTTI_FLOAT32, &scaled_sum));
 
   std::printf("All-reduce of float32 on one rank, in microseconds\n");
   if (nccl.problem().empty()) std::printf("NCCL's version is %d\n", nccl.version());
@@ -48,8 +48,8 @@ void time_sizes(const Rank& own) {
     }
   }
   must(tutti_op_destroy(scaled_sum));
-  if (!nccl.problem().empty()) return report_unmeasured(target, nccl.problem());
-  report_target(target, worst_ratio <= 1, "%.3f times its time at worst", worst_ratio);
+  if (!nccl.problem().empty()) return report_unmeasured(alone_target, nccl.problem());
+  report_target(alone_target, worst_ratio <= 1, "%.3f times its time at worst", worst_ratio);
 }
 
 }  // namespace
