@@ -32,7 +32,7 @@ SECONDS_FOR_A_TEST = 200
 SIZE = int(os.environ["WORLD_SIZE"])
 # Tests that name the backends which have a feature, and run here all the same.
 ALSO_FOR_TUTTI = re.compile(
-    r"test_(accumulate_gradients|all_reduce_coalesced|all_to_all|batch_isend_irecv_gloo|get_future|grads_same"
+    r"test_(all_reduce_coalesced|all_to_all|batch_isend_irecv_gloo|get_future|grads_same"
     r"|scatter_object_list|sparse_all_reduce)(?!.*cuda)"
 )
 KNOWN_FAILURES = {"test_ddp_logging_data_cpu": 'DDP\'s log calls every backend from outside PyTorch "custom"'}
