@@ -1,0 +1,24 @@
+set(revision ${CMAKE_CURRENT_BINARY_DIR}/revision.cpp)
+add_custom_target(tutti_revision
+  COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DOUTPUT=${revision} -P ${PROJECT_SOURCE_DIR}/cmake/revision.cmake
+  BYPRODUCTS ${revision}
+  COMMENT "Reading the git revision"
+  VERBATIM)
+
+# The report loads plugins and reads the CPU quota with the runtime's own code, which libtutti.so hides.
+add_library(tutti_report STATIC library.cpp json.cpp ${revision}
+  "$<FILTER:$<TARGET_OBJECTS:tutti_objects>,INCLUDE,/(net_plugin|cpus)[.]cpp>")
+add_dependencies(tutti_report tutti_revision tutti_objects)
+target_link_libraries(tutti_report PRIVATE
+  tutti::tutti tutti_base tutti_cpu_kernels Boost::program_options nlohmann_json::nlohmann_json)
+# It spends its time waiting.
+target_compile_options(tutti_report PRIVATE -Og)
+target_link_libraries(tutti_launcher PRIVATE tutti_report)
+
+if(MPI_C_FOUND)
+  tutti_add_module(tutti-report-mpi mpi_star.cpp)
+  target_link_libraries(tutti-report-mpi PRIVATE MPI::MPI_C)
+  target_compile_definitions(tutti-report-mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  set_target_properties(tutti-report-mpi PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  add_dependencies(tutti_launcher tutti-report-mpi)
+endif()

@@ -1,0 +1,12 @@
+// One translation unit: each of these files would spend most of its build and lint time on the same standard headers.
+#include "children.cpp"
+#include "compare.cpp"
+#include "facts.cpp"
+#include "job.cpp"
+#include "launch.cpp"
+#include "links.cpp"
+#include "probes.cpp"
+#include "report.cpp"
+#include "survey.cpp"
+#include "text.cpp"
+#include "versions.cpp"

@@ -1,0 +1,54 @@
+// Where this installation and the host's hardware show in the file system.
+#pragma once
+
+#include <dlfcn.h>
+#include <tutti/tutti.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace tutti::report {
+
+inline constexpr const char* kRdmaFolder = "/sys/class/infiniband";
+
+// Empty where it is unset.
+inline std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+inline bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
+
+// Sorted, and empty where the folder cannot be read.
+inline std::vector<std::string> names_in(const std::string& folder) {
+  std::vector<std::string> names;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored))
+    names.push_back(entry.path().filename());
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+// The library that holds a function, with links resolved.
+inline std::filesystem::path file_of(const void* function) {
+  Dl_info library{};
+  std::error_code ignored;
+  return dladdr(function, &library) == 0 ? "" : std::filesystem::weakly_canonical(library.dli_fname, ignored);
+}
+
+inline std::string program_path() { return std::filesystem::read_symlink("/proc/self/exe"); }
+inline std::string library_folder() { return file_of(reinterpret_cast<void*>(&tutti_version)).parent_path(); }
+
+inline bool has_rdma_hardware() { return !names_in(kRdmaFolder).empty(); }
+
+// Of the vendor that a back end serves.
+inline bool has_gpu_driver(const std::string& backend) {
+  if (backend == "cuda") return exists("/dev/nvidiactl") || exists("/usr/lib/wsl/lib/libcuda.so.1");
+  return backend == "hip" && exists("/dev/kfd");
+}
+
+}  // namespace tutti::report

@@ -1,0 +1,158 @@
+// `tutti report`: why Tutti does not work on this host, or between the hosts of a job.
+#include <fmt/core.h>
+
+#include <boost/program_options/value_semantic.hpp>
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <thread>
+
+#include "../colour.h"
+#include "../command_line.h"
+#include "children.h"
+#include "job.h"
+#include "launch.h"
+#include "print.h"
+#include "probes.h"
+
+namespace tutti::report {
+namespace {
+
+namespace po = boost::program_options;
+using launcher::ExitCode;
+
+constexpr const char* kIntroduction = R"(Usage: tutti report [OPTION...]
+
+Probes every plugin, device back end and binding, and lists this host's versions, networks, limits and settings.
+Under a launcher it prints one report for the job, with what differs between hosts and a test of every pair of them.
+)";
+
+constexpr const char* kExamples =
+    R"(Options may have underscores for dashes, as in --hide_operator_status and --hide_errors_and_warnings.
+
+Examples:
+  tutti report
+  mpirun --hostfile hosts --map-by node tutti report
+  tutti report --json | jq '.hosts[0].parts[] | select(.compatible == "FAIL")'
+
+Exit codes: 0 nothing is marked FAIL, 1 something is, 2 bad usage.
+What is merely absent, has no hardware or is slow gets a WARNING.
+)";
+
+struct Request {
+  Options options;
+  Look look;
+  bool wants_json = false;
+  bool is_local = false;
+};
+
+launcher::Arguments with_dashes(launcher::Arguments arguments) {
+  for (std::string& word : arguments) {
+    if (word.starts_with("--")) std::replace(word.begin(), std::find(word.begin(), word.end(), '='), '_', '-');
+  }
+  return arguments;
+}
+
+std::optional<Request> read_request(const launcher::Arguments& arguments) {
+  po::options_description options("Options", 110);
+  auto add = options.add_options();
+  add("json", "Print one JSON document, from which nothing is hidden");
+  add("hide-operator-status", "Leave out the table of parts");
+  add("hide-errors-and-warnings", "Leave out the reasons and remedies");
+  add("local", "Report on this host alone, even under a launcher");
+  add("python", po::value<std::string>()->value_name("PROGRAM"), "The Python to probe; python3 by default");
+  add("timeout", po::value<std::string>()->value_name("SECONDS"), "For the probes and for each pair; 10 by default");
+  const auto line = launcher::parse_command_line(with_dashes(arguments), options, {kIntroduction, kExamples});
+  if (!line) return {};
+  if (!line->operands.empty()) throw launcher::UsageError(fmt::format("\"{}\" is not an option.", line->operands[0]));
+  const auto has = [&](const char* option) { return line->options.count(option) > 0; };
+  const auto value_or = [&](const char* option, const char* usual) {
+    return has(option) ? line->options[option].as<std::string>() : usual;
+  };
+
+  const std::string timeout = value_or("timeout", "10");
+  char* end = nullptr;
+  const double seconds = std::strtod(timeout.c_str(), &end);
+  if (*end != '\0' || !(seconds >= 0.1 && seconds <= 3600))
+    throw launcher::UsageError(fmt::format("--timeout is \"{}\", but must be from 0.1 to 3600 seconds.", timeout));
+  return Request{{std::chrono::round<Duration>(std::chrono::duration<double>(seconds)), value_or("python", "python3")},
+                 {launcher::wants_colour(stdout), !has("hide-operator-status"), !has("hide-errors-and-warnings")},
+                 has("json"),
+                 has("local")};
+}
+
+ExitCode show(const Report& report, const Request& request) {
+  fmt::print("{}", request.wants_json ? to_json(report) : to_text(report, request.look));
+  std::fflush(stdout);
+  return report.status() == Status::fail ? launcher::kFailure : launcher::kSuccess;
+}
+
+// Only the ranks that print a report fail, since a launcher ends them all at the first failure.
+ExitCode show_failed_init(const std::string& problem, const Request& request) {
+  if (launched_rank().value_or(0) == 0)
+    return show({{survey_host(request.options)}, Job{.problems = {"The job did not start. " + problem}}}, request);
+  complain_alone(launched_rank(), problem);
+  return launcher::kSuccess;
+}
+
+// For calls into MPI, which nothing can interrupt: unless the result is destroyed in time, it ends the process with
+// the code that `last_words` gives.
+std::jthread exit_after(Duration limit, std::function<ExitCode()> last_words) {
+  return std::jthread([limit, last_words = std::move(last_words)](const std::stop_token& stop) {
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    std::condition_variable_any().wait_for(lock, stop, limit, [] { return false; });
+    if (!stop.stop_requested()) _exit(last_words());
+  });
+}
+
+// Empty where it worked.
+std::string join_job(Launch& launch, const Request& request) {
+  const std::jthread alarm = exit_after(launch.time_to_join(), [&] {
+    const ExitCode code = show_failed_init(
+        fmt::format("Init hung for {} s. Check that every rank runs this command, and that MPI works between rank 0's "
+                    "host and the others, or raise --timeout.",
+                    to_seconds(launch.time_to_join())),
+        request);
+    launch.linger();
+    return code;
+  });
+  try {
+    launch.join();
+    return {};
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+ExitCode report_job(const Request& request) {
+  Launch launch(request.options.limit);
+  ExitCode code = launcher::kSuccess;
+  bool has_printed = false;
+  if (const std::string problem = join_job(launch, request); !problem.empty()) {
+    code = show_failed_init(problem, request);
+    has_printed = code != launcher::kSuccess;
+  } else if (const std::optional<Report> report = survey_job(request.options)) {
+    code = show(*report, request);
+    has_printed = true;
+  }
+  const std::jthread alarm = has_printed ? exit_after(request.options.limit, [=] { return code; }) : std::jthread();
+  launch.leave();
+  return code;
+}
+
+}  // namespace
+}  // namespace tutti::report
+
+namespace tutti::launcher {
+
+ExitCode run_report(const Arguments& arguments) {
+  if (arguments.size() > 2 && arguments[0] == report::kProbeOption)
+    report::run_probe({arguments.begin() + 1, arguments.end()});
+  const std::optional<report::Request> request = report::read_request(arguments);
+  if (!request) return kSuccess;
+  if (!request->is_local && report::is_launched()) return report::report_job(*request);
+  return report::show({{report::survey_host(request->options)}}, *request);
+}
+
+}  // namespace tutti::launcher

@@ -1,0 +1,132 @@
+// The versions of other people's software, from their libraries, programs and files.
+#include <fmt/core.h>
+#include <sys/utsname.h>
+
+#include <cstdio>
+#include <fstream>
+
+#include "places.h"
+#include "probes.h"
+#include "support/text.h"
+
+namespace tutti::report {
+namespace {
+
+Module first_library(std::initializer_list<std::string> files) {
+  for (const std::string& file : files) {
+    if (Module library = Module::find(file, {})) return library;
+  }
+  return {};
+}
+
+// What follows ".so." in the name of the library's file.
+std::string version_in_file_name(const Module& library, const char* function) {
+  const std::string file = library ? file_of(library.symbol(function)).filename() : "";
+  const size_t suffix = file.find(".so.");
+  return suffix == std::string::npos ? "" : file.substr(suffix + 4);
+}
+
+int version_number(const Module& library, const char* function) {
+  const auto get = function_in<int(int*)>(library, function);
+  int number = 0;
+  return get != nullptr && get(&number) == 0 ? number : 0;
+}
+
+std::string cuda_version(const Module& library, const char* function) {
+  const int number = version_number(library, function);
+  const std::string file = version_in_file_name(library, function);
+  return number == 0 ? file : fmt::format("{}.{} ({})", number / 1000, number % 1000 / 10, file);
+}
+
+std::string output_of(const char* command) {
+  std::FILE* pipe = popen(command, "r");
+  if (pipe == nullptr) return {};
+  std::string text(4096, '\0');
+  text.resize(std::fread(text.data(), 1, text.size(), pipe));
+  pclose(pipe);
+  return text;
+}
+
+std::string rest_of_line(const std::string& text, std::string_view marker) {
+  const size_t found = text.find(marker);
+  if (found == std::string::npos) return {};
+  const size_t start = found + marker.size();
+  return std::string(trim(text.substr(start, text.find('\n', start) - start)));
+}
+
+std::string mpirun_version() {
+  const std::string text = output_of("mpirun --version");
+  if (const std::string open = rest_of_line(text, "(Open MPI)"); !open.empty()) return "Open MPI " + open;
+  if (const std::string hydra = rest_of_line(text, "Version:"); !hydra.empty()) return "Hydra " + hydra;
+  return text.substr(0, text.find('\n'));
+}
+
+std::string cuda_driver_version() { return cuda_version(first_library({"libcuda.so.1"}), "cuDriverGetVersion"); }
+
+std::string cuda_runtime_version() {
+  const Module library = first_library({"libcudart.so", "libcudart.so.13", "libcudart.so.12", "libcudart.so.11.0",
+                                        "/usr/local/cuda/lib64/libcudart.so"});
+  return cuda_version(library, "cudaRuntimeGetVersion");
+}
+
+std::string nvcc_version() {
+  return rest_of_line(output_of("PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin; nvcc --version"), ", V");
+}
+
+// Without a GPU, hipRuntimeGetVersion fails.
+std::string hip_version() {
+  const Module library = first_library(
+      {"libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "/opt/rocm/lib/libamdhip64.so"});
+  return version_in_file_name(library, "hipRuntimeGetVersion");
+}
+
+std::string ucx_version() {
+  const auto get = function_in<const char*()>(first_library({"libucp.so.0"}), "ucp_get_version_string");
+  return get == nullptr ? "" : get();
+}
+
+std::string verbs_version() { return version_in_file_name(first_library({"libibverbs.so.1"}), "ibv_get_device_list"); }
+
+std::string cann_version() {
+  utsname system{};
+  uname(&system);
+  for (const std::string& home : {variable("ASCEND_HOME_PATH"), variable("ASCEND_TOOLKIT_HOME"),
+                                  std::string("/usr/local/Ascend/ascend-toolkit/latest")}) {
+    if (home.empty()) continue;
+    for (const std::string& folder : {home, fmt::format("{}/{}-linux", home, system.machine)}) {
+      std::ifstream file(folder + "/ascend_toolkit_install.info");
+      for (std::string line; std::getline(file, line);) {
+        if (line.starts_with("version=")) return rest_of_line(line, "=");
+      }
+    }
+  }
+  return {};
+}
+
+constexpr std::pair<const char*, std::string (*)()> kVersionFinders[] = {
+    {"mpirun", mpirun_version},
+    {"CUDA driver", cuda_driver_version},
+    {"CUDA runtime", cuda_runtime_version},
+    {"nvcc", nvcc_version},
+    {"HIP", hip_version},
+    {"UCX", ucx_version},
+    {"verbs", verbs_version},
+    {"Ascend CANN", cann_version},
+};
+
+}  // namespace
+
+std::vector<std::string> versioned_software() {
+  std::vector<std::string> names;
+  for (const auto& [name, find] : kVersionFinders) names.emplace_back(name);
+  return names;
+}
+
+std::string find_version(const std::string& software) {
+  for (const auto& [name, find] : kVersionFinders) {
+    if (name == software) return find();
+  }
+  return {};
+}
+
+}  // namespace tutti::report
