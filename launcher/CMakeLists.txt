@@ -8,13 +8,22 @@ add_library(tutti_bench_core STATIC
 target_include_directories(tutti_bench_core INTERFACE .)
 target_link_libraries(tutti_bench_core PUBLIC tutti::tutti PRIVATE fmt::fmt)
 
+# `tutti run` and `tutti tracker`. They mostly wait, so optimising them would only slow the build.
+add_library(tutti_run OBJECT
+  run/hosts.cpp run/identity.cpp run/keeper.cpp run/launchers.cpp run/messages.cpp run/process.cpp run/rank_table.cpp
+  run/run.cpp run/shim.cpp run/supervisor.cpp tracker.cpp)
+target_link_libraries(tutti_run PRIVATE tutti_base tutti_topology Boost::program_options nlohmann_json::nlohmann_json)
+target_compile_options(tutti_run PRIVATE -Og)
+set_source_files_properties(tracker.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_target_properties(tutti_run PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
 add_executable(tutti_launcher
   command_line.cpp main.cpp topo.cpp topo_report.cpp words.cpp
   bench/bench.cpp bench/json_report.cpp bench/memory.cpp bench/mpi_loader.cpp bench/options.cpp bench/table_report.cpp
   status/live_jobs.cpp status/status.cpp)
 set_target_properties(tutti_launcher PROPERTIES OUTPUT_NAME tutti)
 target_link_libraries(tutti_launcher PRIVATE
-  tutti_bench_core tutti_base tutti_topology
+  tutti_bench_core tutti_run tutti_base tutti_topology
   Boost::program_options fmt::fmt nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 install(TARGETS tutti_launcher)
 add_subdirectory(report)

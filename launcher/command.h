@@ -8,7 +8,8 @@
 
 namespace tutti::launcher {
 
-enum ExitCode { kSuccess = 0, kFailure = 1, kBadUsage = 2, kWrongResult = 3 };
+// `tutti run` also returns the exit codes of its ranks.
+enum ExitCode : int { kSuccess = 0, kFailure = 1, kBadUsage = 2, kWrongResult = 3 };
 
 // A mistake on the command line.
 class UsageError : public std::runtime_error {
@@ -19,7 +20,10 @@ class UsageError : public std::runtime_error {
 using Arguments = std::vector<std::string>;
 
 ExitCode run_bench(const Arguments& arguments);
+ExitCode run_report(const Arguments& arguments);
+ExitCode run_job(const Arguments& arguments);
 ExitCode run_status(const Arguments& arguments);
 ExitCode run_topo(const Arguments& arguments);
+ExitCode run_tracker(const Arguments& arguments);
 
 }  // namespace tutti::launcher

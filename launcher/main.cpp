@@ -18,8 +18,11 @@ struct Command {
 
 constexpr Command kCommands[] = {
     {"bench", "Time and check collectives, alone or beside MPI", run_bench},
+    {"report", "Check this host, or the hosts and links of a job", run_report},
+    {"run", "Start the ranks of a job, with or without MPI", run_job},
     {"status", "Show what a job's ranks are doing, or why it failed", run_status},
     {"topo", "Show this host's GPUs and adapters, and what joins them", run_topo},
+    {"tracker", "Run the tracker at which ranks meet without MPI", run_tracker},
 };
 
 void print_help(std::FILE* file) {

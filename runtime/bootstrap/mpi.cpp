@@ -23,20 +23,58 @@ constexpr Duration roll_call_time = 500ms;
 
 bool has_variable(const char* name) { return std::getenv(name) != nullptr; }
 
+const char* mpi_name(bool is_mpich) { return is_mpich ? "MPICH" : "Open MPI"; }
+bool linked_mpi_is_mpich() { return dlsym(RTLD_DEFAULT, "ompi_mpi_comm_world") == nullptr; }
+
+struct Launch {
+  const char* launcher = "an MPI launcher";
+  int size = 1;
+};
+
+// mpirun comes first, since it may run within a step of Slurm.
+Launch read_launch() {
+  if (const char* size = std::getenv("OMPI_COMM_WORLD_SIZE")) return {"Open MPI's mpirun", std::atoi(size)};
+  const char* slurm_size = std::getenv("SLURM_STEP_NUM_TASKS");
+  if (const char* size = std::getenv("PMI_SIZE")) {
+    return {slurm_size != nullptr && !has_variable("MPI_LOCALNRANKS") ? "srun" : "MPICH's mpiexec", std::atoi(size)};
+  }
+  return slurm_size == nullptr ? Launch{} : Launch{"srun", std::atoi(slurm_size)};
+}
+
+// An MPI that does not understand its launcher makes each process a world of its own, and says nothing.
+void refuse_wrong_launcher(int world_size) {
+  const Launch launch = read_launch();
+  if (world_size > 1 || launch.size <= 1) return;
+  // The module's MPI is hidden from dlsym unless the program links it too.
+  const bool linked = dlsym(RTLD_DEFAULT, "MPI_Initialized") != nullptr;
+  const char* mpi = linked ? mpi_name(linked_mpi_is_mpich()) : "the MPI of Tutti's module";
+  fail(TUTTI_ERROR_SETTING,
+       "init: {0} started {1} ranks, but this process uses {2}, which sees a world of one rank. This is the wrong "
+       "launcher: start the program with the mpirun of {2}, or with an srun --mpi= that it supports.",
+       launch.launcher, launch.size, mpi);
+}
+
 const MpiModule& load_module(const Settings& settings) {
   const std::vector<std::string> folders = split(settings.text("TUTTI_PLUGIN_PATH"), ':');
   const bool linked = dlsym(RTLD_DEFAULT, "MPI_Initialized") != nullptr;
   // A program that has an MPI must get the module of that one. Slurm starts either kind.
-  const bool is_mpich =
-      linked ? dlsym(RTLD_DEFAULT, "ompi_mpi_comm_world") == nullptr : has_variable("MPI_LOCALNRANKS");
+  const bool is_mpich = linked ? linked_mpi_is_mpich() : has_variable("MPI_LOCALNRANKS");
   Module module = Module::find(is_mpich ? "libtutti-mpi-mpich.so" : "libtutti-mpi-openmpi.so", folders);
   if (!module.exists() && !linked && !is_mpich && !has_variable("OMPI_COMM_WORLD_SIZE")) {
     module = Module::find("libtutti-mpi-mpich.so", folders);
   }
   const void* table = module ? module.symbol("tutti_mpi_module") : nullptr;
   if (table == nullptr) {
+    if (linked && has_variable(is_mpich ? "OMPI_COMM_WORLD_SIZE" : "MPI_LOCALNRANKS")) refuse_wrong_launcher(1);
+    const std::vector<std::string> built = list_modules("libtutti-mpi-", folders);
+    if (!linked && !module.exists() && !built.empty()) {
+      fail(TUTTI_ERROR_NOT_FOUND,
+           "init: {0} started this job, but Tutti was built for {1}. This is the wrong launcher: start the program "
+           "with the mpirun of {1}, or build Tutti where {2}'s headers are installed.",
+           read_launch().launcher, mpi_name(!is_mpich), mpi_name(is_mpich));
+    }
     fail(TUTTI_ERROR_NOT_FOUND, "This job runs under {0}, but {1}. Build Tutti where {0}'s headers are installed.",
-         is_mpich ? "MPICH" : "Open MPI", module ? module.path() + " is no MPI module" : module.problem());
+         mpi_name(is_mpich), module ? module.path() + " is no MPI module" : module.problem());
   }
   return *static_cast<const MpiModule*>(table);
 }
@@ -52,6 +90,7 @@ class MpiBootstrap final : public Bootstrap {
     const char* problem = mpi_.open(&session, &rank_, &size_);
     session_.reset(session);
     check(problem);
+    refuse_wrong_launcher(size_);
   }
 
   int rank() const override { return rank_; }

@@ -1,0 +1,28 @@
+// A job as `tutti run` plans, starts and watches it.
+#pragma once
+
+#include "messages.h"
+#include "process.h"
+
+namespace tutti::launcher {
+
+struct Job {
+  Orders orders;
+  std::vector<std::string> hosts;  // By rank. Empty: the launcher chooses.
+  std::string launcher_path;       // Empty for local ranks.
+  Arguments launcher_options;
+  std::vector<std::string> exported;  // Names of variables, besides those that always go to the ranks.
+  bool oversubscribes = false;
+  bool survives = false;
+};
+
+// Sets the launcher's path and kind. `choice` is the value of --launcher.
+void choose_launcher(Job& job, const std::string& choice);
+
+// The launcher's command, or one for each local rank. Variables appear by name, never by value.
+std::vector<Arguments> commands_of(const Job& job);
+
+// Runs the job until nothing of it is left, says why it failed, and returns the exit code for `tutti run`.
+int supervise(Job job);
+
+}  // namespace tutti::launcher

@@ -1,0 +1,188 @@
+// Finds out which launcher there is, and builds its command.
+#include <dlfcn.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <climits>
+#include <csignal>
+#include <set>
+
+#include "../words.h"
+#include "hosts.h"
+#include "job.h"
+#include "support/module.h"
+#include "support/text.h"
+
+namespace tutti::launcher {
+namespace {
+
+using enum LauncherKind;
+
+bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string::npos; }
+void append(Arguments& command, const Arguments& words) { command.insert(command.end(), words.begin(), words.end()); }
+
+// Empty where there is none.
+std::string find_program(const std::string& name) {
+  if (contains(name, "/")) return access(name.c_str(), X_OK) == 0 ? name : "";
+  for (const std::string& folder : split(variable("PATH"), ':')) {
+    if (std::string path = find_program(folder + '/' + name); !path.empty()) return path;
+  }
+  return "";
+}
+
+std::string output_of(const Arguments& command) {
+  Pipe pipe;
+  const pid_t child = spawn(command, SIGKILL, [&] {
+    dup2(pipe.writer.get(), STDOUT_FILENO);
+    dup2(pipe.writer.get(), STDERR_FILENO);
+  });
+  pipe.writer = {};
+  std::string output;
+  for (std::string more; !(more = read_some(pipe.reader)).empty();) output += more;
+  waitpid(child, nullptr, 0);
+  return output;
+}
+
+LauncherKind identify(const std::string& path) {
+  const std::string version = output_of({path, "--version"});
+  if (version.starts_with("slurm")) return kSlurm;
+  if (contains(version, "HYDRA")) return kMpich;
+  for (const std::string_view mark : {"(Open MPI) ", "(OpenRTE) "}) {
+    const size_t at = version.find(mark);
+    if (at != std::string::npos) return std::atoi(version.c_str() + at + mark.size()) >= 5 ? kOpenMpi5 : kOpenMpi4;
+  }
+  throw std::runtime_error(
+      fmt::format("{} is not the launcher of Open MPI, MPICH or Slurm: its --version says \"{}\". Choose another with "
+                  "--launcher.",
+                  path, version.substr(0, version.find('\n'))));
+}
+
+// Whether libtutti can join a job of that MPI.
+bool has_module(const std::string& mpi) {
+  std::vector<std::string> folders = split(variable("TUTTI_PLUGIN_PATH"), ':');
+  if (Dl_info library{}; dladdr(reinterpret_cast<void*>(&tutti_version), &library) != 0) {
+    const std::string path = library.dli_fname;
+    folders.push_back(path.substr(0, path.rfind('/')) + "/tutti");
+  }
+  const std::vector<std::string> modules = list_modules("libtutti-mpi-", folders);
+  return std::find(modules.begin(), modules.end(), mpi) != modules.end();
+}
+
+std::string find_launcher(const std::string& choice) {
+  if (choice == "local") return "";
+  if (choice == "auto" && !variable("SLURM_JOB_ID").empty() && !find_program("srun").empty())
+    return find_program("srun");
+  const bool is_mpirun = choice == "auto" || choice == "mpirun";
+  std::string path = find_program(is_mpirun ? "mpirun" : choice);
+  if (path.empty() && is_mpirun) path = find_program("mpiexec");
+  if (!path.empty() || choice == "auto") return path;
+  if (is_mpirun || choice == "srun" || contains(choice, "/")) {
+    throw std::runtime_error(fmt::format("there is no {} to run. Check PATH, or try --launcher local.", choice));
+  }
+  refuse_unknown("launcher", choice, {"auto", "mpirun", "srun", "local"});
+}
+
+// MPICH and Slurm pass the whole environment on, but Open MPI only what it is told to.
+std::set<std::string> forwarded_variables(const Job& job) {
+  std::set<std::string> names(job.exported.begin(), job.exported.end());
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view name = std::string_view(*entry).substr(0, std::string_view(*entry).find('='));
+    if (name.starts_with("TUTTI_") || name.starts_with("NCCL_") || name == "PATH" || name == "LD_LIBRARY_PATH" ||
+        name == "PYTHONPATH") {
+      names.emplace(name);
+    }
+  }
+  return names;
+}
+
+Arguments open_mpi_options(const Job& job) {
+  Arguments options{"-n", std::to_string(job.orders.size), "--bind-to", "none"};
+  if (geteuid() == 0) options.emplace_back("--allow-run-as-root");
+  // Slots have been checked already. Only the sequential mapper keeps to the order of hosts: others put this one first.
+  if (job.hosts.empty()) options.emplace_back("--oversubscribe");
+  if (!job.hosts.empty()) append(options, {"--map-by", "seq:OVERSUBSCRIBE", "--host", join(job.hosts, ",")});
+  if (job.oversubscribes) append(options, {"--mca", "mpi_yield_when_idle", "1"});
+  if (job.survives && job.orders.launcher == kOpenMpi5) append(options, {"--runtime-options", "recoverable"});
+  if (job.survives && job.orders.launcher == kOpenMpi4) {
+    append(options, {"--mca", "orte_enable_recovery", "1", "--mca", "orte_abort_on_non_zero_status", "0", "--mca",
+                     "orte_allowed_exit_without_sync", "1"});
+  }
+  for (const std::string& name : forwarded_variables(job)) append(options, {"-x", name});
+  return options;
+}
+
+Arguments mpich_options(const Job& job) {
+  Arguments options{"-genvall", "-bind-to", "none"};
+  std::vector<std::string> runs;
+  for (auto first = job.hosts.begin(); first != job.hosts.end();) {
+    const auto last = std::find_if(first, job.hosts.end(), [&](const std::string& host) { return host != *first; });
+    runs.push_back(fmt::format("{}:{}", *first, last - first));
+    first = last;
+  }
+  if (!runs.empty()) append(options, {"-hosts", join(runs, ",")});
+  if (job.survives) options.emplace_back("-disable-auto-cleanup");
+  append(options, {"-n", std::to_string(job.orders.size)});
+  return options;
+}
+
+// With "none", ranks meet as they do under torchrun.
+std::string slurm_mpi_type(const Job& job) {
+  const std::string offered = output_of({job.launcher_path, "--mpi=list"});
+  if (has_module("openmpi") && contains(offered, "pmix")) return "pmix";
+  return has_module("mpich") && contains(offered, "pmi2") ? "pmi2" : "none";
+}
+
+Arguments slurm_options(const Job& job) {
+  Arguments options{fmt::format("--ntasks={}", job.orders.size), "--export=ALL", "--cpu-bind=none", "--input=0"};
+  if (variable("SLURM_MPI_TYPE").empty()) options.push_back("--mpi=" + slurm_mpi_type(job));
+  if (!job.hosts.empty()) append(options, {"--distribution=arbitrary", "--nodelist=" + join(job.hosts, ",")});
+  if (job.oversubscribes) options.emplace_back("--overcommit");
+  if (job.survives) append(options, {"--kill-on-bad-exit=0", "--wait=0", "--no-kill"});
+  if (!job.survives) options.emplace_back("--kill-on-bad-exit=1");
+  return options;
+}
+
+Arguments shim_command(const Orders& orders) {
+  char own_path[PATH_MAX] = {};
+  if (readlink("/proc/self/exe", own_path, sizeof own_path - 1) < 0) fail_system("find the path of this program");
+  Arguments command{own_path, "run", kShimOption};
+  append(command, encode(orders));
+  return command;
+}
+
+}  // namespace
+
+void choose_launcher(Job& job, const std::string& choice) {
+  job.launcher_path = find_launcher(choice);
+  LauncherKind kind = job.launcher_path.empty() ? kLocal : identify(job.launcher_path);
+  const auto remote = std::find_if_not(job.hosts.begin(), job.hosts.end(), is_this_host);
+  if (choice == "auto" && kind != kSlurm && remote == job.hosts.end() && job.launcher_options.empty() &&
+      !has_module(kind == kMpich ? "mpich" : "openmpi")) {
+    kind = kLocal;
+    job.launcher_path.clear();
+  }
+  if (kind == kLocal && remote != job.hosts.end()) {
+    throw std::runtime_error(
+        fmt::format("only mpirun or srun can start ranks on {}. Use one of them, or start the ranks yourself around "
+                    "'tutti tracker'.",
+                    *remote));
+  }
+  if (kind == kLocal && !job.launcher_options.empty()) throw UsageError("--launcher-option needs mpirun or srun.");
+  job.orders.launcher = kind;
+}
+
+std::vector<Arguments> commands_of(const Job& job) {
+  const LauncherKind kind = job.orders.launcher;
+  if (kind == kLocal) {
+    std::vector<Arguments> commands;
+    for (Orders orders = job.orders; orders.rank < orders.size; ++orders.rank) commands.push_back(shim_command(orders));
+    return commands;
+  }
+  Arguments command{job.launcher_path};
+  append(command, kind == kSlurm ? slurm_options(job) : kind == kMpich ? mpich_options(job) : open_mpi_options(job));
+  append(command, job.launcher_options);
+  append(command, shim_command(job.orders));
+  return {command};
+}
+
+}  // namespace tutti::launcher

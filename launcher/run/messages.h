@@ -1,0 +1,61 @@
+// What passes between `tutti run` and the shims around its ranks. Orders go out as words of the shim's command line, in
+// a form that no launcher or shell alters. Failures come back as marked lines, by default within standard error, which
+// every launcher carries.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "../command.h"
+
+namespace tutti::launcher {
+
+// The first argument of `tutti run` that makes it a shim.
+constexpr const char* kShimOption = "--as-rank";
+
+enum class LauncherKind { kLocal, kOpenMpi4, kOpenMpi5, kMpich, kSlurm };
+
+struct Orders {
+  LauncherKind launcher = LauncherKind::kLocal;
+  int size = 1;
+  std::string master_address;  // Empty: the shim finds it, at worst in `origin`.
+  int master_port = 0;
+  std::string origin;  // The host of `tutti run`.
+  bool binds = true;
+  bool tags_output = false;
+  std::string output_folder;
+  std::vector<int> devices;  // By rank, or empty.
+  Arguments program;
+
+  // Only for local ranks, which have no launcher to tell them.
+  int rank = 0;
+  std::string tracker;
+  int report_fd = 2;
+};
+
+Arguments encode(const Orders& orders);
+Orders decode_orders(const Arguments& words);
+
+struct Failure {
+  int rank = 0;
+  int wait_status = 0;
+  int64_t nanoseconds = 0;  // On the steady clock of the rank's host.
+  std::string host;
+};
+
+std::string encode(const Failure& failure);
+
+// Takes failures out of a stream that arrives in pieces.
+class FailureFilter {
+ public:
+  // Returns the other bytes. It holds back only what may be the start of a failure, and nothing once `bytes` is empty.
+  std::string pass(std::string_view bytes, std::vector<Failure>& failures);
+
+ private:
+  std::string held_;
+};
+
+}  // namespace tutti::launcher

@@ -1,0 +1,147 @@
+#include "process.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstring>
+#include <memory>
+
+namespace tutti::launcher {
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+Pipe::Pipe() {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0) fail_system("create a pipe");
+  reader = Descriptor(ends[0]);
+  writer = Descriptor(ends[1]);
+}
+
+std::string read_some(const Descriptor& source) {
+  char bytes[65536];
+  const ssize_t count = TEMP_FAILURE_RETRY(read(source.get(), bytes, sizeof bytes));
+  return {bytes, static_cast<size_t>(std::max<ssize_t>(count, 0))};
+}
+
+bool write_all(int fd, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(fd, bytes.data(), bytes.size());
+    if (count >= 0) {
+      bytes.remove_prefix(count);
+    } else if (errno == EAGAIN || errno == EINTR) {
+      // A launcher that shares the terminal may have made it non-blocking.
+      pollfd room{fd, POLLOUT};
+      poll(&room, 1, -1);
+    } else {
+      return false;
+    }
+  }
+  return true;
+}
+
+void wait_for_any(std::initializer_list<int> fds, std::optional<Instant> deadline) {
+  std::vector<pollfd> watched;
+  for (const int fd : fds) watched.push_back({fd, POLLIN});
+  const timespec left = to_timespec(deadline ? std::max<Duration>(*deadline - Clock::now(), {}) : Duration{});
+  ppoll(watched.data(), watched.size(), deadline ? &left : nullptr, nullptr);
+}
+
+bool is_ready(int fd) {
+  pollfd watched{fd, POLLIN};
+  return poll(&watched, 1, 0) > 0;
+}
+
+bool has_lost_other_end(int fd) {
+  pollfd watched{fd, 0};
+  return poll(&watched, 1, 0) > 0;
+}
+
+bool Signal::asks_to_stop() const {
+  return number == SIGINT || number == SIGTERM || number == SIGHUP || number == SIGQUIT;
+}
+
+Signals::Signals(std::initializer_list<int> others) {
+  sigset_t set;
+  sigemptyset(&set);
+  for (const int number : {SIGPIPE, SIGCHLD, SIGINT, SIGTERM, SIGQUIT}) sigaddset(&set, number);
+  for (const int number : others) sigaddset(&set, number);
+  // A blocked signal arrives even if it is ignored, which would defeat nohup.
+  struct sigaction on_hangup {};
+  sigaction(SIGHUP, nullptr, &on_hangup);
+  if (on_hangup.sa_handler != SIG_IGN) sigaddset(&set, SIGHUP);
+  pthread_sigmask(SIG_BLOCK, &set, nullptr);
+  // Shells start background jobs with SIGINT ignored, and an ignored SIGCHLD would discard the children's statuses.
+  for (const int number : {SIGINT, SIGQUIT, SIGTERM, SIGCHLD}) std::signal(number, SIG_DFL);
+  fd_ = Descriptor::checked(signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK), "watch for signals");
+}
+
+std::optional<Signal> Signals::next() const {
+  signalfd_siginfo info{};
+  if (read(fd_.get(), &info, sizeof info) != sizeof info) return {};
+  // When a terminal closes, only the session's leader is sure to get SIGHUP.
+  return Signal{static_cast<int>(info.ssi_signo), info.ssi_code == SI_KERNEL && info.ssi_signo != SIGHUP};
+}
+
+pid_t spawn(const Arguments& command, int orphan_signal, const std::function<void()>& prepare) {
+  std::vector<char*> words;
+  for (const std::string& word : command) words.push_back(const_cast<char*>(word.c_str()));
+  words.push_back(nullptr);
+  const pid_t parent = getpid();
+  const pid_t child = fork();
+  if (child < 0) fail_system("start " + command[0]);
+  if (child > 0) return child;
+
+  prctl(PR_SET_PDEATHSIG, orphan_signal);
+  if (getppid() != parent) _exit(kFailure);
+  prepare();
+  sigset_t none;
+  sigemptyset(&none);
+  pthread_sigmask(SIG_SETMASK, &none, nullptr);
+  execvp(words[0], words.data());
+  const int problem = errno;
+  write_all(STDERR_FILENO, fmt::format("tutti run: cannot run '{}': {}.\n", words[0], std::strerror(problem)));
+  _exit(problem == ENOENT ? 127 : 126);
+}
+
+int exit_code_of(int wait_status) {
+  return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+}
+
+void adopt_orphans() { prctl(PR_SET_CHILD_SUBREAPER, 1); }
+
+bool reap_children(const std::function<void(pid_t, int)>& on_end) {
+  for (;;) {
+    int status = 0;
+    const pid_t child = waitpid(-1, &status, WNOHANG);
+    if (child <= 0) return child == 0;
+    if (on_end) on_end(child, status);
+  }
+}
+
+int signal_children(int number) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> processes(opendir("/proc"), closedir);
+  int reached = 0;
+  while (const dirent* entry = processes ? readdir(processes.get()) : nullptr) {
+    // Only a child can be waited for, and its pid passes to no other process until it has been.
+    const pid_t pid = std::atoi(entry->d_name);
+    siginfo_t info{};
+    if (pid > 0 && waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0 && kill(pid, number) == 0) ++reached;
+  }
+  return reached;
+}
+
+void kill_descendants() {
+  // Each generation that dies hands the next to this process.
+  while (reap_children() && signal_children(SIGKILL) > 0) wait(nullptr);
+}
+
+}  // namespace tutti::launcher

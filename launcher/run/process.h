@@ -1,0 +1,72 @@
+// Child processes, signals and pipes. Failures of the system throw.
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "../command.h"
+#include "support/clock.h"
+#include "support/descriptor.h"
+
+namespace tutti::launcher {
+
+// Empty where it is unset.
+std::string variable(const char* name);
+
+struct Pipe {
+  Pipe();
+  Descriptor reader;
+  Descriptor writer;
+};
+
+// Blocks until something has come. Empty at the end of the stream.
+std::string read_some(const Descriptor& source);
+// False, with errno set, where the reader has gone or the disk is full.
+bool write_all(int fd, std::string_view bytes);
+
+// Waits until one of them can be read or has lost its other end, or until the deadline. Negative ones are skipped.
+void wait_for_any(std::initializer_list<int> fds, std::optional<Instant> deadline);
+bool is_ready(int fd);
+bool has_lost_other_end(int fd);
+
+struct Signal {
+  int number = 0;
+  bool is_from_terminal = false;  // The whole foreground process group has it too.
+
+  bool asks_to_stop() const;
+};
+
+// Blocks, for good, SIGPIPE, SIGCHLD, the signals that ask to stop and `others`, so that they can be read here instead.
+// Create it before any thread. A forked child reads its own signals from its copy.
+class Signals {
+ public:
+  explicit Signals(std::initializer_list<int> others = {});
+  int fd() const { return fd_.get(); }
+  std::optional<Signal> next() const;
+
+ private:
+  Descriptor fd_;
+};
+
+// Starts a command that gets `orphan_signal` when the calling thread ends. `prepare` runs in the child. A command that
+// cannot be run says so and exits with 127 or 126, as in a shell.
+pid_t spawn(const Arguments& command, int orphan_signal, const std::function<void()>& prepare);
+
+// As a shell gives it: 128 and the number for a signal.
+int exit_code_of(int wait_status);
+
+// Makes this process the parent of any descendant that loses its own.
+void adopt_orphans();
+// Collects the children that have ended. Returns whether any is left.
+bool reap_children(const std::function<void(pid_t, int wait_status)>& on_end = {});
+// Returns how many it reached.
+int signal_children(int number);
+// Needs adopt_orphans() from before the first child.
+void kill_descendants();
+
+}  // namespace tutti::launcher

@@ -1,0 +1,235 @@
+// `tutti run`: turns the command line into a job.
+#include <fmt/format.h>
+#include <netinet/in.h>
+
+#include <algorithm>
+#include <boost/program_options/value_semantic.hpp>
+#include <climits>
+
+#include "../command_line.h"
+#include "../words.h"
+#include "hosts.h"
+#include "job.h"
+#include "shim.h"
+#include "support/secret.h"
+#include "support/settings.h"
+#include "support/text.h"
+
+namespace tutti::launcher {
+namespace {
+
+namespace po = boost::program_options;
+
+constexpr const char* kIntroduction = R"(Usage: tutti run [OPTION...] PROGRAM [ARGUMENT...]
+
+Starts the ranks of a job through srun or mpirun, or on this host by itself. Each rank gets the TUTTI_* variables, and
+RANK, WORLD_SIZE, LOCAL_RANK, LOCAL_WORLD_SIZE, MASTER_ADDR and MASTER_PORT. Options end at PROGRAM.
+)";
+
+constexpr const char* kExamples = R"(Examples:
+  tutti run -n 4 python train.py --epochs 3
+  tutti run --hosts a:4,b:4 --net ib --tag-output ./app
+  tutti run -n 16 --hostfile hosts.txt --dry-run ./app
+
+Exit codes: that of the first rank to fail, 128 plus the number of a signal, 1 no launcher, 2 bad usage.
+)";
+
+po::options_description describe_options() {
+  const auto text = [](const char* name) { return po::value<std::string>()->value_name(name); };
+  const auto texts = [](const char* name) { return po::value<Arguments>()->value_name(name); };
+  po::options_description options("Options", 110);
+  auto add = options.add_options();
+  add("ranks,n", text("N"), "How many ranks; by default one for each slot of the hosts");
+  add("hosts,H", text("LIST"), "Hosts and their slots, as in a:4,b:4");
+  add("hostfile", text("FILE"), "A host file in Open MPI's, MPICH's or plain form");
+  add("rank-table", text("FILE"), "MindSpore's JSON rank table");
+  add("oversubscribe", "Allow more ranks than the hosts have slots");
+  add("net", text("PLUGIN"), "The network plugin, such as ib, ucx or socket");
+  add("env,x", texts("NAME[=VALUE]"), "Pass this variable to the ranks too; may be repeated");
+  add("bind", text("HOW"), "near (the rank's GPU or adapter; the default) or none");
+  add("survive", "Let the other ranks go on when one dies");
+  add("tag-output", "Start each line of output with its rank");
+  add("output-dir", text("FOLDER"), "Write each rank's output to rank-N.out and rank-N.err there");
+  add("master-addr", text("HOST"), "MASTER_ADDR; by default the host of rank 0");
+  add("master-port", text("PORT"), "MASTER_PORT; by default a random one from 20000 to 29999");
+  add("launcher", text("NAME"), "auto (the default), mpirun, srun, local, or a launcher's path");
+  add("launcher-option", texts("WORD"), "Add a word to the launcher's options; may be repeated");
+  add("dry-run", "Print the command, and start nothing");
+  return options;
+}
+
+// Parts the options from the program, whose own options are none of ours.
+std::pair<Arguments, Arguments> split_at_program(const Arguments& arguments, const po::options_description& options) {
+  Arguments ours;
+  auto word = arguments.begin();
+  while (word != arguments.end() && word->starts_with('-') && *word != "-") {
+    // mpirun's spelling.
+    const std::string option = *word == "-np" ? "-n" : *word;
+    ++word;
+    if (option == "--") break;
+    ours.push_back(option);
+    const po::option_description* known =
+        options.find_nothrow(option.starts_with("--") ? option.substr(2) : option, false);
+    if (known == nullptr || known->semantic()->max_tokens() == 0 || word == arguments.end()) continue;
+    // Joined, a value may look like an option.
+    if (!word->empty()) ours.back() = fmt::format("--{}={}", known->long_name(), *word++);
+  }
+  return {ours, {word, arguments.end()}};
+}
+
+class Options {
+ public:
+  explicit Options(const po::variables_map& values) : values_(values) {}
+  bool has(const char* name) const { return values_.count(name) > 0; }
+  std::string text(const char* name, const char* otherwise = "") const {
+    return has(name) ? values_[name].as<std::string>() : otherwise;
+  }
+  Arguments texts(const char* name) const { return has(name) ? values_[name].as<Arguments>() : Arguments{}; }
+
+ private:
+  const po::variables_map& values_;
+};
+
+std::string absolute(const std::string& path) {
+  char folder[PATH_MAX];
+  if (path.starts_with('/')) return path;
+  if (getcwd(folder, sizeof folder) == nullptr) fail_system("find the current folder");
+  return fmt::format("{}/{}", folder, path);
+}
+
+void place(Job& job, const Options& options) {
+  if (options.has("hosts") + options.has("hostfile") + options.has("rank-table") > 1) {
+    throw UsageError("give only one of --hosts, --hostfile and --rank-table.");
+  }
+  std::optional<int> size;
+  if (options.has("ranks")) size = checked_number("-n", "the number of ranks", options.text("ranks"), 1);
+  Placement placement;
+  if (options.has("rank-table")) {
+    placement = read_rank_table(options.text("rank-table"));
+    if (size && *size != std::ssize(placement.hosts)) {
+      throw UsageError(
+          fmt::format("-n is {}, but the rank table has {}. Leave -n out.", *size, placement.hosts.size()));
+    }
+  } else if (options.has("hosts")) {
+    placement = place_ranks(parse_host_list(options.text("hosts")), size, job.oversubscribes);
+  } else if (options.has("hostfile")) {
+    placement = place_ranks(read_host_file(options.text("hostfile")), size, job.oversubscribes);
+  } else if (!size) {
+    throw UsageError("say how many ranks to start with -n, or where with --hosts, --hostfile or --rank-table.");
+  }
+  job.orders.size = size.value_or(static_cast<int>(placement.hosts.size()));
+  job.orders.devices = std::move(placement.devices);
+  job.hosts = std::move(placement.hosts);
+}
+
+// Below the ports that the kernel hands out, so that no connection takes it before rank 0 does.
+int pick_master_port() {
+  for (int tries = 1;; ++tries) {
+    const int port = 20000 + static_cast<int>(random_value<uint32_t>() % 10000);
+    const Descriptor probe(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    const sockaddr_in address{.sin_family = AF_INET, .sin_port = htons(port)};
+    if (bind(probe.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0 || tries == 100)
+      return port;
+  }
+}
+
+void choose_master(Job& job, const Options& options) {
+  Orders& orders = job.orders;
+  orders.origin = host_name();
+  orders.master_address = options.text("master-addr");
+  if (orders.master_address.empty() && !std::all_of(job.hosts.begin(), job.hosts.end(), is_this_host)) {
+    orders.master_address = is_this_host(job.hosts[0]) ? orders.origin : job.hosts[0];
+  }
+  orders.master_port = options.has("master-port")
+                           ? checked_number("--master-port", "the port", options.text("master-port"), 1)
+                           : pick_master_port();
+  if (orders.master_port > UINT16_MAX) throw UsageError("--master-port must be from 1 to 65535.");
+}
+
+std::string quote(const std::string& word) {
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || std::string_view("_./,=+-:%@").find(letter) != std::string::npos;
+  };
+  if (!word.empty() && std::all_of(word.begin(), word.end(), is_plain)) return word;
+  std::string quoted = "'";
+  for (const char letter : word) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
+  return quoted + '\'';
+}
+
+// Puts what the options set into this process's environment. Returns it as a shell would write it before a command.
+std::string export_variables(Job& job, const Options& options) {
+  Arguments entries = options.texts("env");
+  if (options.has("net")) entries.push_back("TUTTI_NET_PLUGIN=" + options.text("net"));
+  if (options.has("rank-table")) entries.push_back("RANK_TABLE_FILE=" + absolute(options.text("rank-table")));
+  std::string assignments;
+  for (const std::string& entry : entries) {
+    const std::string name = entry.substr(0, entry.find('='));
+    const auto is_allowed = [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; };
+    if (name.empty() || std::isdigit(name[0]) != 0 || !std::all_of(name.begin(), name.end(), is_allowed)) {
+      throw UsageError(fmt::format("-x takes NAME or NAME=VALUE, and {:?} is no name.", name));
+    }
+    job.exported.push_back(name);
+    if (name == entry) {
+      if (std::getenv(name.c_str()) == nullptr)
+        throw UsageError(fmt::format("-x names {0}, which is not set. Write {0}=VALUE.", name));
+      continue;
+    }
+    if (name == "TUTTI_SECRET") throw UsageError("other users can read a command line. Export TUTTI_SECRET instead.");
+    const std::string value = entry.substr(name.size() + 1);
+    setenv(name.c_str(), value.c_str(), 1);
+    assignments += fmt::format("{}={} ", name, quote(value));
+  }
+  // Once here is better than once from every rank.
+  const Settings settings(environ, nullptr);
+  if (const std::optional<Error>& problem = settings.problem()) throw UsageError(problem->what());
+  return assignments;
+}
+
+Job plan_job(const Options& options, Arguments program) {
+  if (program.empty()) throw UsageError("name the program to run, as in 'tutti run -n 4 ./app'.");
+  if (options.has("tag-output") && options.has("output-dir"))
+    throw UsageError("give either --tag-output or --output-dir.");
+  Job job{.launcher_options = options.texts("launcher-option"),
+          .oversubscribes = options.has("oversubscribe"),
+          .survives = options.has("survive")};
+  job.orders.program = std::move(program);
+  job.orders.binds = choose("binding", options.text("bind", "near"), {"near", "none"}) == 0;
+  job.orders.tags_output = options.has("tag-output");
+  if (options.has("output-dir")) job.orders.output_folder = absolute(options.text("output-dir"));
+  place(job, options);
+  choose_master(job, options);
+  return job;
+}
+
+void print_commands(const Job& job, const std::string& assignments) {
+  for (Arguments& command : commands_of(job)) {
+    std::transform(command.begin(), command.end(), command.begin(), quote);
+    fmt::print("{}{}\n", assignments, join(command, " "));
+  }
+}
+
+}  // namespace
+
+ExitCode run_job(const Arguments& arguments) {
+  if (!arguments.empty() && arguments[0] == kShimOption) {
+    return static_cast<ExitCode>(run_shim(decode_orders({arguments.begin() + 1, arguments.end()})));
+  }
+  const po::options_description description = describe_options();
+  auto [ours, program] = split_at_program(arguments, description);
+  const std::optional<CommandLine> line = parse_command_line(ours, description, {kIntroduction, kExamples});
+  if (!line) return kSuccess;
+  const Options options(line->options);
+  Job job = plan_job(options, std::move(program));
+  const std::string assignments = export_variables(job, options);
+  choose_launcher(job, options.text("launcher", "auto"));
+  if (options.has("dry-run")) {
+    print_commands(job, assignments);
+    return kSuccess;
+  }
+  if (trim(variable("TUTTI_SECRET")).empty()) {
+    setenv("TUTTI_SECRET", fmt::format("{:02x}", fmt::join(random_value<Secret>(), "")).c_str(), 1);
+  }
+  return static_cast<ExitCode>(supervise(std::move(job)));
+}
+
+}  // namespace tutti::launcher

@@ -1,0 +1,125 @@
+// The front of the shim.
+#include "shim.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <csignal>
+#include <cstdio>
+
+#include "../colour.h"
+#include "support/text.h"
+
+namespace tutti::launcher {
+namespace {
+
+constexpr size_t kLongestLine = 1 << 20;
+
+Descriptor create_file(const std::string& path) {
+  for (size_t slash = 0; (slash = path.find('/', slash + 1)) != std::string::npos;) {
+    mkdir(path.substr(0, slash).c_str(), 0777);
+  }
+  return Descriptor::checked(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666),
+                             fmt::format("write {} on {}", path, host_name()));
+}
+
+// The program's standard output or error: a file of its own, a pipe whose lines get a tag, or that of the shim.
+class Output {
+ public:
+  Output(const Orders& orders, int rank, std::FILE* stream) : fd_(fileno(stream)) {
+    if (!orders.output_folder.empty()) {
+      target_ = create_file(output_file(orders, rank, stream == stdout ? "out" : "err"));
+    } else if (orders.tags_output) {
+      Pipe pipe;
+      source_ = std::move(pipe.reader);
+      target_ = std::move(pipe.writer);
+      // mpirun gives its ranks a terminal even when its own output is a file.
+      const bool has_colour = orders.launcher == LauncherKind::kLocal && wants_colour(stream);
+      tag_ = paint(has_colour, Colour::kCyan, fmt::format("[{}]", rank)) + ' ';
+    }
+  }
+
+  int source() const { return source_.get(); }
+  void close_source() { source_ = {}; }
+  void redirect() const {
+    if (target_) dup2(target_.get(), fd_);
+  }
+
+  // Returns whether anything had come.
+  bool relay() {
+    if (!is_ready(source())) return false;
+    pending_ += read_some(source_);
+    size_t start = 0;
+    // A lone carriage return ends a line too, as progress bars need.
+    for (size_t end = 0; (end = pending_.find_first_of("\r\n", start)) != std::string::npos; start = end + 1) {
+      if (pending_.compare(end, 2, "\r\n") == 0) ++end;
+      emit(pending_.substr(start, end + 1 - start));
+    }
+    pending_.erase(0, start);
+    if (pending_.size() > kLongestLine) end_line();
+    return true;
+  }
+
+  void finish() {
+    while (relay()) continue;
+    end_line();
+  }
+
+ private:
+  void end_line() {
+    if (!pending_.empty()) emit(std::exchange(pending_, {}) + '\n');
+  }
+
+  // One write for each line keeps it whole among those of other ranks. If the reader has gone, the program learns it.
+  void emit(const std::string& line) {
+    if (!write_all(fd_, tag_ + line)) close_source();
+  }
+
+  int fd_;
+  Descriptor target_;
+  Descriptor source_;
+  std::string tag_;
+  std::string pending_;
+};
+
+}  // namespace
+
+int run_shim(const Orders& orders) {
+  const Signals signals({SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT});
+  const Identity identity = assume_identity(orders);
+  if (orders.binds) bind_near_devices(identity);
+  Output out(orders, identity.rank, stdout), err(orders, identity.rank, stderr);
+  Pipe lifeline;
+  adopt_orphans();
+  const pid_t keeper = fork();
+  if (keeper < 0) fail_system(fmt::format("start rank {}", identity.rank));
+  if (keeper == 0) {
+    lifeline.writer = {};
+    out.close_source();
+    err.close_source();
+    _exit(keep_program(orders, identity.rank, signals, lifeline.reader, [&] {
+      out.redirect();
+      err.redirect();
+    }));
+  }
+
+  std::optional<int> code;
+  while (!code) {
+    wait_for_any({signals.fd(), out.source(), err.source()}, {});
+    while (const std::optional<Signal> signal = signals.next()) {
+      if (signal->number != SIGCHLD && signal->number != SIGPIPE) kill(keeper, signal->number);
+    }
+    out.relay();
+    err.relay();
+    reap_children([&](pid_t child, int status) {
+      if (child == keeper) code = exit_code_of(status);
+    });
+  }
+  // In case the keeper itself was killed.
+  kill_descendants();
+  out.finish();
+  err.finish();
+  return *code;
+}
+
+}  // namespace tutti::launcher

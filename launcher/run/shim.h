@@ -1,0 +1,38 @@
+// What a launcher starts for each rank. It is two processes above the program. The front is the one that the launcher
+// knows: it passes signals on and tags output. The keeper has a session of its own, so it outlives a SIGKILL to the
+// front's process group, and can still end everything that the program started.
+#pragma once
+
+#include <functional>
+
+#include "messages.h"
+#include "process.h"
+
+namespace tutti::launcher {
+
+// The front. Returns the program's exit code.
+int run_shim(const Orders& orders);
+
+// The keeper, in a child of the front. `lifeline` ends when the front does. `redirect` runs in the program's process.
+int keep_program(const Orders& orders, int rank, const Signals& signals, const Descriptor& lifeline,
+                 const std::function<void()>& redirect);
+
+struct Identity {
+  int rank = 0;
+  int local_rank = 0;
+  int local_size = 1;
+  int gpu = 0;  // Counts modulo the visible GPUs.
+};
+
+// Reads it from the launcher's variables, and sets those that the program expects.
+Identity assume_identity(const Orders& orders);
+
+// Keeps this process and its children to the CPUs near the rank's GPU or adapter, where there is such a choice.
+void bind_near_devices(const Identity& identity);
+
+// Where a rank's output goes within Orders::output_folder. `suffix` is "out" or "err".
+inline std::string output_file(const Orders& orders, int rank, const char* suffix) {
+  return fmt::format("{}/rank-{}.{}", orders.output_folder, rank, suffix);
+}
+
+}  // namespace tutti::launcher

@@ -1,0 +1,200 @@
+// Starts a job and sees it to its end.
+#include <fcntl.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstring>
+#include <map>
+
+#include "../colour.h"
+#include "../tracker.h"
+#include "job.h"
+#include "shim.h"
+#include "support/text.h"
+
+namespace tutti::launcher {
+namespace {
+
+// Longer than a shim gives its program.
+constexpr Duration kTimeBeforeKill = 10s;
+// Launchers end a failed job by themselves, and more tidily, except that MPICH's waits for programs that use no MPI.
+constexpr Duration kTimeForLauncher = 10s;
+// `timeout` sends one signal twice.
+constexpr Duration kEchoTime = 500ms;
+constexpr Duration kTimeForOrphans = 2s;
+
+std::string describe_end(int wait_status) {
+  if (!WIFSIGNALED(wait_status)) return fmt::format("exited with status {}", WEXITSTATUS(wait_status));
+  return fmt::format("was killed by signal {} ({})", WTERMSIG(wait_status), strsignal(WTERMSIG(wait_status)));
+}
+
+void say(Colour colour, const std::string& text) {
+  write_all(STDERR_FILENO, paint(wants_colour(stderr), colour, "tutti run: " + text) + '\n');
+}
+
+class Supervisor {
+ public:
+  explicit Supervisor(Job job) : job_(std::move(job)) {}
+
+  int run() {
+    adopt_orphans();
+    start();
+    while (!children_.empty()) {
+      wait_for_any({signals_.fd(), reports_.reader.get()}, kill_time_ ? kill_time_ : stop_time_);
+      while (const std::optional<Signal> signal = signals_.next()) obey(*signal);
+      read_reports();
+      reap_children([&](pid_t child, int status) { note_end(child, status); });
+      keep_deadlines();
+    }
+    while (read_reports()) continue;
+    if (stop_signal_ != 0 || launcher_status_ != 0 || !failures_.empty()) await_orphans();
+    return conclude();
+  }
+
+ private:
+  bool is_local() const { return job_.orders.launcher == LauncherKind::kLocal; }
+
+  void start() {
+    const int report_fd = reports_.writer.get();
+    if (is_local()) {
+      tutti_tracker_config_t config = TUTTI_TRACKER_CONFIG_INIT;
+      config.host = "127.0.0.1";
+      config.size = job_.orders.size;
+      config.until = TUTTI_TRACKER_UNTIL_DESTROYED;
+      tracker_ = start_tracker(config);
+      job_.orders.tracker = address_of(tracker_);
+      job_.orders.report_fd = report_fd;
+    }
+    for (const Arguments& command : commands_of(job_)) {
+      const int index = static_cast<int>(children_.size());
+      const pid_t child = spawn(command, SIGTERM, [&] {
+        if (is_local()) fcntl(report_fd, F_SETFD, 0);
+        if (!is_local()) dup2(report_fd, STDERR_FILENO);
+        if (index > 0) dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+      });
+      children_[child] = index;
+    }
+    reports_.writer = {};
+  }
+
+  void send(int number) const {
+    for (const auto& [child, index] : children_) kill(child, number);
+  }
+
+  void obey(const Signal& signal) {
+    if (signal.number == SIGUSR1 || signal.number == SIGUSR2) send(signal.number);
+    if (!signal.asks_to_stop()) return;
+    if (stop_signal_ != 0) {
+      if (Clock::now() > signal_time_ + kEchoTime) send(SIGKILL);
+      return;
+    }
+    stop_signal_ = signal.number;
+    signal_time_ = Clock::now();
+    if (kill_time_) return;
+    kill_time_ = Clock::now() + kTimeBeforeKill;
+    // srun answers one SIGINT with a status line, and mpirun answers a second signal by leaving at once.
+    if (job_.orders.launcher == LauncherKind::kSlurm || !signal.is_from_terminal) {
+      send(is_local() ? signal.number : SIGTERM);
+    }
+  }
+
+  // Returns whether anything had come.
+  bool read_reports() {
+    if (!is_ready(reports_.reader.get())) return false;
+    const std::string bytes = read_some(reports_.reader);
+    if (bytes.empty()) reports_.reader = {};
+    std::vector<Failure> failures;
+    write_all(STDERR_FILENO, filter_.pass(bytes, failures));
+    for (const Failure& failure : failures) note_failure(failure);
+    return true;
+  }
+
+  void note_failure(const Failure& failure) {
+    const auto is_same_rank = [&](const Failure& known) { return known.rank == failure.rank; };
+    if (stop_signal_ != 0 || std::any_of(failures_.begin(), failures_.end(), is_same_rank)) return;
+    // Hosts' clocks differ, so between hosts the order of arrival counts.
+    const bool is_earlier =
+        !failures_.empty() && failure.host == failures_[0].host && failure.nanoseconds < failures_[0].nanoseconds;
+    failures_.insert(is_earlier ? failures_.begin() : failures_.end(), failure);
+    if (job_.survives) {
+      say(Colour::kYellow, fmt::format("rank {} on {} {}. Any others go on.", failure.rank, failure.host,
+                                       describe_end(failure.wait_status)));
+    } else if (!stop_time_) {
+      const bool acts_alone = is_local() || job_.orders.launcher == LauncherKind::kMpich;
+      stop_time_ = Clock::now() + (acts_alone ? 0s : kTimeForLauncher);
+    }
+  }
+
+  void note_end(pid_t child, int wait_status) {
+    const auto ended = children_.extract(child);
+    if (!ended || wait_status == 0) return;
+    while (read_reports()) continue;
+    if (!is_local()) launcher_status_ = wait_status;
+    // A shim that could not start its program, or was killed, has sent no report.
+    if (is_local() && !kill_time_) note_failure({ended.mapped(), wait_status, INT64_MAX, host_name()});
+  }
+
+  void keep_deadlines() {
+    const bool is_due = kill_time_ ? Clock::now() >= *kill_time_ : stop_time_ && Clock::now() >= *stop_time_;
+    if (!is_due) return;
+    send(kill_time_ ? SIGKILL : SIGTERM);
+    kill_time_ = Clock::now() + kTimeBeforeKill;
+  }
+
+  // Keepers whose fronts were killed are still clearing up. Other orphans, such as ssh's, are meant to stay.
+  void await_orphans() {
+    for (const Instant end = Clock::now() + kTimeForOrphans; reap_children() && Clock::now() < end;) {
+      if (!signals_.next()) wait_for_any({signals_.fd(), reports_.reader.get()}, end);
+      read_reports();
+    }
+  }
+
+  std::string describe_failures() const {
+    const Failure& first = failures_[0];
+    std::string text =
+        fmt::format("rank {} on {} failed first: it {}.", first.rank, first.host, describe_end(first.wait_status));
+    std::vector<int> later;
+    for (size_t i = 1; i < failures_.size(); ++i) later.push_back(failures_[i].rank);
+    std::sort(later.begin(), later.end());
+    if (!later.empty()) text += fmt::format(" Then {} failed.", format_ranks(later));
+    if (!job_.orders.output_folder.empty())
+      text += fmt::format(" See {}.", output_file(job_.orders, first.rank, "err"));
+    return text;
+  }
+
+  int conclude() const {
+    if (!failures_.empty()) {
+      say(Colour::kRed, describe_failures());
+      return exit_code_of(failures_[0].wait_status);
+    }
+    if (stop_signal_ != 0) {
+      say(Colour::kYellow, fmt::format("ended the job on signal {} ({}).", stop_signal_, strsignal(stop_signal_)));
+      return 128 + stop_signal_;
+    }
+    if (launcher_status_ != 0) {
+      say(Colour::kRed, fmt::format("{} {}, and no rank reported a failure. --dry-run shows the command.",
+                                    job_.launcher_path, describe_end(launcher_status_)));
+    }
+    return exit_code_of(launcher_status_);
+  }
+
+  Job job_;
+  const Signals signals_{SIGUSR1, SIGUSR2};
+  Pipe reports_;
+  FailureFilter filter_;
+  Tracker tracker_;
+  std::map<pid_t, int> children_;  // The launcher, or the local ranks with their numbers.
+  std::vector<Failure> failures_;  // The earliest is first.
+  int launcher_status_ = 0;
+  int stop_signal_ = 0;
+  Instant signal_time_;
+  std::optional<Instant> stop_time_;
+  std::optional<Instant> kill_time_;  // Set once the children have been told to stop.
+};
+
+}  // namespace
+
+int supervise(Job job) { return Supervisor(std::move(job)).run(); }
+
+}  // namespace tutti::launcher

@@ -1,0 +1,22 @@
+if(NOT TARGET job_worker)
+  add_executable(job_worker ../jobs/worker.cpp)
+  target_link_libraries(job_worker PRIVATE tutti::tutti tutti_test_exercise)
+endif()
+
+set(suites plan local)
+if(MPI_C_FOUND)
+  list(APPEND suites mpi)
+endif()
+
+# Each case of a script is a test of its own.
+foreach(suite ${suites})
+  set(script ${CMAKE_CURRENT_SOURCE_DIR}/${suite}_test.sh)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${script})
+  file(STRINGS ${script} cases REGEX "^case_[a-z0-9_]+\\(")
+  string(REGEX MATCHALL "case_[a-z0-9_]+" cases "${cases}")
+  list(TRANSFORM cases REPLACE "^case_" "")
+  foreach(case ${cases})
+    add_test(NAME run.${suite}.${case} COMMAND ${script} ${PROJECT_BINARY_DIR} ${case})
+    set_tests_properties(run.${suite}.${case} PROPERTIES TIMEOUT 90 SKIP_RETURN_CODE 77)
+  endforeach()
+endforeach()

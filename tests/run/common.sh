@@ -1,0 +1,60 @@
+# shellcheck shell=bash
+# Shared by the tests of `tutti run`, each of which takes BUILD_FOLDER CASE and works in a folder of its own.
+# shellcheck disable=SC2034 # The scripts that source this one use its variables.
+set -euo pipefail
+# shellcheck source=tests/jobs/checks.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../jobs/checks.sh"
+script=$(realpath "$0")
+build=$(realpath "$1")
+tutti=$build/bin/tutti
+worker=$build/bin/job_worker
+samples=$here/../run/samples
+mock=$here/../run/mock-launcher
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+log=$work/log
+unset SLURM_JOB_ID SLURM_MPI_TYPE TUTTI_SECRET CUDA_VISIBLE_DEVICES
+
+# exits STATUS COMMAND...
+exits() {
+  local status=0
+  output=$("${@:2}" 2>&1 </dev/null) || status=$?
+  ((status == $1)) || fail "exit status $status, not $1, from: ${*:2}"
+}
+
+# has_line TEXT: exactly one line is that text.
+has_line() { [[ $(grep -cFx -- "$1" <<<"$output") == 1 ]] || fail "no single line is: $1"; }
+
+in_background() {
+  : >"$log"
+  "$@" >>"$log" 2>&1 &
+  job=$!
+}
+
+# job_exits STATUS
+job_exits() {
+  local status=0
+  wait "$job" 2>/dev/null || status=$?
+  output=$(<"$log")
+  ((status == $1)) || fail "the job's exit status is $status, not $1"
+}
+
+# A rank with a grandchild that has left its session and ignores signals. Both hold a lock while they live.
+# shellcheck disable=SC2016
+family='exec 8>>alive; flock -s 8; (setsid sh -c "trap \"\" TERM INT HUP; echo ready; exec sleep 100" &)'
+
+# nothing_is_left SECONDS
+nothing_is_left() { flock -x -w "$1" alive true || fail "a process of the job is left"; }
+
+awkward_arguments=('two  words' '' "it's" '"quoted"' '$HOME' '$(echo x)' '`echo x`' ';' ':' '*' '\n' $'new\nline' '%41'
+  '-n' '--mca' 'é')
+
+# arguments_arrive RANKS COMMAND...
+arguments_arrive() {
+  exits 0 "${@:2}" bash -c 'printf "%s\0" "$@" >"got.$RANK"' - "${awkward_arguments[@]}"
+  local rank
+  for ((rank = 0; rank < $1; ++rank)); do
+    printf '%s\0' "${awkward_arguments[@]}" | cmp - "got.$rank" || fail "rank $rank got other arguments"
+  done
+}

@@ -1,0 +1,95 @@
+#!/usr/bin/env bash
+# `tutti run` without MPI, and `tutti tracker`.
+# shellcheck disable=SC2016 # Dollars are for the ranks.
+# shellcheck source=tests/run/common.sh
+source "$(dirname "$0")/common.sh"
+export TUTTI_SOCKET_IFNAME=lo
+run=("$tutti" run --launcher local)
+
+case_ranks_meet() {
+  exits 0 env PATH=/nowhere "$tutti" run -n 3 "$worker" init-again
+  expect 3 passed
+  succeeds "${run[@]}" -n 2 sh -c 'echo $RANK/$WORLD_SIZE $LOCAL_RANK $MASTER_ADDR:$MASTER_PORT ${#TUTTI_SECRET} $(cat)' <<<typed
+  expect 1 '^0/2 0 127.0.0.1:2[0-9]{4} 64 typed$'
+  expect 1 '^1/2 1 127.0.0.1:2[0-9]{4} 64$'
+  arguments_arrive 2 "${run[@]}" -n 2
+}
+
+case_output() {
+  exits 0 "${run[@]}" -n 3 --tag-output sh -c 'printf "begun "; seq 2000 >&2; printf "by $RANK\nunfinished"'
+  has_line '[1] begun by 1'
+  has_line '[2] unfinished'
+  expect 6000 '^\[[0-2]\] [0-9]+$'
+  exits 3 "${run[@]}" -n 2 --survive --output-dir 'new/my logs' sh -c 'echo out $RANK; echo err $RANK >&2; exit $((RANK * 3))'
+  expect 1 'See .*/new/my logs/rank-1.err'
+  [[ $(cat 'new/my logs'/rank-{0.out,1.err}) == $'out 0\nerr 1' ]] || fail "the files hold something else"
+  exits 1 "${run[@]}" -n 1 --output-dir /dev/null/logs true
+  expect 1 'Cannot write /dev/null/logs/rank-0.out'
+  succeeds bash -c '"$@" | head -n 1' - "${run[@]}" -n 2 --tag-output yes
+}
+
+case_first_failure() {
+  exits 7 "${run[@]}" -n 3 sh -c '[ $RANK != 2 ] || exit 7; exec sleep 100'
+  expect 1 'rank 2 on .* failed first: it exited with status 7.$'
+  expect 0 $'\x1e|\x1b'
+  exits 137 "${run[@]}" -n 2 sh -c '[ $RANK != 1 ] || kill -KILL $$; exec sleep 100'
+  expect 1 'rank 1 on .* killed by signal 9'
+  exits 127 "${run[@]}" -n 2 ./missing
+  expect some "cannot run './missing'"
+}
+
+case_survivors_go_on() {
+  in_background "${run[@]}" -n 3 --survive sh -c '[ $RANK != 1 ] || exit 7; until [ -e go ]; do sleep 0.02; done; exit $RANK'
+  await 1 'rank 1 .* go on'
+  touch go
+  job_exits 7
+  expect 1 'rank 1 on .* failed first.* Then rank 2 failed'
+}
+
+case_nothing_is_left() {
+  local signal
+  for signal in INT TERM KILL; do
+    in_background "${run[@]}" -n 2 bash -c "trap 'echo tidied; exit' INT TERM; $family; sleep 100 & wait"
+    await 2 ready
+    kill -$signal $job
+    job_exits $((128 + $(kill -l $signal)))
+    if [[ $signal == KILL ]]; then nothing_is_left 20; else nothing_is_left 0 && expect 2 tidied; fi
+  done
+  exits 0 "${run[@]}" -n 1 bash -c 'exec 8>>alive; flock -s 8; setsid sleep 100 &'
+  nothing_is_left 0
+}
+
+case_binding() {
+  taskset -c 0 true && taskset -c 1 true || skip "CPUs 0 and 1 are not both allowed."
+  export TUTTI_TOPOLOGY_FILE=$samples/two_nodes.xml
+  "$tutti" topo >/dev/null || skip "Tutti was built without hwloc."
+  local job=(taskset -c 0-1 "${run[@]}" --tag-output) show=(awk '/Cpus_allowed_list/ { print $2 }' /proc/self/status)
+  CUDA_VISIBLE_DEVICES=1,0 exits 0 "${job[@]}" -n 3 "${show[@]}"
+  expect 3 '^(\[0\] 1|\[1\] 0|\[2\] 1)$'
+  CUDA_VISIBLE_DEVICES=-1 exits 0 "${job[@]}" -n 4 "${show[@]}"
+  expect 4 '^(\[[01]\] 0|\[[23]\] 1)$'
+  exits 0 "${job[@]}" -n 2 --bind none "${show[@]}"
+  expect 2 ' 0-1$'
+}
+
+case_tracker() {
+  export TUTTI_SECRET=sesame
+  in_background "$tutti" tracker -n 2 --host 127.0.0.1
+  await 1 '^TUTTI_TRACKER=127.0.0.1:[0-9]+$'
+  local address=$output
+  exits 1 "$tutti" tracker --host 127.0.0.1 --port "${address##*:}"
+  exits 1 env "$address" TUTTI_SECRET=other "$worker" send-once
+  env "$address" "$worker" send-once >/dev/null &
+  exits 0 env "$address" "$worker" send-once
+  job_exits 0
+
+  in_background "$tutti" tracker --host 127.0.0.1 --until signal
+  await 1 TUTTI_TRACKER
+  kill $job
+  job_exits 0
+  exits 1 "$tutti" tracker -n 2 --host 127.0.0.1 --timeout 1
+  exits 2 "$tutti" tracker --order tsak
+  expect 1 "Did you mean 'task'"
+}
+
+"case_$2"

@@ -1,0 +1,92 @@
+#!/usr/bin/env bash
+# `tutti run` over the mpirun that PATH gives, on three pretend hosts that nothing outside can reach.
+# shellcheck disable=SC2016 # Dollars are for the ranks.
+# shellcheck source=tests/run/common.sh
+source "$(dirname "$0")/common.sh"
+cluster=$(realpath "$here/../tools/netns-cluster")
+
+if [[ -z ${NETNS_CLUSTER:-} ]]; then
+  command -v mpirun >/dev/null || skip "mpirun is missing. Install openmpi-bin."
+  command -v ip >/dev/null || skip "ip is missing. Install iproute2."
+  unshare --net --pid --fork --mount-proc true 2>/dev/null || skip "pretend hosts need root, with network namespaces."
+  "$cluster" --hosts 3 "$script" "$build" "$2"
+  exit
+fi
+
+# Like ssh, it starts the remote shell without the variables of the job.
+cat >remote-shell <<END
+#!/usr/bin/env bash
+while [[ \$1 == -* ]]; do shift; done
+exec env -i "PATH=$PATH" "NETNS_CLUSTER=$NETNS_CLUSTER" "$cluster" --on "\${1/10.77.0.[123]/node\$((\${1: -1} - 1))}" "\${@:2}"
+END
+chmod +x remote-shell
+export OMPI_MCA_plm_rsh_agent=$work/remote-shell PRTE_MCA_plm_ssh_agent=$work/remote-shell
+export HYDRA_LAUNCHER=rsh HYDRA_LAUNCHER_EXEC=$work/remote-shell
+unset OMPI_MCA_orte_default_hostfile PRTE_MCA_prte_default_hostfile OMPI_ALLOW_RUN_AS_ROOT
+export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp UCX_TLS=self,tcp
+# Without the pauses between its signals, mpirun leaves a shim no time to tidy up.
+export OMPI_MCA_odls_base_sigkill_timeout=0
+export ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=suppressions=$here/../programs/open_mpi.tsan
+run=("$tutti" run --launcher mpirun --oversubscribe -x ASAN_OPTIONS -x TSAN_OPTIONS)
+
+case_remote_ranks() {
+  export TUTTI_SECRET='open sesame' TUTTI_TASK_ID='$a "b"'
+  exits 0 "${run[@]}" --hosts node2:2,node0 --net socket --tag-output sh -c '
+    echo $(hostname) $RANK/$WORLD_SIZE $LOCAL_RANK/$LOCAL_WORLD_SIZE $MASTER_ADDR $TUTTI_NET_PLUGIN $TUTTI_TASK_ID
+    echo "$TUTTI_SECRET" >secret.$RANK
+    grep -l "open.se[s]ame" /proc/[0-9]*/cmdline
+    exec "$0" init-again' "$worker"
+  has_line '[1] node2 1/3 1/2 node2 socket $a "b"'
+  has_line '[2] node0 2/3 0/1 node2 socket $a "b"'
+  expect 3 passed
+  expect 0 '\] /proc/.*cmdline'
+  [[ $(<secret.0) == "$TUTTI_SECRET" ]] || fail "the secret did not arrive"
+  arguments_arrive 2 "${run[@]}" --hosts node1,node2
+}
+
+case_rank_table() {
+  exits 0 "${run[@]}" --rank-table "$samples/rank_table.json" \
+    sh -c 'test -f "$RANK_TABLE_FILE" && echo $(hostname) $RANK $RANK_ID/$RANK_SIZE $LOCAL_RANK $DEVICE_ID'
+  has_line 'node2 0 0/3 0 4'
+  has_line 'node1 1 1/3 0 1'
+  has_line 'node2 2 2/3 1 6'
+}
+
+case_first_failure() {
+  exits 7 "${run[@]}" --hosts node0,node1 sh -c '[ $RANK = 0 ] && exec sleep 100; printf "last words" >&2; exit 7'
+  expect 1 'rank 1 on node1 failed first: it exited with status 7.$'
+  expect 1 'last words'
+  expect 0 $'\x1e'
+}
+
+case_survivors_go_on() {
+  in_background "${run[@]}" --hosts node0:2,node1 --survive --tag-output sh -c 'echo $$ >pid.$RANK; exec "$0" shrink' "$worker"
+  await 3 runs
+  kill -KILL "$(<pid.2)"
+  job_exits 137
+  expect 2 'goes on with 2'
+  expect 1 'rank 2 on node1 failed first: it was killed by signal 9 [^.]*.$'
+}
+
+stop_with() {
+  in_background "${run[@]}" --hosts node0,node1 bash -c "$family; exec sleep 100"
+  await 2 ready
+  kill "-$1" $job
+  job_exits $((128 + $(kill -l "$1")))
+  nothing_is_left "$2"
+}
+case_interrupt_leaves_nothing() { stop_with INT 2; }
+case_kill_leaves_nothing() { stop_with KILL 20; }
+
+# Another launcher's variables, without its server: all that an MPI sees of a launcher that it does not understand.
+case_wrong_launcher() {
+  local foreign=(PMI_SIZE=2 PMI_RANK=0 MPI_LOCALNRANKS=2) program
+  [[ -e $build/lib/tutti/libtutti-mpi-openmpi.so ]] || foreign=(OMPI_COMM_WORLD_SIZE=2)
+  for program in "$build/bin/job_mpi_worker" "$worker init-again"; do
+    # shellcheck disable=SC2086
+    exits 1 env "${foreign[@]}" OMPI_MCA_ess_singleton_isolated=1 $program
+    expect 1 'wrong launcher'
+  done
+}
+
+"case_$2"
