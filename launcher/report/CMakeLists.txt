@@ -1,14 +1,13 @@
 set(revision ${CMAKE_CURRENT_BINARY_DIR}/revision.cpp)
-add_custom_target(tutti_revision
-  COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DOUTPUT=${revision} -P ${PROJECT_SOURCE_DIR}/cmake/revision.cmake
-  BYPRODUCTS ${revision}
-  COMMENT "Reading the git revision"
-  VERBATIM)
+set(read_revision
+  ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DOUTPUT=${revision} -P ${PROJECT_SOURCE_DIR}/cmake/revision.cmake)
+add_custom_target(tutti_revision COMMAND ${read_revision} BYPRODUCTS ${revision} COMMENT "Reading the git revision" VERBATIM)
+# For clang-tidy, which reads a tree that was never built.
+execute_process(COMMAND ${read_revision})
+set_source_files_properties(${revision} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-# The report loads plugins and reads the CPU quota with the runtime's own code, which libtutti.so hides.
-add_library(tutti_report STATIC library.cpp json.cpp ${revision}
-  "$<FILTER:$<TARGET_OBJECTS:tutti_objects>,INCLUDE,/(net_plugin|cpus)[.]cpp>")
-add_dependencies(tutti_report tutti_revision tutti_objects)
+add_library(tutti_report STATIC library.cpp json.cpp ${revision})
+add_dependencies(tutti_report tutti_revision)
 target_link_libraries(tutti_report PRIVATE
   tutti::tutti tutti_base tutti_cpu_kernels Boost::program_options nlohmann_json::nlohmann_json)
 # It spends its time waiting.

@@ -10,3 +10,7 @@
 #include "survey.cpp"
 #include "text.cpp"
 #include "versions.cpp"
+
+// The runtime's own code for loading a plugin and reading the CPU quota, which libtutti.so hides.
+#include "link/net_plugin.cpp"
+#include "topology/cpus.cpp"

@@ -75,8 +75,10 @@ std::optional<Request> read_request(const launcher::Arguments& arguments) {
   const double seconds = std::strtod(timeout.c_str(), &end);
   if (*end != '\0' || !(seconds >= 0.1 && seconds <= 3600))
     throw launcher::UsageError(fmt::format("--timeout is \"{}\", but must be from 0.1 to 3600 seconds.", timeout));
+  // mpirun gives a rank a terminal even where its own output goes to a file.
+  const bool has_colour = launcher::wants_colour(stdout) && !is_launched();
   return Request{{std::chrono::round<Duration>(std::chrono::duration<double>(seconds)), value_or("python", "python3")},
-                 {launcher::wants_colour(stdout), !has("hide-operator-status"), !has("hide-errors-and-warnings")},
+                 {has_colour, !has("hide-operator-status"), !has("hide-errors-and-warnings")},
                  has("json"),
                  has("local")};
 }

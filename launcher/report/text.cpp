@@ -16,7 +16,11 @@ using launcher::Colour;
 constexpr size_t kWidth = 120;
 constexpr size_t kMarkWidth = 10;
 constexpr size_t kMostPairRows = 15;
+constexpr size_t kMostPairReasons = 3;
 constexpr size_t kMostHostNames = 4;
+
+// The hosts that have each message.
+using Messages = std::map<std::pair<Status, std::string>, std::vector<std::string>>;
 
 std::string list_hosts(const std::vector<std::string>& hosts) {
   if (hosts.size() <= kMostHostNames) return join(hosts);
@@ -100,14 +104,14 @@ class Screen {
               ? fmt::format(columns, name, width, fmt::format("{:.1f} us", pair.latency_seconds * 1e6),
                             rate_text(pair.forward_bytes_per_second), rate_text(pair.backward_bytes_per_second))
               : fmt::format(columns, name, width, "-", "-", "-");
-      add_wrapped(row + mark(pair.status()), row.size() + kMarkWidth, split(remark(pair), ' '));
+      add_wrapped(row + mark(pair.status()), row.size() + kMarkWidth, {remark(pair)});
     }
     text += summary;
   }
 
   // What the tables have not said, once for all the hosts that have it.
   void add_messages(const Report& report) {
-    std::map<std::pair<Status, std::string>, std::vector<std::string>> messages;
+    Messages messages;
     for (const Host& host : report.hosts) {
       for (const Fact& fact : host.facts) {
         if (fact.status != Status::okay)
@@ -120,6 +124,7 @@ class Screen {
     }
     for (const std::string& problem : report.job ? report.job->problems : std::vector<std::string>())
       messages.try_emplace({Status::fail, problem});
+    if (report.job) add_pair_messages(report.job->pairs, messages);
     if (!messages.empty()) text += '\n';
     for (const auto& [message, hosts] : messages) {
       const bool is_everywhere = hosts.empty() || hosts.size() == report.hosts.size();
@@ -147,11 +152,22 @@ class Screen {
                        pairs.size() > kMostPairRows ? " These are the worst, and --json has all." : "");
   }
 
-  std::string remark(const Pair& pair) const {
-    if (pair.status() == Status::okay) return {};
-    if (!pair.problem.empty()) return "Unreachable. " + (look_.shows_messages ? pair.problem : "");
-    return fmt::format("Slow: {}. {}", pair.has_low_bandwidth ? "under half of the usual bandwidth" : "high latency",
-                       look_.shows_messages ? "Check its ports' speeds and errors, and other traffic." : "");
+  static const char* remark(const Pair& pair) {
+    if (!pair.problem.empty()) return "unreachable";
+    return pair.has_low_bandwidth ? "slow: low bandwidth" : pair.has_high_latency ? "slow: high latency" : "";
+  }
+
+  static void add_pair_messages(const std::vector<Pair>& pairs, Messages& messages) {
+    size_t reasons = 0;
+    for (const Pair& pair : pairs) {
+      if (pair.status() == Status::warning) {
+        messages.try_emplace({Status::warning,
+                              "Some pairs are much slower than others. Check their ports' speeds and error counts, "
+                              "and whether other work uses their hosts or links."});
+      } else if (pair.status() == Status::fail && ++reasons <= kMostPairReasons) {
+        messages.try_emplace({Status::fail, fmt::format("{} - {}: {}", pair.first, pair.second, pair.problem)});
+      }
+    }
   }
 
   std::string mark(Status status) const {

@@ -35,7 +35,10 @@ int version_number(const Module& library, const char* function) {
 std::string cuda_version(const Module& library, const char* function) {
   const int number = version_number(library, function);
   const std::string file = version_in_file_name(library, function);
-  return number == 0 ? file : fmt::format("{}.{} ({})", number / 1000, number % 1000 / 10, file);
+  if (number == 0) return file.empty() ? "" : "library " + file;
+  // The driver's file has its release, such as 580.65.06.
+  const bool file_adds = file.find('.') != std::string::npos;
+  return fmt::format("{}.{}{}", number / 1000, number % 1000 / 10, file_adds ? " (" + file + ")" : "");
 }
 
 std::string output_of(const char* command) {
