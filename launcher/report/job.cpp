@@ -97,7 +97,7 @@ std::string describe_silence(const std::vector<int>& everyone, const std::map<in
   std::vector<int> silent = everyone;
   std::erase_if(silent, [&](int rank) { return heard.contains(rank); });
   if (silent.empty()) return {};
-  const std::string sentence = fmt::format("No path leads to {}.", format_ranks(silent));
+  std::string sentence = fmt::format("No path leads to {}.", format_ranks(silent));
   for (const auto& [rank, problem] : links.problems()) {
     if (!heard.contains(rank)) return sentence + ' ' + problem;
   }

@@ -113,9 +113,11 @@ Speed Link::lead(std::span<std::byte> buffer) {
     round_trip = std::min(round_trip, time_transfer({}));
 
   size_t bytes = kFirstBytes;
-  const auto is_long_enough = [&] { return time_transfer(buffer.first(bytes)) >= kLongEnough + 4 * round_trip; };
-  // Twice, so that one delay does not end the growth.
-  while (bytes < buffer.size() && !(is_long_enough() && is_long_enough())) bytes = std::min(2 * bytes, buffer.size());
+  // Twice in a row, so that one delay does not end the growth.
+  for (int long_ones = 0; long_ones < 2 && bytes < buffer.size();) {
+    long_ones = time_transfer(buffer.first(bytes)) >= kLongEnough + 4 * round_trip ? long_ones + 1 : 0;
+    if (long_ones == 0) bytes = std::min(2 * bytes, buffer.size());
+  }
   Duration best = Duration::max();
   for (int repeat = 0; repeat < kRepeats; ++repeat) best = std::min(best, time_transfer(buffer.first(bytes)));
 
