@@ -2,7 +2,7 @@
  *
  * Counts are elements, not bytes. Ranks are ranks of the group that is passed, unless the name says "world".
  * Every member of a group makes the same collective calls on it in the same order. Different groups may be used
- * from different threads at once; concurrent collectives on one group take turns, while its transfers progress together.
+ * from different threads at once; concurrent collectives on one group take turns, and its transfers progress together.
  * A handle that was destroyed, or whose context was finalized, gives TUTTI_ERROR_STALE_HANDLE. */
 #ifndef TUTTI_TUTTI_H
 #define TUTTI_TUTTI_H
