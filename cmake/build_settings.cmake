@@ -23,6 +23,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 # No contraction to FMA: results must have the same bits on every CPU.
 set(host_flags -Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off)
+if(CMAKE_UNITY_BUILD)
+  # One file's private names would hide another's.
+  list(REMOVE_ITEM host_flags -Wshadow)
+endif()
 if(TUTTI_WERROR)
   list(APPEND host_flags -Werror)
 endif()
