@@ -31,6 +31,8 @@ bool is_number(std::string_view text) { return !text.empty() && text.find_first_
 // Blanks beside = and : part nothing.
 std::vector<std::string> words_of(std::string line) {
   std::replace(line.begin(), line.end(), '\t', ' ');
+  // No-break spaces come with text that was copied from a web page.
+  for (size_t at = 0; (at = line.find("\u00a0", at)) != npos;) line.replace(at, 2, " ");
   std::vector<std::string> words;
   for (const std::string& word : split(line, ' ')) {
     const auto joins = [](char letter) { return letter == '=' || letter == ':'; };

@@ -13,18 +13,7 @@ namespace tutti::launcher {
 namespace {
 
 constexpr Duration kTimeToStop = 5s;
-constexpr Duration kTimeForLeftovers = 1s;
-
-void report(const Orders& orders, int rank, int wait_status) {
-  const Failure failure{rank, wait_status, Duration(Clock::now().time_since_epoch()).count(), host_name()};
-  // Behind unread output the line could be cut in two by the launcher's buffer, and mixed with that of other ranks.
-  int unread = 0;
-  for (int tries = 0; tries < 200 && orders.launcher != LauncherKind::kLocal; ++tries) {
-    if (ioctl(orders.report_fd, FIONREAD, &unread) != 0 || unread == 0) break;
-    usleep(1000);
-  }
-  write_all(orders.report_fd, encode(failure));
-}
+constexpr Duration kTimeForLeftovers = 500ms;
 
 class Keeper {
  public:
@@ -104,6 +93,17 @@ class Keeper {
 
 }  // namespace
 
+void report_failure(const Orders& orders, int rank, int wait_status) {
+  const Failure failure{rank, wait_status, Duration(Clock::now().time_since_epoch()).count(), host_name()};
+  // Behind unread output the line could be cut in two by the launcher's buffer, and mixed with that of other ranks.
+  int unread = 0;
+  for (int tries = 0; tries < 200 && orders.launcher != LauncherKind::kLocal; ++tries) {
+    if (ioctl(orders.report_fd, FIONREAD, &unread) != 0 || unread == 0) break;
+    usleep(1000);
+  }
+  write_all(orders.report_fd, encode(failure));
+}
+
 int keep_program(const Orders& orders, int rank, const Signals& signals, const Descriptor& lifeline,
                  const std::function<void()>& redirect) {
   setsid();
@@ -117,7 +117,7 @@ int keep_program(const Orders& orders, int rank, const Signals& signals, const D
   setpgid(program, program);
   Keeper keeper(signals, lifeline, orders.report_fd, program);
   const int wait_status = keeper.await_program();
-  if (wait_status != 0 && !keeper.was_stopped()) report(orders, rank, wait_status);
+  if (wait_status != 0 && !keeper.was_stopped()) report_failure(orders, rank, wait_status);
   keeper.end_leftovers();
   return exit_code_of(wait_status);
 }

@@ -1,10 +1,12 @@
 // Finds out which launcher there is, and builds its command.
 #include <dlfcn.h>
+#include <fmt/format.h>
 #include <sys/wait.h>
 
 #include <algorithm>
 #include <climits>
 #include <csignal>
+#include <map>
 #include <set>
 
 #include "../words.h"
@@ -102,7 +104,10 @@ Arguments open_mpi_options(const Job& job) {
   if (job.hosts.empty()) options.emplace_back("--oversubscribe");
   if (!job.hosts.empty()) append(options, {"--map-by", "seq:OVERSUBSCRIBE", "--host", join(job.hosts, ",")});
   if (job.oversubscribes) append(options, {"--mca", "mpi_yield_when_idle", "1"});
-  if (job.survives && job.orders.launcher == kOpenMpi5) append(options, {"--runtime-options", "recoverable"});
+  if (job.survives && job.orders.launcher == kOpenMpi5) {
+    // Without the second, a status other than 0 on another host still ends the job.
+    append(options, {"--runtime-options", "recoverable,error-nonzero-status=false"});
+  }
   if (job.survives && job.orders.launcher == kOpenMpi4) {
     append(options, {"--mca", "orte_enable_recovery", "1", "--mca", "orte_abort_on_non_zero_status", "0", "--mca",
                      "orte_allowed_exit_without_sync", "1"});
@@ -111,15 +116,28 @@ Arguments open_mpi_options(const Job& job) {
   return options;
 }
 
+// A host that stood twice in -hosts would count as two, each with a local rank 0.
+Arguments mpich_placement(const std::vector<std::string>& host_of_rank) {
+  std::map<std::string, size_t> index_of;
+  std::vector<std::string> hosts;
+  std::vector<size_t> rank_map;
+  for (const std::string& host : host_of_rank) {
+    const auto [known, is_new] = index_of.emplace(host, hosts.size());
+    if (is_new) hosts.push_back(host);
+    rank_map.push_back(known->second);
+  }
+  for (size_t i = 0; i < hosts.size(); ++i)
+    hosts[i] += fmt::format(":{}", std::count(rank_map.begin(), rank_map.end(), i));
+  Arguments options{"-hosts", join(hosts, ",")};
+  if (!std::is_sorted(rank_map.begin(), rank_map.end())) {
+    append(options, {"-rankmap", fmt::format("{}", fmt::join(rank_map, ","))});
+  }
+  return options;
+}
+
 Arguments mpich_options(const Job& job) {
   Arguments options{"-genvall", "-bind-to", "none"};
-  std::vector<std::string> runs;
-  for (auto first = job.hosts.begin(); first != job.hosts.end();) {
-    const auto last = std::find_if(first, job.hosts.end(), [&](const std::string& host) { return host != *first; });
-    runs.push_back(fmt::format("{}:{}", *first, last - first));
-    first = last;
-  }
-  if (!runs.empty()) append(options, {"-hosts", join(runs, ",")});
+  if (!job.hosts.empty()) append(options, mpich_placement(job.hosts));
   if (job.survives) options.emplace_back("-disable-auto-cleanup");
   append(options, {"-n", std::to_string(job.orders.size)});
   return options;

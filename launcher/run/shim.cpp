@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 #include <csignal>
 #include <cstdio>
@@ -82,11 +83,7 @@ class Output {
   std::string pending_;
 };
 
-}  // namespace
-
-int run_shim(const Orders& orders) {
-  const Signals signals({SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT});
-  const Identity identity = assume_identity(orders);
+int run_front(const Orders& orders, const Identity& identity, const Signals& signals) {
   if (orders.binds) bind_near_devices(identity);
   Output out(orders, identity.rank, stdout), err(orders, identity.rank, stderr);
   Pipe lifeline;
@@ -120,6 +117,21 @@ int run_shim(const Orders& orders) {
   out.finish();
   err.finish();
   return *code;
+}
+
+}  // namespace
+
+int run_shim(const Orders& orders) {
+  const Signals signals({SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT});
+  const Identity identity = assume_identity(orders);
+  try {
+    return run_front(orders, identity, signals);
+  } catch (const std::exception& error) {
+    // A launcher that lets the others survive would not count this as a failure.
+    write_all(STDERR_FILENO, fmt::format("tutti run: rank {}: {}\n", identity.rank, error.what()));
+    report_failure(orders, identity.rank, W_EXITCODE(kFailure, 0));
+    return kFailure;
+  }
 }
 
 }  // namespace tutti::launcher

@@ -17,6 +17,9 @@ int run_shim(const Orders& orders);
 int keep_program(const Orders& orders, int rank, const Signals& signals, const Descriptor& lifeline,
                  const std::function<void()>& redirect);
 
+// Tells `tutti run`.
+void report_failure(const Orders& orders, int rank, int wait_status);
+
 struct Identity {
   int rank = 0;
   int local_rank = 0;

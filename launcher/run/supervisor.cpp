@@ -131,7 +131,7 @@ class Supervisor {
     if (!ended || wait_status == 0) return;
     while (read_reports()) continue;
     if (!is_local()) launcher_status_ = wait_status;
-    // A shim that could not start its program, or was killed, has sent no report.
+    // A shim that was killed has sent no report.
     if (is_local() && !kill_time_) note_failure({ended.mapped(), wait_status, INT64_MAX, host_name()});
   }
 

@@ -45,13 +45,15 @@ Launch read_launch() {
 void refuse_wrong_launcher(int world_size) {
   const Launch launch = read_launch();
   if (world_size > 1 || launch.size <= 1) return;
-  // The module's MPI is hidden from dlsym unless the program links it too.
-  const bool linked = dlsym(RTLD_DEFAULT, "MPI_Initialized") != nullptr;
-  const char* mpi = linked ? mpi_name(linked_mpi_is_mpich()) : "the MPI of Tutti's module";
+  // The file tells two releases of one MPI apart. That of the module may be hidden from dlsym.
+  Dl_info library{};
+  const bool is_known = dladdr(dlsym(RTLD_DEFAULT, "MPI_Initialized"), &library) != 0;
   fail(TUTTI_ERROR_SETTING,
-       "init: {0} started {1} ranks, but this process uses {2}, which sees a world of one rank. This is the wrong "
-       "launcher: start the program with the mpirun of {2}, or with an srun --mpi= that it supports.",
-       launch.launcher, launch.size, mpi);
+       "init: {} started {} ranks, but this process uses {}, which sees a world of one rank. This is the wrong "
+       "launcher: use the mpirun that came with that library, or an srun --mpi= that it supports.",
+       launch.launcher, launch.size,
+       is_known ? fmt::format("{}'s {}", mpi_name(linked_mpi_is_mpich()), library.dli_fname)
+                : "the MPI that Tutti was built with");
 }
 
 const MpiModule& load_module(const Settings& settings) {

@@ -59,16 +59,30 @@ case_nothing_is_left() {
   nothing_is_left 0
 }
 
-case_binding() {
-  taskset -c 0 true && taskset -c 1 true || skip "CPUs 0 and 1 are not both allowed."
+describe_two_nodes() {
+  { taskset -c 0 true && taskset -c 1 true; } || skip "CPUs 0 and 1 are not both allowed."
   export TUTTI_TOPOLOGY_FILE=$samples/two_nodes.xml
-  "$tutti" topo >/dev/null || skip "Tutti was built without hwloc."
-  local job=(taskset -c 0-1 "${run[@]}" --tag-output) show=(awk '/Cpus_allowed_list/ { print $2 }' /proc/self/status)
-  CUDA_VISIBLE_DEVICES=1,0 exits 0 "${job[@]}" -n 3 "${show[@]}"
+  [[ $("$tutti" topo 2>&1) != *"without hwloc"* ]] || skip "Tutti was built without hwloc."
+  on_both=(taskset -c 0-1 "${run[@]}" --tag-output)
+  show=(awk '/Cpus_allowed_list/ { print $2 }' /proc/self/status)
+}
+
+case_binding_near_an_adapter() {
+  describe_two_nodes
+  unshare --mount true 2>/dev/null || skip "a pretend adapter needs root, with mount namespaces."
+  mkdir -p class/infiniband/mlx5_0 0000:80:01.0
+  ln -s "$work/0000:80:01.0" class/infiniband/mlx5_0/device
+  CUDA_VISIBLE_DEVICES=-1 exits 0 unshare --mount sh -c 'mount --bind class /sys/class && exec "$@"' - "${on_both[@]}" -n 1 "${show[@]}"
+  has_line '[0] 1'
+}
+
+case_binding() {
+  describe_two_nodes
+  CUDA_VISIBLE_DEVICES=1,0 exits 0 "${on_both[@]}" -n 3 "${show[@]}"
   expect 3 '^(\[0\] 1|\[1\] 0|\[2\] 1)$'
-  CUDA_VISIBLE_DEVICES=-1 exits 0 "${job[@]}" -n 4 "${show[@]}"
+  CUDA_VISIBLE_DEVICES=-1 exits 0 "${on_both[@]}" -n 4 "${show[@]}"
   expect 4 '^(\[[01]\] 0|\[[23]\] 1)$'
-  exits 0 "${job[@]}" -n 2 --bind none "${show[@]}"
+  exits 0 "${on_both[@]}" -n 2 --bind none "${show[@]}"
   expect 2 ' 0-1$'
 }
 

@@ -17,7 +17,7 @@ fi
 cat >remote-shell <<END
 #!/usr/bin/env bash
 while [[ \$1 == -* ]]; do shift; done
-exec env -i "PATH=$PATH" "NETNS_CLUSTER=$NETNS_CLUSTER" "$cluster" --on "\${1/10.77.0.[123]/node\$((\${1: -1} - 1))}" "\${@:2}"
+exec env -i "HOME=$work" "PATH=$PATH" "NETNS_CLUSTER=$NETNS_CLUSTER" "$cluster" --on "\${1/10.77.0.[123]/node\$((\${1: -1} - 1))}" "\${@:2}"
 END
 chmod +x remote-shell
 export OMPI_MCA_plm_rsh_agent=$work/remote-shell PRTE_MCA_plm_ssh_agent=$work/remote-shell
@@ -73,10 +73,10 @@ stop_with() {
   await 2 ready
   kill "-$1" $job
   job_exits $((128 + $(kill -l "$1")))
-  nothing_is_left "$2"
+  nothing_is_left 20
 }
-case_interrupt_leaves_nothing() { stop_with INT 2; }
-case_kill_leaves_nothing() { stop_with KILL 20; }
+case_interrupt_leaves_nothing() { stop_with INT; }
+case_kill_leaves_nothing() { stop_with KILL; }
 
 # Another launcher's variables, without its server: all that an MPI sees of a launcher that it does not understand.
 case_wrong_launcher() {

@@ -35,7 +35,7 @@ case_host_files() {
     { printf '\xef\xbb\xbf' && sed 's/ /\t/g; s/=/ = /; s/$/ \r\n\r/' "$samples/$form.hosts"; } >windows
     places $six --hostfile windows
   done
-  printf 'node1:1\rnode0 slots="1"\rnode2 3\rNODE1:1 binding=user:0' >mixed
+  printf 'node1:1\rnode0 slots="1"\rnode2\xc2\xa03\rNODE1:1 binding=user:0' >mixed
   places $six --hostfile mixed
   expect 1 'mixed:4: binding= is ignored'
 }
@@ -105,14 +105,16 @@ case_usage() {
 
 case_flags_of_each_launcher() {
   export TUTTI_SECRET=sesame TUTTI_DEBUG=info
-  local job=(--hosts a:2,b:1 --survive --oversubscribe --net ib -x 'A=b c' app --help)
+  local job=(--hosts 'a:2,b:1' --survive --oversubscribe --net ib -x 'A=b c' app --help)
   exits 0 "${plan[@]}" "${job[@]}"
   expect 1 "^A='b c' TUTTI_NET_PLUGIN=ib .*orte_enable_recovery 1 .*-x A .*-x TUTTI_DEBUG .*-x TUTTI_SECRET .*arg=--help$"
   expect 0 sesame
   MOCK_VERSION='mpirun (Open MPI) 5.0.1' exits 0 "${plan[@]}" "${job[@]}"
-  expect 1 ' --runtime-options recoverable '
+  expect 1 ' --runtime-options recoverable,error-nonzero-status=false '
   MOCK_VERSION='HYDRA build details:' exits 0 "${plan[@]}" "${job[@]}"
   expect 1 ' -genvall .*-hosts a:2,b:1 -disable-auto-cleanup -n 3 '
+  MOCK_VERSION='HYDRA build details:' exits 0 "${plan[@]}" --rank-table "$samples/rank_table.json" app
+  expect 1 ' -hosts 10.77.0.3:2,10.77.0.2:1 -rankmap 0,1,0 '
   MOCK_VERSION='slurm 22.05.8' exits 0 "${plan[@]}" "${job[@]}"
   expect 1 ' --ntasks=3 --export=ALL .*--mpi=none .*--nodelist=a,a,b --overcommit --kill-on-bad-exit=0 '
 }
