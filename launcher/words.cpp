@@ -6,37 +6,14 @@
 #include <cctype>
 #include <charconv>
 #include <limits>
-#include <numeric>
 
 #include "command.h"
+#include "support/text.h"
 
 namespace tutti::launcher {
-namespace {
-
-size_t edit_distance(std::string_view from, std::string_view to) {
-  std::vector<size_t> row(to.size() + 1);
-  std::iota(row.begin(), row.end(), size_t{0});
-  for (const char letter : from) {
-    size_t diagonal = row[0]++;
-    for (size_t i = 1; i <= to.size(); ++i) {
-      const size_t replaced = diagonal + (letter == to[i - 1] ? 0 : 1);
-      diagonal = row[i];
-      row[i] = std::min({replaced, row[i] + 1, row[i - 1] + 1});
-    }
-  }
-  return row.back();
-}
-
-std::string lower_case(std::string_view word) {
-  std::string lower(word);
-  for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return lower;
-}
-
-}  // namespace
 
 void refuse_unknown(std::string_view kind, std::string_view word, const std::vector<std::string>& known) {
-  const std::string lower = lower_case(word);
+  const std::string lower = to_lower(word);
   const std::string* nearest = nullptr;
   size_t least = std::min<size_t>(word.size() / 2, 3) + 1;
   for (const std::string& candidate : known) {
@@ -58,7 +35,7 @@ size_t choose(std::string_view kind, std::string_view word, const std::vector<st
 size_t parse_bytes(std::string_view option, std::string_view word) {
   size_t number = 0;
   const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
-  std::string unit = lower_case(word.substr(static_cast<size_t>(end - word.data())));
+  std::string unit = to_lower(word.substr(static_cast<size_t>(end - word.data())));
   size_t shift = 0;
   if (const size_t power = unit.empty() ? std::string::npos : std::string_view("kmg").find(unit[0]);
       power != std::string::npos) {

@@ -7,6 +7,7 @@
 #include <array>
 #include <fstream>
 #include <numeric>
+#include <utility>
 
 namespace tutti {
 
@@ -61,14 +62,16 @@ std::string format_ranks(std::span<const int> ranks) {
 }
 
 size_t edit_distance(std::string_view first, std::string_view second) {
-  std::vector<size_t> row(second.size() + 1);
+  std::vector<size_t> row(second.size() + 1), above(row), two_above(row);
   std::iota(row.begin(), row.end(), size_t{0});
-  for (const char letter : first) {
-    size_t diagonal = row[0]++;
+  for (size_t i = 1; i <= first.size(); ++i) {
+    two_above = std::exchange(above, row);
+    row[0] = i;
     for (size_t j = 1; j < row.size(); ++j) {
-      const size_t replace = diagonal + (letter == second[j - 1] ? 0 : 1);
-      diagonal = row[j];
-      row[j] = std::min({replace, row[j] + 1, row[j - 1] + 1});
+      row[j] = std::min({above[j - 1] + (first[i - 1] == second[j - 1] ? 0 : 1), above[j] + 1, row[j - 1] + 1});
+      // Two letters that have swapped places are one slip.
+      if (i > 1 && j > 1 && first[i - 1] == second[j - 2] && first[i - 2] == second[j - 1])
+        row[j] = std::min(row[j], two_above[j - 2] + 1);
     }
   }
   return row.back();

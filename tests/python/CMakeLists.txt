@@ -8,8 +8,9 @@ endif()
 
 include(torch_backend.cmake)
 
-# One test for each test_*.py.
+# One test for each test_*.py, but for the one that `./dev matrix` runs.
 file(GLOB files CONFIGURE_DEPENDS test_*.py)
+list(FILTER files EXCLUDE REGEX test_installing)
 foreach(file IN LISTS files)
   cmake_path(GET file STEM name)
   add_test(NAME python_${name} COMMAND ${TUTTI_PYTHON} -m pytest -q -m "not slow" ${file})
