@@ -30,9 +30,9 @@ Tables& tables() {
   return *only;
 }
 
-void add(void* memory, Registration registration) {
+void add(void* memory, const Registration& registration) {
   const std::lock_guard lock(tables().mutex);
-  if (!tables().registrations.try_emplace(memory, std::move(registration)).second)
+  if (!tables().registrations.try_emplace(memory, registration).second)
     fail(TUTTI_ERROR_ARGUMENT, "The GPU memory at {} is already registered.", memory);
 }
 

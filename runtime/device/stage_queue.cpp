@@ -24,7 +24,7 @@ static_assert(StageQueue::most_legs < 1 << leg_bits);
 std::shared_ptr<StageQueue> StageQueue::obtain(const Device& device, uint32_t blocks, size_t scratch_bytes) {
   std::unique_ptr<StageQueue> spare =
       Spares<StageQueue>::take([&](const StageQueue& queue) { return queue.is_reusable_ && queue.device_ == device; });
-  const std::shared_ptr<StageQueue> queue(
+  std::shared_ptr<StageQueue> queue(
       spare ? spare.release() : new StageQueue(device, blocks, scratch_bytes),
       [](StageQueue* ended) { Spares<StageQueue>::put(std::unique_ptr<StageQueue>(ended)); });
   queue->blocks_ = blocks;

@@ -33,7 +33,7 @@ std::shared_ptr<TeamMemory> TeamMemory::obtain(const Device& device) {
       throw;
     }
   }
-  const std::shared_ptr<TeamMemory> memory(new TeamMemory(std::move(own)), [](TeamMemory* ended) {
+  std::shared_ptr<TeamMemory> memory(new TeamMemory(std::move(own)), [](TeamMemory* ended) {
     later([ended] { std::unique_ptr<TeamMemory>(ended)->release(); });
   });
   new (&memory->board()) Board{};

@@ -42,9 +42,9 @@ class HostStream final : public Stream {
     append(job, lock);
   }
 
-  void notify(std::function<void(std::exception_ptr)> ended) override {
+  void notify(const std::function<void(std::exception_ptr)>& ended) override {
     std::list<Job> job;
-    job.emplace_back(nullptr, nullptr).ended = std::move(ended);
+    job.emplace_back(nullptr, nullptr).ended = ended;
     std::unique_lock lock(mutex_);
     append(job, lock);
   }

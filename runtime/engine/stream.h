@@ -27,7 +27,7 @@ class Stream {
   virtual void enqueue(Communicator& communicator, GroupHold hold, std::span<const tutti_transfer_t> batch) = 0;
 
   // Only of a host stream. `ended` gets the first failure among the calls before it that was not thrown yet, or null.
-  virtual void notify(std::function<void(std::exception_ptr)> /*ended*/) {
+  virtual void notify(const std::function<void(std::exception_ptr)>& /*ended*/) {
     fail(TUTTI_ERROR_ARGUMENT, "tutti_stream_notify needs a host stream. On a GPU, use its runtime's events.");
   }
 
