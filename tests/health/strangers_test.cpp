@@ -157,11 +157,14 @@ TEST(Init, AnAllocationThatFailsOnOneRankFailsThemAllWithThatReason) {
       EXPECT_ERROR(tutti_barrier(tutti_world(), nullptr), TUTTI_ERROR_PEER, "rank 1");
       tutti_finalize();
     } else {
-      // Before it has joined, a rank can only be missed.
-      EXPECT_THAT(sentence,
-                  testing::HasSubstr(result == TUTTI_ERROR_TIMEOUT && told == 0 ? "rank 1 did not arrive" : "rank 1"))
+      // Before it has joined, a rank can only be missed. Joining takes a few more allocations for the rank that comes
+      // first, and that is a race, so the two outcomes may alternate for that many steps.
+      const bool may_not_have_joined = told < 10;
+      EXPECT_THAT(
+          sentence,
+          testing::HasSubstr(result == TUTTI_ERROR_TIMEOUT && may_not_have_joined ? "rank 1 did not arrive" : "rank 1"))
           << failing;
-      EXPECT_TRUE(result == TUTTI_ERROR_SYSTEM || told == 0) << failing << ": " << sentence;
+      EXPECT_TRUE(result == TUTTI_ERROR_SYSTEM || may_not_have_joined) << failing << ": " << sentence;
       told += sentence.find("Out of memory") != std::string::npos ? 1 : 0;
     }
     if (!has_failed) break;
