@@ -13,7 +13,7 @@ namespace tutti::tracker {
 namespace {
 
 constexpr Duration time_to_greet = 10s;
-constexpr Duration longest_sleep = 50ms;
+constexpr Duration longest_dial_sleep = 50ms;
 
 // One address, and the attempts on it. Times count from the start of dialling.
 struct Candidate {
@@ -52,7 +52,7 @@ class Dialer {
 
   void sleep(Duration waited) const {
     std::vector<pollfd> events;
-    Duration time = longest_sleep;
+    Duration time = longest_dial_sleep;
     for (const Candidate& candidate : candidates_) {
       if (!is_spent(candidate)) time = std::min(time, candidate.due - waited);
       if (!candidate.connection) continue;
