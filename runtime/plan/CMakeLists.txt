@@ -2,6 +2,7 @@ add_library(tutti_plan STATIC
   algorithms/bruck.cpp
   algorithms/direct.cpp
   algorithms/halving_doubling.cpp
+  algorithms/in_network.cpp
   algorithms/pairwise.cpp
   algorithms/recursive_doubling.cpp
   algorithms/ring.cpp

@@ -11,6 +11,7 @@ Builder::Builder(Collective collective, const Choice& choice, const Shape& group
       size(group_shape.size()),
       root(role.root),
       pipeline_depth(static_cast<int>(choice.pipeline_depth)),
+      rails(static_cast<int>(choice.rails)),
       collective_(collective),
       in_place_(role.in_place) {}
 
@@ -25,6 +26,11 @@ void Builder::recv_reduce(int peer, uint32_t peer_terms, Operand own, Chunk to, 
        .to = to,
        .from_terms = own.terms,
        .peer_terms = peer_terms},
+      run);
+}
+
+void Builder::network_reduce(int next_leader, Operand own, Chunk to, Run run) {
+  add({.action = Action::network_reduce, .peer = next_leader, .from = own.chunk, .to = to, .from_terms = own.terms},
       run);
 }
 

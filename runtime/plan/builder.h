@@ -23,12 +23,14 @@ class Builder {
   const int size;
   const int root;
   const int pipeline_depth;
+  const int rails;
 
   void cut_into(int chunk_count) { plan_.chunk_count = static_cast<uint32_t>(chunk_count); }
 
   void send(int peer, Chunk from, Run run = {});
   void recv(int peer, Chunk to, Run run = {});
   void recv_reduce(int peer, uint32_t peer_terms, Operand own, Chunk to, Run run = {});
+  void network_reduce(int next_leader, Operand own, Chunk to, Run run);
   // Adds nothing where the data is already there, as in place.
   void copy(Chunk from, Chunk to, Run run = {});
   void reduce(std::span<const Operand> operands, Chunk to, Run run = {});

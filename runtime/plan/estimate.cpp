@@ -15,6 +15,8 @@ constexpr int many_links = 32;
 constexpr double many_links_penalty = 1.5;
 // The part of a message's overhead during which the host's other ranks cannot use the network. Nominal.
 constexpr double serial_overhead = 0.25;
+// What is under way in a reduction by the network before the first result comes back. Nominal.
+constexpr double network_reduction_slice_bytes = 128 << 10;
 
 }  // namespace
 
@@ -74,6 +76,36 @@ void Estimate::add(const Phase& phase) {
     ns = std::max(ns, work_ns / cores) + std::max(1.0, woken_ranks / cores) * machine_.switch_ns;
   }
   pass_ns_ += phase.times * ns;
+}
+
+int Estimate::use_rails() {
+  choice_.rails = static_cast<uint32_t>(std::min(machine_.in_network.rails, shape.fewest_on_a_host()));
+  return static_cast<int>(choice_.rails);
+}
+
+// As in pipeline(), but only the hops within a host need filling, and each round waits for a way there and back.
+int Estimate::pipeline_around_network(int local_hops) {
+  const double round_ns = 2 * (machine_.remote.latency_ns + machine_.remote.overhead_ns) +
+                          network_reduction_slice_bytes * machine_.remote.ns_per_byte;
+  const double filling_ns = local_hops * chunk_bytes_ * machine_.local.ns_per_byte;
+  int depth = 1;
+  while (depth < max_pipeline_depth && 2 * depth * depth * round_ns < filling_ns) depth *= 2;
+  choice_.pipeline_depth = static_cast<uint32_t>(depth);
+  return depth;
+}
+
+void Estimate::add_network_reduction(double times, double chunks) {
+  const LinkCost& link = machine_.remote;
+  const int servers = machine_.in_network.servers;
+  const double pieces = passes_ > 1 && !cuts_buffers(query_.collective) ? chunks : 1;
+  const double host_bytes = choice_.rails * chunks * chunk_bytes_;
+  // A server takes its share from every host, and answers only once it has a whole slice.
+  const double busiest_link_bytes = servers == 0 ? host_bytes : host_bytes * std::max(1.0, 1.0 * hosts / servers);
+  const double slice_bytes = std::min(busiest_link_bytes / pieces, network_reduction_slice_bytes);
+  const double answer_ns =
+      servers == 0 ? link.latency_ns + 2 * link.overhead_ns
+                   : 2 * link.latency_ns + 2 * (hosts + 1) * link.overhead_ns + slice_bytes * link.ns_per_byte;
+  pass_ns_ += times * (pieces * answer_ns + busiest_link_bytes * link.ns_per_byte);
 }
 
 double Estimate::remote_at(int distance) const {

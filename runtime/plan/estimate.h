@@ -33,6 +33,10 @@ class Estimate {
   // Sets the pipeline depth that suits a path of `stages` hops, and returns it. Comes before needs().
   int pipeline(int stages);
   void add(const Phase& phase);
+  // The same three for a reduction by the network. The first sets the number of rails, and returns it.
+  int use_rails();
+  int pipeline_around_network(int local_hops);
+  void add_network_reduction(double times, double chunks);
   // Declares the most peers that any rank talks to.
   void opens_links(int peers) { peers_ = peers; }
 

@@ -48,6 +48,9 @@ enum class Action : uint8_t {
   recv_reduce,  // to = from op (what `peer` sends).
   copy,         // to = from.
   reduce,       // to = Plan::operands[first_operand...] along the kernels' fixed tree.
+  // to = the reduction of `from` over one leader of each host, made by the network. `peer` is the next leader, round
+  // the hosts. The leaders' steps match in order.
+  network_reduce,
 };
 
 struct Step {
@@ -59,8 +62,8 @@ struct Step {
   // Which of the collective's chunks the run starts with, wherever it is stored. It gives the length where lengths
   // differ: always in all_reduce, reduce and broadcast, and in uneven all_gather and reduce_scatter.
   uint32_t logical = 0;
-  uint32_t from_terms = 1;  // recv_reduce: the contributions in `from`,
-  uint32_t peer_terms = 1;  // and in the message.
+  uint32_t from_terms = 1;  // recv_reduce and network_reduce: the contributions in `from`.
+  uint32_t peer_terms = 1;  // recv_reduce: those in the message.
   uint32_t first_operand = 0;
   uint32_t operand_count = 0;
 };

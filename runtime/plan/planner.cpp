@@ -29,6 +29,7 @@ constexpr Row table[] = {
     {Algorithm::bruck, "bruck", bruck_recipes},
     {Algorithm::two_level, "two_level", two_level_recipes},
     {Algorithm::two_level_ring, "two_level_ring", two_level_ring_recipes},
+    {Algorithm::in_network, "in_network", in_network_recipes},
 };
 
 constexpr auto algorithms = [] {
@@ -53,6 +54,8 @@ std::optional<Choice> assess(Algorithm algorithm, const Query& query, const Shap
   const bool has_blocks = !cuts_buffers(query.collective) && query.collective != Collective::barrier;
   if (query.uneven && has_blocks && !recipe->uneven) return std::nullopt;
   if (query.reproducible && reduces(query.collective) && !recipe->reproducible) return std::nullopt;
+  const bool network_serves = query.network_reduces && machine.in_network.rails > 0 && shape.host_count() > 1;
+  if (algorithm == Algorithm::in_network && !network_serves) return std::nullopt;
 
   Estimate estimate(algorithm, query, shape, machine);
   if (shape.size() > 1) recipe->estimate(estimate);
@@ -111,7 +114,7 @@ Choice choose(const Query& query, const Shape& shape, const Machine& machine) {
     if (const std::optional<Choice> choice = assess(*query.forced, query, shape, machine)) return *choice;
   }
   // For two ranks with a core each, the later algorithms only repeat the plans of the first two or add rounds.
-  const bool is_pair = shape.size() <= 2 && machine.ranks_per_core <= 1;
+  const bool is_pair = shape.size() <= 2 && machine.ranks_per_core <= 1 && !query.network_reduces;
   std::optional<Choice> best;
   for (const Algorithm algorithm : algorithms) {
     if (is_pair && best && algorithm > Algorithm::two_shot) break;

@@ -24,6 +24,7 @@ enum class Algorithm : uint8_t {
   bruck,
   two_level,       // Within hosts, then across by logarithmic steps between one leader for each host.
   two_level_ring,  // Within hosts, then across by rings.
+  in_network,      // Within hosts, then by the network itself.
 };
 
 std::span<const Algorithm> all_algorithms();
@@ -65,6 +66,12 @@ struct LinkCost {
   double ns_per_byte;
 };
 
+// Switches or servers that reduce.
+struct InNetwork {
+  int rails = 0;    // The adapters that each host has for it. 0: there is no such network.
+  int servers = 0;  // Each has a link like a host's. 0 for switches, which keep up with any number of hosts.
+};
+
 // Nominal values, on which all ranks agreed at start-up.
 struct Machine {
   LinkCost local{.latency_ns = 200, .overhead_ns = 40, .ns_per_byte = 0.12};
@@ -73,6 +80,7 @@ struct Machine {
   double reduce_ns_per_byte = 0.08;  // For each operand after the first.
   double ranks_per_core = 1;         // On the most crowded host. Above 1, ranks take turns.
   double switch_ns = 1500;           // From one rank to another on the same core.
+  InNetwork in_network;
 };
 
 // What every rank knows about a call.
@@ -85,6 +93,7 @@ struct Query {
   bool uneven = false;
   bool reproducible = false;        // Each element must come from one `reduce` step over all inputs, in rank order.
   std::optional<Algorithm> forced;  // Taken wherever it can serve the call.
+  bool network_reduces = false;     // The network has the call's type and operator.
 };
 
 // The same on every rank, whatever the root and whichever ranks work in place.
@@ -92,6 +101,7 @@ struct Choice {
   Algorithm algorithm = Algorithm::direct;
   uint32_t pipeline_depth = 1;  // The chunks of a pipelined tree or chain.
   uint32_t scratch_chunks = 0;  // The most that any rank uses.
+  uint32_t rails = 0;           // Of in_network.
   double predicted_ns = 0;
 };
 
@@ -102,6 +112,9 @@ inline constexpr size_t scratch_limit_bytes = size_t{4} << 20;
 std::vector<Choice> candidates(const Query& query, const Shape& shape, const Machine& machine);
 // Allocates nothing, and takes time in proportion to neither ranks nor hosts.
 Choice choose(const Query& query, const Shape& shape, const Machine& machine);
+
+// The rank through which a host's data enters one of the rails of in_network.
+int rail_leader(const Shape& shape, int rails, int rail, int host);
 
 struct Role {
   int rank = 0;

@@ -28,5 +28,6 @@ std::span<const Recipe> pairwise_recipes();
 std::span<const Recipe> bruck_recipes();
 std::span<const Recipe> two_level_recipes();
 std::span<const Recipe> two_level_ring_recipes();
+std::span<const Recipe> in_network_recipes();
 
 }  // namespace tutti::plan

@@ -36,7 +36,9 @@ bool has_root(Collective collective) {
 
 void verify_candidates(const Query& query, int kind, int size, int root, InPlace in_place) {
   const Shape shape = layout(kind, size);
-  for (const Choice& choice : candidates(query, shape, {})) {
+  Query with_network = query;
+  with_network.network_reduces = true;
+  for (const Choice& choice : candidates(with_network, shape, {.in_network = {.rails = 1 + size % 4}})) {
     ASSERT_EQ(GroupPlans(query, choice, shape, root, in_place).fault(), "")
         << name(choice.algorithm) << " " << name(query.collective) << ", " << size << " ranks, layout " << kind
         << ", root " << root << ", in-place mode " << static_cast<int>(in_place) << ", depth " << choice.pipeline_depth;

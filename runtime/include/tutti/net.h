@@ -74,17 +74,25 @@ typedef struct {
   const void* data;   /* The whole payload where it arrived eagerly, at any alignment; else NULL. */
 } tutti_net_message_t;
 
-/* Reduction inside the network. Types and operators are those of tutti.h. */
+/* Reduction inside the network, among one member on each host. Types and operators are those of tutti.h. Calls on one
+ * reducer never overlap; they may overlap with any other call. After ERROR only `leave` is called. */
 typedef struct {
-  /* Each member prepares, the runtime gathers the handles in rank order, and each member joins. */
+  /* Each member prepares a handle of up to TUTTI_NET_MAX_HANDLE_BYTES, the runtime gathers them in rank order, and each
+   * member repeats join until OK. ERROR from either, on any member, makes the group use its ordinary algorithms. */
   tutti_net_status_t (*prepare)(tutti_net_endpoint_t* endpoint, int device, tutti_net_reducer_t** out, void* handle,
                                 size_t* handle_bytes);
   tutti_net_status_t (*join)(tutti_net_reducer_t* reducer, const void* const* handles, int rank, int size);
+  /* After join. The runtime never asks for TUTTI_AVG. */
   int (*supports)(tutti_net_reducer_t* reducer, int32_t type, int32_t op);
+  /* All members start the same calls in the same order, of 1 element to max_message_bytes. `out` may be `in`. Memory,
+   * AGAIN and a NULL request are as in isend. The same inputs must give the same bits, on every member. */
   tutti_net_status_t (*all_reduce)(tutti_net_reducer_t* reducer, const void* in, tutti_net_memory_t* in_memory,
                                    void* out, tutti_net_memory_t* out_memory, size_t count, int32_t type, int32_t op,
                                    tutti_net_request_t** request);
+  /* OK: finished, the result is visible to the GPU if it is in device memory, and the request is freed. */
   tutti_net_status_t (*test)(tutti_net_reducer_t* reducer, tutti_net_request_t* request);
+  /* Repeated until it gives something other than AGAIN, which frees the reducer and its requests. From then on nothing
+   * reads or writes their buffers. It does not wait for the other members. */
   tutti_net_status_t (*leave)(tutti_net_reducer_t* reducer);
 } tutti_net_reduction_t;
 
@@ -144,7 +152,7 @@ typedef struct {
   /* Optional. Gives a descriptor and poll(2) events that fire once probe or test can get further.
    * AGAIN: they can already. */
   tutti_net_status_t (*arm)(tutti_net_connection_t* connection, int* fd, short* events);
-  /* Optional. */
+  /* Optional. Where it depends on the endpoint, prepare fails. */
   const tutti_net_reduction_t* reduction;
 } tutti_net_v1_t;
 

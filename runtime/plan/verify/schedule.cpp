@@ -15,6 +15,7 @@ class Schedule {
 
   void run() {
     match_messages();
+    match_network_steps();
     for (int rank = 0; rank < subject_.size(); ++rank) ready_.push_back(rank);
     while (!ready_.empty()) {
       const int rank = ready_.back();
@@ -33,7 +34,12 @@ class Schedule {
   struct StepState {
     const Step* other_end = nullptr;
     const Step* next_to_same_peer = nullptr;  // Of a send.
+    int meeting = -1;                         // Of a network_reduce.
     bool waiting = false;
+  };
+  struct Meeting {
+    std::vector<Leader> leaders;
+    size_t arrived = 0;
   };
   struct RankState {
     std::vector<StepState> steps;
@@ -77,12 +83,37 @@ class Schedule {
     }
   }
 
+  // The n-th such steps of leaders that name each other, round a circle, are one reduction.
+  void match_network_steps() {
+    std::vector<std::vector<const Step*>> steps_of(ranks_.size());
+    for (int rank = 0; rank < subject_.size(); ++rank) {
+      for (const Step& step : subject_.plans[rank].steps) {
+        if (step.action == Action::network_reduce) steps_of[rank].push_back(&step);
+      }
+    }
+    for (int first = 0; first < subject_.size(); ++first) {
+      for (size_t n = 0; n < steps_of[first].size(); ++n) {
+        if (state_of(first, *steps_of[first][n]).meeting >= 0) continue;
+        std::vector<Leader>& leaders = meetings_.emplace_back().leaders;
+        for (int rank = first; leaders.empty() || rank != first; rank = leaders.back().step->peer) {
+          const Step* step = n < steps_of[rank].size() ? steps_of[rank][n] : nullptr;
+          if (step == nullptr || state_of(rank, *step).meeting >= 0 || step->run != steps_of[first][n]->run)
+            subject_.fail(first, *steps_of[first][n], "has no matching step on rank " + to_string(rank));
+          state_of(rank, *step).meeting = static_cast<int>(meetings_.size()) - 1;
+          leaders.push_back({rank, step});
+        }
+      }
+    }
+  }
+
   void begin_next_round(int rank) {
     RankState& state = ranks_[rank];
     if (state.next_round == subject_.plans[rank].round_ends.size()) return;
     effects_.begin_round(rank);
     for (const Step& step : steps_of_round(subject_.plans[rank], state.next_round++)) {
-      if (has_peer(step)) {
+      if (step.action == Action::network_reduce) {
+        enter_network(rank, step);
+      } else if (has_peer(step)) {
         meet_or_wait(rank, step);
       } else {
         effects_.run_local(rank, step);
@@ -108,9 +139,25 @@ class Schedule {
     if (--ranks_[step.peer].waiting_steps == 0) ready_.push_back(step.peer);
   }
 
+  void enter_network(int rank, const Step& step) {
+    Meeting& meeting = meetings_[state_of(rank, step).meeting];
+    if (++meeting.arrived < meeting.leaders.size()) {
+      state_of(rank, step).waiting = true;
+      ++ranks_[rank].waiting_steps;
+      return;
+    }
+    effects_.reduce_in_network(meeting.leaders);
+    for (const Leader& leader : meeting.leaders) {
+      if (leader.rank == rank) continue;
+      state_of(leader.rank, *leader.step).waiting = false;
+      if (--ranks_[leader.rank].waiting_steps == 0) ready_.push_back(leader.rank);
+    }
+  }
+
   const Subject& subject_;
   Effects& effects_;
   std::vector<RankState> ranks_;
+  std::vector<Meeting> meetings_;
   std::vector<int> ready_;  // Ranks whose round has ended.
 };
 

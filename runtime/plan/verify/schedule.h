@@ -6,6 +6,12 @@
 
 namespace tutti::plan {
 
+// One of the leaders in a reduction by the network.
+struct Leader {
+  int rank;
+  const Step* step;
+};
+
 // What the steps act on.
 class Effects {
  public:
@@ -13,6 +19,7 @@ class Effects {
   virtual void begin_round(int /*rank*/) {}
   virtual void run_local(int /*rank*/, const Step& /*step*/) {}
   virtual void deliver(int sender, const Step& send, int receiver, const Step& receive) = 0;
+  virtual void reduce_in_network(std::span<const Leader> /*leaders*/) {}
   virtual void check_result() const = 0;
 };
 

@@ -30,7 +30,7 @@ void Subject::fail(int rank, const std::string& what) const {
 }
 
 void Subject::fail(int rank, const Step& step, const std::string& what) const {
-  constexpr const char* actions[] = {"send", "recv", "recv_reduce", "copy", "reduce"};
+  constexpr const char* actions[] = {"send", "recv", "recv_reduce", "copy", "reduce", "network_reduce"};
   throw Fault("Step " + std::to_string(&step - plans[rank].steps.data()) + " (" +
               actions[static_cast<size_t>(step.action)] + ") of rank " + std::to_string(rank) + " " + what + ".");
 }

@@ -37,7 +37,7 @@ struct Subject {
 std::string describe(Chunk chunk);
 
 inline bool receives(const Step& step) { return step.action == Action::recv || step.action == Action::recv_reduce; }
-inline bool has_peer(const Step& step) { return step.action == Action::send || receives(step); }
+inline bool has_peer(const Step& step) { return step.action != Action::copy && step.action != Action::reduce; }
 
 inline std::span<const Step> steps_of_round(const Plan& plan, size_t round) {
   const uint32_t begin = round == 0 ? 0 : plan.round_ends[round - 1];

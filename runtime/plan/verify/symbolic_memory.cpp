@@ -49,6 +49,19 @@ void SymbolicMemory::deliver(int sender, const Step& send, int receiver, const S
   }
 }
 
+void SymbolicMemory::reduce_in_network(std::span<const Leader> leaders) {
+  for (uint32_t offset = 0; offset < leaders[0].step->run; ++offset) {
+    std::vector<Value> values;
+    values.reserve(leaders.size());
+    for (const auto& [rank, step] : leaders) {
+      values.push_back(read(rank, *step, step->from, offset));
+      check_terms(rank, *step, values.back(), step->from_terms);
+    }
+    const Value sum = combine(leaders[0].rank, *leaders[0].step, std::move(values));
+    for (const auto& [rank, step] : leaders) write(rank, *step, offset, sum);
+  }
+}
+
 SymbolicMemory::Value SymbolicMemory::read(int rank, const Step& step, Chunk first, uint32_t offset) const {
   const Chunk chunk{first.buffer, first.index + offset};
   const Value value = cells_[rank][subject_.cell(rank, chunk)];

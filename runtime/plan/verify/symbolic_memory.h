@@ -14,6 +14,7 @@ class SymbolicMemory final : public Effects {
 
   void run_local(int rank, const Step& step) override;
   void deliver(int sender, const Step& send, int receiver, const Step& receive) override;
+  void reduce_in_network(std::span<const Leader> leaders) override;
   void check_result() const override;
 
  private:
