@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "engine/gpu/rank_gpu.h"
+#include "group/calibration.h"
 #include "group/routes.h"
 #include "health/watchdog.h"
 #include "topology/home.h"
@@ -56,6 +57,7 @@ void Context::enrol() {
 
 void Context::start_services(Enrolment& enrolment, std::unique_ptr<net::Plugin> plugin) {
   Routes routes = choose_routes(enrolment, roster_, settings_, plugin.get(), *log_);
+  Calibration calibration = calibrate(enrolment, roster_, settings_, plugin.get(), routes, *log_);
   enrolment.together([&](Writer&) {
     // The shared segment is first touched here, and the control thread inherits the CPUs and the memory policy.
     const topology::AtHome at_home;
@@ -73,7 +75,8 @@ void Context::start_services(Enrolment& enrolment, std::unique_ptr<net::Plugin> 
         .health = *health_,
         .watchdog = *watchdog_,
         .gpu = *gpu_,
-        .machine = {.ranks_per_core = std::max(enrolment.most_ranks_per_core(), 1.0)},
+        .machine = calibration.machine,
+        .tuning = std::move(calibration.tuning),
         .forced_algorithm = plan::parse_algorithm(settings_.text("TUTTI_ALGO")),
         .reproducible = settings_.flag("TUTTI_REPRODUCIBLE"),
         .timeout = settings_.duration("TUTTI_TIMEOUT"),

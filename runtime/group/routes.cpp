@@ -1,6 +1,7 @@
 #include "group/routes.h"
 
 #include <algorithm>
+#include <set>
 
 #include "support/text.h"
 #include "topology/placement.h"
@@ -70,6 +71,13 @@ Routes choose_routes(Enrolment& enrolment, const Roster& roster, const Settings&
         host.push_back(positions[rank].empty() ? topology::Position() : get_position(Reader(positions[rank])));
     }
     routes.devices = topology::choose_devices(host, local_rank);
+    std::set<int> used;
+    for (size_t other = 0; other < host.size(); ++other) {
+      for (const int device : topology::choose_devices(host, static_cast<int>(other))) used.insert(device);
+    }
+    // Ranks of one host may have been given different lists of adapters.
+    std::erase_if(used, [&](int device) { return plugin == nullptr || device >= std::ssize(plugin->devices()); });
+    routes.host_devices.assign(used.begin(), used.end());
     const int place = topology::choose_ring_places(host)[local_rank];
     writer.put(place);
     std::vector<std::string> names;

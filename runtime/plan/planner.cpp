@@ -98,6 +98,8 @@ std::optional<Algorithm> parse_algorithm(std::string_view text) {
   return std::nullopt;
 }
 
+bool serves(Algorithm algorithm, Collective collective) { return find_recipe(algorithm, collective) != nullptr; }
+
 std::vector<Choice> candidates(const Query& query, const Shape& shape, const Machine& machine) {
   std::vector<Choice> found;
   for (const Algorithm algorithm : algorithms) {

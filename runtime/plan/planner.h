@@ -31,6 +31,8 @@ std::span<const Algorithm> all_algorithms();
 std::string_view name(Algorithm algorithm);
 std::string_view name(Collective collective);
 std::optional<Algorithm> parse_algorithm(std::string_view text);
+// Whether the algorithm has a form for the collective.
+bool serves(Algorithm algorithm, Collective collective);
 
 // Where a group's ranks are.
 class Shape {

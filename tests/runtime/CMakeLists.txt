@@ -11,6 +11,6 @@ target_link_libraries(tutti_test_exercise PUBLIC tutti_headers tutti_test_refere
 
 tutti_add_test(runtime_test
   SOURCES arguments_test.cpp collectives_test.cpp faults_test.cpp groups_test.cpp hosts_test.cpp numbers_test.cpp settings_test.cpp
-          transfers_test.cpp
+          transfers_test.cpp tuning_test.cpp
   LIBRARIES tutti_objects tutti_test_job tutti_test_exercise)
 target_compile_definitions(runtime_test PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")

@@ -1,0 +1,19 @@
+// A tuning table as the JSON that docs/tuning.md describes.
+#pragma once
+
+#include <string>
+
+#include "plan/tuning.h"
+
+namespace tutti {
+
+inline constexpr int tuning_format_version = 1;
+
+std::string to_json_text(const plan::TuningTable& table);
+// Throws a setting error that names the file, and the place in it.
+plan::TuningTable read_tuning_file(const std::string& path);
+
+// Such as "8 ranks on 2 hosts".
+std::string describe(const plan::JobShape& job);
+
+}  // namespace tutti
