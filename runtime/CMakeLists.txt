@@ -9,7 +9,7 @@ find_package(nlohmann_json REQUIRED)
 
 # What the `tutti` command shares with the library.
 add_library(tutti_base STATIC
-  control/sockets.cpp
+  control/sockets.cpp group/tuning_file.cpp
   health/call_text.cpp health/disagreement.cpp health/history_file.cpp health/report.cpp health/wait_graph.cpp
   support/error.cpp support/fork.cpp support/interrupt.cpp support/log.cpp support/mapping.cpp
   support/module.cpp support/secret.cpp
@@ -18,7 +18,7 @@ add_library(tutti_base STATIC
 target_include_directories(tutti_base PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(tutti_base PUBLIC TUTTI_VERSION="${PROJECT_VERSION}" TUTTI_KEEP_TRACE=$<BOOL:${TUTTI_TRACE}>)
 target_link_libraries(tutti_base
-  PUBLIC tutti_headers fmt::fmt PkgConfig::sodium Threads::Threads ${CMAKE_DL_LIBS} PRIVATE nlohmann_json::nlohmann_json)
+  PUBLIC tutti_headers tutti_plan fmt::fmt PkgConfig::sodium Threads::Threads ${CMAKE_DL_LIBS} PRIVATE nlohmann_json::nlohmann_json)
 
 # The rest of the runtime as objects, so that tests can reach what libtutti.so hides.
 add_library(tutti_objects OBJECT
@@ -34,13 +34,14 @@ add_library(tutti_objects OBJECT
   engine/gpu/gpu_group.cpp engine/gpu/job.cpp engine/gpu/peer_views.cpp engine/gpu/rank_gpu.cpp engine/gpu/stager.cpp
   engine/gpu/stream.cpp engine/gpu/team.cpp engine/gpu/team_call.cpp engine/gpu/team_watch.cpp
   engine/batch.cpp engine/call.cpp engine/collective.cpp engine/communicator.cpp engine/driver.cpp
-  engine/host_stream.cpp engine/plan_cache.cpp engine/waiter.cpp
-  group/agreement.cpp group/context.cpp group/enrolment.cpp group/group.cpp group/groups.cpp group/routes.cpp
+  engine/host_stream.cpp engine/network_reduction.cpp engine/plan_cache.cpp engine/waiter.cpp
+  group/agreement.cpp group/calibration.cpp
+  group/context.cpp group/enrolment.cpp group/group.cpp group/groups.cpp group/routes.cpp
   group/shrink.cpp
   health/census.cpp health/group_state.cpp health/health.cpp health/prober.cpp health/status_service.cpp
   health/timeline.cpp health/watchdog.cpp
   link/memory_registry.cpp link/net_plugin.cpp link/net_transport.cpp link/net_wire.cpp link/shm_link.cpp
-  link/shm_transport.cpp
+  link/plugin_reduction.cpp link/reducer_placeholder.cpp link/shm_transport.cpp
   topology/cpus.cpp)
 target_link_libraries(tutti_objects PUBLIC tutti_base tutti_plan tutti_topology tutti_cpu_kernels)
 

@@ -43,6 +43,9 @@ struct Call {
     return kind <= CallKind::reduce || kind == CallKind::reduce_scatter || kind == CallKind::reduce_scatter_v;
   }
 
+  // What combines the ranks' inputs, once a premul_sum has scaled them.
+  tutti_op_t combining_op() const { return op == premul_sum ? TUTTI_SUM : op; }
+
   plan::Collective collective() const {
     static_assert(static_cast<int>(CallKind::barrier) == static_cast<int>(plan::Collective::barrier));
     constexpr int uneven_shift = static_cast<int>(CallKind::all_gather_v) - static_cast<int>(CallKind::all_gather);

@@ -1,6 +1,7 @@
 #include "engine/collective.h"
 
 #include "engine/driver.h"
+#include "engine/network_reduction.h"
 #include "engine/passes.h"
 
 namespace tutti {
@@ -21,13 +22,9 @@ class Interpreter {
         transfers_(turn.transfers()),
         size_(static_cast<uint32_t>(communicator.group().size())) {}
 
-  void run() {
-    if (call_.reduces()) reduce_ = kernels::find_reduce(call_.type, call_.op == premul_sum ? TUTTI_SUM : call_.op);
-    run_passes(*this, call_, turn_.plans().find(call_), size_);
-  }
-
-  void enter_in_history() {
-    if (!std::exchange(is_in_history_, true)) turn_.begin(signature_);
+  void run(const PreparedPlan& prepared) {
+    if (call_.reduces()) reduce_ = kernels::find_reduce(call_.type, call_.combining_op());
+    run_passes(*this, call_, prepared, size_);
   }
 
   std::byte* borrow_scratch(size_t bytes) {
@@ -47,13 +44,13 @@ class Interpreter {
       if (step.action == Action::copy || step.action == Action::reduce) {
         has_local_work = true;
       } else if (!layout.skips(step)) {
-        for (uint32_t piece = 0; piece < layout.pieces_of(step); ++piece) add_transfer(step, piece, layout);
+        for (uint32_t piece = 0; piece < layout.pieces_of(step); ++piece) add_step(step, piece, layout);
       }
     }
     // Local steps run while the peers work on what was sent.
     driver_.start(transfers_);
     // While the first message is on its way: before it, this took 6% of an 8-byte all-reduce.
-    enter_in_history();
+    turn_.begin(signature_);
     if (has_local_work) {
       for (const Step& step : steps) run_local(plan, step, layout);
     }
@@ -61,9 +58,16 @@ class Interpreter {
   }
 
  private:
-  void add_transfer(const Step& step, uint32_t piece, const Layout& layout) {
-    const bool is_send = step.action == Action::send;
-    Link& link = communicator_.link(Lane::collective, step.peer);
+  void add_step(const Step& step, uint32_t piece, const Layout& layout) {
+    if (step.action != Action::network_reduce) [[likely]] {
+      add_transfer(communicator_.link(Lane::collective, step.peer), step.action == Action::send, step, piece, layout);
+    } else if (layout.length(step) != 0) {
+      for (const bool is_send : {true, false})
+        add_transfer(*communicator_.network_reduction().link, is_send, step, piece, layout);
+    }
+  }
+
+  void add_transfer(Link& link, bool is_send, const Step& step, uint32_t piece, const Layout& layout) {
     // Relaxed: only the holder of the group's turn uses this lane.
     std::atomic<uint64_t>& issued = (is_send ? link.sends : link.receives).issued;
     const uint64_t turn = issued.load(std::memory_order_relaxed);
@@ -79,6 +83,7 @@ class Interpreter {
                  layout.element_shift()},
         .peer = step.peer,
         .is_send = is_send,
+        .is_in_network = step.action == Action::network_reduce,
     });
     if (call_.has_private_counts()) transfers_.back().signature.count = layout.private_count(step);
   }
@@ -105,7 +110,6 @@ class Interpreter {
   Driver& driver_;
   std::vector<Transfer>& transfers_;
   uint32_t size_;
-  bool is_in_history_ = false;
   kernels::Reduce reduce_ = nullptr;
   BufferPool::Lease large_scratch_;
   alignas(cache_line_bytes) std::array<std::byte, 4096> small_scratch_;
@@ -123,13 +127,25 @@ void run_collective(Communicator& communicator, const Call& call, const Ticket& 
   // Outside the try block: its scratch memory must outlive the transfers that are given up.
   Interpreter interpreter(communicator, turn, call, signature, driver);
   try {
-    interpreter.run();
+    interpreter.run(plan_for(communicator, turn, call, signature, runner));
   } catch (...) {
-    interpreter.enter_in_history();
+    turn.begin(signature);
     driver.give_up(signature, turn.transfers());
   }
-  interpreter.enter_in_history();
+  turn.begin(signature);
   turn.complete(signature);
+}
+
+void run_within(Communicator& communicator, Communicator::Turn& turn, const Signature& outer, const Call& call,
+                Runner runner) {
+  Driver driver(communicator, runner);
+  Interpreter interpreter(communicator, turn, call, outer, driver);
+  try {
+    interpreter.run(turn.plans().find(call));
+  } catch (...) {
+    turn.begin(outer);
+    driver.give_up(outer, turn.transfers());
+  }
 }
 
 }  // namespace tutti

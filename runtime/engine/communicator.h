@@ -42,6 +42,13 @@ class Communicator {
     return found != nullptr ? *found : open_link(lane, peer);
   }
 
+  // Only the holder of the turn uses it.
+  struct NetworkReduction {
+    bool is_settled = false;              // The members have asked the network.
+    std::unique_ptr<ReductionLink> link;  // On a leader.
+  };
+  NetworkReduction& network_reduction() { return network_reduction_; }
+
   // Made by the first GPU call.
   GpuGroup& on_gpu();
 
@@ -88,8 +95,9 @@ class Communicator {
     Turn(const Turn&) = delete;
     Turn& operator=(const Turn&) = delete;
 
-    // Enter the call in the group's history, and in the timeline if there is one.
+    // Enter the call in the group's history, and in the timeline if there is one. Only the first `begin` counts.
     void begin(const Signature& call) {
+      if (std::exchange(has_begun_, true)) return;
       communicator_.group_.note_begun(call);
       if (communicator_.services_.health.timeline() != nullptr) [[unlikely]]
         began_ns_ = Timeline::now_ns();
@@ -108,6 +116,7 @@ class Communicator {
    private:
     Communicator& communicator_;
     uint64_t turn_;
+    bool has_begun_ = false;
     int64_t began_ns_ = 0;
   };
 
@@ -127,6 +136,8 @@ class Communicator {
   PlanCache plans_;
   std::vector<Transfer> transfers_;
   std::vector<kernels::Operand> operands_;
+
+  NetworkReduction network_reduction_;
 
   std::once_flag has_gpu_;
   std::unique_ptr<GpuGroup> gpu_;

@@ -17,6 +17,7 @@ void Driver::give_up(const Signature& call, std::span<Transfer> transfers) {
     ~Abandon() {
       for (Transfer& transfer : transfers) {
         if (!transfer.done && has_its_turn(transfer)) transfer.link->abandon(transfer);
+        transfer.done = true;
       }
     }
   } const abandon{transfers};

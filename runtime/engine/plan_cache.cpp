@@ -19,11 +19,14 @@ plan::Shape shape_of(const Membership& group, const Mesh& mesh) {
 }  // namespace
 
 PlanCache::PlanCache(const Services& services, const Membership& group)
-    : services_(services), group_(group), shape_(shape_of(group, services.mesh)) {}
+    : services_(services), group_(group), shape_(shape_of(group, services.mesh)) {
+  if (services.machine.in_network.rails > 0) network_operators.fill(UINT8_MAX);
+}
 
 const PreparedPlan& PlanCache::prepare(const Call& call, const Request& request) {
-  const plan::Query query{call.collective(), request.bytes, call.is_uneven(), services_.reproducible,
-                          services_.forced_algorithm};
+  plan::Query query{call.collective(),          request.bytes,          call.is_uneven(), services_.reproducible,
+                    services_.forced_algorithm, request.network_reduces};
+  if (!query.forced) query.forced = services_.tuning.find(query, shape_);
   const plan::Choice choice = plan::choose(query, shape_, services_.machine);
   const auto key = std::tuple(call.kind, choice.algorithm, choice.pipeline_depth, choice.scratch_chunks, request.root,
                               request.in_place);

@@ -17,14 +17,24 @@ struct PreparedPlan {
   plan::Plan plan;
 };
 
+// For each type, a bit for each built-in operator.
+using OperatorSets = std::array<uint8_t, TUTTI_TYPE_COUNT>;
+static_assert(TUTTI_OP_COUNT <= 8);
+
 class PlanCache {
  public:
   PlanCache(const Services& services, const Membership& group);
 
+  const plan::Shape& shape() const { return shape_; }
+
+  // What the network reduces, the same on all members. Until they have asked it, everything.
+  OperatorSets network_operators{};
+
   // Valid until the next call. A premul_sum call gets an out-of-place plan, since its input is staged.
   const PreparedPlan& find(const Call& call) {
     const size_t count = call.has_private_counts() ? 0 : call.is_uneven() ? call.longest_count() : call.count;
-    const Request request{count * type_bytes(call.type), call.root, call.kind, call.in_place && call.op != premul_sum};
+    const Request request{count * type_bytes(call.type), call.root, call.kind, call.in_place && call.op != premul_sum,
+                          (network_operators[static_cast<size_t>(call.type)] >> call.combining_op() & 1) != 0};
     Recent& recent = recent_[request.hash() % recent_.size()];
     if (recent.prepared == nullptr || recent.request != request) [[unlikely]] {
       const PreparedPlan& prepared = prepare(call, request);
@@ -39,6 +49,7 @@ class PlanCache {
     int root = 0;
     CallKind kind = CallKind::barrier;
     bool in_place = false;
+    bool network_reduces = false;
 
     bool operator==(const Request&) const = default;
     size_t hash() const {

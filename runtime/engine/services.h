@@ -6,7 +6,7 @@
 #include "control/control.h"
 #include "health/health.h"
 #include "link/mesh.h"
-#include "plan/planner.h"
+#include "plan/tuning.h"
 #include "support/buffer_pool.h"
 
 namespace tutti {
@@ -25,6 +25,7 @@ struct Services {
 
   // The same on every rank.
   plan::Machine machine;
+  plan::TuningTable tuning;
   std::optional<plan::Algorithm> forced_algorithm;
   bool reproducible = false;
   Duration timeout{};

@@ -112,7 +112,7 @@ void Waiter::check_peers(std::span<const Transfer> transfers) {
     const int world_rank = group.world_rank_of(transfer.peer);
     services.control.watch(world_rank);
     const std::optional<Departure> departure = services.control.departure_of(world_rank);
-    if (!departure) continue;
+    if (!departure || (transfer.is_in_network && departure->kind == Departure::Kind::finalized)) continue;
     if (gone_since_ == 0ns) gone_since_ = waited_;
     if (waited_ - gone_since_ < grace_for_the_gone) continue;
     fail_for_departure(communicator_, describe_call(transfer.signature, group.name), transfer.peer, *departure);

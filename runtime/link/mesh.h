@@ -5,14 +5,17 @@
 #include <memory>
 
 #include "link/net_transport.h"
+#include "link/plugin_reduction.h"
+#include "link/reducer_link.h"
 #include "link/shm_transport.h"
 
 namespace tutti {
 
 // What the topology recommends.
 struct Routes {
-  std::vector<int> devices{0};   // The plugin's devices for this rank.
-  std::vector<int> ring_places;  // By world rank, and the same on every rank. Empty: rank order.
+  std::vector<int> devices{0};       // The plugin's devices for this rank,
+  std::vector<int> host_devices{0};  // and for all ranks of its host.
+  std::vector<int> ring_places;      // By world rank, and the same on every rank. Empty: rank order.
 };
 
 class Mesh {
@@ -20,7 +23,9 @@ class Mesh {
   // The plugin is null where every rank is reached through shared memory.
   Mesh(const Roster& roster, Control& control, std::unique_ptr<net::Plugin> plugin, const Settings& settings,
        const Log& log, Routes routes = {})
-      : roster_(roster), ring_places_(std::move(routes.ring_places)) {
+      : roster_(roster),
+        ring_places_(std::move(routes.ring_places)),
+        reducers_{settings.text("TUTTI_REDUCERS"), settings.text("TUTTI_SECRET")} {
     if (settings.flag("TUTTI_SHM") && roster.size() > 1)
       shm_ = std::make_unique<shm::Transport>(control, settings, log);
     if (plugin) net_ = std::make_unique<net::Transport>(std::move(plugin), routes.devices, control, roster, log);
@@ -40,6 +45,15 @@ class Mesh {
 
   std::unique_ptr<Link> open(int world_rank, ChannelId channel) {
     return shares_memory_with(world_rank) ? shm_->open(world_rank, channel) : net_->open(world_rank, channel);
+  }
+
+  // Through the reducers where some are named, else through the plugin's table.
+  std::unique_ptr<ReductionLink> open_reduction(uint64_t group_id, int rail) {
+    if (reducers_.addresses.empty()) return net::make_plugin_reduction(*net_);
+    ReducerAccess access = reducers_;
+    access.rail_secret = prove(roster_.secret, Writer().put_text("rail").put(group_id).put(rail).bytes());
+    access.own_name = roster_.describe(roster_.own_rank);
+    return make_reducer_link(access);
   }
 
   // Rung for news through shared memory.
@@ -68,6 +82,7 @@ class Mesh {
  private:
   const Roster& roster_;
   std::vector<int> ring_places_;
+  ReducerAccess reducers_;
   std::unique_ptr<shm::Transport> shm_;
   std::unique_ptr<net::Transport> net_;
   Doorbell lone_doorbell_;

@@ -32,6 +32,8 @@ class Transport final : MemoryRegistry::Observer {
   tutti_net_memory_t* registration_on_device(const Region& region);
 
   // For links.
+  const Plugin& plugin() const { return *plugin_; }
+  int nearest_device() const { return devices_.front(); }
   tutti_net_memory_t* registration_of(const void* data, size_t bytes);
   void disconnect_now(Wire& wire, int world_rank) noexcept;
 

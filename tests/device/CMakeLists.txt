@@ -11,8 +11,8 @@ function(tutti_add_test_driver name)
 endfunction()
 
 tutti_add_test(device_test
-  SOURCES collectives_test.cpp device_trial.cpp faults_test.cpp fused_test.cpp gpu_job.cpp ranks_test.cpp
-    registration_test.cpp streams_test.cpp
+  SOURCES collectives_test.cpp device_trial.cpp faults_test.cpp fused_test.cpp gpu_job.cpp in_network_test.cpp
+    ranks_test.cpp registration_test.cpp streams_test.cpp
   LIBRARIES tutti tutti_test_job tutti_test_exercise tutti_kernel_headers ${CMAKE_DL_LIBS})
 # Optimising the tests' own code takes longer than it saves.
 target_compile_options(device_test PRIVATE $<$<CONFIG:Release>:-O1>)
@@ -27,10 +27,12 @@ tutti_add_test_driver(tutti-device-emulated emulated_module.cpp)
 target_link_libraries(tutti-device-emulated PRIVATE tutti_emulated_gpu)
 tutti_add_test(team_test SOURCES team_test.cpp LIBRARIES tutti_emulated_gpu)
 
-add_library(tutti-net-device MODULE device_plugin.cpp)
-target_link_libraries(tutti-net-device PRIVATE tutti_kernel_headers ${CMAKE_DL_LIBS})
-set_target_properties(tutti-net-device PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${driver_folder})
-add_dependencies(device_test tutti-net-device tutti-net-socket)
+foreach(plugin device switch)
+  tutti_add_test_driver(tutti-net-${plugin} ${plugin}_plugin.cpp)
+  target_link_libraries(tutti-net-${plugin} PRIVATE ${CMAKE_DL_LIBS})
+endforeach()
+target_link_libraries(tutti-net-switch PRIVATE tutti_test_reference)
+add_dependencies(device_test tutti-net-socket)
 
 foreach(backend cuda hip)
   if(TARGET tutti-device-${backend})

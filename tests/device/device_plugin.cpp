@@ -1,33 +1,13 @@
 // The socket plugin, made to take the emulated device's memory as an RDMA adapter takes a GPU's. It counts that use.
-#include <dlfcn.h>
-#include <tutti/net.h>
-
-#include <cstdlib>
-#include <string>
-
-#include "emulated_probe.h"
-
-struct tutti_net_memory {
-  tutti::test::MemoryUse* use;  // Null for host memory.
-};
+#include "device_plugin.h"
 
 namespace {
 
-// `library` is relative to this plugin's folder.
-template <typename Table>
-const Table& table_in(const char* library, const char* symbol) {
-  Dl_info own{};
-  dladdr(symbol, &own);
-  const std::string path = own.dli_fname;
-  void* handle = dlopen((path.substr(0, path.rfind('/') + 1) + library).c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (handle == nullptr) std::abort();
-  return *static_cast<const Table*>(dlsym(handle, symbol));
-}
+using tutti::test::is_on_device;
+using tutti::test::table_in;
 
 const auto& sockets = table_in<tutti_net_v1_t>("../tutti/libtutti-net-socket.so", "tutti_net_v1");
 const auto& probe = table_in<tutti::test::EmulatedProbe>("libtutti-device-emulated.so", "tutti_test_probe");
-
-bool is_on_device(const tutti_net_memory_t* memory) { return memory != nullptr && memory->use != nullptr; }
 
 tutti_net_status_t properties(tutti_net_endpoint_t* endpoint, int device, tutti_net_properties_t* out) {
   const tutti_net_status_t status = sockets.properties(endpoint, device, out);

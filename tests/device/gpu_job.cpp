@@ -15,7 +15,7 @@ constexpr size_t arena_bytes = size_t{96} << 20;
 // Beside the program, so that the folder can be moved.
 std::string driver_folder() { return std::filesystem::path(own_program()).parent_path() / "../lib/tutti-test"; }
 
-const void* find_table(const std::string& name, const char* symbol) {
+void* find_table(const std::string& name, const char* symbol) {
   void* library = dlopen((driver_folder() + "/libtutti-" + name + ".so").c_str(), RTLD_NOW);
   return library == nullptr ? nullptr : dlsym(library, symbol);
 }
@@ -25,7 +25,7 @@ const void* find_table(const std::string& name, const char* symbol) {
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   setenv("GPU_MAX_HW_QUEUES", "16", 0);
   // With the emulated device, before there are threads: ThreadSanitizer does not see the loader's lock.
-  find_table("net-device", "tutti_net_v1");
+  find_table("net-switch", "tutti_net_v1");
   return setenv("TUTTI_PLUGIN_PATH", driver_folder().c_str(), 1) == 0;
 }();
 
@@ -41,6 +41,8 @@ const TestDriver* find_driver(const std::string& backend) {
 const EmulatedProbe& probe() {
   return *static_cast<const EmulatedProbe*>(find_table("device-emulated", "tutti_test_probe"));
 }
+
+SwitchProbe& switch_probe() { return *static_cast<SwitchProbe*>(find_table("net-switch", "tutti_test_switch")); }
 
 bool eventually(const std::function<bool()>& holds) {
   for (int look = 0; look < 30000 && !holds(); ++look) std::this_thread::sleep_for(1ms);

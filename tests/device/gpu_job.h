@@ -6,6 +6,7 @@
 #include "emulated_probe.h"
 #include "kernels/reference.h"
 #include "runtime/job.h"
+#include "switch_probe.h"
 #include "test_driver.h"
 
 namespace tutti::test {
@@ -13,6 +14,7 @@ namespace tutti::test {
 // Null where the backend's driver was not built.
 const TestDriver* find_driver(const std::string& backend);
 const EmulatedProbe& probe();
+SwitchProbe& switch_probe();
 std::string own_program();
 
 // Whether the condition holds within a time that only a fault could exceed.

@@ -2,6 +2,7 @@
 
 #include "engine/gpu/exchange.h"
 #include "engine/gpu/team_call.h"
+#include "engine/network_reduction.h"
 #include "engine/passes.h"
 
 namespace tutti {
@@ -17,13 +18,13 @@ class DeviceInterpreter {
         call_(call),
         signature_(signature),
         stages_(place.stages),
-        arithmetic_{call.type, call.op == premul_sum ? TUTTI_SUM : call.op,
-                    static_cast<uint32_t>(communicator.group().size())},
+        arithmetic_{call.type, call.combining_op(), static_cast<uint32_t>(communicator.group().size())},
         exchange_(communicator, place, arithmetic_) {}
 
-  void run(PlanCache& plans) {
+  void run(Communicator::Turn& turn) {
     try {
-      run_passes(*this, call_, plans.find(call_), arithmetic_.total_terms);
+      run_passes(*this, call_, plan_for(communicator_, turn, call_, signature_, Runner::helper),
+                 arithmetic_.total_terms);
     } catch (...) {
       exchange_.give_up(signature_);
     }
@@ -45,8 +46,12 @@ class DeviceInterpreter {
       for (uint32_t piece = 0; piece < layout.pieces_of(step); ++piece) {
         if (is_local) {
           post_local(plan, step, piece, layout);
-        } else {
-          add_message(step, piece, layout);
+        } else if (step.action != Action::network_reduce) {
+          add_message(communicator_.link(Lane::collective, step.peer), step.action == Action::send, step, piece,
+                      layout);
+        } else if (layout.length(step) != 0) {
+          for (const bool is_send : {true, false})
+            add_message(*communicator_.network_reduction().link, is_send, step, piece, layout);
         }
       }
     }
@@ -55,12 +60,12 @@ class DeviceInterpreter {
   }
 
  private:
-  void add_message(const Step& step, uint32_t piece, const Layout& layout) {
-    const bool is_send = step.action == Action::send;
+  void add_message(Link& link, bool is_send, const Step& step, uint32_t piece, const Layout& layout) {
     DeviceMessage& message = messages_.emplace_back(DeviceMessage{
-        .link = &communicator_.link(Lane::collective, step.peer),
+        .link = &link,
         .peer = step.peer,
         .is_send = is_send,
+        .is_in_network = step.action == Action::network_reduce,
         .signature = signature_,
         .from = step.action == Action::recv ? nullptr : layout.address(step.from, piece),
         .to = is_send ? nullptr : layout.address(step.to, piece),
@@ -102,7 +107,7 @@ void run_device_collective(Communicator& communicator, const Call& call, const T
   Signature signature = signature_of(call, ticket.sequence);
   signature.on_device = 1;
   turn.begin(signature);
-  DeviceInterpreter(communicator, call, signature, place).run(turn.plans());
+  DeviceInterpreter(communicator, call, signature, place).run(turn);
   turn.complete(signature);
 }
 

@@ -135,12 +135,13 @@ void DeviceExchange::load_slice(Route& route, size_t slot_index) {
       .device = message.is_send ? nullptr : &slot.side,
       .peer = message.peer,
       .is_send = message.is_send,
+      .is_in_network = message.is_in_network,
   };
   if (message.is_send) {
     if (transfer.bytes != 0) load_send(slot, transfer);
   } else if (message.own_terms == 0) {
     slot.side.landing = message.to + slot.offset;
-    slot.side.registration = registration_for(message.peer, slot.side.landing, transfer.bytes);
+    slot.side.registration = registration_for(message, slot.side.landing, transfer.bytes);
   }
   if (slot.offset + transfer.bytes == message.bytes) route = {route.waiting.subspan(1)};
 }
@@ -156,7 +157,7 @@ void DeviceExchange::load_send(Slot& slot, Transfer& transfer) {
     transfer.bytes = message.bytes;
   } else if ((side.view = view_for(message.peer, for_peers, transfer.bytes)) != 0) {
     slot.stage = stages_.copy(for_peers, data, transfer.bytes);
-  } else if ((side.registration = registration_for(message.peer, data, transfer.bytes)) != nullptr) {
+  } else if ((side.registration = registration_for(message, data, transfer.bytes)) != nullptr) {
     transfer.from = data;
   } else {
     transfer.device = nullptr;
@@ -207,11 +208,13 @@ uint64_t DeviceExchange::view_for(int peer, const std::byte* data, size_t bytes)
   return buffer == nullptr ? 0 : services.gpu.views().view_of(*buffer, data, world_rank).value_or(0);
 }
 
-tutti_net_memory_t* DeviceExchange::registration_for(int peer, const std::byte* data, size_t bytes) const {
+tutti_net_memory_t* DeviceExchange::registration_for(const DeviceMessage& message, const std::byte* data,
+                                                     size_t bytes) const {
   const Services& services = communicator_.services();
   if (!services.gpu.settings().uses_network ||
-      services.mesh.shares_memory_with(communicator_.group().world_rank_of(peer)))
+      services.mesh.shares_memory_with(communicator_.group().world_rank_of(message.peer)))
     return nullptr;
+  if (message.is_in_network && !communicator_.network_reduction().link->takes_device_memory()) return nullptr;
   const device::SharedBuffer* buffer = buffer_of(data, bytes);
   return buffer == nullptr ? nullptr : services.mesh.network()->registration_on_device(buffer->region());
 }

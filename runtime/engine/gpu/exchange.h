@@ -30,6 +30,7 @@ struct DeviceMessage {
   Link* link = nullptr;
   int peer = 0;
   bool is_send = false;
+  bool is_in_network = false;  // The link is the group's ReductionLink.
   Signature signature;
   const std::byte* from = nullptr;  // A send's data, or the own operand of a receive that reduces.
   std::byte* to = nullptr;
@@ -77,7 +78,7 @@ class DeviceExchange {
 
   const device::SharedBuffer* buffer_of(const std::byte* data, size_t bytes) const;
   uint64_t view_for(int peer, const std::byte* data, size_t bytes) const;
-  tutti_net_memory_t* registration_for(int peer, const std::byte* data, size_t bytes) const;
+  tutti_net_memory_t* registration_for(const DeviceMessage& message, const std::byte* data, size_t bytes) const;
 
   Communicator& communicator_;
   device::StageQueue& stages_;

@@ -120,7 +120,7 @@ void disseminate(Builder& plan, const Team& team) {
 void estimate_dissemination(Estimate& cost, bool between_hosts) {
   const int members = Level(cost, between_hosts).members;
   const double rounds = std::bit_width(static_cast<unsigned>(members - 1));
-  cost.add({.times = rounds, .remote = cost.any_remote(), .ranks = 1.0 * members});
+  cost.add({.times = rounds, .chunks = 0, .remote = cost.any_remote(), .ranks = 1.0 * members});
 }
 
 std::span<const Recipe> recursive_doubling_recipes() { return recipes; }

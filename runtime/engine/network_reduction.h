@@ -1,0 +1,24 @@
+// What a group does before the network reduces for it. For the holder of the turn, on any path.
+//
+// At the first call for which the model chooses the network, the leaders join it, and all members agree on what it
+// reduces. Before each such call they pass a barrier with the call's signature, which the network would not compare.
+#pragma once
+
+#include "engine/waiter.h"
+
+namespace tutti {
+
+// Blocks. The plan may turn out to be an ordinary one.
+const PreparedPlan& enter_network(Communicator& communicator, Communicator::Turn& turn, const Call& call,
+                                  const Signature& signature, Runner runner);
+
+// The call's plan, ready to run.
+inline const PreparedPlan& plan_for(Communicator& communicator, Communicator::Turn& turn, const Call& call,
+                                    const Signature& signature, Runner runner) {
+  const PreparedPlan& prepared = turn.plans().find(call);
+  if (prepared.choice.algorithm != plan::Algorithm::in_network) [[likely]]
+    return prepared;
+  return enter_network(communicator, turn, call, signature, runner);
+}
+
+}  // namespace tutti
