@@ -33,8 +33,8 @@ add_library(tutti_objects OBJECT
   engine/gpu/arguments.cpp engine/gpu/batch.cpp engine/gpu/collective.cpp engine/gpu/exchange.cpp
   engine/gpu/gpu_group.cpp engine/gpu/job.cpp engine/gpu/peer_views.cpp engine/gpu/rank_gpu.cpp engine/gpu/stager.cpp
   engine/gpu/stream.cpp engine/gpu/team.cpp engine/gpu/team_call.cpp engine/gpu/team_watch.cpp
-  engine/batch.cpp engine/call.cpp engine/collective.cpp engine/communicator.cpp engine/driver.cpp
-  engine/host_stream.cpp engine/network_reduction.cpp engine/plan_cache.cpp engine/waiter.cpp
+  engine/batch.cpp engine/board_call.cpp engine/call.cpp engine/collective.cpp engine/communicator.cpp engine/driver.cpp
+  engine/host_stream.cpp engine/interpreter.cpp engine/path.cpp engine/network_reduction.cpp engine/plan_cache.cpp engine/waiter.cpp
   group/agreement.cpp group/calibration.cpp
   group/context.cpp group/enrolment.cpp group/group.cpp group/groups.cpp group/routes.cpp
   group/shrink.cpp

@@ -1,4 +1,4 @@
-// Runs a collective on host buffers: the interpreter of plans.
+// Runs a collective on host buffers, by the path that its plan allows.
 #pragma once
 
 #include "engine/call.h"
@@ -8,9 +8,5 @@ namespace tutti {
 
 // Blocks until this rank's part is done. Any failure fails the group, and its first cause is thrown.
 void run_collective(Communicator& communicator, const Call& call, const Ticket& ticket, Runner runner);
-
-// Runs a call of the runtime's own as part of another, whose turn is held and whose signature its messages carry.
-void run_within(Communicator& communicator, Communicator::Turn& turn, const Signature& outer, const Call& call,
-                Runner runner);
 
 }  // namespace tutti

@@ -8,6 +8,15 @@
 
 namespace tutti {
 
+// Gives a transfer of the collective lane its place in its link's order.
+inline uint64_t take_turn(Link& link, bool is_send) {
+  // Relaxed: only the holder of the group's turn uses this lane.
+  std::atomic<uint64_t>& issued = (is_send ? link.sends : link.receives).issued;
+  const uint64_t turn = issued.load(std::memory_order_relaxed);
+  issued.store(turn + 1, std::memory_order_relaxed);
+  return turn;
+}
+
 class Driver {
  public:
   Driver(Communicator& communicator, Runner runner) : communicator_(communicator), waiter_(communicator, runner) {}

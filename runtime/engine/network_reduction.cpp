@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "engine/collective.h"
+#include "engine/interpreter.h"
 #include "health/call_text.h"
 
 namespace tutti {
@@ -71,7 +71,7 @@ class Joining {
                     .type = type,
                     .op = op,
                     .in_place = in == out};
-    run_within(communicator_, turn_, signature_, call, runner_);
+    interpret(communicator_, turn_, signature_, call, *turn_.plans().find(call).prepared, runner_);
   }
 
   // Those of this rank's rail, or of the first. None where any leader has none.
@@ -141,14 +141,15 @@ class Joining {
 
 }  // namespace
 
-const PreparedPlan& enter_network(Communicator& communicator, Communicator::Turn& turn, const Call& call,
+Decision enter_network(Communicator& communicator, Communicator::Turn& turn, const Call& call,
                                   const Signature& signature, Runner runner) {
   PlanCache& plans = turn.plans();
   if (std::exchange(communicator.network_reduction().is_settled, true)) {
-    run_within(communicator, turn, signature, Call{.kind = CallKind::barrier}, runner);
+    const Call barrier{.kind = CallKind::barrier};
+    interpret(communicator, turn, signature, barrier, *plans.find(barrier).prepared, runner);
   } else {
     // Its exchanges are a barrier too, and must not themselves be left to the network.
-    Joining joining(communicator, turn, signature, runner, static_cast<int>(plans.find(call).choice.rails));
+    Joining joining(communicator, turn, signature, runner, static_cast<int>(plans.find(call).prepared->choice.rails));
     plans.network_operators = {};
     plans.network_operators = joining.run();
   }

@@ -9,15 +9,15 @@
 namespace tutti {
 
 // Blocks. The plan may turn out to be an ordinary one.
-const PreparedPlan& enter_network(Communicator& communicator, Communicator::Turn& turn, const Call& call,
+Decision enter_network(Communicator& communicator, Communicator::Turn& turn, const Call& call,
                                   const Signature& signature, Runner runner);
 
 // The call's plan, ready to run.
-inline const PreparedPlan& plan_for(Communicator& communicator, Communicator::Turn& turn, const Call& call,
+inline Decision plan_for(Communicator& communicator, Communicator::Turn& turn, const Call& call,
                                     const Signature& signature, Runner runner) {
-  const PreparedPlan& prepared = turn.plans().find(call);
-  if (prepared.choice.algorithm != plan::Algorithm::in_network) [[likely]]
-    return prepared;
+  const Decision decision = turn.plans().find(call);
+  if (decision.prepared->choice.algorithm != plan::Algorithm::in_network) [[likely]]
+    return decision;
   return enter_network(communicator, turn, call, signature, runner);
 }
 

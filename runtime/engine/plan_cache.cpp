@@ -23,6 +23,11 @@ PlanCache::PlanCache(const Services& services, const Membership& group)
   if (services.machine.in_network.rails > 0) network_operators.fill(UINT8_MAX);
 }
 
+Decision PlanCache::decide(const Call& call, const Request& request) {
+  const PreparedPlan& prepared = prepare(call, request);
+  return {&prepared, choose_path(call, prepared, shape_, services_.machine)};
+}
+
 const PreparedPlan& PlanCache::prepare(const Call& call, const Request& request) {
   plan::Query query{call.collective(),          request.bytes,          call.is_uneven(), services_.reproducible,
                     services_.forced_algorithm, request.network_reduces};
@@ -39,7 +44,9 @@ const PreparedPlan& PlanCache::prepare(const Call& call, const Request& request)
   services_.log.write(Level::debug, Subsystem::plan, "{} of {} bytes on group \"{}\" uses {}.", name_of(call.kind),
                       request.bytes, group_.name, plan::name(choice.algorithm));
   plan::Plan plan = plan::build(query.collective, choice, shape_, {group_.rank, request.root, request.in_place});
-  return plans_.emplace(key, PreparedPlan{choice, std::move(plan)}).first->second;
+  uint32_t longest_run = 1;
+  for (const plan::Step& step : plan.steps) longest_run = std::max(longest_run, step.run);
+  return plans_.emplace(key, PreparedPlan{choice, std::move(plan), longest_run}).first->second;
 }
 
 }  // namespace tutti

@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "engine/call.h"
+#include "engine/path.h"
 #include "engine/services.h"
 #include "plan/planner.h"
 
@@ -15,6 +16,12 @@ namespace tutti {
 struct PreparedPlan {
   plan::Choice choice;
   plan::Plan plan;
+  uint32_t longest_run = 1;
+};
+
+struct Decision {
+  const PreparedPlan* prepared = nullptr;
+  Path path = Path::interpreter;  // On host buffers.
 };
 
 // For each type, a bit for each built-in operator.
@@ -31,16 +38,14 @@ class PlanCache {
   OperatorSets network_operators{};
 
   // Valid until the next call. A premul_sum call gets an out-of-place plan, since its input is staged.
-  const PreparedPlan& find(const Call& call) {
+  Decision find(const Call& call) {
     const size_t count = call.has_private_counts() ? 0 : call.is_uneven() ? call.longest_count() : call.count;
     const Request request{count * type_bytes(call.type), call.root, call.kind, call.in_place && call.op != premul_sum,
-                          (network_operators[static_cast<size_t>(call.type)] >> call.combining_op() & 1) != 0};
+                          (network_operators[static_cast<size_t>(call.type)] >> call.combining_op() & 1) != 0, call.op == premul_sum};
     Recent& recent = recent_[request.hash() % recent_.size()];
-    if (recent.prepared == nullptr || recent.request != request) [[unlikely]] {
-      const PreparedPlan& prepared = prepare(call, request);
-      recent = {request, &prepared};
-    }
-    return *recent.prepared;
+    if (recent.decision.prepared == nullptr || recent.request != request) [[unlikely]]
+      recent = {request, decide(call, request)};
+    return recent.decision;
   }
 
  private:
@@ -50,6 +55,7 @@ class PlanCache {
     CallKind kind = CallKind::barrier;
     bool in_place = false;
     bool network_reduces = false;
+    bool is_scaled = false;
 
     bool operator==(const Request&) const = default;
     size_t hash() const {
@@ -59,9 +65,10 @@ class PlanCache {
   };
   struct Recent {
     Request request;
-    const PreparedPlan* prepared = nullptr;
+    Decision decision;
   };
 
+  Decision decide(const Call& call, const Request& request);
   const PreparedPlan& prepare(const Call& call, const Request& request);
 
   const Services& services_;

@@ -11,6 +11,10 @@ namespace tutti {
 // Who runs a call: the application's thread, or a thread of the runtime that works beside it.
 enum class Runner : uint8_t { caller, helper };
 
+inline bool may_spin(const Services& services, Runner runner) {
+  return runner == Runner::caller ? services.caller_may_spin : services.helper_may_spin;
+}
+
 // A wait of this length is shown to the watchdog.
 inline constexpr Duration stall_time = 100ms;
 // A peer that has gone may have sent data, or the true cause, that is still on its way.
@@ -26,8 +30,7 @@ class Waiter {
  public:
   Waiter(Communicator& communicator, Runner runner)
       : communicator_(communicator),
-        may_spin_(runner == Runner::caller ? communicator.services().caller_may_spin
-                                           : communicator.services().helper_may_spin),
+        may_spin_(may_spin(communicator.services(), runner)),
         runner_(runner) {}
 
   void note_progress() {

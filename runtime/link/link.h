@@ -35,6 +35,30 @@ struct Fold {
   uint32_t element_shift = 0;  // log2 of the element's bytes.
 };
 
+// A call of memcpy takes longer than the few elements of the shortest calls.
+inline void copy_short(std::byte* to, const std::byte* from, size_t bytes) {
+  const auto copy_both_ends = [&](size_t width) {
+    std::memcpy(to, from, width);
+    std::memcpy(to + bytes - width, from + bytes - width, width);
+  };
+  if (bytes > 32 || bytes < 4) {
+    if (bytes != 0) std::memcpy(to, from, bytes);
+  } else if (bytes <= 8) {
+    copy_both_ends(4);
+  } else if (bytes <= 16) {
+    copy_both_ends(8);
+  } else {
+    copy_both_ends(16);
+  }
+}
+
+// With a fold, `own` is its other operand, and either operand may be where the result goes.
+inline void store_or_fold(std::byte* to, const std::byte* data, size_t bytes, const std::byte* own, const Fold& fold) {
+  if (fold.reduce == nullptr) return copy_short(to, data, bytes);
+  const std::array<kernels::Operand, 2> operands{{{own, fold.own_terms}, {data, fold.peer_terms}}};
+  fold.reduce(to, operands, bytes >> fold.element_shift, fold.total_terms);
+}
+
 // The part of a transfer whose data may stay in GPU memory. The host never follows these addresses.
 struct DeviceSide {
   // Within a host the receiver's GPU reads the sender's memory. The sender gives its address as the receiver maps it,
@@ -82,12 +106,8 @@ struct Transfer {
 
   // Stores or folds the next slice. With a fold, `data` may be where the result goes.
   void take(const void* data, size_t slice_bytes) {
-    if (fold.reduce != nullptr) {
-      const std::array<kernels::Operand, 2> operands{{{from + moved, fold.own_terms}, {data, fold.peer_terms}}};
-      fold.reduce(to + moved, operands, slice_bytes >> fold.element_shift, fold.total_terms);
-    } else if (slice_bytes != 0) {
-      std::memcpy(to + moved, data, slice_bytes);
-    }
+    store_or_fold(to + moved, static_cast<const std::byte*>(data), slice_bytes,
+ fold.reduce == nullptr ? nullptr : from + moved, fold);
     pass(slice_bytes);
   }
 

@@ -56,6 +56,9 @@ class Mesh {
     return make_reducer_link(access);
   }
 
+  // Only where memory is shared.
+  shm::Segment& segment() const { return shm_->segment(); }
+
   // Rung for news through shared memory.
   Doorbell& doorbell() { return shm_ ? shm_->doorbell() : lone_doorbell_; }
 

@@ -1,5 +1,5 @@
-// What ranks of one host keep in shared memory. Each rank has one segment, with its doorbell and the slots that all
-// its links share. Each direction of a link has a ring of cells.
+// What ranks of one host keep in shared memory. Each rank has one segment, with its doorbell, the slots that all
+// its links share, and a board for each call that lends one out. Each direction of a link has a ring of cells.
 #pragma once
 
 #include <array>
@@ -15,7 +15,10 @@ namespace tutti::shm {
 inline constexpr size_t slot_bytes = 32 << 10;
 inline constexpr uint32_t slot_count = 128;
 inline constexpr uint32_t cell_count = 16;
-inline constexpr size_t inline_bytes = 2048 + 32;
+inline constexpr size_t first_line_bytes = 32;  // Of a cell's payload.
+inline constexpr size_t inline_bytes = first_line_bytes + 2048;
+inline constexpr size_t board_bytes = 512 << 10;
+inline constexpr int32_t board_count = 16;
 // Counters start just below their wrap, so that every job passes it.
 inline constexpr uint32_t first_position = 0U - 4 * cell_count;
 
@@ -31,7 +34,23 @@ struct Segment {
     std::atomic<uint32_t> busy;  // Set by the owner, cleared by the rank that has read the slot.
   };
   std::array<SlotState, slot_count> slot_states;
+  std::array<SlotState, board_count> board_states;  // Each counts the ranks that have yet to leave the board.
   alignas(4096) std::array<std::array<std::byte, slot_bytes>, slot_count> slots;
+  std::array<std::array<std::byte, board_bytes>, board_count> boards;
+
+  // For the owner. -1 where all are in use.
+  int32_t take_board(int users) {
+    for (int32_t index = 0; index < board_count; ++index) {
+      std::atomic<uint32_t>& busy = board_states[static_cast<size_t>(index)].busy;
+      // Acquire: the last users have finished; pairs with the release in leave_board().
+      if (uint32_t idle = 0; busy.compare_exchange_strong(idle, static_cast<uint32_t>(users), std::memory_order_acquire))
+        return index;
+    }
+    return -1;
+  }
+  void leave_board(int32_t index, int users = 1) {
+    board_states[static_cast<size_t>(index)].busy.fetch_sub(static_cast<uint32_t>(users), std::memory_order_release);
+  }
 };
 
 enum class Carrier : uint8_t {

@@ -46,14 +46,6 @@ bool read_process(pid_t pid, uint64_t address, void* out, size_t bytes) {
   return process_vm_readv(pid, &local, 1, &remote, 1, 0) == static_cast<ssize_t>(bytes);
 }
 
-// The receiver's counter is read only when the last value seen leaves no room, which keeps its line out of the way.
-bool ShmLink::has_room(uint32_t cells) {
-  if (filled_ - known_consumed_ < cells) return true;
-  // Acquire: the receiver has finished with the cells; pairs with the release in receive().
-  known_consumed_ = out_->ring().consumed.load(std::memory_order_acquire);
-  return filled_ - known_consumed_ < cells;
-}
-
 Progress ShmLink::send(Transfer& transfer) {
   if (!out_) [[unlikely]] {
     out_ = transport_.create_ring(neighbour_, channel_);
@@ -65,22 +57,15 @@ Progress ShmLink::send(Transfer& transfer) {
   while (!transfer.all_moved()) {
     const size_t rest = transfer.bytes - transfer.moved;
     if (!has_room(rest <= inline_bytes ? cell_count : slots_in_flight)) return progress;
-    const uint32_t position = first_position + filled_;
-    Cell& cell = out_->ring().at(position);
+    Cell& cell = next_cell_out();
     if (rest > inline_bytes) offer_is_open_ = !transfer.begun && fill_offer(cell, transfer);
     // Cells alone carry a message when other groups hold every slot: groups never block each other.
     if (!offer_is_open_ && (rest <= inline_bytes || !fill_slot(cell, transfer))) {
       const size_t bytes = std::min(rest, inline_bytes);
-      if (bytes != 0) std::memcpy(cell.payload.data(), transfer.from + transfer.moved, bytes);
-      cell.carrier = Carrier::cell;
-      cell.bytes = static_cast<uint16_t>(bytes);
+      fill_inline(cell, transfer.from + transfer.moved, bytes);
       transfer.pass(bytes);
     }
-    cell.signature = transfer.signature;
-    // Release: publishes the cell and its slot to the acquire in receive().
-    cell.stamp.store(position + 1, std::memory_order_release);
-    ++filled_;
-    neighbour_.wake();
+    publish(cell, transfer.signature);
     if (offer_is_open_) return Progress::some;
     progress = Progress::some;
   }
@@ -139,10 +124,9 @@ Progress ShmLink::receive(Transfer& transfer) {
     in_ = transport_.claim_ring(neighbour_, channel_);
     if (!in_) return Progress::none;
   }
-  Ring& ring = in_->ring();
   const uint32_t position = first_position + consumed_;
-  const Cell& cell = ring.at(position);
-  // Acquire: pairs with the release in send().
+  const Cell& cell = in_->ring().at(position);
+  // Acquire: pairs with the release in publish().
   if (cell.stamp.load(std::memory_order_acquire) != position + 1) return Progress::none;
 
   if (cell.carrier == Carrier::cell) {
@@ -160,9 +144,7 @@ Progress ShmLink::receive(Transfer& transfer) {
   } else if (const Reading reading = read_offer(cell, transfer); reading != Reading::finished) {
     return reading == Reading::waiting ? Progress::none : Progress::some;
   }
-  // Release: pairs with the acquire in has_room().
-  ring.consumed.store(++consumed_, std::memory_order_release);
-  neighbour_.wake();
+  consume();
   return transfer.all_moved() ? Progress::done : Progress::some;
 }
 

@@ -82,6 +82,7 @@ struct Machine {
   double reduce_ns_per_byte = 0.08;  // For each operand after the first.
   double ranks_per_core = 1;         // On the most crowded host. Above 1, ranks take turns.
   double switch_ns = 1500;           // From one rank to another on the same core.
+  size_t cache_bytes = 1 << 20;  // A core's own.
   InNetwork in_network;
 };
 

@@ -23,7 +23,7 @@ class DeviceInterpreter {
 
   void run(Communicator::Turn& turn) {
     try {
-      run_passes(*this, call_, plan_for(communicator_, turn, call_, signature_, Runner::helper),
+      run_passes(*this, call_, *plan_for(communicator_, turn, call_, signature_, Runner::helper).prepared,
                  arithmetic_.total_terms);
     } catch (...) {
       exchange_.give_up(signature_);
