@@ -4,9 +4,10 @@ find_package(nlohmann_json REQUIRED)
 # The parts of the benchmark that tests call directly.
 add_library(tutti_bench_core STATIC
   bench/call.cpp bench/collective.cpp bench/element.cpp bench/measure.cpp bench/results.cpp bench/test_data.cpp
-  bench/html_report.cpp bench/plot.cpp bench/progress_report.cpp bench/tutti_contender.cpp)
+  bench/html_report.cpp bench/plot.cpp bench/progress_report.cpp bench/tutti_contender.cpp
+  bench/overlap.cpp bench/tuning_rules.cpp)
 target_include_directories(tutti_bench_core INTERFACE .)
-target_link_libraries(tutti_bench_core PUBLIC tutti::tutti PRIVATE fmt::fmt)
+target_link_libraries(tutti_bench_core PUBLIC tutti::tutti tutti_plan PRIVATE fmt::fmt)
 
 # `tutti run` and `tutti tracker`. They mostly wait, so optimising them would only slow the build.
 add_library(tutti_run OBJECT
@@ -20,6 +21,7 @@ set_target_properties(tutti_run PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE
 add_executable(tutti_launcher
   command_line.cpp main.cpp topo.cpp topo_report.cpp words.cpp
   bench/bench.cpp bench/json_report.cpp bench/memory.cpp bench/mpi_loader.cpp bench/options.cpp bench/table_report.cpp
+  bench/algorithms.cpp bench/floors.cpp bench/job_settings.cpp bench/rows.cpp bench/tune.cpp
   status/live_jobs.cpp status/status.cpp)
 set_target_properties(tutti_launcher PROPERTIES OUTPUT_NAME tutti)
 target_link_libraries(tutti_launcher PRIVATE
@@ -50,5 +52,6 @@ else()
   message(STATUS "MPI was not found, so 'tutti bench --compare mpi' is left out")
 endif()
 
-# It uses tutti.hpp, whose Error cannot stand beside the runtime's own.
-set_source_files_properties(bench/bench.cpp bench/memory.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# They use tutti.hpp, whose Error cannot stand beside the runtime's own.
+set_source_files_properties(bench/algorithms.cpp bench/bench.cpp bench/memory.cpp bench/rows.cpp bench/tune.cpp
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -25,5 +25,6 @@ ExitCode run_job(const Arguments& arguments);
 ExitCode run_status(const Arguments& arguments);
 ExitCode run_topo(const Arguments& arguments);
 ExitCode run_tracker(const Arguments& arguments);
+ExitCode run_tune(const Arguments& arguments);
 
 }  // namespace tutti::launcher

@@ -9,7 +9,7 @@ _tutti_options() {
 _tutti_values() {
   case $1:$2 in
     run:--net) echo socket ib ucx ;;
-    bench:--compare) echo mpi ;;
+    bench:--compare) echo mpi self float32 ;;
     bench:--placement) echo out in both ;;
     bench:--memory) echo malloc tutti ;;
     bench:-o | bench:--op) echo sum prod min max avg band bor bxor all ;;

@@ -23,6 +23,7 @@ constexpr Command kCommands[] = {
     {"status", "Show what a job's ranks are doing, or why it failed", run_status},
     {"topo", "Show this host's GPUs and adapters, and what joins them", run_topo},
     {"tracker", "Run the tracker at which ranks meet without MPI", run_tracker},
+    {"tune", "Time the algorithms on a job's hosts, and write a tuning table", run_tune},
 };
 
 void print_help(std::FILE* file) {

@@ -1,5 +1,4 @@
 // `tutti bench`: goes through every series and size, on every rank of the job.
-#include <fmt/core.h>
 #include <unistd.h>
 #include <tutti/tutti.hpp>
 
@@ -7,42 +6,65 @@
 #include <cstdio>
 
 #include "../command.h"
-#include "measure.h"
+#include "algorithms.h"
+#include "floors.h"
 #include "memory.h"
+#include "overlap.h"
 #include "report.h"
+#include "rows.h"
 
 namespace tutti::bench {
 namespace {
 
-using launcher::UsageError;
+struct Buffers {
+  Buffers(size_t bytes, bool from_tutti)
+      : first(allocate_buffer(bytes, from_tutti)), second(allocate_buffer(bytes, from_tutti)) {}
 
-void check_against_job(const Options& options, const Group& job) {
-  if (options.root && *options.root >= job.size()) {
-    throw UsageError(fmt::format("--root is {}, but the job's ranks are 0 to {}.", *options.root, job.size() - 1));
+  Call call(const Series& series, size_t count, bool in_place) const {
+    return make_call(series, count, in_place, world().rank(), world().size(), first.get(), second.get());
   }
-  if (options.max_bytes > physical_memory_bytes() / 2 / job.local_size()) {
-    throw UsageError(
-        fmt::format("two buffers of {} bytes for each rank do not fit in this host's {} MiB. Lower --maxbytes.",
-                    options.max_bytes, physical_memory_bytes() >> 20));
-  }
-}
 
-// Sizes round down to whole elements and blocks, but not to nothing; those that then coincide are timed once.
-void add_rows(const Series& series, const Options& options, int ranks, std::vector<Row>& rows) {
-  if (series.collective.pattern == Pattern::kBarrier) {
-    rows.push_back({series});
-    return;
+  Buffer first;
+  Buffer second;
+};
+
+// Tutti, and whatever the options set beside it. `mpi` may be null.
+class Field {
+ public:
+  Field(const Options& options, size_t buffer_bytes, Contender* mpi)
+      : options_(options), buffers_(buffer_bytes, options.tutti_memory), rival_(mpi) {
+    if (options.rival == Rival::kSelf || options.rival == Rival::kFloat32) rival_ = tutti_.get();
+    // An MPI program would not have Tutti's memory.
+    if (mpi && options.tutti_memory) mpi_buffers_.emplace(buffer_bytes, false);
+    if (options.floor) floors_ = make_floors(buffers_.first.get(), buffers_.second.get());
+    if (options.algorithms) algorithms_.emplace();
   }
-  const size_t unit_bytes = tutti_type_size(series.type) * (series.collective.has_blocks() ? ranks : 1);
-  const size_t first_row = rows.size();
-  for (size_t bytes = options.min_bytes;; bytes = std::max<size_t>(bytes * options.factor, 1)) {
-    const size_t count = bytes == 0 ? 0 : std::max<size_t>(bytes / unit_bytes, 1);
-    if (rows.size() == first_row || rows.back().count != count) {
-      rows.push_back({series, count * unit_bytes, count, series.collective.bus_factor(ranks)});
-    }
-    if (options.max_bytes == 0 || bytes > options.max_bytes / options.factor) break;
+
+  Job describe() const {
+    const char* suffix = options_.rival == Rival::kFloat32 ? " on float32" : "";
+    return {world().size(), tutti_->description(), rival_ ? rival_->description() + suffix : ""};
   }
-}
+
+  Measurement measure(const Row& row, bool in_place) {
+    const Call call = buffers_.call(row.series, row.count, in_place);
+    if (algorithms_) return algorithms_->measure(call, options_);
+    if (options_.overlap) return measure_overlap(call, options_, *tutti_);
+    Series series = row.series;
+    if (options_.rival == Rival::kFloat32) series.type = TUTTI_FLOAT32;
+    const size_t count = row.count * tutti_type_size(row.series.type) / tutti_type_size(series.type);
+    const Call rival_call = (mpi_buffers_ ? *mpi_buffers_ : buffers_).call(series, count, in_place);
+    return bench::measure(call, options_, *tutti_, count == 0 && row.count > 0 ? nullptr : rival_, rival_call, floors_);
+  }
+
+ private:
+  const Options& options_;
+  std::unique_ptr<Contender> tutti_ = make_tutti_contender();
+  Buffers buffers_;
+  std::optional<Buffers> mpi_buffers_;
+  Contender* rival_;
+  std::vector<Yardstick> floors_;
+  std::optional<AlgorithmRace> algorithms_;
+};
 
 uint64_t growth(uint64_t before, uint64_t after) { return std::max(before, after) - before; }
 
@@ -72,33 +94,21 @@ Reports start_reports(const Options& options, const Job& description, const Resu
 }
 
 launcher::ExitCode run(const Options& options) {
-  const std::unique_ptr<Contender> mpi = options.compare_mpi ? load_mpi_contender() : nullptr;
+  const std::unique_ptr<Contender> mpi = options.rival == Rival::kMpi ? load_mpi_contender() : nullptr;
   const uint64_t before_init = resident_bytes();
   const Session session;
   const uint64_t init_growth = growth(before_init, resident_bytes());
   const Group job = world();
-  check_against_job(options, job);
-  const std::unique_ptr<Contender> tutti = make_tutti_contender();
 
-  Results results;
-  for (const Series& series : options.series) add_rows(series, options, job.size(), results.rows);
-  size_t buffer_bytes = 1;
-  for (const Row& row : results.rows) buffer_bytes = std::max(buffer_bytes, row.bytes);
-  const Buffer first = allocate_buffer(buffer_bytes, options.tutti_memory);
-  const Buffer second = allocate_buffer(buffer_bytes, options.tutti_memory);
-
-  const Reports reports =
-      start_reports(options, {job.size(), tutti->description(), mpi ? mpi->description() : ""}, results, job);
+  Results results{list_rows(options)};
+  Field field(options, largest_bytes(results.rows), mpi.get());
+  const Reports reports = start_reports(options, field.describe(), results, job);
 
   const uint64_t before_calls = resident_bytes();
   for (Row& row : results.rows) {
-    const auto measure_placement = [&](bool in_place) {
-      return measure(make_call(row.series, row.count, in_place, job.rank(), job.size(), first.get(), second.get()),
-                     options, *tutti, mpi.get());
-    };
     const bool has_both = row.series.collective.has_in_place_form();
-    if (options.out_of_place || !has_both) row.out_of_place = measure_placement(false);
-    if (options.in_place && has_both) row.in_place = measure_placement(true);
+    if (options.out_of_place || !has_both) row.out_of_place = field.measure(row, false);
+    if (options.in_place && has_both) row.in_place = field.measure(row, true);
     for (const auto& report : reports) report->add(row);
   }
   results.memory = gather_growth({init_growth, growth(before_calls, peak_resident_bytes())}, job);

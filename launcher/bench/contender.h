@@ -19,7 +19,7 @@ class Contender {
   virtual void barrier() = 0;
 };
 
-// Needs tutti_init first, and must go before tutti_finalize.
+// On the world of the current context, which must outlive it.
 std::unique_ptr<Contender> make_tutti_contender();
 // Opens the module that links MPI, and starts MPI. It comes before tutti_init, and goes after tutti_finalize.
 std::unique_ptr<Contender> load_mpi_contender();

@@ -25,12 +25,28 @@ Json timing_json(const Row& row, const Timing& timing) {
           {"rounds_us", timing.round_us}};
 }
 
+Json named_json(const Row& row, const std::vector<NamedTiming>& timings) {
+  Json all;
+  for (const auto& [name, timing] : timings) all[name] = timing_json(row, timing);
+  return all;
+}
+
+Json overlap_json(const Row& row, const Measurement& measurement) {
+  if (!measurement.overlap) return {};
+  return {{"compute", timing_json(row, measurement.overlap->compute)},
+          {"together", timing_json(row, measurement.overlap->together)},
+          {"hidden_share", or_null(measurement.hidden_share())}};
+}
+
 Json measurement_json(const Row& row, const std::optional<Measurement>& measurement) {
   if (!measurement) return {};
   return {{"iterations", measurement->iterations},
           {"tutti", timing_json(row, measurement->tutti)},
           {"mpi", measurement->mpi ? timing_json(row, *measurement->mpi) : Json()},
-          {"speedup", or_null(measurement->speedup())}};
+          {"speedup", or_null(measurement->speedup())},
+          {"floors", named_json(row, measurement->floors)},
+          {"algorithms", named_json(row, measurement->algorithms)},
+          {"overlap", overlap_json(row, *measurement)}};
 }
 
 Json speedups_json(const std::optional<Speedups>& speedups) {
@@ -49,6 +65,7 @@ class JsonReport final : public Report {
                   {"ranks", job.ranks},
                   {"memory", options.tutti_memory ? "tutti" : "malloc"},
                   {"root", or_null(options.root)},
+                  {"rewrite", options.rewrite},
                   {"results", Json::array()},
                   {"speedups", Json::object()},
                   {"memory_growth", Json::array()}},

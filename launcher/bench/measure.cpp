@@ -4,33 +4,38 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstring>
 
 #include "test_data.h"
 
 namespace tutti::bench {
 namespace {
 
-constexpr double kRoundUs = 10'000;
-constexpr double kTrialUs = 1'000;
+using Clock = std::chrono::steady_clock;
+
+constexpr double kTrialShare = 0.1;  // Of a round.
+constexpr double kFarBehind = 2;
 constexpr int kMaxIterations = 100'000;
 
-struct Entrant {
-  Contender& contender;
-  Timing& timing;
-};
-
 // This rank's time for one call. The barriers are the contender's own, so that it has finished all its work on every
-// rank before the other one starts.
+// rank before the next one starts.
 double time_calls(Contender& contender, const Call& call, const Options& options, int iterations) {
   int root = options.root.value_or(0);
+  const size_t in_bytes = call.in_count * tutti_type_size(call.type);
   contender.barrier();
-  const auto start = std::chrono::steady_clock::now();
+  auto start = Clock::now();
   for (int i = 0; i < iterations; ++i) {
+    if (options.rewrite) {
+      const auto paused = Clock::now();
+      // Both bytes make an ordinary number in the floating-point types up to float64.
+      std::memset(call.in, 0x3c + i % 2, in_bytes);
+      start += Clock::now() - paused;
+    }
     contender.run(call, root);
     // A fixed root would run ahead of the others, and the result would be a throughput.
     if (!options.root && ++root == call.ranks) root = 0;
   }
-  const std::chrono::duration<double, std::micro> elapsed = std::chrono::steady_clock::now() - start;
+  const std::chrono::duration<double, std::micro> elapsed = Clock::now() - start;
   contender.barrier();
   return elapsed.count() / iterations;
 }
@@ -49,44 +54,91 @@ uint64_t count_wrong(Contender& contender, const Call& call, const Options& opti
   return wrong;
 }
 
-// As many calls as the slower contender makes in kRoundUs.
-int choose_iterations(const std::vector<Entrant>& entrants, const Call& call, const Options& options) {
-  double call_us = 0;
-  for (int trial = 1; trial < kMaxIterations; trial *= 4) {
-    call_us = 0;
-    for (const Entrant& entrant : entrants)
-      call_us = std::max(call_us, time_calls(entrant.contender, call, options, trial));
-    world().all_reduce(std::span(&call_us, 1), TUTTI_MAX);
-    if (call_us * trial >= kTrialUs) break;
+void check_and_warm_up(const Entrant& entrant, const Options& options) {
+  const Call& call = entrant.call;
+  if (entrant.part != Part::kYardstick && call.collective.pattern != Pattern::kBarrier) {
+    const TestData data(call, call.ranks);
+    if (options.checks == 0) data.fill(call);
+    if (options.checks > 0) entrant.timing.wrong = count_wrong(entrant.contender, call, options, data);
   }
-  return static_cast<int>(std::clamp<double>(kRoundUs / call_us, 1, kMaxIterations));
+  if (options.warmup_iterations > 0) time_calls(entrant.contender, call, options, options.warmup_iterations);
+}
+
+// For each entrant. 0 for a candidate that is out of the race, and keeps its trial as its only round.
+std::vector<int> choose_iterations(std::span<const Entrant> entrants, const Options& options) {
+  std::vector<int> iterations(entrants.size(), options.iterations.value_or(0));
+  if (options.iterations) return iterations;
+  std::vector<double> trials;
+  double slowest_paired = 0;
+  for (const Entrant& entrant : entrants) {
+    trials.push_back(trial_us(entrant.contender, entrant.call, options));
+    if (entrant.part == Part::kPaired) slowest_paired = std::max(slowest_paired, trials.back());
+  }
+  const double far_behind = std::max(options.round_us, kFarBehind * *std::min_element(trials.begin(), trials.end()));
+  for (size_t i = 0; i < entrants.size(); ++i) {
+    const double call_us = entrants[i].part == Part::kPaired ? slowest_paired : trials[i];
+    if (entrants[i].part == Part::kCandidate && call_us > far_behind) {
+      entrants[i].timing.round_us.push_back(call_us);
+    } else {
+      iterations[i] = static_cast<int>(std::clamp<double>(options.round_us / call_us, 1, kMaxIterations));
+    }
+  }
+  return iterations;
 }
 
 }  // namespace
 
-Measurement measure(const Call& call, const Options& options, Contender& tutti, Contender* mpi) {
-  Measurement measurement;
-  tutti.prepare(call);
-  std::vector<Entrant> entrants{{tutti, measurement.tutti}};
-  if (mpi && mpi->prepare(call)) entrants.push_back({*mpi, measurement.mpi.emplace()});
-
-  const TestData data(call, call.ranks);
-  if (options.checks == 0) data.fill(call);
-  for (const auto& [contender, timing] : entrants) {
-    if (options.checks > 0 && call.collective.pattern != Pattern::kBarrier) {
-      timing.wrong = count_wrong(contender, call, options, data);
-    }
-    if (options.warmup_iterations > 0) time_calls(contender, call, options, options.warmup_iterations);
+double trial_us(Contender& contender, const Call& call, const Options& options) {
+  double call_us = 0;
+  // A long trial may only mean that a rank lost its core for a moment, so a short call is tried twice.
+  bool was_long = false;
+  for (int calls = 1; calls < kMaxIterations;) {
+    double us = time_calls(contender, call, options, calls);
+    world().all_reduce(std::span(&us, 1), TUTTI_MAX);
+    call_us = was_long ? std::min(call_us, us) : us;
+    const bool is_long = call_us * calls >= kTrialShare * options.round_us;
+    if (is_long && (was_long || us > 10'000)) break;
+    if (!is_long) calls *= 4;
+    was_long = is_long;
   }
+  return call_us;
+}
 
-  measurement.iterations = options.iterations ? *options.iterations : choose_iterations(entrants, call, options);
+int race(std::span<const Entrant> entrants, const Options& options) {
+  for (const Entrant& entrant : entrants) check_and_warm_up(entrant, options);
+  const std::vector<int> iterations = choose_iterations(entrants, options);
   for (int round = 0; round < options.rounds; ++round) {
     for (size_t turn = 0; turn < entrants.size(); ++turn) {
-      const Entrant& entrant = entrants[(turn + round) % entrants.size()];
-      entrant.timing.round_us.push_back(time_calls(entrant.contender, call, options, measurement.iterations));
+      // Forwards and backwards, so that any two swap their order.
+      const size_t index = round % 2 == 0 ? turn : entrants.size() - 1 - turn;
+      const Entrant& entrant = entrants[index];
+      if (iterations[index] == 0) continue;
+      entrant.timing.round_us.push_back(time_calls(entrant.contender, entrant.call, options, iterations[index]));
     }
   }
   for (const Entrant& entrant : entrants) world().all_reduce(entrant.timing.round_us, TUTTI_MAX);
+  return iterations[0];
+}
+
+Measurement measure(const Call& call, const Options& options, Contender& tutti, Contender* rival,
+                    const Call& rival_call, std::span<const Yardstick> floors) {
+  Measurement measurement;
+  tutti.prepare(call);
+  std::vector<Entrant> entrants{{tutti, call, Part::kPaired, measurement.tutti}};
+  if (rival && rival->prepare(rival_call))
+    entrants.push_back({*rival, rival_call, Part::kPaired, measurement.mpi.emplace()});
+  measurement.floors.reserve(floors.size());
+  for (const Yardstick& floor : floors) {
+    if (!floor.contender->prepare(call)) continue;
+    measurement.floors.push_back({floor.name});
+    entrants.push_back({*floor.contender, call, Part::kYardstick, measurement.floors.back().timing});
+  }
+  measurement.iterations = race(entrants, options);
+  // One call of that floor is a round trip.
+  for (NamedTiming& floor : measurement.floors) {
+    if (floor.name != kHandOver) continue;
+    for (double& us : floor.timing.round_us) us /= 2;
+  }
   return measurement;
 }
 

@@ -1,15 +1,23 @@
 // Opens the benchmark's MPI module, so that the command itself runs where there is no MPI.
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <stdexcept>
 
 #include "../command.h"
 #include "contender.h"
+#include "support/settings.h"
+#include "support/text.h"
 
 namespace tutti::bench {
 namespace {
 
+// TUTTI_PLUGIN_PATH comes first, as for the library's modules, so that one build can meet several MPIs.
 std::string module_path() {
+  for (const std::string& folder : split(Settings(environ, nullptr).text("TUTTI_PLUGIN_PATH"), ':')) {
+    const std::string path = folder + "/libtutti-bench-mpi.so";
+    if (access(path.c_str(), F_OK) == 0) return path;
+  }
   Dl_info library{};
   if (dladdr(reinterpret_cast<void*>(&tutti_version), &library) == 0) {
     throw std::runtime_error("cannot find the folder of libtutti.so.");

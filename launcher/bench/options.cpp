@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <boost/program_options/value_semantic.hpp>
+#include <sstream>
 
 #include "../command_line.h"
 #include "../words.h"
@@ -29,18 +30,39 @@ constexpr const char* kExamples = R"(Examples:
   mpirun -n 2 tutti bench all_gather broadcast --compare mpi --html bench.html
 )";
 
-po::options_description describe_options() {
-  const Options defaults;
-  const auto word = [](const char* name, const char* value) {
-    return po::value<std::string>()->value_name(name)->default_value(value);
-  };
-  const auto number = [] { return po::value<int>()->value_name("N"); };
+constexpr const char* kTuneIntroduction = R"(Usage: mpirun -n RANKS tutti tune [COLLECTIVE...] [OPTION...]
+
+Times the algorithms on the job's own hosts, and writes a table of those that beat the cost model's choice.
+
+Collectives: all_reduce, reduce, broadcast, all_gather, reduce_scatter and all_to_all (the default), gather, scatter.
+)";
+
+constexpr const char* kTuneExamples = R"(Example:
+  mpirun -n 16 tutti tune -o cluster.json
+  mpirun -n 16 -x TUTTI_TUNING_FILE=cluster.json ./program
+)";
+
+auto* word(const char* name, const char* value) {
+  return po::value<std::string>()->value_name(name)->default_value(value);
+}
+auto* number() { return po::value<int>()->value_name("N"); }
+
+po::options_description describe_sizes(const char* smallest, int factor) {
   po::options_description options("Options", 110);
   auto add = options.add_options();
-  add("minbytes,b", word("SIZE", "8"), "Smallest size; K, M and G are powers of 1024");
+  add("minbytes,b", word("SIZE", smallest), "Smallest size; K, M and G are powers of 1024");
   add("maxbytes,e", word("SIZE", "64M"), "Largest size");
-  add("stepfactor,f", number()->default_value(static_cast<int>(defaults.factor)), "Factor between sizes");
-  add("iters,n", number(), "Calls in a round; by default as many as take about 10 ms");
+  add("stepfactor,f", number()->default_value(factor), "Factor between sizes");
+  add("sizes", po::value<std::string>()->value_name("LIST"), "These sizes instead, such as 12,1000,3M");
+  return options;
+}
+
+po::options_description describe_options() {
+  const Options defaults;
+  po::options_description options = describe_sizes("8", 2);
+  auto add = options.add_options();
+  add("iters,n", number(), "Calls in a round; by default as many as fill it");
+  add("round-ms", number()->default_value(10), "Milliseconds in a round");
   add("warmup_iters,w", number()->default_value(defaults.warmup_iterations), "Untimed calls before the first round");
   add("rounds", number()->default_value(defaults.rounds), "Rounds, of which the median counts");
   add("datatype,d", word("TYPE", "float32"), "Such as int8, uint64, float16 or bfloat16, or all");
@@ -49,7 +71,12 @@ po::options_description describe_options() {
   add("check,c", number()->default_value(defaults.checks), "Checked calls for each size; 0 checks nothing");
   add("placement", word("KIND", "both"), "out (of place), in (place) or both");
   add("memory", word("KIND", "malloc"), "Buffers from malloc, or from tutti (tutti_mem_alloc)");
-  add("compare", po::value<std::string>()->value_name("mpi"), "Also time MPI's collectives, in alternating rounds");
+  add("rewrite", "Write the input anew before each call, outside the timing");
+  add("compare", po::value<std::string>()->value_name("RIVAL"),
+      "Also time, in alternating rounds, mpi, self (for the noise) or float32 (on equal bytes)");
+  add("floor", "Also time a cache line, TCP and memcpy between two ranks of one host");
+  add("overlap", "Find the share of an all-reduce that a stream hides behind equal compute");
+  add("algorithms", "Also time every algorithm that can serve the call");
   add("brief", "Print a narrow table of times");
   add("json", "Print one JSON document");
   add("html", po::value<std::string>()->value_name("FILE"), "Also write a page with plots, which needs no other file");
@@ -123,16 +150,49 @@ std::optional<int> number_from(const po::variables_map& given, const char* optio
   return value;
 }
 
-void read_sizes(const po::variables_map& given, Options& options) {
-  options.min_bytes = launcher::parse_bytes("--minbytes", given["minbytes"].as<std::string>());
-  options.max_bytes = launcher::parse_bytes("--maxbytes", given["maxbytes"].as<std::string>());
-  if (given["maxbytes"].defaulted()) options.max_bytes = std::max(options.max_bytes, options.min_bytes);
-  if (given["minbytes"].defaulted()) options.min_bytes = std::min(options.min_bytes, options.max_bytes);
-  if (options.min_bytes > options.max_bytes) {
-    throw UsageError(
-        fmt::format("--minbytes is {}, which is more than --maxbytes, {}.", options.min_bytes, options.max_bytes));
+std::vector<size_t> read_size_list(const po::variables_map& given) {
+  if (!given["minbytes"].defaulted() || !given["maxbytes"].defaulted() || !given["stepfactor"].defaulted())
+    throw UsageError("give either --sizes or a range.");
+  std::vector<size_t> sizes;
+  std::istringstream list(given["sizes"].as<std::string>() + ',');
+  for (std::string size; std::getline(list, size, ',');) sizes.push_back(launcher::parse_bytes("--sizes", size));
+  std::sort(sizes.begin(), sizes.end());
+  return sizes;
+}
+
+std::vector<size_t> read_sizes(const po::variables_map& given) {
+  if (given.count("sizes") > 0) return read_size_list(given);
+  size_t min_bytes = launcher::parse_bytes("--minbytes", given["minbytes"].as<std::string>());
+  size_t max_bytes = launcher::parse_bytes("--maxbytes", given["maxbytes"].as<std::string>());
+  if (given["maxbytes"].defaulted()) max_bytes = std::max(max_bytes, min_bytes);
+  if (given["minbytes"].defaulted()) min_bytes = std::min(min_bytes, max_bytes);
+  if (min_bytes > max_bytes)
+    throw UsageError(fmt::format("--minbytes is {}, which is more than --maxbytes, {}.", min_bytes, max_bytes));
+  const size_t factor = *number_from(given, "stepfactor", 2);
+  std::vector<size_t> sizes{min_bytes};
+  while (max_bytes > 0 && sizes.back() <= max_bytes / factor)
+    sizes.push_back(std::max<size_t>(sizes.back() * factor, 1));
+  return sizes;
+}
+
+void read_comparisons(const po::variables_map& given, Options& options) {
+  if (given.count("compare") > 0) {
+    options.rival =
+        static_cast<Rival>(1 + choose("rival", given["compare"].as<std::string>(), {"mpi", "self", "float32"}));
   }
-  options.factor = *number_from(given, "stepfactor", 2);
+  options.floor = given.count("floor") > 0;
+  options.overlap = given.count("overlap") > 0;
+  options.algorithms = given.count("algorithms") > 0;
+  const bool compares = options.floor || options.rival != Rival::kNone;
+  if ((options.overlap && options.algorithms) || (compares && (options.overlap || options.algorithms)))
+    throw UsageError("--overlap and --algorithms go neither together nor with --compare or --floor.");
+  for (const Series& series : options.series) {
+    if (options.overlap && series.collective.pattern != Pattern::kAllReduce)
+      throw UsageError(fmt::format("--overlap times all_reduce, not {}.", series.collective.name));
+    if (options.rival == Rival::kFloat32 && series.op >= TUTTI_BAND)
+      throw UsageError(
+          fmt::format("--compare float32 cannot time {}, which takes integers.", tutti_op_name(series.op)));
+  }
 }
 
 }  // namespace
@@ -141,27 +201,50 @@ std::optional<Options> parse_options(const launcher::Arguments& arguments) {
   const auto line = launcher::parse_command_line(arguments, describe_options(), {kIntroduction, kExamples});
   if (!line) return std::nullopt;
   const po::variables_map& given = line->options;
-  const auto word = [&](const char* option) { return given[option].as<std::string>(); };
+  const auto text = [&](const char* option) { return given[option].as<std::string>(); };
 
   Options options;
-  options.series = list_series(choose_collectives(line->operands), choose_types(word("datatype")),
-                               choose_values("operator", word("op"), names_of(tutti_op_name, TUTTI_OP_COUNT)));
-  read_sizes(given, options);
+  options.series = list_series(choose_collectives(line->operands), choose_types(text("datatype")),
+                               choose_values("operator", text("op"), names_of(tutti_op_name, TUTTI_OP_COUNT)));
+  options.sizes = read_sizes(given);
+  options.round_us = 1e3 * *number_from(given, "round-ms", 1);
   options.iterations = number_from(given, "iters", 1);
   options.warmup_iterations = *number_from(given, "warmup_iters", 0);
   options.rounds = *number_from(given, "rounds", 1);
   options.checks = *number_from(given, "check", 0);
   options.root = number_from(given, "root", 0);
-  const size_t placement = choose("placement", word("placement"), {"out", "in", "both"});
+  const size_t placement = choose("placement", text("placement"), {"out", "in", "both"});
   options.out_of_place = placement != 1;
   options.in_place = placement != 0;
-  options.tutti_memory = choose("memory", word("memory"), {"malloc", "tutti"}) == 1;
-  options.compare_mpi = given.count("compare") > 0 && choose("library", word("compare"), {"mpi"}) == 0;
+  options.tutti_memory = choose("memory", text("memory"), {"malloc", "tutti"}) == 1;
+  options.rewrite = given.count("rewrite") > 0;
+  read_comparisons(given, options);
   if (given.count("brief") > 0 && given.count("json") > 0) throw UsageError("give either --brief or --json.");
   if (given.count("brief") > 0) options.format = Format::kBrief;
   if (given.count("json") > 0) options.format = Format::kJson;
   if (given.count("html") != 0) options.html_file = given["html"].as<std::string>();
   if (given.count("html") != 0 && options.html_file.empty()) throw UsageError("--html needs the name of a file.");
+  return options;
+}
+
+std::optional<TuneOptions> parse_tune_options(const launcher::Arguments& arguments) {
+  po::options_description described = describe_sizes("64", 4);
+  described.add_options()("seconds", number()->default_value(60), "The time to spend at most, roughly")(
+      "output,o", word("FILE", "tutti-tuning.json"), "Where rank 0 writes the table");
+  const auto line = launcher::parse_command_line(arguments, described, {kTuneIntroduction, kTuneExamples});
+  if (!line) return std::nullopt;
+  const launcher::Arguments usual{"all_reduce", "reduce", "broadcast", "all_gather", "reduce_scatter", "all_to_all"};
+  launcher::Arguments tunable = usual;
+  tunable.insert(tunable.end(), {"gather", "scatter"});
+  for (const std::string& name : line->operands) choose("collective", name, tunable);
+
+  TuneOptions options{{.warmup_iterations = 0, .rounds = 9}};
+  options.timing.series =
+      list_series(choose_collectives(line->operands.empty() ? usual : line->operands), {TUTTI_FLOAT32}, {TUTTI_SUM});
+  options.timing.sizes = read_sizes(line->options);
+  options.seconds = *number_from(line->options, "seconds", 1);
+  options.file = line->options["output"].as<std::string>();
+  if (options.file.empty()) throw UsageError("--output needs the name of a file.");
   return options;
 }
 

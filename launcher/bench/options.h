@@ -11,26 +11,37 @@
 namespace tutti::bench {
 
 enum class Format { kColumns, kBrief, kJson };
+enum class Rival { kNone, kMpi, kSelf, kFloat32 };
 
 struct Options {
   std::vector<Series> series;
-  size_t min_bytes = 0;
-  size_t max_bytes = 0;
-  size_t factor = 2;
+  std::vector<size_t> sizes;      // Rising, and never empty.
   std::optional<int> iterations;  // Empty: chosen for each size.
   int warmup_iterations = 2;
   int rounds = 7;
   int checks = 1;
+  double round_us = 10'000;
   std::optional<int> root;  // Empty: it moves on with every call.
   bool out_of_place = true;
   bool in_place = true;
   bool tutti_memory = false;
-  bool compare_mpi = false;
+  Rival rival = Rival::kNone;
+  bool rewrite = false;
+  bool floor = false;
+  bool overlap = false;
+  bool algorithms = false;
   Format format = Format::kColumns;
   std::string html_file;  // Empty: none.
 };
 
-// Empty where help was asked for, and has been printed.
+struct TuneOptions {
+  Options timing;
+  double seconds = 0;
+  std::string file;
+};
+
+// Both are empty where help was asked for, and has been printed.
 std::optional<Options> parse_options(const launcher::Arguments& arguments);
+std::optional<TuneOptions> parse_tune_options(const launcher::Arguments& arguments);
 
 }  // namespace tutti::bench

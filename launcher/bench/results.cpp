@@ -28,7 +28,7 @@ uint64_t total_wrong(const std::vector<Row>& rows, bool of_mpi) {
     for (const Placement placement : {&Row::out_of_place, &Row::in_place}) {
       const std::optional<Measurement>& measurement = row.*placement;
       if (!measurement || (of_mpi && !measurement->mpi)) continue;
-      total += (of_mpi ? *measurement->mpi : measurement->tutti).wrong.value_or(0);
+      total += of_mpi ? measurement->mpi->wrong.value_or(0) : measurement->wrong();
     }
   }
   return total;
@@ -55,6 +55,19 @@ double Timing::median_us() const {
 std::optional<double> Measurement::speedup() const {
   if (!mpi) return std::nullopt;
   return mpi->median_us() / tutti.median_us();
+}
+
+std::optional<double> Measurement::hidden_share() const {
+  if (!overlap) return std::nullopt;
+  const double call_us = tutti.median_us();
+  const double compute_us = overlap->compute.median_us();
+  return (call_us + compute_us - overlap->together.median_us()) / std::min(call_us, compute_us);
+}
+
+uint64_t Measurement::wrong() const {
+  uint64_t total = tutti.wrong.value_or(0) + (overlap ? overlap->together.wrong.value_or(0) : 0);
+  for (const NamedTiming& algorithm : algorithms) total += algorithm.timing.wrong.value_or(0);
+  return total;
 }
 
 double Row::algorithm_bandwidth(const Timing& timing) const {

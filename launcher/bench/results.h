@@ -20,12 +20,31 @@ struct Timing {
   double median_us() const;
 };
 
+struct NamedTiming {
+  std::string name;
+  Timing timing;
+};
+
+inline constexpr const char* kHandOver = "hand_over";
+
+struct Overlap {
+  Timing compute;
+  Timing together;
+};
+
 struct Measurement {
   int iterations = 0;
   Timing tutti;
-  std::optional<Timing> mpi;
+  std::optional<Timing> mpi;  // The rival, whichever it is.
+  std::vector<NamedTiming> floors;
+  std::vector<NamedTiming> algorithms;
+  std::optional<Overlap> overlap;
 
   std::optional<double> speedup() const;
+  // The time that overlapping saves, over the shorter of the call and the compute.
+  std::optional<double> hidden_share() const;
+  // In all of Tutti's results.
+  uint64_t wrong() const;
 };
 
 // One size of one series.

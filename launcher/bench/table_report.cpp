@@ -32,6 +32,23 @@ std::string speedup_cells(const std::optional<Speedups>& speedups) {
                      size_text(speedups->bytes_at_minimum));
 }
 
+void print_named(const char* placement, const char* kind, const std::vector<NamedTiming>& timings) {
+  if (timings.empty()) return;
+  fmt::print("#     {} in us, {}:", kind, placement);
+  for (const auto& [name, timing] : timings) fmt::print("  {} {}", name, time_text(timing.median_us()));
+  fmt::print("\n");
+}
+
+void print_extras(const char* placement, const std::optional<Measurement>& measurement) {
+  if (!measurement) return;
+  print_named(placement, "floors", measurement->floors);
+  print_named(placement, "algorithms", measurement->algorithms);
+  if (!measurement->overlap) return;
+  fmt::print("#     overlap, {}: compute {} us, together {} us, {:.1f}% hidden\n", placement,
+             time_text(measurement->overlap->compute.median_us()),
+             time_text(measurement->overlap->together.median_us()), 100 * measurement->hidden_share().value_or(0));
+}
+
 class TableReport final : public Report {
  public:
   TableReport(const Options& options, const Job& job) : options_(options) {
@@ -40,7 +57,7 @@ class TableReport final : public Report {
                options.tutti_memory ? "tutti_mem_alloc" : "malloc", options.rounds, options.rounds == 1 ? "" : "s");
     if (options.format == Format::kBrief) {
       fmt::print("# {:<16} {:>10} {:>11} {:>6} {:>5} {:>9}{}\n", "collective", "size", "type", "redop", "place",
-                 "Tutti us", options.compare_mpi ? "    MPI us speed-up" : "");
+                 "Tutti us", compares() ? fmt::format(" {:>6} us speed-up", rival()) : "");
     }
   }
 
@@ -51,6 +68,8 @@ class TableReport final : public Report {
     } else {
       print_columns(row);
     }
+    print_extras("out of place", row.out_of_place);
+    print_extras("in place", row.in_place);
     std::fflush(stdout);
   }
 
@@ -67,21 +86,25 @@ class TableReport final : public Report {
   }
 
  private:
+  bool compares() const { return options_.rival != Rival::kNone; }
+  std::string rival() const {
+    return options_.rival == Rival::kMpi ? "MPI" : options_.rival == Rival::kSelf ? "self" : "f32";
+  }
+
   void print_brief(const Row& row, const char* placement, const std::optional<Measurement>& measurement) const {
     if (!measurement) return;
     fmt::print("  {:<16} {:>10} {:>11} {:>6} {:>5} {:>9}{}\n", row.series.collective.name, size_text(row.bytes),
                tutti_type_name(row.series.type), op_text(row.series), placement,
-               time_text(measurement->tutti.median_us()), options_.compare_mpi ? mpi_cells(measurement) : "");
+               time_text(measurement->tutti.median_us()), compares() ? mpi_cells(measurement) : "");
   }
 
   void print_heading(const Collective& collective) const {
-    const bool compares = options_.compare_mpi;
     fmt::print("#\n# {:<48}{:>33}{:>33}{}\n",
                fmt::format("{}{}", collective.name, collective.rooted() && !options_.root ? ", rotating root" : ""),
                "out-of-place", "in-place",
-               compares ? fmt::format("{:>19}{:>19}", "MPI out-of-place", "MPI in-place") : "");
+               compares() ? fmt::format("{:>19}{:>19}", rival() + " out-of-place", rival() + " in-place") : "");
     const auto line = [&](const char* left, const char* tutti, const char* mpi) {
-      fmt::print("{0}{1}{1}{2}{2}\n", left, tutti, compares ? mpi : "");
+      fmt::print("{0}{1}{1}{2}{2}\n", left, tutti, compares() ? mpi : "");
     };
     line("#       size        count        type  redop  root", "      time   algbw   busbw #wrong",
          "      time speed-up");
@@ -96,7 +119,7 @@ class TableReport final : public Report {
     fmt::print("{:>12} {:>12} {:>11} {:>6} {:>5}{}{}{}\n", row.bytes, row.count, tutti_type_name(row.series.type),
                op_text(row.series), collective.rooted() ? options_.root.value_or(-1) : -1,
                tutti_cells(row, row.out_of_place), tutti_cells(row, row.in_place),
-               options_.compare_mpi ? mpi_cells(row.out_of_place) + mpi_cells(row.in_place) : "");
+               compares() ? mpi_cells(row.out_of_place) + mpi_cells(row.in_place) : "");
   }
 
   void print_speedups(const std::vector<Summary>& summaries) const {
@@ -107,7 +130,7 @@ class TableReport final : public Report {
                  options_.in_place ? in_place : "", options_.in_place ? 29 : 0);
     };
     fmt::print("#\n");
-    line("Speed-up over MPI", "out-of-place", "in-place");
+    line("Speed-up over " + rival(), "out-of-place", "in-place");
     const std::string heading = fmt::format(" {:>8} {:>8} {:>10}", "geomean", "minimum", "at");
     line("", heading, heading);
     for (const Summary& summary : summaries)

@@ -11,6 +11,7 @@
 #include "bench/plot.h"
 #include "bench/report.h"
 #include "bench/test_data.h"
+#include "bench/tuning_rules.h"
 
 namespace tutti::bench {
 namespace {
@@ -93,10 +94,50 @@ TEST(Measure, ChecksEachContenderAndSwapsWhoGoesFirst) {
 
   Results results;
   results.rows.push_back({kSum});
-  results.rows[0].out_of_place = measure(call, {.iterations = 2, .warmup_iterations = 0, .rounds = 3}, faulty, &sound);
+  results.rows[0].out_of_place =
+      measure(call, {.iterations = 2, .warmup_iterations = 0, .rounds = 3}, faulty, &sound, call);
   EXPECT_EQ(results.wrong(), 5U);
   EXPECT_EQ(results.mpi_wrong(), 0U);
   EXPECT_EQ(log, std::string("tm") + "ttmm" + "mmtt" + "ttmm");
+}
+
+TEST(Measure, RewritesTheInputBeforeEachCall) {
+  tutti_config_t config = TUTTI_CONFIG_INIT;
+  config.bootstrap = TUTTI_BOOTSTRAP_SINGLE;
+  const Session session(config);
+  std::string log;
+  FakeContender copier('t', 0, log);
+  std::vector<float> in(100), out(100), last_outputs;
+  const Call call = make_call(kSum, in.size(), false, 0, 1, bytes_of(in), bytes_of(out));
+  for (const int calls : {1, 2}) {
+    measure(call, {.iterations = calls, .warmup_iterations = 0, .rounds = 1, .rewrite = true}, copier, nullptr, call);
+    last_outputs.push_back(out.back());
+  }
+  EXPECT_NE(last_outputs[0], last_outputs[1]);
+}
+
+TEST(Overlap, CountsTheTimeSavedAgainstTheShorterPart) {
+  EXPECT_EQ((Measurement{.tutti = {{100}}, .overlap = Overlap{{{80}}, {{120}}}}.hidden_share()), 0.75);
+}
+
+TEST(Tune, KeepsTheModelsChoiceUnlessAnotherWinsBeyondNoise) {
+  Measurement measurement{.tutti = {{10, 10, 10}}};
+  measurement.algorithms = {{"ring", {{9.5, 9.5, 9.5}}}, {"tree", {{5, 11, 5}}}, {"star", {{1}}}};
+  EXPECT_FALSE(clear_winner(measurement));
+  measurement.algorithms.push_back({"bruck", {{8, 8, 8}}});
+  measurement.algorithms.push_back({"pairwise", {{7, 7, 9}}});
+  EXPECT_EQ(clear_winner(measurement), plan::Algorithm::pairwise);
+}
+
+TEST(Tune, RulesMeetHalfwayAndMergeWhereTheyAgree) {
+  using enum plan::Algorithm;
+  const Finding findings[] = {{16, ring}, {64, ring}, {256, tree}, {1024, {}}, {4096, tree}};
+  std::string text;
+  for (const plan::TuningRule& rule : rules_from(plan::Collective::all_reduce, findings)) {
+    text += std::to_string(rule.min_bytes) + "-" + std::to_string(rule.max_bytes) + " ";
+    text += std::string(plan::name(rule.algorithm)) + ";";
+  }
+  EXPECT_EQ(text, "8-128 ring;129-512 tree;2049-8192 tree;");
 }
 
 // The plot's area runs from x = 64 to 532, and from y = 332 up to 76.

@@ -1,6 +1,7 @@
 // The `tutti` command, as a user runs it.
 #include <gtest/gtest.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <cmath>
 #include <cstdio>
@@ -102,6 +103,10 @@ TEST(Command, ExplainsBadUsageOnStandardError) {
       {"bench -e 1000000G", "do not fit"},
       {"bench -b 2K -e 1K", "more than --maxbytes"},
       {"bench -f 1", "--stepfactor is 1, but must be at least 2"},
+      {"bench --sizes 8,,16", "no size"},
+      {"bench --floor", "two ranks on one host"},
+      {"bench reduce --overlap", "times all_reduce"},
+      {"tune sendrecv", "unknown collective"},
       {"bench -n 0", "--iters is 0"},
       {"bench -n many", "'many'"},
       {"bench -n", "--iters"},
@@ -143,6 +148,43 @@ class BenchUnderMpi : public testing::Test {
     if (!HAVE_MPI) GTEST_SKIP() << "Tutti was built without MPI.";
   }
 };
+
+TEST_F(BenchUnderMpi, TimesFloorsAndItselfAtListedSizes) {
+  const Json report =
+      parse(run_ranks(2, "bench --sizes 1M,12 -n 2 --rounds 2 --floor --compare self --rewrite --json"));
+  ASSERT_EQ(report.at("results").size(), 2U);
+  EXPECT_EQ(report["results"][0].at("bytes"), 12);
+  const Json& large = report["results"][1].at("in_place");
+  EXPECT_EQ(large.at("mpi").at("wrong"), 0);
+  EXPECT_EQ(large.at("floors").size(), 4U);
+  // No core copies 1 TB a second.
+  EXPECT_GT(large["floors"].at("memcpy").at("time_us"), 1);
+}
+
+TEST_F(BenchUnderMpi, ChecksTheOverlappedCallAndEveryAlgorithm) {
+  const std::string flags = "bench --sizes 4K -n 1 --rounds 1 --placement out --json ";
+  const auto cell = [&](const char* mode) { return parse(run_ranks(3, flags + mode))["results"][0]["out_of_place"]; };
+  EXPECT_EQ(cell("--overlap")["overlap"]["together"]["wrong"], 0);
+  const Json algorithms = cell("--algorithms")["algorithms"];
+  EXPECT_EQ(algorithms.at("ring").at("wrong"), 0);
+  EXPECT_FALSE(algorithms.contains("in_network"));
+}
+
+TEST(Tune, WritesATableThatTheSameJobLoads) {
+  const std::string file = testing::TempDir() + "tutti-tuning-" + std::to_string(getpid()) + ".json";
+  const auto run = [&](int ranks, const std::string& arguments) {
+    return run_shell("TUTTI_SOCKET_IFNAME=lo TUTTI_TUNING_FILE='" + file +
+                     "' '" COMMAND_PATH "' run --launcher local -n " + std::to_string(ranks) + " '" COMMAND_PATH "' " +
+                     arguments + " 2>&1");
+  };
+  expect_output(run(3, "tune all_gather --sizes 96,6K --seconds 1 -o '" + file + "'"), 0, "for 3 ranks on 1 host");
+  const Outcome same = run(3, "bench all_gather --sizes 6K -n 1");
+  expect_output(same, 0, "Wrong elements: 0 OK");
+  EXPECT_EQ(same.output.find("passed over"), std::string::npos);
+  expect_output(run(2, "bench --sizes 8 -n 1"), 0, "passed over");
+  std::remove(file.c_str());
+  expect_output(run_alone("tune -o /no/such/folder.json 2>&1"), 1, "cannot write /no/such/folder.json");
+}
 
 TEST_F(BenchUnderMpi, ComparisonNeedsAJob) { expect_output(run_alone("bench --compare mpi 2>&1"), 2, "mpirun"); }
 

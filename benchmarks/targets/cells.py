@@ -1,0 +1,91 @@
+"""From the raw reports of a case to one ratio for each collective and size."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from .settings import Case
+
+Key = tuple[str, int]
+# The noise where a case has no run of Tutti against itself.
+NO_NOISE = 1.0
+
+
+@dataclass(frozen=True)
+class Cell:
+    collective: str
+    size: int
+    rival: str  # The best one.
+    ratio: float  # Its time over Tutti's: the median over pairs of neighbouring rounds.
+    tutti_us: float  # In the same processes.
+    rival_us: float
+
+
+def measurements(reports: list[Any]) -> Iterator[tuple[Key, Any]]:
+    for report in reports:
+        for row in report["results"]:
+            yield (row["collective"], row["bytes"]), row["out_of_place"] or row["in_place"]
+
+
+def cells_against(opponent: str, reports: list[Any]) -> list[Cell]:
+    pairs: dict[tuple[Key, str], list[tuple[float, float]]] = defaultdict(list)
+    for key, measured in measurements(reports):
+        ours = measured["tutti"]["rounds_us"]
+        for name, timing in (measured["algorithms"] or {opponent: measured["mpi"]}).items():
+            # A rival that is wrong does not count, nor an algorithm that left the race after its trial.
+            if timing and not timing["wrong"] and len(timing["rounds_us"]) == len(ours):
+                pairs[key, name] += zip(ours, timing["rounds_us"], strict=True)
+    return [
+        Cell(
+            *key,
+            name,
+            statistics.median(theirs / ours for ours, theirs in rounds),
+            statistics.median(ours for ours, _ in rounds),
+            statistics.median(theirs for _, theirs in rounds),
+        )
+        for (key, name), rounds in pairs.items()
+    ]
+
+
+def geometric_mean(cells: Iterable[Cell]) -> float:
+    return statistics.geometric_mean(cell.ratio for cell in cells)
+
+
+class Result:
+    def __init__(self, case: Case, raw: dict[str, Any]) -> None:
+        self.case = case
+        self.machine: str = raw["machine"]
+        self.reports: dict[str, list[Any]] = raw["reports"]
+        self.absent: dict[str, str] = raw["absent"]
+        self.by_opponent = {name: cells_against(name, reports) for name, reports in self.reports.items()}
+        best: dict[Key, Cell] = {}
+        for cell in (cell for name, cells in self.by_opponent.items() if name != "self" for cell in cells):
+            key = (cell.collective, cell.size)
+            if key not in best or cell.ratio < best[key].ratio:
+                best[key] = cell
+        self.cells = list(best.values())
+
+    def of(self, collective: str) -> list[Cell]:
+        return [cell for cell in self.cells if cell.collective == collective]
+
+    def measurements(self) -> list[tuple[Key, Any]]:
+        return [item for reports in self.reports.values() for item in measurements(reports)]
+
+    @property
+    def noise(self) -> float:
+        """The factor within which Tutti agrees with itself in 95% of the cells."""
+        gaps = sorted(abs(math.log(cell.ratio)) for cell in self.by_opponent.get("self", []))
+        return math.exp(gaps[math.ceil(0.95 * len(gaps)) - 1]) if gaps else NO_NOISE
+
+    def slower_cells(self) -> list[Cell]:
+        return [cell for cell in self.cells if cell.ratio * self.noise < 1]
+
+
+def size_text(size: int) -> str:
+    for unit, shift in (("MiB", 20), ("KiB", 10)):
+        if size >= 1 << shift:
+            return f"{size / (1 << shift):.3g} {unit}" if size % (1 << shift) else f"{size >> shift} {unit}"
+    return f"{size} B"

@@ -1,0 +1,108 @@
+"""What is measured: each setting is a list of cases, and each case one command line of `tutti bench`."""
+
+from dataclasses import dataclass, replace
+
+KIB = 1 << 10
+MIB = 1 << 20
+COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter", "broadcast", "all_to_all")
+LINK_BYTES_PER_US = 125
+
+
+@dataclass(frozen=True)
+class Layout:
+    ranks: int
+    tcp: bool = False
+    hosts: tuple[int, ...] = ()  # The ranks on each pretend host, joined at 1 Gbit/s. Empty: this host alone.
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    title: str
+    layout: Layout
+    sizes: tuple[int, ...]
+    against: tuple[str, ...]  # MPI builds; or "self", "float32", "algorithms" or "overlap".
+    collectives: tuple[str, ...] = COLLECTIVES
+    flags: tuple[str, ...] = ("--placement", "out")
+    repetitions: int = 1
+    rounds: int = 4
+
+    def quick(self) -> "Case":
+        """Every third size of a long list, and none of the slowest."""
+        sizes = self.sizes[:: 3 if len(self.sizes) > 9 else 1]
+        limit = 4 * MIB if self.layout.ranks > 2 else 16 * MIB
+        return replace(self, sizes=tuple(s for s in sizes if s <= limit) or sizes[:1], repetitions=1, rounds=4)
+
+
+def powers(smallest: int, largest: int, factor: int) -> tuple[int, ...]:
+    return () if smallest > largest else (smallest, *powers(smallest * factor, largest, factor))
+
+
+def on_hosts(*ranks: int) -> Layout:
+    return Layout(sum(ranks), hosts=ranks)
+
+
+MPIS = ("ompi4", "ompi5", "ucc", "mpich")
+PAIR = Layout(2)
+EVERY_SIZE = powers(8, 64 * MIB, 2)
+SOME_SIZES = powers(8, 16 * MIB, 8)
+ODD_SIZES = (24, 200, 1_000, 6_008, 50_008, 300_008, 3_000_008, 20_000_008)
+HOST_SIZES = powers(64 * KIB, 16 * MIB, 4)
+OUT = ("--placement", "out")
+ALL_REDUCE = ("all_reduce",)
+
+SHM = Case("shm", "2 ranks, shared memory", PAIR, EVERY_SIZE, (*MPIS, "self"), repetitions=2)
+TCP = replace(SHM, name="tcp", title="2 ranks, TCP", layout=Layout(2, tcp=True))
+CROWDED = [Case(f"crowded-{n}", f"{n} ranks", Layout(n), SOME_SIZES, (*MPIS, "self")) for n in (3, 4, 8)]
+LINK = Case("link", "4 hosts", on_hosts(1, 1, 1, 1), (16 * MIB,), ("ompi4",), ALL_REDUCE)
+HOSTS = [
+    Case(f"hosts-{name}", title, layout, HOST_SIZES, ("ompi4",))
+    for name, title, layout in [
+        *((str(n), f"{n} hosts", on_hosts(*[1] * n)) for n in (5, 6, 7)),
+        ("uneven", "Hosts with 3, 2 and 1 ranks", on_hosts(3, 2, 1)),
+    ]
+]
+
+
+def variant(name: str, title: str, sizes: tuple[int, ...], *flags: str) -> Case:
+    return Case(name, f"2 ranks, {title}", PAIR, sizes, MPIS, flags=flags)
+
+
+def choice(case: Case) -> Case:
+    sizes = powers(64 * KIB, 4 * MIB, 8) if case.layout.hosts else SOME_SIZES
+    return Case(f"choice-{case.name}", case.title, case.layout, sizes, ("algorithms",), rounds=6)
+
+
+SETTINGS: dict[str, list[Case]] = {
+    "shm": [SHM],
+    "floor": [
+        Case("floor", "Floors", PAIR, (8,), ("self",), ALL_REDUCE, (*OUT, "--floor"), repetitions=5, rounds=20),
+        Case("floor-sizes", "Floors", PAIR, EVERY_SIZE, ("self",), ALL_REDUCE, (*OUT, "--floor")),
+    ],
+    "odd": [variant("odd", "odd sizes", ODD_SIZES, *OUT)],
+    "in-place": [variant("in-place", "in place", SOME_SIZES, "--placement", "in")],
+    "rewritten": [variant("rewritten", "input rewritten between calls", SOME_SIZES, *OUT, "--rewrite")],
+    "bfloat16": [
+        replace(
+            variant("bfloat16", "bfloat16 beside Tutti's float32", SOME_SIZES, *OUT, "-d", "bfloat16"),
+            against=("float32",),
+            collectives=("all_reduce", "reduce_scatter"),
+        )
+    ],
+    "mem-alloc": [
+        replace(
+            variant(
+                "mem-alloc", "`tutti_mem_alloc` buffers", powers(256 * KIB, 64 * MIB, 2), *OUT, "--memory", "tutti"
+            ),
+            collectives=ALL_REDUCE,
+            repetitions=2,
+        )
+    ],
+    "tcp": [TCP],
+    "crowded": CROWDED,
+    "overlap": [Case("overlap", "2 hosts", on_hosts(1, 1), (4 * MIB, 16 * MIB), ("overlap",), ALL_REDUCE)],
+    "link": [LINK],
+    "hosts": HOSTS,
+    "choice": [choice(case) for case in (SHM, TCP, *CROWDED, LINK, *HOSTS)],
+}
+GROUPS = {"variants": ["odd", "in-place", "rewritten", "bfloat16", "mem-alloc"]}

@@ -1,0 +1,109 @@
+"""The results as Markdown, for the terminal and for docs/performance.md. A part without results is empty."""
+
+import statistics
+from collections.abc import Iterable
+
+from .cells import Result, geometric_mean, size_text
+from .rivals import TITLES
+from .settings import COLLECTIVES, MPIS
+from .verdicts import place, verdicts
+
+
+def table(heading: list[str], rows: Iterable[list[str]], padded: bool) -> str:
+    lines = [heading, *rows]
+    if len(lines) == 1:
+        return ""
+    widths = [max(len(line[i]) for line in lines) if padded else 0 for i in range(len(heading))]
+    text = ["| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines]
+    text.insert(1, "|" + "|".join("-" * max(width + 2, 3) for width in widths) + "|")
+    return "\n".join(text)
+
+
+def time_text(us: float) -> str:
+    return f"{us:,.{2 if us < 10 else 1 if us < 100 else 0}f}"
+
+
+def machine(results: dict[str, Result]) -> str:
+    names: dict[str, None] = {}
+    for result in results.values():
+        for opponent, reports in result.reports.items():
+            names[reports[0]["tutti"]] = None
+            if opponent in MPIS:
+                names[" ".join(reports[0]["mpi"].replace("Version:", "").split())] = None
+    machines = " and ".join(sorted({result.machine for result in results.values()}))
+    return f"Measured on {machines}, with {', '.join(names)}." if names else ""
+
+
+def targets(results: dict[str, Result], padded: bool = False) -> str:
+    rows = ([v.setting, v.target, v.measured, "met" if v.is_met else "**missed**"] for v in verdicts(results))
+    return table(["Setting", "Target", "Measured", "Verdict"], rows, padded)
+
+
+def summary(results: dict[str, Result], padded: bool = False) -> str:
+    rows = []
+    for result in results.values():
+        if not result.cells or "algorithms" in result.case.against:
+            continue
+        means = [f"{geometric_mean(result.of(name)):.2f}×" if result.of(name) else "" for name in COLLECTIVES]
+        worst = min(cell.ratio for cell in result.cells)
+        noise = f"{result.noise - 1:.0%}" if "self" in result.reports else ""
+        rows.append([result.case.title, *means, f"{geometric_mean(result.cells):.2f}×", f"{worst:.2f}×", noise])
+    return table(["Setting", *COLLECTIVES, "All", "Worst", "Noise"], rows, padded)
+
+
+def each_rival(results: dict[str, Result], padded: bool = False) -> str:
+    def entry(result: Result, name: str) -> str:
+        cells = result.by_opponent.get(name)
+        return f"{geometric_mean(cells):.2f}×" if cells else result.absent.get(name, "")
+
+    rows = (
+        [result.case.title, *(entry(result, name) for name in MPIS)]
+        for result in results.values()
+        if set(result.case.against) & set(MPIS)
+    )
+    return table(["Setting", *(TITLES[name] for name in MPIS)], rows, padded)
+
+
+def times(result: Result, padded: bool = False) -> str:
+    """Every cell on the terminal, and every third size in the docs."""
+    entries = {
+        (cell.collective, cell.size): f"{time_text(cell.tutti_us)} / {time_text(cell.rival_us)}"
+        + (f" {cell.ratio:.2f}× {cell.rival}" if padded else "")
+        for cell in result.cells
+    }
+    sizes = sorted({size for _, size in entries})
+    shown = sizes if padded else sorted({*sizes[::3], *sizes[-1:]})
+    names = [name for name in COLLECTIVES if result.of(name)]
+    rows = ([size_text(size), *(entries.get((name, size), "") for name in names)] for size in shown)
+    return table(["Size", *names], rows, padded)
+
+
+def floors(results: dict[str, Result], padded: bool = False) -> str:
+    names = ("hand_over", "line_exchange", "memcpy", "tcp_exchange")
+    by_size: dict[int, list[list[float]]] = {}
+    for case in ("floor", "floor-sizes"):
+        for (_, size), measured in results[case].measurements() if case in results else []:
+            figures = [measured["tutti"]["time_us"], *(measured["floors"][name]["time_us"] for name in names)]
+            by_size.setdefault(size, []).append(figures)
+    sizes = sorted(by_size)
+    rows = (
+        [size_text(size), *(time_text(statistics.median(column)) for column in zip(*by_size[size], strict=True))]
+        for size in (sizes if padded else sorted({*sizes[::3], *sizes[-1:]}))
+    )
+    return table(["Size", "All-reduce", "Hand-over", "Exchange of lines", "memcpy", "TCP exchange"], rows, padded)
+
+
+def worst_cells(results: dict[str, Result]) -> str:
+    rows = (
+        [
+            result.case.name,
+            place(cell),
+            f"{cell.ratio:.2f}×",
+            time_text(cell.tutti_us),
+            f"{time_text(cell.rival_us)} {cell.rival}",
+            "slower beyond noise" if "self" in result.reports and cell in result.slower_cells() else "",
+        ]
+        for result in results.values()
+        for cell in sorted(result.cells, key=lambda cell: cell.ratio)[:4]
+    )
+    return table(["Case", "Worst cells", "Ratio", "Tutti, µs", "Best rival, µs", ""], rows, True)
