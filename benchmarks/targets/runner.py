@@ -14,11 +14,12 @@ from pathlib import Path
 from typing import Any
 
 from .rivals import ROOT, Rival, Unavailable
-from .settings import MIB, MPIS, Case, Layout
+from .settings import KIB, MIB, MPIS, Case, Layout
 
 RUN_LIMIT_S = 180
 PROBE_LIMIT_S = 20
-HOPELESS_SPEEDUP = 20
+HOPELESS_SPEEDUP = 10
+HOPELESS_US = 20_000
 MODES = {"algorithms": ["--algorithms"], "overlap": ["--overlap"]}
 # The launchers listen on every interface, and ending the PID namespace ends every rank.
 NAMESPACES = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
@@ -78,20 +79,21 @@ class Runner:
 
     def probe(self, rival: Rival, layout: Layout) -> str | None:
         """Why the rival cannot take part, found in a short run."""
-        calls = 8
-        flags = ["--compare", "mpi", "--placement", "out", "-n", str(calls), "--rounds", "3", "-c", "0", "-w", "0"]
-        sizes = f"8,{MIB}" if layout.tcp else "8"
+        calls = 2
+        flags = ["--compare", "mpi", "--placement", "out", "-n", str(calls), "--rounds", "3", "-c", "0", "-w", "1"]
+        size = MIB if layout.tcp else 64 * KIB
         try:
-            report, loopback_bytes = self.bench(rival, layout, [*flags, "--sizes", sizes], PROBE_LIMIT_S)
+            report, loopback_bytes = self.bench(rival, layout, [*flags, "--sizes", str(size)], PROBE_LIMIT_S)
         except Unavailable as problem:
             return str(problem)
         # Each of two libraries sends the size from each of two ranks.
-        if layout.tcp and loopback_bytes < 3 * calls * 4 * MIB:
+        if layout.tcp and loopback_bytes < (3 * calls + 1) * 4 * size:
             return "does not send its data over TCP"
         cell = report["results"][0]["out_of_place"]
-        fastest_us = min(cell["mpi"]["rounds_us"])
-        if fastest_us > max(HOPELESS_SPEEDUP * cell["tutti"]["time_us"], 1000):
-            return f"is hopeless: {fastest_us / 1000:.0f} ms for an all-reduce of 8 B"
+        rival_us = cell["mpi"]["time_us"]
+        # A rival that spins also slows those of Tutti's rounds that follow its own.
+        if rival_us > max(HOPELESS_SPEEDUP * min(cell["tutti"]["rounds_us"]), HOPELESS_US):
+            return f"is hopeless: {rival_us / 1000:.0f} ms for an all-reduce of {size // KIB} KiB"
         return None
 
     def run_against(self, case: Case, opponent: str) -> Any:
@@ -106,8 +108,10 @@ class Runner:
             if problem := self.verdicts.get(key):
                 raise Unavailable(problem)
         flags = MODES.get(opponent, ["--compare", "mpi" if opponent in MPIS else opponent])
+        # A round must outlast the burst that a rate limit allows, or a crowded core's time slice.
+        round_ms = "20" if case.layout.hosts else "6" if case.layout.ranks > 2 else "2"
         # The checked call and the trial warm up enough.
-        flags = [*flags, *case.flags, "-w", "0", "--round-ms", "2", "--rounds", str(case.rounds)]
+        flags = [*flags, *case.flags, "-w", "0", "--round-ms", round_ms, "--rounds", str(case.rounds)]
         flags += ["--sizes", ",".join(map(str, case.sizes)), *case.collectives]
         return self.bench(rival, case.layout, flags, RUN_LIMIT_S)[0]
 

@@ -70,7 +70,9 @@ def variant(name: str, title: str, sizes: tuple[int, ...], *flags: str) -> Case:
 
 def choice(case: Case) -> Case:
     sizes = powers(64 * KIB, 4 * MIB, 8) if case.layout.hosts else SOME_SIZES
-    return Case(f"choice-{case.name}", case.title, case.layout, sizes, ("algorithms",), rounds=6)
+    return Case(
+        f"choice-{case.name}", case.title, case.layout, sizes, ("algorithms",), rounds=6 if case.layout.hosts else 10
+    )
 
 
 SETTINGS: dict[str, list[Case]] = {

@@ -54,7 +54,8 @@ def network_verdicts(results: dict[str, Result]) -> Iterator[Verdict]:
         for (_, size), measured in results["overlap"].measurements():
             share = measured["overlap"]["hidden_share"]
             setting = f"All-reduce of {size_text(size)} beside equal compute, 2 hosts"
-            yield Verdict(setting, "90% hidden", f"{share:.1%}", share >= 0.9)
+            balance = measured["overlap"]["compute"]["time_us"] / measured["tutti"]["time_us"]
+            yield Verdict(setting, "90% hidden", f"{share:.1%}; compute {balance:.2f}× the call", share >= 0.9)
     if "link" in results:
         for (_, size), measured in results["link"].measurements():
             ours, theirs = (measured[who]["busbw_gb_per_s"] * 1000 / LINK_BYTES_PER_US for who in ("tutti", "mpi"))

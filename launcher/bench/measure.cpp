@@ -15,7 +15,14 @@ using Clock = std::chrono::steady_clock;
 
 constexpr double kTrialShare = 0.1;  // Of a round.
 constexpr double kFarBehind = 2;
+constexpr size_t kShortCallBytes = 256 << 10;
 constexpr int kMaxIterations = 100'000;
+
+// Ranks leave a barrier at different moments, which would outweigh a few short calls. The root also gets round.
+int fewest_calls(const Call& call) {
+  const size_t bytes = call.count * tutti_type_size(call.type) * (call.collective.has_blocks() ? call.ranks : 1);
+  return bytes <= kShortCallBytes ? std::min(2 * call.ranks, 16) : 1;
+}
 
 // This rank's time for one call. The barriers are the contender's own, so that it has finished all its work on every
 // rank before the next one starts.
@@ -80,7 +87,8 @@ std::vector<int> choose_iterations(std::span<const Entrant> entrants, const Opti
     if (entrants[i].part == Part::kCandidate && call_us > far_behind) {
       entrants[i].timing.round_us.push_back(call_us);
     } else {
-      iterations[i] = static_cast<int>(std::clamp<double>(options.round_us / call_us, 1, kMaxIterations));
+      iterations[i] = static_cast<int>(
+          std::clamp<double>(options.round_us / call_us, fewest_calls(entrants[i].call), kMaxIterations));
     }
   }
   return iterations;
@@ -92,7 +100,7 @@ double trial_us(Contender& contender, const Call& call, const Options& options) 
   double call_us = 0;
   // A long trial may only mean that a rank lost its core for a moment, so a short call is tried twice.
   bool was_long = false;
-  for (int calls = 1; calls < kMaxIterations;) {
+  for (int calls = fewest_calls(call); calls < kMaxIterations;) {
     double us = time_calls(contender, call, options, calls);
     world().all_reduce(std::span(&us, 1), TUTTI_MAX);
     call_us = was_long ? std::min(call_us, us) : us;

@@ -9,6 +9,12 @@ target_compile_definitions(command_test PRIVATE
   HAVE_MPI=$<BOOL:${MPI_C_FOUND}>)
 add_dependencies(command_test tutti_launcher)
 
+find_program(PYTHON3_PROGRAM python3)
+if(PYTHON3_PROGRAM)
+  add_test(NAME bench_targets_test COMMAND ${PYTHON3_PROGRAM} -B ${CMAKE_CURRENT_SOURCE_DIR}/bench_targets_test.py)
+  set_tests_properties(bench_targets_test PROPERTIES ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/benchmarks)
+endif()
+
 add_test(NAME symbols_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/symbols_test.sh
   $<TARGET_FILE:tutti> $<TARGET_FILE:tutti_launcher> ${PROJECT_SOURCE_DIR}/runtime/include/tutti/tutti.h)
 
