@@ -1,6 +1,7 @@
 add_library(tutti_plan STATIC
   algorithms/bruck.cpp
   algorithms/direct.cpp
+  algorithms/double_tree.cpp
   algorithms/halving_doubling.cpp
   algorithms/in_network.cpp
   algorithms/pairwise.cpp
@@ -17,6 +18,7 @@ add_library(tutti_plan STATIC
   shape.cpp
   team.cpp
   verifier.cpp
+  verify/expressions.cpp
   verify/form.cpp
   verify/schedule.cpp
   verify/subject.cpp

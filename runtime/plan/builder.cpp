@@ -13,25 +13,24 @@ Builder::Builder(Collective collective, const Choice& choice, const Shape& group
       pipeline_depth(static_cast<int>(choice.pipeline_depth)),
       rails(static_cast<int>(choice.rails)),
       collective_(collective),
-      in_place_(role.in_place) {}
+      in_place_(role.in_place),
+      expected_steps_(choice.steps) {}
 
 void Builder::send(int peer, Chunk from, Run run) { add({.action = Action::send, .peer = peer, .from = from}, run); }
 
 void Builder::recv(int peer, Chunk to, Run run) { add({.action = Action::recv, .peer = peer, .to = to}, run); }
 
 void Builder::recv_reduce(int peer, uint32_t peer_terms, Operand own, Chunk to, Run run) {
-  add({.action = Action::recv_reduce,
-       .peer = peer,
-       .from = own.chunk,
-       .to = to,
-       .from_terms = own.terms,
-       .peer_terms = peer_terms},
-      run);
+  Step step{.action = Action::recv_reduce, .peer = peer, .from = own.chunk, .to = to};
+  step.from_terms = own.terms;
+  step.peer_terms = peer_terms;
+  add(step, run);
 }
 
 void Builder::network_reduce(int next_leader, Operand own, Chunk to, Run run) {
-  add({.action = Action::network_reduce, .peer = next_leader, .from = own.chunk, .to = to, .from_terms = own.terms},
-      run);
+  Step step{.action = Action::network_reduce, .peer = next_leader, .from = own.chunk, .to = to};
+  step.from_terms = own.terms;
+  add(step, run);
 }
 
 void Builder::copy(Chunk from, Chunk to, Run run) {
@@ -39,11 +38,10 @@ void Builder::copy(Chunk from, Chunk to, Run run) {
 }
 
 void Builder::reduce(std::span<const Operand> operands, Chunk to, Run run) {
-  add({.action = Action::reduce,
-       .to = to,
-       .first_operand = static_cast<uint32_t>(plan_.operands.size()),
-       .operand_count = static_cast<uint32_t>(operands.size())},
-      run);
+  Step step{.action = Action::reduce, .to = to};
+  step.first_operand = static_cast<uint32_t>(plan_.operands.size());
+  step.operand_count = static_cast<uint32_t>(operands.size());
+  add(step, run);
   plan_.operands.insert(plan_.operands.end(), operands.begin(), operands.end());
 }
 
@@ -65,7 +63,10 @@ void Builder::add(Step step, Run run) {
   step.logical = static_cast<uint32_t>(run.first);
   step.run = static_cast<uint32_t>(run.count);
   if (step.to.buffer == Buffer::scratch)
-    plan_.scratch_chunks = std::max(plan_.scratch_chunks, step.to.index + step.run);
+    plan_.scratch_chunks = std::max(plan_.scratch_chunks, uint32_t{step.to.index} + step.run);
+  // A long plan gets its memory at once: growing by doubling would need three times as much for a moment.
+  constexpr size_t long_plan_steps = 16384, spare_steps = 1024;
+  if (plan_.steps.size() == long_plan_steps) plan_.steps.reserve(expected_steps_ + spare_steps);
   plan_.steps.push_back(step);
 }
 

@@ -48,6 +48,7 @@ class Builder {
 
   const Collective collective_;
   const bool in_place_;
+  const size_t expected_steps_;
   Plan plan_;
 };
 

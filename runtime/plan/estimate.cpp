@@ -76,6 +76,12 @@ void Estimate::add(const Phase& phase) {
     ns = std::max(ns, work_ns / cores) + std::max(1.0, woken_ranks / cores) * machine_.switch_ns;
   }
   pass_ns_ += phase.times * ns;
+  steps_ += phase.times * (phase.sends + phase.receives);
+}
+
+int Estimate::peers_at_once(int wanted) {
+  choice_.pipeline_depth = query_.uneven ? 1 : static_cast<uint32_t>(wanted);
+  return static_cast<int>(choice_.pipeline_depth);
 }
 
 int Estimate::use_rails() {
@@ -115,11 +121,16 @@ double Estimate::remote_at(int distance) const {
   return aligned ? 0 : 1;
 }
 
+double Estimate::runs_of_hosts(double count) const {
+  return shape.consecutive() ? 1 : std::min(count * per_host, per_host + shape.jumps() * count / hosts);
+}
+
 bool Estimate::fits_scratch() const { return scratch_chunks_ * min_scratch_chunk_bytes <= scratch_limit_bytes; }
 
 Choice Estimate::result() const {
   Choice choice = choice_;
   choice.scratch_chunks = static_cast<uint32_t>(scratch_chunks_);
+  choice.steps = static_cast<uint32_t>(steps_);
   choice.predicted_ns = passes_ * pass_ns_ * (peers_ > many_links ? many_links_penalty : 1);
   return choice;
 }

@@ -39,10 +39,16 @@ class Estimate {
   void add_network_reduction(double times, double chunks);
   // Declares the most peers that any rank talks to.
   void opens_links(int peers) { peers_ = peers; }
+  // Declares the steps of the longest plan, where they are not the messages of the phases. Comes after those.
+  void takes_steps(double steps) { steps_ = steps; }
+  // Sets the peers in a round of pairwise, and returns them: `wanted`, unless blocks differ in length.
+  int peers_at_once(int wanted);
 
   // Values for Phase::remote: among all of a rank's peers, for a peer at a distance, and for a path over all ranks.
   double remote_share() const { return (size - static_cast<double>(size) / hosts) / (size - 1); }
   double remote_at(int distance) const;
+  // The runs that the blocks of so many neighbouring hosts make, not counting a wrap.
+  double runs_of_hosts(double count) const;
   double any_remote() const { return hosts > 1 ? 1 : 0; }
 
   // Whether a pass still has room for whole elements in each scratch chunk.
@@ -57,6 +63,7 @@ class Estimate {
   double chunk_bytes_;  // In one pass.
   double passes_ = 1;
   double pass_ns_ = 0;
+  double steps_ = 0;
   int peers_ = 0;
 };
 

@@ -11,6 +11,7 @@
 // Passes. To bound scratch memory the engine may run a plan several times, on successive windows of the data.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <vector>
 
@@ -33,7 +34,7 @@ enum class Buffer : uint8_t { input, output, scratch };
 // The first of a run of consecutive chunks.
 struct Chunk {
   Buffer buffer = Buffer::input;
-  uint32_t index = 0;
+  uint32_t index : 24 = 0;
   bool operator==(const Chunk&) const = default;
 };
 
@@ -53,19 +54,24 @@ enum class Action : uint8_t {
   network_reduce,
 };
 
+// Packed, since an exchange with every rank of a large group takes two steps for each.
 struct Step {
   Action action = Action::copy;
-  int peer = -1;
+  int peer : 24 = -1;
   Chunk from;
   Chunk to;
   uint32_t run = 1;  // Chunks moved, as one message.
   // Which of the collective's chunks the run starts with, wherever it is stored. It gives the length where lengths
   // differ: always in all_reduce, reduce and broadcast, and in uneven all_gather and reduce_scatter.
   uint32_t logical = 0;
-  uint32_t from_terms = 1;  // recv_reduce and network_reduce: the contributions in `from`.
-  uint32_t peer_terms = 1;  // recv_reduce: those in the message.
-  uint32_t first_operand = 0;
-  uint32_t operand_count = 0;
+  union {
+    uint32_t from_terms = 1;  // recv_reduce and network_reduce: the contributions in `from`.
+    uint32_t first_operand;   // reduce.
+  };
+  union {
+    uint32_t peer_terms = 1;  // recv_reduce: the contributions in the message.
+    uint32_t operand_count;   // reduce.
+  };
 };
 
 // One rank's part in a collective.
@@ -75,6 +81,11 @@ struct Plan {
   std::vector<Operand> operands;
   uint32_t chunk_count = 1;     // The same on every rank.
   uint32_t scratch_chunks = 0;  // What this rank uses.
+
+  size_t table_bytes() const {
+    return steps.capacity() * sizeof(Step) + round_ends.capacity() * sizeof(uint32_t) +
+           operands.capacity() * sizeof(Operand);
+  }
 };
 
 }  // namespace tutti::plan

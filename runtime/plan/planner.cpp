@@ -25,10 +25,12 @@ constexpr Row table[] = {
     {Algorithm::halving_doubling, "halving_doubling", halving_doubling_recipes},
     {Algorithm::ring, "ring", ring_recipes},
     {Algorithm::tree, "tree", tree_recipes},
+    {Algorithm::double_tree, "double_tree", double_tree_recipes},
     {Algorithm::pairwise, "pairwise", pairwise_recipes},
     {Algorithm::bruck, "bruck", bruck_recipes},
     {Algorithm::two_level, "two_level", two_level_recipes},
     {Algorithm::two_level_ring, "two_level_ring", two_level_ring_recipes},
+    {Algorithm::two_level_bruck, "two_level_bruck", two_level_bruck_recipes},
     {Algorithm::in_network, "in_network", in_network_recipes},
 };
 
@@ -62,6 +64,10 @@ std::optional<Choice> assess(Algorithm algorithm, const Query& query, const Shap
   // Direct is the last resort of a reproducible call, however short its passes.
   if (!estimate.fits_scratch() && algorithm != Algorithm::direct) return std::nullopt;
   return estimate.result();
+}
+
+bool is_better(const Choice& a, const Choice& b) {
+  return std::max(a.steps, b.steps) > most_preferred_steps ? a.steps < b.steps : a.predicted_ns < b.predicted_ns;
 }
 
 void build_alone(Builder& plan, Collective collective) {
@@ -105,8 +111,8 @@ std::vector<Choice> candidates(const Query& query, const Shape& shape, const Mac
   for (const Algorithm algorithm : algorithms) {
     const std::optional<Choice> choice = assess(algorithm, query, shape, machine);
     if (!choice) continue;
-    const auto slower = [&](const Choice& other) { return other.predicted_ns > choice->predicted_ns; };
-    found.insert(std::find_if(found.begin(), found.end(), slower), *choice);
+    const auto worse = [&](const Choice& other) { return is_better(*choice, other); };
+    found.insert(std::find_if(found.begin(), found.end(), worse), *choice);
   }
   return found;
 }
@@ -121,7 +127,7 @@ Choice choose(const Query& query, const Shape& shape, const Machine& machine) {
   for (const Algorithm algorithm : algorithms) {
     if (is_pair && best && algorithm > Algorithm::two_shot) break;
     const std::optional<Choice> choice = assess(algorithm, query, shape, machine);
-    if (choice && (!best || choice->predicted_ns < best->predicted_ns)) best = choice;
+    if (choice && (!best || is_better(*choice, *best))) best = choice;
   }
   return best.value();
 }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "plan/plan.h"
+#include "plan/shape.h"
 
 namespace tutti::plan {
 
@@ -20,11 +21,13 @@ enum class Algorithm : uint8_t {
   halving_doubling,
   ring,
   tree,
+  double_tree,  // Two trees that each carry half.
   pairwise,
   bruck,
-  two_level,       // Within hosts, then across by logarithmic steps between one leader for each host.
-  two_level_ring,  // Within hosts, then across by rings.
-  in_network,      // Within hosts, then by the network itself.
+  two_level,        // Within hosts, then across by logarithmic steps between one leader for each host.
+  two_level_ring,   // Within hosts, then across by rings.
+  two_level_bruck,  // Within hosts, then across with the bytes of a ring in logarithmic rounds.
+  in_network,       // Within hosts, then by the network itself.
 };
 
 std::span<const Algorithm> all_algorithms();
@@ -33,34 +36,6 @@ std::string_view name(Collective collective);
 std::optional<Algorithm> parse_algorithm(std::string_view text);
 // Whether the algorithm has a form for the collective.
 bool serves(Algorithm algorithm, Collective collective);
-
-// Where a group's ranks are.
-class Shape {
- public:
-  // host_of_rank[r] is any number that ranks of one host share. Rings visit a host's ranks by rising
-  // ring_place_of_rank[r], and in rank order where places are equal or none are given.
-  explicit Shape(std::span<const int> host_of_rank, std::span<const int> ring_place_of_rank = {});
-
-  int size() const { return static_cast<int>(host_of_.size()); }
-  int host_count() const { return static_cast<int>(ranks_on_.size()); }
-  // Hosts are numbered from 0, in the order of their first ranks.
-  int host_of(int rank) const { return host_of_[static_cast<size_t>(rank)]; }
-  std::span<const int> ranks_on(int host) const { return ranks_on_[static_cast<size_t>(host)]; }
-  // The same ranks, in the order of rings.
-  std::span<const int> ring_on(int host) const { return ring_on_[static_cast<size_t>(host)]; }
-  int fewest_on_a_host() const { return fewest_on_a_host_; }
-  int most_on_a_host() const { return most_on_a_host_; }
-  // Whether each host's ranks follow each other in the group.
-  bool consecutive() const { return consecutive_; }
-
- private:
-  std::vector<int> host_of_;
-  std::vector<std::vector<int>> ranks_on_;
-  std::vector<std::vector<int>> ring_on_;
-  int fewest_on_a_host_ = 0;
-  int most_on_a_host_ = 0;
-  bool consecutive_ = true;
-};
 
 struct LinkCost {
   double latency_ns;   // From the start of a send until its first byte can be used.
@@ -101,16 +76,21 @@ struct Query {
 // The same on every rank, whatever the root and whichever ranks work in place.
 struct Choice {
   Algorithm algorithm = Algorithm::direct;
-  uint32_t pipeline_depth = 1;  // The chunks of a pipelined tree or chain.
+  uint32_t pipeline_depth = 1;  // The chunks of a pipelined tree or chain, or the peers in a round of pairwise.
   uint32_t scratch_chunks = 0;  // The most that any rank uses.
   uint32_t rails = 0;           // Of in_network.
   double predicted_ns = 0;
+  uint32_t steps = 0;  // In the longest plan of any rank, roughly.
 };
 
 // The most scratch memory that the engine gives one call. It sets the length of a pass.
 inline constexpr size_t scratch_limit_bytes = size_t{4} << 20;
 
-// Every algorithm that can serve the call, fastest first. Never empty; `forced` is ignored.
+// A longer plan, above about 7 MiB, is taken only if it is forced or no other is shorter.
+inline constexpr uint32_t most_preferred_steps = 270'000;
+
+// Every algorithm that can serve the call, best first: by time, and then those with too many steps. Never empty;
+// `forced` is ignored.
 std::vector<Choice> candidates(const Query& query, const Shape& shape, const Machine& machine);
 // Allocates nothing, and takes time in proportion to neither ranks nor hosts.
 Choice choose(const Query& query, const Shape& shape, const Machine& machine);

@@ -24,10 +24,12 @@ std::span<const Recipe> recursive_doubling_recipes();
 std::span<const Recipe> halving_doubling_recipes();
 std::span<const Recipe> ring_recipes();
 std::span<const Recipe> tree_recipes();
+std::span<const Recipe> double_tree_recipes();
 std::span<const Recipe> pairwise_recipes();
 std::span<const Recipe> bruck_recipes();
 std::span<const Recipe> two_level_recipes();
 std::span<const Recipe> two_level_ring_recipes();
+std::span<const Recipe> two_level_bruck_recipes();
 std::span<const Recipe> in_network_recipes();
 
 }  // namespace tutti::plan

@@ -5,32 +5,73 @@
 namespace tutti::plan {
 namespace {
 
-int leader_of(const Shape& shape, int host, int first_rank) {
-  return shape.host_of(first_rank) == host ? first_rank : shape.ranks_on(host).front();
+// A host's ranks, with `first_rank` moved to the front if it is among them.
+struct LeaderFirst {
+  LeaderFirst(const Shape& shape, int host, int first_rank)
+      : ranks(shape.ranks_on(host)), leader(shape.host_of(first_rank) == host ? ranks.index_of(first_rank) : 0) {}
+
+  RankList ranks;
+  int leader;
+
+  int size() const { return static_cast<int>(ranks.size()); }
+  int rank(int place) const { return ranks[place == 0 ? leader : place <= leader ? place - 1 : place]; }
+  int place_of(int rank) const {
+    const int index = ranks.index_of(rank);
+    return index == leader ? 0 : index < leader ? index + 1 : index;
+  }
+};
+
+// A host's ring, turned to start at `first_rank` if it is there.
+struct TurnedRing {
+  TurnedRing(const Shape& shape, int host, int first_rank)
+      : ranks(shape.ring_on(host)), start(shape.host_of(first_rank) == host ? ranks.index_of(first_rank) : 0) {}
+
+  RankList ranks;
+  int start;
+
+  int size() const { return static_cast<int>(ranks.size()); }
+  int rank(int place) const { return ranks[(start + place) % size()]; }
+  int place_of(int rank) const { return (ranks.index_of(rank) - start + size()) % size(); }
+};
+
+// Everyone, host after host from `first_rank`'s on, and each host in that Order.
+template <typename Order>
+Team host_after_host(const Builder& plan, int first_rank) {
+  const Shape& shape = plan.shape;
+  const int first_host = shape.host_of(first_rank), skipped = shape.ranks_before(first_host);
+  const int own = shape.host_of(plan.rank);
+  const int own_start = (shape.ranks_before(own) - skipped + plan.size) % plan.size;
+  const auto rank_at = [&shape, first = Order(shape, first_host, first_rank), skipped, first_rank](int place) {
+    if (place < first.size()) return first.rank(place);
+    const int listed = (place + skipped) % shape.size(), host = shape.host_at(listed);
+    return Order(shape, host, first_rank).rank(listed - shape.ranks_before(host));
+  };
+  return {plan.size, own_start + Order(shape, own, first_rank).place_of(plan.rank), rank_at};
 }
 
-void add_host(const Builder& plan, Team& team, int host, int first_rank) {
-  const int leader = leader_of(plan.shape, host, first_rank);
-  team.add(plan, {leader});
-  for (const int rank : plan.shape.ranks_on(host)) {
-    if (rank != leader) team.add(plan, {rank});
-  }
+// The numbers from `first` on, round a circle of `size`.
+std::vector<Run> wrapped(int first, int count, int size) {
+  if (first + count <= size) return {{first, count}};
+  return {{0, first + count - size}, {first, size - first}};
 }
 
 }  // namespace
 
 uint32_t Team::terms(int first, int count) const {
-  uint32_t sum = 0;
-  for (int i = 0; i < count; ++i) sum += members[(first + i) % size()].terms;
-  return sum;
+  if (!terms_before) return static_cast<uint32_t>(count);
+  const int end = first + count;
+  const int sum = end <= size() ? terms_before(end) : terms_before(size()) + terms_before(end - size());
+  return static_cast<uint32_t>(sum - terms_before(first));
 }
 
+std::vector<Run> Team::places(int first, int count) const { return wrapped(first, count, size()); }
+
 std::vector<Run> Team::blocks(const Shape& shape, int first, int count) const {
+  if (!of_hosts || shape.consecutive())
+    return wrapped(rank(first), static_cast<int>(terms(first, count)), shape.size());
   std::vector<int> ranks;
   for (int i = 0; i < count; ++i) {
-    const int member = rank((first + i) % size());
-    const std::span<const int> stood_for = of_hosts ? shape.ranks_on(shape.host_of(member)) : std::span(&member, 1);
-    for (const int one : stood_for) ranks.push_back(one);
+    for (const int one : shape.ranks_on((first + i) % size())) ranks.push_back(one);
   }
   std::sort(ranks.begin(), ranks.end());
   std::vector<Run> runs;
@@ -44,55 +85,35 @@ std::vector<Run> Team::blocks(const Shape& shape, int first, int count) const {
   return runs;
 }
 
-void Team::add(const Builder& plan, Member member) {
-  if (member.rank == plan.rank) me = size();
-  members.push_back(member);
-}
-
 Team in_rank_order(const Builder& plan) {
-  Team team;
-  for (int rank = 0; rank < plan.size; ++rank) team.add(plan, {rank});
-  return team;
+  return {plan.size, plan.rank, [](int place) { return place; }};
 }
 
-Team in_host_order(const Builder& plan, int first_rank) {
-  const int hosts = plan.shape.host_count();
-  Team team;
-  for (int i = 0; i < hosts; ++i) add_host(plan, team, (plan.shape.host_of(first_rank) + i) % hosts, first_rank);
-  return team;
-}
+Team in_host_order(const Builder& plan, int first_rank) { return host_after_host<LeaderFirst>(plan, first_rank); }
 
 Team own_host(const Builder& plan, int first_rank) {
-  Team team;
-  add_host(plan, team, plan.shape.host_of(plan.rank), first_rank);
-  return team;
+  const LeaderFirst host(plan.shape, plan.shape.host_of(plan.rank), first_rank);
+  return {host.size(), host.place_of(plan.rank), [host](int place) { return host.rank(place); }};
 }
 
-Team in_ring_order(const Builder& plan, int first_rank) {
-  const int hosts = plan.shape.host_count();
-  Team team;
-  for (int i = 0; i < hosts; ++i) {
-    const std::span<const int> ring = plan.shape.ring_on((plan.shape.host_of(first_rank) + i) % hosts);
-    const size_t start = i == 0 ? std::find(ring.begin(), ring.end(), first_rank) - ring.begin() : 0;
-    for (size_t hop = 0; hop < ring.size(); ++hop) team.add(plan, {ring[(start + hop) % ring.size()]});
-  }
-  return team;
-}
+Team in_ring_order(const Builder& plan, int first_rank) { return host_after_host<TurnedRing>(plan, first_rank); }
 
 Team own_ring(const Builder& plan) {
-  Team team;
-  for (const int rank : plan.shape.ring_on(plan.shape.host_of(plan.rank))) team.add(plan, {rank});
-  return team;
+  const RankList ring = plan.shape.ring_on(plan.shape.host_of(plan.rank));
+  return {static_cast<int>(ring.size()), ring.index_of(plan.rank), [ring](int place) { return ring[place]; }};
 }
 
 Team host_leaders(const Builder& plan, int first_rank) {
   const Shape& shape = plan.shape;
-  Team team{.of_hosts = true};
-  for (int i = 0; i < shape.host_count(); ++i) {
-    const int host = (shape.host_of(first_rank) + i) % shape.host_count();
-    team.add(plan, {leader_of(shape, host, first_rank), static_cast<uint32_t>(shape.ranks_on(host).size())});
-  }
-  return team;
+  const int hosts = shape.host_count(), first_host = shape.host_of(first_rank);
+  const auto leader_at = [=, &shape](int place) {
+    return place == 0 ? first_rank : shape.ranks_on((first_host + place) % hosts).front();
+  };
+  const auto ranks_before = [=, &shape](int place) {
+    const int host = first_host + place;
+    return host / hosts * shape.size() + shape.ranks_before(host % hosts) - shape.ranks_before(first_host);
+  };
+  return {hosts, (shape.host_of(plan.rank) - first_host + hosts) % hosts, leader_at, ranks_before, true};
 }
 
 }  // namespace tutti::plan

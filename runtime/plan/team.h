@@ -2,32 +2,35 @@
 #pragma once
 
 #include <bit>
+#include <functional>
 #include <vector>
 
 #include "plan/builder.h"
 
 namespace tutti::plan {
 
+// A view of the builder's Shape: it lists nobody, and works each member out when asked.
 struct Team {
   struct Member {
     int rank;
     uint32_t terms = 1;  // The contributions that it brings to a reduction.
   };
 
-  std::vector<Member> members;
-  int me = -1;            // The builder's place among the members, if it has one.
-  bool of_hosts = false;  // Each member stands for all ranks of its host.
+  int members;
+  int me;  // The builder's place among the members, or that of the member which stands for it.
+  std::function<int(int place)> rank;
+  std::function<int(int place)> terms_before;  // Of the members before a place. Empty where each brings one.
+  bool of_hosts = false;                       // Each member stands for all ranks of its host.
 
-  int size() const { return static_cast<int>(members.size()); }
-  int rank(int place) const { return members[place].rank; }
+  int size() const { return members; }
   // The place `hops` further round the team. A negative number goes back.
   int ahead(int hops) const { return (me + hops + size()) % size(); }
   // The contributions of `count` members from `first` on, round the team.
   uint32_t terms(int first, int count = 1) const;
-  // The blocks of the ranks that those members stand for, in the fewest runs.
+  // The places of those members, in one run or two.
+  std::vector<Run> places(int first, int count) const;
+  // The blocks of the ranks that they stand for, in rising runs. For in_rank_order(), and host_leaders() from rank 0.
   std::vector<Run> blocks(const Shape& shape, int first, int count = 1) const;
-
-  void add(const Builder& plan, Member member);
 };
 
 Team in_rank_order(const Builder& plan);

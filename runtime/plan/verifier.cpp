@@ -12,8 +12,9 @@ namespace {
 // Who knows that who has entered a barrier. A message tells what its sender knew when the round began.
 class Arrivals final : public Effects {
  public:
-  explicit Arrivals(const Subject& subject) : subject_(subject), known_(subject.size(), Ranks(subject.size())) {
-    for (int rank = 0; rank < subject.size(); ++rank) known_[rank][rank] = 1;
+  explicit Arrivals(const Subject& subject)
+      : subject_(subject), known_(subject.size(), Ranks(subject.size() / word_bits + 1)) {
+    for (int rank = 0; rank < subject.size(); ++rank) known_[rank][rank / word_bits] = bit_of(rank);
     told_ = known_;
   }
 
@@ -22,20 +23,23 @@ class Arrivals final : public Effects {
   void deliver(int sender, const Step& /*send*/, int receiver, const Step& /*receive*/) override {
     Ranks& known = known_[receiver];
     std::transform(known.begin(), known.end(), told_[sender].begin(), known.begin(),
-                   [](char a, char b) { return a | b; });
+                   [](uint64_t a, uint64_t b) { return a | b; });
   }
 
   void check_result() const override {
     for (int rank = 0; rank < subject_.size(); ++rank) {
       for (int other = 0; other < subject_.size(); ++other) {
-        if (!known_[rank][other])
+        if ((known_[rank][other / word_bits] & bit_of(other)) == 0)
           subject_.fail(rank, "may leave the barrier before rank " + std::to_string(other) + " enters");
       }
     }
   }
 
  private:
-  using Ranks = std::vector<char>;
+  using Ranks = std::vector<uint64_t>;  // A bit for each.
+  static constexpr int word_bits = 64;
+
+  static uint64_t bit_of(int rank) { return uint64_t{1} << (rank % word_bits); }
 
   const Subject& subject_;
   std::vector<Ranks> known_;

@@ -103,8 +103,8 @@ constexpr SettingRow rows[] = {
      .kind = choice,
      .scope = job,
      .help = "Forces an algorithm wherever it can serve the call.",
-     .choices = "direct,two_shot,star,recursive_doubling,halving_doubling,ring,tree,pairwise,bruck,two_level,"
-                "two_level_ring,in_network"},
+     .choices = "direct,two_shot,star,recursive_doubling,halving_doubling,ring,tree,double_tree,pairwise,bruck,"
+                "two_level,two_level_ring,two_level_bruck,in_network"},
     {"TUTTI_TUNING_FILE", text, job, "",
      "A table from [`tutti tune`](tuning.md), which chooses algorithms in place of the cost model. Rank 0 reads it."},
     {.name = "TUTTI_NET_MBPS",

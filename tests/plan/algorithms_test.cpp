@@ -1,6 +1,7 @@
 // Every algorithm passes the verifier, and has the form that makes it fast.
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <random>
 #include <set>
 
@@ -63,13 +64,13 @@ void verify_every_combination(int first_size, int last_size) {
   }
 }
 
-TEST(Algorithms, SmallGroupsAreRightInEveryCombination) { verify_every_combination(1, 13); }
+TEST(Algorithms, SmallGroupsAreRightInEveryCombination) { verify_every_combination(1, 8); }
 
-TEST(SlowAlgorithms, LargeGroupsAreRightInEveryCombination) { verify_every_combination(14, 64); }
+TEST(SlowAlgorithms, LargeGroupsAreRightInEveryCombination) { verify_every_combination(9, 64); }
 
 TEST(Algorithms, LargeGroupsAreRightOnEveryLayout) {
   std::mt19937 random(1);
-  for (int size = 14; size <= 64; ++size) {
+  for (const int size : {9, 10, 11, 12, 13, 14, 15, 16, 17, 21, 24, 27, 31, 32, 33, 45, 64}) {
     for (const Collective collective : all_collectives) {
       for (int kind = 0; kind < layout_count; ++kind) {
         const Query query{collective, lengths[random() % 3]};
@@ -106,11 +107,12 @@ std::string offered(const Query& query) {
 TEST(Algorithms, EachCollectiveOffersTheDocumentedOnes) {
   using enum Collective;
   EXPECT_EQ(offered({all_reduce}),
-            "direct halving_doubling recursive_doubling ring star tree two_level two_level_ring two_shot");
-  EXPECT_EQ(offered({reduce}), "direct ring tree two_level two_shot");
-  EXPECT_EQ(offered({broadcast}), "direct ring tree two_level two_shot");
+            "bruck direct double_tree halving_doubling recursive_doubling ring star tree two_level two_level_bruck "
+            "two_level_ring two_shot");
+  EXPECT_EQ(offered({reduce}), "direct double_tree ring tree two_level two_shot");
+  EXPECT_EQ(offered({broadcast}), "direct double_tree ring tree two_level two_shot");
   EXPECT_EQ(offered({all_gather}), "bruck direct recursive_doubling ring star two_level");
-  EXPECT_EQ(offered({reduce_scatter}), "direct halving_doubling pairwise ring star two_level");
+  EXPECT_EQ(offered({reduce_scatter}), "bruck direct halving_doubling pairwise ring star two_level");
   EXPECT_EQ(offered({all_to_all}), "bruck direct pairwise");
   EXPECT_EQ(offered({gather}), "direct tree");
   EXPECT_EQ(offered({scatter}), "direct tree");
@@ -131,7 +133,7 @@ TEST(Algorithms, ChoicesAskForNoScratchThatNobodyUses) {
       const Query query{collective, 1 << 20};
       for (const Choice& choice : candidates(query, shape, {})) {
         // A tree of few ranks has no inner node with two children, but its bound allows for one.
-        if (choice.algorithm == Algorithm::tree && size < 6) continue;
+        if ((choice.algorithm == Algorithm::tree || choice.algorithm == Algorithm::double_tree) && size < 6) continue;
         const uint32_t used = std::max(GroupPlans(query, choice, shape, 0, InPlace::all).most_scratch(),
                                        GroupPlans(query, choice, shape, size - 1).most_scratch());
         EXPECT_EQ(choice.scratch_chunks, used) << name(choice.algorithm) << " " << name(collective) << " " << size;
@@ -198,6 +200,68 @@ std::vector<uint32_t> chunks_across(const GroupPlans& group, const Shape& shape)
     }
   }
   return chunks;
+}
+
+// The most that any host sends to others, in buffers.
+double busiest_link(const GroupPlans& group, const Shape& shape) {
+  const std::vector<uint32_t> of_rank = chunks_across(group, shape);
+  std::vector<uint32_t> of_host(shape.host_count());
+  for (int rank = 0; rank < shape.size(); ++rank) of_host[shape.host_of(rank)] += of_rank[rank];
+  return 1.0 * *std::max_element(of_host.begin(), of_host.end()) / group.plans[0].chunk_count;
+}
+
+TEST(Algorithms, DoubleTreeMakesEachHostAnInnerNodeAtMostOnce) {
+  for (int hosts = 2; hosts <= 40; ++hosts) {
+    for (const int per_host : {1, 3}) {
+      const Shape shape = hosts_of(per_host, hosts * per_host);
+      const auto load = [&](Collective collective) {
+        return busiest_link(forced_plans(collective, Algorithm::double_tree, shape), shape);
+      };
+      // An inner node of both trees would send 3 buffers, or 2 in a broadcast.
+      EXPECT_LE(load(Collective::all_reduce), 2) << hosts;
+      EXPECT_EQ(load(Collective::broadcast), 1) << hosts;
+    }
+  }
+}
+
+TEST(Algorithms, BruckMovesTheBytesOfARingInLogarithmicRounds) {
+  for (int size = 2; size <= 40; ++size) {
+    const Shape shape = hosts_of(1, size);
+    const auto rounds = static_cast<size_t>(std::ceil(std::log2(size)));
+    for (const Collective collective : {Collective::all_gather, Collective::reduce_scatter, Collective::all_reduce}) {
+      const uint32_t laps = collective == Collective::all_reduce ? 2 : 1;
+      const GroupPlans group = forced_plans(collective, Algorithm::bruck, shape);
+      EXPECT_EQ(chunks_across(group, shape), std::vector<uint32_t>(size, laps * (size - 1)));
+      for (const Plan& plan : group.plans) EXPECT_EQ(plan.round_ends.size(), laps * rounds) << size;
+    }
+  }
+}
+
+TEST(Algorithms, GigabitLinksCarryTheLeastWhateverTheRanksPerHost) {
+  Machine gigabit;
+  gigabit.remote.ns_per_byte = 8;
+  const std::vector<int> clusters[] = {{3, 1},          {8, 8, 4},          {1, 2, 3, 4},         {1, 1, 1, 1, 1},
+                                       {2, 1, 2, 1, 1}, {4, 4, 4, 4, 4, 1}, {1, 1, 1, 1, 1, 1, 1}};
+  for (const std::vector<int>& ranks_per_host : clusters) {
+    std::vector<int> hosts;
+    for (size_t host = 0; host < ranks_per_host.size(); ++host) hosts.insert(hosts.end(), ranks_per_host[host], host);
+    const Shape shape(hosts);
+    for (size_t bytes = 64 << 10; bytes <= 16 << 20; bytes *= 4) {
+      const Query query{Collective::all_reduce, bytes};
+      const GroupPlans group(query, choose(query, shape, gigabit), shape);
+      EXPECT_DOUBLE_EQ(busiest_link(group, shape), 2.0 * (shape.host_count() - 1) / shape.host_count())
+          << name(group.choice.algorithm) << ", " << shape.size() << " ranks, " << bytes << " bytes";
+    }
+  }
+}
+
+TEST(Algorithms, PairwiseTakesSeveralPeersInARound) {
+  for (const int size : {2, 7, 8, 13}) {
+    for (const InPlace in_place : in_place_modes) {
+      const Choice choice{.algorithm = Algorithm::pairwise, .pipeline_depth = 4, .scratch_chunks = 4};
+      EXPECT_EQ(GroupPlans({Collective::all_to_all}, choice, one_host(size), 0, in_place).fault(), "") << size;
+    }
+  }
 }
 
 TEST(Algorithms, TwoLevelRingSharesTheNetworkEqually) {

@@ -68,7 +68,7 @@ TEST(CostModel, ClustersCrossTheNetworkSparingly) {
   EXPECT_EQ(picked(all_reduce, 8, hosts_of(8, 64)), "two_level");
   EXPECT_EQ(picked(barrier, 0, hosts_of(8, 64)), "two_level");
   const std::string_view when_large = picked(all_reduce, large, hosts_of(8, 64));
-  EXPECT_TRUE(when_large == "two_level_ring" || when_large == "ring") << when_large;
+  EXPECT_TRUE(when_large == "two_level_ring" || when_large == "two_level_bruck") << when_large;
   EXPECT_EQ(picked(broadcast, large, hosts_of(1, 8)), "ring");
   EXPECT_EQ(picked(all_to_all, 8, hosts_of(1, 64)), "bruck");
   EXPECT_NE(picked(all_to_all, 1 << 20, hosts_of(1, 64)), "bruck");
@@ -116,7 +116,8 @@ TEST(Planner, ChoosesTheFirstOfItsSortedCandidates) {
       const std::vector<Choice> all = candidates(query, shape, {});
       ASSERT_FALSE(all.empty());
       EXPECT_EQ(choose(query, shape, {}).algorithm, all[0].algorithm);
-      for (size_t i = 1; i < all.size(); ++i) EXPECT_LE(all[i - 1].predicted_ns, all[i].predicted_ns);
+      for (size_t i = 1; i < all.size(); ++i)
+        EXPECT_TRUE(all[i - 1].predicted_ns <= all[i].predicted_ns || all[i].steps > most_preferred_steps);
     }
   }
 }
@@ -136,7 +137,8 @@ TEST(Planner, TheShortcutForTwoRanksMissesNothingFaster) {
 TEST(Planner, TakesAForcedAlgorithmWhereverItCanServe) {
   const Shape shape = one_host(4);
   EXPECT_EQ(choose({.collective = all_reduce, .forced = Algorithm::tree}, shape, {}).algorithm, Algorithm::tree);
-  EXPECT_NE(choose({.collective = all_reduce, .forced = Algorithm::bruck}, shape, {}).algorithm, Algorithm::bruck);
+  EXPECT_NE(choose({.collective = all_reduce, .forced = Algorithm::pairwise}, shape, {}).algorithm,
+            Algorithm::pairwise);
   EXPECT_NE(choose({.collective = all_reduce, .reproducible = true, .forced = Algorithm::ring}, shape, {}).algorithm,
             Algorithm::ring);
   EXPECT_EQ(choose({.collective = all_to_all, .uneven = true, .forced = Algorithm::direct}, shape, {}).algorithm,
@@ -157,6 +159,12 @@ TEST(Planner, ShapeNumbersHostsByTheirFirstRanks) {
   EXPECT_EQ(shape.most_on_a_host(), 3);
   EXPECT_FALSE(shape.consecutive());
   EXPECT_TRUE(hosts_of(2, 5).consecutive());
+}
+
+TEST(Planner, ShapeKeepsOnlyTablesThatAreNotImplied) {
+  EXPECT_EQ(hosts_of(8, 4096).table_bytes(), 0u);
+  EXPECT_EQ(Shape(std::vector{5, 5, 2, 2}, std::vector{0, 1, 0, 1}).table_bytes(), 0u);
+  EXPECT_EQ(hosts_of(8, 4095).table_bytes(), (512 + 1) * sizeof(int));
 }
 
 TEST(Planner, RefusesWhatItCannotBuild) {

@@ -158,6 +158,19 @@ TEST(Verifier, CatchesMessagesThatDoNotMatch) {
   EXPECT_TRUE(caught(group, "no matching send on rank 0"));
 }
 
+TEST(Verifier, CatchesANetworkStepWithoutItsMatch) {
+  const Shape shape = hosts_of(1, 3);
+  const Query query{.collective = Collective::all_reduce, .bytes = 64, .forced = in_network, .network_reduces = true};
+  const GroupPlans good(query, choose(query, shape, {.in_network = {.rails = 1}}), shape);
+  ASSERT_EQ(good.fault(), "");
+  GroupPlans missing = good;
+  drop_last_step(missing.plans[2]);
+  EXPECT_EQ(missing.fault(), "Step 0 (network_reduce) of rank 0 has no matching step on rank 2.");
+  GroupPlans bypassed = good;
+  bypassed.plans[1].steps[0].peer = 0;
+  EXPECT_TRUE(caught(bypassed, "of rank 2 has no matching step on rank 0"));
+}
+
 TEST(Verifier, CatchesADeadlockThatBufferingWouldHide) {
   GroupPlans group = sound(Collective::all_reduce, direct, 2);
   group.plans[0].round_ends = {1, 2};

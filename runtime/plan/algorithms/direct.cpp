@@ -81,6 +81,7 @@ void estimate_reduce_scatter(Estimate& cost) {
 void estimate_all_to_all(Estimate& cost) {
   cost.needs(cost.size - 1);
   estimate_exchange(cost, 0, 0);
+  cost.takes_steps(3.0 * cost.size);  // In place.
 }
 
 void estimate_plain_exchange(Estimate& cost) { estimate_exchange(cost, 0, 0); }

@@ -136,12 +136,16 @@ constexpr Recipe recipes[] = {
 void halving_reduce_scatter(Builder& plan, const Team& team, Buffer source) {
   const Fold fold(team.size());
   const Store sums = fold.sits_out(team.me) ? sit_out(plan, team, {source}) : halve(plan, team, fold, {source});
+  hand_out_blocks(plan, team, [&](int block) { return sums.at(block); });
+}
+
+void hand_out_blocks(Builder& plan, const Team& team, const std::function<Chunk(int)>& sum_of) {
   for (const Run run : team.blocks(plan.shape, team.me)) {
     for (int rank = run.first; rank < run.first + run.count; ++rank) {
-      if (rank != plan.rank) plan.send(rank, sums.at(rank), {rank});
+      if (rank != plan.rank) plan.send(rank, sum_of(rank), {rank});
     }
   }
-  plan.copy(sums.at(plan.rank), output(0), {plan.rank});
+  plan.copy(sum_of(plan.rank), output(0), {plan.rank});
   plan.end_round();
 }
 
@@ -151,7 +155,7 @@ void estimate_halving_reduce_scatter(Estimate& cost, bool between_hosts) {
   cost.add(level.fold(cost.size, cost.size));
   for (int distance = 1; distance < seats; distance *= 2) {
     const double blocks = 1.0 * distance * cost.size / seats;
-    const double runs = between_hosts && !cost.shape.consecutive() ? cost.per_host : 1;
+    const double runs = between_hosts ? cost.runs_of_hosts(distance) : 1;
     cost.add(level.at(
         distance, {.sends = runs, .receives = runs, .chunks = blocks / runs, .reduced = blocks, .ranks = 1.0 * seats}));
   }

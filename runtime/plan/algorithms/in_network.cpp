@@ -81,16 +81,16 @@ void reduce_scatter(Builder& plan) {
     }
     plan.end_round();
   }
-  for (const Team::Member& member : host.members) {
+  for (const int member : plan.shape.ring_on(plan.shape.host_of(plan.rank))) {
     int rail = 0;
-    while (first_block(rail + 1) <= member.rank) ++rail;
-    const Run block{member.rank};
+    while (first_block(rail + 1) <= member) ++rail;
+    const Run block{member};
     if (chains[rail].hops > 0) {
-      if (member.rank == plan.rank) plan.recv(chains[rail].leader, output(0), block);
-    } else if (member.rank == plan.rank) {
-      plan.copy(scratch(member.rank), output(0), block);
+      if (member == plan.rank) plan.recv(chains[rail].leader, output(0), block);
+    } else if (member == plan.rank) {
+      plan.copy(scratch(member), output(0), block);
     } else {
-      plan.send(member.rank, scratch(member.rank), block);
+      plan.send(member, scratch(member), block);
     }
   }
 }
@@ -126,7 +126,7 @@ constexpr Recipe recipes[] = {
 
 // Evenly spaced round the ring, which follows the topology, so that leaders are near different adapters.
 int rail_leader(const Shape& shape, int rails, int rail, int host) {
-  const std::span<const int> ring = shape.ring_on(host);
+  const RankList ring = shape.ring_on(host);
   return ring[rail * ring.size() / rails];
 }
 

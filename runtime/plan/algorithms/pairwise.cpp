@@ -1,8 +1,14 @@
 // One peer in each round, so that a rank needs little or no scratch and has few messages in flight.
+#include <algorithm>
+
 #include "plan/algorithms/stages.h"
 
 namespace tutti::plan {
 namespace {
+
+// Beyond this size an all_to_all takes several peers in a round, which shortens its plan by a third.
+constexpr int large_group = 1024;
+constexpr int peers_in_large_group = 32;
 
 void reduce_scatter(Builder& plan) {
   for (int hop = 1; hop < plan.size; ++hop) {
@@ -13,36 +19,56 @@ void reduce_scatter(Builder& plan) {
   }
 }
 
-// Partners choose each other, so in place the block that arrives replaces the one that left.
+// Partners choose each other, so in place the block that arrives replaces the one that left. Where a round has
+// several peers, they follow each other, and their blocks are copied home in runs.
 void all_to_all(Builder& plan) {
-  const bool power_of_two = std::has_single_bit(static_cast<unsigned>(plan.size));
+  const int at_once = plan.pipeline_depth;
+  const bool by_bits = at_once == 1 && std::has_single_bit(static_cast<unsigned>(plan.size));
+  const bool in_place = plan.same_memory(input(0), output(0));
   bool own_block_copied = false;
-  for (int turn = 0; turn < plan.size; ++turn) {
-    const int peer = power_of_two ? plan.rank ^ turn : (turn + plan.size - plan.rank) % plan.size;
-    if (peer == plan.rank) continue;
-    const Chunk landing = plan.same_memory(input(peer), output(peer)) ? scratch(0) : output(peer);
-    plan.send(peer, input(peer), {peer});
-    plan.recv(peer, landing, {peer});
-    if (!own_block_copied) plan.copy(input(plan.rank), output(plan.rank), {plan.rank});
-    own_block_copied = true;
+  std::vector<Run> arrived;
+  for (int first_turn = 0; first_turn < plan.size; first_turn += at_once) {
+    arrived.clear();
+    int landed = 0;
+    for (int turn = first_turn; turn < std::min(first_turn + at_once, plan.size); ++turn) {
+      const int peer = by_bits ? plan.rank ^ turn : (turn + plan.size - plan.rank) % plan.size;
+      if (peer == plan.rank) continue;
+      plan.send(peer, input(peer), {peer});
+      plan.recv(peer, in_place ? scratch(landed++) : output(peer), {peer});
+      if (!own_block_copied) plan.copy(input(plan.rank), output(plan.rank), {plan.rank});
+      own_block_copied = true;
+      if (arrived.empty() || arrived.back().first + arrived.back().count != peer) arrived.push_back({peer, 0});
+      ++arrived.back().count;
+    }
     plan.end_round();
-    plan.copy(landing, output(peer), {peer});
+    if (!in_place) continue;
+    Chunk from = scratch(0);
+    for (const Run run : arrived) {
+      plan.copy(from, output(run.first), run);
+      from = from + run.count;
+    }
     plan.end_round();
   }
 }
 
-void estimate_turns(Estimate& cost, double reduced) {
-  const double turns = cost.size - 1, remote_turns = turns * cost.remote_share();
-  cost.add({.times = turns - remote_turns, .reduced = reduced});
-  cost.add({.times = remote_turns, .reduced = reduced, .remote = 1, .sharers = cost.per_host});
+void estimate_turns(Estimate& cost, double reduced, double peers = 1) {
+  const double rounds = (cost.size - 1) / peers, remote_rounds = rounds * cost.remote_share();
+  Phase phase{.times = rounds - remote_rounds, .sends = peers, .receives = peers, .reduced = reduced};
+  cost.add(phase);
+  phase.times = remote_rounds;
+  phase.remote = 1;
+  phase.sharers = cost.per_host;
+  cost.add(phase);
   cost.opens_links(cost.size - 1);
 }
 
 void estimate_reduce_scatter(Estimate& cost) { estimate_turns(cost, 1); }
 
 void estimate_all_to_all(Estimate& cost) {
-  cost.needs(1);
-  estimate_turns(cost, 0);
+  const double peers = cost.peers_at_once(cost.size > large_group ? peers_in_large_group : 1);
+  cost.needs(peers);
+  estimate_turns(cost, 0, peers);
+  cost.takes_steps(cost.size * (2 + 1 / peers));
 }
 
 constexpr Recipe recipes[] = {

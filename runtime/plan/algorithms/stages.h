@@ -40,6 +40,8 @@ void estimate_dissemination(Estimate& cost, bool between_hosts);
 
 // Reduces the members' blocks, which are in `source` in rank order, and sends or copies each to its rank's output.
 void halving_reduce_scatter(Builder& plan, const Team& team, Buffer source);
+// Its last round: each block that the member stands for goes from sum_of(block) to its rank's output.
+void hand_out_blocks(Builder& plan, const Team& team, const std::function<Chunk(int)>& sum_of);
 void estimate_halving_reduce_scatter(Estimate& cost, bool between_hosts);
 
 // ---- bruck ----
@@ -47,6 +49,13 @@ void estimate_halving_reduce_scatter(Estimate& cost, bool between_hosts);
 // Each member starts with the blocks that it stands for, and ends with all of them.
 void bruck_all_gather(Builder& plan, const Team& team);
 void estimate_bruck_all_gather(Estimate& cost, bool between_hosts);
+// Its mirror, with the contract of halving_reduce_scatter() and no fold.
+void bruck_reduce_scatter(Builder& plan, const Team& team, Buffer source);
+void estimate_bruck_reduce_scatter(Estimate& cost, bool between_hosts);
+// One and then the other, on a chunk for each member from `first_chunk` on: from `source` to every member's output.
+void bruck_all_reduce(Builder& plan, const Team& team, Buffer source, int first_chunk);
+// Between hosts, `rails` teams do so side by side.
+void estimate_bruck_all_reduce(Estimate& cost, bool between_hosts, int rails = 1);
 // Where a rank of an all_gather sends blocks from. Its own comes from the input, so the copy of it delays nothing.
 inline Chunk gathered(const Builder& plan, Run run) {
   return run.first == plan.rank && run.count == 1 ? input(0) : output(run.first);
@@ -71,8 +80,11 @@ struct TreeNode {
 // Every subtree is a range of the team, with its root first. A fan-out of 1 makes a chain.
 TreeNode tree_node(const Team& team, int place, int fan_out);
 enum class Flow { up, down, up_and_down };
-// A reduce, a broadcast or an all_reduce, in Builder::pipeline_depth chunks.
-void pipeline_through(Builder& plan, const TreeNode& node, Flow flow);
+// A reduce, a broadcast or an all_reduce, through several trees at once. Each carries Builder::pipeline_depth chunks.
+void pipeline_through(Builder& plan, std::span<const TreeNode> nodes, Flow flow);
+inline void pipeline_through(Builder& plan, const TreeNode& node, Flow flow) {
+  pipeline_through(plan, {&node, 1}, flow);
+}
 
 struct TreeSize {
   int height;

@@ -11,30 +11,47 @@ namespace {
 
 bool is_chunk(const Builder& plan, int chunk) { return chunk >= 0 && chunk < plan.pipeline_depth; }
 
+// The builder's node in one tree, and the chunks that are that tree's.
+struct Lane {
+  const TreeNode& node;
+  int first_chunk;
+  int first_scratch;
+};
+
+int sums_held(const Builder& plan, const TreeNode& node) {
+  return node.children.empty() ? 0 : std::min(plan.pipeline_depth, static_cast<int>(node.children.size()) + 1);
+}
+
 // A chunk takes one child's sum in each tick, since two steps of a round may not write the same chunk.
-void go_up(Builder& plan, const TreeNode& node, int tick, bool has_output) {
+void go_up(Builder& plan, const Lane& lane, int tick, bool has_output) {
+  const TreeNode& node = lane.node;
   const int children = static_cast<int>(node.children.size());
-  const auto sum_of = [&](int chunk) { return has_output ? output(chunk) : scratch(chunk % (children + 1)); };
-  if (const int chunk = tick - node.up_tick; node.parent >= 0 && is_chunk(plan, chunk)) {
-    plan.send(node.parent, children == 0 ? input(chunk) : sum_of(chunk), {chunk});
+  const auto sum_of = [&](int index) {
+    return has_output ? output(lane.first_chunk + index) : scratch(lane.first_scratch + index % (children + 1));
+  };
+  if (const int index = tick - node.up_tick; node.parent >= 0 && is_chunk(plan, index)) {
+    const int chunk = lane.first_chunk + index;
+    plan.send(node.parent, children == 0 ? input(chunk) : sum_of(index), {chunk});
   }
   uint32_t terms = 1;
   for (int i = 0; i < children; ++i) {
     const Team::Member& child = node.children[i];
-    if (const int chunk = tick - node.up_tick + children - i; is_chunk(plan, chunk)) {
-      plan.recv_reduce(child.rank, child.terms, {i == 0 ? input(chunk) : sum_of(chunk), terms}, sum_of(chunk), {chunk});
+    if (const int index = tick - node.up_tick + children - i; is_chunk(plan, index)) {
+      const int chunk = lane.first_chunk + index;
+      plan.recv_reduce(child.rank, child.terms, {i == 0 ? input(chunk) : sum_of(index), terms}, sum_of(index), {chunk});
     }
     terms += child.terms;
   }
 }
 
-void go_down(Builder& plan, const TreeNode& node, int tick, Buffer source) {
-  const int chunk = tick - node.down_tick;
-  if (is_chunk(plan, chunk)) {
+void go_down(Builder& plan, const Lane& lane, int tick, Buffer source) {
+  const TreeNode& node = lane.node;
+  const int index = tick - node.down_tick, chunk = lane.first_chunk + index;
+  if (is_chunk(plan, index)) {
     for (const Team::Member& child : node.children) plan.send(child.rank, Chunk{source} + chunk, {chunk});
     plan.copy(Chunk{source} + chunk, output(chunk), {chunk});
   }
-  if (node.parent >= 0 && is_chunk(plan, chunk + 1)) plan.recv(node.parent, output(chunk + 1), {chunk + 1});
+  if (node.parent >= 0 && is_chunk(plan, index + 1)) plan.recv(node.parent, output(chunk + 1), {chunk + 1});
 }
 
 void through_tree(Builder& plan, int root, Flow flow) {
@@ -147,13 +164,23 @@ TreeNode tree_node(const Team& team, int place, int fan_out) {
   }
 }
 
-void pipeline_through(Builder& plan, const TreeNode& node, Flow flow) {
-  const bool is_root = node.parent < 0;
-  plan.cut_into(plan.pipeline_depth);
-  const int first_tick = node.up_tick - static_cast<int>(node.children.size());
-  for (int tick = first_tick; tick < node.down_tick + plan.pipeline_depth; ++tick) {
-    if (flow != Flow::down) go_up(plan, node, tick, is_root || flow == Flow::up_and_down);
-    if (flow != Flow::up) go_down(plan, node, tick, is_root && flow == Flow::down ? Buffer::input : Buffer::output);
+void pipeline_through(Builder& plan, std::span<const TreeNode> nodes, Flow flow) {
+  plan.cut_into(static_cast<int>(nodes.size()) * plan.pipeline_depth);
+  int first_tick = 0, end_tick = 0;
+  for (const TreeNode& node : nodes) {
+    first_tick = std::min(first_tick, node.up_tick - static_cast<int>(node.children.size()));
+    end_tick = std::max(end_tick, node.down_tick + plan.pipeline_depth);
+  }
+  for (int tick = first_tick; tick < end_tick; ++tick) {
+    int first_chunk = 0, first_scratch = 0;
+    for (const TreeNode& node : nodes) {
+      const Lane lane{node, first_chunk, first_scratch};
+      const bool is_root = node.parent < 0;
+      if (flow != Flow::down) go_up(plan, lane, tick, is_root || flow == Flow::up_and_down);
+      if (flow != Flow::up) go_down(plan, lane, tick, is_root && flow == Flow::down ? Buffer::input : Buffer::output);
+      first_chunk += plan.pipeline_depth;
+      first_scratch += sums_held(plan, node);
+    }
     plan.end_round();
   }
 }
@@ -186,6 +213,7 @@ void estimate_pipeline(Estimate& cost, const TreeSize& tree, Flow flow) {
        .reduced = up * fan_out},
       (up + down) * edges, cost.hosts > 1);
   cost.opens_links(tree.fan_out + 1);
+  cost.takes_steps((up + down) * depth * (fan_out + 1));
 }
 
 std::span<const Recipe> tree_recipes() { return recipes; }

@@ -16,10 +16,10 @@ void all_reduce(Builder& plan) {
 // A binary tree of leaders, in which a host's other ranks are its leader's first children.
 TreeNode node_in_tree_of_hosts(const Builder& plan) {
   const Team host = own_host(plan, plan.root), leaders = host_leaders(plan, plan.root);
-  int place = 0;
-  while (leaders.rank(place) != host.rank(0)) ++place;
-  TreeNode leader = tree_node(leaders, place, 2);
-  leader.children.insert(leader.children.begin(), host.members.begin() + 1, host.members.end());
+  TreeNode leader = tree_node(leaders, leaders.me, 2);
+  std::vector<Team::Member> followers;
+  for (int place = 1; place < host.size(); ++place) followers.push_back({host.rank(place)});
+  leader.children.insert(leader.children.begin(), followers.begin(), followers.end());
   if (host.me == 0) return leader;
   const int ticks_ahead = static_cast<int>(leader.children.size()) - (host.me - 1);
   return {.parent = host.rank(0), .up_tick = leader.up_tick - ticks_ahead, .down_tick = leader.down_tick + 1};
@@ -36,6 +36,9 @@ void all_gather(Builder& plan) {
   star_spread(plan, host, {0, plan.size});
 }
 
+// Halving has fewer messages, but only a power of two spares it the fold's two rounds and their bytes.
+bool halves_between_hosts(const Shape& shape) { return Fold(shape.host_count()).pairs == 0; }
+
 void reduce_scatter(Builder& plan) {
   const Team host = own_host(plan);
   const Run all{0, plan.size};
@@ -50,7 +53,8 @@ void reduce_scatter(Builder& plan) {
     plan.end_round();
     sums = {scratch(0), sums.terms + 1};
   }
-  halving_reduce_scatter(plan, host_leaders(plan), sums.chunk.buffer);
+  const auto between_hosts = halves_between_hosts(plan.shape) ? halving_reduce_scatter : bruck_reduce_scatter;
+  between_hosts(plan, host_leaders(plan), sums.chunk.buffer);
 }
 
 void barrier(Builder& plan) {
@@ -101,7 +105,9 @@ void estimate_reduce_scatter(Estimate& cost) {
   const double blocks = cost.size;
   cost.needs(blocks);
   cost.add({.times = cost.per_host - 1, .sends = 0, .chunks = blocks, .reduced = blocks, .ranks = 1.0 * cost.hosts});
-  estimate_halving_reduce_scatter(cost, true);
+  const auto between_hosts =
+      halves_between_hosts(cost.shape) ? estimate_halving_reduce_scatter : estimate_bruck_reduce_scatter;
+  between_hosts(cost, true);
   estimate_spread(cost, 1);
 }
 

@@ -1,29 +1,33 @@
 // A ring within each host gives each of its ranks a share, and the holders of the same share form a ring across hosts.
 // There are as many such rails as the emptiest host has ranks. On fuller hosts the ranks beyond that number leave
 // their input with a rank that has a rail.
+//
+// two_level_bruck crosses the hosts in logarithmic rounds instead. Either way a host's link carries 2(H-1)/H of the
+// buffer in each direction, the least that H hosts can do with, however many ranks each has.
+#include <algorithm>
+
 #include "plan/algorithms/stages.h"
 
 namespace tutti::plan {
 namespace {
 
+enum class Across { ring, bruck };
+
 // The holders of the rails on one host. Local rank i works through rail i % rails.
-Team rail_holders(const Builder& plan, const Team& host, int rails) {
-  Team team;
-  for (int rail = 0; rail < rails; ++rail) {
-    team.add(plan, {host.rank(rail), static_cast<uint32_t>((host.size() - rail + rails - 1) / rails)});
-  }
-  return team;
+Team rail_holders(const Team& host, int rails) {
+  const auto ranks_before = [=, ranks = host.size()](int rail) {
+    return ranks / rails * rail + std::min(rail, ranks % rails);
+  };
+  return {rails, host.me, host.rank, ranks_before};
 }
 
 Team along_rail(const Builder& plan, int rail) {
-  Team team;
-  for (int host = 0; host < plan.shape.host_count(); ++host) {
-    const std::span<const int> ranks = plan.shape.ring_on(host);
-    team.add(plan, {ranks[rail], static_cast<uint32_t>(ranks.size())});
-  }
-  return team;
+  const Shape& shape = plan.shape;
+  return {shape.host_count(), shape.host_of(plan.rank), [&shape, rail](int host) { return shape.ring_on(host)[rail]; },
+          [&shape](int host) { return shape.ranks_before(host); }};
 }
 
+template <Across way>
 void all_reduce(Builder& plan) {
   const int rails = plan.shape.fewest_on_a_host(), hosts = plan.shape.host_count();
   const Team host = own_ring(plan);
@@ -40,15 +44,20 @@ void all_reduce(Builder& plan) {
     plan.end_round();
     sums = {output(0), sums.terms + 1};
   }
-  const Team within = rail_holders(plan, host, rails), across = along_rail(plan, host.me);
+  const Team within = rail_holders(host, rails), across = along_rail(plan, host.me);
   const Run rail_share{0, hosts}, host_share{host.me * hosts, 1};
   const Buffer host_sums = ring_reduce_shares(plan, within, sums.chunk.buffer, rail_share);
-  ring_reduce_shares(plan, across, host_sums, host_share);
-  ring_spread_shares(plan, across, host_share);
+  if (way == Across::bruck) {
+    bruck_all_reduce(plan, across, host_sums, host_share.first);
+  } else {
+    ring_reduce_shares(plan, across, host_sums, host_share);
+    ring_spread_shares(plan, across, host_share);
+  }
   ring_spread_shares(plan, within, rail_share);
   for (int i = host.me + rails; i < host.size(); i += rails) plan.send(host.rank(i), output(0), all);
 }
 
+template <Across way>
 void estimate_all_reduce(Estimate& cost) {
   const int rails = cost.shape.fewest_on_a_host();
   const int surplus_per_rail = (cost.shape.most_on_a_host() - 1) / rails;
@@ -57,15 +66,19 @@ void estimate_all_reduce(Estimate& cost) {
   // Each stage is passed twice, and reduces the first time.
   cost.add({.times = 2.0 * surplus_per_rail, .sends = 0, .chunks = all, .reduced = all / 2, .ranks = all});
   cost.add({.times = 2.0 * (rails - 1), .chunks = hosts, .reduced = hosts / 2, .ranks = all});
+  if (way == Across::bruck) return estimate_bruck_all_reduce(cost, true, rails);
   cost.add({.times = 2 * (hosts - 1), .reduced = 0.5, .remote = 1, .sharers = 1.0 * rails, .ranks = all});
 }
 
-constexpr Recipe recipes[] = {
-    {.collective = Collective::all_reduce, .build = all_reduce, .estimate = estimate_all_reduce},
+template <Across way>
+constexpr Recipe recipes[1] = {
+    {.collective = Collective::all_reduce, .build = all_reduce<way>, .estimate = estimate_all_reduce<way>},
 };
 
 }  // namespace
 
-std::span<const Recipe> two_level_ring_recipes() { return recipes; }
+std::span<const Recipe> two_level_ring_recipes() { return recipes<Across::ring>; }
+
+std::span<const Recipe> two_level_bruck_recipes() { return recipes<Across::bruck>; }
 
 }  // namespace tutti::plan

@@ -31,11 +31,15 @@ class Schedule {
   }
 
  private:
+  static constexpr int unmatched = -1;
+
   struct StepState {
-    const Step* other_end = nullptr;
-    const Step* next_to_same_peer = nullptr;  // Of a send.
-    int meeting = -1;                         // Of a network_reduce.
+    int match = unmatched;  // The index of the peer's step, or of a network_reduce's meeting.
     bool waiting = false;
+  };
+  struct Send {
+    int sender;
+    int step;
   };
   struct Meeting {
     std::vector<Leader> leaders;
@@ -51,35 +55,42 @@ class Schedule {
     return ranks_[rank].steps[&step - subject_.plans[rank].steps.data()];
   }
 
-  void match_messages() {
-    const size_t size = subject_.plans.size();
-    // For each sender and receiver, the first send that no receive has taken.
-    std::vector<const Step*> unmatched(size * size);
+  // For each rank the sends to it, by sender and then in order.
+  std::vector<std::vector<Send>> sends_by_receiver() const {
+    std::vector<std::vector<Send>> sends(ranks_.size());
     for (int rank = 0; rank < subject_.size(); ++rank) {
       const std::vector<Step>& steps = subject_.plans[rank].steps;
-      for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
-        if (step->action != Action::send) continue;
-        state_of(rank, *step).next_to_same_peer = unmatched[rank * size + step->peer];
-        unmatched[rank * size + step->peer] = &*step;
+      for (size_t i = 0; i < steps.size(); ++i) {
+        if (steps[i].action == Action::send) sends[steps[i].peer].push_back({rank, static_cast<int>(i)});
+      }
+    }
+    return sends;
+  }
+
+  void match_messages() {
+    const std::vector<std::vector<Send>> sends_to = sends_by_receiver();
+    // Where each sender's first unmatched send is in the list at hand. What earlier lists left points elsewhere.
+    std::vector<size_t> next_of(ranks_.size());
+    for (int rank = 0; rank < subject_.size(); ++rank) {
+      const std::vector<Send>& sends = sends_to[rank];
+      for (size_t i = sends.size(); i-- > 0;) next_of[sends[i].sender] = i;
+      for (const Step& step : subject_.plans[rank].steps) {
+        if (!receives(step)) continue;
+        const size_t next = next_of[step.peer]++;
+        if (next >= sends.size() || sends[next].sender != step.peer)
+          subject_.fail(rank, step, "has no matching send on rank " + to_string(step.peer));
+        const Step& send = subject_.plans[step.peer].steps[sends[next].step];
+        if (send.run != step.run)
+          subject_.fail(rank, step, "expects a run of " + to_string(step.run) + ", but gets " + to_string(send.run));
+        state_of(rank, step).match = sends[next].step;
+        state_of(step.peer, send).match = static_cast<int>(&step - subject_.plans[rank].steps.data());
       }
     }
     for (int rank = 0; rank < subject_.size(); ++rank) {
       for (const Step& step : subject_.plans[rank].steps) {
-        if (!receives(step)) continue;
-        const Step*& send = unmatched[step.peer * size + rank];
-        if (send == nullptr) subject_.fail(rank, step, "has no matching send on rank " + to_string(step.peer));
-        if (send->run != step.run) {
-          subject_.fail(rank, step, "expects a run of " + to_string(step.run) + ", but gets " + to_string(send->run));
-        }
-        state_of(rank, step).other_end = send;
-        state_of(step.peer, *send).other_end = &step;
-        send = state_of(step.peer, *send).next_to_same_peer;
+        if (step.action == Action::send && state_of(rank, step).match == unmatched)
+          subject_.fail(rank, step, "has no matching receive on rank " + to_string(step.peer));
       }
-    }
-    for (size_t pair = 0; pair < unmatched.size(); ++pair) {
-      if (unmatched[pair] == nullptr) continue;
-      subject_.fail(static_cast<int>(pair / size), *unmatched[pair],
-                    "has no matching receive on rank " + to_string(pair % size));
     }
   }
 
@@ -93,13 +104,13 @@ class Schedule {
     }
     for (int first = 0; first < subject_.size(); ++first) {
       for (size_t n = 0; n < steps_of[first].size(); ++n) {
-        if (state_of(first, *steps_of[first][n]).meeting >= 0) continue;
+        if (state_of(first, *steps_of[first][n]).match != unmatched) continue;
         std::vector<Leader>& leaders = meetings_.emplace_back().leaders;
         for (int rank = first; leaders.empty() || rank != first; rank = leaders.back().step->peer) {
           const Step* step = n < steps_of[rank].size() ? steps_of[rank][n] : nullptr;
-          if (step == nullptr || state_of(rank, *step).meeting >= 0 || step->run != steps_of[first][n]->run)
+          if (step == nullptr || state_of(rank, *step).match != unmatched || step->run != steps_of[first][n]->run)
             subject_.fail(first, *steps_of[first][n], "has no matching step on rank " + to_string(rank));
-          state_of(rank, *step).meeting = static_cast<int>(meetings_.size()) - 1;
+          state_of(rank, *step).match = static_cast<int>(meetings_.size()) - 1;
           leaders.push_back({rank, step});
         }
       }
@@ -123,7 +134,7 @@ class Schedule {
   }
 
   void meet_or_wait(int rank, const Step& step) {
-    const Step& other_end = *state_of(rank, step).other_end;
+    const Step& other_end = subject_.plans[step.peer].steps[state_of(rank, step).match];
     StepState& other_state = state_of(step.peer, other_end);
     if (!other_state.waiting) {
       state_of(rank, step).waiting = true;
@@ -140,7 +151,7 @@ class Schedule {
   }
 
   void enter_network(int rank, const Step& step) {
-    Meeting& meeting = meetings_[state_of(rank, step).meeting];
+    Meeting& meeting = meetings_[state_of(rank, step).match];
     if (++meeting.arrived < meeting.leaders.size()) {
       state_of(rank, step).waiting = true;
       ++ranks_[rank].waiting_steps;

@@ -1,9 +1,10 @@
-// Every rank's buffers, holding expressions instead of bytes. Equal expressions have equal numbers.
+// Every rank's buffers, holding expressions instead of bytes. Only what has been written takes memory.
 #pragma once
 
-#include <map>
+#include <array>
 #include <vector>
 
+#include "plan/verify/expressions.h"
 #include "plan/verify/schedule.h"
 
 namespace tutti::plan {
@@ -18,34 +19,34 @@ class SymbolicMemory final : public Effects {
   void check_result() const override;
 
  private:
-  using Value = int;  // An index into expressions_.
-  static constexpr Value uninitialised = -1;
+  static constexpr int unwritten = -1;
 
-  // A chunk of some rank's input, or a reduction.
-  struct Expression {
-    uint32_t logical;
-    uint32_t terms = 1;
-    int rank = -1;
-    const std::vector<Value>* operands = nullptr;
+  // One chunk of one rank's input, or a reduction over the same chunk of several.
+  struct Value {
+    int expression = unwritten;
+    uint32_t logical = 0;
+    bool operator==(const Value&) const = default;
   };
 
-  Value input_of(int rank, uint32_t index) const { return first_input_[rank] + static_cast<Value>(index); }
+  Value input_of(int rank, uint32_t index) const;
+  Chunk name_of(int rank, Chunk chunk) const;
+  Value held(int rank, Chunk chunk) const;
   // These take the chunk `offset` into the step's run.
   Value read(int rank, const Step& step, Chunk first, uint32_t offset) const;
   void write(int rank, const Step& step, uint32_t offset, Value value);
   void check_logical(int rank, const Step& step, uint32_t offset, Value value) const;
 
   void check_terms(int rank, const Step& step, Value value, uint32_t claimed) const;
-  Value combine(int rank, const Step& step, std::vector<Value> operands);
+  Value combine(int rank, const Step& step, std::span<const Value> operands);
   void check_moved(int rank, uint32_t index, Value value) const;
   void check_reduced(int rank, uint32_t index, Value value) const;
-  void count_contributions(Value value, std::vector<int>& count_of_rank) const;
 
   const Subject& subject_;
-  std::vector<Expression> expressions_;
-  std::map<std::vector<Value>, Value> reduction_of_;
-  std::vector<Value> first_input_;
-  std::vector<std::vector<Value>> cells_;
+  Expressions expressions_;
+  std::vector<std::array<std::vector<Value>, 3>> written_;  // By rank and buffer, under the names of name_of().
+  // What combine() was last asked and answered. The chunks of a run mostly ask the same.
+  std::vector<int> last_operands_;
+  int last_sum_ = unwritten;
 };
 
 }  // namespace tutti::plan
