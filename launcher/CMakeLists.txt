@@ -26,6 +26,7 @@ target_link_libraries(tutti_launcher PRIVATE
   tutti_bench_core tutti_run tutti_base tutti_topology
   Boost::program_options fmt::fmt nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 install(TARGETS tutti_launcher)
+add_subdirectory(plan)
 add_subdirectory(report)
 install(FILES completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME tutti)
 

@@ -27,8 +27,8 @@ _tutti() {
   else
     choices=$(_tutti_values "$command" "$before")
   fi
-  if [[ $command == bench && -z $choices && ($before != -* || $before == --brief || $before == --json) ]]; then
-    choices=$("$program" bench --help | sed -n '/^Collectives:/,/^$/p' | sed -E 's/^Collectives:|\(.*\)| or |[,.]/ /g')
+  if [[ $command =~ ^(bench|plan)$ && -z $choices && ($before != -* || $before == --brief || $before == --json) ]]; then
+    choices=$("$program" "$command" --help | sed -n '/^Collectives:/,/^$/p' | sed -E 's/^Collectives:|\(.*\)| or |[,.]/ /g')
   fi
   mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$word")
 }

@@ -52,7 +52,9 @@ int Estimate::pipeline(int stages) {
   return depth;
 }
 
-void Estimate::add(const Phase& phase) {
+void Estimate::add(const Phase& phase) { add(phase, false); }
+
+void Estimate::add(const Phase& phase, bool is_streamed) {
   if (phase.times <= 0 || phase.sends + phase.receives <= 0) return;
   const LinkCost &local = machine_.local, &remote = machine_.remote;
   // A window of a run of blocks is not contiguous, so it travels as one message for each block.
@@ -66,8 +68,13 @@ void Estimate::add(const Phase& phase) {
   const double compute_ns =
       chunk_bytes_ * (phase.reduced * machine_.reduce_ns_per_byte + phase.copied * machine_.copy_ns_per_byte);
 
-  double ns = (phase.remote > 0 ? remote : local).latency_ns + (phase.sends + phase.receives) * overhead_ns +
-              std::max(memory_ns, network_ns) + compute_ns;
+  // An adapter works beside the CPU: the first messages are under way while the later ones are sent.
+  const double all_overhead_ns = (phase.sends + phase.receives) * overhead_ns;
+  const double end_overhead_ns = (std::min(phase.sends, 1.0) + std::min(phase.receives, 1.0)) * overhead_ns;
+  const double streaming_ns = std::max({memory_ns, network_ns, (one_way_messages - 1) * overhead_ns});
+  const double across_ns = is_streamed ? std::max(streaming_ns, overhead_ns)
+                                       : std::max(remote.latency_ns + end_overhead_ns + streaming_ns, all_overhead_ns);
+  double ns = compute_ns + (phase.remote > 0 ? across_ns : local.latency_ns + all_overhead_ns + memory_ns);
   if (machine_.ranks_per_core > 1) {
     const double cores = size / machine_.ranks_per_core;
     const double ranks = phase.ranks > 0 ? phase.ranks : size;

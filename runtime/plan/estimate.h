@@ -33,6 +33,8 @@ class Estimate {
   // Sets the pipeline depth that suits a path of `stages` hops, and returns it. Comes before needs().
   int pipeline(int stages);
   void add(const Phase& phase);
+  // The same for rounds whose messages over the network follow earlier ones closely, and so hide their latency.
+  void add_streamed(const Phase& phase) { add(phase, true); }
   // The same three for a reduction by the network. The first sets the number of rails, and returns it.
   int use_rails();
   int pipeline_around_network(int local_hops);
@@ -56,6 +58,8 @@ class Estimate {
   Choice result() const;
 
  private:
+  void add(const Phase& phase, bool is_streamed);
+
   const Query& query_;
   const Machine& machine_;
   Choice choice_;

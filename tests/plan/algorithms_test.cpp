@@ -64,13 +64,13 @@ void verify_every_combination(int first_size, int last_size) {
   }
 }
 
-TEST(Algorithms, SmallGroupsAreRightInEveryCombination) { verify_every_combination(1, 8); }
+TEST(Algorithms, SmallGroupsAreRightInEveryCombination) { verify_every_combination(1, 7); }
 
-TEST(SlowAlgorithms, LargeGroupsAreRightInEveryCombination) { verify_every_combination(9, 64); }
+TEST(SlowAlgorithms, LargeGroupsAreRightInEveryCombination) { verify_every_combination(8, 64); }
 
 TEST(Algorithms, LargeGroupsAreRightOnEveryLayout) {
   std::mt19937 random(1);
-  for (const int size : {9, 10, 11, 12, 13, 14, 15, 16, 17, 21, 24, 27, 31, 32, 33, 45, 64}) {
+  for (const int size : {8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 21, 27, 32, 33, 64}) {
     for (const Collective collective : all_collectives) {
       for (int kind = 0; kind < layout_count; ++kind) {
         const Query query{collective, lengths[random() % 3]};

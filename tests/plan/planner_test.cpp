@@ -69,7 +69,7 @@ TEST(CostModel, ClustersCrossTheNetworkSparingly) {
   EXPECT_EQ(picked(barrier, 0, hosts_of(8, 64)), "two_level");
   const std::string_view when_large = picked(all_reduce, large, hosts_of(8, 64));
   EXPECT_TRUE(when_large == "two_level_ring" || when_large == "two_level_bruck") << when_large;
-  EXPECT_EQ(picked(broadcast, large, hosts_of(1, 8)), "ring");
+  EXPECT_EQ(picked(broadcast, large, hosts_of(1, 8)), "double_tree");
   EXPECT_EQ(picked(all_to_all, 8, hosts_of(1, 64)), "bruck");
   EXPECT_NE(picked(all_to_all, 1 << 20, hosts_of(1, 64)), "bruck");
 }

@@ -75,6 +75,9 @@ void through_trees(Builder& plan) {
   pipeline_through(plan, nodes, flow);
 }
 
+// Where sums go up, a member's part in one tree waits for its earlier ticks in the other. Fitted to benchmarks/simgrid.
+constexpr double shared_clock_delay = 1.4;
+
 int floor_log2(int number) { return static_cast<int>(std::bit_width(static_cast<unsigned>(number))) - 1; }
 
 template <Flow flow>
@@ -97,7 +100,7 @@ void estimate_trees(Estimate& cost) {
     cost.add({.times = down * hops, .sends = children, .receives = 0, .remote = remote, .ranks = ranks});
   };
   add_hops(local_height, 2.0 * local_fan_out, 0);
-  add_hops(height, 2, cost.any_remote());
+  add_hops(up == 1 ? shared_clock_delay * height : height, 2, cost.any_remote());
   // Then each round has two parents and the children of one inner node. Two members are each other's only peer.
   const double between = members == 2 ? 2 : 2.0 * (up + down), within = 2.0 * local_fan_out;
   const double messages = between + within;

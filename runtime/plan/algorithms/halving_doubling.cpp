@@ -154,7 +154,8 @@ void estimate_halving_reduce_scatter(Estimate& cost, bool between_hosts) {
   const int seats = Fold(level.members).seats;
   cost.add(level.fold(cost.size, cost.size));
   for (int distance = 1; distance < seats; distance *= 2) {
-    const double blocks = 1.0 * distance * cost.size / seats;
+    // The first seats stand for the most members.
+    const double blocks = 1.0 * Fold(level.members).members(0, distance) * cost.size / level.members;
     const double runs = between_hosts ? cost.runs_of_hosts(distance) : 1;
     cost.add(level.at(
         distance, {.sends = runs, .receives = runs, .chunks = blocks / runs, .reduced = blocks, .ranks = 1.0 * seats}));

@@ -46,7 +46,8 @@ void estimate_all_gather(Estimate& cost) {
   const int seats = Fold(cost.size).seats;
   cost.add(level.fold(1, 0));
   for (int distance = 1; distance < seats; distance *= 2) {
-    cost.add(level.at(distance, {.chunks = 1.0 * distance * cost.size / seats, .ranks = 1.0 * seats}));
+    // The first seats stand for the most ranks.
+    cost.add(level.at(distance, {.chunks = 1.0 * Fold(cost.size).members(0, distance), .ranks = 1.0 * seats}));
   }
   cost.add(level.fold(cost.size, 0));
 }

@@ -52,8 +52,10 @@ void reduce_scatter(Builder& plan) {
   }
 }
 
+// Every round uses the network, but a chunk meets its latency only where it leaves a host.
 void estimate_lap(Estimate& cost, double reduced) {
-  cost.add({.times = cost.size - 1.0, .reduced = reduced, .remote = cost.any_remote()});
+  cost.add({.times = cost.hosts - 1.0, .reduced = reduced, .remote = 1});
+  cost.add_streamed({.times = 1.0 * cost.size - cost.hosts, .reduced = reduced, .remote = cost.any_remote()});
 }
 
 void estimate_all_reduce(Estimate& cost) {

@@ -111,9 +111,10 @@ void scatter(Builder& plan) {
 TreeSize tree_size(const Estimate& cost) {
   const int height = static_cast<int>(std::bit_width(static_cast<unsigned>(cost.size))) - 1;
   // A host's ranks lie along a path of the tree, and each of them may have a child elsewhere.
-  const int crossing = 1 + static_cast<int>(std::bit_width(static_cast<unsigned>(cost.shape.most_on_a_host())));
+  const int host_levels = static_cast<int>(std::bit_width(cost.hosts - 1u));
+  const int crossing = std::min(cost.shape.most_on_a_host() + 1, host_levels);
   return {.height = height,
-          .remote_hops = std::min(height, cost.hosts - 1),
+          .remote_hops = std::min(height, host_levels),
           .fan_out = std::min(2, cost.size - 1),
           .network_fan_out = std::min(crossing, cost.size - 1)};
 }

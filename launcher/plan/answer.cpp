@@ -1,0 +1,161 @@
+// The output of `tutti plan`, as text and as JSON.
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "question.h"
+
+namespace tutti::launcher {
+namespace {
+
+using PlanJson = nlohmann::ordered_json;
+using plan::Action;
+
+constexpr const char* kActionNames[] = {"send", "recv", "recv_reduce", "copy", "reduce", "network_reduce"};
+constexpr const char* kBufferNames[] = {"input", "output", "scratch"};
+constexpr size_t kStepsAtEachEnd = 20;
+constexpr size_t kOperandsShown = 4;
+
+// Calls show(round, step) for each step that is not abridged, and skip(count) where the others would be.
+void for_shown_steps(const PlanQuestion& question, const plan::Plan& plan, auto show, auto skip) {
+  const size_t count = plan.steps.size();
+  const size_t skipped = question.shows_all_steps || count <= 3 * kStepsAtEachEnd ? 0 : count - 2 * kStepsAtEachEnd;
+  for (size_t index = 0, round = 0; index < count; ++index) {
+    if (index == kStepsAtEachEnd && skipped > 0) {
+      skip(skipped);
+      index += skipped;
+    }
+    while (plan.round_ends[round] <= index) ++round;
+    show(round, plan.steps[index]);
+  }
+}
+
+std::span<const plan::Operand> operands_of(const plan::Plan& plan, const plan::Step& step) {
+  return std::span(plan.operands).subspan(step.first_operand, step.operand_count);
+}
+
+std::string duration_text(double ns) {
+  if (ns < 1e6) return fmt::format("{:.2f} us", ns / 1e3);
+  return ns < 1e9 ? fmt::format("{:.2f} ms", ns / 1e6) : fmt::format("{:.2f} s", ns / 1e9);
+}
+
+std::string counted(size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string step_text(const PlanQuestion& question, const plan::Plan& plan, const plan::Step& step) {
+  const auto run = [&](plan::Chunk chunk) {
+    const uint32_t first = chunk.index;
+    const char* buffer = kBufferNames[static_cast<size_t>(chunk.buffer)];
+    return step.run == 1 ? fmt::format("{}[{}]", buffer, first)
+                         : fmt::format("{}[{}..{}]", buffer, first, first + step.run - 1);
+  };
+  const std::string peer = fmt::format("rank {}", int{step.peer}), from = run(step.from), to = run(step.to);
+  const bool is_send = step.action == Action::send;
+  if (question.query.collective == plan::Collective::barrier) return (is_send ? "to " : "from ") + peer;
+  if (is_send) return from + " to " + peer;
+  if (step.action == Action::recv) return to + " from " + peer;
+  if (step.action == Action::recv_reduce) return to + " = " + from + " + message from " + peer;
+  if (step.action == Action::copy) return to + " = " + from;
+  if (step.action == Action::network_reduce) return to + " = " + from + " of every host's leader";
+  std::vector<std::string> terms;
+  for (const plan::Operand& operand : operands_of(plan, step)) {
+    if (terms.size() == kOperandsShown && !question.shows_all_steps) {
+      terms.push_back(fmt::format("{} more", step.operand_count - kOperandsShown));
+      break;
+    }
+    terms.push_back(run(operand.chunk));
+  }
+  return fmt::format("{} = {}", to, fmt::join(terms, " + "));
+}
+
+PlanJson chunk_json(plan::Chunk chunk) {
+  return {{"buffer", kBufferNames[static_cast<size_t>(chunk.buffer)]}, {"index", uint32_t{chunk.index}}};
+}
+
+PlanJson step_json(const PlanQuestion& question, const plan::Plan& plan, size_t round, const plan::Step& step) {
+  PlanJson json = {{"round", round}, {"action", kActionNames[static_cast<size_t>(step.action)]}};
+  if (step.peer >= 0) json["peer"] = int{step.peer};
+  if (question.query.collective == plan::Collective::barrier) return json;
+  json["chunks"] = step.run;
+  if (step.action == Action::reduce) {
+    for (const plan::Operand& operand : operands_of(plan, step)) json["operands"].push_back(chunk_json(operand.chunk));
+  } else if (step.action != Action::recv) {
+    json["from"] = chunk_json(step.from);
+  }
+  if (step.action != Action::send) json["to"] = chunk_json(step.to);
+  return json;
+}
+
+}  // namespace
+
+std::string plan_text(const PlanQuestion& question, const PlanAnswer& answer) {
+  const plan::Plan& plan = answer.plan;
+  std::string text = fmt::format("{} of {}, on {} and {}, takes {}.\n\n", plan::name(question.query.collective),
+                                 counted(question.query.bytes, "byte"), counted(question.shape.size(), "rank"),
+                                 counted(question.shape.host_count(), "host"), plan::name(answer.choice.algorithm));
+  text += fmt::format("  {:<20}{:>14}\n", "Algorithm", "Predicted");
+  for (const plan::Choice& choice : answer.candidates) {
+    text += fmt::format("{} {:<20}{:>14}{}\n", choice.algorithm == answer.choice.algorithm ? '*' : ' ',
+                        plan::name(choice.algorithm), duration_text(choice.predicted_ns),
+                        choice.steps > plan::most_preferred_steps ? "  too many steps" : "");
+  }
+  text += fmt::format("\nRank {} has {} in {}, with {} of scratch.\n", question.role.rank,
+                      counted(plan.steps.size(), "step"), counted(plan.round_ends.size(), "round"),
+                      counted(plan.scratch_chunks, "chunk"));
+  text += fmt::format("Its plan took {} to build and holds {} bytes, beside {} of the group's shape.\n\n",
+                      duration_text(answer.build_ns), plan.table_bytes(), question.shape.table_bytes());
+  text += "  Round  Step\n";
+  for_shown_steps(
+      question, plan,
+      [&](size_t round, const plan::Step& step) {
+        text += fmt::format("{:>7}  {:<15}{}\n", round, kActionNames[static_cast<size_t>(step.action)],
+                            step_text(question, plan, step));
+      },
+      [&](size_t count) { text += fmt::format("         ... {} more steps, which --all-steps shows\n", count); });
+  if (answer.fault) return text + "\nThe verifier found a fault. " + *answer.fault + "\n";
+  return question.verifies ? text + "\nThe verifier proved the plans of all ranks.\n" : text;
+}
+
+std::string plan_json(const PlanQuestion& question, const PlanAnswer& answer) {
+  const plan::Plan& plan = answer.plan;
+  PlanJson candidates = PlanJson::array(), steps = PlanJson::array();
+  for (const plan::Choice& choice : answer.candidates) {
+    candidates.push_back({{"algorithm", plan::name(choice.algorithm)},
+                          {"predicted_ns", choice.predicted_ns},
+                          {"pipeline_depth", choice.pipeline_depth},
+                          {"too_many_steps", choice.steps > plan::most_preferred_steps}});
+  }
+  size_t omitted = 0;
+  for_shown_steps(
+      question, plan,
+      [&](size_t round, const plan::Step& step) { steps.push_back(step_json(question, plan, round, step)); },
+      [&](size_t count) { omitted = count; });
+  const PlanJson document = {
+      {"format_version", 1},
+      {"collective", plan::name(question.query.collective)},
+      {"bytes", question.query.bytes},
+      {"ranks", question.shape.size()},
+      {"hosts", question.shape.host_count()},
+      {"root", question.role.root},
+      {"in_place", question.role.in_place},
+      {"reproducible", question.query.reproducible},
+      {"algorithm", plan::name(answer.choice.algorithm)},
+      {"candidates", candidates},
+      {"rank", question.role.rank},
+      {"chunk_count", plan.chunk_count},
+      {"scratch_chunks", plan.scratch_chunks},
+      {"round_count", plan.round_ends.size()},
+      {"step_count", plan.steps.size()},
+      {"plan_bytes", plan.table_bytes()},
+      {"shape_bytes", question.shape.table_bytes()},
+      {"build_ns", answer.build_ns},
+      {"verified", question.verifies ? PlanJson(!answer.fault) : PlanJson()},
+      {"fault", answer.fault ? PlanJson(*answer.fault) : PlanJson()},
+      {"omitted_steps", omitted},
+      {"steps", steps},
+  };
+  return document.dump(2) + "\n";
+}
+
+}  // namespace tutti::launcher

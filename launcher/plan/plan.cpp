@@ -1,0 +1,64 @@
+// `tutti plan`: what the planner does for a call on a described cluster.
+#include <fmt/format.h>
+
+#include <chrono>
+
+#include "plan/layout.h"
+#include "plan/verifier.h"
+#include "question.h"
+
+namespace tutti::launcher {
+namespace {
+
+// A job passes over a TUTTI_ALGO that cannot serve a call, but here it is what was asked for.
+void require_forced(const PlanQuestion& question, const PlanAnswer& answer) {
+  if (!question.query.forced || answer.choice.algorithm == *question.query.forced) return;
+  std::vector<std::string_view> names;
+  for (const plan::Choice& choice : answer.candidates) names.push_back(plan::name(choice.algorithm));
+  throw UsageError(fmt::format("{} cannot serve this call. Choose from: {}.", plan::name(*question.query.forced),
+                               fmt::join(names, ", ")));
+}
+
+// The verifier holds every rank's steps and a symbol for each of its chunks.
+void require_room_to_verify(const PlanQuestion& question, const PlanAnswer& answer) {
+  constexpr double bytes_per_step = 64, bytes_per_chunk = 16, most_gibibytes = 4;
+  const double ranks = question.shape.size();
+  const double chunks = plan::cuts_buffers(question.query.collective) ? answer.plan.chunk_count : ranks;
+  const double gibibytes = ranks * (answer.choice.steps * bytes_per_step + chunks * bytes_per_chunk) / (1 << 30);
+  if (gibibytes <= most_gibibytes) return;
+  throw UsageError(fmt::format("--verify may need {:.1f} GiB for this call, and allows {}. Give fewer ranks.",
+                               gibibytes, most_gibibytes));
+}
+
+std::optional<std::string> verify_group(const PlanQuestion& question, const plan::Choice& choice) {
+  std::vector<plan::Role> roles(question.shape.size(), question.role);
+  std::vector<plan::Plan> plans;
+  for (int rank = 0; rank < question.shape.size(); ++rank) {
+    roles[rank].rank = rank;
+    plans.push_back(plan::build(question.query.collective, choice, question.shape, roles[rank]));
+  }
+  return plan::verify(question.query, choice, roles, plans);
+}
+
+}  // namespace
+
+ExitCode run_plan(const Arguments& arguments) {
+  const std::optional<PlanQuestion> question = read_plan_question(arguments);
+  if (!question) return kSuccess;
+
+  PlanAnswer answer{.candidates = plan::candidates(question->query, question->shape, question->machine)};
+  const auto start = std::chrono::steady_clock::now();
+  answer.choice = plan::choose(question->query, question->shape, question->machine);
+  require_forced(*question, answer);
+  answer.plan = plan::build(question->query.collective, answer.choice, question->shape, question->role);
+  answer.build_ns = std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count();
+
+  if (question->verifies) {
+    require_room_to_verify(*question, answer);
+    answer.fault = verify_group(*question, answer.choice);
+  }
+  fmt::print("{}", question->prints_json ? plan_json(*question, answer) : plan_text(*question, answer));
+  return answer.fault ? kWrongResult : kSuccess;
+}
+
+}  // namespace tutti::launcher

@@ -1,0 +1,154 @@
+#include "question.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <boost/program_options/value_semantic.hpp>
+#include <charconv>
+
+#include "command_line.h"
+#include "plan/layout.h"
+#include "words.h"
+
+namespace tutti::launcher {
+namespace {
+
+namespace po = boost::program_options;
+
+constexpr const char* kPlanIntroduction = R"(Usage: tutti plan COLLECTIVE [SIZE] [OPTION...]
+
+Shows the algorithm that a call would take on any cluster, its rivals' predicted times, and one rank's steps.
+It needs no job. SIZE, 1M by default, is that of the buffer in all_reduce, reduce and broadcast, else of a rank's block.
+
+Collectives: all_reduce, reduce, broadcast, all_gather, reduce_scatter, all_to_all, gather, scatter, barrier.
+)";
+
+constexpr const char* kPlanExamples = R"(Examples:
+  tutti plan all_reduce 16M --ranks 131072 --hosts 16384 --speed 400000
+  tutti plan reduce_scatter 64K --ranks-per-host 8,8,4 --rank 16 --verify
+)";
+
+constexpr int kMostRanks = plan::Shape::most_ranks;
+
+po::options_description plan_options() {
+  po::options_description options("Options", 110);
+  auto add = options.add_options();
+  const auto takes = [](const char* name) { return po::value<std::string>()->value_name(name); };
+  add("ranks,n", takes("N"), "Ranks in the group; by default one for each host, or 8 on one");
+  add("hosts", takes("N"), "Hosts, over which the ranks are spread in blocks; 1 by default");
+  add("ranks-per-host", takes("LIST"), "Each host's ranks, such as 8,8,4, instead of --ranks and --hosts");
+  add("speed", takes("MBITS"), "A host's network link, in Mbit/s; 10000 by default");
+  add("latency", takes("US"), "The network's latency, in microseconds; 15 by default");
+  add("cores", takes("N"), "Cores on each host; by default one for each rank");
+  add("rails", takes("N"), "Adapters on each host to a network that reduces");
+  add("reducers", takes("N"), "Reduction servers; without them, --rails stands for switches that reduce");
+  add("root", takes("RANK"), "The call's root; 0 by default");
+  add("in-place", "Input and output are the same memory");
+  add("reproducible", "As with TUTTI_REPRODUCIBLE=1");
+  add("algo", takes("NAME"), "Take this algorithm instead of the best");
+  add("rank", takes("RANK"), "Whose steps to show; 0 by default");
+  add("all-steps", "Do not abridge a long plan");
+  add("verify", "Prove all ranks' plans; a fault gives exit code 3");
+  add("json", "Print one JSON document");
+  return options;
+}
+
+template <typename Number>
+Number parse_in_range(std::string_view option, std::string_view word, Number least, Number most) {
+  Number number{};
+  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
+  if (error == std::errc() && end == word.data() + word.size() && number >= least && number <= most) return number;
+  throw UsageError(fmt::format("--{} has '{}', but takes a {}number from {} to {}.", option, word,
+                               std::is_integral_v<Number> ? "whole " : "", least, most));
+}
+
+struct GivenOptions {
+  const po::variables_map& values;
+
+  bool has(const char* option) const { return values.count(option) > 0; }
+  const std::string& text(const char* option) const { return values[option].as<std::string>(); }
+  template <typename Number>
+  Number number(const char* option, Number otherwise, Number least, Number most) const {
+    return has(option) ? parse_in_range(option, text(option), least, most) : otherwise;
+  }
+};
+
+plan::Shape read_shape(const GivenOptions& given) {
+  std::vector<int> host_of_rank;
+  if (given.has("ranks-per-host")) {
+    if (given.has("ranks") || given.has("hosts"))
+      throw UsageError("Give either --ranks-per-host, or --ranks and --hosts.");
+    const std::string_view list = given.text("ranks-per-host");
+    int host = 0;
+    for (size_t begin = 0, end = 0; begin <= list.size(); begin = end + 1) {
+      end = std::min(list.find(',', begin), list.size());
+      const int ranks = parse_in_range("ranks-per-host", list.substr(begin, end - begin), 1, kMostRanks);
+      if (std::ssize(host_of_rank) + ranks > kMostRanks)
+        throw UsageError(fmt::format("--ranks-per-host adds up to more than {} ranks.", kMostRanks));
+      host_of_rank.insert(host_of_rank.end(), ranks, host++);
+    }
+    return plan::Shape(host_of_rank);
+  }
+  const int hosts = given.number("hosts", 1, 1, kMostRanks);
+  const int ranks = given.number("ranks", hosts > 1 ? hosts : 8, 1, kMostRanks);
+  if (hosts > ranks) throw UsageError(fmt::format("--hosts is {}, but there are only {} ranks.", hosts, ranks));
+  for (int host = 0; host < hosts; ++host)
+    host_of_rank.insert(host_of_rank.end(), ranks / hosts + (host < ranks % hosts ? 1 : 0), host);
+  return plan::Shape(host_of_rank);
+}
+
+plan::Machine read_machine(const GivenOptions& given, const plan::Shape& shape) {
+  plan::Machine machine;
+  if (given.has("speed")) machine.remote.ns_per_byte = 8000 / given.number("speed", 0.0, 0.001, 1e9);
+  if (given.has("latency")) machine.remote.latency_ns = 1000 * given.number("latency", 0.0, 0.0, 1e9);
+  const int cores = given.number("cores", shape.most_on_a_host(), 1, kMostRanks);
+  machine.ranks_per_core = std::max(1.0, 1.0 * shape.most_on_a_host() / cores);
+  machine.in_network.servers = given.number("reducers", 0, 0, kMostRanks);
+  const int least_rails = machine.in_network.servers > 0 ? 1 : 0;
+  machine.in_network.rails = given.number("rails", least_rails, least_rails, 1024);
+  return machine;
+}
+
+plan::Query read_query(const Arguments& operands, const GivenOptions& given) {
+  if (operands.empty()) throw UsageError("Name a collective, such as all_reduce.");
+  if (operands.size() > 2) throw UsageError(fmt::format("\"{}\" is not an option.", operands[2]));
+  std::vector<std::string> collectives, algorithms;
+  for (int i = 0; i <= static_cast<int>(plan::Collective::barrier); ++i)
+    collectives.emplace_back(plan::name(static_cast<plan::Collective>(i)));
+  for (const plan::Algorithm algorithm : plan::all_algorithms()) algorithms.emplace_back(plan::name(algorithm));
+
+  plan::Query query{.collective = static_cast<plan::Collective>(choose("collective", operands[0], collectives))};
+  if (query.collective != plan::Collective::barrier) {
+    query.bytes = parse_bytes("The size", operands.size() > 1 ? operands[1] : "1M");
+  } else if (operands.size() > 1) {
+    throw UsageError("A barrier has no size.");
+  }
+  query.reproducible = given.has("reproducible");
+  if (given.has("algo")) query.forced = plan::all_algorithms()[choose("algorithm", given.text("algo"), algorithms)];
+  return query;
+}
+
+}  // namespace
+
+std::optional<PlanQuestion> read_plan_question(const Arguments& arguments) {
+  const std::optional<CommandLine> line =
+      parse_command_line(arguments, plan_options(), {kPlanIntroduction, kPlanExamples});
+  if (!line) return std::nullopt;
+  const GivenOptions given{line->options};
+  PlanQuestion question{.query = read_query(line->operands, given), .shape = read_shape(given)};
+  question.machine = read_machine(given, question.shape);
+  question.query.network_reduces = question.machine.in_network.rails > 0;
+  const plan::Collective collective = question.query.collective;
+  if (given.has("root") && !plan::only_root_has_input(collective) && !plan::only_root_has_output(collective))
+    throw UsageError(fmt::format("{} has no root. Leave out --root.", plan::name(collective)));
+  const int last_rank = question.shape.size() - 1;
+  question.role = {.rank = given.number("rank", 0, 0, last_rank),
+                   .root = given.number("root", 0, 0, last_rank),
+                   .in_place = given.has("in-place")};
+  question.verifies = given.has("verify");
+  question.shows_all_steps = given.has("all-steps");
+  question.prints_json = given.has("json");
+  return question;
+}
+
+}  // namespace tutti::launcher

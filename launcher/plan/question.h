@@ -1,0 +1,37 @@
+// What `tutti plan` is asked, and what it finds.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "command.h"
+#include "plan/planner.h"
+
+namespace tutti::launcher {
+
+struct PlanQuestion {
+  plan::Query query;
+  plan::Shape shape;
+  plan::Machine machine;
+  plan::Role role;
+  bool verifies = false;
+  bool shows_all_steps = false;
+  bool prints_json = false;
+};
+
+struct PlanAnswer {
+  std::vector<plan::Choice> candidates;
+  plan::Choice choice;
+  plan::Plan plan;
+  double build_ns = 0;
+  std::optional<std::string> fault;
+};
+
+// Empty where --help was given. Throws UsageError.
+std::optional<PlanQuestion> read_plan_question(const Arguments& arguments);
+
+std::string plan_text(const PlanQuestion& question, const PlanAnswer& answer);
+std::string plan_json(const PlanQuestion& question, const PlanAnswer& answer);
+
+}  // namespace tutti::launcher

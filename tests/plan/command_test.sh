@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# Usage: command_test.sh PROGRAM
+# `tutti plan`, as a user runs it.
+set -euo pipefail
+program=$1
+
+# expect EXIT_CODE PATTERN ARGUMENT...
+expect() {
+  local status=0 output
+  output=$("$program" plan "${@:3}" 2>&1) || status=$?
+  # shellcheck disable=SC2053
+  [[ $status == "$1" && $output == *$2* ]] && return
+  echo "FAILED: 'plan ${*:3}' gave $status, and should give $1 and '$2':"$'\n'"$output" >&2
+  exit 1
+}
+
+expect 0 'takes direct.*0  send *input?0? to rank 1*recv_reduce' all_reduce 8 --ranks 2
+expect 0 '20 ranks and 3 hosts*Rank 16 has*verifier proved' reduce_scatter 64K --ranks-per-host 8,8,4 --rank 16 --verify
+expect 0 'takes double_tree*verifier proved' reduce 4M -n 11 --hosts 5 --root 7 --in-place --algo double_tree --verify
+expect 0 'takes star' all_reduce 8 --ranks 8 --cores 2
+expect 0 'takes in_network*network_reduce' all_reduce 16M --hosts 4 --speed 1000 --reducers 4 --verify
+expect 0 'ring *too many steps' all_reduce 16M --ranks 131072 --hosts 16384
+expect 0 'has 396 steps in 198 rounds*356 more steps' all_reduce --hosts 100 --algo ring
+expect 0 '"format_version": 1,*"verified": true,*"omitted_steps": 0,*"round": 197' \
+  all_reduce --hosts 100 --algo ring --all-steps --verify --json
+# One message of 1 GiB at 1 Gbit/s, and one empty one with a latency of 2 s.
+expect 0 'direct * 8.59 s' broadcast 1G --hosts 2 --speed 1000
+expect 0 'direct * 2.00 s' barrier --hosts 2 --latency 2000000
+
+expect 2 'Name a collective'
+expect 2 "Did you mean 'all_reduce'" allreduce
+expect 2 'which is no size' all_reduce lots
+expect 2 'A barrier has no size' barrier 8
+expect 2 "--ranks has '0'" all_reduce --ranks 0
+expect 2 "--rank has '8'*from 0 to 7" all_reduce --rank 8
+expect 2 "--speed has 'nan'" all_reduce --speed nan
+expect 2 "--ranks-per-host has ''" all_reduce --ranks-per-host 8,
+expect 2 'Give either' all_reduce --ranks-per-host 8,8 --hosts 2
+expect 2 'only 2 ranks' all_reduce --ranks 2 --hosts 3
+expect 2 'has no root' all_reduce --root 1
+expect 2 'ring cannot serve this call*two_shot' all_reduce --algo ring --reproducible
+expect 2 'Give fewer ranks' all_gather 8 --hosts 131072 --verify
