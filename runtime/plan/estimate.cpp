@@ -28,7 +28,7 @@ Estimate::Estimate(Algorithm algorithm, const Query& query, const Shape& group_s
       query_(query),
       machine_(machine),
       choice_{.algorithm = algorithm},
-      chunk_bytes_(static_cast<double>(query.bytes)) {}
+      chunk_bytes_(query.collective == Collective::barrier ? 0 : static_cast<double>(query.bytes)) {}
 
 void Estimate::needs(double scratch_chunks, int chunk_count) {
   scratch_chunks_ = scratch_chunks;
@@ -71,7 +71,9 @@ void Estimate::add(const Phase& phase, bool is_streamed) {
   // An adapter works beside the CPU: the first messages are under way while the later ones are sent.
   const double all_overhead_ns = (phase.sends + phase.receives) * overhead_ns;
   const double end_overhead_ns = (std::min(phase.sends, 1.0) + std::min(phase.receives, 1.0)) * overhead_ns;
-  const double streaming_ns = std::max({memory_ns, network_ns, (one_way_messages - 1) * overhead_ns});
+  const double transfer_ns = std::max(memory_ns, network_ns);
+  const double streaming_ns =
+      std::max(transfer_ns, (one_way_messages - 1) * overhead_ns + transfer_ns / one_way_messages);
   const double across_ns = is_streamed ? std::max(streaming_ns, overhead_ns)
                                        : std::max(remote.latency_ns + end_overhead_ns + streaming_ns, all_overhead_ns);
   double ns = compute_ns + (phase.remote > 0 ? across_ns : local.latency_ns + all_overhead_ns + memory_ns);
