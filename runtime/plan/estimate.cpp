@@ -28,7 +28,7 @@ Estimate::Estimate(Algorithm algorithm, const Query& query, const Shape& group_s
       query_(query),
       machine_(machine),
       choice_{.algorithm = algorithm},
-      chunk_bytes_(static_cast<double>(query.bytes)) {}
+      chunk_bytes_(query.collective == Collective::barrier ? 0 : static_cast<double>(query.bytes)) {}
 
 void Estimate::needs(double scratch_chunks, int chunk_count) {
   scratch_chunks_ = scratch_chunks;
@@ -52,7 +52,9 @@ int Estimate::pipeline(int stages) {
   return depth;
 }
 
-void Estimate::add(const Phase& phase) {
+void Estimate::add(const Phase& phase) { add(phase, false); }
+
+void Estimate::add(const Phase& phase, bool is_streamed) {
   if (phase.times <= 0 || phase.sends + phase.receives <= 0) return;
   const LinkCost &local = machine_.local, &remote = machine_.remote;
   // A window of a run of blocks is not contiguous, so it travels as one message for each block.
@@ -66,8 +68,15 @@ void Estimate::add(const Phase& phase) {
   const double compute_ns =
       chunk_bytes_ * (phase.reduced * machine_.reduce_ns_per_byte + phase.copied * machine_.copy_ns_per_byte);
 
-  double ns = (phase.remote > 0 ? remote : local).latency_ns + (phase.sends + phase.receives) * overhead_ns +
-              std::max(memory_ns, network_ns) + compute_ns;
+  // An adapter works beside the CPU: the first messages are under way while the later ones are sent.
+  const double all_overhead_ns = (phase.sends + phase.receives) * overhead_ns;
+  const double end_overhead_ns = (std::min(phase.sends, 1.0) + std::min(phase.receives, 1.0)) * overhead_ns;
+  const double transfer_ns = std::max(memory_ns, network_ns);
+  const double streaming_ns =
+      std::max(transfer_ns, (one_way_messages - 1) * overhead_ns + transfer_ns / one_way_messages);
+  const double across_ns = is_streamed ? std::max(streaming_ns, overhead_ns)
+                                       : std::max(remote.latency_ns + end_overhead_ns + streaming_ns, all_overhead_ns);
+  double ns = compute_ns + (phase.remote > 0 ? across_ns : local.latency_ns + all_overhead_ns + memory_ns);
   if (machine_.ranks_per_core > 1) {
     const double cores = size / machine_.ranks_per_core;
     const double ranks = phase.ranks > 0 ? phase.ranks : size;
@@ -76,6 +85,12 @@ void Estimate::add(const Phase& phase) {
     ns = std::max(ns, work_ns / cores) + std::max(1.0, woken_ranks / cores) * machine_.switch_ns;
   }
   pass_ns_ += phase.times * ns;
+  steps_ += phase.times * (phase.sends + phase.receives);
+}
+
+int Estimate::peers_at_once(int wanted) {
+  choice_.pipeline_depth = query_.uneven ? 1 : static_cast<uint32_t>(wanted);
+  return static_cast<int>(choice_.pipeline_depth);
 }
 
 int Estimate::use_rails() {
@@ -115,11 +130,16 @@ double Estimate::remote_at(int distance) const {
   return aligned ? 0 : 1;
 }
 
+double Estimate::runs_of_hosts(double count) const {
+  return shape.consecutive() ? 1 : std::min(count * per_host, per_host + shape.jumps() * count / hosts);
+}
+
 bool Estimate::fits_scratch() const { return scratch_chunks_ * min_scratch_chunk_bytes <= scratch_limit_bytes; }
 
 Choice Estimate::result() const {
   Choice choice = choice_;
   choice.scratch_chunks = static_cast<uint32_t>(scratch_chunks_);
+  choice.steps = static_cast<uint32_t>(steps_);
   choice.predicted_ns = passes_ * pass_ns_ * (peers_ > many_links ? many_links_penalty : 1);
   return choice;
 }

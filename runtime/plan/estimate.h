@@ -33,16 +33,24 @@ class Estimate {
   // Sets the pipeline depth that suits a path of `stages` hops, and returns it. Comes before needs().
   int pipeline(int stages);
   void add(const Phase& phase);
+  // The same for rounds whose messages over the network follow earlier ones closely, and so hide their latency.
+  void add_streamed(const Phase& phase) { add(phase, true); }
   // The same three for a reduction by the network. The first sets the number of rails, and returns it.
   int use_rails();
   int pipeline_around_network(int local_hops);
   void add_network_reduction(double times, double chunks);
   // Declares the most peers that any rank talks to.
   void opens_links(int peers) { peers_ = peers; }
+  // Declares the steps of the longest plan, where they are not the messages of the phases. Comes after those.
+  void takes_steps(double steps) { steps_ = steps; }
+  // Sets the peers in a round of pairwise, and returns them: `wanted`, unless blocks differ in length.
+  int peers_at_once(int wanted);
 
   // Values for Phase::remote: among all of a rank's peers, for a peer at a distance, and for a path over all ranks.
   double remote_share() const { return (size - static_cast<double>(size) / hosts) / (size - 1); }
   double remote_at(int distance) const;
+  // The runs that the blocks of so many neighbouring hosts make, not counting a wrap.
+  double runs_of_hosts(double count) const;
   double any_remote() const { return hosts > 1 ? 1 : 0; }
 
   // Whether a pass still has room for whole elements in each scratch chunk.
@@ -50,6 +58,8 @@ class Estimate {
   Choice result() const;
 
  private:
+  void add(const Phase& phase, bool is_streamed);
+
   const Query& query_;
   const Machine& machine_;
   Choice choice_;
@@ -57,6 +67,7 @@ class Estimate {
   double chunk_bytes_;  // In one pass.
   double passes_ = 1;
   double pass_ns_ = 0;
+  double steps_ = 0;
   int peers_ = 0;
 };
 
