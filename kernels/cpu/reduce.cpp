@@ -2,13 +2,8 @@
 #include "cpu/reduce.h"
 
 #include "cpu/select_kernel.h"
+#include "cpu/targets.h"
 
-// Further targets would add compile time and no speed. The last two stand for "no SIMD".
-#ifdef TUTTI_ONE_SIMD_TARGET
-#define HWY_DISABLED_TARGETS (~(HWY_AVX2 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
-#else
-#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE4 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
-#endif
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/reduce.cpp"
 #include <hwy/foreach_target.h>

@@ -12,6 +12,7 @@
 #include <cstring>
 #include <new>
 
+#include "cpu/prefetch.h"
 #include "cpu/reduce.h"
 #include "cpu/scalar_kernel.h"
 #include "cpu/simd_formats-inl.h"
@@ -115,7 +116,15 @@ class SimdKernel {
   static HWY_NOINLINE void pair(uint8_t* out, Operand a, Operand b, size_t bytes) {
     const Join rule(a.terms, b.terms);
     size_t at = 0;
+    // An operand that is also the output is asked for once, to be written.
+    const uint8_t* first = start(a) == out ? start(b) : start(a);
+    const uint8_t* second = start(b) == out ? first : start(b);
     for (; at + kBlock <= bytes; at += kBlock) {
+      for (size_t line = 0; line < kBlock && bytes >= kLeastPrefetchedBytes; line += kLineBytes) {
+        prefetch_to_read(first + at + line + kReadAheadBytes);
+        prefetch_to_read(second + at + line + kReadAheadBytes);
+        prefetch_to_write(out + at + line + kWriteAheadBytes);
+      }
       Codec<Format>::store(rule(Codec<Format>::load(start(a) + at), Codec<Format>::load(start(b) + at)), out + at);
     }
     const size_t left = bytes - at;

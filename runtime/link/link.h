@@ -12,6 +12,8 @@
 #include <memory_resource>
 #include <vector>
 
+#include "cpu/copy.h"
+#include "cpu/prefetch.h"
 #include "cpu/reduce.h"
 #include "link/signature.h"
 #include "support/error.h"
@@ -54,7 +56,8 @@ inline void copy_short(std::byte* to, const std::byte* from, size_t bytes) {
 
 // With a fold, `own` is its other operand, and either operand may be where the result goes.
 inline void store_or_fold(std::byte* to, const std::byte* data, size_t bytes, const std::byte* own, const Fold& fold) {
-  if (fold.reduce == nullptr) return copy_short(to, data, bytes);
+  if (fold.reduce == nullptr)
+    return bytes < kernels::kLeastPrefetchedBytes ? copy_short(to, data, bytes) : kernels::copy_ahead(to, data, bytes);
   const std::array<kernels::Operand, 2> operands{{{own, fold.own_terms}, {data, fold.peer_terms}}};
   fold.reduce(to, operands, bytes >> fold.element_shift, fold.total_terms);
 }

@@ -19,6 +19,7 @@ inline constexpr size_t first_line_bytes = 32;  // Of a cell's payload.
 inline constexpr size_t inline_bytes = first_line_bytes + 2048;
 inline constexpr size_t board_bytes = 512 << 10;
 inline constexpr int32_t board_count = 16;
+inline constexpr int32_t no_board = -1;
 // Counters start just below their wrap, so that every job passes it.
 inline constexpr uint32_t first_position = 0U - 4 * cell_count;
 
@@ -38,7 +39,7 @@ struct Segment {
   alignas(4096) std::array<std::array<std::byte, slot_bytes>, slot_count> slots;
   std::array<std::array<std::byte, board_bytes>, board_count> boards;
 
-  // For the owner. -1 where all are in use.
+  // For the owner. no_board where all are in use.
   int32_t take_board(int users) {
     for (int32_t index = 0; index < board_count; ++index) {
       std::atomic<uint32_t>& busy = board_states[static_cast<size_t>(index)].busy;
@@ -46,7 +47,7 @@ struct Segment {
       if (uint32_t idle = 0; busy.compare_exchange_strong(idle, static_cast<uint32_t>(users), std::memory_order_acquire))
         return index;
     }
-    return -1;
+    return no_board;
   }
   void leave_board(int32_t index, int users = 1) {
     board_states[static_cast<size_t>(index)].busy.fetch_sub(static_cast<uint32_t>(users), std::memory_order_release);

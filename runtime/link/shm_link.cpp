@@ -100,7 +100,7 @@ bool ShmLink::fill_slot(Cell& cell, Transfer& transfer) {
   const int index = acquire_slot(segment);
   if (index < 0) return false;
   const size_t bytes = std::min(transfer.bytes - transfer.moved, slot_bytes);
-  std::memcpy(segment.slots[static_cast<size_t>(index)].data(), transfer.from + transfer.moved, bytes);
+  kernels::copy_ahead(segment.slots[static_cast<size_t>(index)].data(), transfer.from + transfer.moved, bytes);
 #ifdef __SANITIZE_THREAD__
   // The slot's next filling follows this one by way of the receiver's mapping, which the sanitizer cannot connect.
   segment.slot_states[static_cast<size_t>(index)].busy.store(1, std::memory_order_release);

@@ -2,8 +2,8 @@
 // Large ones are offered where they lie, and the receiver reads them. No rank ever writes to another's buffers.
 #pragma once
 
+#include "cpu/prefetch.h"
 #include "link/shm_transport.h"
-#include "support/prefetch.h"
 
 namespace tutti::shm {
 
@@ -29,7 +29,7 @@ class ShmLink final : public Link {
     publish(cell, signature);
     // The peer read these lines a lap ago, and taking them back would otherwise delay the next message.
     if (bytes > first_line_bytes && has_room(cell_count))
-      prefetch_to_write(next_cell_out().payload.data() + first_line_bytes, bytes - first_line_bytes);
+      kernels::prefetch_to_write(next_cell_out().payload.data() + first_line_bytes, bytes - first_line_bytes);
     return true;
   }
   // The payload, until consume().

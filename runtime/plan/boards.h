@@ -18,7 +18,7 @@ inline bool runs_on_boards(Collective collective, Algorithm algorithm, size_t by
   if (collective == Collective::all_reduce) return algorithm == Algorithm::two_shot && bytes > 0;
   (void)machine;
   if (algorithm != Algorithm::direct || bytes <= 2048) return false;
-  return collective == Collective::reduce_scatter || collective == Collective::all_gather || collective == Collective::all_to_all;
+  return collective == Collective::broadcast || collective == Collective::reduce_scatter || collective == Collective::all_gather || collective == Collective::all_to_all;
 }
 
 }  // namespace tutti::plan

@@ -1,0 +1,81 @@
+#include "cpu/copy.h"
+
+#include <cstdint>
+#include <cstring>
+
+#include "cpu/prefetch.h"
+#include "cpu/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/copy.cpp"
+#include <hwy/foreach_target.h>
+// foreach_target.h must come first.
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tutti::kernels::HWY_NAMESPACE {
+
+HWY_INLINE void copy_line(uint8_t* to, const uint8_t* from) {
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+  std::memcpy(to, from, kLineBytes);
+#else
+  namespace hn = hwy::HWY_NAMESPACE;
+  const hn::CappedTag<uint8_t, kLineBytes> d;
+  for (size_t at = 0; at < kLineBytes; at += hn::Lanes(d)) hn::StoreU(hn::LoadU(d, from + at), d, to + at);
+#endif
+}
+
+void copy_lines(uint8_t* to, const uint8_t* from, size_t bytes) {
+  for (size_t at = 0; at < bytes; at += kLineBytes) {
+    prefetch_to_read(from + at + kReadAheadBytes);
+    prefetch_to_write(to + at + kWriteAheadBytes);
+    copy_line(to + at, from + at);
+  }
+}
+
+void relay_lines(uint8_t* to, uint8_t* area, const uint8_t* refill, size_t bytes) {
+  prefetch_to_write(area, HWY_MIN(bytes, kWriteAheadBytes));
+  for (size_t at = 0; at < bytes; at += kLineBytes) {
+    prefetch_to_write(area + at + kWriteAheadBytes);
+    prefetch_to_write(to + at + kWriteAheadBytes);
+    copy_line(to + at, area + at);
+    if (refill == nullptr) continue;
+    prefetch_to_read(refill + at + kReadAheadBytes);
+    copy_line(area + at, refill + at);
+  }
+}
+
+}  // namespace tutti::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tutti::kernels {
+
+HWY_EXPORT(copy_lines);
+HWY_EXPORT(relay_lines);
+
+namespace {
+
+void copy_tail(void* to, const void* from, size_t bytes) {
+  const size_t left = bytes % kLineBytes, at = bytes - left;
+  if (left != 0) std::memcpy(static_cast<char*>(to) + at, static_cast<const char*>(from) + at, left);
+}
+
+}  // namespace
+
+void copy_ahead(void* to, const void* from, size_t bytes) {
+  const size_t line_bytes = bytes - bytes % kLineBytes;
+  HWY_DYNAMIC_DISPATCH(copy_lines)(static_cast<uint8_t*>(to), static_cast<const uint8_t*>(from), line_bytes);
+  copy_tail(to, from, bytes);
+}
+
+void relay(void* to, void* area, const void* refill, size_t bytes) {
+  const auto on_target = HWY_DYNAMIC_DISPATCH(relay_lines);
+  on_target(static_cast<uint8_t*>(to), static_cast<uint8_t*>(area), static_cast<const uint8_t*>(refill),
+            bytes - bytes % kLineBytes);
+  copy_tail(to, area, bytes);
+  if (refill != nullptr) copy_tail(area, refill, bytes);
+}
+
+}  // namespace tutti::kernels
+#endif

@@ -1,0 +1,16 @@
+// Copies for memory that is in another core's cache, or in none. They ask for each line well before they use it, line by
+// line: asking for 1 KiB at a time between calls of memcpy was 1.5 times slower. Any thread may call, and no buffers
+// overlap.
+#pragma once
+
+#include <cstddef>
+
+namespace tutti::kernels {
+
+void copy_ahead(void* to, const void* from, size_t bytes);
+
+// to = area, and then area = refill unless that is null. The area's lines end up in this core's cache alone, ready to
+// be written. So may those of the kWriteAheadBytes after it.
+void relay(void* to, void* area, const void* refill, size_t bytes);
+
+}  // namespace tutti::kernels
