@@ -18,6 +18,10 @@ target_compile_options(tutti_run PRIVATE -Og)
 set_source_files_properties(tracker.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_target_properties(tutti_run PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
+add_library(tutti_reducer OBJECT reducer/reducer.cpp reducer/served_rail.cpp reducer/server.cpp)
+target_link_libraries(tutti_reducer PRIVATE tutti_reducer_link Boost::program_options)
+set_target_properties(tutti_reducer PROPERTIES UNITY_BUILD ON)
+
 add_executable(tutti_launcher
   command_line.cpp main.cpp topo.cpp topo_report.cpp words.cpp
   bench/bench.cpp bench/json_report.cpp bench/memory.cpp bench/mpi_loader.cpp bench/options.cpp bench/table_report.cpp
@@ -25,7 +29,7 @@ add_executable(tutti_launcher
   status/live_jobs.cpp status/status.cpp)
 set_target_properties(tutti_launcher PROPERTIES OUTPUT_NAME tutti)
 target_link_libraries(tutti_launcher PRIVATE
-  tutti_bench_core tutti_run tutti_base tutti_topology
+  tutti_bench_core tutti_reducer tutti_run tutti_base tutti_topology
   Boost::program_options fmt::fmt nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 install(TARGETS tutti_launcher)
 add_subdirectory(plan)

@@ -21,6 +21,7 @@ using Arguments = std::vector<std::string>;
 
 ExitCode run_bench(const Arguments& arguments);
 ExitCode run_plan(const Arguments& arguments);
+ExitCode run_reducer(const Arguments& arguments);
 ExitCode run_report(const Arguments& arguments);
 ExitCode run_job(const Arguments& arguments);
 ExitCode run_status(const Arguments& arguments);

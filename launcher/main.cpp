@@ -19,6 +19,7 @@ struct Command {
 constexpr Command kCommands[] = {
     {"bench", "Time and check collectives, alone or beside MPI", run_bench},
     {"plan", "Show the algorithm and steps of a call on any cluster", run_plan},
+    {"reducer", "Run a server that reduces for jobs, on a spare host", run_reducer},
     {"report", "Check this host, or the hosts and links of a job", run_report},
     {"run", "Start the ranks of a job, with or without MPI", run_job},
     {"status", "Show what a job's ranks are doing, or why it failed", run_status},

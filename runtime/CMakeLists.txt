@@ -9,7 +9,7 @@ find_package(nlohmann_json REQUIRED)
 
 # What the `tutti` command shares with the library.
 add_library(tutti_base STATIC
-  control/sockets.cpp group/tuning_file.cpp
+  bootstrap/tracker_address.cpp control/sockets.cpp group/tuning_file.cpp
   health/call_text.cpp health/disagreement.cpp health/history_file.cpp health/report.cpp health/wait_graph.cpp
   support/error.cpp support/fork.cpp support/interrupt.cpp support/log.cpp support/mapping.cpp
   support/module.cpp support/secret.cpp
@@ -20,13 +20,18 @@ target_compile_definitions(tutti_base PUBLIC TUTTI_VERSION="${PROJECT_VERSION}" 
 target_link_libraries(tutti_base
   PUBLIC tutti_headers tutti_plan fmt::fmt PkgConfig::sodium Threads::Threads ${CMAKE_DL_LIBS} PRIVATE nlohmann_json::nlohmann_json)
 
+# The link to reducers, and the wire format that it shares with `tutti reducer`.
+add_library(tutti_reducer_link STATIC link/reducer_connection.cpp link/reducer_link.cpp link/reducer_wire.cpp)
+target_link_libraries(tutti_reducer_link PUBLIC tutti_base tutti_cpu_kernels)
+set_target_properties(tutti_reducer_link PROPERTIES UNITY_BUILD ON)
+
 # The rest of the runtime as objects, so that tests can reach what libtutti.so hides.
 add_library(tutti_objects OBJECT
   api/arguments.cpp api/boundary.cpp api/collectives.cpp api/contexts.cpp api/devices.cpp api/host_memory.cpp
   api/groups.cpp api/memory.cpp
   api/operators.cpp api/streams.cpp api/trackers.cpp api/transfers.cpp
   bootstrap/bootstrap.cpp bootstrap/mpi.cpp bootstrap/threads.cpp
-  bootstrap/tracker.cpp bootstrap/tracker_address.cpp bootstrap/tracker_dial.cpp bootstrap/tracker_meeting.cpp
+  bootstrap/tracker.cpp bootstrap/tracker_dial.cpp bootstrap/tracker_meeting.cpp
   bootstrap/tracker_worker.cpp
   control/acceptor.cpp control/connection.cpp control/control.cpp control/dialer.cpp control/handshake.cpp
   device/device.cpp device/janitor.cpp device/shared_buffer.cpp device/stage_queue.cpp device/team_memory.cpp
@@ -41,9 +46,9 @@ add_library(tutti_objects OBJECT
   health/census.cpp health/group_state.cpp health/health.cpp health/prober.cpp health/status_service.cpp
   health/timeline.cpp health/watchdog.cpp
   link/memory_registry.cpp link/net_plugin.cpp link/net_transport.cpp link/net_wire.cpp link/shm_link.cpp
-  link/plugin_reduction.cpp link/reducer_placeholder.cpp link/shm_transport.cpp
+  link/plugin_reduction.cpp link/shm_transport.cpp
   topology/cpus.cpp)
-target_link_libraries(tutti_objects PUBLIC tutti_base tutti_plan tutti_topology tutti_cpu_kernels)
+target_link_libraries(tutti_objects PUBLIC tutti_base tutti_plan tutti_topology tutti_cpu_kernels tutti_reducer_link)
 
 # Each folder is one translation unit: that builds in a third of the time, and lets a small call's path be inlined.
 if(NOT CMAKE_UNITY_BUILD)

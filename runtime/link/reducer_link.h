@@ -5,20 +5,23 @@
 #include <string>
 
 #include "link/reduction_link.h"
+#include "support/clock.h"
 #include "support/secret.h"
 
 namespace tutti {
 
 struct ReducerAccess {
-  std::string addresses;  // TUTTI_REDUCERS.
-  std::string secret;     // TUTTI_SECRET, which the reducers must know.
-  Secret rail_secret{};   // The same on the rail's leaders, and known to nobody else.
-  std::string own_name;   // For messages, such as "rank 3 (node1)".
+  std::string addresses;          // TUTTI_REDUCERS.
+  std::string secret;             // TUTTI_SECRET, which the reducers must know.
+  Secret rail_secret{};           // The same on the rail's leaders, and known to nobody else.
+  std::string own_name;           // For messages, such as "rank 3 (node1)".
+  Duration longest_silence = 5s;  // Of a reducer that owes an answer. TCP may need seconds to repair heavy loss.
 };
 
 // Throws a setting error for a list that cannot be read. It looks up no names.
 int count_reducers(const std::string& addresses);
 
+// Waits for the name service.
 std::unique_ptr<ReductionLink> make_reducer_link(const ReducerAccess& access);
 
 }  // namespace tutti

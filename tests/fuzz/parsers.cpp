@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <set>
 
+#include "../../launcher/reducer/served_rail.h"
 #include "bootstrap/tracker_address.h"
 #include "bootstrap/tracker_meeting.h"
 #include "control/connection.h"
@@ -128,7 +129,43 @@ void fuzz_endpoints(std::string_view text) {
   }
 }
 
+// Two leaders send the same shard header, made from the fuzzer's bytes, and then the rest of them.
+void fuzz_rail(std::string_view bytes) {
+  Reader reader(bytes);
+  const auto shard_bytes = reader.get<uint8_t>();
+  const reducer::ShardHeader header{shard_bytes, shard_bytes, reader.get<int8_t>() % 20, reader.get<int8_t>() % 10};
+  const std::string stream = Writer().put(header).bytes() + std::string(bytes);
+  reducer::Budget budget{.limit_bytes = 1 << 20};
+  std::array<reducer::Peer, 2> peers;
+  std::array<Descriptor, 2> leaders;
+  reducer::ServedRail rail({.leaders = 2, .total_terms = 2}, budget);
+  for (uint32_t place = 0; place < 2; ++place) {
+    int ends[2];
+    require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
+    peers[place].socket = Descriptor(ends[0]);
+    leaders[place] = Descriptor(ends[1]);
+    send_with(leaders[place], stream, -1);
+    rail.seat(peers[place], {place, 2, 1, 2}, {});
+  }
+  for (size_t turns = 0; rail.advance(); ++turns) require(turns <= stream.size());
+}
+
+void fuzz_join(std::string_view bytes) {
+  reducer::check_join(Reader(bytes).get<reducer::Join>(), {&secret, 1}, {});
+  require(false);  // Without the secret, no leader may join.
+}
+
 }  // namespace
+
+// Stands in for the kernels, which are slow to compile, and touches the same memory.
+kernels::Reduce kernels::find_reduce(tutti_type_t type, tutti_op_t) {
+  static size_t element_bytes = 0;
+  element_bytes = type_bytes(type);
+  return [](void* out, std::span<const Operand> operands, size_t count, uint32_t) {
+    for (const Operand& operand : operands) std::memcpy(out, operand.data, count * element_bytes);
+  };
+}
+
 }  // namespace tutti
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
@@ -136,7 +173,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   if (size == 0) return 0;
   const std::string_view bytes(reinterpret_cast<const char*>(data) + 1, size - 1);
   try {
-    const int parser = data[0] % 8;
+    const int parser = data[0] % 10;
     if (parser <= 1) fuzz_connection(bytes, parser == 1);
     if (parser == 2) fuzz_dialer(bytes);
     if (parser == 3) fuzz_slice_header(bytes);
@@ -144,6 +181,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     if (parser == 5) fuzz_reports(over_a_true_report(bytes));
     if (parser == 6) fuzz_meeting(bytes);
     if (parser == 7) fuzz_endpoints(bytes);
+    if (parser == 8) fuzz_rail(bytes);
+    if (parser == 9) fuzz_join(bytes);
   } catch (const Error&) {
     // Refusing is the right answer to most inputs.
   } catch (const SignatureMismatch&) {

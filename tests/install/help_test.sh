@@ -14,7 +14,7 @@ completions() {
 }
 expect_completions() { [[ $(completions "${@:2}") == "$1" ]] || fail "'${*:2}' completes to: $(completions "${@:2}")"; }
 
-expect_completions "report run" r
+expect_completions "reducer report run" r
 expect_completions "--html --help" bench --h
 expect_completions "all_gather all_gather_v" bench --json all_g
 expect_completions "bfloat16" bench -d b

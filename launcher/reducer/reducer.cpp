@@ -1,0 +1,126 @@
+// `tutti reducer`: a reduction server, for clusters whose switches cannot reduce.
+#include <sys/resource.h>
+
+#include <boost/program_options/value_semantic.hpp>
+#include <cstdio>
+#include <fstream>
+
+#include "../command_line.h"
+#include "../run/process.h"
+#include "bootstrap/tracker_address.h"
+#include "server.h"
+#include "support/settings.h"
+#include "support/text.h"
+
+namespace tutti::launcher {
+namespace {
+
+constexpr const char* kReducerIntroduction = R"(Usage: tutti reducer [OPTION...]
+
+Reduces for the jobs that name it in TUTTI_REDUCERS, and prints TUTTI_REDUCERS=ADDRESS once it listens. Run it on hosts
+without ranks. A job must have its TUTTI_SECRET, or one from --secret-file.
+)";
+
+constexpr const char* kReducerExamples = R"(Example:
+  export TUTTI_SECRET=$(openssl rand -hex 16)
+  tutti reducer --port 9400        # on spare0 and spare1, with that secret
+  mpirun -x TUTTI_SECRET -x TUTTI_REDUCERS=spare0:9400,spare1:9400 ./app
+
+Exit codes: 0 ended by a signal such as SIGTERM, 1 failure, 2 bad usage.
+)";
+
+boost::program_options::options_description describe_reducer_options() {
+  using boost::program_options::value;
+  boost::program_options::options_description options("Options", 110);
+  auto add = options.add_options();
+  add("listen", value<std::string>()->value_name("ADDRESS"), "Where to listen; by default as TUTTI_SOCKET_IFNAME says");
+  add("port", value<int>()->value_name("PORT"), "By default, or with 0, a free one within TUTTI_PORT_RANGE");
+  add("secret-file", value<std::string>()->value_name("FILE"), "Also serve jobs with these secrets, one on each line");
+  add("memory", value<int>()->value_name("MIB"), "Most memory for the buffers of all groups; 1024 by default");
+  return options;
+}
+
+int number_option(const CommandLine& line, const char* name, int least, int most, int otherwise) {
+  const int number = line.options.count(name) == 0 ? otherwise : line.options[name].as<int>();
+  if (number >= least && number <= most) return number;
+  throw UsageError(fmt::format("--{} is {}, but must be from {} to {}.", name, number, least, most));
+}
+
+std::vector<Secret> read_keys(const CommandLine& line, const Settings& settings) {
+  std::vector<Secret> keys;
+  if (line.options.count("secret-file") > 0) {
+    const auto& path = line.options["secret-file"].as<std::string>();
+    std::ifstream file(path);
+    if (!file) fail_system("read the secrets in " + path);
+    for (std::string secret; std::getline(file, secret);) {
+      if (!trim(secret).empty()) keys.push_back(reducer::key_of(trim(secret)));
+    }
+    if (keys.empty()) fail(TUTTI_ERROR_SETTING, "{} holds no secret. Write one on each line.", path);
+  }
+  if (const std::string secret = settings.text("TUTTI_SECRET"); !secret.empty())
+    keys.push_back(reducer::key_of(secret));
+  return keys;
+}
+
+// A reducer listens as the tracker does, under its own name.
+tracker::Post open_reducer_post(const CommandLine& line, int port, const Settings& settings) {
+  const std::string host = line.options.count("listen") == 0 ? "" : line.options["listen"].as<std::string>();
+  const tracker::Ports ports =
+      port == 0 ? tracker::parse_ports(settings.text("TUTTI_PORT_RANGE")) : tracker::Ports{port, port};
+  try {
+    return tracker::open_post(host, ports, settings.text("TUTTI_SOCKET_IFNAME"));
+  } catch (const Error& error) {
+    constexpr std::string_view subject = "The tracker";
+    const std::string_view sentence = error.what();
+    if (!sentence.starts_with(subject)) throw;
+    fail(error.code(), "The reducer{}", sentence.substr(subject.size()));
+  }
+}
+
+// Every leader of every group takes one.
+void allow_all_descriptors() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// Only one address goes into the list, where each entry takes a shard.
+void announce(const std::string& addresses) {
+  if (addresses.find(',') != std::string::npos) fmt::print(stderr, "tutti reducer: listening on {}.\n", addresses);
+  fmt::print("TUTTI_REDUCERS={}\n", split(addresses, ',').front());
+  std::fflush(stdout);
+}
+
+}  // namespace
+
+ExitCode run_reducer(const Arguments& arguments) {
+  const std::optional<CommandLine> line =
+      parse_command_line(arguments, describe_reducer_options(), {kReducerIntroduction, kReducerExamples});
+  if (!line) return kSuccess;
+  if (!line->operands.empty()) throw UsageError(fmt::format("\"{}\" is not an option.", line->operands[0]));
+  const int port = number_option(*line, "port", 0, UINT16_MAX, 0);
+  const auto memory_bytes = static_cast<size_t>(number_option(*line, "memory", 1, 1 << 20, 1024)) << 20;
+  const Settings settings(environ, nullptr);
+  if (const std::optional<Error>& problem = settings.problem()) throw Error(*problem);
+  std::vector<Secret> keys = read_keys(*line, settings);
+
+  allow_all_descriptors();
+  const Signals signals;
+  tracker::Post post = open_reducer_post(*line, port, settings);
+  if (keys.empty() && !post.is_loopback) {
+    fmt::print(stderr,
+               "tutti reducer: warning: the reducer at {} has no secret, so anyone who reaches it can use it. "
+               "Give it and every rank the same TUTTI_SECRET.\n",
+               post.address);
+  }
+  if (keys.empty()) keys.push_back(reducer::key_of(""));
+  reducer::Server server(std::move(post.sockets), std::move(keys), memory_bytes);
+  announce(post.address);
+  for (;;) {
+    server.run_until(signals.fd());
+    if (const std::optional<Signal> signal = signals.next(); signal && signal->asks_to_stop()) return kSuccess;
+  }
+}
+
+}  // namespace tutti::launcher
