@@ -15,9 +15,5 @@ add_library(tutti_ib_core STATIC channel.cpp diagnosis.cpp gid.cpp greeter.cpp h
 target_include_directories(tutti_ib_core SYSTEM PUBLIC ${IBVERBS_INCLUDE_DIR})
 target_link_libraries(tutti_ib_core PUBLIC tutti_headers ${IBVERBS_LIBRARY})
 
-tutti_add_module(tutti-net-ib plugin.cpp)
+tutti_add_plugin(tutti-net-ib plugin.cpp)
 target_link_libraries(tutti-net-ib PRIVATE tutti_ib_core)
-
-# Hidden visibility alone would still export the instances of standard templates.
-target_link_options(tutti-net-ib PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-set_target_properties(tutti-net-ib PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

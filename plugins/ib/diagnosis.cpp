@@ -2,7 +2,6 @@
 
 #include <sys/resource.h>
 
-#include <system_error>
 
 namespace tutti::ib {
 namespace {
@@ -39,7 +38,7 @@ const char* likely_cause(ibv_wc_status status) {
 }  // namespace
 
 std::string explain_errno(int error) {
-  std::string text = std::generic_category().message(error);
+  std::string text = plugin::errno_text(error);
   switch (error) {
     case ENOMEM:
       return text + locked_memory_advice();

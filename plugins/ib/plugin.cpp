@@ -1,7 +1,6 @@
 // The table of net.h, and the one place where failures become statuses.
 #include <poll.h>
 
-#include <cstdio>
 #include <cstring>
 
 #include "channel.h"
@@ -28,27 +27,10 @@ struct tutti_net_memory : tutti::ib::Memory {
 namespace tutti::ib {
 namespace {
 
+using plugin::guarded;
 using Status = tutti_net_status_t;
 using Endpoint = tutti_net_endpoint_t;
 using Connection = tutti_net_connection_t;
-
-// Not a std::string: a thread-local destructor would keep the plugin from being unloaded.
-thread_local char last_error_text[2048];
-
-// `body` gives false for AGAIN. `peer_name` may be NULL.
-template <typename Body>
-Status guarded(const char* peer_name, const Body& body) noexcept {
-  try {
-    return body() ? TUTTI_NET_OK : TUTTI_NET_AGAIN;
-  } catch (const std::exception& failure) {
-    if (peer_name) {
-      std::snprintf(last_error_text, sizeof last_error_text, "connection to %s: %s.", peer_name, failure.what());
-    } else {
-      std::snprintf(last_error_text, sizeof last_error_text, "%s.", failure.what());
-    }
-    return dynamic_cast<const PeerGone*>(&failure) ? TUTTI_NET_CLOSED : TUTTI_NET_ERROR;
-  }
-}
 
 template <typename Body>
 Status on_channel(Connection* connection, const Body& body) noexcept {
@@ -69,10 +51,8 @@ Status start_request(Connection* connection, tutti_net_request_t** out, const Bo
   return status;
 }
 
-const char* last_error() { return last_error_text; }
-
 Status open(const tutti_net_host_t* host, Endpoint** out) {
-  return guarded(nullptr, [&] {
+  return guarded([&] {
     *out = new Endpoint(*host);
     return true;
   });
@@ -83,7 +63,7 @@ void close(Endpoint* endpoint) { delete endpoint; }
 int device_count(Endpoint* endpoint) { return static_cast<int>(endpoint->ports.size()); }
 
 Status properties(Endpoint* endpoint, int device, tutti_net_properties_t* out) {
-  return guarded(nullptr, [&] {
+  return guarded([&] {
     if (device < 0 || device >= device_count(endpoint)) throw Failure("there is no device " + std::to_string(device));
     *out = endpoint->ports[device]->properties();
     // A registration covers every port.
@@ -124,7 +104,7 @@ Status disconnect(Connection* connection, int drain) {
 
 Status register_memory(Endpoint* endpoint, void* data, size_t bytes, uint32_t kind, int dmabuf_fd,
                        uint64_t dmabuf_offset, tutti_net_memory_t** out) {
-  return guarded(nullptr, [&] {
+  return guarded([&] {
     *out = new tutti_net_memory(endpoint->ports, data, bytes, kind, dmabuf_fd, dmabuf_offset);
     return true;
   });
@@ -176,7 +156,7 @@ Status arm(Connection* connection, int* fd, short* events) {
 const tutti_net_v1_t tutti_net_v1 = {.abi_version = TUTTI_NET_ABI_VERSION,
                                      .struct_size = sizeof(tutti_net_v1_t),
                                      .name = "ib",
-                                     .last_error = tutti::ib::last_error,
+                                     .last_error = tutti::plugin::last_error,
                                      .open = tutti::ib::open,
                                      .close = tutti::ib::close,
                                      .device_count = tutti::ib::device_count,

@@ -4,20 +4,14 @@
 #include <infiniband/verbs.h>
 
 #include <memory>
-#include <stdexcept>
 #include <string>
+
+#include "../common/status.h"
 
 namespace tutti::ib {
 
-// Becomes TUTTI_NET_ERROR.
-struct Failure : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
-
-// Becomes TUTTI_NET_CLOSED.
-struct PeerGone : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
+using plugin::Failure;
+using plugin::PeerGone;
 
 // The most ports over which one connection stripes, and the most queue pairs on each.
 constexpr size_t kMaxRails = 8;

@@ -1,5 +1,4 @@
 // The table of net.h, and the one place where failures become statuses.
-#include <cstdio>
 #include <cstring>
 #include <memory>
 
@@ -20,32 +19,17 @@ struct tutti_net_connection {
 namespace tutti::tcp {
 namespace {
 
+using plugin::guarded;
 using Status = tutti_net_status_t;
 using Connection = tutti_net_connection_t;
 
 constexpr size_t kSliceBytes = 512 << 10;
-
-// Not a std::string: a thread-local destructor would keep the plugin from being unloaded.
-thread_local char last_error_text[1024];
-
-// `body` gives false for AGAIN.
-template <typename Body>
-Status guarded(const Body& body) noexcept {
-  try {
-    return body() ? TUTTI_NET_OK : TUTTI_NET_AGAIN;
-  } catch (const std::exception& failure) {
-    std::snprintf(last_error_text, sizeof last_error_text, "%s.", failure.what());
-    return dynamic_cast<const PeerGone*>(&failure) ? TUTTI_NET_CLOSED : TUTTI_NET_ERROR;
-  }
-}
 
 Channel& channel_of(Connection* connection) {
   if (connection->channel) return *connection->channel;
   throw Failure("the connection to " + connection->handshake->describe() +
                 " is not ready. Repeat connect or accept until it gives OK");
 }
-
-const char* last_error() { return last_error_text; }
 
 Status open(const tutti_net_host_t* host, tutti_net_endpoint_t** out) {
   return guarded([&] {
@@ -152,7 +136,7 @@ const tutti_net_v1_t tutti_net_v1 = {
     .abi_version = TUTTI_NET_ABI_VERSION,
     .struct_size = sizeof(tutti_net_v1_t),
     .name = "socket",
-    .last_error = tutti::tcp::last_error,
+    .last_error = tutti::plugin::last_error,
     .open = tutti::tcp::open,
     .close = tutti::tcp::close,
     .device_count = tutti::tcp::device_count,

@@ -4,47 +4,42 @@
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <unistd.h>
 
 #include <cerrno>
-#include <system_error>
 
+#include "../common/descriptor.h"
 #include "library.h"
 
 namespace tutti::ucx {
 
 class Alarm {
  public:
-  explicit Alarm(int worker_fd) : either_(epoll_create1(EPOLL_CLOEXEC)), bell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
-    for (const int source : {worker_fd, bell_.fd}) {
+  explicit Alarm(int worker_fd) : either_(own(epoll_create1(EPOLL_CLOEXEC))), bell_(own(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) {
+    for (const int source : {worker_fd, bell_.get()}) {
       epoll_event event{.events = EPOLLIN};
-      if (epoll_ctl(either_.fd, EPOLL_CTL_ADD, source, &event) != 0) fail();
+      if (epoll_ctl(either_.get(), EPOLL_CTL_ADD, source, &event) != 0) fail();
     }
   }
 
-  int fd() const { return either_.fd; }
-  void ring() const { eventfd_write(bell_.fd, 1); }
+  int fd() const { return either_.get(); }
+  void ring() const { eventfd_write(bell_.get(), 1); }
   void silence() const {
     eventfd_t rings = 0;
-    eventfd_read(bell_.fd, &rings);
+    eventfd_read(bell_.get(), &rings);
   }
 
  private:
-  struct Descriptor {
-    explicit Descriptor(int opened) : fd(opened) {
-      if (fd < 0) fail();
-    }
-    Descriptor(const Descriptor&) = delete;
-    ~Descriptor() { close(fd); }
-    int fd;
-  };
+  static plugin::Descriptor own(int fd) {
+    if (fd < 0) fail();
+    return plugin::Descriptor(fd);
+  }
 
   [[noreturn]] static void fail() {
-    throw Failure("cannot make a descriptor to sleep on: " + std::generic_category().message(errno) +
+    throw Failure("cannot make a descriptor to sleep on: " + plugin::errno_text(errno) +
                   ". Check `ulimit -n`");
   }
 
-  Descriptor either_, bell_;
+  plugin::Descriptor either_, bell_;
 };
 
 }  // namespace tutti::ucx

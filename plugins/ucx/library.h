@@ -4,20 +4,14 @@
 
 #include <ucp/api/ucp.h>
 
-#include <stdexcept>
 #include <string>
+
+#include "../common/status.h"
 
 namespace tutti::ucx {
 
-// Becomes TUTTI_NET_ERROR.
-struct Failure : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
-
-// Becomes TUTTI_NET_CLOSED.
-struct PeerGone : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
+using plugin::Failure;
+using plugin::PeerGone;
 
 // clang-format off
 #define TUTTI_UCP_FUNCTIONS(X) \

@@ -1,7 +1,6 @@
 // The table of net.h: the one place where the worker's lock is taken, and where failures become statuses.
 #include <poll.h>
 
-#include <cstdio>
 #include <mutex>
 
 #include "connection.h"
@@ -26,31 +25,16 @@ struct tutti_net_endpoint : tutti::ucx::Worker {
 namespace tutti::ucx {
 namespace {
 
+using plugin::guarded;
 using Status = tutti_net_status_t;
 
 constexpr size_t kSliceBytes = 1 << 20;
-
-// Not a std::string: a thread-local destructor would keep the plugin from being unloaded.
-thread_local char last_error_text[1024];
-
-// `body` gives false for AGAIN.
-template <typename Body>
-Status guarded(const Body& body) noexcept {
-  try {
-    return body() ? TUTTI_NET_OK : TUTTI_NET_AGAIN;
-  } catch (const std::exception& failure) {
-    std::snprintf(last_error_text, sizeof last_error_text, "%s.", failure.what());
-    return dynamic_cast<const PeerGone*>(&failure) ? TUTTI_NET_CLOSED : TUTTI_NET_ERROR;
-  }
-}
 
 template <typename Body>
 Status locked(Worker& worker, const Body& body) noexcept {
   const std::lock_guard lock(worker);
   return guarded(body);
 }
-
-const char* last_error() { return last_error_text; }
 
 Status open(const tutti_net_host_t* host, tutti_net_endpoint_t** out) {
   return guarded([&] {
@@ -157,7 +141,7 @@ const tutti_net_v1_t tutti_net_v1 = {
     .abi_version = TUTTI_NET_ABI_VERSION,
     .struct_size = sizeof(tutti_net_v1_t),
     .name = "ucx",
-    .last_error = tutti::ucx::last_error,
+    .last_error = tutti::plugin::last_error,
     .open = tutti::ucx::open,
     .close = tutti::ucx::close,
     .device_count = tutti::ucx::device_count,

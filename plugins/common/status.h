@@ -1,0 +1,53 @@
+// How a plugin's failures reach the runtime: they are thrown, and each function of its table turns them into a status
+// and this thread's last error. Like the plugins, this folder sees net.h and nothing else of the runtime.
+#pragma once
+
+#include <tutti/net.h>
+
+#include <cstdio>
+#include <stdexcept>
+#include <string>
+#include <system_error>
+
+namespace tutti::plugin {
+
+// A sentence without its full stop. Becomes TUTTI_NET_ERROR, or TUTTI_NET_CLOSED where the peer has gone.
+struct Failure : std::runtime_error {
+  explicit Failure(const std::string& sentence, bool peer_gone = false)
+      : std::runtime_error(sentence), is_peer_gone(peer_gone) {}
+  bool is_peer_gone;
+};
+
+struct PeerGone : Failure {
+  explicit PeerGone(const std::string& sentence) : Failure(sentence, true) {}
+};
+
+inline std::string errno_text(int error) { return std::generic_category().message(error); }
+
+// Not a std::string: a thread-local destructor would keep the plugin from being unloaded.
+inline thread_local char last_error_text[2048];
+
+inline const char* last_error() { return last_error_text; }
+
+// `body` gives false for AGAIN. With a `peer_name`, the error says which connection failed.
+template <typename Body>
+tutti_net_status_t guarded(const char* peer_name, const Body& body) noexcept {
+  try {
+    return body() ? TUTTI_NET_OK : TUTTI_NET_AGAIN;
+  } catch (const std::exception& error) {
+    if (peer_name != nullptr) {
+      std::snprintf(last_error_text, sizeof last_error_text, "connection to %s: %s.", peer_name, error.what());
+    } else {
+      std::snprintf(last_error_text, sizeof last_error_text, "%s.", error.what());
+    }
+    const auto* failure = dynamic_cast<const Failure*>(&error);
+    return failure != nullptr && failure->is_peer_gone ? TUTTI_NET_CLOSED : TUTTI_NET_ERROR;
+  }
+}
+
+template <typename Body>
+tutti_net_status_t guarded(const Body& body) noexcept {
+  return guarded(nullptr, body);
+}
+
+}  // namespace tutti::plugin
