@@ -11,7 +11,7 @@ constexpr int oldest_version = 8;
 constexpr int newest_version = 12;
 constexpr size_t handle_bytes = 128;
 constexpr size_t most_requests = 32;
-constexpr int host_pointer = 1;
+constexpr int host_pointer = 1, cuda_pointer = 2, dmabuf_pointer = 4;
 
 enum Result : int { success, cuda, system, internal, argument, usage, remote, in_progress, timeout };
 enum LogLevel : int { log_none, log_version, log_warn, log_info, log_abort, log_trace };
@@ -48,6 +48,13 @@ struct PropertiesV9 {
   int16_t rail, plane;         // From version 12.
 };
 
+// Three members in a row, in both kinds of table and in every version.
+struct MemoryCalls {
+  Result (*reg_mr)(P comm, void* data, size_t bytes, int kind, P* registration);
+  Result (*reg_mr_dmabuf)(P comm, void* data, size_t bytes, int kind, uint64_t offset, int fd, P* registration);
+  Result (*dereg_mr)(P comm, P registration);
+};
+
 // The versions differ in the signatures of five members, but not in their order.
 template <typename Init, typename Listen, typename Connect, typename Isend, typename Irecv>
 struct Table {
@@ -58,12 +65,10 @@ struct Table {
   Listen* listen;
   Connect* connect;
   Result (*accept)(P listener, P* comm, P* device_handle);
-  Result (*reg_mr)(P comm, void* data, size_t bytes, int kind, P* registration);
-  P reg_mr_dmabuf;
-  Result (*dereg_mr)(P comm, P registration);
+  MemoryCalls memory;
   Isend* isend;
   Irecv* irecv;
-  P iflush;
+  Result (*iflush)(P comm, int count, void** data, int* bytes, P* registrations, P* request);
   Result (*test)(P request, int* done, int* sizes);
   Result (*close_send)(P comm);
   Result (*close_recv)(P comm);
@@ -72,6 +77,7 @@ struct Table {
 
 using ListenV8 = Result(int device, void* handle, P* listener);
 using ConnectV8 = Result(int device, void* handle, P* comm, P* device_handle);
+using ListenV11 = Result(P context, int device, void* handle, P* listener);
 template <typename Size>
 using IsendV8 = Result(P comm, void* data, Size bytes, int tag, P registration, P* request);
 template <typename Size>
@@ -86,10 +92,37 @@ using V10 = Table<Result(Logger, Profiler), ListenV8,
                   Result(int device, Config*, void* handle, P* comm, P* device_handle), IsendV10, IrecvV10>;
 
 // Also version 12.
-struct V11 : Table<Result(P* context, uint64_t comm_id, Config*, Logger, Profiler),
-                   Result(P context, int device, void* handle, P* listener),
+struct V11 : Table<Result(P* context, uint64_t comm_id, Config*, Logger, Profiler), ListenV11,
                    Result(P context, int device, void* handle, P* comm, P* device_handle), IsendV10, IrecvV10> {
   P get_device_mr, irecv_consumed, make_virtual_device;
+  Result (*finalize)(P context);
+};
+
+template <typename Init, typename Listen, typename Count>
+struct CollNetTable {
+  const char* name;
+  Init* init;
+  Result (*devices)(int* count);
+  Result (*get_properties)(int device, void* properties);
+  Listen* listen;
+  Result (*connect)(void** handles, int size, int rank, P listener, P* comm);
+  Result (*reduce_support)(int type, int op, int* is_supported);
+  MemoryCalls memory;
+  Result (*iallreduce)(P comm, void* in, void* out, Count count, int type, int op, P in_registration,
+                       P out_registration, P* request);
+  P iallgather, ireducescatter;
+  Result (*iflush)(P comm, void* data, int bytes, P registration, P* request);
+  Result (*test)(P request, int* done, int* size);
+  Result (*close_coll)(P comm);
+  Result (*close_listen)(P listener);
+};
+
+using CollNetV8 = CollNetTable<Result(Logger), ListenV8, int>;
+using CollNetV9 = CollNetTable<Result(Logger), ListenV8, size_t>;  // Also version 10.
+
+// Also version 12.
+struct CollNetV11 : CollNetTable<Result(P* context, uint64_t comm_id, Logger), ListenV11, size_t> {
+  P make_virtual_device;
   Result (*finalize)(P context);
 };
 

@@ -8,28 +8,30 @@ namespace tutti::nccl {
 namespace {
 
 // Changes with the layout of invitations and slots.
-constexpr uint64_t invitation_format = 0x7475'4E43'434C'0001;
+constexpr uint64_t invitation_format = 0x7475'4E43'434C'0002;
 // The comms fail one by one when the peer leaves, and another may still be delivering what it sent last.
 constexpr auto quiet_before_failing = std::chrono::milliseconds(200);
 
-// A request is no object, but a transfer's lane and number. It is never null.
-tutti_net_request_t* make_request(size_t lane, uint64_t number) {
-  return reinterpret_cast<tutti_net_request_t*>((number + 1) * 4 + lane);
+// A request is no object, but a queue and a number in it. It is never null.
+tutti_net_request_t* make_request(size_t queue, uint64_t number) {
+  return reinterpret_cast<tutti_net_request_t*>((number + 1) * 8 + queue);
 }
-size_t lane_of(const tutti_net_request_t* request) { return reinterpret_cast<uint64_t>(request) % 4; }
-uint64_t number_of(const tutti_net_request_t* request) { return reinterpret_cast<uint64_t>(request) / 4 - 1; }
+size_t queue_of(const tutti_net_request_t* request) { return reinterpret_cast<uint64_t>(request) % 8; }
+uint64_t number_of(const tutti_net_request_t* request) { return reinterpret_cast<uint64_t>(request) / 8 - 1; }
 
 }  // namespace
 
-Connection::Connection(Vendor& vendor, int device, std::string peer_name, Invitation& invitation)
-    : device_(device),
-      peer_name_(std::move(peer_name)),
+Connection::Connection(Vendor& vendor, const Device& device, std::string peer_name, Invitation& invitation)
+    : peer_name_(std::move(peer_name)),
       slots_(std::make_unique<Slots>()),
       slot_memory_{slots_.get(), sizeof(Slots)},
-      lanes_{{{vendor, Direction::out}, {vendor, Direction::in}, {vendor, Direction::out}, {vendor, Direction::in}}} {
+      lanes_{{{vendor, device, Direction::out},
+              {vendor, device, Direction::in},
+              {vendor, device, Direction::out},
+              {vendor, device, Direction::in}}} {
   invitation = {.format = invitation_format};
-  lanes_[slots_in].listen(device, invitation.slots);
-  lanes_[payloads_in].listen(device, invitation.payloads);
+  lanes_[slots_in].listen(invitation.slots);
+  lanes_[payloads_in].listen(invitation.payloads);
   for (size_t i = 0; i < Lane::depth; ++i) post_slot();
 }
 
@@ -47,8 +49,8 @@ bool Connection::join(const void* peer_invitation, size_t bytes) {
     throw Failure(peer_name_ + " does not use this NCCL adapter. Install the same plugins and Tutti on every host");
   }
   // All four are polled each time, since either side's connect may wait for the other's accept.
-  bool is_ready = lanes_[slots_out].connect(device_, peer.slots);
-  is_ready &= lanes_[payloads_out].connect(device_, peer.payloads);
+  bool is_ready = lanes_[slots_out].connect(peer.slots);
+  is_ready &= lanes_[payloads_out].connect(peer.payloads);
   is_ready &= lanes_[slots_in].accept();
   is_ready &= lanes_[payloads_in].accept();
   if (is_ready) advance();
@@ -73,8 +75,8 @@ void Connection::report_failure_when_due() {
   uint64_t finished = 0, finished_requests = 0;
   for (const Lane& lane : lanes_) {
     // A failure of this side's own says more than the peer's reaction to it.
-    if (lane.failure() && (failure == nullptr || failure->is_remote)) failure = &*lane.failure();
-    finished += lane.finished();
+    if (lane.failure() && (failure == nullptr || failure->is_peer_gone)) failure = &*lane.failure();
+    finished += lane.finished() + lane.finished_flushes();
     finished_requests += lane.finished_and_awaited();
   }
   if (failure == nullptr) return;
@@ -82,19 +84,23 @@ void Connection::report_failure_when_due() {
   if (std::exchange(finished_at_last_change_, finished) != finished) last_change_ = now;
   if (now - last_change_ < quiet_before_failing) return;
   const bool has_leftovers = consumed_slots_ < lanes_[slots_in].finished() || reported_requests_ < finished_requests;
-  if (failure->is_remote && has_leftovers) return;
-  throw Failure("on the connection to " + peer_name_ + ", " + failure->what(), failure->is_remote);
+  if (failure->is_peer_gone && has_leftovers) return;
+  throw Failure("on the connection to " + peer_name_ + ", " + failure->what(), failure->is_peer_gone);
 }
 
-tutti_net_request_t* Connection::request_unless_finished(LaneIndex lane, uint64_t number) {
-  if (lanes_[lane].finished() <= number) return make_request(lane, number);
+uint64_t Connection::finished_in(size_t queue) const {
+  return queue == flushes ? lanes_[payloads_in].finished_flushes() : lanes_[queue].finished();
+}
+
+tutti_net_request_t* Connection::request_unless_finished(Queue queue, uint64_t number) {
+  if (finished_in(queue) <= number) return make_request(queue, number);
   ++reported_requests_;
   return nullptr;
 }
 
 bool Connection::send(const void* header, const void* data, size_t bytes, const tutti_net_memory* memory,
                       tutti_net_request_t*& request) {
-  const bool is_eager = bytes <= most_eager_bytes;
+  const bool is_eager = bytes == 0 || (bytes <= most_eager_bytes && !is_on_device(memory));
   Lane &slots = lanes_[slots_out], &payloads = lanes_[payloads_out];
   const auto has_room = [&] { return !slots.is_full() && (is_eager || !payloads.is_full()); };
   if (!has_room()) advance();
@@ -105,6 +111,7 @@ bool Connection::send(const void* header, const void* data, size_t bytes, const 
   Slot& slot = slots_->out[slots.queued() % Lane::depth];
   std::memcpy(slot.header, header, sizeof slot.header);
   slot.payload_bytes = bytes;
+  slot.is_eager = is_eager;
   if (is_eager && bytes > 0) std::memcpy(slot.payload, data, bytes);
   const size_t slot_bytes = offsetof(Slot, payload) + (is_eager ? bytes : 0);
   uint64_t number = slots.queue({.data = &slot, .bytes = slot_bytes, .memory = &slot_memory_, .is_awaited = is_eager});
@@ -130,9 +137,9 @@ bool Connection::probe(tutti_net_message_t& message) {
     return false;
   }
   const Slot& slot = oldest_slot();
-  const bool is_eager = slot.payload_bytes <= most_eager_bytes;
+  const bool is_eager = slot.is_eager != 0;
   const size_t slot_bytes = offsetof(Slot, payload) + (is_eager ? slot.payload_bytes : 0);
-  if (lanes_[slots_in].transfer(consumed_slots_).bytes != slot_bytes) {
+  if (lanes_[slots_in].transfer(consumed_slots_).bytes != slot_bytes || slot_bytes < offsetof(Slot, payload)) {
     throw Failure("a message from " + peer_name_ + " does not have the length that it states");
   }
   message = {slot.header, slot.payload_bytes, is_eager ? slot.payload : nullptr};
@@ -143,7 +150,10 @@ bool Connection::receive(void* data, const tutti_net_memory* memory, tutti_net_r
   const Slot& slot = oldest_slot();
   Lane& payloads = lanes_[payloads_in];
   request = nullptr;
-  if (slot.payload_bytes <= most_eager_bytes) {
+  if (slot.is_eager != 0) {
+    if (slot.payload_bytes > 0 && is_on_device(memory)) {
+      throw Failure("a payload that probe showed cannot be received into GPU memory. Copy it and call release");
+    }
     if (slot.payload_bytes > 0) std::memcpy(data, slot.payload, slot.payload_bytes);
   } else {
     if (payloads.is_full()) advance();
@@ -167,9 +177,23 @@ void Connection::release() {
   lanes_[slots_in].advance();
 }
 
+bool Connection::flush(void* data, size_t bytes, const tutti_net_memory* memory, tutti_net_request_t*& request) {
+  request = nullptr;
+  if (bytes == 0 || !is_on_device(memory)) return true;
+  Lane& payloads = lanes_[payloads_in];
+  const bool has_started = payloads.flush(data, bytes, *memory);
+  payloads.advance();
+  if (has_started) {
+    request = request_unless_finished(flushes, payloads.started_flushes() - 1);
+  } else {
+    report_failure_when_due();
+  }
+  return has_started;
+}
+
 bool Connection::test(const tutti_net_request_t* request) {
   advance();
-  if (lanes_[lane_of(request)].finished() > number_of(request)) {
+  if (finished_in(queue_of(request)) > number_of(request)) {
     ++reported_requests_;
     return true;
   }

@@ -1,6 +1,6 @@
 // A two-way connection with headers, made of four of NCCL's one-way comms. In each direction, one carries slots into
-// receives that are always posted: a header, and the payload if it is small. The other carries larger payloads, whose
-// receive is posted once the runtime has seen the header and said where they go.
+// receives that are always posted: a header, and the payload if it is small. The other carries larger payloads and
+// those from device memory, whose receive is posted once the runtime has seen the header and said where they go.
 //
 // The calls are those of net.h: false stands for AGAIN, and a thrown Failure for CLOSED or ERROR.
 #pragma once
@@ -20,7 +20,7 @@ class Connection {
     Handle slots, payloads;
   };
 
-  Connection(Vendor& vendor, int device, std::string peer_name, Invitation& invitation);
+  Connection(Vendor& vendor, const Device& device, std::string peer_name, Invitation& invitation);
   ~Connection();
   Connection(const Connection&) = delete;
 
@@ -30,6 +30,7 @@ class Connection {
   bool probe(tutti_net_message_t& message);
   bool receive(void* data, const tutti_net_memory* memory, tutti_net_request_t*& request);
   void release();
+  bool flush(void* data, size_t bytes, const tutti_net_memory* memory, tutti_net_request_t*& request);
   bool test(const tutti_net_request_t* request);
   void forget(const tutti_net_memory* memory) noexcept;
 
@@ -39,21 +40,23 @@ class Connection {
   struct alignas(64) Slot {
     char header[TUTTI_NET_HEADER_BYTES];
     uint64_t payload_bytes;
+    uint64_t is_eager;
     char payload[most_eager_bytes];
   };
   // Whole pages, because that is what adapters pin.
   struct alignas(4096) Slots {
     Slot out[Lane::depth], in[Lane::depth];
   };
-  enum LaneIndex { slots_out, slots_in, payloads_out, payloads_in };
+  // The four lanes, and the flushes of the last.
+  enum Queue { slots_out, slots_in, payloads_out, payloads_in, flushes };
 
   const Slot& oldest_slot() const;
   void post_slot();
   void advance();
   void report_failure_when_due();
-  tutti_net_request_t* request_unless_finished(LaneIndex lane, uint64_t number);
+  uint64_t finished_in(size_t queue) const;
+  tutti_net_request_t* request_unless_finished(Queue queue, uint64_t number);
 
-  int device_;
   std::string peer_name_;
   std::unique_ptr<Slots> slots_;
   tutti_net_memory slot_memory_;

@@ -4,7 +4,7 @@
 
 namespace tutti::nccl {
 
-void Lane::listen(int device, Handle& handle) { listener_ = vendor_.listen(device, handle); }
+void Lane::listen(Handle& handle) { listener_ = vendor_.listen(device_, handle); }
 
 bool Lane::accept() {
   if (comm_ == nullptr && listener_) comm_ = vendor_.accept(*listener_);
@@ -15,9 +15,9 @@ bool Lane::accept() {
   return comm_ != nullptr;
 }
 
-bool Lane::connect(int device, const Handle& peer_handle) {
+bool Lane::connect(const Handle& peer_handle) {
   if (!peer_handle_) peer_handle_ = peer_handle;
-  if (comm_ == nullptr) comm_ = vendor_.connect(device, *peer_handle_);
+  if (comm_ == nullptr) comm_ = vendor_.connect(device_, *peer_handle_);
   return comm_ != nullptr;
 }
 
@@ -26,14 +26,12 @@ bool Lane::close() noexcept {
   if (listener_) vendor_.close_listener(*listener_);
   listener_.reset();
   if (comm_ == nullptr) return true;
-  for (Entry& entry : entries_) drop_own_registration(entry);
-  for (const auto& [memory, registration] : registrations_) vendor_.deregister_memory(comm_, registration);
-  registrations_.clear();
+  registrations_.clear(comm_);
   return vendor_.close(direction_, std::exchange(comm_, nullptr));
 }
 
 uint64_t Lane::queue(const Transfer& transfer) {
-  entries_[queued_ % depth] = {transfer};
+  entries_[queued_ % depth] = {transfer, {transfer.data, transfer.bytes}};
   return queued_++;
 }
 
@@ -44,7 +42,9 @@ void Lane::advance(uint64_t gate) {
     failure_ = failure;
   }
   try {
-    if (!has_failed_test_) test_posted();
+    if (has_failed_test_) return;
+    test_flushes();
+    test_posted();
   } catch (const Failure& failure) {
     has_failed_test_ = true;
     if (!failure_) failure_ = failure;
@@ -54,8 +54,10 @@ void Lane::advance(uint64_t gate) {
 void Lane::post_queued(uint64_t gate) {
   for (; posted_ < queued_; ++posted_) {
     Entry& entry = entries_[posted_ % depth];
-    if (entry.transfer.gate > gate) return;
-    entry.request = vendor_.post(direction_, comm_, entry.transfer.data, entry.transfer.bytes, registration_for(entry));
+    const Transfer& transfer = entry.transfer;
+    if (transfer.gate > gate) return;
+    void* registration = registrations_.of(comm_, transfer.memory != nullptr ? *transfer.memory : entry.own_memory);
+    entry.request = vendor_.post(direction_, comm_, transfer.data, transfer.bytes, registration);
     if (entry.request == nullptr) return;
   }
 }
@@ -66,8 +68,8 @@ void Lane::test_posted() {
     Entry& entry = entries_[finished_ % depth];
     const std::optional<size_t> bytes = vendor_.test(entry.request);
     if (!bytes) return;
-    drop_own_registration(entry);
     Transfer& transfer = entry.transfer;
+    if (transfer.memory == nullptr) forget(&entry.own_memory);
     if (direction_ == Direction::in) {
       if (transfer.is_exact ? *bytes != transfer.bytes : *bytes > transfer.bytes) {
         throw Failure(vendor_.description() + " received " + std::to_string(*bytes) + " bytes into a buffer for " +
@@ -79,24 +81,24 @@ void Lane::test_posted() {
   }
 }
 
-void* Lane::registration_for(Entry& entry) {
-  const Transfer& transfer = entry.transfer;
-  if (transfer.memory == nullptr) {
-    if (!entry.own_registration) entry.own_registration = vendor_.register_memory(comm_, transfer.data, transfer.bytes);
-    return *entry.own_registration;
+bool Lane::flush(void* data, size_t bytes, const tutti_net_memory& memory) {
+  if (has_failed_test_ || started_flushes_ - finished_flushes_ == depth) return false;
+  try {
+    flushes_[started_flushes_ % depth] = vendor_.flush(comm_, data, bytes, registrations_.of(comm_, memory));
+  } catch (const Failure& failure) {
+    if (!failure_) failure_ = failure;
+    return false;
   }
-  if (const auto found = registrations_.find(transfer.memory); found != registrations_.end()) return found->second;
-  void* registration = vendor_.register_memory(comm_, transfer.memory->data, transfer.memory->bytes);
-  return registrations_[transfer.memory] = registration;
+  ++started_flushes_;
+  return true;
 }
 
-void Lane::drop_own_registration(Entry& entry) noexcept {
-  if (entry.own_registration) vendor_.deregister_memory(comm_, *entry.own_registration);
-  entry.own_registration.reset();
-}
-
-void Lane::forget(const tutti_net_memory* memory) noexcept {
-  if (const auto node = registrations_.extract(memory)) vendor_.deregister_memory(comm_, node.mapped());
+void Lane::test_flushes() {
+  for (; finished_flushes_ < started_flushes_; ++finished_flushes_) {
+    void* request = flushes_[finished_flushes_ % depth];
+    if (request != nullptr && !vendor_.test(request)) return;
+    ++finished_and_awaited_;
+  }
 }
 
 }  // namespace tutti::nccl

@@ -3,15 +3,8 @@
 #pragma once
 
 #include <limits>
-#include <map>
 
 #include "vendor.h"
-
-// A range that the runtime keeps mapped. NCCL registers per comm, so each lane does that on first use.
-struct tutti_net_memory {
-  void* data;
-  size_t bytes;
-};
 
 namespace tutti::nccl {
 
@@ -27,17 +20,18 @@ struct Transfer {
 class Lane {
  public:
   static constexpr size_t depth = 16;
-  static_assert(depth <= abi::most_requests);
+  static_assert(2 * depth <= abi::most_requests, "There may be as many flushes as receives.");
 
-  Lane(Vendor& vendor, Direction direction) : vendor_(vendor), direction_(direction) {}
+  Lane(Vendor& vendor, const Device& device, Direction direction)
+      : vendor_(vendor), device_(device.index), direction_(direction), registrations_(device.registrar) {}
   ~Lane() { close(); }
   Lane(const Lane&) = delete;
 
   // For a lane that leads in: makes the handle to which the peer connects.
-  void listen(int device, Handle& handle);
+  void listen(Handle& handle);
   // Each is repeated until it gives true.
   bool accept();
-  bool connect(int device, const Handle& peer_handle);
+  bool connect(const Handle& peer_handle);
   // Gives up every transfer. False where the plugin may still use their buffers.
   bool close() noexcept;
 
@@ -54,29 +48,37 @@ class Lane {
   void advance(uint64_t gate = std::numeric_limits<uint64_t>::max());
   const std::optional<Failure>& failure() const { return failure_; }
 
-  void forget(const tutti_net_memory* memory) noexcept;
+  // For a lane that leads in. Flushes have numbers of their own, so that none waits behind a later receive.
+  // False: it was not started, for lack of room or because the lane has failed.
+  bool flush(void* data, size_t bytes, const tutti_net_memory& memory);
+  uint64_t started_flushes() const { return started_flushes_; }
+  uint64_t finished_flushes() const { return finished_flushes_; }
+
+  void forget(const tutti_net_memory* memory) noexcept { registrations_.forget(comm_, memory); }
 
  private:
   struct Entry {
     Transfer transfer;
-    std::optional<void*> own_registration;  // A plugin's registration may well be null.
+    tutti_net_memory own_memory;  // For a transfer that brings none.
     void* request = nullptr;
   };
 
-  void* registration_for(Entry& entry);
-  void drop_own_registration(Entry& entry) noexcept;
   void post_queued(uint64_t gate);
   void test_posted();
+  void test_flushes();
 
   Vendor& vendor_;
+  int device_;
   Direction direction_;
   std::optional<void*> listener_;
   std::optional<Handle> peer_handle_;
   void* comm_ = nullptr;
-  std::map<const tutti_net_memory*, void*> registrations_;
+  Registrations registrations_;
 
   std::array<Entry, depth> entries_;
   uint64_t queued_ = 0, posted_ = 0, finished_ = 0, finished_and_awaited_ = 0;
+  std::array<void*, depth> flushes_{};
+  uint64_t started_flushes_ = 0, finished_flushes_ = 0;
   std::optional<Failure> failure_;
   bool has_failed_test_ = false;
 };

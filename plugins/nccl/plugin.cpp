@@ -1,22 +1,11 @@
-// The net.h table of the adapter for NCCL's network plugins. Exceptions end here.
-#include <cstdio>
+// The net.h table of the adapter for NCCL's network plugins.
+#include <fcntl.h>
+
+#include <cerrno>
 #include <cstring>
-#include <mutex>
-#include <set>
 
 #include "connection.h"
-
-struct tutti_net_endpoint {
-  tutti_net_endpoint(const tutti_net_host_t& its_host, const char* path)
-      : host(its_host), vendor(path), devices(vendor.usable_devices()) {}
-
-  const tutti_net_host_t& host;
-  tutti::nccl::Vendor vendor;
-  const std::vector<tutti::nccl::Device> devices;
-  // NCCL drives all comms of a rank from one thread, so a plugin may share state among them without locks.
-  std::mutex mutex;
-  std::set<tutti_net_connection*> connections;
-};
+#include "endpoint.h"
 
 struct tutti_net_connection {
   tutti_net_endpoint& endpoint;
@@ -24,37 +13,30 @@ struct tutti_net_connection {
 };
 
 namespace tutti::nccl {
+
+// This is tutti_net_v1, but writable: only open learns whether the plugin reduces.
+extern __attribute__((visibility("default"))) tutti_net_v1_t exported_table __asm__("tutti_net_v1");
+
 namespace {
 
 // Answered by the loader during open.
 constexpr const char* file_setting = "TUTTI_NCCL_PLUGIN_FILE";
 
-thread_local char error_text[1024];
+void note(const tutti_net_host_t& host, const std::string& sentence) {
+  host.log(host.user, TUTTI_NET_LOG_INFO, (sentence + ".").c_str());
+}
 
-// The body gives false for AGAIN.
-template <typename Body>
-tutti_net_status_t guarded(const tutti_net_host_t& host, Body body) {
-  const LogScope scope(host);
+// Messages do not depend on it, so a failure only leaves reductions to the ordinary algorithms.
+void open_collnet(tutti_net_endpoint& endpoint, const char* path) {
   try {
-    return body() ? TUTTI_NET_OK : TUTTI_NET_AGAIN;
-  } catch (const std::exception& error) {
-    std::snprintf(error_text, sizeof error_text, "%s", error.what());
-    const auto* failure = dynamic_cast<const Failure*>(&error);
-    return failure != nullptr && failure->is_remote ? TUTTI_NET_CLOSED : TUTTI_NET_ERROR;
+    endpoint.collnet = std::make_shared<CollNet>(path, endpoint.vendor);
+  } catch (const Failure& failure) {
+    endpoint.why_no_collnet = failure.what();
+    return note(endpoint.host, "No reduction in the network: " + endpoint.why_no_collnet);
   }
-}
-
-template <typename Body>
-tutti_net_status_t locked(tutti_net_endpoint& endpoint, Body body) {
-  const std::lock_guard lock(endpoint.mutex);
-  return guarded(endpoint.host, body);
-}
-
-const Device& device_at(const tutti_net_endpoint& endpoint, int index) {
-  if (index < 0 || static_cast<size_t>(index) >= endpoint.devices.size()) {
-    throw Failure(endpoint.vendor.description() + " has no usable device " + std::to_string(index));
-  }
-  return endpoint.devices[static_cast<size_t>(index)];
+  note(endpoint.host, "Loaded the CollNet table " + endpoint.collnet->description());
+  static std::once_flag offered;
+  std::call_once(offered, [] { exported_table.reduction = &reduction_table; });
 }
 
 tutti_net_status_t open(const tutti_net_host_t* host, tutti_net_endpoint_t** out) {
@@ -65,7 +47,8 @@ tutti_net_status_t open(const tutti_net_host_t* host, tutti_net_endpoint_t** out
                     "the conformance suite in " + file_setting);
     }
     auto endpoint = std::make_unique<tutti_net_endpoint>(*host, path);
-    host->log(host->user, TUTTI_NET_LOG_INFO, ("Loaded " + endpoint->vendor.description() + ".").c_str());
+    note(*host, "Loaded " + endpoint->vendor->description());
+    open_collnet(*endpoint, path);
     *out = endpoint.release();
     return true;
   });
@@ -78,7 +61,7 @@ void close(tutti_net_endpoint_t* endpoint) {
 
 tutti_net_status_t properties(tutti_net_endpoint_t* endpoint, int index, tutti_net_properties_t* out) {
   return guarded(endpoint->host, [&] {
-    const Device& device = device_at(*endpoint, index);
+    const Device& device = endpoint->device_at(index);
     *out = device.properties;
     out->name = device.name.c_str();
     out->pci_path = device.pci_path.empty() ? nullptr : device.pci_path.c_str();
@@ -90,10 +73,10 @@ tutti_net_status_t properties(tutti_net_endpoint_t* endpoint, int index, tutti_n
 tutti_net_status_t listen(tutti_net_endpoint_t* endpoint, const tutti_net_route_t* route, tutti_net_connection_t** out,
                           void* handle, size_t* handle_bytes) {
   return locked(*endpoint, [&] {
-    const int device = device_at(*endpoint, route->device_count > 0 ? route->devices[0] : 0).index;
+    const Device& device = endpoint->device_at(route->device_count > 0 ? route->devices[0] : 0);
     Connection::Invitation invitation;
     std::unique_ptr<tutti_net_connection> connection(
-        new tutti_net_connection{*endpoint, {endpoint->vendor, device, route->peer_name, invitation}});
+        new tutti_net_connection{*endpoint, {*endpoint->vendor, device, route->peer_name, invitation}});
     endpoint->connections.insert(connection.get());
     std::memcpy(handle, &invitation, sizeof invitation);
     *handle_bytes = sizeof invitation;
@@ -116,11 +99,21 @@ tutti_net_status_t disconnect(tutti_net_connection_t* connection, int /*drain*/)
   });
 }
 
-tutti_net_status_t register_memory(tutti_net_endpoint_t* endpoint, void* data, size_t bytes, uint32_t kind, int,
-                                   uint64_t, tutti_net_memory_t** out) {
+tutti_net_status_t register_memory(tutti_net_endpoint_t* endpoint, void* data, size_t bytes, uint32_t kind,
+                                   int dmabuf_fd, uint64_t dmabuf_offset, tutti_net_memory_t** out) {
   return guarded(endpoint->host, [&] {
-    if (kind != TUTTI_NET_MEMORY_HOST) throw Failure("the NCCL adapter carries host memory only");
-    *out = new tutti_net_memory{data, bytes};
+    uint32_t kinds = 0;
+    for (const Device& device : endpoint->devices) kinds |= device.registrar.kinds;
+    if ((kind & kinds) == 0) {
+      throw Failure(endpoint->vendor->description() + " does not take memory of kind " + std::to_string(kind));
+    }
+    plugin::Descriptor dmabuf;
+    if (kind == TUTTI_NET_MEMORY_DMABUF) {
+      const int copy = fcntl(dmabuf_fd, F_DUPFD_CLOEXEC, 0);
+      if (copy < 0) throw Failure("cannot keep the descriptor of a dma-buf: " + plugin::errno_text(errno));
+      dmabuf = plugin::Descriptor(copy);
+    }
+    *out = new tutti_net_memory{data, bytes, kind != TUTTI_NET_MEMORY_HOST, std::move(dmabuf), dmabuf_offset};
     return true;
   });
 }
@@ -128,6 +121,7 @@ tutti_net_status_t register_memory(tutti_net_endpoint_t* endpoint, void* data, s
 void deregister_memory(tutti_net_endpoint_t* endpoint, tutti_net_memory_t* memory) {
   locked(*endpoint, [&] {
     for (tutti_net_connection* connection : endpoint->connections) connection->link.forget(memory);
+    forget_in_reducers(*endpoint, memory);
     return true;
   });
   delete memory;
@@ -158,27 +152,34 @@ tutti_net_status_t test(tutti_net_connection_t* connection, tutti_net_request_t*
   return locked(connection->endpoint, [&] { return connection->link.test(request); });
 }
 
-}  // namespace
-}  // namespace tutti::nccl
+tutti_net_status_t flush(tutti_net_connection_t* connection, void* data, size_t bytes, tutti_net_memory_t* memory,
+                         tutti_net_request_t** request) {
+  return locked(connection->endpoint, [&] { return connection->link.flush(data, bytes, memory, *request); });
+}
 
-const tutti_net_v1_t tutti_net_v1 = {
+}  // namespace
+
+constinit tutti_net_v1_t exported_table = {
     .abi_version = TUTTI_NET_ABI_VERSION,
     .struct_size = sizeof(tutti_net_v1_t),
     .name = "nccl",
-    .last_error = []() -> const char* { return tutti::nccl::error_text; },
-    .open = tutti::nccl::open,
-    .close = tutti::nccl::close,
+    .last_error = plugin::last_error,
+    .open = open,
+    .close = close,
     .device_count = [](tutti_net_endpoint_t* endpoint) { return static_cast<int>(endpoint->devices.size()); },
-    .properties = tutti::nccl::properties,
-    .listen = tutti::nccl::listen,
-    .connect = tutti::nccl::join,
-    .accept = tutti::nccl::join,
-    .disconnect = tutti::nccl::disconnect,
-    .register_memory = tutti::nccl::register_memory,
-    .deregister_memory = tutti::nccl::deregister_memory,
-    .isend = tutti::nccl::isend,
-    .probe = tutti::nccl::probe,
-    .irecv = tutti::nccl::irecv,
-    .release = tutti::nccl::release,
-    .test = tutti::nccl::test,
+    .properties = properties,
+    .listen = listen,
+    .connect = join,
+    .accept = join,
+    .disconnect = disconnect,
+    .register_memory = register_memory,
+    .deregister_memory = deregister_memory,
+    .isend = isend,
+    .probe = probe,
+    .irecv = irecv,
+    .release = release,
+    .test = test,
+    .flush = flush,
 };
+
+}  // namespace tutti::nccl

@@ -14,7 +14,8 @@ namespace tutti::ucx {
 
 class Alarm {
  public:
-  explicit Alarm(int worker_fd) : either_(own(epoll_create1(EPOLL_CLOEXEC))), bell_(own(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) {
+  explicit Alarm(int worker_fd)
+      : either_(own(epoll_create1(EPOLL_CLOEXEC))), bell_(own(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) {
     for (const int source : {worker_fd, bell_.get()}) {
       epoll_event event{.events = EPOLLIN};
       if (epoll_ctl(either_.get(), EPOLL_CTL_ADD, source, &event) != 0) fail();
@@ -35,8 +36,7 @@ class Alarm {
   }
 
   [[noreturn]] static void fail() {
-    throw Failure("cannot make a descriptor to sleep on: " + plugin::errno_text(errno) +
-                  ". Check `ulimit -n`");
+    throw Failure("cannot make a descriptor to sleep on: " + plugin::errno_text(errno) + ". Check `ulimit -n`");
   }
 
   plugin::Descriptor either_, bell_;

@@ -1,8 +1,8 @@
 # Plugins for tests alone, in a folder that the loader does not search by itself.
 set(folder ${CMAKE_CURRENT_BINARY_DIR}/plugins)
 add_custom_target(test_plugins)
-function(add_test_plugin name source)
-  add_library(test-${name} MODULE ${source})
+function(add_test_plugin name sources)
+  add_library(test-${name} MODULE ${sources})
   target_compile_definitions(test-${name} PRIVATE ${ARGN})
   target_link_libraries(test-${name} PRIVATE tutti_headers)
   set_target_properties(test-${name} PROPERTIES OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${folder})
@@ -11,6 +11,8 @@ endfunction()
 
 foreach(version RANGE 8 12)
   add_test_plugin(nccl-net-v${version} strict_nccl_plugin.c VERSION=${version})
+  add_test_plugin(nccl-net-collnet-v${version} "strict_nccl_plugin.c;strict_collnet.c" VERSION=${version})
+  target_link_libraries(test-nccl-net-collnet-v${version} PRIVATE Threads::Threads)
   set(options)
   if(version GREATER 8 AND version LESS 12)
     set(options --gtest_filter=Table.*:*.CrossBetween*:*.StayUntil*:*.AKilledPeer*)
@@ -33,3 +35,9 @@ tutti_add_test(plugin_choice_test SOURCES choice_test.cpp adapter_test.cpp
                LIBRARIES tutti::tutti tutti_test_job tutti_test_exercise tutti_net_test_host)
 target_compile_definitions(plugin_choice_test PRIVATE TEST_PLUGINS="${folder}")
 add_dependencies(plugin_choice_test test_plugins tutti-nccl-adapter)
+
+tutti_add_test(nccl_adapter_test SOURCES device_message_test.cpp reduction_test.cpp
+               LIBRARIES tutti_net_test_host GTest::gmock)
+target_compile_definitions(nccl_adapter_test PRIVATE TEST_PLUGINS="${folder}"
+                           MODULE_FOLDER="$<TARGET_FILE_DIR:tutti-nccl-adapter>")
+add_dependencies(nccl_adapter_test test_plugins tutti-nccl-adapter)

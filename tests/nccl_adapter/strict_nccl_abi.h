@@ -37,6 +37,7 @@ typedef int Size;
 #define EXPORTED __attribute__((visibility("default")))
 #define PASTE(left, right) left##right
 #define TABLE(version) PASTE(ncclNetPlugin_v, version)
+#define COLLNET_TABLE(version) PASTE(ncclCollNetPlugin_v, version)
 
 typedef void (*Logger)(int level, unsigned long flags, const char* file, int line, const char* format, ...);
 typedef int (*Profiler)(void** event, int type, void* parent, int64_t plugin_id, void* data);
@@ -77,11 +78,11 @@ typedef struct {
   int (*connect)(SINCE_11(void*, ) int, ONLY_10(Config*, ) void*, void**, void**);
   int (*accept)(void*, void**, void**);
   int (*reg_mr)(void*, void*, size_t, int, void**);
-  void* reg_mr_dmabuf;
+  int (*reg_mr_dmabuf)(void*, void*, size_t, int, uint64_t, int, void**);
   int (*dereg_mr)(void*, void*);
   int (*isend)(void*, void*, Size, int, void*, SINCE_10(void*, ) void**);
   int (*irecv)(void*, int, void**, Size*, int*, void**, SINCE_10(void**, ) void**);
-  void* iflush;
+  int (*iflush)(void*, int, void**, int*, void**, void**);
   int (*test)(void*, int*, int*);
   int (*close_send)(void*);
   int (*close_recv)(void*);
@@ -95,3 +96,28 @@ typedef struct {
   void* set_attributes;
 #endif
 } Net;
+
+typedef struct {
+  const char* name;
+  int (*init)(SINCE_11(void**, uint64_t, ) Logger);
+  int (*devices)(int*);
+  int (*get_properties)(int, Properties*);
+  int (*listen)(SINCE_11(void*, ) int, void*, void**);
+  int (*connect)(void**, int, int, void*, void**);
+  int (*reduce_support)(int, int, int*);
+  int (*reg_mr)(void*, void*, size_t, int, void**);
+  int (*reg_mr_dmabuf)(void*, void*, size_t, int, uint64_t, int, void**);
+  int (*dereg_mr)(void*, void*);
+  int (*iallreduce)(void*, void*, void*, Size, int, int, void*, void*, void**);
+  void *iallgather, *ireducescatter;
+  int (*iflush)(void*, void*, int, void*, void**);
+  int (*test)(void*, int*, int*);
+  int (*close_coll)(void*);
+  int (*close_listen)(void*);
+#if VERSION >= 9
+  void* make_virtual_device;
+#endif
+#if VERSION >= 11
+  int (*finalize)(void*);
+#endif
+} CollNet;

@@ -13,7 +13,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "strict_nccl_abi.h"
+#include "strict_memory.h"
 
 /* NOLINTBEGIN(misc-redundant-expression): in each build, FAULT is one of the values that it is compared with. */
 enum { HEALTHY, NO_DEVICE, FAILED_INIT, NO_TEST, NO_LOCKED_MEMORY };
@@ -21,19 +21,11 @@ enum { HEALTHY, NO_DEVICE, FAILED_INIT, NO_TEST, NO_LOCKED_MEMORY };
 #define FAULT HEALTHY
 #endif
 
-#define RULE(holds) ((holds) ? (void)0 : (fprintf(stderr, "NCCL's rule is broken: %s\n", #holds), abort()))
 #define WARN(...) atomic_load (&logger)(2, 0, __FILE__, __LINE__, __VA_ARGS__)
 
-enum { OK = 0, SYSTEM_ERROR = 2, REMOTE_ERROR = 6, MOST_REQUESTS = 32, HOST = 1 };
-/* Device 0 needs NCCL's kernels, so only device 1 may be used. */
-enum { PLAIN_DEVICE = 1, MOST_BYTES = VERSION == 8 ? 1 << 30 : 24 << 20, CONTEXT_MARK = 0x5EED };
+enum { MOST_BYTES = VERSION == 8 ? 1 << 30 : 24 << 20, CONTEXT_MARK = 0x5EED };
 
 typedef struct Comm Comm;
-typedef struct {
-  Comm* comm;
-  char* data;
-  size_t bytes;
-} Registration;
 /* On the wire, `length` comes before the data. `moved` counts both. */
 typedef struct {
   Comm* comm;
@@ -41,10 +33,12 @@ typedef struct {
   char* data;
   size_t room, moved;
   uint64_t length;
+  int is_flush;
 } Request;
 struct Comm {
   int fd, sends, registrations;
   unsigned posted, finished, calls;
+  unsigned flush_calls, flushing;
   Request requests[MOST_REQUESTS];
 };
 typedef struct {
@@ -57,6 +51,7 @@ typedef struct {
 } Handle;
 _Static_assert(sizeof(Handle) <= 128, "NCCL's handles have 128 bytes");
 
+StrictControl strict_control;
 static _Atomic(Logger) logger;
 
 static int init(SINCE_11(void** context, uint64_t id, Config* config, ) Logger log SINCE_10(, Profiler profiler)) {
@@ -93,7 +88,7 @@ static int devices(int* count) {
 static int get_properties(int device, Properties* out) {
   *out = (Properties){.name = device == PLAIN_DEVICE ? "plain" : "offload",
                       .pci_path = "/sys/devices/strict",
-                      .pointer_kinds = HOST,
+                      .pointer_kinds = HOST | (int)SETTING(net_kinds),
                       .speed = 12345,
                       .port = 1,
                       .latency = 2.5F,
@@ -163,36 +158,40 @@ static int net_accept(void* opaque, void** out, void** offload) {
 }
 
 static int reg_mr(void* comm, void* data, size_t bytes, int kind, void** out) {
-  RULE(kind == HOST && bytes > 0);
   if (FAULT == NO_LOCKED_MEMORY) {
     WARN("cannot pin memory");
     return SYSTEM_ERROR;
   }
-  Registration* registration = *out = malloc(sizeof(Registration));
-  *registration = (Registration){comm, data, bytes};
-  ++registration->comm->registrations;
+  *out = register_address(comm, data, bytes, kind, SETTING(net_kinds));
+  ++((Comm*)comm)->registrations;
+  return OK;
+}
+
+static int reg_mr_dmabuf(void* comm, void* data, size_t bytes, int kind, uint64_t offset, int fd, void** out) {
+  *out = register_dmabuf(comm, data, bytes, kind, offset, fd, SETTING(net_kinds));
+  if (*out == NULL) return SYSTEM_ERROR;
+  ++((Comm*)comm)->registrations;
   return OK;
 }
 
 static int dereg_mr(void* opaque, void* registration) {
   Comm* comm = opaque;
-  RULE(((Registration*)registration)->comm == comm);
   for (int i = 0; i < MOST_REQUESTS; ++i) {
     if (comm->requests[i].registration == registration) comm->requests[i].registration = NULL;
   }
   --comm->registrations;
-  free(registration);
+  free_registration(comm, registration);
   return OK;
 }
 
 static int post(Comm* comm, int sends, char* data, size_t bytes, Registration* registration, void** out) {
-  RULE(comm->sends == sends && comm->posted - comm->finished < MOST_REQUESTS && bytes <= MOST_BYTES);
-  RULE(registration != NULL && registration->comm == comm);
-  RULE(data >= registration->data && data + bytes <= registration->data + registration->bytes);
+  RULE(comm->sends == sends && comm->posted - comm->finished + comm->flushing < MOST_REQUESTS && bytes <= MOST_BYTES);
+  require_cover(registration, comm, data, bytes);
   *out = NULL;
   if (++comm->calls % 5 == 0) return OK;
   Request* request = *out = &comm->requests[comm->posted++ % MOST_REQUESTS];
-  *request = (Request){comm, registration, data, bytes, 0, sends ? bytes : 0};
+  char* place = sends ? source_of(registration, data) : landing_of(registration, data);
+  *request = (Request){comm, registration, place, bytes, 0, sends ? bytes : 0};
   return OK;
 }
 
@@ -208,11 +207,37 @@ static int irecv(void* comm, int count, void** data, Size* bytes, int* tags, voi
   return post(comm, 0, data[0], (size_t)bytes[0], registrations[0], out);
 }
 
+/* Every other flush is finished at once. The others take three tests. */
+static int iflush(void* opaque, int count, void** data, int* bytes, void** registrations, void** out) {
+  Comm* comm = opaque;
+  RULE(!comm->sends && count == 1 && bytes[0] > 0 && comm->posted - comm->finished + comm->flushing < MOST_REQUESTS);
+  require_cover(registrations[0], comm, data[0], (size_t)bytes[0]);
+  *out = NULL;
+  if (comm->flush_calls++ % 2 == 1) {
+    show_to_gpu(registrations[0], data[0], (size_t)bytes[0]);
+    return OK;
+  }
+  Request* request = *out = malloc(sizeof(Request));
+  *request = (Request){comm, registrations[0], data[0], (size_t)bytes[0], .is_flush = 1};
+  ++comm->flushing;
+  return OK;
+}
+
+static int test_flush(Request* request, int* done) {
+  *done = ++request->moved == 3;
+  if (!*done) return OK;
+  show_to_gpu(request->registration, request->data, request->room);
+  --request->comm->flushing;
+  free(request);
+  return OK;
+}
+
 /* Data moves here and nowhere else. */
 static int test(void* opaque, int* done, int* sizes) {
   Request* request = opaque;
   Comm* comm = request->comm;
   RULE(comm != NULL && request->registration != NULL);
+  if (request->is_flush) return test_flush(request, done);
   *done = 0;
   if (request != &comm->requests[comm->finished % MOST_REQUESTS]) return OK;
   const size_t prefix = sizeof request->length;
@@ -259,9 +284,11 @@ EXPORTED const Net TABLE(VERSION) = {.name = "strict",
                                      .connect = net_connect,
                                      .accept = net_accept,
                                      .reg_mr = reg_mr,
+                                     .reg_mr_dmabuf = reg_mr_dmabuf,
                                      .dereg_mr = dereg_mr,
                                      .isend = isend,
                                      .irecv = irecv,
+                                     .iflush = iflush,
                                      .test = FAULT == NO_TEST ? NULL : test,
                                      .close_send = close_send,
                                      .close_recv = close_recv,

@@ -1,0 +1,56 @@
+// One rank's instance of the adapter, and how the functions of its two tables enter it. Exceptions end in these.
+#pragma once
+
+#include <mutex>
+#include <set>
+
+#include "collnet.h"
+#include "errands.h"
+
+struct tutti_net_endpoint {
+  tutti_net_endpoint(const tutti_net_host_t& its_host, const char* path)
+      : host(its_host),
+        vendor(std::make_shared<tutti::nccl::Vendor>(path)),
+        devices(vendor->usable_devices()),
+        errands(host) {}
+
+  const tutti::nccl::Device& device_at(int index) const {
+    if (index < 0 || static_cast<size_t>(index) >= devices.size()) {
+      throw tutti::nccl::Failure(vendor->description() + " has no usable device " + std::to_string(index));
+    }
+    return devices[static_cast<size_t>(index)];
+  }
+
+  const tutti_net_host_t& host;
+  const std::shared_ptr<tutti::nccl::Vendor> vendor;
+  const std::vector<tutti::nccl::Device> devices;
+  std::shared_ptr<tutti::nccl::CollNet> collnet;
+  std::string why_no_collnet;
+  tutti::nccl::Errands errands;  // Ends first, so that the tables are finalized by close unless an errand is stuck.
+
+  // NCCL drives all comms of a rank from one thread, so a plugin may share state among them without locks.
+  std::mutex mutex;
+  std::set<tutti_net_connection*> connections;
+  std::set<tutti_net_reducer*> reducers;
+};
+
+namespace tutti::nccl {
+
+// The body gives false for AGAIN.
+template <typename Body>
+tutti_net_status_t guarded(const tutti_net_host_t& host, const Body& body) {
+  const LogScope scope(host);
+  return plugin::guarded(body);
+}
+
+template <typename Body>
+tutti_net_status_t locked(tutti_net_endpoint& endpoint, const Body& body) {
+  const std::lock_guard lock(endpoint.mutex);
+  return guarded(endpoint.host, body);
+}
+
+extern const tutti_net_reduction_t reduction_table;
+// The caller holds the endpoint's mutex.
+void forget_in_reducers(tutti_net_endpoint& endpoint, const tutti_net_memory* memory) noexcept;
+
+}  // namespace tutti::nccl

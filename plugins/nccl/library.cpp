@@ -1,0 +1,124 @@
+#include "library.h"
+
+#include <dlfcn.h>
+
+#include <cstdarg>
+#include <cstdio>
+#include <map>
+#include <mutex>
+
+namespace tutti::nccl {
+namespace {
+
+thread_local const tutti_net_host_t* current_host = nullptr;
+// A result code says little; the cause is in the warning before it.
+thread_local char last_warning[512];
+
+// Ranks may be threads, and NCCL never initialises or finalizes a plugin from two at once.
+std::mutex lifetime_mutex;
+
+std::string name_of(abi::Result result) {
+  static const char* const names[] = {"success",           "a CUDA error",        "a system error",
+                                      "an internal error", "an invalid argument", "invalid usage",
+                                      "a remote error",    "\"in progress\"",     "a timeout"};
+  const auto index = static_cast<size_t>(result);
+  return index < std::size(names) ? names[index] : "result " + std::to_string(result);
+}
+
+template <typename Older>
+abi::PropertiesV9<8> widened(const Older& given) {
+  abi::PropertiesV9<8> properties{.name = given.name,
+                                  .pci_path = given.pci_path,
+                                  .pointer_kinds = given.pointer_kinds,
+                                  .megabits_per_second = given.megabits_per_second,
+                                  .latency_us = given.latency_us,
+                                  .device_type = given.device_type};
+  if constexpr (requires { given.max_p2p_bytes; }) {
+    properties.max_p2p_bytes = given.max_p2p_bytes;
+    properties.max_collective_bytes = given.max_collective_bytes;
+  }
+  return properties;
+}
+
+}  // namespace
+
+LogScope::LogScope(const tutti_net_host_t& host) {
+  current_host = &host;
+  last_warning[0] = '\0';
+}
+
+LogScope::~LogScope() { current_host = nullptr; }
+
+void log(int level, unsigned long, const char*, int, const char* format, ...) {
+  if (current_host == nullptr || level == abi::log_trace) return;
+  char text[sizeof last_warning];
+  va_list arguments;
+  va_start(arguments, format);
+  std::vsnprintf(text, sizeof text, format, arguments);
+  va_end(arguments);
+  const bool is_warning = level == abi::log_warn || level == abi::log_abort;
+  if (is_warning) std::snprintf(last_warning, sizeof last_warning, "%s", text);
+  // Plugins also warn of a peer's orderly exit. A warning that matters becomes part of an error.
+  current_host->log(current_host->user, is_warning ? TUTTI_NET_LOG_INFO : TUTTI_NET_LOG_DEBUG, text);
+}
+
+std::optional<Table> Table::find(const std::string& path, const char* symbol) {
+  // Never closed: older plugins have no way to stop their threads.
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  if (library == nullptr) throw Failure(std::string("cannot load the NCCL plugin: ") + dlerror());
+  Table table;
+  for (table.version_ = abi::newest_version; table.version_ >= abi::oldest_version; --table.version_) {
+    const std::string number = std::to_string(table.version_);
+    table.address_ = dlsym(library, (std::string(symbol) + "_v" + number).c_str());
+    if (table.address_ == nullptr) continue;
+    const char* name = *table.as<const char*>();  // The first member of every table.
+    table.description_ = std::string("\"") + (name != nullptr ? name : "") + "\" (" + path + ", ABI v" + number + ")";
+    return table;
+  }
+  return {};
+}
+
+void Table::require(std::initializer_list<std::pair<const char*, bool>> members) const {
+  for (const auto& [name, is_set] : members) {
+    if (!is_set) throw Failure(description_ + " leaves `" + name + "` null in its table, and NCCL requires it");
+  }
+}
+
+void Table::check(abi::Result result, const char* call) const {
+  if (result == abi::success) return;
+  std::string sentence = std::string(call) + " of " + description_ + " gave " + name_of(result);
+  if (last_warning[0] != '\0') sentence += std::string(": ") + last_warning;
+  if (sentence.ends_with('.')) sentence.pop_back();
+  throw Failure(sentence, result == abi::remote);
+}
+
+void Table::initialise(const std::function<abi::Result(uint64_t)>& init) const {
+  const std::lock_guard lock(lifetime_mutex);
+  last_warning[0] = '\0';
+  static uint64_t context_count = 0;
+  if (version_ >= 11) return check(init(++context_count), "init");
+  static std::map<const void*, std::optional<Failure>> outcomes;
+  const auto [outcome, is_first] = outcomes.try_emplace(address_);
+  try {
+    if (is_first) check(init(0), "init");
+  } catch (const Failure& failure) {
+    outcome->second = failure;
+  }
+  if (outcome->second) throw Failure(*outcome->second);
+}
+
+void Table::finalize(abi::Result (*call)(abi::P), abi::P context) const noexcept {
+  const std::lock_guard lock(lifetime_mutex);
+  if (call != nullptr) call(context);
+}
+
+abi::PropertiesV9<8> Table::read_properties(abi::Result (*call)(int, void*), int device) const {
+  const auto read = [&](auto given) {
+    check(call(device, &given), "getProperties");
+    return widened(given);
+  };
+  if (version_ == 8) return read(abi::PropertiesV8{});
+  return version_ <= 11 ? read(abi::PropertiesV9<4>{}) : read(abi::PropertiesV9<8>{});
+}
+
+}  // namespace tutti::nccl

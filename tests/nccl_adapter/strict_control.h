@@ -1,0 +1,20 @@
+/* How a test steers a strict plugin and sees what it did. Each plugin exports one, as `strict_control`. Its members
+ * are read and written atomically. */
+#pragma once
+
+#include <stddef.h>
+
+typedef struct {
+  /* NCCL's pointer kinds beside HOST that each table takes. */
+  long net_kinds, collnet_kinds;
+  /* A device address is never touched. The GPU's view lies this far above it, and twice as far lies what the network
+   * has written and no flush has shown yet. */
+  long device_stride;
+  long max_collective_bytes; /* 0: the usual. */
+  long fails_init, fails_connect, fails_dmabuf;
+  long stalls_close; /* closeColl blocks while this is set. */
+
+  long host_registrations, device_registrations, dmabuf_registrations, flushes, reductions;
+  long dmabuf_start; /* The address that the last dma-buf's offset 0 stands for. */
+  long live_registrations, live_collnet_objects;
+} StrictControl;
