@@ -2,6 +2,7 @@
 #include "net/plugin_host.h"
 #include "runtime/exercise.h"
 #include "runtime/job.h"
+#include "strict_plugin.h"
 
 namespace tutti::test {
 namespace {
@@ -45,6 +46,29 @@ TEST(NcclAdapter, CarriesEveryCollective) {
     EXPECT_EQ(exercise_all(self.world, {0, 1, 261, 1025, 70001}), "");
     EXPECT_EQ(exercise({.count = 900001}, self.world), "");
     EXPECT_EQ(exercise({.count = 300007, .tutti_memory = true}, self.world), "");
+  });
+}
+
+TEST(NcclAdapter, ReducesThroughCollNetWhatItSupports) {
+  const net_test::StrictPlugin plugin("collnet-v11");
+  const Job job{
+      5, {"TUTTI_PLUGIN_PATH=" TEST_PLUGINS, "TUTTI_NET_PLUGIN=collnet-v11", "TUTTI_ALGO=in_network"}, {0, 0, 1, 2, 2}};
+  run(job, [&](const Rank& self) {
+    const auto uses_collnet = [&](const Exercise& call) {
+      const long before = plugin.get(&StrictControl::reductions);
+      self.meet();
+      EXPECT_EQ(exercise(call, self.world), "");
+      self.meet();
+      return plugin.get(&StrictControl::reductions) > before;
+    };
+    for (const Kind kind : {Kind::all_reduce, Kind::reduce_scatter}) {
+      EXPECT_TRUE(uses_collnet({.kind = kind, .count = 7}));
+      EXPECT_TRUE(
+          uses_collnet({.kind = kind, .count = 70001, .type = TUTTI_FLOAT32, .op = TUTTI_MAX, .in_place = true}));
+      EXPECT_TRUE(uses_collnet({.kind = kind, .count = 70001, .tutti_memory = true}));
+      EXPECT_FALSE(uses_collnet({.kind = kind, .count = 1001, .type = TUTTI_INT16}));
+      EXPECT_FALSE(uses_collnet({.kind = kind, .count = 1001, .type = TUTTI_UINT8, .op = TUTTI_PROD}));
+    }
   });
 }
 
