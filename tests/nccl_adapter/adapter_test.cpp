@@ -62,9 +62,8 @@ TEST(NcclAdapter, ReducesThroughCollNetWhatItSupports) {
       return plugin.get(&StrictControl::reductions) > before;
     };
     for (const Kind kind : {Kind::all_reduce, Kind::reduce_scatter}) {
-      EXPECT_TRUE(uses_collnet({.kind = kind, .count = 7}));
-      EXPECT_TRUE(
-          uses_collnet({.kind = kind, .count = 70001, .type = TUTTI_FLOAT32, .op = TUTTI_MAX, .in_place = true}));
+      EXPECT_TRUE(uses_collnet({.kind = kind, .count = 7, .type = TUTTI_FLOAT32}));
+      EXPECT_TRUE(uses_collnet({.kind = kind, .count = 70001, .type = TUTTI_INT32, .op = TUTTI_MAX, .in_place = true}));
       EXPECT_TRUE(uses_collnet({.kind = kind, .count = 70001, .tutti_memory = true}));
       EXPECT_FALSE(uses_collnet({.kind = kind, .count = 1001, .type = TUTTI_INT16}));
       EXPECT_FALSE(uses_collnet({.kind = kind, .count = 1001, .type = TUTTI_UINT8, .op = TUTTI_PROD}));
