@@ -24,7 +24,7 @@ extern "C" {
 typedef enum {
   TUTTI_NET_OK = 0,
   TUTTI_NET_AGAIN = 1,
-  TUTTI_NET_CLOSED = 2, /* The peer has gone, and everything that it had delivered was consumed. */
+  TUTTI_NET_CLOSED = 2, /* The peer has gone, all that it delivered was consumed, and every finished request tested. */
   TUTTI_NET_ERROR = 3   /* After this or CLOSED from a connection, only disconnect may be called on it. */
 } tutti_net_status_t;
 
