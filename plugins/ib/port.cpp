@@ -134,6 +134,7 @@ tutti_net_properties_t Port::properties() const {
   return {.name = name_.c_str(),
           .pci_path = pci_path_.empty() ? nullptr : pci_path_.c_str(),
           .megabits_per_second = megabits_per_second(attributes_),
+          .latency_ns = 2000,  // Typical of one switch. Verbs does not tell.
           .memory_kinds = memory_kinds_,
           .max_requests = kMaxRequests,
           .max_message_bytes = kMaxMessageBytes,

@@ -23,16 +23,17 @@ tutti_result_t submit(CallKind kind, tutti_group_t group, tutti_stream_t stream,
     Call call;  // With braces GCC clears it by `rep stos`, which is 6% of a small call.
     call.kind = kind;
     HandleTable<Stream>::Pin queue;
+    bool is_on_host = true;
     try {
       Arguments arguments(call, communicator.group());
       describe(arguments);
       arguments.finish();
-      if (stream != nullptr) queue = pin_stream(stream);
-      if (!queue || queue->is_for_host()) arguments.check_on_host();
+      if (stream != nullptr) is_on_host = (queue = pin_stream(stream))->is_for_host();
+      if (is_on_host) arguments.check_on_host();
     } catch (const Error& error) {
       refuse(communicator, kind, error);
     }
-    if (!queue || queue->is_for_host()) communicator.await_all_places();
+    if (is_on_host) communicator.await_all_places();
     if (queue) return queue->enqueue(communicator, std::make_shared<GroupPin>(std::move(pin)), std::move(call));
     run_collective(communicator, call, communicator.take_ticket(), Runner::caller);
   });

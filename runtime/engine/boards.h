@@ -4,7 +4,7 @@
 // for like any other, and hands the boards' contents on.
 #pragma once
 
-#include "engine/courier.h"
+#include "engine/short_messages.h"
 #include "plan/boards.h"
 
 namespace tutti {
@@ -16,7 +16,7 @@ class Boards {
         size(communicator.group().size()),
         turn_(turn),
         signature_(signature),
-        courier_(communicator, turn, signature, runner),
+        messages_(communicator, turn, signature, runner),
         segment_(communicator.services().mesh.segment()) {}
 
   const int rank;
@@ -49,10 +49,10 @@ class Boards {
 
   template <typename Work>
   void exchange(Work meanwhile) {
-    for (int hop = 1; hop < size; ++hop) courier_.send(peer_at(hop), bytes_of(rank), sizeof(int32_t));
+    for (int hop = 1; hop < size; ++hop) messages_.send(peer_at(hop), bytes_of(rank), sizeof(int32_t));
     meanwhile();
-    for (int hop = 1; hop < size; ++hop) courier_.receive(peer_at(hop), bytes_of(peer_at(hop)), sizeof(int32_t));
-    courier_.finish();
+    for (int hop = 1; hop < size; ++hop) messages_.receive(peer_at(hop), bytes_of(peer_at(hop)), sizeof(int32_t));
+    messages_.finish();
   }
 
   // Another rank's only once they are open.
@@ -61,11 +61,11 @@ class Boards {
 
  private:
   std::byte* bytes_of(int owner) { return reinterpret_cast<std::byte*>(&indices_[owner]); }
-  shm::Segment& segment_of(int owner) const { return owner == rank ? segment_ : courier_.link(owner).peer_segment(); }
+  shm::Segment& segment_of(int owner) const { return owner == rank ? segment_ : messages_.link(owner).peer_segment(); }
 
   Communicator::Turn& turn_;
   const Signature& signature_;
-  Courier courier_;
+  ShortMessages messages_;
   shm::Segment& segment_;
   int users_ = 0;
   std::array<int32_t, plan::most_board_ranks> indices_{};  // A rank that lends none says 0.

@@ -11,7 +11,7 @@ Path choose_path(const Call& call, const PreparedPlan& prepared, const plan::Sha
   if (shape.host_count() > 1 || shape.size() == 1 || call.is_uneven() || call.op == premul_sum)
     return Path::interpreter;
   const size_t bytes = call.count * type_bytes(call.type);
-  if (plan::runs_on_boards(call.collective(), prepared.choice.algorithm, bytes, shape, machine)) return Path::boards;
+  if (plan::runs_on_boards({call.collective(), bytes}, prepared.choice.algorithm, shape, machine)) return Path::boards;
   const bool is_short = prepared.plan.chunk_count == 1 && bytes <= shm::inline_bytes / prepared.longest_run &&
                         bytes * prepared.plan.scratch_chunks <= short_scratch_bytes;
   return is_short ? Path::short_call : Path::interpreter;

@@ -1,7 +1,7 @@
 // Runs a plan for Path::short_call: one pass, chunks of one length, and messages that each fit a cell.
 #pragma once
 
-#include "engine/courier.h"
+#include "engine/short_messages.h"
 
 namespace tutti {
 
@@ -12,7 +12,7 @@ class ShortCall {
       : turn_(turn),
         call_(call),
         signature_(signature),
-        courier_(communicator, turn, signature, runner),
+        messages_(communicator, turn, signature, runner),
         shift_(static_cast<uint32_t>(std::countr_zero(type_bytes(call.type)))),
         size_(static_cast<uint32_t>(communicator.group().size())),
         chunk_bytes_(call.count << shift_),
@@ -34,7 +34,7 @@ class ShortCall {
   void run_round(const plan::Plan& plan, std::span<const plan::Step> steps) {
     using enum plan::Action;
     for (const plan::Step& step : steps) {
-      if (step.action == send) courier_.send(step.peer, address(step.from), step.run * chunk_bytes_);
+      if (step.action == send) messages_.send(step.peer, address(step.from), step.run * chunk_bytes_);
     }
     // All that the first message does not need is done while it is on its way.
     turn_.begin(signature_);
@@ -46,10 +46,10 @@ class ShortCall {
     for (const plan::Step& step : steps) {
       if (step.action != recv && step.action != recv_reduce) continue;
       const bool folds = step.action == recv_reduce;
-      courier_.receive(step.peer, address(step.to), step.run * chunk_bytes_, folds ? address(step.from) : nullptr,
+      messages_.receive(step.peer, address(step.to), step.run * chunk_bytes_, folds ? address(step.from) : nullptr,
                        {folds ? kernel : nullptr, step.from_terms, step.peer_terms, size_, shift_});
     }
-    courier_.finish();
+    messages_.finish();
   }
 
   void reduce_locally(const plan::Plan& plan, const plan::Step& step, kernels::Reduce kernel) {
@@ -65,7 +65,7 @@ class ShortCall {
   Communicator::Turn& turn_;
   const Call& call_;
   const Signature& signature_;
-  Courier courier_;
+  ShortMessages messages_;
   uint32_t shift_;
   uint32_t size_;
   size_t chunk_bytes_;

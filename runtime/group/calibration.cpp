@@ -1,45 +1,65 @@
 #include "group/calibration.h"
 
 #include <algorithm>
+#include <charconv>
 
 #include "group/tuning_file.h"
 #include "link/reducer_link.h"
+#include "support/text.h"
 
 namespace tutti {
 namespace {
 
-// What a host's adapters report together. 0 stands for unknown.
-struct NominalLink {
-  uint32_t megabits_per_second = 0;
+// What a host reports of itself. 0 stands for unknown.
+struct HostFacts {
+  uint32_t cache_bytes = 0;
+  uint32_t megabits_per_second = 0;  // Of all its adapters together.
   uint32_t latency_ns = 0;
   uint16_t adapters = 0;
   uint16_t reduces = 0;  // The plugin has a reduction table.
 };
 
-NominalLink own_nominal_link(const net::Plugin& plugin, const Routes& routes) {
-  NominalLink link{.reduces = plugin.api().reduction != nullptr};
+// For a plugin that follows the routes of the control plane, and so has no speed of its own.
+uint32_t megabits_of_interface(const Settings& settings) {
+  const std::string name = choose_interfaces(list_interfaces(), settings.text("TUTTI_SOCKET_IFNAME")).front().name;
+  const std::string speed = read_first_line("/sys/class/net/" + name + "/speed");
+  uint32_t megabits = 0;  // Stays 0 for the "-1" of a virtual interface.
+  std::from_chars(speed.data(), speed.data() + speed.size(), megabits);
+  return megabits;
+}
+
+HostFacts own_facts(const Roster& roster, const Settings& settings, const net::Plugin* plugin, const Routes& routes) {
+  HostFacts facts{.cache_bytes = static_cast<uint32_t>(read_cache_bytes())};
+  if (plugin == nullptr) return facts;
+  facts.reduces = plugin->api().reduction != nullptr ? 1 : 0;
   for (const int index : routes.host_devices) {
-    const tutti_net_properties_t& device = plugin.devices()[static_cast<size_t>(index)];
-    link.megabits_per_second += static_cast<uint32_t>(device.megabits_per_second);
-    link.latency_ns = std::max(link.latency_ns, device.latency_ns);
-    ++link.adapters;
+    const tutti_net_properties_t& device = plugin->devices()[static_cast<size_t>(index)];
+    facts.megabits_per_second += static_cast<uint32_t>(device.megabits_per_second);
+    facts.latency_ns = std::max(facts.latency_ns, device.latency_ns);
+    ++facts.adapters;
   }
-  return link;
+  if (roster.host_names.size() == 1) {
+    facts.megabits_per_second = 0;  // Its messages pass no adapter.
+  } else if (facts.megabits_per_second == 0) {
+    facts.megabits_per_second = megabits_of_interface(settings);
+  }
+  return facts;
 }
 
 // The slowest host sets the pace of a collective.
-NominalLink slowest_link(Enrolment& enrolment, const NominalLink& own) {
-  NominalLink slowest{.adapters = own.adapters, .reduces = own.reduces};
-  for (const auto& answer : enrolment.together([&](Writer& writer) { writer.put(own); })) {
-    const auto link = Reader(answer).get<NominalLink>();
-    if (link.megabits_per_second != 0 &&
-        (slowest.megabits_per_second == 0 || link.megabits_per_second < slowest.megabits_per_second))
-      slowest.megabits_per_second = link.megabits_per_second;
-    slowest.latency_ns = std::max(slowest.latency_ns, link.latency_ns);
-    slowest.adapters = std::min(slowest.adapters, link.adapters);
-    slowest.reduces &= link.reduces;
+HostFacts least_of(const Answers& answers) {
+  auto least = Reader(answers[0]).get<HostFacts>();
+  for (uint32_t index = 0; index < answers.variant_count(); ++index) {
+    const auto host = Reader(answers.variant(index)).get<HostFacts>();
+    if (least.megabits_per_second == 0 ||
+        (host.megabits_per_second != 0 && host.megabits_per_second < least.megabits_per_second))
+      least.megabits_per_second = host.megabits_per_second;
+    least.cache_bytes = std::min(least.cache_bytes, host.cache_bytes);
+    least.latency_ns = std::max(least.latency_ns, host.latency_ns);
+    least.adapters = std::min(least.adapters, host.adapters);
+    least.reduces &= host.reduces;
   }
-  return slowest;
+  return least;
 }
 
 plan::JobShape shape_of_job(const Roster& roster, const Settings& settings) {
@@ -87,18 +107,18 @@ Calibration calibrate(Enrolment& enrolment, const Roster& roster, const Settings
   const std::string reducers = settings.text("TUTTI_REDUCERS");
   const int servers = reducers.empty() ? 0 : count_reducers(reducers);
 
-  NominalLink link = plugin != nullptr ? slowest_link(enrolment, own_nominal_link(*plugin, routes)) : NominalLink();
-  // Within one host a plugin's messages pass no adapter.
-  if (roster.host_names.size() == 1) link.megabits_per_second = 0;
+  const HostFacts least =
+      least_of(enrolment.together([&](Writer& writer) { writer.put(own_facts(roster, settings, plugin, routes)); }));
+  machine.cache_bytes = least.cache_bytes;
   const double megabits = settings.find("TUTTI_NET_MBPS") != nullptr ? settings.number("TUTTI_NET_MBPS")
-                                                                     : static_cast<double>(link.megabits_per_second);
+                                                                     : static_cast<double>(least.megabits_per_second);
   if (megabits > 0) machine.remote.ns_per_byte = 8e3 / megabits;
-  if (link.latency_ns > 0) {
-    machine.remote.overhead_ns *= link.latency_ns / machine.remote.latency_ns;
-    machine.remote.latency_ns = link.latency_ns;
+  if (least.latency_ns > 0) {
+    machine.remote.overhead_ns *= least.latency_ns / machine.remote.latency_ns;
+    machine.remote.latency_ns = least.latency_ns;
   }
-  if (settings.flag("TUTTI_IN_NETWORK") && (servers > 0 || link.reduces != 0))
-    machine.in_network = {.rails = link.adapters, .servers = servers};
+  if (settings.flag("TUTTI_IN_NETWORK") && (servers > 0 || least.reduces != 0))
+    machine.in_network = {.rails = least.adapters, .servers = servers};
 
   if (!settings.text("TUTTI_TUNING_FILE").empty()) result.tuning = share_tuning(enrolment, roster, settings, log);
   return result;

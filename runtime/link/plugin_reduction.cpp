@@ -26,18 +26,24 @@ class PluginReduction final : public ReductionLink {
   }
   ~PluginReduction() override { leave(); }
 
-  std::string handle() const override { return handle_; }
+  // Leaders must cut messages alike, so each tells how long its pieces can be.
+  std::string handle() const override { return Writer().put(piece_bytes_).bytes() + handle_; }
 
   bool join(const Rail& rail) override {
     std::vector<const void*> handles;
     handles.reserve(rail.handles.size());
-    for (const std::string& handle : rail.handles) handles.push_back(handle.data());
+    for (const std::string& handle : rail.handles) {
+      piece_bytes_ = std::min(piece_bytes_, Reader(handle).get<size_t>());
+      handles.push_back(handle.data() + sizeof piece_bytes_);
+    }
     return succeeded(table_.join(reducer_, handles.data(), rail.place, static_cast<int>(handles.size())));
   }
 
-  // The leaders' partial results are means of different weights, which a network knows nothing of.
+  // The leaders' partial results are means of different weights, which a network knows nothing of. And its
+  // minimum or maximum of floats may lose a NaN.
   bool supports(tutti_type_t type, tutti_op_t op) const override {
-    return op != TUTTI_AVG && table_.supports(reducer_, type, op) != 0;
+    const bool compares_floats = type > TUTTI_UINT64 && (op == TUTTI_MIN || op == TUTTI_MAX);
+    return op != TUTTI_AVG && !compares_floats && table_.supports(reducer_, type, op) != 0;
   }
   bool takes_device_memory() const override { return true; }
 
@@ -47,7 +53,6 @@ class PluginReduction final : public ReductionLink {
   void prepare_to_sleep(WakeSources& sources) override { sources.polling = true; }
 
  private:
-  // Leaders must cut alike, so the slice that an adapter prefers does not count.
   static constexpr size_t longest_piece_bytes = 512 << 10;
   static constexpr size_t pieces_in_flight = 8;
 

@@ -22,12 +22,11 @@ Transport::Transport(Control& control, const Settings& settings, const Log& log)
     : control_(control),
       log_(log),
       may_read_processes_(settings.flag("TUTTI_SHM_CMA")),
-      caches_(read_cache_sizes()),
       segment_file_(create_memory_file("tutti-segment", sizeof(Segment))),
       segment_mapping_(Mapping::shared(segment_file_, 0, sizeof(Segment), Mapping::Access::read_write)),
       segment_(reinterpret_cast<Segment*>(segment_mapping_.data())),
       // A slice and the two buffers that it is reduced with stay in the private cache.
-      bounce_buffers_(std::bit_floor(std::clamp<size_t>(caches_.private_bytes / 4, 64 << 10, 512 << 10))) {
+      bounce_buffers_(std::bit_floor(std::clamp<size_t>(read_cache_bytes() / 4, 64 << 10, 512 << 10))) {
   segment_->cookie = random_value<uint64_t>();
   control.subscribe(Topic::shm_segment,
                     [this](int from, Reader& body, Descriptor file) { on_segment(from, body, file); });

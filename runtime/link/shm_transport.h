@@ -54,7 +54,6 @@ class Transport final : MemoryRegistry::Observer {
 
   // For links.
   Segment& segment() const { return *segment_; }
-  const CacheSizes& caches() const { return caches_; }
   BufferPool& bounce_buffers() { return bounce_buffers_; }
   // Null while earlier rings are still queued.
   std::unique_ptr<RingEnd> create_ring(Neighbour& neighbour, ChannelId channel);
@@ -76,7 +75,6 @@ class Transport final : MemoryRegistry::Observer {
   Control& control_;
   const Log& log_;
   bool may_read_processes_;
-  CacheSizes caches_;
   Descriptor segment_file_;
   Mapping segment_mapping_;
   Segment* segment_;

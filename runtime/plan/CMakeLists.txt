@@ -12,6 +12,7 @@ add_library(tutti_plan STATIC
   algorithms/two_level.cpp
   algorithms/two_level_ring.cpp
   algorithms/two_shot.cpp
+  boards.cpp
   builder.cpp
   estimate.cpp
   planner.cpp

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "plan/boards.h"
 #include "plan/layout.h"
 
 namespace tutti::plan {
@@ -15,6 +16,8 @@ constexpr int many_links = 32;
 constexpr double many_links_penalty = 1.5;
 // The part of a message's overhead during which the host's other ranks cannot use the network. Nominal.
 constexpr double serial_overhead = 0.25;
+// The time of a byte on a board, over that in a message: an all-reduce on two ranks measured 0.55 to 0.7.
+constexpr double board_share = 0.6;
 // What is under way in a reduction by the network before the first result comes back. Nominal.
 constexpr double network_reduction_slice_bytes = 128 << 10;
 
@@ -28,12 +31,13 @@ Estimate::Estimate(Algorithm algorithm, const Query& query, const Shape& group_s
       query_(query),
       machine_(machine),
       choice_{.algorithm = algorithm},
+      is_on_boards_(runs_on_boards(query, algorithm, group_shape, machine)),
       chunk_bytes_(query.collective == Collective::barrier ? 0 : static_cast<double>(query.bytes)) {}
 
 void Estimate::needs(double scratch_chunks, int chunk_count) {
   scratch_chunks_ = scratch_chunks;
   chunk_bytes_ /= chunk_count;
-  if (const double wanted_bytes = chunk_bytes_ * scratch_chunks; wanted_bytes > scratch_limit_bytes) {
+  if (const double wanted_bytes = chunk_bytes_ * scratch_chunks; wanted_bytes > scratch_limit_bytes && !is_on_boards_) {
     passes_ = std::ceil(wanted_bytes / scratch_limit_bytes);
     chunk_bytes_ /= passes_;
   }
@@ -62,11 +66,11 @@ void Estimate::add(const Phase& phase, bool is_streamed) {
   const double overhead_ns = pieces * (phase.remote * remote.overhead_ns + (1 - phase.remote) * local.overhead_ns);
   const double one_way_messages = std::max(phase.sends, phase.receives);
   const double bytes = one_way_messages * phase.chunks * chunk_bytes_;
-  const double memory_ns = bytes * local.ns_per_byte;
+  const double memory_ns = bytes * local.ns_per_byte * (is_on_boards_ ? board_share : 1);
   const double queueing_ns = (phase.sharers - 1) * one_way_messages * pieces * remote.overhead_ns * serial_overhead;
   const double network_ns = phase.remote * (bytes * phase.sharers * remote.ns_per_byte + queueing_ns);
   const double compute_ns =
-      chunk_bytes_ * (phase.reduced * machine_.reduce_ns_per_byte + phase.copied * machine_.copy_ns_per_byte);
+      chunk_bytes_ * (phase.reduced * machine_.reduce_ns_per_byte + (is_on_boards_ ? 0 : phase.copied) * machine_.copy_ns_per_byte);
 
   // An adapter works beside the CPU: the first messages are under way while the later ones are sent.
   const double all_overhead_ns = (phase.sends + phase.receives) * overhead_ns;
@@ -76,7 +80,9 @@ void Estimate::add(const Phase& phase, bool is_streamed) {
       std::max(transfer_ns, (one_way_messages - 1) * overhead_ns + transfer_ns / one_way_messages);
   const double across_ns = is_streamed ? std::max(streaming_ns, overhead_ns)
                                        : std::max(remote.latency_ns + end_overhead_ns + streaming_ns, all_overhead_ns);
-  double ns = compute_ns + (phase.remote > 0 ? across_ns : local.latency_ns + all_overhead_ns + memory_ns);
+  // A broadcast's root writes to its board once for all readers.
+  const double copies_saved = is_on_boards_ && phase.receives == 0 ? phase.sends : 1;
+  double ns = compute_ns + (phase.remote > 0 ? across_ns : local.latency_ns + all_overhead_ns + memory_ns / copies_saved);
   if (machine_.ranks_per_core > 1) {
     const double cores = size / machine_.ranks_per_core;
     const double ranks = phase.ranks > 0 ? phase.ranks : size;

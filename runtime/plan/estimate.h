@@ -63,6 +63,7 @@ class Estimate {
   const Query& query_;
   const Machine& machine_;
   Choice choice_;
+  bool is_on_boards_;
   double scratch_chunks_ = 0;
   double chunk_bytes_;  // In one pass.
   double passes_ = 1;

@@ -88,12 +88,10 @@ double ranks_per_core(std::span<const CpuAllowance> ranks) {
   return worst;
 }
 
-CacheSizes read_cache_sizes() {
-  const long level2 = sysconf(_SC_LEVEL2_CACHE_SIZE);
-  const long level3 = sysconf(_SC_LEVEL3_CACHE_SIZE);
-  // The C library does not know the sizes on every architecture.
-  return {.private_bytes = level2 > 0 ? static_cast<size_t>(level2) : size_t{512} << 10,
-          .shared_bytes = level3 > 0 ? static_cast<size_t>(level3) : size_t{32} << 20};
+size_t read_cache_bytes() {
+  const long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  // The C library does not know it on every architecture.
+  return bytes > 0 ? static_cast<size_t>(bytes) : size_t{512} << 10;
 }
 
 }  // namespace tutti

@@ -24,11 +24,7 @@ double ranks_per_core(std::span<const CpuAllowance> ranks);
 
 int cpu_count(const CpuAllowance& allowance);
 
-struct CacheSizes {
-  size_t private_bytes;  // Level 2.
-  size_t shared_bytes;   // The last level.
-};
-
-CacheSizes read_cache_sizes();
+// The second level's, which a core has to itself.
+size_t read_cache_bytes();
 
 }  // namespace tutti

@@ -32,7 +32,7 @@ TEST_F(InNetwork, IsRightOnEveryLayout) {
     run(job_on(hosts), [](const Rank& own) {
       for (const Kind kind : {Kind::all_reduce, Kind::reduce_scatter}) {
         for (const size_t length : {0, 1, 3, 1031})
-          EXPECT_EQ(exercise({kind, length, TUTTI_FLOAT32, TUTTI_MAX, 0, own.rank % 2 == 0}, own.world), "");
+          EXPECT_EQ(exercise({kind, length, TUTTI_INT32, TUTTI_MAX, 0, own.rank % 2 == 0}, own.world), "");
         EXPECT_EQ(exercise({.kind = kind, .count = 777, .type = TUTTI_INT32, .premultiplied = true}, own.world), "");
       }
     });
@@ -66,6 +66,7 @@ TEST_F(InNetwork, LeavesWhatItLacksToAnOrdinaryAlgorithm) {
     EXPECT_EQ(exercise({.count = 999, .type = TUTTI_FLOAT64}, own.world), "");
     EXPECT_EQ(exercise({.count = 999, .type = TUTTI_INT32, .op = TUTTI_MIN}, own.world), "");
     EXPECT_EQ(exercise({.count = 999, .type = TUTTI_FLOAT32, .op = TUTTI_AVG}, own.world), "");
+    EXPECT_EQ(exercise({.count = 999, .type = TUTTI_FLOAT32, .op = TUTTI_MAX}, own.world), "");
     EXPECT_EQ(exercise({.count = 999, .type = TUTTI_INT32}, own.world), "");
   });
   EXPECT_EQ(network.sent_bytes, 2 * 999 * 4u);

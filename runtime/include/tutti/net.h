@@ -82,7 +82,7 @@ typedef struct {
   tutti_net_status_t (*prepare)(tutti_net_endpoint_t* endpoint, int device, tutti_net_reducer_t** out, void* handle,
                                 size_t* handle_bytes);
   tutti_net_status_t (*join)(tutti_net_reducer_t* reducer, const void* const* handles, int rank, int size);
-  /* After join. The runtime never asks for TUTTI_AVG. */
+  /* After join. The runtime never asks for TUTTI_AVG, nor for the minimum or maximum of floats. */
   int (*supports)(tutti_net_reducer_t* reducer, int32_t type, int32_t op);
   /* All members start the same calls in the same order, of 1 element to max_message_bytes. `out` may be `in`. Memory,
    * AGAIN and a NULL request are as in isend. The same inputs must give the same bits, on every member. */

@@ -9,9 +9,9 @@
 
 namespace tutti {
 
-class Courier {
+class ShortMessages {
  public:
-  Courier(Communicator& communicator, Communicator::Turn& turn, const Signature& signature, Runner runner)
+  ShortMessages(Communicator& communicator, Communicator::Turn& turn, const Signature& signature, Runner runner)
       : communicator_(communicator), signature_(signature), waiting_(turn.transfers()), runner_(runner) {
     waiting_.clear();
   }
