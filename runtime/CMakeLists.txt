@@ -29,6 +29,7 @@ add_library(tutti_objects OBJECT
   bootstrap/tracker.cpp bootstrap/tracker_address.cpp bootstrap/tracker_dial.cpp bootstrap/tracker_meeting.cpp
   bootstrap/tracker_worker.cpp
   control/acceptor.cpp control/connection.cpp control/control.cpp control/dialer.cpp control/handshake.cpp
+  control/rank_table.cpp group/courier.cpp link/shm_ring.cpp
   device/device.cpp device/janitor.cpp device/shared_buffer.cpp device/stage_queue.cpp device/team_memory.cpp
   engine/gpu/arguments.cpp engine/gpu/batch.cpp engine/gpu/collective.cpp engine/gpu/exchange.cpp
   engine/gpu/gpu_group.cpp engine/gpu/job.cpp engine/gpu/peer_views.cpp engine/gpu/rank_gpu.cpp engine/gpu/stager.cpp

@@ -20,13 +20,9 @@ constexpr size_t most_ranks_asked = 16;
 
 Descriptor receive_file(int socket) {
   char byte = 0;
-  iovec part{&byte, 1};
-  alignas(cmsghdr) char space[CMSG_SPACE(sizeof(int))];
-  msghdr header{.msg_iov = &part, .msg_iovlen = 1, .msg_control = space, .msg_controllen = sizeof space};
-  int fd = -1;
-  const cmsghdr* rights = recvmsg(socket, &header, MSG_CMSG_CLOEXEC) == 1 ? CMSG_FIRSTHDR(&header) : nullptr;
-  if (rights != nullptr && rights->cmsg_type == SCM_RIGHTS) std::memcpy(&fd, CMSG_DATA(rights), sizeof fd);
-  return Descriptor(fd);
+  Descriptor file;
+  receive_with(socket, {&byte, 1}, &file);
+  return file;
 }
 
 JobReport read_report(const Descriptor& file) {

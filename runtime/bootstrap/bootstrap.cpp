@@ -15,7 +15,9 @@ class SingleRank final : public Bootstrap {
   int rank() const override { return 0; }
   int size() const override { return 1; }
   const char* name() const override { return "single rank"; }
-  std::vector<std::string> all_gather(const std::string& mine, Duration /*timeout*/) override { return {mine}; }
+  std::shared_ptr<const RankTable> all_gather(const std::string& mine, Duration /*timeout*/) override {
+    return std::make_shared<RankTable>(1, [&](int) { return std::string_view(mine); });
+  }
 };
 
 // A launcher's variable, which the configuration overrides as it does a setting. Empty where it is unset.

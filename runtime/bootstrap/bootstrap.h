@@ -6,8 +6,8 @@
 
 #include <memory>
 #include <string>
-#include <vector>
 
+#include "control/rank_table.h"
 #include "support/clock.h"
 #include "support/settings.h"
 
@@ -20,13 +20,13 @@ class Bootstrap {
   virtual int rank() const = 0;
   virtual int size() const = 0;
   virtual const char* name() const = 0;
-  // Every rank's bytes, in rank order. Throws where a rank has not come within the timeout.
-  virtual std::vector<std::string> all_gather(const std::string& mine, Duration timeout) = 0;
+  // Every rank's bytes. Throws where a rank has not come within the timeout.
+  virtual std::shared_ptr<const RankTable> all_gather(const std::string& mine, Duration timeout) = 0;
   // This rank has failed and leaves. The others' gathers throw the sentence.
   virtual void abandon(const std::string& /*sentence*/) {}
   // There will be no more gathers.
   virtual void end_gathers() {}
-  // This rank finalizes with its world aborted, so the job has failed.
+  // Init has failed, or this rank finalizes with its world aborted, so the job has failed.
   virtual void note_abort(const Error& /*cause*/) noexcept {}
   // A rank has died, so the launcher's own shutdown must not wait for it.
   virtual void note_lost_rank() {}

@@ -10,6 +10,7 @@
 #include "bootstrap/mpi_module.h"
 #include "support/interrupt.h"
 #include "support/module.h"
+#include "support/secret.h"
 #include "support/text.h"
 
 namespace tutti {
@@ -85,6 +86,24 @@ void check(const char* problem) {
   if (problem != nullptr) fail(TUTTI_ERROR_NETWORK, "init: cannot use MPI: {}.", problem);
 }
 
+// Stands for a rank's bytes in the first step of a gather.
+struct Summary {
+  uint32_t length = 0;
+  std::array<char, 12> text{};  // The bytes themselves if they fit, and otherwise their hash.
+
+  bool is_whole() const { return length <= text.size(); }
+};
+
+Summary summarize(const std::string& bytes) {
+  Summary summary{static_cast<uint32_t>(bytes.size())};
+  if (summary.is_whole()) {
+    bytes.copy(summary.text.data(), bytes.size());
+  } else {
+    std::memcpy(summary.text.data(), prove(Secret{}, bytes).data(), summary.text.size());
+  }
+  return summary;
+}
+
 class MpiBootstrap final : public Bootstrap {
  public:
   explicit MpiBootstrap(const MpiModule& mpi) : mpi_(mpi), session_(nullptr, mpi.close) {
@@ -104,21 +123,33 @@ class MpiBootstrap final : public Bootstrap {
   }
   void note_lost_rank() override { mpi_.skip_finalize(); }
 
-  std::vector<std::string> all_gather(const std::string& mine, Duration timeout) override {
-    const auto length = static_cast<uint32_t>(mine.size());
-    std::vector<uint32_t> lengths(static_cast<size_t>(size_));
-    std::memcpy(lengths.data(), gather_equal(&length, sizeof length, timeout), lengths.size() * sizeof length);
-    std::string padded = mine;
-    padded.resize(*std::max_element(lengths.begin(), lengths.end()));
-    const char* blocks = gather_equal(padded.data(), padded.size(), timeout);
-    std::vector<std::string> all(lengths.size());
-    for (size_t rank = 0; rank < all.size(); ++rank) all[rank].assign(blocks + rank * padded.size(), lengths[rank]);
-    return all;
+  // Summaries show which ranks have the same bytes, and only the first of those sends them.
+  std::shared_ptr<const RankTable> all_gather(const std::string& mine, Duration timeout) override {
+    const Summary own = summarize(mine);
+    std::vector<Summary> summaries(static_cast<size_t>(size_));
+    std::memcpy(static_cast<void*>(summaries.data()), gather(&own, sizeof own, nullptr, timeout),
+                summaries.size() * sizeof own);
+    std::vector<int> first_alike = RankTable::find_first_alike(
+        size_, [&](int rank) { return std::string_view(reinterpret_cast<const char*>(&summaries[rank]), sizeof own); });
+    const char* next = nullptr;
+    if (!std::all_of(summaries.begin(), summaries.end(), std::mem_fn(&Summary::is_whole))) {
+      std::vector<int> lengths(summaries.size());
+      for (int rank = 0; rank < size_; ++rank) {
+        if (first_alike[rank] == rank && !summaries[rank].is_whole())
+          lengths[rank] = static_cast<int>(summaries[rank].length);
+      }
+      next = gather(mine.data(), static_cast<size_t>(lengths[rank_]), lengths.data(), timeout);
+    }
+    return std::make_shared<RankTable>(std::move(first_alike), [&](int rank) {
+      const Summary& summary = summaries[rank];
+      return std::string_view(summary.is_whole() ? summary.text.data() : std::exchange(next, next + summary.length),
+                              summary.length);
+    });
   }
 
  private:
-  const char* gather_equal(const void* block, size_t bytes, Duration timeout) {
-    check(mpi_.begin_gather(session_.get(), block, bytes));
+  const char* gather(const void* block, size_t bytes, const int* lengths, Duration timeout) {
+    check(mpi_.begin_gather(session_.get(), block, bytes, lengths));
     for (Stopwatch stopwatch;;) {
       const void* result = nullptr;
       check(mpi_.test_gather(session_.get(), &result));

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <climits>
 #include <cstdlib>
 #include <list>
 #include <string>
@@ -18,6 +19,8 @@ struct MpiSession {
   bool gather_started = false;
   std::vector<char> block;
   std::vector<char> result;
+  std::vector<int> lengths;  // Both are empty for equal blocks.
+  std::vector<int> offsets;
   std::list<std::string> sent_notes;
   std::string note;
 };
@@ -75,9 +78,16 @@ const char* open_session(MpiSession** out, int* rank, int* size) {
   return explain(MPI_Comm_idup(MPI_COMM_WORLD, &session->comm, &session->request));
 }
 
-const char* begin_gather(MpiSession* session, const void* block, size_t bytes) {
+const char* begin_gather(MpiSession* session, const void* block, size_t bytes, const int* lengths) {
   session->block.assign(static_cast<const char*>(block), static_cast<const char*>(block) + bytes);
-  session->result.resize(bytes * static_cast<size_t>(session->size) + 1);
+  const auto size = static_cast<size_t>(session->size);
+  session->lengths.assign(lengths, lengths == nullptr ? nullptr : lengths + size);
+  session->offsets.resize(session->lengths.size());
+  size_t total = lengths == nullptr ? bytes * size : 0;
+  for (size_t rank = 0; rank < session->lengths.size(); total += static_cast<size_t>(lengths[rank++]))
+    session->offsets[rank] = static_cast<int>(total);
+  if (total > INT_MAX) return "the ranks have more than 2 GiB to share";
+  session->result.resize(total + 1);
   session->gather_started = false;
   return nullptr;
 }
@@ -94,6 +104,11 @@ const char* test_gather(MpiSession* session, const void** result) {
   session->gather_started = true;
   MPI_Comm_set_errhandler(session->comm, MPI_ERRORS_RETURN);
   const auto bytes = static_cast<int>(session->block.size());
+  if (!session->lengths.empty()) {
+    return explain(MPI_Iallgatherv(session->block.data(), bytes, MPI_BYTE, session->result.data(),
+                                   session->lengths.data(), session->offsets.data(), MPI_BYTE, session->comm,
+                                   &session->request));
+  }
   return explain(MPI_Iallgather(session->block.data(), bytes, MPI_BYTE, session->result.data(), bytes, MPI_BYTE,
                                 session->comm, &session->request));
 }
@@ -123,7 +138,11 @@ const char* poll_note(MpiSession* session, int* peer, const char** note) {
 }
 
 void end_gathers(MpiSession* session) {
-  if (session->request == MPI_REQUEST_NULL && session->comm != MPI_COMM_NULL) MPI_Comm_free(&session->comm);
+  if (session->request != MPI_REQUEST_NULL) return;
+  if (session->comm != MPI_COMM_NULL) MPI_Comm_free(&session->comm);
+  session->result = std::vector<char>();
+  session->lengths = std::vector<int>();
+  session->offsets = std::vector<int>();
 }
 
 void skip_finalize() { rank_lost = true; }

@@ -12,8 +12,9 @@ struct MpiModule {
   // Starts MPI unless the program has. What Tutti started is finalized as the process exits, since MPI cannot start
   // twice; but only if every session was closed and the exit status is 0, for otherwise the others may never come.
   const char* (*open)(MpiSession** session, int* rank, int* size);
-  // An all-gather of equal blocks on a private communicator. *result is null until it has ended.
-  const char* (*begin_gather)(MpiSession* session, const void* block, size_t bytes);
+  // An all-gather on a private communicator. *result is null until it has ended, and holds until the next begins.
+  // `lengths` has every rank's `bytes`, or is null where all are equal. The blocks follow each other without gaps.
+  const char* (*begin_gather)(MpiSession* session, const void* block, size_t bytes, const int* lengths);
   const char* (*test_gather)(MpiSession* session, const void** result);
   // Notes go through MPI_COMM_WORLD, so they work where a rank never joined the private communicator. They are sent
   // only once init has failed. *note is null where none has come, and holds until the next call.

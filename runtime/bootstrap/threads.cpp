@@ -22,7 +22,7 @@ struct Meeting {
   std::vector<std::optional<std::string>> arrivals;
   size_t arrival_count = 0;
   uint64_t round = 0;
-  std::vector<std::string> result;
+  std::shared_ptr<const RankTable> result;
   std::optional<Error> failure;
 };
 
@@ -53,7 +53,7 @@ class ThreadBootstrap final : public Bootstrap {
   int size() const override { return size_; }
   const char* name() const override { return "threads"; }
 
-  std::vector<std::string> all_gather(const std::string& mine, Duration timeout) override {
+  std::shared_ptr<const RankTable> all_gather(const std::string& mine, Duration timeout) override {
     Meeting& meeting = *meeting_;
     std::unique_lock lock(meeting.mutex);
     const uint64_t round = meeting.round;
@@ -75,8 +75,12 @@ class ThreadBootstrap final : public Bootstrap {
 
  private:
   void end_round() {
-    meeting_->result.clear();
-    for (auto& arrival : meeting_->arrivals) meeting_->result.push_back(std::exchange(arrival, {}).value_or(""));
+    std::vector<std::optional<std::string>>& arrivals = meeting_->arrivals;
+    meeting_->result = std::make_shared<RankTable>(size_, [&](int rank) {
+      const std::optional<std::string>& arrival = arrivals[static_cast<size_t>(rank)];
+      return arrival ? std::string_view(*arrival) : std::string_view();
+    });
+    for (std::optional<std::string>& arrival : arrivals) arrival.reset();
     meeting_->arrival_count = 0;
     ++meeting_->round;
     meeting_->round_ended.notify_all();

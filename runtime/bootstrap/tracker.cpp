@@ -1,11 +1,12 @@
 #include "bootstrap/tracker.h"
 
-#include <poll.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 
 #include <algorithm>
 #include <condition_variable>
 #include <mutex>
+#include <set>
 
 #include "control/connection.h"
 #include "control/sockets.h"
@@ -49,6 +50,8 @@ class Server {
         timeout_(charter.timeout),
         outcome_(outcome),
         listeners_(std::move(listeners)) {
+    watch(EPOLL_CTL_ADD, outcome_.stop_event, stop_id, EPOLLIN);
+    watch_listeners(EPOLL_CTL_ADD, EPOLLIN);
     open_meeting();
   }
   // The port is free before any worker sees its connection close.
@@ -65,8 +68,32 @@ class Server {
     std::unique_ptr<Connection> connection;
     Instant arrival;
     std::shared_ptr<Meeting> meeting;  // Null until its first message.
+    bool awaits_room = false;
   };
-  using Visitors = std::map<WorkerId, Visitor>;
+
+  // What events carry where they are not a visitor's. The listeners count down from the second.
+  static constexpr WorkerId stop_id = UINT64_MAX;
+  static constexpr WorkerId first_listener_id = stop_id - 1;
+
+  void watch(int operation, const Descriptor& socket, WorkerId id, uint32_t events) {
+    epoll_event event{.events = events, .data = {.u64 = id}};
+    if (epoll_ctl(poller_.get(), operation, socket.get(), &event) != 0) fail_system("watch the tracker's sockets");
+  }
+
+  void watch_listeners(int operation, uint32_t events) {
+    for (size_t i = 0; i < listeners_.size(); ++i) watch(operation, listeners_[i], first_listener_id - i, events);
+  }
+
+  void watch_for_room(WorkerId id, Visitor& visitor) {
+    const bool has_output = visitor.connection->has_output();
+    if (std::exchange(visitor.awaits_room, has_output) != has_output)
+      watch(EPOLL_CTL_MOD, visitor.connection->socket(), id, has_output ? EPOLLIN | EPOLLOUT : EPOLLIN);
+  }
+
+  void dismiss(WorkerId id) {
+    strangers_.erase(id);
+    visitors_.erase(id);
+  }
 
   void open_meeting() {
     meeting_ = std::make_shared<Meeting>(rules_, [this](WorkerId id, const std::string& body) { send(id, body); });
@@ -93,33 +120,37 @@ class Server {
   void send(WorkerId id, const std::string& body) {
     const auto found = visitors_.find(id);
     if (found == visitors_.end()) return;
-    found->second.connection->queue({.body = body});
+    // A gather's answer goes to every worker, and waits in one copy for those that are slow to read.
+    if (!last_sent_ || *last_sent_ != body) last_sent_ = std::make_shared<std::string>(body);
+    found->second.connection->queue_shared(Message().topic, last_sent_);
     found->second.connection->flush();
+    watch_for_room(id, found->second);
   }
 
-  // False once the tracker is stopped.
+  // False once the tracker is stopped. Its work grows with the events, not with the workers.
   bool serve_once() {
-    const bool is_paused = Clock::now() < paused_until_;
-    std::vector<pollfd> events{{outcome_.stop_event.get(), POLLIN, 0}};
-    for (const auto& [id, visitor] : visitors_) {
-      const Connection& connection = *visitor.connection;
-      events.push_back(
-          {connection.socket().get(), static_cast<short>(POLLIN | (connection.has_output() ? POLLOUT : 0))});
+    if (paused_until_ && Clock::now() >= *paused_until_) {
+      paused_until_.reset();
+      watch_listeners(EPOLL_CTL_MOD, EPOLLIN);
     }
-    for (const Descriptor& listener : listeners_) events.push_back({is_paused ? -1 : listener.get(), POLLIN, 0});
-    const Duration sleep = is_paused ? pause_without_descriptors : longest_sleep;
-    if (poll(events.data(), events.size(), static_cast<int>(sleep / 1ms)) < 0 && errno != EINTR) {
-      fail_system("wait for the tracker's sockets");
+    events_.resize(visitors_.size() + listeners_.size() + 1);
+    const Duration sleep = paused_until_ ? pause_without_descriptors : longest_sleep;
+    const int count =
+        epoll_wait(poller_.get(), events_.data(), static_cast<int>(events_.size()), static_cast<int>(sleep / 1ms));
+    if (count < 0 && errno != EINTR) fail_system("wait for the tracker's sockets");
+    // Visitors by age, then listeners, and the order to stop last.
+    const std::span ready(events_.data(), static_cast<size_t>(std::max(count, 0)));
+    std::sort(ready.begin(), ready.end(), [](const auto& a, const auto& b) { return a.data.u64 < b.data.u64; });
+    for (const epoll_event& event : ready) {
+      const WorkerId id = event.data.u64;
+      if (id == stop_id) return false;
+      if (first_listener_id - id < listeners_.size()) {
+        accept_from(listeners_[first_listener_id - id]);
+      } else if (const auto visitor = visitors_.find(id); visitor != visitors_.end()) {
+        serve(id, visitor->second) ? watch_for_room(id, visitor->second) : dismiss(id);
+      }
     }
-    auto event = events.begin() + 1;
-    for (auto visitor = visitors_.begin(); visitor != visitors_.end(); ++event) {
-      visitor =
-          event->revents == 0 || serve(visitor->first, visitor->second) ? std::next(visitor) : visitors_.erase(visitor);
-    }
-    for (const Descriptor& listener : listeners_) {
-      if ((event++)->revents != 0) accept_from(listener);
-    }
-    return events[0].revents == 0;
+    return true;
   }
 
   // False where the connection has ended.
@@ -136,6 +167,7 @@ class Server {
       const std::optional<Message> message = connection.is_proven() ? connection.receive() : std::nullopt;
       if (!message) return true;
       if (!visitor.meeting) visitor.meeting = meeting_to_join();
+      strangers_.erase(id);
       visitor.meeting->hear(id, message->body);
     } catch (const Error& error) {
       if (visitor.meeting) visitor.meeting->lose(id, error.what());
@@ -154,21 +186,23 @@ class Server {
       hide_from_children(socket.get());
       tune_tcp(socket);
       keep_alive(socket);
+      watch(EPOLL_CTL_ADD, socket, next_id_, EPOLLIN);
       auto connection = std::make_unique<Connection>(std::move(socket), Handshake::as_acceptor(key_, 0, 1), "");
-      visitors_.emplace(next_id_++, Visitor{std::move(connection), Clock::now()});
+      visitors_.emplace(next_id_, Visitor{std::move(connection), Clock::now()});
+      strangers_.insert(next_id_++);
     }
     // The oldest go. A worker among them has had no greeting, and so tries again.
-    size_t unproven = 0;
-    for (auto visitor = visitors_.end(); visitor != visitors_.begin();) {
-      --visitor;
-      if (!visitor->second.connection->is_proven() && ++unproven > most_unproven) visitor = visitors_.erase(visitor);
+    std::vector<WorkerId> unproven;
+    for (const WorkerId id : strangers_) {
+      if (!visitors_.at(id).connection->is_proven()) unproven.push_back(id);
     }
+    for (size_t i = 0; i + most_unproven < unproven.size(); ++i) dismiss(unproven[i]);
   }
 
   void make_room(int problem) {
     paused_until_ = Clock::now() + pause_without_descriptors;
-    const auto has_joined = [](const Visitors::value_type& entry) { return entry.second.meeting != nullptr; };
-    if (std::all_of(visitors_.begin(), visitors_.end(), has_joined) && meeting_->expects_workers()) {
+    watch_listeners(EPOLL_CTL_MOD, 0);
+    if (strangers_.empty() && meeting_->expects_workers()) {
       meeting_->end_with({TUTTI_ERROR_SYSTEM, fmt::format("init: the tracker cannot accept more than {} workers: {}.",
                                                           visitors_.size(), describe_errno(problem))});
     }
@@ -177,7 +211,7 @@ class Server {
 
   void drop_strangers(Duration age) {
     const Instant limit = Clock::now() - age;
-    std::erase_if(visitors_, [&](const auto& entry) { return !entry.second.meeting && entry.second.arrival < limit; });
+    while (!strangers_.empty() && visitors_.at(*strangers_.begin()).arrival < limit) dismiss(*strangers_.begin());
   }
 
   void check_time() {
@@ -204,12 +238,16 @@ class Server {
   Duration timeout_;
   Outcome& outcome_;
   std::vector<Descriptor> listeners_;
-  Visitors visitors_;
+  const Descriptor poller_ = Descriptor::checked(epoll_create1(EPOLL_CLOEXEC), "watch the tracker's sockets");
+  std::vector<epoll_event> events_;
+  std::map<WorkerId, Visitor> visitors_;
+  std::set<WorkerId> strangers_;  // The visitors that have not joined.
+  std::shared_ptr<const std::string> last_sent_;
   WorkerId next_id_ = 0;
   std::shared_ptr<Meeting> meeting_;  // The latest. Earlier ones live as long as their workers stay.
   Stopwatch since_start_;
   Stopwatch since_failure_;
-  Instant paused_until_{};
+  std::optional<Instant> paused_until_;
 };
 
 }  // namespace

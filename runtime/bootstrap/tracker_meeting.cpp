@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "control/rank_table.h"
 #include "support/text.h"
 
 namespace tutti::tracker {
@@ -139,8 +140,14 @@ void Meeting::take_block(Worker& worker, std::string block) {
   if (++blocks_ < by_rank_.size()) return;
   blocks_ = 0;
   Writer all = begin(Kind::blocks);
-  for (Worker* member : by_rank_) all.put_text(std::exchange(member->block, std::nullopt).value_or(""));
-  for (const Worker* member : by_rank_) send_(member->id, all.bytes());
+  RankTable(size_, [&](int rank) {
+    const std::optional<std::string>& given = by_rank_[static_cast<size_t>(rank)]->block;
+    return given ? std::string_view(*given) : std::string_view();
+  }).put(all);
+  for (Worker* member : by_rank_) {
+    member->block.reset();
+    send_(member->id, all.bytes());
+  }
 }
 
 void Meeting::advance(Worker& worker, Stage from, Stage to) {

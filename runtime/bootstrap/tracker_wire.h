@@ -3,7 +3,7 @@
 //
 //   tracker: greeting          worker: join
 //   tracker: welcome           once all have joined
-//   worker:  block             tracker: blocks, once all have sent theirs; repeated for each gather
+//   worker:  block             tracker: blocks, a RankTable, once all have sent theirs; for each gather
 //   worker:  started           and later finalized, unless the tracker ends with init
 //
 // A worker that has waited too long says `overdue`, since only the tracker knows who is missing. Either end may say

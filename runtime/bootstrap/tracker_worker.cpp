@@ -104,7 +104,7 @@ class Worker final : public Bootstrap {
     }
   }
 
-  std::vector<std::string> all_gather(const std::string& mine, Duration timeout) override {
+  std::shared_ptr<const RankTable> all_gather(const std::string& mine, Duration timeout) override {
     if (mine.size() > most_block_bytes) {
       fail(TUTTI_ERROR_SETTING, "init: rank {} has {} bytes to share, but a tracker takes {}. Shorten its settings.",
            rank(), mine.size(), most_block_bytes);
@@ -112,16 +112,19 @@ class Worker final : public Bootstrap {
     timeout_ = timeout;
     const std::string answer = ask(begin(Kind::block).put_text(mine).bytes(), Kind::blocks, timeout);
     Reader reader(answer);
-    std::vector<std::string> blocks(static_cast<size_t>(size()));
-    for (std::string& block : blocks) block = reader.get_text();
-    return blocks;
+    return std::make_shared<RankTable>(size(), reader);
   }
 
-  void note_abort(const Error& cause) noexcept override { leave(cause); }
+  void note_abort(const Error& cause) noexcept override {
+    try {
+      leave(cause);
+    } catch (const std::exception&) {
+      connection_ = nullptr;  // Out of memory. The tracker reports that this worker vanished.
+    }
+  }
 
-  // A failed init calls this while it handles its exception.
   void end_gathers() override {
-    if (std::current_exception() != callers_exception_) return leave(current_error());
+    if (!connection_) return;
     try {
       send(begin(Kind::started).bytes());
       // The tracker may be a thread of this process, which must not exit before all have their last answer.
@@ -197,8 +200,6 @@ class Worker final : public Bootstrap {
   std::unique_ptr<Cancellable> cancellable_;
   std::unique_ptr<Connection> connection_;
   bool ends_with_init_ = false;
-  // Init may have been called from a catch block.
-  const std::exception_ptr callers_exception_ = std::current_exception();
 };
 
 Applicant describe_self(int rank, int size, const Settings& settings) {

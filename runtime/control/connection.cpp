@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 
 #include "control/sockets.h"
 #include "support/wire.h"
@@ -49,11 +48,17 @@ void Connection::queue(Message message) {
       {Writer().put(frame).bytes() + message.body, std::move(message.attachment), std::move(message.receipt)});
 }
 
+void Connection::queue_shared(Topic topic, std::shared_ptr<const std::string> body) {
+  output_.push_back({Writer().put(Frame{static_cast<uint32_t>(body->size()), static_cast<uint32_t>(topic)}).bytes()});
+  output_.push_back({.shared_bytes = std::move(body)});
+}
+
 void Connection::flush() {
   throttled_ = false;
   while (!output_.empty()) {
     Output& next = output_.front();
-    const ssize_t sent = send_with(socket_, std::string_view(next.bytes).substr(next.sent), next.attachment.get());
+    const std::string_view bytes = next.shared_bytes ? *next.shared_bytes : next.bytes;
+    const ssize_t sent = send_with(socket_, bytes.substr(next.sent), next.attachment.get());
     if (sent < 0) {
       throttled_ = errno == ETOOMANYREFS;
       if (throttled_ || errno == EAGAIN || errno == EINTR) return;
@@ -66,7 +71,7 @@ void Connection::flush() {
     has_sent_ = true;
     next.attachment = {};
     next.sent += static_cast<size_t>(sent);
-    if (next.sent == next.bytes.size()) output_.pop_front();
+    if (next.sent == bytes.size()) output_.pop_front();
   }
 }
 
@@ -85,23 +90,11 @@ std::optional<Message> Connection::receive() {
 bool Connection::fill_input(size_t bytes) {
   std::array<char, 4096> buffer;
   while (input_.size() < bytes) {
-    iovec part{buffer.data(), std::min(buffer.size(), bytes - input_.size())};
-    alignas(cmsghdr) char space[CMSG_SPACE(sizeof(int))];
-    msghdr header{.msg_iov = &part, .msg_iovlen = 1};
-    // Without room for descriptors the kernel closes those that a stranger sends.
-    if (is_proven()) {
-      header.msg_control = space;
-      header.msg_controllen = sizeof space;
-    }
-    const ssize_t received = recvmsg(socket_.get(), &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    const std::span room(buffer.data(), std::min(buffer.size(), bytes - input_.size()));
+    const ssize_t received = receive_with(socket_.get(), room, is_proven() ? &attachment_ : nullptr);
     if (received < 0 && (errno == EAGAIN || errno == EINTR)) return false;
     if (received < 0) throw socket_error(errno);
     if (received == 0) fail(TUTTI_ERROR_PEER, "the connection closed");
-    if (const cmsghdr* rights = CMSG_FIRSTHDR(&header); rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
-      int fd = -1;
-      std::memcpy(&fd, CMSG_DATA(rights), sizeof fd);
-      attachment_ = Descriptor(fd);
-    }
     input_.append(buffer.data(), static_cast<size_t>(received));
   }
   return true;

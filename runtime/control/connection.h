@@ -32,6 +32,8 @@ class Connection {
   // Reads no further than the handshake's end. Its last answer is only queued, so the caller can still drop it.
   void shake_hands();
   void queue(Message message);
+  // For a body that goes to many, and is not copied.
+  void queue_shared(Topic topic, std::shared_ptr<const std::string> body);
   void flush();
   // The next whole message, if it has arrived.
   std::optional<Message> receive();
@@ -41,6 +43,7 @@ class Connection {
     std::string bytes;
     Descriptor attachment;
     std::shared_ptr<void> receipt;
+    std::shared_ptr<const std::string> shared_bytes;  // In place of `bytes`.
     size_t sent = 0;
   };
 

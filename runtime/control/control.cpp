@@ -108,6 +108,10 @@ const Descriptor* Control::socket_to(int world_rank) const {
   return &found->second.connections.front()->socket();
 }
 
+bool Control::is_ready(const Descriptor& descriptor) const {
+  return std::binary_search(ready_sockets_.begin(), ready_sockets_.end(), descriptor.get());
+}
+
 void Control::run() {
   for (;;) {
     std::unique_lock lock(mutex_);
@@ -183,7 +187,7 @@ void Control::serve(int world_rank, Peer& peer, bool is_leaving) {
 }
 
 void Control::read_from(int world_rank, Peer& peer, Connection& connection) {
-  if (!std::binary_search(ready_sockets_.begin(), ready_sockets_.end(), connection.socket().get())) return;
+  if (!is_ready(connection.socket())) return;
   while (std::optional<Message> message = connection.receive()) {
     peer.has_spoken = true;
     if (message->topic == Topic::goodbye) {

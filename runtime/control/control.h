@@ -67,6 +67,8 @@ class Control {
 
   // On the control thread only, and null unless connected.
   const Descriptor* socket_to(int world_rank) const;
+  // On the control thread only. Whether the descriptor had an event when the thread last woke.
+  bool is_ready(const Descriptor& descriptor) const;
   // On the control thread only. Whether not even the kernel of the rank's host answers.
   bool is_host_silent(int world_rank) const;
 

@@ -42,7 +42,7 @@ Dialer::Dialer(const Roster& roster, std::span<const Interface> own_interfaces, 
     untried_.emplace_back();
     return;
   }
-  for (const IpAddress& address : roster.of(peer_rank).addresses) untried_.push_back({address});
+  for (const IpAddress& address : roster.addresses_of(peer_rank)) untried_.push_back({address});
   untried_.sort([&](const Target& a, const Target& b) {
     return order_of(*a.address, own_interfaces) < order_of(*b.address, own_interfaces);
   });
@@ -90,7 +90,7 @@ void Dialer::give_up() const {
 }
 
 void Dialer::start(Target target) {
-  Descriptor socket = target.address ? dial_tcp(*target.address) : dial_local(roster_.of(peer_rank_).local_name);
+  Descriptor socket = target.address ? dial_tcp(*target.address) : dial_local(roster_.local_name_of(peer_rank_));
   if (!socket) {
     const int number = errno;
     if (number == EMFILE || number == ENFILE) {
@@ -117,7 +117,7 @@ void Dialer::note_failure(Target target, bool was_busy, const Error& cause) {
 
   // A refusal from an address that this host has too says nothing of the peer, unless it has no other.
   const auto is_ours = [&](const IpAddress& address) { return order_of(address, own_interfaces_) == leads_back_here; };
-  const std::vector<IpAddress>& all = roster_.of(peer_rank_).addresses;
+  const std::vector<IpAddress> all = roster_.addresses_of(peer_rank_);
   if (cause.code() != TUTTI_ERROR_PEER ||
       (target.address && is_ours(*target.address) && !std::all_of(all.begin(), all.end(), is_ours)))
     return;

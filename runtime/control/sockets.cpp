@@ -84,9 +84,8 @@ Descriptor listen_on_name(const std::string& name) {
   return listen_at(address, length);
 }
 
-Listeners listen_locally() {
-  Listeners listeners{.local_name = random_value<Nonce>()};
-  listeners.local = listen_on_name(socket_name(listeners.local_name));
+Listeners listen_locally(const Nonce& name) {
+  Listeners listeners{.local = listen_on_name(socket_name(name))};
   if (!listeners.local) fail_system("listen on a Unix socket");
   return listeners;
 }
@@ -143,6 +142,25 @@ ssize_t send_with(const Descriptor& socket, std::string_view bytes, int attachme
     std::memcpy(CMSG_DATA(header), &attachment, sizeof attachment);
   }
   return sendmsg(socket.get(), &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+ssize_t receive_with(int socket, std::span<char> buffer, Descriptor* attachment) {
+  iovec part{buffer.data(), buffer.size()};
+  msghdr message{.msg_iov = &part, .msg_iovlen = 1};
+  alignas(cmsghdr) char space[CMSG_SPACE(sizeof(int))];
+  // Without room for descriptors the kernel closes them.
+  if (attachment != nullptr) {
+    message.msg_control = space;
+    message.msg_controllen = sizeof space;
+  }
+  const ssize_t received = recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+  const cmsghdr* rights = received > 0 && attachment != nullptr ? CMSG_FIRSTHDR(&message) : nullptr;
+  if (rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
+    int fd = -1;
+    std::memcpy(&fd, CMSG_DATA(rights), sizeof fd);
+    *attachment = Descriptor(fd);
+  }
+  return received;
 }
 
 void tune_tcp(const Descriptor& socket) { set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1); }

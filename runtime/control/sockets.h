@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -15,13 +16,12 @@ namespace tutti {
 
 // A rank's listening sockets.
 struct Listeners {
-  Nonce local_name{};
   Descriptor local;  // An abstract Unix socket, which leaves nothing behind.
   std::vector<Interface> interfaces;
   std::vector<Descriptor> tcp;  // One for each interface.
 };
 
-Listeners listen_locally();
+Listeners listen_locally(const Nonce& name);
 // Listens on those of the interfaces that work, and fills in their ports. `port_range` is "first-last" or empty.
 void listen_on_interfaces(Listeners& listeners, const std::vector<Interface>& interfaces, std::string_view port_range);
 
@@ -38,6 +38,9 @@ bool can_pass_memory_to(const Nonce& name);
 
 // Sends what fits, with a descriptor if `attachment` is not -1. Like send(2), but never raises SIGPIPE.
 ssize_t send_with(const Descriptor& socket, std::string_view bytes, int attachment);
+// Takes what has arrived, like recv(2). A descriptor that came with it goes to `attachment`, or is closed if that is
+// null.
+ssize_t receive_with(int socket, std::span<char> buffer, Descriptor* attachment);
 
 void tune_tcp(const Descriptor& socket);
 IpAddress local_address_of(const Descriptor& socket);

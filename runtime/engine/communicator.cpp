@@ -47,7 +47,7 @@ GpuGroup& Communicator::on_gpu() {
 
 Link& Communicator::open_link(Lane lane, int peer) {
   const std::lock_guard lock(opening_);
-  std::atomic<Link*>& entry = group_.link(lane, peer);
+  std::atomic<Link*>& entry = group_.links().for_writing(lane, peer);
   if (Link* found = entry.load(std::memory_order_relaxed)) return *found;
   Link& link = *open_links_.emplace_back(services_.mesh.open(group_.world_rank_of(peer), channel_of(group_.id, lane)));
   entry.store(&link, std::memory_order_release);

@@ -1,5 +1,7 @@
 #include "group/agreement.h"
 
+#include <sched.h>
+
 #include <algorithm>
 
 #include "engine/waiter.h"
@@ -12,8 +14,11 @@ namespace {
 constexpr size_t fan_out = 8;
 constexpr Duration time_to_retract = 250ms;
 // Members with different lists have different trees, and may not be neighbours in either.
-constexpr Duration time_before_asking_all = 1s;
-constexpr size_t most_members_to_ask = 256;
+constexpr Duration time_before_asking = 1s;
+constexpr size_t most_members_to_tell_all = 16;
+// A letter from this host that comes within these is read without any thread being woken.
+constexpr Duration time_to_spin_for_letters = 20us;
+constexpr Duration time_to_yield_for_letters = 1ms;
 
 }  // namespace
 
@@ -29,8 +34,7 @@ class Agreement::Attempt {
         members_(world_ranks),
         mailbox_(owner.mailboxes_[name]) {
     std::sort(members_.begin(), members_.end());
-    const auto place =
-        static_cast<size_t>(std::lower_bound(members_.begin(), members_.end(), own_rank()) - members_.begin());
+    const size_t place = own_place();
     if (place != 0) parent_ = {members_[(place - 1) / fan_out]};
     for (size_t child = place * fan_out + 1; child <= (place + 1) * fan_out && child < members_.size(); ++child) {
       children_.push_back(members_[child]);
@@ -53,8 +57,7 @@ class Agreement::Attempt {
     tell(parent_, Say::propose, 0, list_);
     await(children_, Say::ready);
     tell(parent_, Say::ready);
-    // Ids lose their top bit to the lane, and the world's is 0.
-    const uint64_t id = parent_.empty() ? random_value<uint64_t>() >> 1 | 1 : await(parent_, Say::agreed);
+    const uint64_t id = parent_.empty() ? group_id_from(random_value<uint64_t>()) : await(parent_, Say::agreed);
     is_comparing_ = false;
     tell(children_, Say::agreed, id);
     await(children_, Say::confirmed);
@@ -69,8 +72,7 @@ class Agreement::Attempt {
 
   void fail_all(const Error& error) {
     mailbox_.is_underway = false;
-    for (const int member : members_) {
-      if (member == own_rank()) continue;
+    for (const int member : confidants()) {
       owner_.send(member, name_, Say::failed, error.code(), error.what());
       if (member != failed_first_) mailbox_.behind.insert(member);
     }
@@ -84,6 +86,26 @@ class Agreement::Attempt {
 
  private:
   int own_rank() const { return owner_.roster_.own_rank; }
+  size_t own_place() const {
+    return static_cast<size_t>(std::lower_bound(members_.begin(), members_.end(), own_rank()) - members_.begin());
+  }
+  bool is_member(int rank) const { return std::binary_search(members_.begin(), members_.end(), rank); }
+
+  // Among ranks with the same list this is mutual. One with another list is added when it writes.
+  std::set<int> confidants() const {
+    std::set<int> ranks = members_.size() <= most_members_to_tell_all
+                              ? std::set(members_.begin(), members_.end())
+                              : neighbours_in(members_, static_cast<int>(own_place()));
+    ranks.insert(parent_.begin(), parent_.end());
+    ranks.insert(children_.begin(), children_.end());
+    ranks.insert(proposers_.begin(), proposers_.end());
+    if (failed_first_ >= 0) ranks.insert(failed_first_);
+    for (const Letter& letter : mailbox_.letters) {
+      if (is_member(letter.from)) ranks.insert(letter.from);
+    }
+    ranks.erase(own_rank());
+    return ranks;
+  }
 
   void tell(const std::vector<int>& ranks, Say say, uint64_t number = 0, const std::string& text = {}) {
     for (const int rank : ranks) owner_.send(rank, name_, say, number, text);
@@ -96,15 +118,21 @@ class Agreement::Attempt {
     std::optional<Duration> gone_since;
     for (read_letters(missing, say, number); !missing.empty(); read_letters(missing, say, number)) {
       const Duration waited = stopwatch.lap();
+      if (owner_.courier_.collect()) continue;
+      if (waited < time_to_yield_for_letters && owner_.roster_.is_local(missing.front())) {
+        lock_.unlock();
+        owner_.may_spin_&& waited < time_to_spin_for_letters ? relax_cpu() : void(sched_yield());
+        lock_.lock();
+        continue;
+      }
       check_patience(missing, waited, gone_since);
       if (waited > 10ms) check_interrupt();
-      if (is_comparing_ && waited > time_before_asking_all && members_.size() <= most_members_to_ask &&
-          !std::exchange(has_asked_all_, true)) {
-        for (const int member : members_) {
-          if (member != own_rank()) owner_.send(member, name_, Say::ask, number_, list_);
-        }
+      if (is_comparing_ && waited > time_before_asking && number_ == 0) {
+        number_ = random_value<uint64_t>() | 1;
+        for (const int member : confidants()) owner_.send(member, name_, Say::ask, number_, list_);
       }
-      owner_.letter_came_.wait_for(lock_, 20ms);
+      const Courier::Asleep asleep(owner_.courier_);
+      if (!owner_.courier_.collect()) owner_.letter_came_.wait_for(lock_, 20ms);
     }
     return number;
   }
@@ -136,7 +164,7 @@ class Agreement::Attempt {
       // Once the lists are settled, other letters may belong to the name's next creation.
       const bool is_relevant = is_awaited || (letter->say <= Say::differs && is_comparing_) ||
                                (letter->say == Say::failed && (is_comparing_ || is_from_missing));
-      if (!is_relevant || !std::binary_search(members_.begin(), members_.end(), letter->from)) {
+      if (!is_relevant || !is_member(letter->from)) {
         ++letter;
         continue;
       }
@@ -161,13 +189,13 @@ class Agreement::Attempt {
     if (letter.say == Say::ask && letter.text != list_)
       owner_.send(letter.from, name_, Say::differs, letter.number, list_);
     if (letter.say == Say::ask || (letter.say == Say::differs && letter.number != number_)) return;
+    proposers_.insert(letter.from);
     if (letter.text != list_) {
       fail(TUTTI_ERROR_MISMATCH,
            "Creating group \"{}\": world rank {} listed the ranks {}, but world rank {} listed {}. Every member must "
            "pass the same list.",
            name_, letter.from, letter.text, own_rank(), list_);
     }
-    proposers_.insert(letter.from);
   }
 
   Agreement& owner_;
@@ -179,15 +207,21 @@ class Agreement::Attempt {
   std::vector<int> parent_;  // None or one.
   std::vector<int> children_;
   std::set<int> proposers_;
-  uint64_t number_ = random_value<uint64_t>();
+  uint64_t number_ = 0;  // Drawn when it first asks.
   int failed_first_ = -1;
   bool is_comparing_ = true;
-  bool has_asked_all_ = false;
 };
 
-Agreement::Agreement(const Roster& roster, Control& control, Duration timeout)
-    : roster_(roster), control_(control), timeout_(timeout) {
-  control.subscribe(Topic::group_agreement, [this](int from, Reader& body, Descriptor) { on_letter(from, body); });
+Agreement::Agreement(const Services& services)
+    : roster_(services.roster),
+      control_(services.control),
+      timeout_(services.timeout),
+      may_spin_(services.caller_may_spin),
+      courier_(services.control, services.mesh, [this](int from, Reader& letter) { on_letter(from, letter); }) {
+  control_.subscribe(Topic::group_agreement, [this](int from, Reader& body, Descriptor attachment) {
+    const std::lock_guard lock(mutex_);
+    courier_.on_message(from, body, attachment);
+  });
 }
 
 uint64_t Agreement::agree(const std::string& name, const std::vector<int>& world_ranks) {
@@ -204,13 +238,14 @@ uint64_t Agreement::agree(const std::string& name, const std::vector<int>& world
 }
 
 void Agreement::send(int to, const std::string& name, Say say, uint64_t number, const std::string& text) {
-  control_.post(to, Topic::group_agreement, Writer().put_text(name).put(say).put(number).put_text(text));
+  // Only the steps of an attempt that goes well can wait until their receiver looks for them.
+  const bool is_urgent = say == Say::ask || say == Say::differs || say >= Say::failed;
+  courier_.send(to, Writer().put_text(name).put(say).put(number).put_text(text).bytes(), is_urgent);
 }
 
 void Agreement::on_letter(int from, Reader& body) {
   const std::string name = body.get_text();
   Letter letter{from, body.get<Say>(), body.get<uint64_t>(), body.get_text()};
-  const std::lock_guard lock(mutex_);
   Mailbox& mailbox = mailboxes_[name];
   if (const auto behind = mailbox.behind.find(from); behind != mailbox.behind.end()) {
     if (letter.say == Say::failed || letter.say == Say::retracted) mailbox.behind.erase(behind);

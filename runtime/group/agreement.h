@@ -1,9 +1,10 @@
-// Lets the members of a new group, and only they, agree on its name, list and id over the control plane.
+// Lets the members of a new group, and only they, agree on its name, list and id.
 //
 // The members form a tree. Each proposes its list to its parent; readiness goes up, the id comes down, and a second
 // round makes sure that nobody returns while another member is still comparing lists. So a proposal that differs from
-// the list being compared always belongs to the same call, and is an error. A rank that fails tells every member once,
-// and takes that back from those that have not read it when it tries again.
+// the list being compared always belongs to the same call, and is an error. A rank that fails tells its confidants
+// once, which pass it on, and takes that back from those that have not read it when it tries again. In a small group
+// all members are confidants, and in a large one O(log N) of them.
 #pragma once
 
 #include <condition_variable>
@@ -12,13 +13,14 @@
 #include <mutex>
 #include <set>
 
-#include "control/control.h"
+#include "engine/services.h"
+#include "group/courier.h"
 
 namespace tutti {
 
 class Agreement {
  public:
-  Agreement(const Roster& roster, Control& control, Duration timeout);
+  explicit Agreement(const Services& services);
 
   // Blocks until every member has called, and returns the group's id. Calls with different names may overlap.
   uint64_t agree(const std::string& name, const std::vector<int>& world_ranks);
@@ -47,8 +49,10 @@ class Agreement {
   const Roster& roster_;
   Control& control_;
   Duration timeout_;
+  bool may_spin_;
 
   std::mutex mutex_;
+  Courier courier_;
   std::condition_variable letter_came_;
   std::map<std::string, Mailbox> mailboxes_;
 };

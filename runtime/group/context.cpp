@@ -32,6 +32,7 @@ Context::Context(const tutti_config_t& config)
   } catch (...) {
     // The control thread calls into members that unwinding is about to destroy.
     if (control_) control_->stop({});
+    bootstrap_->note_abort(current_error());
     bootstrap_->end_gathers();
     throw;
   }

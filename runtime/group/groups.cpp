@@ -16,9 +16,7 @@ constexpr Duration time_for_objections = 1500ms;
 }  // namespace
 
 Groups::Groups(Services& services)
-    : services_(services),
-      agreement_(services.roster, services.control, services.timeout),
-      shrinker_(services.roster, services.control, services.timeout) {
+    : services_(services), agreement_(services), shrinker_(services.roster, services.control, services.timeout) {
   std::vector<int> everyone(services.roster.ranks.size());
   std::iota(everyone.begin(), everyone.end(), 0);
   world_ = add(0, "world", std::move(everyone));
@@ -43,10 +41,10 @@ GroupHandle Groups::create(const std::string& name, std::span<const int> world_r
   std::vector<int> ranks(world_ranks.begin(), world_ranks.end());
   std::unique_lock lock(mutex_);
   if (const auto found = entries_.find(name); found != entries_.end()) {
-    if (found->second.world_ranks != ranks) {
+    if (found->second.members->world_ranks != ranks) {
       fail(TUTTI_ERROR_ARGUMENT,
            "Group \"{}\" exists with the {}, so it cannot have the {}. Destroy it first, or choose another name.", name,
-           format_ranks(found->second.world_ranks), format_ranks(ranks));
+           format_ranks(found->second.members->world_ranks), format_ranks(ranks));
     }
     services_.log.write(Level::warn, Subsystem::group,
                         "Group \"{}\" exists with the same ranks, so that one is returned.", name);
@@ -101,7 +99,7 @@ GroupHandle Groups::split(const Group& parent, int color, int key) {
   world_ranks.reserve(order.size());
   for (const auto& [member_key, rank] : order) world_ranks.push_back(members.world_rank_of(rank));
   // The gather was the agreement: every member derives the same id from it.
-  const uint64_t id = digest(Writer().put(members.id).put(ticket.sequence).put(color).bytes()) >> 1 | 1;
+  const uint64_t id = group_id_from(digest(Writer().put(members.id).put(ticket.sequence).put(color).bytes()));
   return add(id, unused_name(fmt::format("{}/split{}.{}", members.name, ticket.sequence, color)),
              std::move(world_ranks));
 }
@@ -118,9 +116,9 @@ GroupHandle Groups::shrink(const Group& group) {
   { const Communicator::Turn after_queued_calls(communicator, communicator.take_ticket()); }
 
   Survivors survivors = shrinker_.agree(old, old.completed());
-  const auto survives = [&](int rank) {
-    return std::find(survivors.world_ranks.begin(), survivors.world_ranks.end(), rank) != survivors.world_ranks.end();
-  };
+  std::vector<int> sorted = survivors.world_ranks;
+  std::sort(sorted.begin(), sorted.end());
+  const auto survives = [&](int rank) { return std::binary_search(sorted.begin(), sorted.end(), rank); };
   for (const int rank : old.world_ranks) {
     const std::optional<Departure> departure = survives(rank) ? std::nullopt : services_.control.departure_of(rank);
     if (!survives(rank) && !(departure && departure->kind == Departure::Kind::finalized))
@@ -149,12 +147,14 @@ GroupHandle Groups::add(uint64_t id, const std::string& name, std::vector<int> w
                         std::optional<uint64_t> shrink_point) {
   const auto own = std::find(world_ranks.begin(), world_ranks.end(), services_.roster.own_rank);
   const int rank = own == world_ranks.end() ? TUTTI_NO_RANK : static_cast<int>(own - world_ranks.begin());
-  services_.log.write(Level::info, Subsystem::group, "Group \"{}\" has the world {}.", name, format_ranks(world_ranks));
-  auto group = std::make_unique<Group>(*this, services_, Membership{id, name, world_ranks, rank});
+  if (services_.log.shows(Level::info, Subsystem::group))
+    services_.log.write(Level::info, Subsystem::group, "Group \"{}\" has the world {}.", name,
+                        format_ranks(world_ranks));
+  auto group = std::make_unique<Group>(*this, services_, Membership{id, name, std::move(world_ranks), rank});
   group->shrink_point = shrink_point;
   const std::lock_guard lock(mutex_);
   // The entry comes first, so that no handle is ever without one.
-  const auto entry = entries_.emplace(name, Entry{0, std::move(world_ranks)}).first;
+  const auto entry = entries_.emplace(name, Entry{0, &group->membership()}).first;
   try {
     return entry->second.handle = group_table().add(std::move(group));
   } catch (...) {

@@ -37,7 +37,7 @@ class Groups {
  private:
   struct Entry {
     GroupHandle handle;
-    std::vector<int> world_ranks;
+    const Membership* members;  // The group outlives its entry.
   };
 
   void check_ranks(const std::string& name, std::span<const int> world_ranks) const;

@@ -50,7 +50,7 @@ Routes choose_routes(Enrolment& enrolment, const Roster& roster, const Settings&
   int local_rank = 0;
   for (int rank = 0; rank < roster.own_rank; ++rank) local_rank += roster.is_local(rank) ? 1 : 0;
   topology::Home& home = topology::home_of_this_thread();
-  const std::vector<std::string> positions = enrolment.together([&](Writer& writer) {
+  const Answers positions = enrolment.together([&](Writer& writer) {
     std::vector<topology::NetDevice> devices;
     for (const auto& device : plugin != nullptr ? plugin->devices() : std::span<const tutti_net_properties_t>())
       devices.push_back({device.pci_path == nullptr ? "" : device.pci_path, device.megabits_per_second});
@@ -61,10 +61,9 @@ Routes choose_routes(Enrolment& enrolment, const Roster& roster, const Settings&
     if (!host->numa_nodes.empty() || devices.size() > 1) put_position(writer, position);
   });
   Routes routes;
-  if (std::all_of(positions.begin(), positions.end(), [](const std::string& text) { return text.empty(); }))
-    return routes;
+  if (positions.variant_count() == 1 && positions[0].empty()) return routes;
 
-  const std::vector<std::string> places = enrolment.together([&](Writer& writer) {
+  const Answers places = enrolment.together([&](Writer& writer) {
     std::vector<topology::Position> host;
     for (int rank = 0; rank < roster.size(); ++rank) {
       if (roster.is_local(rank))
@@ -90,7 +89,7 @@ Routes choose_routes(Enrolment& enrolment, const Roster& roster, const Settings&
               gpu ? to_text(*gpu) : "none", home.numa_node < 0 ? "any" : std::to_string(home.numa_node), place,
               names.empty() ? "none" : join(names));
   });
-  for (const std::string& place : places) routes.ring_places.push_back(Reader(place).get<int>());
+  for (const std::string_view place : places) routes.ring_places.push_back(Reader(place).get<int>());
   return routes;
 }
 

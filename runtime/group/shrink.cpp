@@ -68,10 +68,10 @@ class Shrinker::Attempt {
   }
 
   void require_majority(const std::vector<int>& present) const {
+    const std::set<int> is_present(present.begin(), present.end());
     std::vector<int> missing;
     for (const int rank : group_.world_ranks) {
-      if (std::find(present.begin(), present.end(), rank) == present.end() && may_go_on_elsewhere(rank))
-        missing.push_back(rank);
+      if (!is_present.contains(rank) && may_go_on_elsewhere(rank)) missing.push_back(rank);
     }
     if (present.size() > missing.size()) return;
     fail(TUTTI_ERROR_TIMEOUT,
@@ -87,7 +87,7 @@ class Shrinker::Attempt {
     if (round_.decision) return;
 
     Proposal latest;
-    Survivors joined{random_value<uint64_t>() >> 1 | 1, last_completed_};
+    Survivors joined{group_id_from(random_value<uint64_t>()), last_completed_};
     for (const int rank : group_.world_ranks) {
       const auto joiner = round_.joiners.find(rank);
       if (joiner == round_.joiners.end()) continue;

@@ -45,6 +45,7 @@ void Census::on_request(int from, Reader& body) {
   const auto request = body.get<ReportRequest>();
   const int span = std::clamp(body.get<int>(), 1, roster_.size());
   last_asked_ = Clock::now();
+  last_request_ = request;
   if (span > 1) control_.post(from, Topic::census_answer, Writer().put(id).put(uint32_t{0}));
   // A rank that goes around a slow one asks again, and the answer is then owed to it.
   if (const auto found = rounds_.find(id); found != rounds_.end() && !found->second.done) found->second.parent = from;
@@ -101,6 +102,7 @@ void Census::finish(uint64_t id, Round& round) {
     return control_.post(round.parent, Topic::census_answer, answer);
   }
   JobReport job{roster_.job_id()};
+  job.ranks.reserve(roster_.ranks.size());
   for (int rank = 0; rank < roster_.size(); ++rank) {
     job.ranks.push_back(std::move(
         round.reports.try_emplace(rank, RankReport{.rank = rank, .presence = Presence::silent}).first->second));

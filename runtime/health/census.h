@@ -23,6 +23,10 @@ class Census {
   Instant advance();
   // When this rank last reported to another's census.
   Instant last_asked() const { return last_asked_; }
+  // Whether that census was about a collective of this group.
+  bool was_asked_about(uint64_t group_id) const {
+    return last_request_.sequence != 0 && last_request_.group_id == group_id;
+  }
 
  private:
   // A rank that was asked for itself and the `span - 1` ranks after it.
@@ -50,6 +54,7 @@ class Census {
   Reporter reporter_;
   std::map<uint64_t, Round> rounds_;
   Instant last_asked_{};
+  ReportRequest last_request_;
 };
 
 }  // namespace tutti

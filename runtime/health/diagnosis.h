@@ -12,12 +12,11 @@ namespace tutti {
 // Whether two ranks' forms of one collective cannot belong together.
 bool calls_conflict(const Signature& first, const Signature& second);
 
-struct Disagreement {
-  std::string sentence;  // Such as: all_reduce #41 on group "dp": rank 5 (node2) passed 409598 float32, ranks 0-4 ...
-  bool is_complete;      // Every member has made the call.
-};
+// Such as: all_reduce #41 on group "dp": rank 5 (node2) passed 409598 float32, ranks 0-4 ...
 // Nothing where the ranks that have made the collective agree on it.
-std::optional<Disagreement> find_disagreement(const JobReport& job, uint64_t group_id, uint64_t sequence);
+std::optional<std::string> find_disagreement(const JobReport& job, uint64_t group_id, uint64_t sequence);
+// Whether every member has answered, and has made the collective or had it refused.
+bool have_all_called(const JobReport& job, uint64_t group_id, uint64_t sequence);
 
 struct Deadlock {
   std::string sentence;

@@ -67,7 +67,19 @@ bool calls_conflict(const Signature& first, const Signature& second) {
   return first != comparable;
 }
 
-std::optional<Disagreement> find_disagreement(const JobReport& job, uint64_t group_id, uint64_t sequence) {
+bool have_all_called(const JobReport& job, uint64_t group_id, uint64_t sequence) {
+  int called = 0;
+  int size = 0;
+  for (const RankReport& rank : job.ranks) {
+    const GroupReport* group = rank.find_group(group_id);
+    if (group == nullptr) continue;
+    size = group->size;
+    called += group->begun >= sequence || group->was_refused(sequence) ? 1 : 0;
+  }
+  return called >= size;
+}
+
+std::optional<std::string> find_disagreement(const JobReport& job, uint64_t group_id, uint64_t sequence) {
   std::vector<Camp> camps;
   const GroupReport* any = nullptr;
   int heard = 0;
@@ -103,9 +115,8 @@ std::optional<Disagreement> find_disagreement(const JobReport& job, uint64_t gro
     deeds.push_back(fmt::format("and there are {} more variants", camps.size() - deeds.size()));
   const Signature usual = camps.back().call ? *camps.back().call : *camps[camps.size() - 2].call;
   const std::string rest = heard < any->size ? fmt::format("; {} more had not made the call", any->size - heard) : "";
-  return Disagreement{fmt::format("{}: {}{}. Every rank must {}.", describe_call(usual, any->name), join(deeds), rest,
-                                  remedy_for(camps)),
-                      heard >= any->size};
+  return fmt::format("{}: {}{}. Every rank must {}.", describe_call(usual, any->name), join(deeds), rest,
+                     remedy_for(camps));
 }
 
 }  // namespace tutti

@@ -2,6 +2,16 @@
 
 namespace tutti {
 
+std::set<int> neighbours_in(std::span<const int> members, int place) {
+  const auto size = static_cast<int>(members.size());
+  std::set<int> neighbours;
+  for (int distance = 1; distance < size; distance *= 2) {
+    neighbours.insert(members[(place + distance) % size]);
+    neighbours.insert(members[(place + size - distance) % size]);
+  }
+  return neighbours;
+}
+
 void GroupState::throw_cause() const {
   was_told_ = true;
   throw cause();
@@ -30,11 +40,9 @@ GroupReport GroupState::report(const ReportRequest& request) const {
   for (std::vector<CallRecord>* lane : {&report.collectives, &report.transfers}) {
     for (CallRecord& call : *lane) call.milliseconds = now - call.milliseconds;
   }
-  for (int peer = 0; peer < size(); ++peer) {
-    if (const Link* found = link(Lane::point_to_point, peer).load(std::memory_order_acquire)) {
-      report.transfer_counts.push_back({world_rank_of(peer), found->sends.issued, found->receives.issued});
-    }
-  }
+  links_.for_each(Lane::point_to_point, [&](int peer, const Link& open) {
+    report.transfer_counts.push_back({world_rank_of(peer), open.sends.issued, open.receives.issued});
+  });
   return report;
 }
 

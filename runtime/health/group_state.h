@@ -4,15 +4,21 @@
 #include <atomic>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "health/link_table.h"
 #include "health/report.h"
 #include "link/link.h"
 #include "support/error.h"
 
 namespace tutti {
+
+// Makes a new group's id of random bits. A channel has no room for the top bit, and odd ids leave the even ones to the
+// world and to lanes that derive from a group.
+constexpr uint64_t group_id_from(uint64_t bits) { return bits >> 1 | 1; }
 
 struct Membership {
   uint64_t id = 0;  // The same on all members, and never that of another group.
@@ -24,9 +30,13 @@ struct Membership {
   int world_rank_of(int group_rank) const { return world_ranks[static_cast<size_t>(group_rank)]; }
 };
 
+// The members at a distance of a power of two from the one at `place`. Word that each passes on reaches everyone in
+// log2(size) hops, by so many paths that dead members do not stop it.
+std::set<int> neighbours_in(std::span<const int> members, int place);
+
 class GroupState : public Membership {
  public:
-  explicit GroupState(Membership membership) : Membership(std::move(membership)), links_(world_ranks.size() * 2) {}
+  explicit GroupState(Membership membership) : Membership(std::move(membership)), links_(world_ranks.size()) {}
 
   // Acquire: pairs with the release in Health::record().
   bool has_failed() const { return failed_.load(std::memory_order_acquire); }
@@ -60,9 +70,9 @@ class GroupState : public Membership {
   uint64_t completed() const { return completed_.load(std::memory_order_acquire); }
 
   // Null until the link is opened. The communicator owns the links.
-  std::atomic<Link*>& link(Lane lane, int peer) const {
-    return links_[static_cast<size_t>(peer) * 2 + static_cast<size_t>(lane)];
-  }
+  const std::atomic<Link*>& link(Lane lane, int peer) const { return links_.at(lane, peer); }
+  const LinkTable& links() const { return links_; }
+  LinkTable& links() { return links_; }
 
   GroupReport report(const ReportRequest& request) const;
 
@@ -72,7 +82,7 @@ class GroupState : public Membership {
   std::atomic<bool> failed_{false};
   mutable std::atomic<bool> was_told_{false};
   std::optional<Error> cause_;
-  mutable std::vector<std::atomic<Link*>> links_;
+  LinkTable links_;
 
   std::atomic<uint64_t> begun_{0};
   std::atomic<uint64_t> completed_{0};

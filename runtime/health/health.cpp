@@ -11,17 +11,6 @@ namespace {
 constexpr size_t most_early_notices = 64;
 constexpr size_t most_destroyed_groups = 8;
 
-// The members at a distance of a power of two. Each passes a notice on, so it reaches everyone in log2(size) hops, by
-// so many paths that dead members do not stop it.
-std::set<int> neighbours_in(const Membership& group) {
-  std::set<int> neighbours;
-  for (int distance = 1; distance < group.size(); distance *= 2) {
-    neighbours.insert(group.world_rank_of((group.rank + distance) % group.size()));
-    neighbours.insert(group.world_rank_of((group.rank + group.size() - distance) % group.size()));
-  }
-  return neighbours;
-}
-
 Writer notice_of(uint64_t group_id, const Error& cause, int dead_rank) {
   Writer notice;
   put_error(notice.put(group_id).put(dead_rank), cause);
@@ -82,7 +71,7 @@ void Health::record(GroupState& group, const Error& cause, int dead_rank, Level 
   has_seen_failure_ = true;
   log_.write(level, Subsystem::health, "{}", cause.what());
   mesh_.discard(group.id);
-  for (const int world_rank : neighbours_in(group))
+  for (const int world_rank : neighbours_in(group.world_ranks, group.rank))
     control_.post(world_rank, Topic::group_failed, notice_of(group.id, cause, dead_rank));
   // At once, since a program tends to exit on an error. The failing call waits for this lock before it returns.
   write_history();

@@ -131,10 +131,9 @@ void Prober::confirm_last_call(const GroupState& group, Duration patience) {
   std::unique_lock lock(mutex_);
   confirming_group_ = group.id;
   unconfirmed_.clear();
-  for (int peer = 0; peer < group.size(); ++peer) {
-    const Link* link = group.link(Lane::collective, peer).load(std::memory_order_acquire);
-    if (link != nullptr && link->sends.issued != 0) unconfirmed_.insert(group.world_rank_of(peer));
-  }
+  group.links().for_each(Lane::collective, [&](int peer, const Link& link) {
+    if (link.sends.issued != 0) unconfirmed_.insert(group.world_rank_of(peer));
+  });
   Stopwatch stopwatch;
   for (Duration next_question{}, waited{}; !unconfirmed_.empty() && !group.has_failed() && waited < patience;
        waited = stopwatch.lap()) {

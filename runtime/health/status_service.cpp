@@ -11,14 +11,18 @@ constexpr uint64_t calls_shown = 8;
 
 }  // namespace
 
-StatusService::StatusService(const Roster& roster, Census& census)
-    : census_(census), listener_(listen_on_name(status_socket_name(geteuid(), roster.job_id(), roster.own_rank))) {}
+StatusService::StatusService(const Roster& roster, const Control& control, Census& census)
+    : control_(control),
+      census_(census),
+      listener_(listen_on_name(status_socket_name(geteuid(), roster.job_id(), roster.own_rank))) {}
 
 void StatusService::advance(std::vector<pollfd>& events) {
   if (!listener_ || askers_.size() == most_askers) return;
-  Descriptor asker(accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  const bool may_have_asker = !is_watching_ || control_.is_ready(listener_);
+  Descriptor asker(may_have_asker ? accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC) : -1);
   // Without a descriptor to spare the listener would stay ready for ever.
-  if (asker || errno == EAGAIN) events.push_back({listener_.get(), POLLIN, 0});
+  is_watching_ = !may_have_asker || asker || errno == EAGAIN;
+  if (is_watching_) events.push_back({listener_.get(), POLLIN, 0});
   if (!asker || peer_of(asker).uid != geteuid()) return;
   askers_.push_back(std::move(asker));
   if (askers_.size() == 1) census_.begin({.depth = calls_shown}, [this](const JobReport& job) { answer(job); });

@@ -9,7 +9,7 @@ namespace tutti {
 
 class StatusService {
  public:
-  StatusService(const Roster& roster, Census& census);
+  StatusService(const Roster& roster, const Control& control, Census& census);
 
   // Adds what to wait for.
   void advance(std::vector<pollfd>& events);
@@ -17,8 +17,10 @@ class StatusService {
  private:
   void answer(const JobReport& job);
 
+  const Control& control_;
   Census& census_;
   Descriptor listener_;
+  bool is_watching_ = false;        // The listener was among the last events to wait for.
   std::vector<Descriptor> askers_;  // One census serves them all.
 };
 

@@ -16,6 +16,14 @@ constexpr Duration first_census = 2s;
 constexpr Duration census_interval = 4s;
 constexpr size_t most_culprits_named = 4;
 
+// A census costs every rank a report, so of the ranks that have the same reason for one, few must begin it. Half of
+// all ranks hold back longest, a quarter one step less, and so on: any set of them has only a few that come first.
+Duration time_to_hold_back(const Roster& roster) {
+  const int steps = static_cast<int>(std::bit_width(static_cast<unsigned>(roster.size() - 1)));
+  const int luck = roster.own_rank == 0 ? steps : std::countr_zero(digest(std::to_string(roster.own_rank)));
+  return 10ms * std::max(steps - luck, 0);
+}
+
 // One rank prints for the whole job, so that each thing is said once whoever finds it.
 int printer_of(const JobReport& job) {
   return std::find_if(job.ranks.begin(), job.ranks.end(),
@@ -32,6 +40,7 @@ Watchdog::Watchdog(const Roster& roster, Control& control, Health& health, const
       log_(log),
       timeout_(settings.duration("TUTTI_TIMEOUT")),
       lateness_(std::min<Duration>(30s, timeout_ / 2)),
+      holding_back_(time_to_hold_back(roster)),
       is_single_threaded_(settings.flag("TUTTI_SINGLE_THREADED")),
       census_(roster, control, [&health](const ReportRequest& request) { return health.report(request); }),
       prober_(
@@ -40,7 +49,7 @@ Watchdog::Watchdog(const Roster& roster, Control& control, Health& health, const
             report_mismatch(group_id, sequence, sentence);
           },
           [this](const std::string& key, const std::string& sentence) { print_warning(key, sentence); }),
-      status_(roster, census_) {
+      status_(roster, control, census_) {
   control.subscribe(Topic::warning, [this](int /*from*/, Reader& body, Descriptor) {
     const std::string key = body.get_text();
     print_warning(key, body.get_text());
@@ -50,7 +59,9 @@ Watchdog::Watchdog(const Roster& roster, Control& control, Health& health, const
 
 void Watchdog::report_mismatch(uint64_t group_id, uint64_t sequence, const std::string& sentence) {
   const std::lock_guard lock(mutex_);
-  if (suspicions_.try_emplace(group_id, Suspicion{sequence, sentence, Clock::now()}).second) control_.wake();
+  const Instant now = Clock::now();
+  if (suspicions_.try_emplace(group_id, Suspicion{sequence, sentence, now, now + holding_back_}).second)
+    control_.wake();
 }
 
 Instant Watchdog::do_chores(std::vector<pollfd>& events) {
@@ -77,8 +88,17 @@ Instant Watchdog::do_chores(std::vector<pollfd>& events) {
 Instant Watchdog::pursue_suspicions(Instant now) {
   const std::lock_guard lock(mutex_);
   Instant next = Instant::max();
+  std::erase_if(suspicions_, [&](const auto& entry) {
+    if (entry.second.has_asked || now < entry.second.next_census) return false;
+    const std::optional<GroupReport> group = health_.report_group({.group_id = entry.first});
+    return !group || !group->failure.empty();
+  });
   for (auto& [id, suspicion] : suspicions_) {
+    // A rank that is already asking will fail the group for all.
+    if (!suspicion.has_asked && census_.was_asked_about(id))
+      suspicion.next_census = std::max(suspicion.next_census, census_.last_asked() + time_to_complete_the_picture);
     if (now >= suspicion.next_census) {
+      suspicion.has_asked = true;
       suspicion.next_census = Instant::max();
       census_.begin({1, id, suspicion.sequence},
                     [this, group_id = id](const JobReport& job) { settle(group_id, job); });
@@ -91,21 +111,16 @@ Instant Watchdog::pursue_suspicions(Instant now) {
 void Watchdog::settle(uint64_t group_id, const JobReport& job) {
   std::unique_lock lock(mutex_);
   Suspicion& suspicion = suspicions_.at(group_id);
-  const std::optional<Disagreement> found = find_disagreement(job, group_id, suspicion.sequence);
   const GroupReport* own = job.ranks[static_cast<size_t>(roster_.own_rank)].find_group(group_id);
   const bool is_open = own != nullptr && own->failure.empty();
   // Even the rank whose message differed may not have entered its call yet.
-  const auto has_yet_to_call = [&](const RankReport& rank) {
-    const GroupReport* group = rank.find_group(group_id);
-    return group != nullptr && group->begun < suspicion.sequence;
-  };
-  const bool is_complete =
-      found ? found->is_complete : std::none_of(job.ranks.begin(), job.ranks.end(), has_yet_to_call);
+  const bool is_complete = have_all_called(job, group_id, suspicion.sequence);
   if (is_open && !is_complete && Clock::now() < suspicion.raised + time_to_complete_the_picture) {
     suspicion.next_census = Clock::now() + tick / 2;
     return control_.wake();
   }
-  const Error cause(TUTTI_ERROR_MISMATCH, found ? found->sentence : suspicion.sentence);
+  const Error cause(TUTTI_ERROR_MISMATCH,
+                    find_disagreement(job, group_id, suspicion.sequence).value_or(suspicion.sentence));
   suspicions_.erase(group_id);
   lock.unlock();
   if (!is_open) return;
@@ -113,19 +128,17 @@ void Watchdog::settle(uint64_t group_id, const JobReport& job) {
   health_.fail_through(roster_.own_rank, group_id, cause);
 }
 
-// A census is due when a threshold has passed since the last one that this rank took part in. Higher ranks hold back a
-// little, so that one census serves all the ranks that stalled together.
+// A census is due when a threshold has passed since the last one that this rank took part in.
 bool Watchdog::is_census_due(const Stall& longest, Instant now) const {
-  const Duration holding_back = 10ms * std::bit_width(static_cast<unsigned>(roster_.own_rank));
-  const Duration waited = longest.waited_ms * 1ms - holding_back;
+  const Duration waited = longest.waited_ms * 1ms - holding_back_;
   const Duration since_last = now - std::max(last_census_, census_.last_asked());
   // A cycle must be seen twice before it counts.
   if (!last_cycle_.empty() && now - last_census_ > probe_interval) return true;
   if (waited >= timeout_) return since_last > std::min<Duration>(waited - timeout_, probe_interval);
   for (const Duration threshold : {first_census, lateness_}) {
-    if (waited >= threshold && since_last > waited - threshold + holding_back) return true;
+    if (waited >= threshold && since_last > waited - threshold + holding_back_) return true;
   }
-  return waited >= first_census && since_last > census_interval + holding_back;
+  return waited >= first_census && since_last > census_interval + holding_back_;
 }
 
 void Watchdog::examine(const JobReport& job) {

@@ -28,7 +28,8 @@ class Watchdog {
     uint64_t sequence;
     std::string sentence;
     Instant raised;
-    Instant next_census{};
+    Instant next_census;
+    bool has_asked = false;
   };
 
   Instant do_chores(std::vector<pollfd>& events);
@@ -46,6 +47,7 @@ class Watchdog {
   const Log& log_;
   Duration timeout_;
   Duration lateness_;  // From which a rank is named in a warning.
+  Duration holding_back_;
   bool is_single_threaded_;
   Census census_;
   Prober prober_;

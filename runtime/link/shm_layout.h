@@ -87,7 +87,6 @@ struct Ring {
   // Rarely written.
   alignas(isolation_bytes) std::atomic<uint32_t> can_read_process;
   std::atomic<uint32_t> withdrawn;  // The sender has taken its buffer back.
-  std::atomic<uint32_t> closed_ends;
 
   std::array<Cell, cell_count> cells;
 

@@ -31,7 +31,7 @@ Transport::Transport(Control& control, const Settings& settings, const Log& log)
   segment_->cookie = random_value<uint64_t>();
   control.subscribe(Topic::shm_segment,
                     [this](int from, Reader& body, Descriptor file) { on_segment(from, body, file); });
-  control.subscribe(Topic::shm_ring, [this](int from, Reader& body, Descriptor file) { on_ring(from, body, file); });
+  control.subscribe(Topic::shm_ring, [this](int from, Reader&, Descriptor file) { on_ring(from, file); });
   control.subscribe(Topic::shm_region,
                     [this](int from, Reader& body, Descriptor file) { on_region(from, body, file); });
   control.subscribe(Topic::shm_region_freed,
@@ -55,9 +55,7 @@ std::unique_ptr<Link> Transport::open(int world_rank, ChannelId channel) {
 void Transport::retire(ChannelId channel) {
   const std::lock_guard lock(mutex_);
   retired_.add(channel);
-  for (auto& [world_rank, neighbour] : neighbours_) {
-    neighbour.rings_waiting -= static_cast<uint32_t>(neighbour.unclaimed_rings.erase(channel));
-  }
+  for (auto& [world_rank, neighbour] : neighbours_) neighbour.rings.decline(retired_);
 }
 
 void Transport::introduce_to(Neighbour& neighbour) {
@@ -88,37 +86,24 @@ void Transport::on_segment(int from, Reader& body, const Descriptor& file) {
 }
 
 std::unique_ptr<RingEnd> Transport::create_ring(Neighbour& neighbour, ChannelId channel) {
+  if (std::unique_ptr<RingEnd> used = neighbour.rings.reuse(channel, *segment_)) return used;
   if (!neighbour.can_take_a_file()) return nullptr;
-  Descriptor file = create_memory_file("tutti-ring", sizeof(Ring));
-  auto end = std::make_unique<RingEnd>(file, *segment_);
+  Descriptor file;
+  std::unique_ptr<RingEnd> end = neighbour.rings.create(channel, *segment_, file);
   const std::lock_guard lock(mutex_);
   introduce_to(neighbour);
-  control_.post(neighbour.world_rank, Topic::shm_ring, Writer().put(channel), std::move(file),
-                neighbour.files_on_the_way);
+  control_.post(neighbour.world_rank, Topic::shm_ring, Writer(), std::move(file), neighbour.files_on_the_way);
   return end;
 }
 
-void Transport::on_ring(int from, Reader& body, const Descriptor& file) {
+void Transport::on_ring(int from, const Descriptor& file) {
   require(file);
-  const auto channel = body.get<ChannelId>();
   const std::lock_guard lock(mutex_);
   Neighbour& neighbour = neighbour_of(from);
   if (!neighbour.segment_mapping) fail(TUTTI_ERROR_NETWORK, "It sent a ring before its segment.");
-  auto end = std::make_unique<RingEnd>(file, *neighbour.segment.load(std::memory_order_relaxed));
-  if (retired_.contains(channel)) return;
-  end->ring().can_read_process.store(neighbour.pid != 0 ? 1 : 0, std::memory_order_relaxed);
-  if (neighbour.unclaimed_rings.emplace(channel, std::move(end)).second) ++neighbour.rings_waiting;
+  neighbour.rings.accept(file, *neighbour.segment.load(std::memory_order_relaxed), neighbour.pid != 0);
+  neighbour.rings.decline(retired_);
   doorbell().ring();
-}
-
-std::unique_ptr<RingEnd> Transport::claim_ring(Neighbour& neighbour, ChannelId channel) {
-  // Relaxed: only a hint that saves the lock.
-  if (neighbour.rings_waiting.load(std::memory_order_relaxed) == 0) return nullptr;
-  const std::lock_guard lock(mutex_);
-  auto node = neighbour.unclaimed_rings.extract(channel);
-  if (!node) return nullptr;
-  --neighbour.rings_waiting;
-  return std::move(node.mapped());
 }
 
 void Transport::export_region(Neighbour& neighbour, const Region& region) {

@@ -22,7 +22,6 @@ struct Neighbour {
   int world_rank = 0;
   std::atomic<Segment*> segment{nullptr};  // Set once it has introduced itself; pid is valid from then on.
   pid_t pid = 0;                           // 0 where its memory cannot be read.
-  std::atomic<uint32_t> rings_waiting{0};
 
   // Each queued message with a ring holds a copy.
   const std::shared_ptr<void> files_on_the_way = std::make_shared<char>();
@@ -30,9 +29,10 @@ struct Neighbour {
   // Under the transport's lock.
   Mapping segment_mapping;
   bool knows_us = false;
-  std::map<ChannelId, std::unique_ptr<RingEnd>> unclaimed_rings;
   std::map<uint64_t, std::shared_ptr<const Mapping>> its_regions;
   std::set<uint64_t> our_regions;
+
+  RingPool rings;  // After the segment, which it needs to the end.
 
   // Sends need no answer, so without a limit they could use up descriptors faster than the control thread frees them.
   bool can_take_a_file() const { return files_on_the_way.use_count() <= 4; }
@@ -56,10 +56,12 @@ class Transport final : MemoryRegistry::Observer {
   Segment& segment() const { return *segment_; }
   const CacheSizes& caches() const { return caches_; }
   BufferPool& bounce_buffers() { return bounce_buffers_; }
-  // Null while earlier rings are still queued.
+  // Null while none is free and earlier ones are still queued.
   std::unique_ptr<RingEnd> create_ring(Neighbour& neighbour, ChannelId channel);
   // Null until the neighbour's ring has arrived.
-  std::unique_ptr<RingEnd> claim_ring(Neighbour& neighbour, ChannelId channel);
+  std::unique_ptr<RingEnd> claim_ring(Neighbour& neighbour, ChannelId channel) {
+    return neighbour.rings.claim(channel);
+  }
   void export_region(Neighbour& neighbour, const Region& region);
   // Null until the neighbour's region has arrived.
   std::shared_ptr<const Mapping> find_region(Neighbour& neighbour, uint64_t region_id);
@@ -68,7 +70,7 @@ class Transport final : MemoryRegistry::Observer {
   Neighbour& neighbour_of(int world_rank);
   void introduce_to(Neighbour& neighbour);
   void on_segment(int from, Reader& body, const Descriptor& file);
-  void on_ring(int from, Reader& body, const Descriptor& file);
+  void on_ring(int from, const Descriptor& file);
   void on_region(int from, Reader& body, const Descriptor& file);
   void on_region_freed(int from, Reader& body);
   void forget(uint64_t region_id) override;

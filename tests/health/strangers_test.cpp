@@ -11,6 +11,7 @@
 #include "health/status_address.h"
 #include "runtime/exercise.h"
 #include "runtime/job.h"
+#include "support/interrupt.h"
 
 namespace {
 
@@ -63,7 +64,7 @@ TEST(Strangers, AreDroppedLearnNoSecretAndDelayNobody) {
     std::vector<Descriptor> silent;
     if (self.rank == 0) {
       const Roster& roster = services_of(self.world).roster;
-      const IpAddress listener = roster.of(1).addresses.at(0);
+      const IpAddress listener = roster.addresses_of(1).at(0);
       knock(listener, "");
       for (int i = 0; i < 300; ++i) silent.push_back(knock(listener, i % 2 == 0 ? "" : "7 bytes"));
       EXPECT_EQ(read_to_the_end(silent.front()), "");
@@ -133,6 +134,13 @@ TEST(ControlMessages, ThatAreGarbledMakeTheirSenderUnreachableAndNothingWorse) {
 
 TEST(Init, AnAllocationThatFailsOnOneRankFailsThemAllWithThatReason) {
   if (!can_fail_allocations) GTEST_SKIP() << "The sanitizer replaces operator new.";
+  // Rank 0 always opens the meeting, so that the victim makes the same allocations each time. It has, once it waits.
+  static std::atomic<bool> is_waiting;
+  set_interrupt_check([] {
+    is_waiting = true;
+    is_waiting.notify_all();
+    return 0;
+  });
   int told = 0;
   for (long failing = 1;; ++failing) {
     const std::string job = "allocation " + std::to_string(failing);
@@ -143,23 +151,29 @@ TEST(Init, AnAllocationThatFailsOnOneRankFailsThemAllWithThatReason) {
     };
     bool has_failed = false;
     tutti_result_t victims = TUTTI_SUCCESS;
+    is_waiting = false;
     std::jthread victim([&] {
+      is_waiting.wait(false);
       allocations_until_failure = failing;
       victims = init(1);
       has_failed = std::exchange(allocations_until_failure, 0) == 0;
       if (victims == TUTTI_SUCCESS) tutti_finalize();
     });
-    const tutti_result_t result = init(0);
-    const std::string sentence = tutti_last_error();
-    victim.join();
-    if (result == TUTTI_SUCCESS) {
+    tutti_result_t result = TUTTI_SUCCESS;
+    std::string sentence;
+    // A new thread, since each checks for an interrupt only now and then.
+    std::jthread([&] {
+      result = init(0);
+      sentence = tutti_last_error();
+      victim.join();
+      if (result != TUTTI_SUCCESS) return;
       // It came after the last gather, or in something that init can do without.
       EXPECT_ERROR(tutti_barrier(tutti_world(), nullptr), TUTTI_ERROR_PEER, "rank 1");
       tutti_finalize();
-    } else {
-      // Before it has joined, a rank can only be missed. Joining takes a few more allocations for the rank that comes
-      // first, and that is a race, so the two outcomes may alternate for that many steps.
-      const bool may_not_have_joined = told < 10;
+    }).join();
+    if (result != TUTTI_SUCCESS) {
+      // Before it has joined, a rank can only be missed.
+      const bool may_not_have_joined = told == 0;
       EXPECT_THAT(
           sentence,
           testing::HasSubstr(result == TUTTI_ERROR_TIMEOUT && may_not_have_joined ? "rank 1 did not arrive" : "rank 1"))
@@ -171,6 +185,7 @@ TEST(Init, AnAllocationThatFailsOnOneRankFailsThemAllWithThatReason) {
     // Waiting out each of the early ones would take long, and they are all alike.
     if (result != TUTTI_ERROR_SYSTEM) failing += 4;
   }
+  set_interrupt_check(nullptr);
   EXPECT_GT(told, 50);
 }
 

@@ -121,8 +121,9 @@ TEST(Init, FailsWhereProtocolVersionsDiffer) {
     int rank() const override { return 0; }
     int size() const override { return 2; }
     const char* name() const override { return "test"; }
-    std::vector<std::string> all_gather(const std::string& mine, Duration) override {
-      return {mine, Writer().put(protocol_version + 1).bytes()};
+    std::shared_ptr<const RankTable> all_gather(const std::string& mine, Duration) override {
+      const std::string texts[] = {mine, Writer().put(protocol_version + 1).bytes()};
+      return std::make_shared<RankTable>(2, [&](int rank) { return std::string_view(texts[rank]); });
     }
   } bootstrap;
   Settings settings;

@@ -76,10 +76,10 @@ TEST_F(Tracker, Takes150WorkersOfWhichHalfComeBeforeItListens) {
   const Settings settings(nullptr, pointers_to(texts).data());
   const auto join = [&] {
     const auto bootstrap = start_bootstrap({sizeof(tutti_config_t), TUTTI_BOOTSTRAP_TRACKER, "", -1, 0}, settings);
-    const Texts all = bootstrap->all_gather(std::to_string(bootstrap->rank()), 60s);
+    const auto all = bootstrap->all_gather(std::to_string(bootstrap->rank()), 60s);
     bootstrap->end_gathers();
-    ASSERT_EQ(all.size(), size_t{size});
-    for (size_t rank = 0; rank < all.size(); ++rank) ASSERT_EQ(all[rank], std::to_string(rank));
+    ASSERT_EQ(all->size(), size);
+    for (int rank = 0; rank < size; ++rank) ASSERT_EQ((*all)[rank], std::to_string(rank));
   };
   std::vector<std::jthread> workers;
   while (workers.size() < size / 2) workers.emplace_back(join);

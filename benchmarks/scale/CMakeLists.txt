@@ -1,0 +1,20 @@
+# `run` builds and runs these. No other target needs them.
+add_custom_target(scale_benchmarks)
+
+function(tutti_add_scale_benchmark name)
+  add_executable(scale_${name} ${name}.cpp)
+  target_link_libraries(scale_${name} PRIVATE tutti_test_scale tutti::tutti fmt::fmt ${ARGN})
+  target_compile_definitions(scale_${name} PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  add_dependencies(scale_benchmarks scale_${name})
+endfunction()
+
+tutti_add_scale_benchmark(threads)
+if(MPI_C_FOUND)
+  tutti_add_scale_benchmark(init MPI::MPI_C)
+  tutti_add_scale_benchmark(group_cycle MPI::MPI_C)
+  if(TUTTI_MPI_IS_OPEN_MPI)
+    add_dependencies(scale_benchmarks tutti-mpi-openmpi)
+  else()
+    add_dependencies(scale_benchmarks tutti-mpi-mpich)
+  endif()
+endif()

@@ -1,0 +1,20 @@
+// What this process holds at the moment.
+#pragma once
+
+namespace tutti::test {
+
+struct Usage {
+  long heap_bytes = 0;  // 0 under a sanitizer, which has a heap of its own.
+  long descriptors = 0;
+  long mappings = 0;
+
+  static Usage now();
+  Usage operator-(const Usage& before) const {
+    return {heap_bytes - before.heap_bytes, descriptors - before.descriptors, mappings - before.mappings};
+  }
+};
+
+// Raises the limit on descriptors as far as this user may, and returns it.
+long allow_most_descriptors();
+
+}  // namespace tutti::test
