@@ -36,8 +36,8 @@ case_no_payload_through_mpi() {
   succeeds "$mpirun" 4 "$build/bin/job_mpi_worker"
   expect 4 passed
   output=$(nm -D --undefined-only "$build"/lib/tutti/libtutti-mpi-*.so | grep -iE 'MPI_.*(send|cast|gather|scatter|reduce|alltoall|scan|put|accumulate|file)')
-  expect 2 .
-  expect 2 ' MPI_(Isend|Iallgather)$'
+  expect 3 .
+  expect 3 ' MPI_(Isend|Iallgatherv?)$'
 }
 
 case_absent_rank_is_named() {
