@@ -55,7 +55,7 @@ class Arguments {
     if (in_bytes_ != 0 && out_bytes_ != 0 && in < out + out_bytes_ && out < in + in_bytes_) check_overlap();
   }
 
-  void check_on_host() const {
+  [[gnu::always_inline]] void check_on_host() const {
     check_host_memory("input", call_.in, in_bytes_);
     check_host_memory("output", call_.out, out_bytes_);
     if (call_.scalar_at != nullptr) check_host_memory("operator's scalar", call_.scalar_at, 1);

@@ -44,7 +44,7 @@ void require_init();
 
 [[noreturn]] void fail_for_bad_group(tutti_group_t group);
 
-inline GroupPin pin_group(tutti_group_t group) {
+[[gnu::always_inline]] inline GroupPin pin_group(tutti_group_t group) {
   GroupPin pin = group_table().pin(to_handle(group));
   if (!pin) [[unlikely]]
     fail_for_bad_group(group);

@@ -20,7 +20,7 @@ tutti_result_t submit(CallKind kind, tutti_group_t group, tutti_stream_t stream,
     GroupPin pin = pin_group(group);
     Communicator& communicator = pin->communicator();
     communicator.group().check();
-    Call call;  // With braces GCC clears it by `rep stos`, which is 6% of a small call.
+    Call call;
     call.kind = kind;
     HandleTable<Stream>::Pin queue;
     bool is_on_host = true;

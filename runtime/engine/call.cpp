@@ -2,14 +2,7 @@
 
 namespace tutti {
 
-Signature signature_of(const Call& call, uint64_t sequence) {
-  Signature signature{sequence,
-                      call.count,
-                      static_cast<uint32_t>(call.root),
-                      call.kind,
-                      static_cast<uint8_t>(call.type),
-                      static_cast<uint8_t>(call.op)};
-  if (!call.is_uneven() || call.has_private_counts()) return signature;
+void sign_counts(const Call& call, Signature& signature) {
   uint64_t hash = 0;
   signature.count = 0;
   for (const Block& block : call.kind == CallKind::all_gather_v ? call.out_blocks : call.in_blocks) {
@@ -18,7 +11,6 @@ Signature signature_of(const Call& call, uint64_t sequence) {
     hash ^= hash >> 29;
   }
   signature.detail = static_cast<uint32_t>(hash >> 32);
-  return signature;
 }
 
 }  // namespace tutti

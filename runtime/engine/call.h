@@ -27,7 +27,7 @@ struct Call {
   tutti_op_t op = TUTTI_SUM;  // A built-in one, or premul_sum.
   int root = 0;
   bool in_place = false;
-  std::array<std::byte, max_element_bytes> scalar{};  // Of premul_sum.
+  std::array<std::byte, max_element_bytes> scalar;  // Of premul_sum. Clearing it makes GCC use `rep stos`: 13 ns.
   const void* scalar_at = nullptr;                    // Where it is read when the call runs, if not null.
   // Uneven calls only, for a buffer with a block for each rank.
   std::vector<Block> in_blocks;
@@ -61,7 +61,19 @@ struct Call {
   }
 };
 
+// Where all ranks know all counts, the signature has their total and a digest.
+void sign_counts(const Call& call, Signature& signature);
+
 // Where counts are private, each message gets its own count.
-Signature signature_of(const Call& call, uint64_t sequence);
+inline Signature signature_of(const Call& call, uint64_t sequence) {
+  Signature signature{sequence,
+                      call.count,
+                      static_cast<uint32_t>(call.root),
+                      call.kind,
+                      static_cast<uint8_t>(call.type),
+                      static_cast<uint8_t>(call.op)};
+  if (call.is_uneven() && !call.has_private_counts()) sign_counts(call, signature);
+  return signature;
+}
 
 }  // namespace tutti

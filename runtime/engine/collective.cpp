@@ -14,17 +14,16 @@ void run_collective(Communicator& communicator, const Call& call, const Ticket& 
   TUTTI_TRACE(communicator.services().log, Subsystem::group, "call #{} on \"{}\"", ticket.sequence,
               communicator.group().name);
   try {
-    const auto [prepared, path] = plan_for(communicator, turn, call, signature, runner);
-    if (path == Path::short_call) {
-      ShortCall(communicator, turn, call, signature, runner).run(prepared->plan);
-    } else if (path == Path::interpreter || !run_on_boards(communicator, turn, call, signature, runner)) {
-      interpret(communicator, turn, signature, call, *prepared, runner);
+    const Decision& decision = plan_for(communicator, turn, call, signature, runner);
+    if (decision.path == Path::short_call) {
+      ShortCall(communicator, turn, call, signature, runner).run(decision.prepared->plan, decision.reduce);
+    } else if (decision.path == Path::interpreter || !run_on_boards(communicator, turn, call, signature, runner)) {
+      interpret(communicator, turn, signature, call, decision, runner);
     }
   } catch (...) {
     turn.begin(signature);
     Driver(communicator, runner).give_up(signature, turn.transfers());
   }
-  turn.begin(signature);
   turn.complete(signature);
 }
 

@@ -21,10 +21,11 @@ class Interpreter {
         transfers_(turn.transfers()),
         size_(static_cast<uint32_t>(communicator.group().size())) {}
 
-  void run(const PreparedPlan& prepared) {
-    if (call_.reduces()) reduce_ = kernels::find_reduce(call_.type, call_.combining_op());
+  void run(const Decision& decision) {
+    reduce_ = decision.reduce;
     try {
-      run_passes(*this, call_, prepared, size_);
+      run_passes(*this, call_, *decision.prepared, size_);
+      turn_.begin(signature_);  // A rank alone has no round in a barrier.
     } catch (...) {
       // Here, since the scratch memory must outlive the transfers that are given up.
       turn_.begin(signature_);
@@ -119,8 +120,8 @@ class Interpreter {
 }  // namespace
 
 void interpret(Communicator& communicator, Communicator::Turn& turn, const Signature& signature, const Call& call,
-               const PreparedPlan& prepared, Runner runner) {
-  Interpreter(communicator, turn, call, signature, runner).run(prepared);
+               const Decision& decision, Runner runner) {
+  Interpreter(communicator, turn, call, signature, runner).run(decision);
 }
 
 }  // namespace tutti

@@ -8,6 +8,6 @@ namespace tutti {
 // Blocks until this rank's part is done. Messages carry `signature`, which may be that of a call that this one is part
 // of. Any failure fails the group, and its first cause is thrown.
 void interpret(Communicator& communicator, Communicator::Turn& turn, const Signature& signature, const Call& call,
-               const PreparedPlan& prepared, Runner runner);
+               const Decision& decision, Runner runner);
 
 }  // namespace tutti

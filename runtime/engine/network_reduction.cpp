@@ -71,7 +71,7 @@ class Joining {
                     .type = type,
                     .op = op,
                     .in_place = in == out};
-    interpret(communicator_, turn_, signature_, call, *turn_.plans().find(call).prepared, runner_);
+    interpret(communicator_, turn_, signature_, call, turn_.plans().find(call), runner_);
   }
 
   // Those of this rank's rail, or of the first. None where any leader has none.
@@ -141,17 +141,17 @@ class Joining {
 
 }  // namespace
 
-Decision enter_network(Communicator& communicator, Communicator::Turn& turn, const Call& call,
+const Decision& enter_network(Communicator& communicator, Communicator::Turn& turn, const Call& call,
                                   const Signature& signature, Runner runner) {
   PlanCache& plans = turn.plans();
   if (std::exchange(communicator.network_reduction().is_settled, true)) {
     const Call barrier{.kind = CallKind::barrier};
-    interpret(communicator, turn, signature, barrier, *plans.find(barrier).prepared, runner);
+    interpret(communicator, turn, signature, barrier, plans.find(barrier), runner);
   } else {
     // Its exchanges are a barrier too, and must not themselves be left to the network.
     Joining joining(communicator, turn, signature, runner, static_cast<int>(plans.find(call).prepared->choice.rails));
-    plans.network_operators = {};
-    plans.network_operators = joining.run();
+    plans.set_network_operators({});
+    plans.set_network_operators(joining.run());
   }
   return plans.find(call);
 }

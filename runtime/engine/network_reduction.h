@@ -9,13 +9,13 @@
 namespace tutti {
 
 // Blocks. The plan may turn out to be an ordinary one.
-Decision enter_network(Communicator& communicator, Communicator::Turn& turn, const Call& call,
+const Decision& enter_network(Communicator& communicator, Communicator::Turn& turn, const Call& call,
                                   const Signature& signature, Runner runner);
 
 // The call's plan, ready to run.
-inline Decision plan_for(Communicator& communicator, Communicator::Turn& turn, const Call& call,
+[[gnu::always_inline]] inline const Decision& plan_for(Communicator& communicator, Communicator::Turn& turn, const Call& call,
                                     const Signature& signature, Runner runner) {
-  const Decision decision = turn.plans().find(call);
+  const Decision& decision = turn.plans().find(call);
   if (decision.prepared->choice.algorithm != plan::Algorithm::in_network) [[likely]]
     return decision;
   return enter_network(communicator, turn, call, signature, runner);

@@ -20,21 +20,24 @@ plan::Shape shape_of(const Membership& group, const Mesh& mesh) {
 
 PlanCache::PlanCache(const Services& services, const Membership& group)
     : services_(services), group_(group), shape_(shape_of(group, services.mesh)) {
-  if (services.machine.in_network.rails > 0) network_operators.fill(UINT8_MAX);
+  if (services.machine.in_network.rails > 0) network_operators_.fill(UINT8_MAX);
 }
 
-Decision PlanCache::decide(const Call& call, const Request& request) {
-  const PreparedPlan& prepared = prepare(call, request);
-  return {&prepared, choose_path(call, prepared, shape_, services_.machine)};
+Decision PlanCache::decide(const Call& call, size_t count) {
+  const PreparedPlan& prepared = prepare(call, count * type_bytes(call.type));
+  return {&prepared, choose_path(call, prepared, shape_, services_.machine),
+ call.reduces() ? kernels::find_reduce(call.type, call.combining_op()) : nullptr};
 }
 
-const PreparedPlan& PlanCache::prepare(const Call& call, const Request& request) {
-  plan::Query query{call.collective(),          request.bytes,          call.is_uneven(), services_.reproducible,
-                    services_.forced_algorithm, request.network_reduces};
+const PreparedPlan& PlanCache::prepare(const Call& call, size_t bytes) {
+  const bool network_reduces = (network_operators_[static_cast<size_t>(call.type)] >> call.combining_op() & 1) != 0;
+  const bool in_place = call.in_place && call.op != premul_sum;
+  plan::Query query{call.collective(),          bytes,          call.is_uneven(), services_.reproducible,
+                    services_.forced_algorithm, network_reduces};
   if (!query.forced) query.forced = services_.tuning.find(query, shape_);
   const plan::Choice choice = plan::choose(query, shape_, services_.machine);
-  const auto key = std::tuple(call.kind, choice.algorithm, choice.pipeline_depth, choice.scratch_chunks, request.root,
-                              request.in_place);
+  const auto key = std::tuple(call.kind, choice.algorithm, choice.pipeline_depth, choice.scratch_chunks, call.root,
+                              in_place);
   if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
 
   if (plans_.size() == most_plans) {
@@ -42,8 +45,8 @@ const PreparedPlan& PlanCache::prepare(const Call& call, const Request& request)
     plans_.clear();
   }
   services_.log.write(Level::debug, Subsystem::plan, "{} of {} bytes on group \"{}\" uses {}.", name_of(call.kind),
-                      request.bytes, group_.name, plan::name(choice.algorithm));
-  plan::Plan plan = plan::build(query.collective, choice, shape_, {group_.rank, request.root, request.in_place});
+                      bytes, group_.name, plan::name(choice.algorithm));
+  plan::Plan plan = plan::build(query.collective, choice, shape_, {group_.rank, call.root, in_place});
   uint32_t longest_run = 1;
   for (const plan::Step& step : plan.steps) longest_run = std::max(longest_run, step.run);
   return plans_.emplace(key, PreparedPlan{choice, std::move(plan), longest_run}).first->second;

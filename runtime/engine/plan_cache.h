@@ -21,7 +21,8 @@ struct PreparedPlan {
 
 struct Decision {
   const PreparedPlan* prepared = nullptr;
-  Path path = Path::interpreter;  // On host buffers.
+  Path path = Path::interpreter;  // On host buffers,
+  kernels::Reduce reduce = nullptr;  // with this kernel.
 };
 
 // For each type, a bit for each built-in operator.
@@ -35,45 +36,45 @@ class PlanCache {
   const plan::Shape& shape() const { return shape_; }
 
   // What the network reduces, the same on all members. Until they have asked it, everything.
-  OperatorSets network_operators{};
+  void set_network_operators(const OperatorSets& operators) {
+    network_operators_ = operators;
+    recent_ = {};
+  }
 
   // Valid until the next call. A premul_sum call gets an out-of-place plan, since its input is staged.
-  Decision find(const Call& call) {
-    const size_t count = call.has_private_counts() ? 0 : call.is_uneven() ? call.longest_count() : call.count;
-    const Request request{count * type_bytes(call.type), call.root, call.kind, call.in_place && call.op != premul_sum,
-                          (network_operators[static_cast<size_t>(call.type)] >> call.combining_op() & 1) != 0, call.op == premul_sum};
-    Recent& recent = recent_[request.hash() % recent_.size()];
-    if (recent.decision.prepared == nullptr || recent.request != request) [[unlikely]]
-      recent = {request, decide(call, request)};
+  [[gnu::always_inline]] const Decision& find(const Call& call) {
+    const Request request = request_for(call);
+    Recent& recent = recent_[(request.count + request.rest * 0x10001) * 0x9e3779b97f4a7c15 >> 59];
+    if (recent.request != request) [[unlikely]]
+      recent = {request, decide(call, request.count)};
     return recent.decision;
   }
 
  private:
   struct Request {
-    size_t bytes = 0;
-    int root = 0;
-    CallKind kind = CallKind::barrier;
-    bool in_place = false;
-    bool network_reduces = false;
-    bool is_scaled = false;
+    size_t count = 0;
+    uint64_t rest = 0;  // All else that the decision depends on. Never 0.
 
     bool operator==(const Request&) const = default;
-    size_t hash() const {
-      return (bytes * 0x9e3779b97f4a7c15 >> 40) + static_cast<size_t>(root) + static_cast<size_t>(kind) * 5 +
-             (in_place ? 3 : 0);
-    }
   };
+  static Request request_for(const Call& call) {
+    const size_t count = !call.is_uneven() ? call.count : call.has_private_counts() ? 0 : call.longest_count();
+    return {count, uint64_t{static_cast<uint32_t>(call.root)} << 32 | static_cast<uint32_t>(call.kind) << 24 |
+                       static_cast<uint32_t>(call.type) << 16 | static_cast<uint32_t>(call.op) << 8 |
+                       (call.in_place ? 2U : 1U)};
+  }
   struct Recent {
     Request request;
     Decision decision;
   };
 
-  Decision decide(const Call& call, const Request& request);
-  const PreparedPlan& prepare(const Call& call, const Request& request);
+  Decision decide(const Call& call, size_t count);
+  const PreparedPlan& prepare(const Call& call, size_t bytes);
 
   const Services& services_;
   const Membership& group_;
   plan::Shape shape_;
+  OperatorSets network_operators_{};
   std::array<Recent, 32> recent_{};
   std::map<std::tuple<CallKind, plan::Algorithm, uint32_t, uint32_t, int, bool>, PreparedPlan> plans_;
 };

@@ -33,6 +33,9 @@ struct Services {
   // Whether a thread has a core to itself, and so may spin: the caller's, and a second one beside it.
   bool caller_may_spin = false;
   bool helper_may_spin = false;
+  // Stretches the intervals at which a wait is looked into. Above 1 only where so many ranks share a core that looking
+  // would leave it no time for work.
+  int slowness = 1;
 
   BufferPool scratch{plan::scratch_limit_bytes};
 };

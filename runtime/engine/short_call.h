@@ -18,10 +18,10 @@ class ShortCall {
         chunk_bytes_(call.count << shift_),
         buffers_{const_cast<std::byte*>(call.in), call.out, scratch_.data()} {}
 
-  void run(const plan::Plan& plan) {
+  [[gnu::always_inline]] void run(const plan::Plan& plan, kernels::Reduce kernel) {
     const plan::Step* first = plan.steps.data();
     for (const uint32_t end : plan.round_ends) {
-      run_round(plan, {first, plan.steps.data() + end});
+      run_round(plan, {first, plan.steps.data() + end}, kernel);
       first = plan.steps.data() + end;
     }
   }
@@ -31,14 +31,13 @@ class ShortCall {
     return buffers_[static_cast<size_t>(chunk.buffer)] + chunk.index * chunk_bytes_;
   }
 
-  void run_round(const plan::Plan& plan, std::span<const plan::Step> steps) {
+  [[gnu::always_inline]] void run_round(const plan::Plan& plan, std::span<const plan::Step> steps, kernels::Reduce kernel) {
     using enum plan::Action;
     for (const plan::Step& step : steps) {
       if (step.action == send) messages_.send(step.peer, address(step.from), step.run * chunk_bytes_);
     }
     // All that the first message does not need is done while it is on its way.
     turn_.begin(signature_);
-    const kernels::Reduce kernel = call_.reduces() ? kernels::find_reduce(call_.type, call_.op) : nullptr;
     for (const plan::Step& step : steps) {
       if (step.action == copy) copy_short(address(step.to), address(step.from), step.run * chunk_bytes_);
       if (step.action == reduce) reduce_locally(plan, step, kernel);

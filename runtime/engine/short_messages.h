@@ -19,14 +19,14 @@ class ShortMessages {
   shm::ShmLink& link(int peer) const { return static_cast<shm::ShmLink&>(communicator_.link(Lane::collective, peer)); }
 
   // Messages have at most shm::inline_bytes, and their buffers must last until finish().
-  void send(int peer, const std::byte* data, size_t bytes) {
+  [[gnu::always_inline]] void send(int peer, const std::byte* data, size_t bytes) {
     shm::ShmLink& to = link(peer);
     if (!waiting_.empty() || !to.send_at_once(signature_, data, bytes)) [[unlikely]]
       postpone({.link = &to, .from = data, .bytes = bytes, .peer = peer, .is_send = true});
   }
 
   // With a fold, `own` is its other operand.
-  void receive(int peer, std::byte* to, size_t bytes, const std::byte* own = nullptr, const Fold& fold = {}) {
+  [[gnu::always_inline]] void receive(int peer, std::byte* to, size_t bytes, const std::byte* own = nullptr, const Fold& fold = {}) {
     shm::ShmLink& from = link(peer);
     const int polls = may_spin(communicator_.services(), runner_) ? polls_before_waiting : 1;
     const std::byte* data = waiting_.empty() ? from.peek_short(signature_, bytes, polls) : nullptr;

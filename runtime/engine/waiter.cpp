@@ -55,7 +55,7 @@ void Waiter::rest(std::span<const Transfer> transfers) {
   waited_ = stopwatch_.lap();
   if (may_spin_ && waited_ < spin_time) return;
   if (waited_ >= next_peer_check_) check_peers(transfers);
-  if (waited_ >= stall_time) show_stall(transfers);
+  if (waited_ >= stall_time * communicator_.services().slowness) show_stall(transfers);
   if (waited_ > communicator_.services().timeout + time_for_a_diagnosis) time_out(transfers);
   if (waited_ < yield_time(runner_)) {
     sched_yield();
@@ -81,7 +81,8 @@ void Waiter::sleep(std::span<const Transfer> transfers) {
 
   // A wake-up can be missed, so no sleep adds more than a fraction to the time already waited.
   const bool is_reliable = !sources.polling && !sources.ready && (by_doorbell || !sources.doorbell);
-  const Duration limit = std::clamp<Duration>(waited_ / (is_reliable ? 2 : 16), 20us, longest_sleep);
+  const int slowness = communicator_.services().slowness;
+  const Duration limit = std::clamp<Duration>(waited_ / (is_reliable ? 2 : 16), 20us * slowness, longest_sleep * slowness);
   if (by_doorbell) return doorbell.sleep(limit);
   const timespec time = to_timespec(limit);
   ppoll(sources.descriptors.data(), sources.descriptors.size(), &time, nullptr);

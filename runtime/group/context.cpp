@@ -16,6 +16,8 @@ namespace {
 // After a failure a peer may be stopped or cut off, and never take what is left. Healthy groups' data still gets time.
 constexpr Duration data_patience_after_failure = 10s;
 constexpr Duration control_patience_after_failure = 1s;
+// A waiting rank and its watchdog wake some 80 times a second, which for 512 ranks took a whole core.
+constexpr int ranks_that_a_core_can_watch = 16;
 
 }  // namespace
 
@@ -59,13 +61,14 @@ void Context::enrol() {
 void Context::start_services(Enrolment& enrolment, std::unique_ptr<net::Plugin> plugin) {
   Routes routes = choose_routes(enrolment, roster_, settings_, plugin.get(), *log_);
   Calibration calibration = calibrate(enrolment, roster_, settings_, plugin.get(), routes, *log_);
+  const int slowness = std::max(static_cast<int>(enrolment.own_ranks_per_core()) / ranks_that_a_core_can_watch, 1);
   enrolment.together([&](Writer&) {
     // The shared segment is first touched here, and the control thread inherits the CPUs and the memory policy.
     const topology::AtHome at_home;
     control_ = std::make_unique<Control>(roster_, enrolment.take_listeners(), *log_);
     mesh_ = std::make_unique<Mesh>(roster_, *control_, std::move(plugin), settings_, *log_, std::move(routes));
     health_ = std::make_unique<Health>(roster_, *control_, *mesh_, settings_, *log_);
-    watchdog_ = std::make_unique<Watchdog>(roster_, *control_, *health_, settings_, *log_);
+    watchdog_ = std::make_unique<Watchdog>(roster_, *control_, *health_, settings_, *log_, slowness);
     gpu_ = std::make_unique<RankGpu>(*control_, settings_, *log_);
     // NOLINTNEXTLINE(modernize-make-unique): it cannot take designated initializers
     services_.reset(new Services{
@@ -83,6 +86,7 @@ void Context::start_services(Enrolment& enrolment, std::unique_ptr<net::Plugin> 
         .timeout = settings_.duration("TUTTI_TIMEOUT"),
         .caller_may_spin = enrolment.own_ranks_per_core() <= 1,
         .helper_may_spin = enrolment.own_ranks_per_core() <= 0.5,
+        .slowness = slowness,
     });
     if (const topology::Home& home = topology::home_of_this_thread(); home.numa_node >= 0) {
       // The pool lends this buffer to every call that runs alone.

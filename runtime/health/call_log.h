@@ -6,6 +6,7 @@
 #include <array>
 #include <atomic>
 #include <bit>
+#include <cstring>
 #include <ctime>
 #include <vector>
 
@@ -32,12 +33,14 @@ class CallLog {
   static constexpr size_t capacity = 32;
 
   // For a lane whose calls take turns.
-  void add_alone(const CallRecord& record) {
+  void add_alone(const Signature& call) {
     const uint64_t index = count_.load(std::memory_order_relaxed);
     count_.store(index + 1, std::memory_order_relaxed);
-    write(index, record);
+    write(index, call, {-1, 0});
   }
-  void add(const CallRecord& record) { write(count_.fetch_add(1, std::memory_order_relaxed), record); }
+  void add(const Signature& call, int peer, bool is_send) {
+    write(count_.fetch_add(1, std::memory_order_relaxed), call, {peer, is_send ? 1 : 0});
+  }
 
   // Oldest first. An entry that is being overwritten is left out.
   std::vector<CallRecord> recent(size_t most) const {
@@ -62,12 +65,19 @@ class CallLog {
     std::array<std::atomic<uint64_t>, std::tuple_size_v<Words>> words{};
   };
 
-  // Release throughout: pairs with the acquires in recent().
-  void write(uint64_t index, const CallRecord& record) {
+  // Release throughout: pairs with the acquires in recent(). The words are those of a CallRecord. Building one first
+  // would stall until the message before it has left the core, which took 80 ns.
+  void write(uint64_t index, const Signature& call, std::array<int32_t, 2> peer_and_is_send) {
+    static_assert(offsetof(CallRecord, peer) == 3 * sizeof(uint64_t) && std::tuple_size_v<Words> == 5);
     Slot& slot = slots_[index % capacity];
-    const auto words = std::bit_cast<Words>(record);
     slot.version.store(0, std::memory_order_relaxed);
-    for (size_t i = 0; i < words.size(); ++i) slot.words[i].store(words[i], std::memory_order_release);
+    for (size_t i = 0; i < 3; ++i) {
+      uint64_t word = 0;
+      std::memcpy(&word, reinterpret_cast<const char*>(&call) + i * sizeof word, sizeof word);
+      slot.words[i].store(word, std::memory_order_release);
+    }
+    slot.words[3].store(std::bit_cast<uint64_t>(peer_and_is_send), std::memory_order_release);
+    slot.words[4].store(static_cast<uint64_t>(coarse_milliseconds()), std::memory_order_release);
     slot.version.store(index + 1, std::memory_order_release);
   }
 

@@ -54,7 +54,7 @@ class GroupState : public Membership {
   // The first two are for the thread whose turn it is. Release: the log is written before the count that implies it;
   // pairs with the acquire in report().
   void note_begun(const Signature& call) {
-    collectives_.add_alone({.signature = call, .milliseconds = coarse_milliseconds()});
+    collectives_.add_alone(call);
     begun_.store(call.sequence, std::memory_order_release);
   }
   void note_completed(uint64_t sequence) { completed_.store(sequence, std::memory_order_release); }
@@ -65,7 +65,7 @@ class GroupState : public Membership {
   }
   void note_refused(uint64_t sequence) { refused_.store(sequence, std::memory_order_relaxed); }
   void note_transfer(const Signature& call, int peer, bool is_send) {
-    transfers_.add({call, peer, is_send ? 1U : 0U, coarse_milliseconds()});
+    transfers_.add(call, peer, is_send);
   }
   uint64_t completed() const { return completed_.load(std::memory_order_acquire); }
 

@@ -33,14 +33,14 @@ int printer_of(const JobReport& job) {
 
 }  // namespace
 
-Watchdog::Watchdog(const Roster& roster, Control& control, Health& health, const Settings& settings, const Log& log)
+Watchdog::Watchdog(const Roster& roster, Control& control, Health& health, const Settings& settings, const Log& log, int slowness)
     : roster_(roster),
       control_(control),
       health_(health),
       log_(log),
       timeout_(settings.duration("TUTTI_TIMEOUT")),
       lateness_(std::min<Duration>(30s, timeout_ / 2)),
-      holding_back_(time_to_hold_back(roster)),
+      holding_back_(time_to_hold_back(roster) * slowness + first_census * (slowness - 1)),
       is_single_threaded_(settings.flag("TUTTI_SINGLE_THREADED")),
       census_(roster, control, [&health](const ReportRequest& request) { return health.report(request); }),
       prober_(

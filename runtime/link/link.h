@@ -38,7 +38,7 @@ struct Fold {
 };
 
 // A call of memcpy takes longer than the few elements of the shortest calls.
-inline void copy_short(std::byte* to, const std::byte* from, size_t bytes) {
+[[gnu::always_inline]] inline void copy_short(std::byte* to, const std::byte* from, size_t bytes) {
   const auto copy_both_ends = [&](size_t width) {
     std::memcpy(to, from, width);
     std::memcpy(to + bytes - width, from + bytes - width, width);
@@ -55,7 +55,7 @@ inline void copy_short(std::byte* to, const std::byte* from, size_t bytes) {
 }
 
 // With a fold, `own` is its other operand, and either operand may be where the result goes.
-inline void store_or_fold(std::byte* to, const std::byte* data, size_t bytes, const std::byte* own, const Fold& fold) {
+[[gnu::always_inline]] inline void store_or_fold(std::byte* to, const std::byte* data, size_t bytes, const std::byte* own, const Fold& fold) {
   if (fold.reduce == nullptr)
     return bytes < kernels::kLeastPrefetchedBytes ? copy_short(to, data, bytes) : kernels::copy_ahead(to, data, bytes);
   const std::array<kernels::Operand, 2> operands{{{own, fold.own_terms}, {data, fold.peer_terms}}};

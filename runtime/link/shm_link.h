@@ -22,7 +22,7 @@ class ShmLink final : public Link {
 
   // Shortcuts for a message of at most inline_bytes, while the link has no transfer. They refuse whatever is unusual,
   // which a transfer then deals with.
-  bool send_at_once(const Signature& signature, const std::byte* data, size_t bytes) {
+  [[gnu::always_inline]] bool send_at_once(const Signature& signature, const std::byte* data, size_t bytes) {
     if (!out_ || !has_room(cell_count)) return false;
     Cell& cell = next_cell_out();
     fill_inline(cell, data, bytes);
@@ -63,7 +63,7 @@ class ShmLink final : public Link {
   }
   Cell& next_cell_out() const { return out_->ring().at(first_position + filled_); }
   // The receiver polls the first line, so that is written last, all at once.
-  static void fill_inline(Cell& cell, const std::byte* data, size_t bytes) {
+  [[gnu::always_inline]] static void fill_inline(Cell& cell, const std::byte* data, size_t bytes) {
     if (bytes > first_line_bytes)
       copy_short(cell.payload.data() + first_line_bytes, data + first_line_bytes, bytes - first_line_bytes);
     copy_short(cell.payload.data(), data, std::min(bytes, first_line_bytes));

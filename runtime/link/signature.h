@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <exception>
 
 namespace tutti {
@@ -34,7 +35,8 @@ struct Signature {
   uint8_t op = 0;
   uint8_t on_device = 0;
 
-  bool operator==(const Signature&) const = default;
+  // In three words, rather than seven fields.
+  bool operator==(const Signature& other) const { return std::memcmp(this, &other, sizeof other) == 0; }
 };
 static_assert(sizeof(Signature) == 24);
 

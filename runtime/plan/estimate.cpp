@@ -14,6 +14,8 @@ constexpr double min_scratch_chunk_bytes = 64;
 // Each link holds memory and must be polled, so in a large group an algorithm with many must win clearly.
 constexpr int many_links = 32;
 constexpr double many_links_penalty = 1.5;
+// Each further link also costs a descriptor, and time to open. This keeps short calls from spending them.
+constexpr double further_link_ns = 50e3;
 // The part of a message's overhead during which the host's other ranks cannot use the network. Nominal.
 constexpr double serial_overhead = 0.25;
 // The time of a byte on a board, over that in a message: an all-reduce on two ranks measured 0.55 to 0.7.
@@ -146,7 +148,7 @@ Choice Estimate::result() const {
   Choice choice = choice_;
   choice.scratch_chunks = static_cast<uint32_t>(scratch_chunks_);
   choice.steps = static_cast<uint32_t>(steps_);
-  choice.predicted_ns = passes_ * pass_ns_ * (peers_ > many_links ? many_links_penalty : 1);
+  choice.predicted_ns = passes_ * pass_ns_ * (peers_ > many_links ? many_links_penalty : 1) + std::max(peers_ - many_links, 0) * further_link_ns;
   return choice;
 }
 

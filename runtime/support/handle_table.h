@@ -40,7 +40,7 @@ class HandleTable {
       std::swap(slot_, other.slot_);
       return *this;
     }
-    ~Pin() {
+    [[gnu::always_inline]] ~Pin() {
       if (slot_ == nullptr) return;
       // Release: this user's work precedes the acquire in remove().
       slot_->state.fetch_sub(1, std::memory_order_release);
@@ -78,7 +78,7 @@ class HandleTable {
   }
 
   // Empty where the handle is stale.
-  Pin pin(Handle handle) {
+  [[gnu::always_inline]] Pin pin(Handle handle) {
     Slot* slot = find(handle);
     if (slot == nullptr || (handle & one_generation) == 0) return {};
     const uint64_t state = slot->state.fetch_add(1, std::memory_order_acquire);

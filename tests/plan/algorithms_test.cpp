@@ -111,7 +111,7 @@ TEST(Algorithms, EachCollectiveOffersTheDocumentedOnes) {
             "two_level_ring two_shot");
   EXPECT_EQ(offered({reduce}), "direct double_tree ring tree two_level two_shot");
   EXPECT_EQ(offered({broadcast}), "direct double_tree ring tree two_level two_shot");
-  EXPECT_EQ(offered({all_gather}), "bruck direct recursive_doubling ring star two_level");
+  EXPECT_EQ(offered({all_gather}), "bruck direct recursive_doubling ring star tree two_level");
   EXPECT_EQ(offered({reduce_scatter}), "bruck direct halving_doubling pairwise ring star two_level");
   EXPECT_EQ(offered({all_to_all}), "bruck direct pairwise");
   EXPECT_EQ(offered({gather}), "direct tree");

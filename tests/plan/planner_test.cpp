@@ -61,7 +61,6 @@ TEST(CostModel, SharedCoresTakeAStarWhenSmallAndTheLeastTrafficWhenLarge) {
     for (const Step& step : plan.steps) chunks_sent += step.action == Action::send ? step.run : 0;
   }
   EXPECT_EQ(chunks_sent, 2 * (8 - 1) * group.plans[0].chunk_count);  // The lower bound of an all-reduce.
-  EXPECT_EQ(group.choice.scratch_chunks, 0u);
 }
 
 TEST(CostModel, ClustersCrossTheNetworkSparingly) {

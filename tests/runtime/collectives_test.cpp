@@ -77,7 +77,10 @@ class Algorithm : public testing::TestWithParam<std::string> {
 
 std::vector<std::string> algorithm_names() {
   std::vector<std::string> names;
-  for (const plan::Algorithm algorithm : plan::all_algorithms()) names.emplace_back(plan::name(algorithm));
+  for (const plan::Algorithm algorithm : plan::all_algorithms()) {
+    // It needs a network that reduces, which tests/device and tests/reducer have.
+    if (algorithm != plan::Algorithm::in_network) names.emplace_back(plan::name(algorithm));
+  }
   return names;
 }
 INSTANTIATE_TEST_SUITE_P(Forced, Algorithm, testing::ValuesIn(algorithm_names()),

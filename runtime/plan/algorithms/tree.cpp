@@ -1,4 +1,4 @@
-// A pipelined binary tree for all_reduce, reduce and broadcast, and a binomial one for gather and scatter.
+// A pipelined binary tree for all_reduce, reduce and broadcast, and a binomial one for gather, scatter and all_gather.
 //
 // In the pipeline every message has a tick on a clock that all ranks share, and a rank's rounds are its ticks in
 // order. Both ends of a message therefore reach it, and early chunks come down while later ones still go up.
@@ -73,9 +73,9 @@ struct Branches {
   std::vector<Run> children;  // A child is the first rank of its run.
 };
 
-Branches branches_of(const Builder& plan) {
+Branches branches_of(const Builder& plan, int root) {
   Branches branches{.own = {0, plan.size}};
-  int holder = plan.root;
+  int holder = root;
   for (Run range = branches.own; range.count > 1;) {
     const Run low{range.first, range.count / 2}, high{range.first + low.count, range.count - low.count};
     const Run handed = holder < high.first ? high : low;
@@ -89,7 +89,7 @@ Branches branches_of(const Builder& plan) {
 }
 
 void gather(Builder& plan) {
-  const Branches branches = branches_of(plan);
+  const Branches branches = branches_of(plan, plan.root);
   if (branches.children.empty()) return plan.send(branches.parent, input(0), branches.own);
   const auto at = [&](int block) { return plan.rank == plan.root ? output(block) : scratch(block - plan.rank); };
   for (const Run child : branches.children) plan.recv(child.first, at(child.first), child);
@@ -99,13 +99,29 @@ void gather(Builder& plan) {
 }
 
 void scatter(Builder& plan) {
-  const Branches branches = branches_of(plan);
+  const Branches branches = branches_of(plan, plan.root);
   if (branches.children.empty()) return plan.recv(branches.parent, output(0), branches.own);
   const auto at = [&](int block) { return plan.rank == plan.root ? input(block) : scratch(block - plan.rank); };
   if (plan.rank != plan.root) plan.recv(branches.parent, scratch(0), branches.own);
   plan.end_round();
   for (const Run child : branches.children) plan.send(child.first, at(child.first), child);
   plan.copy(at(plan.rank), output(0), {plan.rank});
+}
+
+// A gather, and then everything back down. It has the fewest messages of any way with few links.
+void all_gather(Builder& plan) {
+  const Branches branches = branches_of(plan, 0);
+  const Run all{0, plan.size};
+  for (const Run child : branches.children) plan.recv(child.first, output(child.first), child);
+  if (!branches.children.empty()) plan.copy(input(0), output(plan.rank), {plan.rank});
+  plan.end_round();
+  if (branches.parent >= 0) {
+    plan.send(branches.parent, gathered(plan, branches.own), branches.own);
+    plan.end_round();
+    plan.recv(branches.parent, output(0), all);
+    plan.end_round();
+  }
+  for (const Run child : branches.children) plan.send(child.first, output(0), all);
 }
 
 TreeSize tree_size(const Estimate& cost) {
@@ -125,18 +141,29 @@ void estimate_reduce(Estimate& cost) { estimate_pipeline(cost, tree_size(cost), 
 
 void estimate_broadcast(Estimate& cost) { estimate_pipeline(cost, tree_size(cost), Flow::down); }
 
-void estimate_binomial(Estimate& cost) {
-  cost.needs(cost.size > 2 ? (cost.size + 1) / 2 : 0);
+// Each hop carries `chunks`, or with 0 the blocks of the branch below it.
+void estimate_branches(Estimate& cost, double chunks) {
   for (int range = cost.size; range > 1; range = (range + 1) / 2) {
     const int half = range / 2;
-    cost.add({.sends = 0, .chunks = 1.0 * half, .remote = cost.remote_at(half), .ranks = 1.0 * cost.size / range});
+    cost.add({.sends = 0, .chunks = chunks > 0 ? chunks : half, .remote = cost.remote_at(half), .sharers = chunks > 0 && !cost.shape.consecutive() ? cost.per_host : 1, .ranks = 1.0 * cost.size / range});
   }
+}
+
+void estimate_binomial(Estimate& cost) {
+  cost.needs(cost.size > 2 ? (cost.size + 1) / 2 : 0);
+  estimate_branches(cost, 0);
+}
+
+void estimate_all_gather(Estimate& cost) {
+  estimate_branches(cost, 0);
+  estimate_branches(cost, cost.size);
 }
 
 constexpr Recipe recipes[] = {
     {.collective = Collective::all_reduce, .build = all_reduce, .estimate = estimate_all_reduce},
     {.collective = Collective::reduce, .build = reduce, .estimate = estimate_reduce},
     {.collective = Collective::broadcast, .build = broadcast, .estimate = estimate_broadcast},
+    {.collective = Collective::all_gather, .build = all_gather, .estimate = estimate_all_gather},
     {.collective = Collective::gather, .build = gather, .estimate = estimate_binomial},
     {.collective = Collective::scatter, .build = scatter, .estimate = estimate_binomial},
 };
