@@ -1,5 +1,5 @@
-// Copies for memory that is in another core's cache, or in none. They ask for each line well before they use it, line by
-// line: asking for 1 KiB at a time between calls of memcpy was 1.5 times slower. Any thread may call, and no buffers
+// Copies for memory that is in another core's cache, or in none. They ask for each line well before they use it, line
+// by line: asking for 1 KiB at a time between calls of memcpy was 1.5 times slower. Any thread may call, and no buffers
 // overlap.
 #pragma once
 

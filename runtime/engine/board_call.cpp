@@ -21,7 +21,8 @@ class Windows {
     part_bytes_ = call.kind == CallKind::all_reduce ? whole_lines((bytes + parts - 1) / parts) : bytes;
     total_bytes_ = call.is_elementwise() ? bytes : bytes * parts;
     // A step's areas and buffers stay in the private cache. Ranks that share cores gain more from fewer steps.
-    const size_t room = machine.ranks_per_core > 1 ? shm::board_bytes : std::min(machine.cache_bytes / 8, shm::board_bytes);
+    const size_t room =
+        machine.ranks_per_core > 1 ? shm::board_bytes : std::min(machine.cache_bytes / 8, shm::board_bytes);
     const size_t longest = std::max(room / areas / 4096 * 4096, size_t{8192}) - kernels::kReadAheadBytes;
     count_ = (part_bytes_ + longest - 1) / longest;
     window_bytes_ = whole_lines((part_bytes_ + count_ - 1) / count_);
@@ -75,7 +76,8 @@ bool publish(Boards& boards, const Call& call, const plan::Machine& machine) {
   const int own = boards.rank;
   if (publishes(own)) take_board_unless_mapped(boards, boards.size, call, windows);
   for (size_t window = 0; window < windows.count(); ++window) {
-    if (boards.has_own()) kernels::copy_ahead(half(own, window), windows.input(own, window), windows.length(own, window));
+    if (boards.has_own())
+      kernels::copy_ahead(half(own, window), windows.input(own, window), windows.length(own, window));
     const auto copy_own = [&] {
       if (boards.has_own()) windows.copy_own(own, window);
     };
@@ -95,9 +97,9 @@ bool publish(Boards& boards, const Call& call, const plan::Machine& machine) {
   return true;
 }
 
-// For data that one rank needs. A board has an area for every peer, which passes back and forth between the two: whoever
-// holds it takes the data out and puts its own in, while the lines are in its cache. So every line that changes cores
-// carries data, where a queue also sends each one back empty.
+// For data that one rank needs. A board has an area for every peer, which passes back and forth between the two:
+// whoever holds it takes the data out and puts its own in, while the lines are in its cache. So every line that changes
+// cores carries data, where a queue also sends each one back empty.
 class Relay {
  public:
   Relay(Boards& boards, const Call& call, const plan::Machine& machine)

@@ -17,7 +17,8 @@ class Boards {
         turn_(turn),
         signature_(signature),
         messages_(communicator, turn, signature, runner),
-        segment_(communicator.services().mesh.segment()) {}
+        services_(communicator.services()),
+        segment_(services_.mesh.segment()) {}
 
   const int rank;
   const int size;
@@ -29,6 +30,8 @@ class Boards {
   void take_own(int users) {
     indices_[rank] = segment_.take_board(users);
     if (indices_[rank] != shm::no_board) users_ = users;
+    if (!has_own())
+      services_.log.write(Level::info, Subsystem::shm, "A call is slower, since this rank has no board to spare.");
   }
   bool has_own() const { return users_ != 0; }
   // Makes open() fail.
@@ -66,6 +69,7 @@ class Boards {
   Communicator::Turn& turn_;
   const Signature& signature_;
   ShortMessages messages_;
+  const Services& services_;
   shm::Segment& segment_;
   int users_ = 0;
   std::array<int32_t, plan::most_board_ranks> indices_{};  // A rank that lends none says 0.

@@ -28,7 +28,7 @@ struct Call {
   int root = 0;
   bool in_place = false;
   std::array<std::byte, max_element_bytes> scalar;  // Of premul_sum. Clearing it makes GCC use `rep stos`: 13 ns.
-  const void* scalar_at = nullptr;                    // Where it is read when the call runs, if not null.
+  const void* scalar_at = nullptr;                  // Where it is read when the call runs, if not null.
   // Uneven calls only, for a buffer with a block for each rank.
   std::vector<Block> in_blocks;
   std::vector<Block> out_blocks;

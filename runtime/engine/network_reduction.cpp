@@ -142,7 +142,7 @@ class Joining {
 }  // namespace
 
 const Decision& enter_network(Communicator& communicator, Communicator::Turn& turn, const Call& call,
-                                  const Signature& signature, Runner runner) {
+                              const Signature& signature, Runner runner) {
   PlanCache& plans = turn.plans();
   if (std::exchange(communicator.network_reduction().is_settled, true)) {
     const Call barrier{.kind = CallKind::barrier};

@@ -10,11 +10,11 @@ namespace tutti {
 
 // Blocks. The plan may turn out to be an ordinary one.
 const Decision& enter_network(Communicator& communicator, Communicator::Turn& turn, const Call& call,
-                                  const Signature& signature, Runner runner);
+                              const Signature& signature, Runner runner);
 
 // The call's plan, ready to run.
-[[gnu::always_inline]] inline const Decision& plan_for(Communicator& communicator, Communicator::Turn& turn, const Call& call,
-                                    const Signature& signature, Runner runner) {
+[[gnu::always_inline]] inline const Decision& plan_for(Communicator& communicator, Communicator::Turn& turn,
+                                                       const Call& call, const Signature& signature, Runner runner) {
   const Decision& decision = turn.plans().find(call);
   if (decision.prepared->choice.algorithm != plan::Algorithm::in_network) [[likely]]
     return decision;

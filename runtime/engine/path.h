@@ -16,6 +16,7 @@ inline constexpr size_t short_scratch_bytes = 16 << 10;
 
 struct PreparedPlan;
 
-Path choose_path(const Call& call, const PreparedPlan& prepared, const plan::Shape& shape, const plan::Machine& machine);
+Path choose_path(const Call& call, const PreparedPlan& prepared, const plan::Shape& shape,
+                 const plan::Machine& machine);
 
 }  // namespace tutti

@@ -25,8 +25,12 @@ PlanCache::PlanCache(const Services& services, const Membership& group)
 
 Decision PlanCache::decide(const Call& call, size_t count) {
   const PreparedPlan& prepared = prepare(call, count * type_bytes(call.type));
-  return {&prepared, choose_path(call, prepared, shape_, services_.machine),
- call.reduces() ? kernels::find_reduce(call.type, call.combining_op()) : nullptr};
+  const Path path = choose_path(call, prepared, shape_, services_.machine);
+  if (path != Path::interpreter) {
+    services_.log.write(Level::debug, Subsystem::plan, "{} of {} bytes runs {}.", name_of(call.kind),
+                        count * type_bytes(call.type), path == Path::boards ? "on boards" : "as a short call");
+  }
+  return {&prepared, path, call.reduces() ? kernels::find_reduce(call.type, call.combining_op()) : nullptr};
 }
 
 const PreparedPlan& PlanCache::prepare(const Call& call, size_t bytes) {
@@ -36,8 +40,8 @@ const PreparedPlan& PlanCache::prepare(const Call& call, size_t bytes) {
                     services_.forced_algorithm, network_reduces};
   if (!query.forced) query.forced = services_.tuning.find(query, shape_);
   const plan::Choice choice = plan::choose(query, shape_, services_.machine);
-  const auto key = std::tuple(call.kind, choice.algorithm, choice.pipeline_depth, choice.scratch_chunks, call.root,
-                              in_place);
+  const auto key =
+      std::tuple(call.kind, choice.algorithm, choice.pipeline_depth, choice.scratch_chunks, call.root, in_place);
   if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
 
   if (plans_.size() == most_plans) {

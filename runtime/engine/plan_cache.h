@@ -21,7 +21,7 @@ struct PreparedPlan {
 
 struct Decision {
   const PreparedPlan* prepared = nullptr;
-  Path path = Path::interpreter;  // On host buffers,
+  Path path = Path::interpreter;     // On host buffers,
   kernels::Reduce reduce = nullptr;  // with this kernel.
 };
 

@@ -31,7 +31,8 @@ class ShortCall {
     return buffers_[static_cast<size_t>(chunk.buffer)] + chunk.index * chunk_bytes_;
   }
 
-  [[gnu::always_inline]] void run_round(const plan::Plan& plan, std::span<const plan::Step> steps, kernels::Reduce kernel) {
+  [[gnu::always_inline]] void run_round(const plan::Plan& plan, std::span<const plan::Step> steps,
+                                        kernels::Reduce kernel) {
     using enum plan::Action;
     for (const plan::Step& step : steps) {
       if (step.action == send) messages_.send(step.peer, address(step.from), step.run * chunk_bytes_);
@@ -46,7 +47,7 @@ class ShortCall {
       if (step.action != recv && step.action != recv_reduce) continue;
       const bool folds = step.action == recv_reduce;
       messages_.receive(step.peer, address(step.to), step.run * chunk_bytes_, folds ? address(step.from) : nullptr,
-                       {folds ? kernel : nullptr, step.from_terms, step.peer_terms, size_, shift_});
+                        {folds ? kernel : nullptr, step.from_terms, step.peer_terms, size_, shift_});
     }
     messages_.finish();
   }

@@ -26,7 +26,8 @@ class ShortMessages {
   }
 
   // With a fold, `own` is its other operand.
-  [[gnu::always_inline]] void receive(int peer, std::byte* to, size_t bytes, const std::byte* own = nullptr, const Fold& fold = {}) {
+  [[gnu::always_inline]] void receive(int peer, std::byte* to, size_t bytes, const std::byte* own = nullptr,
+                                      const Fold& fold = {}) {
     shm::ShmLink& from = link(peer);
     const int polls = may_spin(communicator_.services(), runner_) ? polls_before_waiting : 1;
     const std::byte* data = waiting_.empty() ? from.peek_short(signature_, bytes, polls) : nullptr;

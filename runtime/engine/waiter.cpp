@@ -82,7 +82,8 @@ void Waiter::sleep(std::span<const Transfer> transfers) {
   // A wake-up can be missed, so no sleep adds more than a fraction to the time already waited.
   const bool is_reliable = !sources.polling && !sources.ready && (by_doorbell || !sources.doorbell);
   const int slowness = communicator_.services().slowness;
-  const Duration limit = std::clamp<Duration>(waited_ / (is_reliable ? 2 : 16), 20us * slowness, longest_sleep * slowness);
+  const Duration limit =
+      std::clamp<Duration>(waited_ / (is_reliable ? 2 : 16), 20us * slowness, longest_sleep * slowness);
   if (by_doorbell) return doorbell.sleep(limit);
   const timespec time = to_timespec(limit);
   ppoll(sources.descriptors.data(), sources.descriptors.size(), &time, nullptr);

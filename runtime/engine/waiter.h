@@ -29,9 +29,7 @@ std::string describe_timeout(const Communicator& communicator, std::span<const i
 class Waiter {
  public:
   Waiter(Communicator& communicator, Runner runner)
-      : communicator_(communicator),
-        may_spin_(may_spin(communicator.services(), runner)),
-        runner_(runner) {}
+      : communicator_(communicator), may_spin_(may_spin(communicator.services(), runner)), runner_(runner) {}
 
   void note_progress() {
     idle_sweeps_ = 0;

@@ -64,9 +64,7 @@ class GroupState : public Membership {
     note_completed(sequence == 0 ? 0 : sequence - 1);
   }
   void note_refused(uint64_t sequence) { refused_.store(sequence, std::memory_order_relaxed); }
-  void note_transfer(const Signature& call, int peer, bool is_send) {
-    transfers_.add(call, peer, is_send);
-  }
+  void note_transfer(const Signature& call, int peer, bool is_send) { transfers_.add(call, peer, is_send); }
   uint64_t completed() const { return completed_.load(std::memory_order_acquire); }
 
   // Null until the link is opened. The communicator owns the links.

@@ -33,7 +33,8 @@ int printer_of(const JobReport& job) {
 
 }  // namespace
 
-Watchdog::Watchdog(const Roster& roster, Control& control, Health& health, const Settings& settings, const Log& log, int slowness)
+Watchdog::Watchdog(const Roster& roster, Control& control, Health& health, const Settings& settings, const Log& log,
+                   int slowness)
     : roster_(roster),
       control_(control),
       health_(health),

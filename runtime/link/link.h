@@ -55,7 +55,8 @@ struct Fold {
 }
 
 // With a fold, `own` is its other operand, and either operand may be where the result goes.
-[[gnu::always_inline]] inline void store_or_fold(std::byte* to, const std::byte* data, size_t bytes, const std::byte* own, const Fold& fold) {
+[[gnu::always_inline]] inline void store_or_fold(std::byte* to, const std::byte* data, size_t bytes,
+                                                 const std::byte* own, const Fold& fold) {
   if (fold.reduce == nullptr)
     return bytes < kernels::kLeastPrefetchedBytes ? copy_short(to, data, bytes) : kernels::copy_ahead(to, data, bytes);
   const std::array<kernels::Operand, 2> operands{{{own, fold.own_terms}, {data, fold.peer_terms}}};
@@ -110,7 +111,7 @@ struct Transfer {
   // Stores or folds the next slice. With a fold, `data` may be where the result goes.
   void take(const void* data, size_t slice_bytes) {
     store_or_fold(to + moved, static_cast<const std::byte*>(data), slice_bytes,
- fold.reduce == nullptr ? nullptr : from + moved, fold);
+                  fold.reduce == nullptr ? nullptr : from + moved, fold);
     pass(slice_bytes);
   }
 

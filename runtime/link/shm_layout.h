@@ -44,7 +44,8 @@ struct Segment {
     for (int32_t index = 0; index < board_count; ++index) {
       std::atomic<uint32_t>& busy = board_states[static_cast<size_t>(index)].busy;
       // Acquire: the last users have finished; pairs with the release in leave_board().
-      if (uint32_t idle = 0; busy.compare_exchange_strong(idle, static_cast<uint32_t>(users), std::memory_order_acquire))
+      if (uint32_t idle = 0;
+          busy.compare_exchange_strong(idle, static_cast<uint32_t>(users), std::memory_order_acquire))
         return index;
     }
     return no_board;

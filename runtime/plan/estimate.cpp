@@ -20,6 +20,9 @@ constexpr double further_link_ns = 50e3;
 constexpr double serial_overhead = 0.25;
 // The time of a byte on a board, over that in a message: an all-reduce on two ranks measured 0.55 to 0.7.
 constexpr double board_share = 0.6;
+// Flows that start, stop or meet at a port do not fill a link as steady ones do. Over TCP at 1 Gbit/s, algorithms with
+// a ring's bytes took 1.0 to 1.4 times its time.
+constexpr double changing_flows_penalty = 1.15;
 // What is under way in a reduction by the network before the first result comes back. Nominal.
 constexpr double network_reduction_slice_bytes = 128 << 10;
 
@@ -49,8 +52,11 @@ void Estimate::needs(double scratch_chunks, int chunk_count) {
 // Powers of two keep the number of cached plans small.
 int Estimate::pipeline(int stages) {
   const LinkCost& link = hosts > 1 ? machine_.remote : machine_.local;
-  const double switching_ns = machine_.ranks_per_core > 1 ? machine_.ranks_per_core * machine_.switch_ns : 0;
-  const double round_ns = link.latency_ns + 2 * link.overhead_ns + switching_ns;
+  keeps_its_flows();
+  // A rank of a tree has up to four messages in a round, and on a shared core waits for those of the others.
+  const double sharing_ns =
+      machine_.ranks_per_core > 1 ? machine_.ranks_per_core * (machine_.switch_ns + 4 * link.overhead_ns) : 0;
+  const double round_ns = link.latency_ns + 2 * link.overhead_ns + sharing_ns;
   const double filling_ns = (stages - 1) * chunk_bytes_ * link.ns_per_byte;
   int depth = 1;
   while (depth < max_pipeline_depth && 2 * depth * depth * round_ns < filling_ns) depth *= 2;
@@ -70,9 +76,10 @@ void Estimate::add(const Phase& phase, bool is_streamed) {
   const double bytes = one_way_messages * phase.chunks * chunk_bytes_;
   const double memory_ns = bytes * local.ns_per_byte * (is_on_boards_ ? board_share : 1);
   const double queueing_ns = (phase.sharers - 1) * one_way_messages * pieces * remote.overhead_ns * serial_overhead;
-  const double network_ns = phase.remote * (bytes * phase.sharers * remote.ns_per_byte + queueing_ns);
-  const double compute_ns =
-      chunk_bytes_ * (phase.reduced * machine_.reduce_ns_per_byte + (is_on_boards_ ? 0 : phase.copied) * machine_.copy_ns_per_byte);
+  const double turbulence = keeps_its_flows_ || hosts <= 2 ? 1 : changing_flows_penalty;
+  const double network_ns = phase.remote * (bytes * phase.sharers * remote.ns_per_byte * turbulence + queueing_ns);
+  const double compute_ns = chunk_bytes_ * (phase.reduced * machine_.reduce_ns_per_byte +
+                                            (is_on_boards_ ? 0 : phase.copied) * machine_.copy_ns_per_byte);
 
   // An adapter works beside the CPU: the first messages are under way while the later ones are sent.
   const double all_overhead_ns = (phase.sends + phase.receives) * overhead_ns;
@@ -84,7 +91,8 @@ void Estimate::add(const Phase& phase, bool is_streamed) {
                                        : std::max(remote.latency_ns + end_overhead_ns + streaming_ns, all_overhead_ns);
   // A broadcast's root writes to its board once for all readers.
   const double copies_saved = is_on_boards_ && phase.receives == 0 ? phase.sends : 1;
-  double ns = compute_ns + (phase.remote > 0 ? across_ns : local.latency_ns + all_overhead_ns + memory_ns / copies_saved);
+  double ns =
+      compute_ns + (phase.remote > 0 ? across_ns : local.latency_ns + all_overhead_ns + memory_ns / copies_saved);
   if (machine_.ranks_per_core > 1) {
     const double cores = size / machine_.ranks_per_core;
     const double ranks = phase.ranks > 0 ? phase.ranks : size;
@@ -148,7 +156,8 @@ Choice Estimate::result() const {
   Choice choice = choice_;
   choice.scratch_chunks = static_cast<uint32_t>(scratch_chunks_);
   choice.steps = static_cast<uint32_t>(steps_);
-  choice.predicted_ns = passes_ * pass_ns_ * (peers_ > many_links ? many_links_penalty : 1) + std::max(peers_ - many_links, 0) * further_link_ns;
+  choice.predicted_ns = passes_ * pass_ns_ * (peers_ > many_links ? many_links_penalty : 1) +
+                        std::max(peers_ - many_links, 0) * further_link_ns;
   return choice;
 }
 

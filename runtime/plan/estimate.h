@@ -39,6 +39,8 @@ class Estimate {
   int use_rails();
   int pipeline_around_network(int local_hops);
   void add_network_reduction(double times, double chunks);
+  // Declares that each host sends to the same few others throughout. Comes before the phases; a pipeline implies it.
+  void keeps_its_flows() { keeps_its_flows_ = true; }
   // Declares the most peers that any rank talks to.
   void opens_links(int peers) { peers_ = peers; }
   // Declares the steps of the longest plan, where they are not the messages of the phases. Comes after those.
@@ -64,6 +66,7 @@ class Estimate {
   const Machine& machine_;
   Choice choice_;
   bool is_on_boards_;
+  bool keeps_its_flows_ = false;
   double scratch_chunks_ = 0;
   double chunk_bytes_;  // In one pass.
   double passes_ = 1;

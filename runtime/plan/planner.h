@@ -52,12 +52,12 @@ struct InNetwork {
 // Nominal values, on which all ranks agreed at start-up.
 struct Machine {
   LinkCost local{.latency_ns = 200, .overhead_ns = 40, .ns_per_byte = 0.12};
-  LinkCost remote{.latency_ns = 15000, .overhead_ns = 3000, .ns_per_byte = 0.8};  // Shared by a host's ranks.
+  LinkCost remote{.latency_ns = 15000, .overhead_ns = 5000, .ns_per_byte = 0.8};  // Shared by a host's ranks.
   double copy_ns_per_byte = 0.06;
   double reduce_ns_per_byte = 0.08;  // For each operand after the first.
   double ranks_per_core = 1;         // On the most crowded host. Above 1, ranks take turns.
-  double switch_ns = 1500;           // From one rank to another on the same core.
-  size_t cache_bytes = 1 << 20;  // A core's own.
+  double switch_ns = 2500;           // From one rank to another on the same core.
+  size_t cache_bytes = 1 << 20;      // A core's own.
   InNetwork in_network;
 };
 

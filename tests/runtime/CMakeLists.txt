@@ -10,7 +10,7 @@ target_include_directories(tutti_test_exercise PUBLIC ${PROJECT_SOURCE_DIR}/test
 target_link_libraries(tutti_test_exercise PUBLIC tutti_headers tutti_test_reference)
 
 tutti_add_test(runtime_test
-  SOURCES arguments_test.cpp collectives_test.cpp faults_test.cpp groups_test.cpp hosts_test.cpp numbers_test.cpp settings_test.cpp
+  SOURCES arguments_test.cpp collectives_test.cpp faults_test.cpp groups_test.cpp hosts_test.cpp numbers_test.cpp paths_test.cpp settings_test.cpp
           transfers_test.cpp tuning_test.cpp
   LIBRARIES tutti_objects tutti_test_job tutti_test_exercise)
 target_compile_definitions(runtime_test PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")

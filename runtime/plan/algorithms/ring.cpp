@@ -54,6 +54,7 @@ void reduce_scatter(Builder& plan) {
 
 // Every round uses the network, but a chunk meets its latency only where it leaves a host.
 void estimate_lap(Estimate& cost, double reduced) {
+  cost.keeps_its_flows();
   cost.add({.times = cost.hosts - 1.0, .reduced = reduced, .remote = 1});
   cost.add_streamed({.times = 1.0 * cost.size - cost.hosts, .reduced = reduced, .remote = cost.any_remote()});
 }

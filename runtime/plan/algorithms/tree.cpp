@@ -145,7 +145,11 @@ void estimate_broadcast(Estimate& cost) { estimate_pipeline(cost, tree_size(cost
 void estimate_branches(Estimate& cost, double chunks) {
   for (int range = cost.size; range > 1; range = (range + 1) / 2) {
     const int half = range / 2;
-    cost.add({.sends = 0, .chunks = chunks > 0 ? chunks : half, .remote = cost.remote_at(half), .sharers = chunks > 0 && !cost.shape.consecutive() ? cost.per_host : 1, .ranks = 1.0 * cost.size / range});
+    cost.add({.sends = 0,
+              .chunks = chunks > 0 ? chunks : half,
+              .remote = cost.remote_at(half),
+              .sharers = chunks > 0 && !cost.shape.consecutive() ? cost.per_host : 1,
+              .ranks = 1.0 * cost.size / range});
   }
 }
 

@@ -67,6 +67,7 @@ void estimate_all_reduce(Estimate& cost) {
   cost.add({.times = 2.0 * surplus_per_rail, .sends = 0, .chunks = all, .reduced = all / 2, .ranks = all});
   cost.add({.times = 2.0 * (rails - 1), .chunks = hosts, .reduced = hosts / 2, .ranks = all});
   if (way == Across::bruck) return estimate_bruck_all_reduce(cost, true, rails);
+  cost.keeps_its_flows();
   cost.add({.times = 2 * (hosts - 1), .reduced = 0.5, .remote = 1, .sharers = 1.0 * rails, .ranks = all});
 }
 
