@@ -17,8 +17,8 @@ class Boards {
         turn_(turn),
         signature_(signature),
         messages_(communicator, turn, signature, runner),
-        services_(communicator.services()),
-        segment_(services_.mesh.segment()) {}
+        communicator_(communicator),
+        segment_(communicator.services().mesh.segment()) {}
 
   const int rank;
   const int size;
@@ -30,8 +30,13 @@ class Boards {
   void take_own(int users) {
     indices_[rank] = segment_.take_board(users);
     if (indices_[rank] != shm::no_board) users_ = users;
-    if (!has_own())
-      services_.log.write(Level::info, Subsystem::shm, "A call is slower, since this rank has no board to spare.");
+    // Relaxed: the flag guards no data.
+    if (!has_own() && !communicator_.services().has_lacked_a_board.exchange(true, std::memory_order_relaxed)) {
+      communicator_.services().log.write(Level::warn, Subsystem::shm,
+                                         "This rank has no board to spare: its {} are in use, or were lost to failed "
+                                         "calls. Long calls on this host take a slower path.",
+                                         shm::board_count);
+    }
   }
   bool has_own() const { return users_ != 0; }
   // Makes open() fail.
@@ -56,6 +61,7 @@ class Boards {
     meanwhile();
     for (int hop = 1; hop < size; ++hop) messages_.receive(peer_at(hop), bytes_of(peer_at(hop)), sizeof(int32_t));
     messages_.finish();
+    communicator_.group().check();
   }
 
   // Another rank's only once they are open.
@@ -69,7 +75,7 @@ class Boards {
   Communicator::Turn& turn_;
   const Signature& signature_;
   ShortMessages messages_;
-  const Services& services_;
+  Communicator& communicator_;
   shm::Segment& segment_;
   int users_ = 0;
   std::array<int32_t, plan::most_board_ranks> indices_{};  // A rank that lends none says 0.

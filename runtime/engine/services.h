@@ -37,6 +37,7 @@ struct Services {
   // would leave it no time for work.
   int slowness = 1;
 
+  std::atomic<bool> has_lacked_a_board{false};
   BufferPool scratch{plan::scratch_limit_bytes};
 };
 

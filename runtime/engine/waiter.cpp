@@ -15,9 +15,13 @@ namespace {
 constexpr Duration first_peer_check = 20ms;
 constexpr Duration longest_sleep = 20ms;
 
-// A helper thread shares its core with the application's computation. If it yields it waits out a whole time slice,
-// whereas a thread that wakes from sleep runs at once.
-Duration yield_time(Runner runner) { return runner == Runner::caller ? Duration(2ms) : Duration(100us); }
+// A helper thread may share its core with the application's computation. Then a yield either waits out a whole time
+// slice or takes time from that computation, whereas a thread that wakes from sleep runs at once.
+Duration yield_time(const Services& services, Runner runner) {
+  if (runner == Runner::caller) return 2ms;
+  // Relaxed: only a hint.
+  return services.helper_may_spin || services.health.stream_waiters.load(std::memory_order_relaxed) > 0 ? 100us : 0us;
+}
 
 std::string describe_member(const Membership& group, const Roster& roster, int rank) {
   const int world_rank = group.world_rank_of(rank);
@@ -57,7 +61,7 @@ void Waiter::rest(std::span<const Transfer> transfers) {
   if (waited_ >= next_peer_check_) check_peers(transfers);
   if (waited_ >= stall_time * communicator_.services().slowness) show_stall(transfers);
   if (waited_ > communicator_.services().timeout + time_for_a_diagnosis) time_out(transfers);
-  if (waited_ < yield_time(runner_)) {
+  if (waited_ < yield_time(communicator_.services(), runner_)) {
     sched_yield();
   } else {
     sleep(transfers);
