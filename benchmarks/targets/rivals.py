@@ -49,7 +49,8 @@ class Rival:
             command += ["--host", ",".join(f"node{host}:{ranks}" for host, ranks in enumerate(layout.hosts))]
         command += ["--allow-run-as-root", "--oversubscribe"]
         command += [word for item in self.mca_parameters(layout, is_crowded).items() for word in ("--mca", *item)]
-        return command + [word for name, value in variables.items() for word in ("-x", f"{name}={value}")]
+        command += [word for name, value in variables.items() for word in ("-x", f"{name}={value}")]
+        return command + (own_core_prefix() if layout.hosts and not is_crowded else [])
 
     def mca_parameters(self, layout: Layout, is_crowded: bool) -> dict[str, str]:
         parameters = {"mpi_yield_when_idle": "1" if is_crowded else "0"}
@@ -64,6 +65,12 @@ class Rival:
         if self.name == "ompi4":
             parameters["btl_vader_single_copy_mechanism"] = "cma"
         return parameters
+
+
+def own_core_prefix() -> list[str]:
+    """Binds a rank on a pretend host to a core of its own, as mpirun would on a real one."""
+    cores = " ".join(map(str, sorted(os.sched_getaffinity(0))))
+    return ["bash", "-c", f'cores=({cores}); exec taskset -c "${{cores[OMPI_COMM_WORLD_RANK]}}" "$@"', "bash"]
 
 
 def mpich_variables(layout: Layout) -> dict[str, str]:

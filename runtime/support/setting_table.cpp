@@ -116,7 +116,7 @@ constexpr SettingRow rows[] = {
     {"TUTTI_IN_NETWORK", flag, job, "1",
      "Lets [switches or reducers](in-network.md) do reductions, where that is faster."},
     {"TUTTI_REDUCERS", text, job, "",
-     "`host:port` of each [`tutti reducer`](in-network.md), with commas between them and IPv6 in brackets."},
+     "`host:port` of each [`tutti reducer`](reducer.md), with commas between them and IPv6 in brackets."},
     {"TUTTI_REPRODUCIBLE", flag, job, "0",
      "Combines every element along one fixed tree, so that results depend only on the inputs and the group's order."},
     {.name = "TUTTI_TIMEOUT",
