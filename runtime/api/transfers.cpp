@@ -2,6 +2,7 @@
 #include "api/arguments.h"
 #include "api/boundary.h"
 #include "engine/batch.h"
+#include "health/call_text.h"
 #include "support/stack_arena.h"
 
 using namespace tutti;
@@ -17,13 +18,14 @@ tutti_result_t submit(const char* name, const tutti_transfer_t* requests, size_t
     if (count == 0) return;
     const std::span batch(&required(requests, "tutti_batch", "transfers"), count);
     const auto queue = stream != nullptr ? pin_stream(stream) : HandleTable<Stream>::Pin();
+    const bool is_for_host = !queue || queue->is_for_host();
+    const GroupState& state = communicator.group();
     try {
-      check_batch(batch, communicator.group(), !queue || queue->is_for_host());
+      check_batch(batch, state, is_for_host);
     } catch (const Error& error) {
-      fail(error.code(), "{} on group \"{}\", rank {}: {}", name, communicator.group().name, communicator.group().rank,
-           error.what());
+      throw Error(error.code(), describe_refusal(name, state.name, state.rank, error.what()));
     }
-    if (!queue || queue->is_for_host()) communicator.await_all_places();
+    if (is_for_host) communicator.await_all_places();
     if (queue) return queue->enqueue(communicator, std::make_shared<GroupPin>(std::move(pin)), batch);
     StackArena<16 * sizeof(Transfer)> arena;
     std::pmr::vector<Transfer> transfers(count, arena.resource());

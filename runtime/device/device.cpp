@@ -133,7 +133,7 @@ bool Device::is_capturing(void* stream) const {
   return answer;
 }
 
-void Device::keep_with_graph(void* stream, std::shared_ptr<void> held) const {
+void Device::tie_to_graph(void* stream, std::shared_ptr<void> held) const {
   if (!gpu_.has_graph_hooks) return keep_for_good(std::move(held));
   using Holder = std::unique_ptr<std::shared_ptr<void>>;
   Holder holder = std::make_unique<std::shared_ptr<void>>(std::move(held));

@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "device/module_table.h"
@@ -62,12 +63,16 @@ class Device {
   void wait_for_count(void* stream, const uint32_t* word, uint32_t count) const;
   bool is_capturing(void* stream) const;
   // Holds something for as long as the graph that the stream is capturing lives, or for good where there is no telling.
-  void keep_with_graph(void* stream, std::shared_ptr<void> held) const;
+  template <typename... Held>
+  void keep_with_graph(void* stream, Held... held) const {
+    tie_to_graph(stream, std::make_shared<std::tuple<Held...>>(std::move(held)...));
+  }
   bool is_idle(void* stream) const;
   void synchronize(void* stream) const;
 
  private:
   const ModuleTable& table() const { return *backend_->table; }
+  void tie_to_graph(void* stream, std::shared_ptr<void> held) const;
   void check(const char* action, const char* problem) const;
 
   const Backend* backend_;

@@ -3,7 +3,6 @@
 #include "device/janitor.h"
 #include "device/pinned_words.h"
 #include "device/spares.h"
-#include "support/error.h"
 
 namespace tutti::device {
 
@@ -84,10 +83,12 @@ void StageQueue::abort() {
   std::atomic_ref(mailbox_.gate).store(0);
 }
 
+Error StageQueue::error_when_broken() {
+  return {TUTTI_ERROR_DEVICE, "The GPU of this stream has failed or stalled. Destroy the stream."};
+}
+
 void StageQueue::check() const {
-  if (is_broken_) {
-    fail(TUTTI_ERROR_DEVICE, "The GPU of this stream has failed or stalled. Destroy the stream.");
-  }
+  if (is_broken_) throw error_when_broken();
 }
 
 std::optional<StageQueue::Arrival> StageQueue::take_arrival() {

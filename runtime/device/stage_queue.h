@@ -9,6 +9,7 @@
 
 #include "device/backoff.h"
 #include "device/shared_buffer.h"
+#include "support/error.h"
 #include "support/mapping.h"
 
 namespace tutti::device {
@@ -45,10 +46,12 @@ class StageQueue {
 
   // For the application's threads. `call` is below 2^24, and more than one leg needs stream waits.
   void launch(void* stream, uint32_t call, uint32_t legs);
-  // Any thread may call these two.
+  // Any thread may call these four.
   // Makes every kernel leave and every stream wait end, for good.
   void abort();
-  // Throws after an abort, or a fault that calls for one.
+  // After an abort, or a fault that calls for one.
+  bool is_broken() const { return is_broken_; }
+  static Error error_when_broken();
   void check() const;
 
   struct Arrival {

@@ -1,6 +1,7 @@
 #include "engine/communicator.h"
 
 #include "engine/gpu/gpu_group.h"
+#include "health/call_text.h"
 #include "support/interrupt.h"
 
 namespace tutti {
@@ -22,7 +23,7 @@ void Communicator::check_interrupt() {
   try {
     tutti::check_interrupt();
   } catch (const Error& error) {
-    fail({error.code(), fmt::format("Group \"{}\", rank {}: {}", group_.name, group_.rank, error.what())});
+    fail({error.code(), describe_failure(group_.name, group_.rank, error.what())});
   }
 }
 

@@ -69,6 +69,14 @@ std::string describe_record(const CallRecord& record, const std::string& group) 
                      record.signature.sequence, record.is_send != 0 ? "to" : "from", record.peer, group);
 }
 
+std::string describe_failure(const std::string& group, int rank, std::string_view sentence) {
+  return fmt::format("Group \"{}\", rank {}: {}", group, rank, sentence);
+}
+
+std::string describe_refusal(const char* call, const std::string& group, int rank, std::string_view reason) {
+  return fmt::format("{} on group \"{}\", rank {}: {}", call, group, rank, reason);
+}
+
 std::string describe_mismatch(const std::string& group, int rank, const Signature& call, int other_rank,
                               const Signature& other_call) {
   const Difference difference = first_difference(call, other_call);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 #include "health/call_log.h"
 #include "link/signature.h"
@@ -14,6 +15,11 @@ const char* name_of(CallKind kind);
 std::string describe_call(const Signature& call, const std::string& group);
 // The same, but a send or receive gets its peer.
 std::string describe_record(const CallRecord& record, const std::string& group);
+
+// Such as `Group "tensor", rank 3: ` and the sentence, for a failure that belongs to no one call.
+std::string describe_failure(const std::string& group, int rank, std::string_view sentence);
+// Such as `send on group "tensor", rank 3: ` and the reason, for a call whose arguments are wrong.
+std::string describe_refusal(const char* call, const std::string& group, int rank, std::string_view reason);
 
 // The whole sentence, with both values and the remedy. Ranks are the group's.
 std::string describe_mismatch(const std::string& group, int rank, const Signature& call, int other_rank,

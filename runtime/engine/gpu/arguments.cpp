@@ -100,7 +100,7 @@ CallBuffers check(const device::Device& device, Communicator& communicator, Call
     describe(arguments);
     return arguments.take_buffers();
   } catch (const Error& error) {
-    fail(error.code(), "{} on group \"{}\", rank {}: {}", name_of(kind), group.name, group.rank, error.what());
+    throw Error(error.code(), describe_refusal(name_of(kind), group.name, group.rank, error.what()));
   }
 }
 
@@ -147,11 +147,10 @@ bool can_wait_in_stream(const device::Device& device, const Communicator& commun
 }
 
 Error error_for_late_kernel(const Communicator& communicator) {
-  return {
-      TUTTI_ERROR_TIMEOUT,
-      fmt::format("Group \"{}\", rank {}: The GPU did not reach a call in {} s. Check the work before it on its "
-                  "stream, or raise TUTTI_TIMEOUT.",
-                  communicator.group().name, communicator.group().rank, to_seconds(communicator.services().timeout))};
+  const std::string sentence = fmt::format(
+      "The GPU did not reach a call in {} s. Check the work before it on its stream, or raise TUTTI_TIMEOUT.",
+      to_seconds(communicator.services().timeout));
+  return {TUTTI_ERROR_TIMEOUT, describe_failure(communicator.group().name, communicator.group().rank, sentence)};
 }
 
 }  // namespace tutti

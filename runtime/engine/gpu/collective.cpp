@@ -34,11 +34,12 @@ class DeviceInterpreter {
 
   void scale(std::byte* to, const std::byte* from, size_t count) {
     if (count != 0) stages_.scale(call_.type, to, from, scalar_of(call_), count);
+    is_scaling_ = true;
   }
 
   // A round's steps are independent of each other, so their stages may overlap.
   void run_round(const plan::Plan& plan, std::span<const Step> steps, const Layout& layout) {
-    stages_.drain();
+    if (std::exchange(is_scaling_, false)) stages_.drain();
     messages_.clear();
     for (const Step& step : steps) {
       const bool is_local = step.action == Action::copy || step.action == Action::reduce;
@@ -97,6 +98,7 @@ class DeviceInterpreter {
   DeviceExchange exchange_;
   std::vector<DeviceMessage> messages_;
   std::vector<device::Operand> operands_;
+  bool is_scaling_ = false;  // Those stages are the only ones that can be left when a round begins.
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/gpu/rank_gpu.h"
+#include "health/call_text.h"
 #include "support/thread.h"
 
 namespace tutti {
@@ -30,6 +31,11 @@ std::exception_ptr attempt(std::unique_lock<std::mutex>& lock, Action action) {
   return failure;
 }
 
+Error error_for_broken_queue(const Membership& group) {
+  const Error error = device::StageQueue::error_when_broken();
+  return {error.code(), describe_failure(group.name, group.rank, error.what())};
+}
+
 bool has_ended(const std::weak_ptr<DeviceJob>& job) { return job.expired(); }
 
 }  // namespace
@@ -53,6 +59,7 @@ uint32_t Stager::legs_for(const Communicator& communicator, const DeviceJob::Wor
 }
 
 void Stager::submit(Communicator& communicator, GroupHold hold, DeviceJob::Work work, void* native) {
+  const std::lock_guard in_order(launch_mutex_);
   stages_->check();
   const uint32_t legs = legs_for(communicator, work);
   std::unique_lock lock(mutex_);
@@ -75,11 +82,11 @@ void Stager::submit(Communicator& communicator, GroupHold hold, DeviceJob::Work 
 }
 
 void Stager::capture(Communicator& communicator, GroupFinder finder, DeviceJob::Work work, void* native) {
+  const std::lock_guard in_order(launch_mutex_);
   stages_->check();
   const uint32_t legs = legs_for(communicator, work);
   const auto job = std::make_shared<DeviceJob>(communicator, std::move(finder), std::move(work));
-  device_.keep_with_graph(native, std::make_shared<std::array<std::shared_ptr<void>, 2>>(
-                                      std::array<std::shared_ptr<void>, 2>{job, stages_}));
+  device_.keep_with_graph(native, job, stages_);
   std::unique_lock lock(mutex_);
   const auto index =
       static_cast<uint32_t>(std::find_if(captured_.begin(), captured_.end(), has_ended) - captured_.begin());
@@ -92,22 +99,13 @@ void Stager::capture(Communicator& communicator, GroupFinder finder, DeviceJob::
 
 void Stager::abort(const Error& cause) {
   const std::lock_guard lock(mutex_);
-  for (const Pending& call : pending_) call.job.communicator().fail(cause);
-  stages_->abort();
+  abort_calls([&](const Membership&) { return cause; });
 }
 
 // The groups fail first, so that no kernel ends without its result while its group looks sound.
-void Stager::abort_if_broken() {
-  try {
-    stages_->check();
-  } catch (const Error& error) {
-    for (const Pending& call : pending_) {
-      const GroupState& group = call.job.communicator().group();
-      call.job.communicator().fail(
-          {error.code(), fmt::format("Group \"{}\", rank {}: {}", group.name, group.rank, error.what())});
-    }
-    stages_->abort();
-  }
+void Stager::abort_calls(const std::function<Error(const Membership&)>& cause_for) {
+  for (const Pending& call : pending_) call.job.communicator().fail(cause_for(call.job.communicator().group()));
+  stages_->abort();
 }
 
 void Stager::throw_failure() {
@@ -132,7 +130,7 @@ void Stager::record(std::exception_ptr failure) {
 void Stager::serve() {
   std::unique_lock lock(mutex_);
   for (device::Backoff backoff; !is_closing_ || !pending_.empty();) {
-    abort_if_broken();
+    if (stages_->is_broken()) abort_calls(error_for_broken_queue);
     if (const std::optional<Arrival> arrival = next_kernel()) {
       serve_kernel(*arrival, lock);
       backoff.note_progress();

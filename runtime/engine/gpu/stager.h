@@ -1,5 +1,6 @@
 // The staged calls of one stream. A call launches its kernel and returns. When that kernel announces itself, the
 // progress thread runs the call's plan: it posts stages to the kernel and moves slices over links.
+// Any thread may call.
 #pragma once
 
 #include <condition_variable>
@@ -19,7 +20,6 @@ class Stager {
   Stager(const Stager&) = delete;
   Stager& operator=(const Stager&) = delete;
 
-  // One thread at a time may call these two.
   void submit(Communicator& communicator, GroupHold hold, DeviceJob::Work work, void* native);
   void capture(Communicator& communicator, GroupFinder finder, DeviceJob::Work work, void* native);
 
@@ -40,7 +40,7 @@ class Stager {
   uint32_t legs_for(const Communicator& communicator, const DeviceJob::Work& work) const;
   std::list<Pending>::iterator find_pending(uint32_t number);
   std::shared_ptr<DeviceJob> find_captured(uint32_t number);
-  void abort_if_broken();
+  void abort_calls(const std::function<Error(const Membership&)>& cause_for);
   void record(std::exception_ptr failure);
 
   // The progress thread. It holds the lock except while it runs a job or rests.
@@ -54,6 +54,9 @@ class Stager {
 
   const device::Device device_;
   const std::shared_ptr<device::StageQueue> stages_;
+
+  // A launch may block until earlier kernels end, so the progress thread must not need this lock.
+  std::mutex launch_mutex_;
 
   std::mutex mutex_;
   std::condition_variable has_news_;

@@ -71,7 +71,6 @@ void DeviceStream::enqueue(Communicator& communicator, GroupHold hold, std::span
 
 void DeviceStream::stage(Communicator& communicator, const GroupHold& hold, DeviceJob::Work work, void* native,
                          bool is_captured) {
-  const std::lock_guard in_order(launch_mutex_);
   if (is_captured) return stager_.capture(communicator, make_finder_(hold), std::move(work), native);
   stager_.submit(communicator, hold, std::move(work), native);
 }

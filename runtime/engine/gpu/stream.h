@@ -42,8 +42,6 @@ class DeviceStream final : public Stream {
   const device::Device device_;
   std::atomic<void*> native_;
   const MakeGroupFinder make_finder_;
-
-  std::mutex launch_mutex_;
   Stager stager_;
 
   std::mutex mutex_;

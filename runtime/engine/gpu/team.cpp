@@ -18,12 +18,6 @@ constexpr Duration capture_patience = 2s;
 // How long the kernels of a failed group get to leave.
 constexpr Duration abort_patience = 500ms;
 
-struct HeldByGraph {
-  std::shared_ptr<void> memory;
-  CallBuffers buffers;
-  std::shared_ptr<void> mappings;
-};
-
 }  // namespace
 
 Team::Team(Communicator& communicator, device::Device device, std::shared_ptr<device::TeamMemory> memory,
@@ -45,8 +39,7 @@ void Team::launch(const Call& call, const CallBuffers& buffers, uint64_t positio
   std::memcpy(team_call.signature, &signature, sizeof signature);
   if (!team_call.is_one_shot) add_views(call, buffers, is_captured, team_call);
   if (is_captured) {
-    device_.keep_with_graph(native, std::make_shared<HeldByGraph>(HeldByGraph{
-                                        memory_, buffers, communicator_->services().gpu.views().mappings()}));
+    device_.keep_with_graph(native, memory_, buffers, communicator_->services().gpu.views().mappings());
     return device_.launch(native, Kernel::team, blocks, &team_call);
   }
   const std::lock_guard in_order(launch_mutex_);

@@ -70,10 +70,9 @@ void TeamWatch::look_for_faults() {
   Board& board = team_.board();
   if (read(board.overlaps) != 0) {
     return communicator_.fail(
-        {TUTTI_ERROR_ARGUMENT,
-         fmt::format("Group \"{}\", rank {}: a graph's call ran at the same time as another call of the group. Order "
-                     "them by streams or events, or give each a group.",
-                     communicator_.group().name, lane_.rank)});
+        {TUTTI_ERROR_ARGUMENT, describe_failure(communicator_.group().name, lane_.rank,
+                                                "a graph's call ran at the same time as another call of the group. "
+                                                "Order them by streams or events, or give each a group.")});
   }
   for (int peer = 0; peer < lane_.size(); ++peer) {
     if (read(board.disagrees[peer]) == 0) continue;
