@@ -9,7 +9,7 @@ find_package(nlohmann_json REQUIRED)
 
 # What the `tutti` command shares with the library.
 add_library(tutti_base STATIC
-  bootstrap/tracker_address.cpp control/sockets.cpp group/tuning_file.cpp
+  control/endpoints.cpp control/sockets.cpp group/tuning_file.cpp
   health/call_text.cpp health/disagreement.cpp health/history_file.cpp health/report.cpp health/wait_graph.cpp
   support/error.cpp support/fork.cpp support/interrupt.cpp support/log.cpp support/mapping.cpp
   support/module.cpp support/secret.cpp

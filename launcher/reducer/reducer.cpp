@@ -7,7 +7,7 @@
 
 #include "../command_line.h"
 #include "../run/process.h"
-#include "bootstrap/tracker_address.h"
+#include "control/endpoints.h"
 #include "server.h"
 #include "support/settings.h"
 #include "support/text.h"
@@ -62,19 +62,10 @@ std::vector<Secret> read_keys(const CommandLine& line, const Settings& settings)
   return keys;
 }
 
-// A reducer listens as the tracker does, under its own name.
-tracker::Post open_reducer_post(const CommandLine& line, int port, const Settings& settings) {
+Post open_reducer_post(const CommandLine& line, int port, const Settings& settings) {
   const std::string host = line.options.count("listen") == 0 ? "" : line.options["listen"].as<std::string>();
-  const tracker::Ports ports =
-      port == 0 ? tracker::parse_ports(settings.text("TUTTI_PORT_RANGE")) : tracker::Ports{port, port};
-  try {
-    return tracker::open_post(host, ports, settings.text("TUTTI_SOCKET_IFNAME"));
-  } catch (const Error& error) {
-    constexpr std::string_view subject = "The tracker";
-    const std::string_view sentence = error.what();
-    if (!sentence.starts_with(subject)) throw;
-    fail(error.code(), "The reducer{}", sentence.substr(subject.size()));
-  }
+  const Ports ports = port == 0 ? parse_ports(settings.text("TUTTI_PORT_RANGE")) : Ports{port, port};
+  return open_post("reducer", host, ports, settings.text("TUTTI_SOCKET_IFNAME"));
 }
 
 // Every leader of every group takes one.
@@ -107,7 +98,7 @@ ExitCode run_reducer(const Arguments& arguments) {
 
   allow_all_descriptors();
   const Signals signals;
-  tracker::Post post = open_reducer_post(*line, port, settings);
+  Post post = open_reducer_post(*line, port, settings);
   if (keys.empty() && !post.is_loopback) {
     fmt::print(stderr,
                "tutti reducer: warning: the reducer at {} has no secret, so anyone who reaches it can use it. "

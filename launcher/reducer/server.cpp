@@ -4,7 +4,7 @@
 
 #include <cstdio>
 
-#include "bootstrap/tracker_address.h"
+#include "control/endpoints.h"
 #include "control/sockets.h"
 #include "link/reducer_connection.h"
 #include "support/wire.h"
@@ -98,7 +98,7 @@ bool Server::accept_one(const Descriptor& listener) {
   const int fd = socket.get();
   if (!watch(fd, EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET)) return true;
   tune_tcp(socket);
-  tracker::keep_alive(socket);
+  keep_alive(socket);
   Guest& guest = guests_[fd];
   guest.peer.socket = std::move(socket);
   guest.arrival = Clock::now();

@@ -74,8 +74,7 @@ std::unique_ptr<Tracker> create_tracker(const tutti_tracker_config_t& config) {
   if (const std::optional<Error>& problem = settings.problem()) throw Error(*problem);
   const tracker::Charter charter{
       .host = std::string(trim(config.host == nullptr ? "" : config.host)),
-      .ports = config.port != 0 ? tracker::Ports{config.port, config.port}
-                                : tracker::parse_ports(settings.text("TUTTI_PORT_RANGE")),
+      .ports = config.port != 0 ? Ports{config.port, config.port} : parse_ports(settings.text("TUTTI_PORT_RANGE")),
       .rules = {config.size, config.order, config.until},
       // Trimmed, as the workers' setting is.
       .secret = config.secret != nullptr ? std::string(trim(config.secret)) : settings.text("TUTTI_SECRET"),

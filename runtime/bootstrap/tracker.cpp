@@ -253,7 +253,7 @@ class Server {
 }  // namespace
 
 Tracker::Tracker(const Charter& charter, const Settings& settings) : outcome_(std::make_shared<Outcome>()) {
-  Post post = open_post(charter.host, charter.ports, settings.text("TUTTI_SOCKET_IFNAME"));
+  Post post = open_post("tracker", charter.host, charter.ports, settings.text("TUTTI_SOCKET_IFNAME"));
   address_ = post.address;
   if (charter.secret.empty() && !post.is_loopback) {
     Log(settings, 0)

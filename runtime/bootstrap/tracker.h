@@ -7,8 +7,8 @@
 #include <string>
 #include <thread>
 
-#include "bootstrap/tracker_address.h"
 #include "bootstrap/tracker_meeting.h"
+#include "control/endpoints.h"
 #include "support/clock.h"
 #include "support/settings.h"
 

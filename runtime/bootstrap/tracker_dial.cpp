@@ -147,6 +147,13 @@ class Dialer {
 
 }  // namespace
 
+std::vector<Endpoint> parse_address(std::string_view text) {
+  std::vector<Endpoint> endpoints = parse_endpoints(text);
+  if (endpoints.empty())
+    fail(TUTTI_ERROR_SETTING, "TUTTI_TRACKER={} is not host:port. Write it like node1:9091 or [fd00::1]:9091.", text);
+  return endpoints;
+}
+
 std::unique_ptr<Connection> dial(const Directions& directions, Duration timeout,
                                  const std::function<void(Duration)>& check) {
   Dialer dialer(directions);

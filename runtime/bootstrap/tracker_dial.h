@@ -6,11 +6,14 @@
 #include <optional>
 #include <vector>
 
-#include "bootstrap/tracker_address.h"
 #include "control/connection.h"
+#include "control/endpoints.h"
 #include "support/clock.h"
 
 namespace tutti::tracker {
+
+// The value of TUTTI_TRACKER. Throws where it is not a list of host:port.
+std::vector<Endpoint> parse_address(std::string_view text);
 
 struct Directions {
   std::vector<Endpoint> endpoints;

@@ -238,7 +238,7 @@ Ports ports_of(const Launch& launch, const Settings& settings) {
 std::unique_ptr<Bootstrap> start_worker(int rank, int size, const Settings& settings) {
   const std::string address = settings.text("TUTTI_TRACKER");
   if (address.empty()) fail(TUTTI_ERROR_SETTING, "init: TUTTI_TRACKER is not set. Set it to the tracker's host:port.");
-  return start(describe_self(rank, size, settings), {parse_endpoints(address), make_key(settings.text("TUTTI_SECRET"))},
+  return start(describe_self(rank, size, settings), {parse_address(address), make_key(settings.text("TUTTI_SECRET"))},
                settings, nullptr);
 }
 
@@ -256,7 +256,7 @@ std::unique_ptr<Bootstrap> start_launched_worker(const Launch& launch, const Set
   std::unique_ptr<Tracker> tracker;
   if (launch.rank == 0) {
     tracker = std::make_unique<Tracker>(charter, settings);
-    directions.endpoints = parse_endpoints(tracker->address());
+    directions.endpoints = parse_address(tracker->address());
   }
   for (int port = charter.ports.first; !tracker && port <= charter.ports.last; ++port) {
     directions.endpoints.push_back({is_local ? charter.host : launch.master_host, port});

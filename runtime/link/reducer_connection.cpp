@@ -41,10 +41,10 @@ Descriptor dial_unpaced(const IpAddress& address, int& problem) {
 // Every process may choose Reno.
 void avoid_pacing(const Descriptor& socket) { setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, "reno", 4); }
 
-Connection::Connection(const tracker::Endpoint& endpoint, const Secret& key, const Limits& limits)
+Connection::Connection(const Endpoint& endpoint, const Secret& key, const Limits& limits)
     : name_(endpoint.text()), key_(key), limits_(limits), challenge_{.of_leader = random_value<Nonce>()} {
   try {
-    untried_ = tracker::resolve(endpoint);
+    untried_ = resolve(endpoint);
   } catch (const Error& error) {
     fail_to_reach(name_, error.what());
   }

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "bootstrap/tracker_address.h"
+#include "control/endpoints.h"
 #include "link/reducer_wire.h"
 
 namespace tutti::reducer {
@@ -26,7 +26,7 @@ class Connection {
     Duration silence;
   };
 
-  Connection(const tracker::Endpoint& endpoint, const Secret& key, const Limits& limits);
+  Connection(const Endpoint& endpoint, const Secret& key, const Limits& limits);
 
   // Repeated until it returns true.
   bool join(const Seat& seat, const Secret& rail_key);

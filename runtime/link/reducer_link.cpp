@@ -15,13 +15,13 @@ constexpr size_t link_burst_bytes = size_t{256} << 10;
 // A multiple of every element's size. Shorter messages are not worth a second connection's system calls.
 constexpr size_t shard_unit_bytes = 1024;
 
-std::vector<tracker::Endpoint> parse_reducers(const std::string& addresses) {
-  try {
-    return tracker::parse_endpoints(addresses);
-  } catch (const Error&) {
+std::vector<Endpoint> parse_reducers(const std::string& addresses) {
+  std::vector<Endpoint> endpoints = parse_endpoints(addresses);
+  if (endpoints.empty()) {
     fail(TUTTI_ERROR_SETTING, "TUTTI_REDUCERS={} is not a list of host:port. Write it like node8:9400,[fd00::9]:9400.",
          addresses);
   }
+  return endpoints;
 }
 
 // Each reducer takes one stretch of a message, and the stretches are sent in alternating bursts. The first reducer
@@ -29,13 +29,13 @@ std::vector<tracker::Endpoint> parse_reducers(const std::string& addresses) {
 class ReducerLink final : public ReductionLink {
  public:
   explicit ReducerLink(const ReducerAccess& access) : rail_secret_(access.rail_secret), own_name_(access.own_name) {
-    const std::vector<tracker::Endpoint> endpoints = parse_reducers(access.addresses);
+    const std::vector<Endpoint> endpoints = parse_reducers(access.addresses);
     const auto share = [&](size_t bytes, size_t least_slices) {
       return std::max(bytes / endpoints.size() / reducer::slice_bytes, least_slices) * reducer::slice_bytes;
     };
     const reducer::Connection::Limits limits{share(link_window_bytes, 2), share(link_burst_bytes, 1),
                                              access.longest_silence};
-    for (const tracker::Endpoint& endpoint : endpoints)
+    for (const Endpoint& endpoint : endpoints)
       connections_.emplace_back(endpoint, reducer::key_of(access.secret), limits);
   }
 

@@ -12,8 +12,8 @@ if ! echo 'extern "C" int LLVMFuzzerTestOneInput(const char*, long) { return 0; 
 fi
 
 # One translation unit compiles in a fraction of the time.
-for source in "$root"/tests/fuzz/parsers.cpp "$root"/runtime/control/{connection,handshake,sockets}.cpp \
-  "$root"/runtime/bootstrap/tracker_{address,meeting}.cpp \
+for source in "$root"/tests/fuzz/parsers.cpp "$root"/runtime/control/{connection,endpoints,handshake,sockets}.cpp \
+  "$root"/runtime/bootstrap/tracker_meeting.cpp \
   "$root"/runtime/link/reducer_wire.cpp "$root"/launcher/reducer/served_rail.cpp \
   "$root"/runtime/health/{call_text,disagreement,report,wait_graph}.cpp \
   "$root"/runtime/support/{error,fork,mapping,secret,text}.cpp "$root"/runtime/topology/interfaces.cpp; do

@@ -5,9 +5,9 @@
 #include <set>
 
 #include "../../launcher/reducer/served_rail.h"
-#include "bootstrap/tracker_address.h"
 #include "bootstrap/tracker_meeting.h"
 #include "control/connection.h"
+#include "control/endpoints.h"
 #include "control/sockets.h"
 #include "health/diagnosis.h"
 #include "link/slice_header.h"
@@ -124,7 +124,7 @@ void fuzz_meeting(std::string_view bytes) {
 }
 
 void fuzz_endpoints(std::string_view text) {
-  for (const tracker::Endpoint& endpoint : tracker::parse_endpoints(text)) {
+  for (const Endpoint& endpoint : parse_endpoints(text)) {
     require(!endpoint.host.empty() && endpoint.port > 0 && endpoint.port <= UINT16_MAX);
   }
 }

@@ -182,7 +182,7 @@ TEST(ReducerLink, NamesAReducerThatIsStoppedOrGone) {
 
 TEST(ReducerLink, TrustsNoServerWithoutTheProtocolAndTheSecret) {
   const auto expect_distrust = [](const std::string& answer, tutti_result_t code, const std::string& text) {
-    const tracker::Post post = tracker::open_post("127.0.0.1", {}, "");
+    const Post post = open_post("reducer", "127.0.0.1", {}, "");
     Leaders leaders(1, {post.address, "sesame"});
     leaders.try_to_join(0);
     Descriptor socket;

@@ -9,7 +9,7 @@
 #include <filesystem>
 #include <thread>
 
-#include "bootstrap/tracker_address.h"
+#include "control/endpoints.h"
 #include "control/sockets.h"
 #include "kernels/reference.h"
 #include "link/reducer_link.h"
@@ -67,7 +67,7 @@ class Reducer {
 
 // A connection that is no leader's link.
 inline Descriptor visit(const std::string& address, std::string_view bytes = {}) {
-  Descriptor socket = dial_tcp(tracker::resolve(tracker::parse_endpoints(address).front()).front());
+  Descriptor socket = dial_tcp(resolve(parse_endpoints(address).front()).front());
   pollfd connected{socket.get(), POLLOUT};
   EXPECT_EQ(poll(&connected, 1, 20'000), 1);
   if (!bytes.empty()) send_with(socket, bytes, -1);

@@ -113,8 +113,7 @@ inline void wait_for_socket(const Descriptor& socket, short events) {
 class Puppet {
  public:
   Puppet(const std::string& address, int rank, const char* secret = "")
-      : connection_(
-            tracker::dial({tracker::parse_endpoints(address), tracker::make_key(secret)}, 60s, [](Duration) {})) {
+      : connection_(tracker::dial({parse_endpoints(address), tracker::make_key(secret)}, 60s, [](Duration) {})) {
     say(tracker::join_message({.rank = rank, .pid = 77, .host = "stage"}));
   }
   void say(const std::string& body) {
@@ -132,7 +131,7 @@ class Puppet {
 };
 
 inline Descriptor stranger(const std::string& address, std::string_view bytes) {
-  Descriptor socket = dial_tcp(tracker::resolve(tracker::parse_endpoints(address)[0])[0]);
+  Descriptor socket = dial_tcp(resolve(parse_endpoints(address)[0])[0]);
   wait_for_socket(socket, POLLOUT);
   send_with(socket, bytes, -1);
   return socket;

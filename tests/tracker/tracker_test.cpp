@@ -245,9 +245,9 @@ TEST_F(Tracker, RefusesBadArguments) {
   EXPECT_ERROR(tutti_tracker_create(&config, &handle), TUTTI_ERROR_ARGUMENT, "`size` is -1");
   expect_failure(play({}), TUTTI_ERROR_SETTING, {"TUTTI_TRACKER is not set"});
   for (const char* address : {"node", "node:", ":80", "node:0", "node:65536", "::1:80", "tcp://node:80", ","}) {
-    EXPECT_THROW(tracker::parse_endpoints(address), Error) << address;
+    EXPECT_THROW(tracker::parse_address(address), Error) << address;
   }
-  EXPECT_EQ(tracker::parse_endpoints("a:1, [fd00::1]:2").back().host, "fd00::1");
+  EXPECT_EQ(tracker::parse_address("a:1, [fd00::1]:2").back().host, "fd00::1");
   const HeldPorts nobody(1);
   const std::string setting = "TUTTI_TRACKER=" + nobody.address();
   expect_failure(play({{setting}, 2, 2}), TUTTI_ERROR_ARGUMENT, {"rank 2 of 2"});

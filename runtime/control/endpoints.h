@@ -1,4 +1,4 @@
-// Where a tracker is: the text of TUTTI_TRACKER, the addresses behind a name, and the sockets that it listens on.
+// Where a tracker or a reducer is: lists of host:port, the addresses behind a name, and the sockets that it listens on.
 #pragma once
 
 #include <string>
@@ -8,7 +8,7 @@
 #include "support/descriptor.h"
 #include "topology/interfaces.h"
 
-namespace tutti::tracker {
+namespace tutti {
 
 struct Endpoint {
   std::string host;  // A name or an address, without brackets.
@@ -17,7 +17,7 @@ struct Endpoint {
   std::string text() const;
 };
 
-// Throws where the text is not a list of host:port.
+// Empty where the text is not a list of host:port.
 std::vector<Endpoint> parse_endpoints(std::string_view text);
 
 // IPv4 first. It waits for the name service, and throws its phrase where there is no address.
@@ -34,15 +34,15 @@ Ports parse_ports(std::string_view range);
 
 struct Post {
   std::vector<Descriptor> sockets;
-  std::string address;  // The text for TUTTI_TRACKER.
+  std::string address;  // As a list of host:port.
   bool is_loopback = true;
 };
 
 // Listens on the first free one of the ports. An empty host stands for the interfaces that the filter picks, and "*"
-// for every address.
-Post open_post(const std::string& host, Ports ports, std::string_view interface_filter);
+// for every address. Errors name `server`, such as "tracker".
+Post open_post(const char* server, const std::string& host, Ports ports, std::string_view interface_filter);
 
 // Makes a connection end when the other host has been silent for a minute or two.
 void keep_alive(const Descriptor& socket);
 
-}  // namespace tutti::tracker
+}  // namespace tutti

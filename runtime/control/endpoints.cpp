@@ -1,4 +1,4 @@
-#include "bootstrap/tracker_address.h"
+#include "control/endpoints.h"
 
 #include <netdb.h>
 #include <netinet/in.h>
@@ -11,7 +11,7 @@
 #include "control/sockets.h"
 #include "support/text.h"
 
-namespace tutti::tracker {
+namespace tutti {
 namespace {
 
 void set_socket_option(const Descriptor& socket, int level, int option, int value) {
@@ -52,13 +52,13 @@ int listen_on_first_free(IpAddress address, Ports ports, Descriptor& socket) {
   return problem;
 }
 
-[[noreturn]] void fail_to_listen(const IpAddress& address, Ports ports, int problem) {
+[[noreturn]] void fail_to_listen(const char* server, const IpAddress& address, Ports ports, int problem) {
   const std::string where = ports.first == ports.last ? fmt::format("port {}", ports.first)
                                                       : fmt::format("any of ports {}-{}", ports.first, ports.last);
   const char* remedy = problem == EADDRINUSE      ? " Choose other ports, or end the program that holds them."
                        : problem == EADDRNOTAVAIL ? " Name an address of this host."
                                                   : "";
-  fail(TUTTI_ERROR_NETWORK, "The tracker cannot listen on {} of {}: {}.{}", where, address.text(),
+  fail(TUTTI_ERROR_NETWORK, "The {} cannot listen on {} of {}: {}.{}", server, where, address.text(),
        describe_errno(problem), remedy);
 }
 
@@ -69,7 +69,7 @@ std::vector<IpAddress> addresses_of_interfaces(std::string_view filter) {
   return addresses;
 }
 
-std::vector<IpAddress> addresses_to_try(const std::string& host, std::string_view filter) {
+std::vector<IpAddress> addresses_to_try(const char* server, const std::string& host, std::string_view filter) {
   if (host.empty()) return addresses_of_interfaces(filter);
   // IPv6's wildcard takes IPv4 too.
   if (host == "*") return {{.family = AF_INET6}, {.family = AF_INET}};
@@ -77,11 +77,11 @@ std::vector<IpAddress> addresses_to_try(const std::string& host, std::string_vie
     const bool has_brackets = host.starts_with('[') && host.ends_with(']');
     return resolve({has_brackets ? host.substr(1, host.size() - 2) : host});
   } catch (const Error& error) {
-    fail(error.code(), "The tracker cannot listen on \"{}\": {}. Name an address of this host.", host, error.what());
+    fail(error.code(), "The {} cannot listen on \"{}\": {}. Name an address of this host.", server, host, error.what());
   }
 }
 
-// A wildcard is of no use to workers.
+// A wildcard is of no use to clients.
 void advertise(const IpAddress& bound, std::string_view filter, std::vector<std::string>& texts) {
   std::vector<IpAddress> addresses = is_wildcard(bound) ? addresses_of_interfaces(filter) : std::vector{bound};
   if (bound.family == AF_INET) std::erase_if(addresses, [](const IpAddress& ip) { return ip.family != AF_INET; });
@@ -103,14 +103,9 @@ std::vector<Endpoint> parse_endpoints(std::string_view text) {
     const bool has_brackets = host.starts_with('[') && host.ends_with(']');
     if (has_brackets) host = host.substr(1, host.size() - 2);
     const int port = colon == std::string::npos ? 0 : to_port(std::string_view(part).substr(colon + 1));
-    if (port == 0 || host.empty() || host.find_first_of(has_brackets ? "[]/ " : "[]/ :") != std::string::npos) {
-      endpoints.clear();
-      break;
-    }
+    if (port == 0 || host.empty() || host.find_first_of(has_brackets ? "[]/ " : "[]/ :") != std::string::npos)
+      return {};
     endpoints.push_back({host, port});
-  }
-  if (endpoints.empty()) {
-    fail(TUTTI_ERROR_SETTING, "TUTTI_TRACKER={} is not host:port. Write it like node1:9091 or [fd00::1]:9091.", text);
   }
   return endpoints;
 }
@@ -135,16 +130,16 @@ Ports parse_ports(std::string_view range) {
   return ends.empty() ? Ports{} : Ports{to_port(ends.front()), to_port(ends.back())};
 }
 
-Post open_post(const std::string& host, Ports ports, std::string_view interface_filter) {
+Post open_post(const char* server, const std::string& host, Ports ports, std::string_view interface_filter) {
   Post post;
   std::vector<std::string> texts;
-  const std::vector<IpAddress> addresses = addresses_to_try(host, interface_filter);
+  const std::vector<IpAddress> addresses = addresses_to_try(server, host, interface_filter);
   for (const IpAddress& address : addresses) {
     Descriptor socket;
     const int problem = listen_on_first_free(address, ports, socket);
     const bool others_may_do = !post.sockets.empty() || &address != &addresses.back();
     if ((problem == EADDRNOTAVAIL || problem == EAFNOSUPPORT) && others_may_do) continue;
-    if (problem != 0) fail_to_listen(address, ports, problem);
+    if (problem != 0) fail_to_listen(server, address, ports, problem);
     advertise(local_address_of(socket), interface_filter, texts);
     post.is_loopback = post.is_loopback && is_loopback(address);
     post.sockets.push_back(std::move(socket));
@@ -161,4 +156,4 @@ void keep_alive(const Descriptor& socket) {
   set_socket_option(socket, IPPROTO_TCP, TCP_KEEPCNT, 6);
 }
 
-}  // namespace tutti::tracker
+}  // namespace tutti
