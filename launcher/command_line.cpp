@@ -32,4 +32,8 @@ std::optional<CommandLine> parse_command_line(const Arguments& arguments, po::op
   return std::nullopt;
 }
 
+void refuse_extra_operands(const Arguments& operands, size_t most) {
+  if (operands.size() > most) throw UsageError('"' + operands[most] + "\" is not an option.");
+}
+
 }  // namespace tutti::launcher

@@ -24,4 +24,7 @@ struct Help {
 std::optional<CommandLine> parse_command_line(const Arguments& arguments,
                                               boost::program_options::options_description options, const Help& help);
 
+// For the operands after the first `most`.
+void refuse_extra_operands(const Arguments& operands, size_t most = 0);
+
 }  // namespace tutti::launcher

@@ -84,7 +84,7 @@ std::string address_of(const Tracker& tracker) {
 ExitCode run_tracker(const Arguments& arguments) {
   const std::optional<CommandLine> line = parse_command_line(arguments, describe_options(), {kIntroduction, kExamples});
   if (!line) return kSuccess;
-  if (!line->operands.empty()) throw UsageError(fmt::format("\"{}\" is not an option.", line->operands[0]));
+  refuse_extra_operands(line->operands);
   const tutti_tracker_config_t config = read_config(line->options);
   const Signals signals;
   const Tracker tracker = start_tracker(config);

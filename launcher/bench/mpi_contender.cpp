@@ -148,7 +148,4 @@ class MpiContender final : public Contender {
 }  // namespace
 }  // namespace tutti::bench
 
-tutti::bench::Contender* tutti_bench_new_mpi_contender() {
-  const bool launched = std::getenv("OMPI_COMM_WORLD_SIZE") || std::getenv("PMIX_RANK") || std::getenv("PMI_SIZE");
-  return launched ? new tutti::bench::MpiContender : nullptr;
-}
+tutti::bench::Contender* tutti_bench_new_mpi_contender() { return new tutti::bench::MpiContender; }

@@ -6,6 +6,7 @@
 
 #include "../command.h"
 #include "contender.h"
+#include "support/environment.h"
 #include "support/settings.h"
 #include "support/text.h"
 
@@ -36,10 +37,9 @@ std::unique_ptr<Contender> load_mpi_contender() {
     throw std::runtime_error(std::string("--compare mpi cannot load its module: ") + dlerror() +
                              ". Install Open MPI's development files and build Tutti again.");
   }
-  std::unique_ptr<Contender> contender(reinterpret_cast<decltype(&tutti_bench_new_mpi_contender)>(entry)());
-  if (!contender)
+  if (!was_started_by_mpi_launcher())
     throw launcher::UsageError("--compare mpi needs an MPI job. Start it with 'mpirun -n 2 tutti bench'.");
-  return contender;
+  return std::unique_ptr<Contender>(reinterpret_cast<decltype(&tutti_bench_new_mpi_contender)>(entry)());
 }
 
 }  // namespace tutti::bench

@@ -111,7 +111,7 @@ plan::Machine read_machine(const GivenOptions& given, const plan::Shape& shape) 
 
 plan::Query read_query(const Arguments& operands, const GivenOptions& given) {
   if (operands.empty()) throw UsageError("Name a collective, such as all_reduce.");
-  if (operands.size() > 2) throw UsageError(fmt::format("\"{}\" is not an option.", operands[2]));
+  refuse_extra_operands(operands, 2);
   std::vector<std::string> collectives, algorithms;
   for (int i = 0; i <= static_cast<int>(plan::Collective::barrier); ++i)
     collectives.emplace_back(plan::name(static_cast<plan::Collective>(i)));

@@ -89,7 +89,7 @@ ExitCode run_reducer(const Arguments& arguments) {
   const std::optional<CommandLine> line =
       parse_command_line(arguments, describe_reducer_options(), {kReducerIntroduction, kReducerExamples});
   if (!line) return kSuccess;
-  if (!line->operands.empty()) throw UsageError(fmt::format("\"{}\" is not an option.", line->operands[0]));
+  refuse_extra_operands(line->operands);
   const int port = number_option(*line, "port", 0, UINT16_MAX, 0);
   const auto memory_bytes = static_cast<size_t>(number_option(*line, "memory", 1, 1 << 20, 1024)) << 20;
   const Settings settings(environ, nullptr);

@@ -4,6 +4,7 @@
 
 #include "cpu/reduce.h"
 #include "places.h"
+#include "support/environment.h"
 #include "support/setting_table.h"
 #include "support/text.h"
 #include "survey.h"

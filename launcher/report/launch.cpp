@@ -7,6 +7,7 @@
 
 #include "links.h"
 #include "places.h"
+#include "support/environment.h"
 #include "support/error.h"
 #include "support/module.h"
 #include "support/secret.h"
@@ -19,9 +20,7 @@ constexpr size_t kInvitationBytes = 512;
 
 bool is_set(const char* name) { return !trim(variable(name)).empty(); }
 
-bool is_under_mpi() {
-  return !is_set("TUTTI_TRACKER") && (is_set("OMPI_COMM_WORLD_SIZE") || is_set("PMIX_RANK") || is_set("PMI_SIZE"));
-}
+bool is_under_mpi() { return !is_set("TUTTI_TRACKER") && was_started_by_mpi_launcher(); }
 
 // Null where it is missing or for another MPI than the launcher's.
 const MpiStar* load_mpi_star() {

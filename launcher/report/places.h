@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -14,12 +13,6 @@
 namespace tutti::report {
 
 inline constexpr const char* kRdmaFolder = "/sys/class/infiniband";
-
-// Empty where it is unset.
-inline std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 inline bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 

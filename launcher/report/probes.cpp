@@ -8,6 +8,7 @@
 #include "link/net_plugin.h"
 #include "places.h"
 #include "python_probes.h"
+#include "support/environment.h"
 #include "support/module.h"
 #include "support/text.h"
 

@@ -64,7 +64,7 @@ std::optional<Request> read_request(const launcher::Arguments& arguments) {
   add("timeout", po::value<std::string>()->value_name("SECONDS"), "For the probes and for each pair; 10 by default");
   const auto line = launcher::parse_command_line(with_dashes(arguments), options, {kIntroduction, kExamples});
   if (!line) return {};
-  if (!line->operands.empty()) throw launcher::UsageError(fmt::format("\"{}\" is not an option.", line->operands[0]));
+  launcher::refuse_extra_operands(line->operands);
   const auto has = [&](const char* option) { return line->options.count(option) > 0; };
   const auto value_or = [&](const char* option, const char* usual) {
     return has(option) ? line->options[option].as<std::string>() : usual;

@@ -7,6 +7,7 @@
 
 #include "places.h"
 #include "probes.h"
+#include "support/environment.h"
 #include "support/text.h"
 
 namespace tutti::report {

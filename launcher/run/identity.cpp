@@ -6,6 +6,7 @@
 #include <set>
 
 #include "shim.h"
+#include "support/environment.h"
 #include "support/settings.h"
 #include "support/text.h"
 #include "topology/placement.h"

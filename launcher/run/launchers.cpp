@@ -12,6 +12,7 @@
 #include "../words.h"
 #include "hosts.h"
 #include "job.h"
+#include "support/environment.h"
 #include "support/module.h"
 #include "support/text.h"
 

@@ -15,9 +15,6 @@
 
 namespace tutti::launcher {
 
-// Empty where it is unset.
-std::string variable(const char* name);
-
 struct Pipe {
   Pipe();
   Descriptor reader;

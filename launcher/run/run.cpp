@@ -11,6 +11,7 @@
 #include "hosts.h"
 #include "job.h"
 #include "shim.h"
+#include "support/environment.h"
 #include "support/secret.h"
 #include "support/settings.h"
 #include "support/text.h"

@@ -8,6 +8,7 @@
 
 #include "bootstrap/bootstrap.h"
 #include "bootstrap/mpi_module.h"
+#include "support/environment.h"
 #include "support/interrupt.h"
 #include "support/module.h"
 #include "support/secret.h"
@@ -203,7 +204,7 @@ class MpiBootstrap final : public Bootstrap {
 }  // namespace
 
 bool mpi_is_present() {
-  if (has_variable("OMPI_COMM_WORLD_SIZE") || has_variable("PMIX_RANK") || has_variable("PMI_SIZE")) return true;
+  if (was_started_by_mpi_launcher()) return true;
   const auto is_initialized = reinterpret_cast<int (*)(int*)>(dlsym(RTLD_DEFAULT, "MPI_Initialized"));
   int initialized = 0;
   return is_initialized != nullptr && is_initialized(&initialized) == 0 && initialized != 0;
