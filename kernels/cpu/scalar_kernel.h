@@ -12,6 +12,31 @@ namespace tutti::kernels {
 // Enough for 2^32 operands, which is more than `terms` can count.
 constexpr int kMaxTreeDepth = 31;
 
+// The fixed tree is walked from left to right, two operands at a time, with a stack of finished subtrees. This is how
+// many of those join the pair that starts at operand `first`: as in a binary counter's carries, or all at the end.
+[[gnu::always_inline]] inline int subtrees_to_join(size_t first, size_t operand_count, int stacked) {
+  if (first + 2 >= operand_count) return stacked;
+  int carries = 0;
+  for (size_t pair = first / 2; pair & 1; pair >>= 1) ++carries;
+  return carries;
+}
+
+// Combines load(0) ... load(operand_count - 1), which are Partials.
+template <class Load>
+auto fold_tree(tutti_op_t op, size_t operand_count, Load load) {
+  decltype(load(0)) stack[kMaxTreeDepth];
+  int stacked = 0;
+  for (size_t first = 0;; first += 2) {
+    auto partial = load(first);
+    if (first + 1 < operand_count) partial = join(op, partial, load(first + 1));
+    for (int n = subtrees_to_join(first, operand_count, stacked); n > 0; --n) {
+      partial = join(op, stack[--stacked], partial);
+    }
+    if (first + 2 >= operand_count) return partial;
+    stack[stacked++] = partial;
+  }
+}
+
 struct LongDouble {
   struct Bits {
     unsigned char bytes[sizeof(long double)];
@@ -59,7 +84,7 @@ struct ScalarKernel {
       const auto load = [&](size_t j) {
         return Partial<typename Format::Wide, 1>{{load_element<Format>(operands[j].data, i)}, operands[j].terms};
       };
-      store_element<Format>(out, i, fold_tree<kMaxTreeDepth>(op, operands.size(), load).values[0]);
+      store_element<Format>(out, i, fold_tree(op, operands.size(), load).values[0]);
     }
   }
 };

@@ -36,7 +36,7 @@ TUTTI_DEVICE size_t element_bytes(tutti_type_t type) {
 }
 
 // Any operator and number of operands, with the tree's stack in memory. Every type has a copy of this in every kernel,
-// so it loads in one place and joins in one, unlike fold_tree().
+// so it loads in one place and joins in one, unlike the CPU's fold_tree().
 template <class Format, int width>
 TUTTI_DEVICE Pack<typename Format::Bits, width> reduce_pack(const Reduction& job, size_t index) {
   Partial<typename Format::Wide, width> result{}, stack[kTreeDepth];

@@ -1,4 +1,4 @@
-// How two widened values combine, and the fixed tree along which many do. One source for host, CUDA and HIP code.
+// How two widened values, or two subtrees of the fixed tree, combine. One source for host, CUDA and HIP code.
 // Every rule is commutative in bits, apart from which NaN comes out; a format's `narrow` settles that.
 // The floating-point environment must be the default one: round to nearest, subnormals kept.
 #pragma once
@@ -107,15 +107,6 @@ TUTTI_HOST_DEVICE T integer_mean(T sum, uint32_t terms) {
   }
 }
 
-// The fixed tree is walked from left to right, two operands at a time, with a stack of finished subtrees. This is how
-// many of those join the pair that starts at operand `first`: as in a binary counter's carries, or all at the end.
-TUTTI_HOST_DEVICE int subtrees_to_join(size_t first, size_t operand_count, int stacked) {
-  if (first + 2 >= operand_count) return stacked;
-  int carries = 0;
-  for (size_t pair = first / 2; pair & 1; pair >>= 1) ++carries;
-  return carries;
-}
-
 // A few neighbouring elements of a subtree's result.
 template <class T, int width>
 struct Partial {
@@ -128,22 +119,6 @@ TUTTI_HOST_DEVICE Partial<T, width> join(tutti_op_t op, Partial<T, width> a, con
   for (int i = 0; i < width; ++i) a.values[i] = combine(op, a.values[i], a.terms, b.values[i], b.terms);
   a.terms += b.terms;
   return a;
-}
-
-// Combines load(0) ... load(operand_count - 1), which are Partials. Takes from 1 to 2^(max_depth + 1) operands.
-template <int max_depth, class Load>
-TUTTI_HOST_DEVICE auto fold_tree(tutti_op_t op, size_t operand_count, Load load) {
-  decltype(load(0)) stack[max_depth];
-  int stacked = 0;
-  for (size_t first = 0;; first += 2) {
-    auto partial = load(first);
-    if (first + 1 < operand_count) partial = join(op, partial, load(first + 1));
-    for (int n = subtrees_to_join(first, operand_count, stacked); n > 0; --n) {
-      partial = join(op, stack[--stacked], partial);
-    }
-    if (first + 2 >= operand_count) return partial;
-    stack[stacked++] = partial;
-  }
 }
 
 }  // namespace tutti::kernels

@@ -30,8 +30,6 @@ std::vector<std::string> with_own_folder(std::span<const std::string> folders) {
 
 }  // namespace
 
-std::string module_folder() { return own_folder; }
-
 void Module::open(const std::string& path) {
   handle_ = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
   if (handle_ == nullptr) problem_ = dlerror();

@@ -8,13 +8,10 @@
 
 namespace tutti {
 
-// The folder `tutti` beside libtutti.so.
-std::string module_folder();
-
 class Module {
  public:
-  // Tries the folders, then module_folder(), then the loader's path. A name with a slash is opened as it is.
-  // A file that exists and does not load ends the search.
+  // Tries the folders, then the folder `tutti` beside libtutti.so, then the loader's path. A name with a slash is
+  // opened as it is. A file that exists and does not load ends the search.
   static Module find(const std::string& file_name, std::span<const std::string> folders);
 
   explicit operator bool() const { return handle_ != nullptr; }
@@ -34,7 +31,7 @@ class Module {
   std::string problem_;
 };
 
-// What stands between the prefix and ".so" in the names of the files in these folders and module_folder().
+// What stands between the prefix and ".so" in the names of the files in these folders and in `tutti`.
 std::vector<std::string> list_modules(const std::string& prefix, std::span<const std::string> folders);
 
 }  // namespace tutti

@@ -65,16 +65,4 @@ Place Topology::place_of(BusId id) const {
   return {};
 }
 
-std::optional<BusId> Topology::bus_id_of_gpu(int device_number) const {
-  if (device_number < 0 || device_number >= std::ssize(visible_gpus)) return std::nullopt;
-  return gpus[visible_gpus[device_number]].bus_id;
-}
-
-std::optional<int> Topology::device_number_of(BusId id) const {
-  for (int number = 0; number < std::ssize(visible_gpus); ++number) {
-    if (gpus[visible_gpus[number]].bus_id == id) return number;
-  }
-  return std::nullopt;
-}
-
 }  // namespace tutti::topology

@@ -87,9 +87,6 @@ struct Topology {
   Place place_of(BusId id) const;
   // The function that owns the wire: the physical one behind a virtual one, else `id` itself.
   BusId physical_function_of(BusId id) const;
-  // Between the GPU runtime's device numbers and bus ids. Nothing for a GPU that is hidden or absent.
-  std::optional<BusId> bus_id_of_gpu(int device_number) const;
-  std::optional<int> device_number_of(BusId id) const;
 };
 
 struct Sources {

@@ -20,6 +20,13 @@ const Ints all_cpus{0, 1, 2, 3, 4, 5, 6, 7};
 
 BusId id(const char* text) { return parse_bus_id(text).value_or(BusId{~uint64_t{0}}); }
 
+// By the GPU runtime's device number.
+std::vector<BusId> visible_ids(const Topology& host) {
+  std::vector<BusId> ids;
+  for (const int gpu : host.visible_gpus) ids.push_back(host.gpus.at(gpu).bus_id);
+  return ids;
+}
+
 std::vector<Position> positions_of(const Topology& host, int ranks, const Ints& cpus = all_cpus) {
   std::vector<Position> positions;
   for (int rank = 0; rank < ranks; ++rank) positions.push_back(find_position(host, rank, cpus, devices_of(host)));
@@ -118,9 +125,7 @@ TEST(VisibleDevices, CudaListsEndAtTheFirstBadEntry) {
   }
   const Variable visible("CUDA_VISIBLE_DEVICES", "5,2");
   const Topology host = machine.discover();
-  EXPECT_EQ(host.bus_id_of_gpu(0), id("32:00.0"));
-  EXPECT_EQ(host.device_number_of(id("21:00.0")), 1);
-  EXPECT_FALSE(host.bus_id_of_gpu(2) || host.bus_id_of_gpu(-1) || host.device_number_of(id("11:00.0")));
+  EXPECT_EQ(visible_ids(host), (std::vector{id("32:00.0"), id("21:00.0")}));
 }
 
 TEST(VisibleDevices, HipNumbersWhatRocrLeaves) {
@@ -135,7 +140,7 @@ TEST(Xgmi, WeightsGiveHopsAndBandwidthsGiveLinks) {
   const Topology host = Machine(Kind::xgmi).discover();
   EXPECT_EQ(host.gpu_source, "kfd");
   ASSERT_EQ(host.gpus.size(), 8u);
-  EXPECT_EQ(host.bus_id_of_gpu(7), id("42:00.0"));
+  EXPECT_EQ(visible_ids(host).at(7), id("42:00.0"));
   using enum LinkType;
   EXPECT_EQ(std::vector(host.links[2].begin() + 3, host.links[2].begin() + 7),
             (std::vector<GpuLink>{{xgmi, 1, 1}, {xgmi, 2, 1}, {xgmi, 1, 4}, {xgmi, 1, 2}}));
@@ -248,7 +253,7 @@ TEST(Wsl2, AsksTheRuntimeOnlyWhereItMay) {
   sources.may_start_gpu_runtime = true;
   const Topology host = discover(sources);
   ASSERT_EQ(host.visible_gpus.size(), 2u);
-  EXPECT_EQ(host.device_number_of(id("01:00.0")), 1);
+  EXPECT_EQ(visible_ids(host)[1], id("01:00.0"));
   EXPECT_EQ(host.links[0][1], (GpuLink{LinkType::pcie, 1, 1}));
 }
 
