@@ -14,7 +14,7 @@ add_library(tutti_base STATIC
   support/error.cpp support/fork.cpp support/interrupt.cpp support/log.cpp support/mapping.cpp
   support/module.cpp support/secret.cpp
   support/setting_table.cpp support/setting_value.cpp support/settings.cpp support/text.cpp
-  topology/interfaces.cpp)
+  link/net_plugin.cpp topology/cpus.cpp topology/interfaces.cpp)
 target_include_directories(tutti_base PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(tutti_base PUBLIC TUTTI_VERSION="${PROJECT_VERSION}" TUTTI_KEEP_TRACE=$<BOOL:${TUTTI_TRACE}>)
 target_link_libraries(tutti_base
@@ -46,9 +46,8 @@ add_library(tutti_objects OBJECT
   group/shrink.cpp
   health/census.cpp health/group_state.cpp health/health.cpp health/prober.cpp health/status_service.cpp
   health/timeline.cpp health/watchdog.cpp
-  link/memory_registry.cpp link/net_plugin.cpp link/net_transport.cpp link/net_wire.cpp link/shm_link.cpp
-  link/plugin_reduction.cpp link/shm_transport.cpp
-  topology/cpus.cpp)
+  link/memory_registry.cpp link/net_transport.cpp link/net_wire.cpp link/shm_link.cpp
+  link/plugin_reduction.cpp link/shm_transport.cpp)
 target_link_libraries(tutti_objects PUBLIC tutti_base tutti_plan tutti_topology tutti_cpu_kernels tutti_reducer_link)
 
 # Each folder is one translation unit: that builds in a third of the time, and lets a small call's path be inlined.

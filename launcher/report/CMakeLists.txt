@@ -4,9 +4,12 @@ set(read_revision
 add_custom_target(tutti_revision COMMAND ${read_revision} BYPRODUCTS ${revision} COMMENT "Reading the git revision" VERBATIM)
 # For clang-tidy, which reads a tree that was never built.
 execute_process(COMMAND ${read_revision})
-set_source_files_properties(${revision} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-add_library(tutti_report STATIC library.cpp json.cpp ${revision})
+add_library(tutti_report STATIC
+  children.cpp compare.cpp facts.cpp job.cpp json.cpp launch.cpp links.cpp probes.cpp report.cpp survey.cpp text.cpp
+  versions.cpp ${revision})
+set_target_properties(tutti_report PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_source_files_properties(json.cpp ${revision} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_dependencies(tutti_report tutti_revision)
 target_link_libraries(tutti_report PRIVATE
   tutti::tutti tutti_base tutti_cpu_kernels Boost::program_options nlohmann_json::nlohmann_json)
