@@ -3,6 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "group/tuning_file.h"
 #include "question.h"
 
 namespace tutti::launcher {
@@ -69,6 +70,30 @@ std::string step_text(const PlanQuestion& question, const plan::Plan& plan, cons
   return fmt::format("{} = {}", to, fmt::join(terms, " + "));
 }
 
+// What became of the tuning table: a word for programs, and a sentence.
+struct TuningOutcome {
+  const char* word;
+  std::string sentence;
+};
+
+TuningOutcome outcome_of(const plan::TuningTable& table, const PlanQuestion& question, const PlanAnswer& answer) {
+  if (const plan::JobShape job = plan::job_shape_of(question.shape); job != table.job) {
+    return {"other_shape", fmt::format("The tuning table is passed over: it was made for {}, and this job has {}.",
+                                       describe(table.job), describe(job))};
+  }
+  if (!answer.tuned) return {"no_rule", "The tuning table has no rule for this call."};
+  const std::string names = fmt::format("The tuning table names {}", plan::name(*answer.tuned));
+  if (answer.tuned == answer.choice.algorithm) return {"taken", names + "."};
+  if (question.query.forced) return {"overridden", names + ", but --algo comes first."};
+  return {"cannot_serve", names + ", which cannot serve this call, so the cost model chooses."};
+}
+
+PlanJson tuning_json(const PlanQuestion& question, const PlanAnswer& answer) {
+  if (!question.tuning) return nullptr;
+  return {{"outcome", outcome_of(*question.tuning, question, answer).word},
+          {"algorithm", answer.tuned ? PlanJson(plan::name(*answer.tuned)) : PlanJson()}};
+}
+
 PlanJson chunk_json(plan::Chunk chunk) {
   return {{"buffer", kBufferNames[static_cast<size_t>(chunk.buffer)]}, {"index", uint32_t{chunk.index}}};
 }
@@ -91,10 +116,11 @@ PlanJson step_json(const PlanQuestion& question, const plan::Plan& plan, size_t 
 
 std::string plan_text(const PlanQuestion& question, const PlanAnswer& answer) {
   const plan::Plan& plan = answer.plan;
-  std::string text = fmt::format("{} of {}, on {} and {}, takes {}.\n\n", plan::name(question.query.collective),
+  std::string text = fmt::format("{} of {}, on {} and {}, takes {}.\n", plan::name(question.query.collective),
                                  counted(question.query.bytes, "byte"), counted(question.shape.size(), "rank"),
                                  counted(question.shape.host_count(), "host"), plan::name(answer.choice.algorithm));
-  text += fmt::format("  {:<20}{:>14}\n", "Algorithm", "Predicted");
+  if (question.tuning) text += outcome_of(*question.tuning, question, answer).sentence + "\n";
+  text += fmt::format("\n  {:<20}{:>14}\n", "Algorithm", "Predicted");
   for (const plan::Choice& choice : answer.candidates) {
     text += fmt::format("{} {:<20}{:>14}{}\n", choice.algorithm == answer.choice.algorithm ? '*' : ' ',
                         plan::name(choice.algorithm), duration_text(choice.predicted_ns),
@@ -141,6 +167,7 @@ std::string plan_json(const PlanQuestion& question, const PlanAnswer& answer) {
       {"in_place", question.role.in_place},
       {"reproducible", question.query.reproducible},
       {"algorithm", plan::name(answer.choice.algorithm)},
+      {"tuning", tuning_json(question, answer)},
       {"candidates", candidates},
       {"rank", question.role.rank},
       {"chunk_count", plan.chunk_count},

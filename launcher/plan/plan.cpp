@@ -47,8 +47,11 @@ ExitCode run_plan(const Arguments& arguments) {
   if (!question) return kSuccess;
 
   PlanAnswer answer{.candidates = plan::candidates(question->query, question->shape, question->machine)};
+  plan::Query query = question->query;
+  if (question->tuning) answer.tuned = question->tuning->find(query, question->shape);
+  if (!query.forced) query.forced = answer.tuned;
   const auto start = std::chrono::steady_clock::now();
-  answer.choice = plan::choose(question->query, question->shape, question->machine);
+  answer.choice = plan::choose(query, question->shape, question->machine);
   require_forced(*question, answer);
   answer.plan = plan::build(question->query.collective, answer.choice, question->shape, question->role);
   answer.build_ns = std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count();

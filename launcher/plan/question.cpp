@@ -7,6 +7,7 @@
 #include <charconv>
 
 #include "command_line.h"
+#include "group/tuning_file.h"
 #include "plan/layout.h"
 #include "words.h"
 
@@ -46,6 +47,7 @@ po::options_description plan_options() {
   add("in-place", "Input and output are the same memory");
   add("reproducible", "As with TUTTI_REPRODUCIBLE=1");
   add("algo", takes("NAME"), "Take this algorithm instead of the best");
+  add("tuning-file", takes("FILE"), "A table from `tutti tune`, as with TUTTI_TUNING_FILE");
   add("rank", takes("RANK"), "Whose steps to show; 0 by default");
   add("all-steps", "Do not abridge a long plan");
   add("verify", "Prove all ranks' plans; a fault gives exit code 3");
@@ -145,6 +147,7 @@ std::optional<PlanQuestion> read_plan_question(const Arguments& arguments) {
   question.role = {.rank = given.number("rank", 0, 0, last_rank),
                    .root = given.number("root", 0, 0, last_rank),
                    .in_place = given.has("in-place")};
+  if (given.has("tuning-file")) question.tuning = read_tuning_file(given.text("tuning-file"), "--tuning-file");
   question.verifies = given.has("verify");
   question.shows_all_steps = given.has("all-steps");
   question.prints_json = given.has("json");

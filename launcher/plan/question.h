@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "command.h"
-#include "plan/planner.h"
+#include "plan/tuning.h"
 
 namespace tutti::launcher {
 
@@ -15,6 +15,7 @@ struct PlanQuestion {
   plan::Shape shape;
   plan::Machine machine;
   plan::Role role;
+  std::optional<plan::TuningTable> tuning;
   bool verifies = false;
   bool shows_all_steps = false;
   bool prints_json = false;
@@ -23,12 +24,13 @@ struct PlanQuestion {
 struct PlanAnswer {
   std::vector<plan::Choice> candidates;
   plan::Choice choice;
+  std::optional<plan::Algorithm> tuned;  // What the table names for the call.
   plan::Plan plan;
   double build_ns = 0;
   std::optional<std::string> fault;
 };
 
-// Empty where --help was given. Throws UsageError.
+// Empty where --help was given. Throws UsageError, and the errors of read_tuning_file.
 std::optional<PlanQuestion> read_plan_question(const Arguments& arguments);
 
 std::string plan_text(const PlanQuestion& question, const PlanAnswer& answer);

@@ -115,13 +115,13 @@ std::string to_json_text(const plan::TuningTable& table) {
                      tuning_format_version, shape.dump(), join(lines, ","));
 }
 
-plan::TuningTable read_tuning_file(const std::string& path) {
+plan::TuningTable read_tuning_file(const std::string& path, const char* source) {
   std::error_code ignored;
   const bool is_folder = std::filesystem::is_directory(path, ignored);
   std::ifstream file(path);
   if (!file || is_folder) {
-    fail(TUTTI_ERROR_SETTING, "Cannot read the tuning table {}: {}. Check TUTTI_TUNING_FILE.", path,
-         describe_errno(is_folder ? EISDIR : errno));
+    fail(TUTTI_ERROR_SETTING, "Cannot read the tuning table {}: {}. Check {}.", path,
+         describe_errno(is_folder ? EISDIR : errno), source);
   }
   try {
     const TableJson document = TableJson::parse(file);

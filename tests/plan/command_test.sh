@@ -27,7 +27,24 @@ expect 0 '"format_version": 1,*"verified": true,*"omitted_steps": 0,*"round": 19
 expect 0 'direct * 8.59 s' broadcast 1G --hosts 2 --speed 1000
 expect 0 'direct * 2.00 s' barrier --hosts 2 --latency 2000000
 
+# The table is for this shape, and gives all_reduce the ring up to 64 bytes and the tree up to 1024.
+table=$(dirname "$0")/../runtime/samples/tuning_v1.json
+tuned=(--ranks-per-host '2,1' --tuning-file "$table")
+expect 0 'takes ring.?The tuning table names ring.*verifier proved' all_reduce 64 "${tuned[@]}" --verify
+expect 0 '"algorithm": "tree",*"outcome": "taken",*"algorithm": "tree"' all_reduce 65 "${tuned[@]}" --json
+expect 0 'takes star*names ring, but --algo comes first' all_reduce 64 "${tuned[@]}" --algo star
+# Otherwise the choice is the one that the same call gets without a table.
+by_model() { "$program" plan "$@" | sed -n 1p; }
+expect 0 "$(by_model all_reduce 1025 --ranks-per-host 2,1)*no rule" all_reduce 1025 "${tuned[@]}"
+expect 0 "$(by_model all_reduce 64 --ranks-per-host 2,1 --reproducible)*names ring, which cannot serve" \
+  all_reduce 64 "${tuned[@]}" --reproducible
+expect 0 "$(by_model all_reduce 64 -n 3)*made for 3 ranks on 2 hosts*this job has 3 ranks on 1 host" \
+  all_reduce 64 -n 3 --tuning-file "$table"
+expect 1 'Cannot read the tuning table*Check --tuning-file' all_reduce --tuning-file "$table.missing"
+expect 1 'rules?1?.algorithm is "oak"' all_reduce --tuning-file <(sed s/tree/oak/ "$table")
+
 expect 2 'Name a collective'
+expect 2 '"9" is not an option' all_reduce 8 9
 expect 2 "Did you mean 'all_reduce'" allreduce
 expect 2 'which is no size' all_reduce lots
 expect 2 'A barrier has no size' barrier 8
