@@ -14,7 +14,7 @@ constexpr int kMaxTreeDepth = 31;
 
 // The fixed tree is walked from left to right, two operands at a time, with a stack of finished subtrees. This is how
 // many of those join the pair that starts at operand `first`: as in a binary counter's carries, or all at the end.
-[[gnu::always_inline]] inline int subtrees_to_join(size_t first, size_t operand_count, int stacked) {
+inline int subtrees_to_join(size_t first, size_t operand_count, int stacked) {
   if (first + 2 >= operand_count) return stacked;
   int carries = 0;
   for (size_t pair = first / 2; pair & 1; pair >>= 1) ++carries;

@@ -26,5 +26,5 @@ std::unique_ptr<Contender> load_mpi_contender();
 
 }  // namespace tutti::bench
 
-// The MPI module's entry point. The caller owns the result, which is null outside an MPI job.
+// The MPI module's entry point, for an MPI job. The caller owns the result.
 extern "C" __attribute__((visibility("default"))) tutti::bench::Contender* tutti_bench_new_mpi_contender();

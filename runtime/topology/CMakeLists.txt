@@ -1,4 +1,4 @@
-# What libtutti and the `tutti` command share. cpus.cpp and interfaces.cpp need the runtime, and are built with it.
+# What libtutti and the `tutti` command share. cpus.cpp and interfaces.cpp need the runtime, and are in tutti_base.
 add_library(tutti_topology STATIC
   adapter_probe.cpp amd_probe.cpp discover.cpp home.cpp nvidia_probe.cpp placement.cpp probes.cpp ring_order.cpp
   runtime_probe.cpp topology.cpp)
