@@ -2,7 +2,9 @@
 #include <gtest/gtest.h>
 
 #include <array>
+#include <barrier>
 #include <functional>
+#include <future>
 #include <thread>
 #include <tutti/tutti.hpp>
 #include <vector>
@@ -166,6 +168,56 @@ TEST(CppApi, QueuedPreMulSumOutlivesItsOperator) {
     stream.wait();
     EXPECT_TRUE(stream.done());
     EXPECT_EQ(sums, std::vector<float>(1001, 12.0F));
+  });
+}
+
+TEST(CppApi, PreMulSumAtReadsItsScalarForEachCall) {
+  on_every_rank([](const tutti::Group& world, int) {
+    float scalar = 1, value[] = {1};
+    const tutti::PreMulSum op = tutti::PreMulSum::at(&scalar);
+    scalar = 2;
+    world.all_reduce(value, op);
+    EXPECT_EQ(value[0], 2 * kRanks);
+  });
+}
+
+TEST(CppApi, NotifyTellsHowTheQueuedCallsEnded) {
+  on_every_rank([](const tutti::Group& world, int rank) {
+    const tutti::Stream stream;
+    const auto outcome = [&] {
+      std::promise<std::optional<tutti::Error>> promise;
+      auto future = promise.get_future();
+      stream.notify([told = std::move(promise)](const auto& failure) mutable { told.set_value(failure); });
+      return future.get();
+    };
+    const tutti::SubGroup all("all", {0, 1, 2});
+    Ints ones(2, 1);
+    world.all_reduce(ones, TUTTI_SUM, stream);
+    EXPECT_FALSE(outcome().has_value());
+    EXPECT_EQ(ones, Ints(2, kRanks));
+
+    if (rank == 0) {
+      all.barrier(stream);
+      all.abort("enough");
+      const tutti::Error failure = outcome().value_or(tutti::Error(TUTTI_SUCCESS, ""));
+      EXPECT_EQ(failure.code(), TUTTI_ERROR_ABORTED);
+      EXPECT_NE(std::string(failure.what()).find("enough"), std::string::npos) << failure.what();
+    }
+    world.barrier();
+  });
+}
+
+TEST(CppApi, InterruptCheckEndsAWait) {
+  on_every_rank([](const tutti::Group& world, int rank) {
+    // Nobody else waits inside Tutti while the check is set.
+    static std::barrier meeting(kRanks);
+    meeting.arrive_and_wait();
+    if (rank == 0) {
+      tutti::set_interrupt_check([] { return 1; });
+      expect_error(TUTTI_ERROR_ABORTED, "Group \"world\", rank 0: ", [&] { world.barrier(); });
+      tutti::set_interrupt_check(nullptr);
+    }
+    meeting.arrive_and_wait();
   });
 }
 
