@@ -25,6 +25,7 @@ function(tutti_add_script_cases prefix file timeout_seconds)
   endforeach()
 endfunction()
 
+add_subdirectory(layers)
 add_subdirectory(kernels)
 add_subdirectory(plan)
 add_subdirectory(net)

@@ -1,0 +1,6 @@
+find_program(PYTHON3_PROGRAM python3)
+if(NOT PYTHON3_PROGRAM)
+  message(STATUS "Python 3 was not found, so the test of the layers is left out")
+  return()
+endif()
+add_test(NAME layers_test COMMAND ${PYTHON3_PROGRAM} -B ${CMAKE_CURRENT_SOURCE_DIR}/layers_test.py)
