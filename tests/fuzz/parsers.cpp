@@ -157,7 +157,9 @@ void fuzz_join(std::string_view bytes) {
 
 }  // namespace
 
-// Stands in for the kernels, which are slow to compile, and touches the same memory.
+// These stand in for the kernels, which are slow to compile, and touch the same memory.
+void kernels::copy_ahead(void* to, const void* from, size_t bytes) { std::memcpy(to, from, bytes); }
+
 kernels::Reduce kernels::find_reduce(tutti_type_t type, tutti_op_t) {
   static size_t element_bytes = 0;
   element_bytes = type_bytes(type);
