@@ -12,7 +12,8 @@ if ! echo 'extern "C" int LLVMFuzzerTestOneInput(const char*, long) { return 0; 
 fi
 
 # One translation unit compiles in a fraction of the time.
-for source in "$root"/tests/fuzz/parsers.cpp "$root"/runtime/control/{connection,endpoints,handshake,sockets}.cpp \
+for source in "$root"/tests/fuzz/parsers.cpp \
+  "$root"/runtime/control/{connection,endpoints,handshake,rank_table,sockets}.cpp \
   "$root"/runtime/bootstrap/tracker_meeting.cpp \
   "$root"/runtime/link/reducer_wire.cpp "$root"/launcher/reducer/served_rail.cpp \
   "$root"/runtime/health/{call_text,disagreement,report,wait_graph}.cpp \
