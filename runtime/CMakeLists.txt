@@ -9,12 +9,12 @@ find_package(nlohmann_json REQUIRED)
 
 # What the `tutti` command shares with the library.
 add_library(tutti_base STATIC
-  bootstrap/tracker_address.cpp control/sockets.cpp group/tuning_file.cpp
+  control/endpoints.cpp control/sockets.cpp group/tuning_file.cpp
   health/call_text.cpp health/disagreement.cpp health/history_file.cpp health/report.cpp health/wait_graph.cpp
   support/error.cpp support/fork.cpp support/interrupt.cpp support/log.cpp support/mapping.cpp
   support/module.cpp support/secret.cpp
   support/setting_table.cpp support/setting_value.cpp support/settings.cpp support/text.cpp
-  topology/interfaces.cpp)
+  link/net_plugin.cpp topology/cpus.cpp topology/interfaces.cpp)
 target_include_directories(tutti_base PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(tutti_base PUBLIC TUTTI_VERSION="${PROJECT_VERSION}" TUTTI_KEEP_TRACE=$<BOOL:${TUTTI_TRACE}>)
 target_link_libraries(tutti_base
@@ -46,9 +46,8 @@ add_library(tutti_objects OBJECT
   group/shrink.cpp
   health/census.cpp health/group_state.cpp health/health.cpp health/prober.cpp health/status_service.cpp
   health/timeline.cpp health/watchdog.cpp
-  link/memory_registry.cpp link/net_plugin.cpp link/net_transport.cpp link/net_wire.cpp link/shm_link.cpp
-  link/plugin_reduction.cpp link/shm_transport.cpp
-  topology/cpus.cpp)
+  link/memory_registry.cpp link/net_transport.cpp link/net_wire.cpp link/shm_link.cpp
+  link/plugin_reduction.cpp link/shm_transport.cpp)
 target_link_libraries(tutti_objects PUBLIC tutti_base tutti_plan tutti_topology tutti_cpu_kernels tutti_reducer_link)
 
 # Each folder is one translation unit: that builds in a third of the time, and lets a small call's path be inlined.
@@ -80,11 +79,8 @@ if(MPI_C_FOUND)
   if(TUTTI_MPI_IS_OPEN_MPI)
     set(mpi_module tutti-mpi-openmpi)
   endif()
-  tutti_add_module(${mpi_module} bootstrap/mpi_module.cpp)
+  tutti_add_mpi_module(${mpi_module} bootstrap/mpi_module.cpp)
   target_include_directories(${mpi_module} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-  target_compile_definitions(${mpi_module} PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
-  target_link_libraries(${mpi_module} PRIVATE MPI::MPI_C)
-  set_target_properties(${mpi_module} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 else()
   message(STATUS "No MPI found: the MPI bootstrap is left out")
 endif()

@@ -47,9 +47,13 @@ struct Call {
   tutti_op_t combining_op() const { return op == premul_sum ? TUTTI_SUM : op; }
 
   plan::Collective collective() const {
-    static_assert(static_cast<int>(CallKind::barrier) == static_cast<int>(plan::Collective::barrier));
-    constexpr int uneven_shift = static_cast<int>(CallKind::all_gather_v) - static_cast<int>(CallKind::all_gather);
-    return static_cast<plan::Collective>(static_cast<int>(kind) - (is_uneven() ? uneven_shift : 0));
+    using enum plan::Collective;
+    // By CallKind, in which the uneven forms come last.
+    static constexpr plan::Collective table[] = {all_reduce,     reduce,     broadcast, all_gather, reduce_scatter,
+                                                 all_to_all,     gather,     scatter,   barrier,    all_gather,
+                                                 reduce_scatter, all_to_all, gather,    scatter};
+    static_assert(std::size(table) == static_cast<size_t>(CallKind::transfer));
+    return table[static_cast<size_t>(kind)];
   }
 
   // The count, or that of the longest block that this rank knows of.
