@@ -195,6 +195,7 @@ void Channel::report_loss() const {
 bool Channel::arm(int& fd, short& events) {
   if (untested_sends_ + untested_receives_ != 0 || next_message() || receiving_failed()) return false;
   if (streams_[0].read_ended() && unfinished_receives_.empty()) return false;
+  for (Stream& stream : streams_) stream.set_low_water();
   static_assert(POLLIN == EPOLLIN && POLLOUT == EPOLLOUT);
   const auto awaited = [&](size_t i) {
     const bool reads = i == 0 ? !streams_[0].read_ended() : streams_[i].wants_to_read();

@@ -15,6 +15,7 @@ namespace {
 // Up to here, joining frame and payload on the stack is cheaper than having the kernel import an iovec.
 constexpr size_t kJoinedBytes = 2048;
 constexpr size_t kStripesPerWrite = 8;
+constexpr size_t kMostLowWaterBytes = 512 << 10;
 
 iovec as_iovec(const void* data, size_t bytes) { return {const_cast<void*>(data), bytes}; }
 
@@ -109,6 +110,13 @@ size_t Stream::read_queued(std::span<std::byte> overflow) {
     incoming_.pop();
   }
   return bytes;
+}
+
+// The kernel also reports input when its buffer is full, or the connection ends.
+void Stream::set_low_water() {
+  const int bytes = wants_to_read() ? static_cast<int>(std::min(incoming_.front().into.size(), kMostLowWaterBytes)) : 1;
+  if (bytes != low_water_bytes_ && setsockopt(fd(), SOL_SOCKET, SO_RCVLOWAT, &bytes, sizeof bytes) == 0)
+    low_water_bytes_ = bytes;
 }
 
 // Input that is unread at close, or arrives later, resets the connection, and a reset discards whatever the peer has

@@ -43,6 +43,9 @@ class Stream {
   // What follows the last queued stripe goes to `overflow`. Gives the bytes put there.
   size_t read_queued(std::span<std::byte> overflow);
 
+  // Makes poll report input only once the stripe being read has all come, rather than at every packet.
+  void set_low_water();
+
   // Ends the output and drops the input. True once the peer's kernel has all that was written, or never will.
   bool drain();
 
@@ -65,6 +68,7 @@ class Stream {
   bool read_ended_ = false;
   bool shut_down_ = false;
   int error_ = 0;
+  int low_water_bytes_ = 1;
   Ring<Outgoing, kMaxRequests> outgoing_;
   Ring<Incoming, kMaxRequests> incoming_;
 };

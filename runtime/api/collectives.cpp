@@ -10,8 +10,8 @@ namespace {
 
 [[noreturn]] void refuse(Communicator& communicator, CallKind kind, const Error& error) {
   communicator.skip_sequence();
-  fail(error.code(), "{} on group \"{}\", rank {}: {}", name_of(kind), communicator.group().name,
-       communicator.group().rank, error.what());
+  throw Error(error.code(),
+              describe_refusal(name_of(kind), communicator.group().name, communicator.group().rank, error.what()));
 }
 
 template <typename Describe>

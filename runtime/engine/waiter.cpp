@@ -14,13 +14,19 @@ namespace {
 
 constexpr Duration first_peer_check = 20ms;
 constexpr Duration longest_sleep = 20ms;
+// Descriptors wake a sleeper by themselves, unless another thread takes its data off the connection.
+constexpr Duration shortest_sleep_beside_computation = 5ms;
 
-// A helper thread may share its core with the application's computation. Then a yield either waits out a whole time
-// slice or takes time from that computation, whereas a thread that wakes from sleep runs at once.
-Duration yield_time(const Services& services, Runner runner) {
-  if (runner == Runner::caller) return 2ms;
+// Whether a stream's thread takes its time from the application's computation.
+bool is_beside_computation(const Services& services, Runner runner) {
   // Relaxed: only a hint.
-  return services.helper_may_spin || services.health.stream_waiters.load(std::memory_order_relaxed) > 0 ? 100us : 0us;
+  return runner == Runner::helper && !services.helper_may_spin &&
+         services.health.stream_waiters.load(std::memory_order_relaxed) == 0;
+}
+
+// Beside computation a yield waits out a whole time slice, whereas a thread that wakes from sleep runs at once.
+Duration yield_time(const Services& services, Runner runner) {
+  return runner == Runner::caller ? 2000us : is_beside_computation(services, runner) ? 0us : 100us;
 }
 
 std::string describe_member(const Membership& group, const Roster& roster, int rank) {
@@ -89,7 +95,9 @@ void Waiter::sleep(std::span<const Transfer> transfers) {
   const Duration limit =
       std::clamp<Duration>(waited_ / (is_reliable ? 2 : 16), 20us * slowness, longest_sleep * slowness);
   if (by_doorbell) return doorbell.sleep(limit);
-  const timespec time = to_timespec(limit);
+  // Each wake-up costs the computation two context switches.
+  const bool sleeps_on = is_reliable && is_beside_computation(communicator_.services(), runner_);
+  const timespec time = to_timespec(sleeps_on ? std::max(limit, shortest_sleep_beside_computation) : limit);
   ppoll(sources.descriptors.data(), sources.descriptors.size(), &time, nullptr);
 }
 
