@@ -16,7 +16,7 @@ namespace {
 // TUTTI_PLUGIN_PATH comes first, as for the library's modules, so that one build can meet several MPIs.
 std::string module_path() {
   for (const std::string& folder : split(Settings(environ, nullptr).text("TUTTI_PLUGIN_PATH"), ':')) {
-    const std::string path = folder + "/libtutti-bench-mpi.so";
+    std::string path = folder + "/libtutti-bench-mpi.so";
     if (access(path.c_str(), F_OK) == 0) return path;
   }
   Dl_info library{};

@@ -25,7 +25,7 @@ constexpr struct {
 constexpr size_t widest_element_bytes = 8;
 
 template <typename Layout>
-void require_members(const Table& table, const Layout& net) {
+void require_collnet_members(const Table& table, const Layout& net) {
   table.require({{"init", net.init != nullptr},
                  {"devices", net.devices != nullptr},
                  {"getProperties", net.get_properties != nullptr},
@@ -52,7 +52,7 @@ CollNet::CollNet(const std::string& path, std::shared_ptr<Vendor> net)
   if (table_.version() == 8) calls_ = table_.as<abi::CollNetV8>();
   if (table_.version() == 9 || table_.version() == 10) calls_ = table_.as<abi::CollNetV9>();
   if (table_.version() >= 11) calls_ = table_.as<abi::CollNetV11>();
-  std::visit([&](auto* calls) { require_members(table_, *calls); }, calls_);
+  std::visit([&](auto* calls) { require_collnet_members(table_, *calls); }, calls_);
   table_.initialise([&](uint64_t comm_id) {
     const auto call = [&]<typename Layout>(const Layout* calls) {
       if constexpr (std::is_same_v<Layout, abi::CollNetV11>) {

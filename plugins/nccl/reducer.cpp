@@ -8,7 +8,7 @@ namespace tutti::nccl {
 namespace {
 
 // Changes with the layout of invitations.
-constexpr uint64_t invitation_format = 0x7475'436F'6C6C'0001;
+constexpr uint64_t rail_invitation_format = 0x7475'436F'6C6C'0001;
 // How long leave lets the plugin close a comm that has unfinished requests.
 constexpr auto patience_at_leave = std::chrono::milliseconds(500);
 
@@ -49,7 +49,7 @@ Reducer::Reducer(const std::shared_ptr<CollNet>& collnet, const CollNet::Port& p
       membership_(std::make_shared<Membership>(collnet)),
       max_call_bytes_(port.max_call_bytes),
       registrations_(port.registrar) {
-  invitation = {.format = invitation_format, .max_call_bytes = port.max_call_bytes};
+  invitation = {.format = rail_invitation_format, .max_call_bytes = port.max_call_bytes};
   membership_->listener = collnet_.listen(port.index, invitation.handle);
 }
 
@@ -59,7 +59,7 @@ void Reducer::start_connecting(const void* const* invitations, int rank, int siz
   }
   for (int member = 0; member < size; ++member) {
     // Another plugin's handle may be shorter.
-    if (std::memcmp(invitations[member], &invitation_format, sizeof invitation_format) != 0) {
+    if (std::memcmp(invitations[member], &rail_invitation_format, sizeof rail_invitation_format) != 0) {
       throw Failure(
           "member " + std::to_string(member) +
           " of the reduction does not use this NCCL adapter. Install the same plugins and Tutti on every host");

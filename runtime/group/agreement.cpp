@@ -12,6 +12,8 @@ namespace tutti {
 namespace {
 
 constexpr size_t fan_out = 8;
+// A member that comes this soon after a failure is late for that attempt. One that comes later begins the next.
+constexpr Duration time_to_be_late = 400ms;
 constexpr Duration time_to_retract = 250ms;
 // Members with different lists have different trees, and may not be neighbours in either.
 constexpr Duration time_before_asking = 1s;
@@ -41,17 +43,26 @@ class Agreement::Attempt {
     }
   }
 
-  // Word of an attempt that failed before this one began may be about to be taken back.
+  // Taken back any sooner, a failure would reach a late member from some ranks only, and come back to spoil this
+  // attempt.
+  void retract_failure() {
+    while (!mailbox_.behind.empty() && Clock::now() < mailbox_.failed_at + time_to_be_late)
+      owner_.letter_came_.wait_for(lock_, 1ms);
+    tell(std::vector(mailbox_.behind.begin(), mailbox_.behind.end()), Say::retract);
+  }
+
+  // Word of an attempt that failed long before this one began may be about to be taken back.
   void await_retractions() {
+    const Instant long_ago = Clock::now() - time_to_be_late;
     const auto has_failure = [&] {
       return std::any_of(mailbox_.letters.begin(), mailbox_.letters.end(),
-                         [](const Letter& letter) { return letter.say == Say::failed; });
+                         [&](const Letter& letter) { return letter.say == Say::failed && letter.came_at < long_ago; });
     };
     for (Stopwatch waited; has_failure() && waited.lap() < time_to_retract;) owner_.letter_came_.wait_for(lock_, 5ms);
   }
 
   uint64_t run() {
-    tell(std::vector(mailbox_.behind.begin(), mailbox_.behind.end()), Say::retract);
+    retract_failure();
     await_retractions();
     mailbox_.is_underway = true;
     tell(parent_, Say::propose, 0, list_);
@@ -72,6 +83,7 @@ class Agreement::Attempt {
 
   void fail_all(const Error& error) {
     mailbox_.is_underway = false;
+    mailbox_.failed_at = Clock::now();
     for (const int member : confidants()) {
       owner_.send(member, name_, Say::failed, error.code(), error.what());
       if (member != failed_first_) mailbox_.behind.insert(member);

@@ -33,11 +33,13 @@ class Agreement {
     Say say = Say::propose;
     uint64_t number = 0;  // The id, a failure's code, or the number of the attempt that asks.
     std::string text;     // The list, or a failure's sentence.
+    Instant came_at = Clock::now();
   };
   struct Mailbox {
     std::list<Letter> letters;
     // Members whose word of an attempt that has failed here is still to come. Until then their letters belong to it.
     std::multiset<int> behind;
+    Instant failed_at{};
     // An attempt has written to others, so a failure that arrives is that of this attempt, and stands.
     bool is_underway = false;
   };

@@ -21,8 +21,8 @@ class InNetwork : public testing::Test {
   SwitchProbe& network = switch_probe();
 };
 
-constexpr size_t count = 150001;
-constexpr Exercise long_sum{.count = count, .type = TUTTI_INT32};
+constexpr size_t long_count = 150001;
+constexpr Exercise long_sum{.count = long_count, .type = TUTTI_INT32};
 
 TEST_F(InNetwork, IsRightOnEveryLayout) {
   for (const auto& [hosts, adapters] :
@@ -47,16 +47,16 @@ TEST_F(InNetwork, SendsEachByteOnceFromEachHostThroughOneLeaderForEachAdapter) {
     EXPECT_EQ(network.members, 2 * 2);
     own.meet();
   });
-  EXPECT_EQ(network.sent_bytes, 2 * count * 4);
+  EXPECT_EQ(network.sent_bytes, 2 * long_count * 4);
 }
 
 TEST_F(InNetwork, IsChosenForLongCallsAndTakesRegisteredBuffersInPlace) {
   for (const bool is_allowed : {false, true}) {
     run(job_on({0, 1, 2, 3}, is_allowed ? "TUTTI_NET_MBPS=1000" : "TUTTI_IN_NETWORK=0"), [](const Rank& own) {
       EXPECT_EQ(exercise({.count = 2, .type = TUTTI_INT32}, own.world), "");
-      EXPECT_EQ(exercise({.count = count, .type = TUTTI_INT32, .tutti_memory = true}, own.world), "");
+      EXPECT_EQ(exercise({.count = long_count, .type = TUTTI_INT32, .tutti_memory = true}, own.world), "");
     });
-    EXPECT_EQ(network.sent_bytes, is_allowed ? 4 * count * 4 : 0);
+    EXPECT_EQ(network.sent_bytes, is_allowed ? 4 * long_count * 4 : 0);
     EXPECT_EQ(network.registered_host_bytes, 2 * network.sent_bytes);
   }
 }
@@ -114,25 +114,26 @@ TEST_F(InNetwork, IsRightOnGpuBuffersStagedAndRegistered) {
   run_emulated(job_on({0, 0, 1}), {0, 1, 0}, [](GpuRank& gpu) {
     for (const bool is_registered : {false, true}) {
       gpu.share_arena(is_registered);
-      expect_right(gpu, {{.count = count, .type = TUTTI_INT32, .in_place = gpu.rank == 0},
+      expect_right(gpu, {{.count = long_count, .type = TUTTI_INT32, .in_place = gpu.rank == 0},
                          {.count = 1, .type = TUTTI_INT32},
                          {.count = 500, .type = TUTTI_INT64},
                          {.kind = Kind::reduce_scatter, .count = 5003, .type = TUTTI_INT32}});
     }
   });
-  EXPECT_EQ(network.sent_bytes, 2 * 2 * (count + 1 + 3 * size_t{5003}) * 4);
+  EXPECT_EQ(network.sent_bytes, 2 * 2 * (long_count + 1 + 3 * size_t{5003}) * 4);
 }
 
 TEST_F(InNetwork, TakesAGraphsBuffersWithoutStaging) {
   run_emulated(job_on({0, 1}), {}, [](GpuRank& gpu) {
-    int32_t* buffer = gpu.upload(std::vector(count, gpu.rank + 1));
-    void* graph = gpu.capture(
-        [&] { EXPECT_OK(tutti_all_reduce(buffer, buffer, count, TUTTI_INT32, TUTTI_SUM, gpu.world, gpu.stream)); });
+    int32_t* buffer = gpu.upload(std::vector(long_count, gpu.rank + 1));
+    void* graph = gpu.capture([&] {
+      EXPECT_OK(tutti_all_reduce(buffer, buffer, long_count, TUTTI_INT32, TUTTI_SUM, gpu.world, gpu.stream));
+    });
     for (int replay = 0; replay < 2; ++replay) gpu.driver.launch_graph(graph, gpu.native);
     EXPECT_OK(tutti_stream_wait(gpu.stream));
-    EXPECT_TRUE(gpu.download(buffer, count) == std::vector(count, 6));
-    EXPECT_EQ(probe().use_of(buffer).sent_bytes, 2 * count * 4);
-    EXPECT_EQ(probe().use_of(buffer).landed_bytes, 2 * count * 4);
+    EXPECT_TRUE(gpu.download(buffer, long_count) == std::vector(long_count, 6));
+    EXPECT_EQ(probe().use_of(buffer).sent_bytes, 2 * long_count * 4);
+    EXPECT_EQ(probe().use_of(buffer).landed_bytes, 2 * long_count * 4);
   });
 }
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: softroce_test.sh BUILD_FOLDER [full | slow [CYCLES]]
 # Tests the ib plugin on real verbs, in one boot of the Soft-RoCE machine. `full` adds the conformance tests that move
-# the most bytes, and `slow` runs only the 10,000 connections.
+# the most bytes or end connections on two adapters, and `slow` runs only the 10,000 connections.
 set -euo pipefail
 script=$(realpath "$0")
 tests=$(dirname "$script")/..
@@ -25,6 +25,7 @@ else
     options=("--gtest_filter=-Slow*:$heavy" --cycles=10)
   fi
   TUTTI_IB_HCA=rxe0 bin/tutti-net-conformance "$one_adapter" "${options[@]}"
+  if [[ $mode != full ]]; then options[0]+=':Lifetime.AForced*:Lifetime.AKilled*:Lifetime.ConnectionsLeave*'; fi
   TUTTI_IB_QPS=2 bin/tutti-net-conformance "$both_adapters" "${options[@]}"
   if [[ -x bin/job_worker ]]; then
     export TUTTI_SHM=0

@@ -5,7 +5,7 @@ function(add_test_plugin name sources)
   add_library(test-${name} MODULE ${sources})
   target_compile_definitions(test-${name} PRIVATE ${ARGN})
   target_link_libraries(test-${name} PRIVATE tutti_headers)
-  set_target_properties(test-${name} PROPERTIES OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${folder})
+  set_target_properties(test-${name} PROPERTIES OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${folder} UNITY_BUILD OFF)
   add_dependencies(test_plugins test-${name})
 endfunction()
 

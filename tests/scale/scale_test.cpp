@@ -40,6 +40,7 @@ TEST(LargeJobs, AFailedCreationReachesAllOverFewConnectionsAndARetryWorks) {
   run({.size = size}, [&](const Rank& self) {
     std::vector<int> ranks = ranks_below(size);
     if (self.rank == 45) std::swap(ranks[0], ranks[1]);
+    if (self.rank % 10 == 9) std::this_thread::sleep_for(20ms);  // The others then retry before it has tried.
     tutti_group_t group = nullptr;
     EXPECT_ERROR(create_group(ranks, &group), TUTTI_ERROR_MISMATCH, "rank 45 listed the ranks 1,0,2-63");
     ASSERT_OK(create_group(ranks_below(size), &group));
