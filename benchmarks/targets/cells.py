@@ -87,5 +87,7 @@ class Result:
 def size_text(size: int) -> str:
     for unit, shift in (("MiB", 20), ("KiB", 10)):
         if size >= 1 << shift:
-            return f"{size / (1 << shift):.3g} {unit}" if size % (1 << shift) else f"{size >> shift} {unit}"
+            return (
+                f"{float(f'{size / (1 << shift):.3g}'):g} {unit}" if size % (1 << shift) else f"{size >> shift} {unit}"
+            )
     return f"{size} B"

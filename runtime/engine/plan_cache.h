@@ -44,7 +44,9 @@ class PlanCache {
   // Valid until the next call. A premul_sum call gets an out-of-place plan, since its input is staged.
   [[gnu::always_inline]] const Decision& find(const Call& call) {
     const Request request = request_for(call);
-    Recent& recent = recent_[(request.count + request.rest * 0x10001) * 0x9e3779b97f4a7c15 >> 59];
+    // The roots and placements of one call lie side by side, so that a rotating root keeps all its decisions.
+    const size_t first = (request.count + (request.rest << 32 & ~(uint64_t{3} << 32))) * 0x9e3779b97f4a7c15 >> 58;
+    Recent& recent = recent_[(first + static_cast<size_t>(call.root) * 2 + (call.in_place ? 1 : 0)) % recent_.size()];
     if (recent.request != request) [[unlikely]]
       recent = {request, decide(call, request.count)};
     return recent.decision;
@@ -75,7 +77,7 @@ class PlanCache {
   const Membership& group_;
   plan::Shape shape_;
   OperatorSets network_operators_{};
-  std::array<Recent, 32> recent_{};
+  std::array<Recent, 64> recent_{};
   std::map<std::tuple<CallKind, plan::Algorithm, uint32_t, uint32_t, int, bool>, PreparedPlan> plans_;
 };
 

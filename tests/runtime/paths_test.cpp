@@ -35,6 +35,18 @@ TEST(ShortCalls, AreRightAtEveryLengthAroundTheFirstLineAndTheCell) {
   EXPECT_THAT(log, Not(HasSubstr("of 2081 bytes runs as a short call")));
 }
 
+TEST(ShortCalls, AreDecidedOnceForEachRootOfARotation) {
+  const std::string log = logged_by(4, "direct", [](const Rank& own) {
+    const int64_t value = 0;
+    int64_t copy = 0;
+    for (int call = 0; call < 20; ++call)
+      ASSERT_OK(tutti_broadcast(&value, &copy, 1, TUTTI_INT64, call % 4, own.world, nullptr));
+  });
+  size_t decisions = 0;
+  for (size_t at = 0; (at = log.find("broadcast of 8 bytes runs", at + 1)) != std::string::npos;) ++decisions;
+  EXPECT_EQ(decisions, 4u * 4);
+}
+
 TEST(ShortCalls, ThatRunAheadOfTheirReaderWaitForRoom) {
   run({}, [](const Rank& own) {
     for (int64_t call = 0; call < 8 * shm::cell_count; ++call) {

@@ -102,6 +102,8 @@ void all_to_all(Builder& plan) {
 void estimate_rounds(Estimate& cost, bool between_hosts, bool reduces, bool of_blocks, int rails = 1) {
   const int members = Level(cost, between_hosts).members;
   const double share = of_blocks ? 1.0 * cost.size / members : 1;
+  // The fullest host's blocks are in some message of every round.
+  const double surplus = between_hosts && of_blocks ? cost.per_host - share : 0;
   for (int distance = 1; distance < members; distance *= 2) {
     const int count = std::min(distance, members - distance), cut = members % distance;
     const int parts = reduces && cut > 0 && cut < count ? 2 : 1;
@@ -111,7 +113,7 @@ void estimate_rounds(Estimate& cost, bool between_hosts, bool reduces, bool of_b
     const double crossing = hosts_in_order ? std::min(1.0 * distance, cost.per_host) : cost.per_host;
     cost.add({.sends = runs,
               .receives = runs,
-              .chunks = count * share / runs,
+              .chunks = (count * share + surplus) / runs,
               .reduced = reduces ? count * share : 0,
               .remote = cost.any_remote(),
               .sharers = between_hosts ? rails : crossing,
