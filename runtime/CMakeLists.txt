@@ -12,6 +12,7 @@ add_library(tutti_base STATIC
   control/endpoints.cpp control/sockets.cpp group/tuning_file.cpp
   health/call_text.cpp health/disagreement.cpp health/history_file.cpp health/report.cpp health/wait_graph.cpp
   support/error.cpp support/fork.cpp support/interrupt.cpp support/log.cpp support/mapping.cpp
+  support/input_file.cpp support/json_input.cpp support/names.cpp
   support/module.cpp support/secret.cpp
   support/setting_table.cpp support/setting_value.cpp support/settings.cpp support/text.cpp
   link/net_plugin.cpp topology/cpus.cpp topology/interfaces.cpp)

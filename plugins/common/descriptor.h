@@ -1,16 +1,18 @@
-// The one owner of a file descriptor. A negative number stands for none.
+// The one owner of a file descriptor. It is never 0, 1 or 2, and a negative number stands for none.
 #pragma once
 
 #include <unistd.h>
 
 #include <utility>
 
+#include "../../runtime/support/standard_descriptors.h"
+
 namespace tutti::plugin {
 
 class Descriptor {
  public:
   Descriptor() = default;
-  explicit Descriptor(int fd) : fd_(fd) {}
+  explicit Descriptor(int fd) : fd_(above_standard_descriptors(fd)) {}
   Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
   Descriptor& operator=(Descriptor other) noexcept {
     std::swap(fd_, other.fd_);

@@ -1,4 +1,4 @@
-// The owner of a file descriptor.
+// The owner of a file descriptor, which is never 0, 1 or 2.
 #pragma once
 
 #include <unistd.h>
@@ -8,13 +8,15 @@
 
 #include "support/error.h"
 #include "support/fork.h"
+#include "support/standard_descriptors.h"
 
 namespace tutti {
 
 class Descriptor {
  public:
   Descriptor() = default;
-  explicit Descriptor(int fd) : fd_(fd) {}
+  // The number may change, so use get() from here on.
+  explicit Descriptor(int fd) : fd_(above_standard_descriptors(fd)) {}
   Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
   Descriptor& operator=(Descriptor&& other) noexcept {
     Descriptor old(std::exchange(fd_, std::exchange(other.fd_, -1)));
@@ -28,8 +30,9 @@ class Descriptor {
 
   // Takes the result of a system call, and throws "Cannot <action>" if it failed.
   static Descriptor checked(int fd, std::string_view action) {
-    if (fd < 0) fail_system(action);
-    return Descriptor(fd);
+    Descriptor owner(fd);
+    if (!owner) fail_system(action);
+    return owner;
   }
 
   int get() const { return fd_; }
@@ -38,5 +41,11 @@ class Descriptor {
  private:
   int fd_ = -1;
 };
+
+// Makes a system call that returns a new descriptor. Where it fails, the result is empty and errno says why.
+template <typename Call>
+Descriptor open_descriptor(const Call& call) {
+  return Descriptor(guarded_descriptor(call));
+}
 
 }  // namespace tutti

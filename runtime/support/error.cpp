@@ -5,6 +5,19 @@
 
 namespace tutti {
 
+const Error& out_of_memory() noexcept {
+  // Never destroyed, since threads may outlive the process's static objects.
+  // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new)
+  static const Error* const error = new Error(TUTTI_ERROR_SYSTEM, "Out of memory.");
+  return *error;
+}
+
+namespace {
+
+[[maybe_unused]] const Error& made_at_load = out_of_memory();
+
+}  // namespace
+
 void throw_formatted(tutti_result_t code, fmt::string_view format, fmt::format_args args) {
   throw Error(code, fmt::vformat(format, args));
 }
@@ -13,6 +26,7 @@ std::string describe_errno(int number) {
   std::string text = std::generic_category().message(number);
   if (number == EMFILE) text += " (raise the limit with `ulimit -n`)";
   if (number == ENOMEM) text += " (check free memory, `ulimit -v` and vm.max_map_count)";
+  if (number == EFBIG) text += " (raise the limit with `ulimit -f`)";
   return text;
 }
 
@@ -20,13 +34,13 @@ void fail_system(std::string_view action, int number) {
   fail(TUTTI_ERROR_SYSTEM, "Cannot {}: {}.", action, describe_errno(number));
 }
 
-Error current_error() {
+Error current_error() noexcept try {
   try {
     throw;
   } catch (const Error& error) {
     return error;
   } catch (const std::bad_alloc&) {
-    return {TUTTI_ERROR_SYSTEM, "Out of memory."};
+    return out_of_memory();
   } catch (const std::system_error& error) {
     return {TUTTI_ERROR_SYSTEM, fmt::format("The system refused a resource: {}.", error.what())};
   } catch (const std::exception& error) {
@@ -34,6 +48,8 @@ Error current_error() {
   } catch (...) {
     return {TUTTI_ERROR_INTERNAL, "Internal error: an exception of unknown type."};
   }
+} catch (const std::bad_alloc&) {
+  return out_of_memory();
 }
 
 }  // namespace tutti

@@ -33,7 +33,11 @@ std::string describe_errno(int number);
 // Throws "Cannot <action>: <errno's text>".
 [[noreturn]] void fail_system(std::string_view action, int number = errno);
 
-// The exception that is being handled, as an Error. Call it only inside a catch block.
-Error current_error();
+// Made in advance. Neither this nor copying an Error allocates.
+const Error& out_of_memory() noexcept;
+
+// The exception that is being handled, as an Error. Call it only inside a catch block. Where there is no memory to
+// describe it, the result is out_of_memory().
+Error current_error() noexcept;
 
 }  // namespace tutti

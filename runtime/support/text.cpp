@@ -5,11 +5,80 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <fstream>
 #include <numeric>
 #include <utility>
 
 namespace tutti {
+namespace {
+
+struct CodePoint {
+  char32_t value = 0;
+  size_t bytes = 0;  // 0 where the text does not start with valid UTF-8.
+};
+
+CodePoint first_code_point(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text[0]);
+  const auto bytes = static_cast<size_t>(std::countl_one(lead));
+  if (bytes == 0) return {lead, 1};
+  if (bytes == 1 || bytes > 4 || bytes > text.size()) return {};
+  char32_t value = lead & (0x7fU >> bytes);
+  for (const char next : text.substr(1, bytes - 1)) {
+    if ((next & 0xc0) != 0x80) return {};
+    value = value << 6 | (next & 0x3f);
+  }
+  constexpr std::array<char32_t, 5> least{0, 0, 0x80, 0x800, 0x10000};
+  if (value < least[bytes] || value > 0x10ffff || (value >= 0xd800 && value <= 0xdfff)) return {};
+  return {value, bytes};
+}
+
+bool is_control(char32_t value) {
+  const auto within = [&](char32_t first, char32_t last) { return value >= first && value <= last; };
+  return value < 0x20 || within(0x7f, 0x9f) || value == 0x61c || within(0x200e, 0x200f) || within(0x2028, 0x202e) ||
+         within(0x2066, 0x2069);
+}
+
+// Moves one character, or one invalid byte, from `text` to `shown`.
+void show_first(std::string_view& text, std::string& shown) {
+  const auto [value, bytes] = first_code_point(text);
+  if (bytes > 0 && !is_control(value)) {
+    shown += text.substr(0, bytes);
+  } else if (value == '\n' || value == '\r' || value == '\t') {
+    shown += value == '\n' ? "\\n" : value == '\r' ? "\\r" : "\\t";
+  } else if (bytes > 1) {
+    shown += fmt::format("\\u{:04x}", static_cast<unsigned>(value));
+  } else {
+    shown += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
+  }
+  text.remove_prefix(std::max(bytes, size_t{1}));
+}
+
+}  // namespace
+
+std::string printable(std::string_view text, size_t limit_bytes) {
+  constexpr std::string_view mark = "...";
+  std::string shown;
+  size_t cut = 0;
+  while (!text.empty() && shown.size() <= limit_bytes) {
+    if (shown.size() + mark.size() <= limit_bytes) cut = shown.size();
+    show_first(text, shown);
+  }
+  return shown.size() <= limit_bytes ? shown : shown.substr(0, cut).append(mark);
+}
+
+std::string printable_lines(std::string_view text) {
+  std::string shown;
+  while (!text.empty()) {
+    if (text.starts_with('\n')) {
+      shown += '\n';
+      text.remove_prefix(1);
+    } else {
+      show_first(text, shown);
+    }
+  }
+  return shown;
+}
 
 std::string_view trim(std::string_view text) {
   constexpr std::string_view blanks = " \t\r\n";

@@ -14,6 +14,14 @@ std::string to_lower(std::string_view text);
 std::vector<std::string> split(std::string_view text, char separator);
 std::string join(std::span<const std::string> parts, std::string_view separator = ", ");
 
+// Other people's text as one line of UTF-8 that cannot drive a terminal. Control characters, line separators, controls
+// of direction and invalid bytes become \n, \x1b, \u202e and so on. Past `limit_bytes` it is cut, and ends in "...".
+// A second pass changes nothing.
+inline constexpr size_t kMaxPrintableBytes = 1024;
+std::string printable(std::string_view text, size_t limit_bytes = kMaxPrintableBytes);
+// The same for a whole message of Tutti's, whose line breaks stay.
+std::string printable_lines(std::string_view text);
+
 // "0-4,6-7", in the order given.
 std::string format_ranges(std::span<const int> numbers);
 // "rank 3" or "ranks 0-4,6-7".

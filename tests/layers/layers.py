@@ -11,6 +11,7 @@ INCLUDE_PATH = ("runtime/include", "runtime", "kernels", "plugins", "launcher", 
 PUBLIC = "runtime/include/"
 TUTTI_H = PUBLIC + "tutti/tutti.h"
 NET_H = PUBLIC + "tutti/net.h"
+STANDARD_DESCRIPTORS_H = "runtime/support/standard_descriptors.h"
 
 
 def read_order(root):
@@ -31,7 +32,7 @@ def visible_from(path, order):
         return (own, "kernels/scalar/", TUTTI_H)
     if part == "plugins":
         # net.h's reduction table takes the types and operators of tutti.h, and only this plugin has one.
-        return (own, "plugins/common/", NET_H) + ((TUTTI_H,) if folder == "nccl" else ())
+        return (own, "plugins/common/", NET_H, STANDARD_DESCRIPTORS_H) + ((TUTTI_H,) if folder == "nccl" else ())
     if part == "bindings" or own == PUBLIC:
         return (own, PUBLIC)
     for depth, step in enumerate(order):

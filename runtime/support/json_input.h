@@ -1,0 +1,22 @@
+// Parses JSON that a user supplied, in linear time and bounded memory. Comments are allowed.
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
+
+namespace tutti {
+
+inline constexpr int kMaxJsonDepth = 64;
+inline constexpr size_t kMaxJsonValues = 5'000'000;
+
+enum class JsonLines : bool { dropped, kept };
+
+// Throws TUTTI_ERROR_SETTING with "<path>:<line>: <cause>." for bad syntax, for a key that stands twice in an object,
+// and past the limits above. With JsonLines::kept, every object gains members whose keys start with a newline.
+nlohmann::json parse_json(std::string_view text, std::string_view path, JsonLines lines = JsonLines::dropped);
+
+// After JsonLines::kept: the line of one of the object's keys, or for "" that of the object.
+size_t line_of(const nlohmann::json& object, const std::string& key);
+
+}  // namespace tutti

@@ -1,0 +1,19 @@
+#include "support/names.h"
+
+#include "support/error.h"
+#include "support/text.h"
+
+namespace tutti {
+
+void check_group_name(std::string_view name) {
+  if (name.size() > kMaxGroupNameBytes) {
+    fail(TUTTI_ERROR_ARGUMENT, "The group name \"{}\" has {} bytes. Use one of at most {}.", printable(name, 40),
+         name.size(), kMaxGroupNameBytes);
+  }
+  if (const std::string shown = printable(name, kMaxGroupNameBytes); shown != name) {
+    fail(TUTTI_ERROR_ARGUMENT,
+         "The group name \"{}\" holds a control character or is not UTF-8. Use one line of UTF-8 text.", shown);
+  }
+}
+
+}  // namespace tutti

@@ -1,0 +1,70 @@
+// Keeps new descriptors off 0, 1 and 2. A program may have closed those and still print, and its lines would then land
+// in a socket or in shared memory. The plugins use this header too, so it includes nothing of the runtime.
+#pragma once
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+
+namespace tutti {
+
+// While one lives, each closed standard descriptor is taken by a placeholder on which reading and writing fail as
+// before. Hold one around whatever opens descriptors, other libraries included. Any thread may; errno is kept.
+class StandardDescriptorGuard {
+ public:
+  StandardDescriptorGuard() noexcept {
+    const int number = errno;
+    state_.fetch_add(kOneGuard, std::memory_order_relaxed);
+    for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
+      if (fcntl(fd, F_GETFD) >= 0) continue;
+      const int placeholder = open("/", O_PATH | O_CLOEXEC);
+      if (placeholder > STDERR_FILENO) {
+        close(placeholder);
+      } else if (placeholder >= 0) {
+        state_.fetch_or(1U << placeholder, std::memory_order_relaxed);
+      }
+    }
+    errno = number;
+  }
+
+  ~StandardDescriptorGuard() {
+    unsigned before = state_.load(std::memory_order_relaxed);
+    const auto is_last = [&] { return before < 2 * kOneGuard; };
+    while (!state_.compare_exchange_weak(before, is_last() ? 0 : before - kOneGuard, std::memory_order_relaxed)) {
+    }
+    const int number = errno;
+    for (int fd = 0; fd <= STDERR_FILENO && is_last(); ++fd) {
+      // Meanwhile the program may have put a file of its own there.
+      if ((before >> fd & 1U) != 0 && fcntl(fd, F_GETFL) == O_PATH) close(fd);
+    }
+    errno = number;
+  }
+
+  StandardDescriptorGuard(const StandardDescriptorGuard&) = delete;
+  StandardDescriptorGuard& operator=(const StandardDescriptorGuard&) = delete;
+
+ private:
+  // A bit for each placeholder, and above them the number of guards. Relaxed: it publishes no memory.
+  static constexpr unsigned kOneGuard = 8;
+  static inline std::atomic<unsigned> state_{0};
+};
+
+// The same file under a number above 2, or -1 with errno set. A standard descriptor that is passed in gets closed.
+inline int above_standard_descriptors(int fd) noexcept {
+  if (fd < 0 || fd > STDERR_FILENO) return fd;
+  const int moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  close(fd);
+  if (moved < 0) errno = EMFILE;
+  return moved;
+}
+
+// Makes a system call that returns a new descriptor, so that not even another thread's print can reach it.
+template <typename Call>
+int guarded_descriptor(const Call& call) {
+  const StandardDescriptorGuard guard;
+  return above_standard_descriptors(call());
+}
+
+}  // namespace tutti
