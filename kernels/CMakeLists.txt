@@ -5,10 +5,11 @@ add_library(tutti_kernel_headers INTERFACE)
 target_include_directories(tutti_kernel_headers INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(tutti_kernel_headers INTERFACE tutti_headers)
 
-add_library(tutti_cpu_kernels STATIC cpu/copy.cpp cpu/reduce.cpp cpu/scale.cpp)
+add_library(tutti_cpu_kernels STATIC cpu/average.cpp cpu/copy.cpp cpu/reduce.cpp cpu/scale.cpp)
 target_link_libraries(tutti_cpu_kernels PUBLIC tutti_kernel_headers PRIVATE hwy::hwy)
-# The loops are vectorised by hand, so -O3 would only make them larger and slower to compile.
+# The loops are vectorised by hand, so -O3 would only make them larger and slower to compile. Those of the average are not.
 target_compile_options(tutti_cpu_kernels PRIVATE $<$<CONFIG:Release>:-O2>)
+set_source_files_properties(cpu/average.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 if(TUTTI_SANITIZE)
   # Instrumented vector code is slow to compile, and the targets share their source.
   target_compile_definitions(tutti_cpu_kernels PUBLIC TUTTI_ONE_SIMD_TARGET)

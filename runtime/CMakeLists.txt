@@ -28,7 +28,7 @@ set_target_properties(tutti_reducer_link PROPERTIES UNITY_BUILD ON)
 
 # The rest of the runtime as objects, so that tests can reach what libtutti.so hides.
 add_library(tutti_objects OBJECT
-  api/arguments.cpp api/boundary.cpp api/collectives.cpp api/contexts.cpp api/devices.cpp api/host_memory.cpp
+  api/admission.cpp api/arguments.cpp api/boundary.cpp api/collectives.cpp api/contexts.cpp api/devices.cpp api/host_memory.cpp
   api/groups.cpp api/memory.cpp
   api/operators.cpp api/streams.cpp api/trackers.cpp api/transfers.cpp
   bootstrap/bootstrap.cpp bootstrap/mpi.cpp bootstrap/threads.cpp
@@ -38,10 +38,11 @@ add_library(tutti_objects OBJECT
   control/rank_table.cpp group/courier.cpp link/shm_ring.cpp
   device/device.cpp device/janitor.cpp device/shared_buffer.cpp device/stage_queue.cpp device/team_memory.cpp
   engine/gpu/arguments.cpp engine/gpu/batch.cpp engine/gpu/collective.cpp engine/gpu/exchange.cpp
-  engine/gpu/gpu_group.cpp engine/gpu/job.cpp engine/gpu/peer_views.cpp engine/gpu/rank_gpu.cpp engine/gpu/stager.cpp
+  engine/gpu/gpu_group.cpp engine/gpu/job.cpp engine/gpu/outputs.cpp engine/gpu/peer_views.cpp engine/gpu/rank_gpu.cpp engine/gpu/stager.cpp
   engine/gpu/stream.cpp engine/gpu/team.cpp engine/gpu/team_call.cpp engine/gpu/team_watch.cpp
   engine/batch.cpp engine/board_call.cpp engine/call.cpp engine/collective.cpp engine/communicator.cpp engine/driver.cpp
-  engine/host_stream.cpp engine/interpreter.cpp engine/path.cpp engine/network_reduction.cpp engine/plan_cache.cpp engine/waiter.cpp
+  engine/host_stream.cpp engine/interpreter.cpp engine/path.cpp engine/network_reduction.cpp engine/plan_cache.cpp
+  engine/sequencer.cpp engine/waiter.cpp
   group/agreement.cpp group/calibration.cpp
   group/context.cpp group/enrolment.cpp group/group.cpp group/groups.cpp group/routes.cpp
   group/shrink.cpp

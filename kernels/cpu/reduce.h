@@ -19,8 +19,8 @@ struct Operand {
 // out[i] = the operands' i-th elements, combined along the fixed tree: for d = 1, 2, 4, ..., each j divisible by 2d
 // takes x[j] op x[j+d]. There may be any number of operands, from one up, and `out` may be the same as any of them.
 // Narrow floats are combined in float32 and rounded once.
-// A float average takes and gives means. An integer average takes and gives sums, and divides only once the
-// operands' terms add up to `total_terms`.
+// A float average takes and gives means. An integer average is the wrapping one: it takes and gives sums, and divides
+// only once the operands' terms add up to `total_terms`. The exact one is in cpu/average.h.
 using Reduce = void (*)(void* out, std::span<const Operand> operands, size_t count, uint32_t total_terms);
 
 // Null where the operator does not apply to the type.

@@ -17,7 +17,7 @@ namespace tutti::kernels::gpu {
 // With 512 a thread has too few registers for the team kernel.
 constexpr uint32_t kBlockThreads = 384;
 
-// Work that waits for nothing, and so may fill the GPU. `kind` is not `end`.
+// Work that waits for nothing, and so may fill the GPU. It copies, scales or reduces.
 struct LocalWork {
   StageKind kind;
   uint32_t operand_count;

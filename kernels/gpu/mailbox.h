@@ -1,8 +1,9 @@
 // The pinned host memory through which a stream's kernels and its progress thread talk.
 //
 // A call is one or more launches, its legs. The first announces the call's number. Each leg runs the stages that the
-// progress thread posts for that number, until one says `end`. Each block runs its share of every stage, in order, and
-// blocks never wait for each other: the host posts a stage only when all have finished those that it depends on.
+// progress thread posts for that number, until one says `end` or `fail`. Each block runs its share of every stage, in
+// order, and blocks never wait for each other: the host posts a stage only when all have finished those that it depends
+// on.
 //
 // Between two legs the stream waits for the gate to be open, which keeps no multiprocessor busy.
 //
@@ -24,7 +25,10 @@ constexpr uint32_t kStageSlots = 64;
 constexpr uint32_t kArrivalSlots = 256;
 constexpr uint32_t kInlineOperands = 2;
 
-enum class StageKind : uint32_t { copy, scale, reduce, end };
+constexpr uint32_t kOutputsPerLeg = 16;
+
+// `split` and `divide` are the two ends of an integer average.
+enum class StageKind : uint32_t { copy, scale, reduce, split, divide, end, fail };
 
 // Its addresses are the device's.
 struct Stage {
@@ -67,6 +71,8 @@ struct Leg {
   // Null in every leg but the first.
   uint64_t* arrival_count;
   uint32_t call;
+  // Only the last legs have any, so that they are still to come when the call fails.
+  FloatOutput outputs[kOutputsPerLeg];
 };
 
 }  // namespace tutti::kernels::gpu

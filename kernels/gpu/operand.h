@@ -1,6 +1,9 @@
-// The inputs of a GPU's arithmetic, and how many there can be.
+// The inputs and outputs of a GPU's arithmetic, and how many there can be.
 #pragma once
 
+#include <tutti/tutti.h>
+
+#include <cstddef>
 #include <cstdint>
 
 namespace tutti::kernels::gpu {
@@ -14,6 +17,13 @@ struct Operand {
 struct Scalar {
   const void* address;
   uint64_t bits;
+};
+
+// Filled with NaN if its call fails. A count of 0 ends a list.
+struct FloatOutput {
+  void* data;
+  size_t count;
+  tutti_type_t type;
 };
 
 // As many as fit a thread's registers.

@@ -24,6 +24,7 @@ struct alignas(16) Line {
 #if TUTTI_ON_GPU
 
 __device__ inline void fence() { __threadfence_system(); }
+__device__ inline void fence_within_gpu() { __threadfence(); }
 __device__ inline uint64_t read_word(const uint64_t& word) { return *static_cast<const volatile uint64_t*>(&word); }
 __device__ inline void write_word(uint64_t& word, uint64_t value) { *static_cast<volatile uint64_t*>(&word) = value; }
 // For memory of this GPU alone. Both give the value before.
@@ -37,6 +38,7 @@ __device__ inline uint64_t set_in_word(uint64_t& word, uint64_t bits) {
 #else
 
 TUTTI_HOST_DEVICE void fence() {}
+TUTTI_HOST_DEVICE void fence_within_gpu() {}
 TUTTI_HOST_DEVICE uint64_t read_word(const uint64_t& word) { return __atomic_load_n(&word, __ATOMIC_ACQUIRE); }
 TUTTI_HOST_DEVICE void write_word(uint64_t& word, uint64_t value) { __atomic_store_n(&word, value, __ATOMIC_RELEASE); }
 TUTTI_HOST_DEVICE uint64_t add_to_word(uint64_t& word, uint64_t value) {

@@ -1,8 +1,9 @@
 // The bodies of the stage kernel, which is the device's side of gpu/mailbox.h, and of the local kernel.
 #pragma once
 
-#include "gpu/bodies.h"
+#include "gpu/average.h"
 #include "gpu/launches.h"
+#include "gpu/nan_fill.h"
 #include "gpu/signals.h"
 
 namespace tutti::kernels::gpu {
@@ -19,7 +20,7 @@ struct LocalRoom {
   Operand operands[kFewOperands];
 };
 
-// `Work` is a Stage or a LocalWork.
+// `Work` is a Stage or a LocalWork. A buffer of limbs is longer.
 template <class Work>
 TUTTI_DEVICE size_t bytes_of(const Work& work) {
   return work.kind == StageKind::copy ? work.count : work.count * element_bytes(work.type);
@@ -33,6 +34,9 @@ TUTTI_DEVICE void run_work(const Block& block, const Work& work, const Operand* 
   if (work.kind == StageKind::copy) return copy(out, operands[0].data, work.count, thread);
   if (work.kind == StageKind::reduce)
     return reduce({out, operands, work.operand_count, work.count, total_terms, work.type, work.op}, thread);
+  if (work.kind != StageKind::scale)
+    return convert_limbs(work.kind == StageKind::divide, work.type, total_terms, out, operands[0].data, work.count,
+                         thread);
   scale(work.type, out, operands[0].data, {block.reach(work.scalar.address, 1), work.scalar.bits}, work.count, thread);
 }
 
@@ -53,7 +57,7 @@ TUTTI_DEVICE void run_local(const Block& block, LocalRoom& room, const LocalWork
 // Waits for the block's next stage, which is in the slot for `finished`. False after an abort.
 template <class Block>
 TUTTI_DEVICE bool await_stage(const Block& block, const Mailbox& mailbox, uint32_t call, uint64_t& finished) {
-  for (;; block.pause()) {
+  for (bool is_aborted = false;; block.pause()) {
     // Read anew each time, since the kernel of another call may be moving it.
     finished = read_word(mailbox.cursors[block.index()].finished_stages);
     if (read_word(mailbox.slots[finished % kStageSlots].label) == ((finished + 1) << kLabelShift | call)) {
@@ -61,7 +65,10 @@ TUTTI_DEVICE bool await_stage(const Block& block, const Mailbox& mailbox, uint32
       fence();
       return true;
     }
-    if (read_word(mailbox.aborted) != 0) return false;
+    if (is_aborted) return false;
+    // One more look follows, since the call may have ended well just before the abort.
+    is_aborted = read_word(mailbox.aborted) != 0;
+    if (is_aborted) fence();
   }
 }
 
@@ -79,10 +86,13 @@ TUTTI_DEVICE void run_stages(const Block& block, StageRoom& room, const Leg& leg
     uint64_t finished = 0;
     const bool is_aborted = leads && !await_stage(block, mailbox, leg.call, finished);
     if (leads && !is_aborted) room.stage = mailbox.slots[finished % kStageSlots].stage;
-    if (block.any(is_aborted)) return;
-
     const Stage& stage = room.stage;
-    has_ended = stage.kind == StageKind::end;
+    const bool leaves = block.any(is_aborted);
+    // Each block fills all, since after an abort another may still be in an earlier stage.
+    if (leaves || stage.kind == StageKind::fail) fill_with_nan(block, leg.outputs, kOutputsPerLeg);
+    if (leaves) return;
+
+    has_ended = stage.kind >= StageKind::end;
     if (!has_ended) {
       const Operand* operands = stage.operand_count <= kInlineOperands ? stage.operands : mailbox.operands;
       if (stage.operand_count <= StageRoom::kOperands) {

@@ -22,10 +22,19 @@ constexpr uint32_t kShotBytes = 2048;
 // What a channel can show its peers in one pass.
 constexpr size_t kStagingBytes = size_t{256} << 10;
 
-// A call begins with a header from every rank to every other. The first words are its signature, and must be equal,
-// except that a first word of 0 agrees with any other.
-constexpr uint32_t kSignatureWords = 3;
-enum HeaderWord : uint32_t { kInputView = kSignatureWords, kOutputView, kHeaderWords };
+// Calls that run at the same time, as they do after an abort, count their blocks apart.
+constexpr uint32_t kCallSlots = 1024;
+
+// A call begins with a header from every rank to every other. The first words are its signature, and must agree.
+enum HeaderWord : uint32_t {
+  kPositionWord = 0,  // The number of the group's next call through links. 0 where it is unknown.
+  kOrderWord = 3,     // The refusals before the call, above a mark of the host calls before it that is 0 in a replay.
+  kInputView,
+  kOutputView,
+  kHeaderWords
+};
+constexpr uint32_t kSignatureWords = kInputView;
+constexpr int kRefusalShift = 32;
 
 struct Inbox {
   Line header[kHeaderWords];
@@ -49,6 +58,9 @@ struct Window {
   uint64_t ended_blocks;     // Of calls outside graphs.
   uint64_t reported_blocks;  // The same, once a whole call has ended and the board says so.
   uint64_t abandoned_blocks;
+  uint64_t completed_replays;
+  uint64_t refusals;  // Set by the host, for replays.
+  uint64_t leaving_blocks[kCallSlots];
   uint64_t released[kTeamRanks];  // Set by each rank's host when its kernels will never use the window again.
   alignas(256) uint8_t staging[kChannels][2][kStagingBytes];
 };
@@ -61,6 +73,8 @@ struct Board {
   uint64_t ended_blocks;
   uint64_t gate;  // The same, for streams to wait on. The host moves it on when it aborts.
   uint64_t abandoned_blocks;
+  uint64_t completed_direct_calls;
+  uint64_t completed_replays;
   uint64_t overlaps;               // Two calls ran at the same time.
   uint64_t call[kSignatureWords];  // The one that waits, or that a peer disagrees with.
   uint64_t disagrees[kTeamRanks];  // Publishes `call` and the peer's entry of `theirs`.
@@ -79,9 +93,12 @@ struct TeamCall {
   // Outside graphs, the window's ended_blocks before and after this call; else 0. They order calls across streams.
   uint64_t blocks_before;
   uint64_t blocks_after;
+  uint64_t direct_number;  // Among the calls outside graphs, from 1.
+  uint32_t slot;           // Below kCallSlots.
 
   const uint8_t* in;
   uint8_t* out;  // Null where this rank wants no result.
+  FloatOutput float_outputs[2];
   // The buffers' addresses on each peer. All 0 unless every peer maps the buffer.
   uint64_t in_views[kTeamRanks];
   uint64_t out_views[kTeamRanks];
@@ -97,6 +114,7 @@ struct TeamCall {
   bool is_one_shot;
   bool combines;
   bool scales;
+  bool averages_integers;
   tutti_type_t type;
   tutti_op_t op;
   Scalar scalar;

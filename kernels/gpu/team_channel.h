@@ -4,42 +4,45 @@
 // group has failed by the time that the kernel ends. A function that returns false has seen that flag.
 #pragma once
 
+#include "gpu/nan_fill.h"
 #include "gpu/team.h"
 
 namespace tutti::kernels::gpu {
 
+// A block's shared memory.
+struct ChannelRoom {
+  uint64_t call_number;
+  uint64_t order_word;
+};
+
 template <class Block>
 class TeamChannel {
  public:
-  TUTTI_DEVICE TeamChannel(const Block& block, const TeamCall& call)
-      : block_(block), call_(call), board_(*block.reach(call.board, sizeof(Board))) {}
+  TUTTI_DEVICE TeamChannel(const Block& block, ChannelRoom& room, const TeamCall& call)
+      : block_(block), room_(room), call_(call), board_(*block.reach(call.board, sizeof(Board))) {}
 
   TUTTI_DEVICE Window& window_of(uint32_t rank) const { return *block_.reach(call_.windows[rank], sizeof(Window)); }
 
-  // For all threads. `number` is a word of shared memory.
-  TUTTI_DEVICE bool begin(uint64_t& number) {
-    if (block_.any(block_.lane() == 0 && !claim(number))) return false;
-    number_ = number;
+  // For all threads.
+  TUTTI_DEVICE bool begin() {
+    if (block_.any(block_.lane() == 0 && !claim())) return false;
+    number_ = room_.call_number;
     return true;
   }
 
-  // For all threads, with the same argument.
+  // For all threads, with the same argument. The last block to come here ends the call. By then no peer that could
+  // succeed reads the output any more.
   TUTTI_DEVICE void end(bool is_complete) const {
     if (is_complete && number_ % kCleaningPeriod < 2) clean_inboxes();
     block_.any(false);
-    if (block_.lane() != 0) return;
     Window& own = window_of(call_.rank);
-    if (!is_complete) withdraw(own);
-    // A call on another stream may be waiting for this count, with no kernel boundary to order them.
-    if (call_.blocks_after != 0) fence();
-    if (is_complete) write_word(channel_of(call_.rank).state, number_ << 1);
-    if (call_.blocks_after == 0) return;
-    fence();
-    if (add_to_word(own.ended_blocks, 1) + 1 != call_.blocks_after) return;
-    fence();
-    write_word(board_.ended_blocks, call_.blocks_after);
-    write_word(board_.gate, call_.blocks_after);
-    release_word(own.reported_blocks, call_.blocks_after);
+    const bool is_last = block_.lane() == 0 && leave(own, is_complete);
+    const bool has_failed = block_.any(is_last && read_word(own.abandoned_blocks) != 0);
+    if (has_failed) {
+      fill_with_nan(block_, call_.float_outputs, 2);
+      block_.any(false);
+    }
+    if (is_last) report_end(own, has_failed);
   }
 
   TUTTI_DEVICE void send_headers() const {
@@ -56,8 +59,7 @@ class TeamChannel {
       const uint64_t own = header_word(peer, word);
       uint64_t theirs = own;
       if (peer != call_.rank && !receive(peer, inbox(call_.rank, peer).header[word], theirs)) return false;
-      const bool agrees = word >= kSignatureWords || theirs == own || (word == 0 && (theirs == 0 || own == 0));
-      if (!agrees) return report_disagreement(peer);
+      if (!agree(word, own, theirs)) return report_disagreement(peer);
       headers[peer][word] = theirs;
     }
     return true;
@@ -104,13 +106,26 @@ class TeamChannel {
   TUTTI_DEVICE uint64_t header_word(uint32_t peer, uint32_t word) const {
     return word == kInputView    ? call_.in_views[peer]
            : word == kOutputView ? call_.out_views[peer]
-                                 : call_.signature[word];
+                                 : signature_word(word);
   }
+  TUTTI_DEVICE uint64_t signature_word(uint32_t word) const {
+    return word == kOrderWord ? room_.order_word : call_.signature[word];
+  }
+  TUTTI_DEVICE static bool agree(uint32_t word, uint64_t own, uint64_t theirs) {
+    if (word >= kSignatureWords || theirs == own) return true;
+    if (word == kPositionWord) return theirs == 0 || own == 0;
+    return word == kOrderWord && (own ^ theirs) >> kRefusalShift == 0 && (uint32_t(own) == 0 || uint32_t(theirs) == 0);
+  }
+  TUTTI_DEVICE bool is_replay() const { return call_.blocks_after == 0; }
   TUTTI_DEVICE void fence_if_signalling() const {
     if (block_.lane() < call_.size) fence();
   }
 
-  TUTTI_DEVICE bool claim(uint64_t& number) const {
+  TUTTI_DEVICE bool claim() const {
+    // Blocks could find different numbers of refusals, so only the first looks.
+    room_.order_word = block_.index() != 0 ? 0
+                       : is_replay()       ? read_word(window_of(call_.rank).refusals) << kRefusalShift
+                                           : call_.signature[kOrderWord];
     const uint64_t& ended = window_of(call_.rank).reported_blocks;
     if (call_.blocks_before != 0) {
       if (!wait_for(call_.rank, [&] { return read_word(ended) >= call_.blocks_before; })) return false;
@@ -121,15 +136,51 @@ class TeamChannel {
       write_word(board_.overlaps, 1);
       return await_abort();
     }
-    number = state / 2 + 1;
-    if (block_.index() == 0) write_word(board_.begun_calls, number);
+    room_.call_number = state / 2 + 1;
+    if (block_.index() == 0) write_word(board_.begun_calls, state / 2 + 1);
     return true;
+  }
+
+  // Whether this block is the last of its launch.
+  TUTTI_DEVICE bool leave(Window& own, bool is_complete) const {
+    if (is_complete) {
+      write_word(channel_of(call_.rank).state, number_ << 1);
+    } else {
+      withdraw(own);
+    }
+    const uint32_t blocks = block_.count();
+    if (blocks == 1) return true;
+    fence_within_gpu();
+    if (uint32_t(add_to_word(own.leaving_blocks[call_.slot], 1)) % blocks != blocks - 1) return false;
+    add_to_word(own.leaving_blocks[call_.slot], 0 - uint64_t{blocks});
+    fence_within_gpu();
+    return true;
+  }
+
+  TUTTI_DEVICE void report_end(Window& own, bool has_failed) const {
+    if (has_failed) {
+      count_abandoned(own);
+    } else if (is_replay()) {
+      write_word(board_.completed_replays, add_to_word(own.completed_replays, 1) + 1);
+    } else {
+      write_word(board_.completed_direct_calls, call_.direct_number);
+    }
+    if (is_replay() || add_to_word(own.ended_blocks, block_.count()) + block_.count() != call_.blocks_after) return;
+    // A call on another stream may be waiting for this count, with no kernel boundary to order them.
+    fence();
+    write_word(board_.ended_blocks, call_.blocks_after);
+    write_word(board_.gate, call_.blocks_after);
+    release_word(own.reported_blocks, call_.blocks_after);
   }
 
   // The caller may change its buffers once the kernel has ended, so a peer that still reads them must not succeed.
   TUTTI_DEVICE void withdraw(Window& own) const {
     for (uint32_t peer = 0; peer < call_.size; ++peer) write_word(channel_of(peer).barriers[call_.rank], kWithdrawn);
     set_in_word(channel_of(call_.rank).state, 1);
+    count_abandoned(own);
+  }
+
+  TUTTI_DEVICE void count_abandoned(Window& own) const {
     release_word(board_.abandoned_blocks, add_to_word(own.abandoned_blocks, 1) + 1);
   }
 
@@ -161,7 +212,8 @@ class TeamChannel {
   }
 
   TUTTI_DEVICE void show_call() const {
-    for (uint32_t word = 0; word < kSignatureWords; ++word) write_word(board_.call[word], call_.signature[word]);
+    for (uint32_t word = 0; word < (block_.index() == 0 ? kSignatureWords : kOrderWord); ++word)
+      write_word(board_.call[word], signature_word(word));
   }
 
   // Calls that differ in their number of blocks pair up wrongly in later channels, so only the first one's word counts.
@@ -183,6 +235,7 @@ class TeamChannel {
   }
 
   const Block& block_;
+  ChannelRoom& room_;
   const TeamCall& call_;
   Board& board_;
   uint64_t number_ = 0;  // Of this call in this channel, from 1.

@@ -6,7 +6,7 @@
 // changes a result, and every result has the bits of reproducible mode.
 #pragma once
 
-#include "gpu/bodies.h"
+#include "gpu/average.h"
 #include "gpu/team_channel.h"
 
 namespace tutti::kernels::gpu {
@@ -16,17 +16,21 @@ struct TeamRoom {
   alignas(kPackBytes) uint64_t shots[kTeamRanks][kShotBytes / sizeof(uint64_t)];
   uint64_t headers[kTeamRanks][kHeaderWords];
   Operand operands[kTeamRanks];
-  uint64_t call_number;
+  ChannelRoom channel;
 };
 
 template <class Block>
 class TeamCollective {
  public:
   TUTTI_DEVICE TeamCollective(const Block& block, TeamRoom& room, const TeamCall& call)
-      : block_(block), room_(room), call_(call), channel_(block, call), begin_(block.index() * call.block_bytes) {}
+      : block_(block),
+        room_(room),
+        call_(call),
+        channel_(block, room.channel, call),
+        begin_(block.index() * call.block_bytes) {}
 
   TUTTI_DEVICE void run() {
-    bool is_complete = channel_.begin(room_.call_number);
+    bool is_complete = channel_.begin();
     if (is_complete) {
       channel_.send_headers();
       is_complete = call_.is_one_shot ? one_shot() : pull();
@@ -99,6 +103,8 @@ class TeamCollective {
 
   // Makes this rank's result from room_.operands: combined, or each sender's in its own place.
   TUTTI_DEVICE void deliver(uint8_t* to, size_t bytes) const {
+    if (call_.averages_integers)
+      return average(call_.type, to, room_.operands, call_.size, bytes / element_bytes(call_.type), thread());
     if (call_.combines) {
       return reduce(
           {to, room_.operands, call_.size, bytes / element_bytes(call_.type), call_.size, call_.type, call_.op},

@@ -1,6 +1,7 @@
 #include "api/arguments.h"
 
 #include <algorithm>
+#include <map>
 
 #include "api/boundary.h"
 #include "cpu/reduce.h"
@@ -43,23 +44,38 @@ bool same_blocks(std::span<const Block> first, std::span<const Block> second) {
   });
 }
 
+// The copies are made in order, so none may read what an earlier one has written. Receives do not overlap each other.
 void check_own_transfers(std::span<const tutti_transfer_t> transfers, int rank) {
-  std::vector<std::pair<size_t, tutti_type_t>> sent;
-  std::vector<std::pair<size_t, tutti_type_t>> received;
+  std::vector<const tutti_transfer_t*> sends;
+  std::vector<const tutti_transfer_t*> receives;
   for (const tutti_transfer_t& transfer : transfers) {
-    if (transfer.peer == rank)
-      (transfer.direction == TUTTI_SEND ? sent : received).emplace_back(transfer.count, transfer.type);
+    if (transfer.peer == rank) (transfer.direction == TUTTI_SEND ? sends : receives).push_back(&transfer);
   }
-  if (sent != received) {
+  const auto are_alike = [](auto* a, auto* b) { return a->count == b->count && a->type == b->type; };
+  if (!std::equal(sends.begin(), sends.end(), receives.begin(), receives.end(), are_alike)) {
     fail(TUTTI_ERROR_ARGUMENT,
          "a rank's sends to itself need receives of the same count and type, in the same tutti_batch.");
+  }
+  std::map<uintptr_t, uintptr_t> written;  // From each stretch's end to its beginning.
+  for (size_t index = 0; index < sends.size(); ++index) {
+    const size_t bytes = sends[index]->count * type_bytes(sends[index]->type);
+    const auto from = reinterpret_cast<uintptr_t>(sends[index]->buffer);
+    const auto to = reinterpret_cast<uintptr_t>(receives[index]->buffer);
+    if (bytes == 0 || from == to) continue;
+    if (const auto next = written.upper_bound(from); next != written.end() && next->second < from + bytes) {
+      fail(TUTTI_ERROR_ARGUMENT,
+           "a receive from the rank itself overlaps a later send to itself. Receive into a buffer of its own.");
+    }
+    if (index + 1 < sends.size()) written.emplace(to + bytes, to);
   }
 }
 
 }  // namespace
 
 Arguments& Arguments::op(tutti_op_t op) {
-  if (op < 0 || op >= TUTTI_OP_COUNT) {
+  if (op == TUTTI_WRAPPING_AVG) {
+    call_.op = is_integer(call_.type) ? op : TUTTI_AVG;
+  } else if (op < 0 || op >= TUTTI_OP_COUNT) {
     resolve_premul_sum(op, call_);
   } else if (op >= TUTTI_BAND && kernels::find_reduce(call_.type, op) == nullptr) {
     fail(TUTTI_ERROR_ARGUMENT, "the operator {} takes integers, not {}.", op_name(op), type_name(call_.type));

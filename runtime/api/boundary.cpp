@@ -39,4 +39,4 @@ const char* tutti_last_error(void) { return tutti::last_error.data(); }
 const char* tutti_version(void) { return TUTTI_VERSION; }
 size_t tutti_type_size(tutti_type_t type) { return tutti::is_type(type) ? tutti::type_bytes(type) : 0; }
 const char* tutti_type_name(tutti_type_t type) { return tutti::is_type(type) ? tutti::type_name(type) : nullptr; }
-const char* tutti_op_name(tutti_op_t op) { return op >= 0 && op < TUTTI_OP_COUNT ? tutti::op_name(op) : nullptr; }
+const char* tutti_op_name(tutti_op_t op) { return tutti::is_built_in(op) ? tutti::op_name(op) : nullptr; }

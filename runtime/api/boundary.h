@@ -7,6 +7,7 @@
 
 #include "engine/stream.h"
 #include "group/context.h"
+#include "support/float_mode.h"
 
 namespace tutti {
 
@@ -15,6 +16,7 @@ tutti_result_t report_exception() noexcept;
 
 template <typename Body>
 tutti_result_t guarded(Body body) noexcept {
+  const DefaultFloatMode float_mode;
   try {
     body();
     return TUTTI_SUCCESS;

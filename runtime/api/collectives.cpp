@@ -1,41 +1,32 @@
 // The collectives. Each says what its arguments mean; `submit` does the rest.
+#include "api/admission.h"
 #include "api/arguments.h"
-#include "api/boundary.h"
 #include "engine/collective.h"
-#include "health/call_text.h"
 
 using namespace tutti;
 
 namespace {
 
-[[noreturn]] void refuse(Communicator& communicator, CallKind kind, const Error& error) {
-  communicator.skip_sequence();
-  throw Error(error.code(),
-              describe_refusal(name_of(kind), communicator.group().name, communicator.group().rank, error.what()));
-}
-
 template <typename Describe>
 tutti_result_t submit(CallKind kind, tutti_group_t group, tutti_stream_t stream, Describe describe) {
   return guarded([&] {
-    GroupPin pin = pin_group(group);
-    Communicator& communicator = pin->communicator();
-    communicator.group().check();
+    HeldGroup held(group);
+    Communicator& communicator = held.communicator;
+    Sequencer::Entry entry(communicator.sequencer());
+    HandleTable<Stream>::Pin queue;
     Call call;
     call.kind = kind;
-    HandleTable<Stream>::Pin queue;
-    bool is_on_host = true;
     try {
+      if (stream != nullptr) queue = pin_stream(stream);
       Arguments arguments(call, communicator.group());
       describe(arguments);
       arguments.finish();
-      if (stream != nullptr) is_on_host = (queue = pin_stream(stream))->is_for_host();
-      if (is_on_host) arguments.check_on_host();
-    } catch (const Error& error) {
-      refuse(communicator, kind, error);
+      if (!queue || queue->is_for_host()) arguments.check_on_host();
+      if (queue) return queue->enqueue(communicator, held.share(), std::move(call), entry);
+    } catch (...) {
+      refuse_collective(communicator, entry, kind, queue ? &*queue : nullptr);
     }
-    if (is_on_host) communicator.await_all_places();
-    if (queue) return queue->enqueue(communicator, std::make_shared<GroupPin>(std::move(pin)), std::move(call));
-    run_collective(communicator, call, communicator.take_ticket(), Runner::caller);
+    run_collective(communicator, call, entry.take_ticket(), Runner::caller);
   });
 }
 

@@ -1,5 +1,6 @@
 // Making, finding and asking groups.
-#include "api/boundary.h"
+#include "api/admission.h"
+#include "support/text.h"
 
 using namespace tutti;
 
@@ -45,9 +46,14 @@ tutti_result_t tutti_group_find(const char* name, tutti_group_t* out) {
 tutti_result_t tutti_group_split(tutti_group_t parent, int color, int key, tutti_group_t* out) {
   return guarded([&] {
     if (out != nullptr) *out = nullptr;
-    const GroupPin pin = pin_group(parent);
-    required(out, "tutti_group_split", "out");
-    *out = to_opaque<tutti_group_t>(pin->owner().split(*pin, color, key));
+    const HeldGroup held(parent);
+    Sequencer::Entry entry(held.communicator.sequencer());
+    try {
+      if (out == nullptr) fail(TUTTI_ERROR_ARGUMENT, "`out` is NULL.");
+      *out = to_opaque<tutti_group_t>(held.group.owner().split(held.group, entry, color, key));
+    } catch (...) {
+      refuse_collective(held.communicator, entry, CallKind::split, nullptr);
+    }
   });
 }
 
@@ -107,7 +113,8 @@ tutti_result_t tutti_group_shrink(tutti_group_t group, tutti_group_t* survivors)
 }
 
 tutti_result_t tutti_group_completed(tutti_group_t group, uint64_t* call) {
-  return ask(group, call, "tutti_group_completed", [](const Group& g) { return g.communicator().group().completed(); });
+  return ask(group, call, "tutti_group_completed",
+             [](const Group& g) { return g.communicator().sequencer().completed(); });
 }
 
 tutti_result_t tutti_group_shrink_point(tutti_group_t survivors, uint64_t* call) {
@@ -118,14 +125,20 @@ tutti_result_t tutti_group_shrink_point(tutti_group_t survivors, uint64_t* call)
   });
 }
 
+tutti_result_t tutti_group_refuse(tutti_group_t group, const char* reason) {
+  return guarded([&] { pin_group(group)->communicator().sequencer().refuse(reason == nullptr ? "" : reason); });
+}
+
 tutti_result_t tutti_group_abort(tutti_group_t group, const char* reason) {
   return guarded([&] {
     const GroupPin pin = pin_group(group);
     Communicator& communicator = pin->communicator();
     const Roster& roster = communicator.services().roster;
+    // The group fails even where there is no memory for the sentence.
+    const Sequencer::Pledge never_kept(communicator.sequencer());
     communicator.fail(
         {TUTTI_ERROR_ABORTED, fmt::format("Group \"{}\" was aborted by rank {} ({}): {}", communicator.group().name,
                                           communicator.group().rank, roster.host_name_of(roster.own_rank),
-                                          reason == nullptr ? "no reason was given." : reason)});
+                                          reason == nullptr ? "no reason was given." : printable(reason))});
   });
 }

@@ -80,7 +80,7 @@ tutti_result_t tutti_op_create_premul_sum_at(const void* scalar, tutti_type_t ty
 
 tutti_result_t tutti_op_destroy(tutti_op_t op) {
   return guarded([&] {
-    if (op >= 0 && op < TUTTI_OP_COUNT)
+    if (is_built_in(op))
       fail(TUTTI_ERROR_ARGUMENT, "The operator {} is built in, and cannot be destroyed.", op_name(op));
     const std::lock_guard lock(mutex);
     if (operators.erase(op) == 0) fail_for_unknown(op);

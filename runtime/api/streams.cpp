@@ -44,7 +44,12 @@ tutti_result_t tutti_stream_wrap(const char* backend, void* native, tutti_stream
     const Group& group = **std::static_pointer_cast<GroupPin>(hold);
     return [handle = group.owner().find(group.membership().name)]() -> GroupHold {
       GroupPin pin = group_table().pin(handle);
-      return pin ? std::make_shared<GroupPin>(std::move(pin)) : nullptr;
+      if (!pin) return nullptr;
+      // The replay has no number yet.
+      Sequencer::Pledge pledge(pin->communicator().sequencer());
+      GroupHold again = std::make_shared<GroupPin>(std::move(pin));
+      pledge.keep();
+      return again;
     };
   };
   return guarded([&] {

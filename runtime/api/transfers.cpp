@@ -1,36 +1,37 @@
 // Sends, receives and batches of them.
+#include "api/admission.h"
 #include "api/arguments.h"
-#include "api/boundary.h"
 #include "engine/batch.h"
-#include "health/call_text.h"
 #include "support/stack_arena.h"
 
 using namespace tutti;
 
 namespace {
 
+void run_blocking(Communicator& communicator, std::span<const tutti_transfer_t> batch) {
+  StackArena<16 * sizeof(Transfer)> arena;
+  std::pmr::vector<Transfer> transfers(batch.size(), arena.resource());
+  issue_batch(communicator, batch, transfers);
+  run_batch(communicator, transfers, Runner::caller);
+}
+
 tutti_result_t submit(const char* name, const tutti_transfer_t* requests, size_t count, tutti_group_t group,
                       tutti_stream_t stream) {
   return guarded([&] {
-    GroupPin pin = pin_group(group);
-    Communicator& communicator = pin->communicator();
-    communicator.group().check();
+    HeldGroup held(group);
+    Communicator& communicator = held.communicator;
     if (count == 0) return;
-    const std::span batch(&required(requests, "tutti_batch", "transfers"), count);
-    const auto queue = stream != nullptr ? pin_stream(stream) : HandleTable<Stream>::Pin();
-    const bool is_for_host = !queue || queue->is_for_host();
-    const GroupState& state = communicator.group();
+    Sequencer::Pledge pledge(communicator.sequencer());
     try {
-      check_batch(batch, state, is_for_host);
-    } catch (const Error& error) {
-      throw Error(error.code(), describe_refusal(name, state.name, state.rank, error.what()));
+      if (requests == nullptr) fail(TUTTI_ERROR_ARGUMENT, "`transfers` is NULL.");
+      const std::span batch(requests, count);
+      const auto queue = stream != nullptr ? pin_stream(stream) : HandleTable<Stream>::Pin();
+      check_batch(batch, communicator.group(), !queue || queue->is_for_host());
+      queue ? queue->enqueue(communicator, held.share(), batch) : run_blocking(communicator, batch);
+    } catch (...) {
+      refuse_transfers(communicator, name);
     }
-    if (is_for_host) communicator.await_all_places();
-    if (queue) return queue->enqueue(communicator, std::make_shared<GroupPin>(std::move(pin)), batch);
-    StackArena<16 * sizeof(Transfer)> arena;
-    std::pmr::vector<Transfer> transfers(count, arena.resource());
-    issue_batch(communicator, batch, transfers);
-    run_batch(communicator, transfers, Runner::caller);
+    pledge.keep();
   });
 }
 

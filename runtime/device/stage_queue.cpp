@@ -1,5 +1,7 @@
 #include "device/stage_queue.h"
 
+#include <algorithm>
+
 #include "device/janitor.h"
 #include "device/pinned_words.h"
 #include "device/spares.h"
@@ -15,8 +17,12 @@ constexpr size_t mailbox_bytes = size_t{128} << 10;
 static_assert(sizeof(Mailbox) <= mailbox_bytes);
 
 // A kernel's label for its call also tells the legs, so that one which comes after its call was given up can be ended.
-constexpr int leg_bits = 8;
-static_assert(StageQueue::most_legs < 1 << leg_bits);
+constexpr int leg_bits = kLabelShift - StageQueue::call_bits;
+
+constexpr uint32_t legs_for_outputs(size_t outputs) {
+  return static_cast<uint32_t>(outputs == 0 ? 1 : (outputs - 1) / kOutputsPerLeg + 1);
+}
+static_assert(StageQueue::most_legs + legs_for_outputs(StageQueue::most_outputs) < 1 << leg_bits);
 
 }  // namespace
 
@@ -60,19 +66,25 @@ void StageQueue::reset() {
 std::byte* StageQueue::staging_for_host() const { return host_memory_ + mailbox_bytes; }
 std::byte* StageQueue::staging_for_device() const { return pinned_view_ + mailbox_bytes; }
 
-void StageQueue::launch(void* stream, uint32_t call, uint32_t legs) {
-  Leg leg{reinterpret_cast<Mailbox*>(pinned_view_), arrival_count(), call << leg_bits | legs};
-  device_.launch(stream, Kernel::stages, blocks_, &leg);
-  leg.arrival_count = nullptr;
-  try {
-    for (uint32_t launched = 1; launched < legs; ++launched) {
-      device_.wait_for_count(stream, reinterpret_cast<uint32_t*>(pinned_view_ + offsetof(Mailbox, gate)), 0);
-      device_.launch(stream, Kernel::stages, blocks_, &leg);
+void StageQueue::launch(void* stream, uint32_t call, uint32_t legs, std::span<const FloatOutput> outputs) {
+  const uint32_t all_legs = legs - 1 + legs_for_outputs(outputs.size());
+  for (uint32_t index = 0; index < all_legs; ++index) {
+    Leg leg{reinterpret_cast<Mailbox*>(pinned_view_), index == 0 ? arrival_count() : nullptr,
+            call << leg_bits | all_legs};
+    if (index + 1 >= legs) {
+      const size_t count = std::min<size_t>(outputs.size(), kOutputsPerLeg);
+      std::copy_n(outputs.begin(), count, leg.outputs);
+      outputs = outputs.subspan(count);
     }
-  } catch (...) {
-    // The progress thread would wait for the missing legs.
-    is_broken_ = true;
-    throw;
+    try {
+      if (index != 0 && index < legs)
+        device_.wait_for_count(stream, reinterpret_cast<uint32_t*>(pinned_view_ + offsetof(Mailbox, gate)), 0);
+      device_.launch(stream, Kernel::stages, blocks_, &leg);
+    } catch (...) {
+      // The progress thread would wait for the missing legs.
+      if (index != 0) is_broken_ = true;
+      throw;
+    }
   }
 }
 
@@ -102,6 +114,11 @@ std::optional<StageQueue::Arrival> StageQueue::take_arrival() {
 void StageQueue::begin(Arrival arrival) {
   label_ = arrival.call << leg_bits | arrival.legs;
   legs_left_ = arrival.legs;
+}
+
+void StageQueue::prepare(Duration timeout, size_t outputs) {
+  timeout_ = timeout;
+  output_legs_ = legs_for_outputs(outputs);
 }
 
 StageNumber StageQueue::post(const Stage& stage) {
@@ -150,13 +167,24 @@ StageNumber StageQueue::reduce(const Arithmetic& arithmetic, void* out, std::spa
   return last_user_of_operands_ = post(stage);
 }
 
-void StageQueue::end() {
-  for (; legs_left_ > 0; --legs_left_) post({.kind = StageKind::end});
+StageNumber StageQueue::convert_limbs(StageKind kind, const Arithmetic& arithmetic, void* out, const void* in,
+                                      size_t count) {
+  return post({.kind = kind,
+               .operand_count = 1,
+               .out = out,
+               .count = count,
+               .operands = {{in, 1}},
+               .type = arithmetic.type,
+               .total_terms = arithmetic.total_terms});
+}
+
+void StageQueue::end(bool is_complete) {
+  for (; legs_left_ > 0; --legs_left_) post({.kind = is_complete ? StageKind::end : StageKind::fail});
 }
 
 // In an idle queue every leg so far has passed the gate, so closing it holds only the next one.
 void StageQueue::park() {
-  if (is_parked_ || legs_left_ <= 1) return;
+  if (is_parked_ || legs_left_ <= output_legs_) return;
   std::atomic_ref(mailbox_.gate).store(~uint32_t{0});
   if (std::atomic_ref(mailbox_.aborted).load() != 0) return abort();
   post({.kind = StageKind::end});

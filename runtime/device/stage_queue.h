@@ -14,6 +14,7 @@
 
 namespace tutti::device {
 
+using kernels::gpu::FloatOutput;
 using kernels::gpu::Operand;
 
 // Stages are numbered from 1, so 0 has always finished.
@@ -31,6 +32,8 @@ class StageQueue {
   // For slices on their way to and from links, in pinned host memory and again in device memory.
   static constexpr size_t staging_bytes = size_t{16} << 20;
   static constexpr uint32_t most_legs = 128;
+  static constexpr size_t most_outputs = 60000;
+  static constexpr int call_bits = 20;
 
   // Calls the GPU runtime. The result is reused once it is dropped, if set_reusable() was called.
   static std::shared_ptr<StageQueue> obtain(const Device& device, uint32_t blocks, size_t scratch_bytes);
@@ -44,8 +47,9 @@ class StageQueue {
   // Holds the scratch memory and the staging memory for peers.
   const SharedBuffer& shared() const { return *shared_; }
 
-  // For the application's threads. `call` is below 2^24, and more than one leg needs stream waits.
-  void launch(void* stream, uint32_t call, uint32_t legs);
+  // For the application's threads. `call` has `call_bits`, and more than one leg needs stream waits. Many outputs add
+  // legs.
+  void launch(void* stream, uint32_t call, uint32_t legs, std::span<const FloatOutput> outputs);
   // Any thread may call these four.
   // Makes every kernel leave and every stream wait end, for good.
   void abort();
@@ -62,13 +66,18 @@ class StageQueue {
   std::optional<Arrival> take_arrival();
   // Stages go to this call from here on, and the last must be end().
   void begin(Arrival arrival);
-  void set_timeout(Duration timeout) { timeout_ = timeout; }
+  // Before the call's first stage. `outputs` is how many it was launched with.
+  void prepare(Duration timeout, size_t outputs);
 
   // They wait while the queue is full.
   StageNumber copy(void* out, const void* in, size_t bytes);
   StageNumber scale(tutti_type_t type, void* out, const void* in, kernels::gpu::Scalar scalar, size_t count);
   StageNumber reduce(const Arithmetic& arithmetic, void* out, std::span<const Operand> operands, size_t count);
-  void end();
+  // `kind` is `split` or `divide`.
+  StageNumber convert_limbs(kernels::gpu::StageKind kind, const Arithmetic& arithmetic, void* out, const void* in,
+                            size_t count);
+  // A call that is not complete gets NaN in its outputs.
+  void end(bool is_complete);
   // Ends the kernel until the next stage is posted, if the call has a leg to spare. The queue must be idle.
   void park();
 
@@ -100,6 +109,7 @@ class StageQueue {
   uint64_t arrivals_ = 0;
   uint32_t label_ = 0;  // Of the call.
   uint32_t legs_left_ = 0;
+  uint32_t output_legs_ = 1;
   bool is_parked_ = false;
   StageNumber posted_ = 0;
   StageNumber finished_ = 0;

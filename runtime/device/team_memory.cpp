@@ -86,6 +86,10 @@ void TeamMemory::attach(std::span<const Share> shares, size_t rank) {
     peers_.push_back({share, peers_.size() == rank ? own_->window : own_->device.attach(share)});
 }
 
+void TeamMemory::set_refusals(uint64_t count) const {
+  own_->device.transfer(own_->window + offsetof(Window, refusals), &count, sizeof count);
+}
+
 void TeamMemory::describe(TeamCall& call) const {
   for (size_t rank = 0; rank < peers_.size(); ++rank)
     call.windows[rank] = reinterpret_cast<Window*>(peers_[rank].window);

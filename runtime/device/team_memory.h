@@ -42,6 +42,8 @@ class TeamMemory {
 
   kernels::gpu::Board& board() const { return *reinterpret_cast<kernels::gpu::Board*>(own_->board.data()); }
   std::shared_ptr<const Tally> tally() const { return tally_; }
+  // Calls the GPU runtime. Replays that start afterwards find the count.
+  void set_refusals(uint64_t count) const;
   // Fills in the windows, the board, the rank and the size.
   void describe(kernels::gpu::TeamCall& call) const;
 

@@ -20,6 +20,7 @@ void copy_to_self(std::span<Transfer> transfers) {
 }  // namespace
 
 void issue_batch(Communicator& communicator, std::span<const tutti_transfer_t> requests, std::span<Transfer> out) {
+  communicator.sequencer().await_queue();
   // Links first: opening one may throw, and a turn that was taken cannot be given back.
   for (size_t i = 0; i < requests.size(); ++i) {
     const tutti_transfer_t& request = requests[i];
@@ -44,6 +45,7 @@ void issue_batch(Communicator& communicator, std::span<const tutti_transfer_t> r
 }
 
 void run_batch(Communicator& communicator, std::span<Transfer> transfers, Runner runner) {
+  Sequencer::Pledge pledge(communicator.sequencer());
   communicator.group().check();
   for (const Transfer& transfer : transfers)
     communicator.note_transfer(transfer.signature, transfer.peer, transfer.is_send);
@@ -58,6 +60,7 @@ void run_batch(Communicator& communicator, std::span<Transfer> transfers, Runner
     const auto open = std::find_if(transfers.begin(), transfers.end(), [](const Transfer& t) { return !t.done; });
     driver.give_up((open == transfers.end() ? transfers.front() : *open).signature, transfers);
   }
+  pledge.keep();
   if (timeline != nullptr) timeline->add_call(transfers.front().signature, communicator.group().name, began_ns);
 }
 

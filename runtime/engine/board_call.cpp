@@ -106,7 +106,7 @@ class Relay {
       : boards_(boards),
         call_(call),
         windows_(call, boards.size, static_cast<size_t>(boards.size - 1), machine),
-        reduce_(call.reduces() ? kernels::find_reduce(call.type, call.op) : nullptr),
+        reduce_(call.reduces() ? kernels::find_reduce(call.type, call.combining_op()) : nullptr),
         is_all_reduce_(call.kind == CallKind::all_reduce) {}
 
   bool run() {

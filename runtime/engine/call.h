@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <vector>
 
+#include "engine/sequencer.h"
 #include "link/signature.h"
 #include "plan/plan.h"
 #include "support/types.h"
@@ -24,9 +25,10 @@ struct Call {
   // As passed. In uneven calls, that of the buffer with a single block.
   size_t count = 0;
   tutti_type_t type = TUTTI_UINT8;
-  tutti_op_t op = TUTTI_SUM;  // A built-in one, or premul_sum.
+  tutti_op_t op = TUTTI_SUM;  // A built-in one, or one of support/types.h.
   int root = 0;
   bool in_place = false;
+  bool is_split = false;                            // The all-gather of a split.
   std::array<std::byte, max_element_bytes> scalar;  // Of premul_sum. Clearing it makes GCC use `rep stos`: 13 ns.
   const void* scalar_at = nullptr;                  // Where it is read when the call runs, if not null.
   // Uneven calls only, for a buffer with a block for each rank.
@@ -43,8 +45,12 @@ struct Call {
     return kind <= CallKind::reduce || kind == CallKind::reduce_scatter || kind == CallKind::reduce_scatter_v;
   }
 
-  // What combines the ranks' inputs, once a premul_sum has scaled them.
-  tutti_op_t combining_op() const { return op == premul_sum ? TUTTI_SUM : op; }
+  // No kernel combines these in pairs. See engine/integer_average.h.
+  bool averages_integers() const { return op == TUTTI_AVG && is_integer(type); }
+  // The kernels' operator, which combines the ranks' inputs once a premul_sum has scaled them.
+  tutti_op_t combining_op() const {
+    return op < TUTTI_OP_COUNT ? op : op == TUTTI_WRAPPING_AVG ? TUTTI_AVG : TUTTI_SUM;
+  }
 
   plan::Collective collective() const {
     using enum plan::Collective;
@@ -69,13 +75,15 @@ struct Call {
 void sign_counts(const Call& call, Signature& signature);
 
 // Where counts are private, each message gets its own count.
-inline Signature signature_of(const Call& call, uint64_t sequence) {
-  Signature signature{sequence,
+inline Signature signature_of(const Call& call, const Ticket& ticket) {
+  Signature signature{ticket.sequence(),
                       call.count,
                       static_cast<uint32_t>(call.root),
-                      call.kind,
+                      call.is_split ? CallKind::split : call.kind,
                       static_cast<uint8_t>(call.type),
-                      static_cast<uint8_t>(call.op)};
+                      static_cast<uint8_t>(call.op),
+                      0,
+                      static_cast<uint8_t>(ticket.refusals % 128)};
   if (call.is_uneven() && !call.has_private_counts()) sign_counts(call, signature);
   return signature;
 }

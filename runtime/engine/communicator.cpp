@@ -1,13 +1,14 @@
 #include "engine/communicator.h"
 
 #include "engine/gpu/gpu_group.h"
-#include "health/call_text.h"
-#include "support/interrupt.h"
 
 namespace tutti {
 
 Communicator::Communicator(Services& services, Membership membership)
-    : services_(services), group_(std::move(membership)), plans_(services, group_) {
+    : services_(services),
+      group_(std::move(membership)),
+      sequencer_(services.health, group_),
+      plans_(services, group_) {
   services_.health.add(group_);
 }
 
@@ -18,27 +19,9 @@ Communicator::~Communicator() {
   services_.mesh.retire(group_.id);
 }
 
-void Communicator::check_interrupt() {
-  if (group_.has_failed()) return;
-  try {
-    tutti::check_interrupt();
-  } catch (const Error& error) {
-    fail({error.code(), describe_failure(group_.name, group_.rank, error.what())});
-  }
-}
-
-// A turn cannot be given up, but after a failure the calls before it end soon.
-void Communicator::await_turn(uint64_t turn) noexcept {
-  Stopwatch waited;
-  turn_ended_.wait_until([&] {
-    if (waited.lap() > 20ms) check_interrupt();
-    // Acquire: as in Turn.
-    return serving_.load(std::memory_order_acquire) == turn;
-  });
-}
-
-void Communicator::await_places(uint64_t calls) noexcept {
-  turn_ended_.wait_until([&] { return placed_ >= calls; });
+void Communicator::await_end_of_calls() {
+  { const Turn after_queued_calls(*this, Sequencer::Entry(sequencer_).take_ticket()); }
+  on_gpu().finish();
 }
 
 GpuGroup& Communicator::on_gpu() {

@@ -8,16 +8,11 @@
 #include <vector>
 
 #include "engine/plan_cache.h"
+#include "engine/sequencer.h"
 #include "engine/services.h"
 #include "health/group_state.h"
 
 namespace tutti {
-
-// A collective's place in its group's order.
-struct Ticket {
-  uint64_t turn = 0;
-  uint64_t sequence = 0;
-};
 
 class GpuGroup;
 
@@ -33,8 +28,8 @@ class Communicator {
   void fail(const Error& cause, int dead_rank = TUTTI_NO_RANK) { services_.health.fail(group_, cause, dead_rank); }
   void note_transfer(const Signature& call, int peer, bool is_send) { group_.note_transfer(call, peer, is_send); }
 
-  // Fails the group if the program wants the wait to end.
-  void check_interrupt();
+  Sequencer& sequencer() { return sequencer_; }
+  void check_interrupt() { sequencer_.check_interrupt(); }
 
   Link& link(Lane lane, int peer) {
     // Acquire: pairs with the release in open_link().
@@ -52,46 +47,17 @@ class Communicator {
   // Made by the first GPU call.
   GpuGroup& on_gpu();
 
-  // Staged GPU calls beside a graph take their places only when they run, but in the order in which they were made.
-  // A host call that is made after one of them first waits for that.
-  uint64_t queue_for_place() { return queued_for_places_++; }
-  void await_places(uint64_t calls) noexcept;
-  void note_placed() {
-    ++placed_;
-    turn_ended_.ring();
-  }
-  void await_all_places() noexcept {
-    if (const uint64_t calls = queued_for_places_; placed_ < calls) [[unlikely]]
-      await_places(calls);
-  }
+  // For a group that has failed. Waits until its calls have ended, as far as they do.
+  void await_end_of_calls();
 
-  // Collectives through links that were made or refused so far.
-  uint64_t calls_made() const { return tickets_ + skipped_; }
-
-  // Every ticket must be followed by a Turn, or later calls wait for ever.
-  Ticket take_ticket() {
-    // Relaxed: the turn orders the calls' work.
-    const uint64_t turn = tickets_.fetch_add(1, std::memory_order_relaxed);
-    return {turn, turn + 1 + skipped_.load(std::memory_order_relaxed)};
-  }
-  // A refused call uses up a sequence number, so that this rank's next call cannot pass for it with the other ranks.
-  void skip_sequence(uint64_t calls = 1) {
-    group_.note_refused(skipped_.fetch_add(calls, std::memory_order_relaxed) + calls +
-                        tickets_.load(std::memory_order_relaxed));
-  }
-
-  // Waits for the collectives with earlier tickets, and keeps later ones out while it lives.
+  // Waits for the collectives with earlier tickets, and keeps later ones out while it lives. Unless its call is
+  // completed, the group fails.
   class Turn {
    public:
     Turn(Communicator& communicator, const Ticket& ticket) : communicator_(communicator), turn_(ticket.turn) {
-      // Acquire: pairs with the release in the destructor.
-      if (communicator.serving_.load(std::memory_order_acquire) != turn_) [[unlikely]]
-        communicator.await_turn(turn_);
+      communicator.sequencer_.begin_turn(turn_);
     }
-    ~Turn() {
-      communicator_.serving_.store(turn_ + 1, std::memory_order_release);
-      communicator_.turn_ended_.ring();
-    }
+    ~Turn() { communicator_.sequencer_.end_turn(turn_, is_complete_); }
     Turn(const Turn&) = delete;
     Turn& operator=(const Turn&) = delete;
 
@@ -103,6 +69,7 @@ class Communicator {
         began_ns_ = Timeline::now_ns();
     }
     void complete(const Signature& call) {
+      is_complete_ = true;
       communicator_.group_.note_completed(call.sequence);
       if (began_ns_ != 0) [[unlikely]]
         communicator_.services_.health.timeline()->add_call(call, communicator_.group_.name, began_ns_);
@@ -117,22 +84,17 @@ class Communicator {
     Communicator& communicator_;
     uint64_t turn_;
     bool has_begun_ = false;
+    bool is_complete_ = false;
     int64_t began_ns_ = 0;
   };
 
  private:
-  void await_turn(uint64_t turn) noexcept;
   Link& open_link(Lane lane, int peer);
 
   Services& services_;
   GroupState group_;
 
-  std::atomic<uint64_t> tickets_{0};
-  std::atomic<uint64_t> skipped_{0};
-  std::atomic<uint64_t> serving_{0};
-  std::atomic<uint64_t> queued_for_places_{0};
-  std::atomic<uint64_t> placed_{0};
-  Doorbell turn_ended_;
+  Sequencer sequencer_;
   PlanCache plans_;
   std::vector<Transfer> transfers_;
   std::vector<kernels::Operand> operands_;

@@ -5,6 +5,7 @@
 #include "engine/batch.h"
 #include "engine/collective.h"
 #include "engine/stream.h"
+#include "support/float_mode.h"
 #include "support/interrupt.h"
 #include "support/thread.h"
 #include "topology/home.h"
@@ -26,19 +27,21 @@ class HostStream final : public Stream {
   }
 
   // A job is built before its turn is taken, so that nothing can throw in between.
-  void enqueue(Communicator& communicator, GroupHold hold, Call call) override {
+  void enqueue(Communicator& communicator, GroupHold hold, Call call, Sequencer::Entry& entry) override {
     std::list<Job> job;
     job.emplace_back(&communicator, std::move(hold)).call = std::move(call);
+    const std::lock_guard in_order(order_mutex_);
+    job.front().ticket = entry.take_ticket();
     std::unique_lock lock(mutex_);
-    job.front().ticket = communicator.take_ticket();
     append(job, lock);
   }
 
   void enqueue(Communicator& communicator, GroupHold hold, std::span<const tutti_transfer_t> batch) override {
     std::list<Job> job;
     job.emplace_back(&communicator, std::move(hold)).transfers.resize(batch.size());
-    std::unique_lock lock(mutex_);
+    const std::lock_guard in_order(order_mutex_);
     issue_batch(communicator, batch, job.front().transfers);
+    std::unique_lock lock(mutex_);
     append(job, lock);
   }
 
@@ -104,6 +107,8 @@ class HostStream final : public Stream {
   }
 
   static void run(Job& job) {
+    // A callback may have left another mode.
+    const DefaultFloatMode float_mode;
     const Health::Counted busy(job.communicator->services().health.busy_streams);
     if (job.call) return run_collective(*job.communicator, *job.call, job.ticket, Runner::helper);
     run_batch(*job.communicator, job.transfers, Runner::helper);
@@ -131,6 +136,8 @@ class HostStream final : public Stream {
     }
   }
 
+  // Taking a place may wait for earlier calls, so the worker must not need this lock.
+  std::mutex order_mutex_;
   std::mutex mutex_;
   std::condition_variable has_work_;
   std::condition_variable job_ended_;

@@ -34,7 +34,9 @@ Decision PlanCache::decide(const Call& call, size_t count) {
 }
 
 const PreparedPlan& PlanCache::prepare(const Call& call, size_t bytes) {
-  const bool network_reduces = (network_operators_[static_cast<size_t>(call.type)] >> call.combining_op() & 1) != 0;
+  // The network goes by the type and operator in the signature.
+  const bool network_reduces =
+      call.op <= premul_sum && (network_operators_[static_cast<size_t>(call.type)] >> call.combining_op() & 1) != 0;
   const bool in_place = call.in_place && call.op != premul_sum;
   plan::Query query{call.collective(),          bytes,          call.is_uneven(), services_.reproducible,
                     services_.forced_algorithm, network_reduces};

@@ -4,7 +4,9 @@
 #include <numeric>
 
 #include "engine/collective.h"
+#include "health/call_text.h"
 #include "health/watchdog.h"
+#include "support/names.h"
 #include "support/text.h"
 
 namespace tutti {
@@ -24,6 +26,7 @@ Groups::Groups(Services& services)
 
 void Groups::check_ranks(const std::string& name, std::span<const int> world_ranks) const {
   if (name.empty()) fail(TUTTI_ERROR_ARGUMENT, "A group's name cannot be empty.");
+  check_group_name(name);
   if (world_ranks.empty()) fail(TUTTI_ERROR_ARGUMENT, "Group \"{}\" has no ranks. List at least one.", name);
   std::vector<int> sorted(world_ranks.begin(), world_ranks.end());
   std::sort(sorted.begin(), sorted.end());
@@ -67,7 +70,7 @@ GroupHandle Groups::create(const std::string& name, std::span<const int> world_r
   return add(id, name, std::move(ranks));
 }
 
-GroupHandle Groups::split(const Group& parent, int color, int key) {
+GroupHandle Groups::split(const Group& parent, Sequencer::Entry& entry, int color, int key) {
   struct Wish {
     int32_t color;
     int32_t key;
@@ -80,28 +83,48 @@ GroupHandle Groups::split(const Group& parent, int color, int key) {
                   .in = reinterpret_cast<const std::byte*>(&own),
                   .out = reinterpret_cast<std::byte*>(wishes.data()),
                   .count = 2,
-                  .type = TUTTI_INT32};
-  const Ticket ticket = communicator.take_ticket();
+                  .type = TUTTI_INT32,
+                  .is_split = true};
+  const Ticket ticket = entry.take_ticket();
   run_collective(communicator, call, ticket, Runner::caller);
 
-  std::vector<std::pair<int, int>> order;
   for (int rank = 0; rank < members.size(); ++rank) {
-    const Wish wish = wishes[static_cast<size_t>(rank)];
-    if (wish.color < TUTTI_NO_COLOR) {
+    if (const int wished = wishes[static_cast<size_t>(rank)].color; wished < TUTTI_NO_COLOR) {
       fail(TUTTI_ERROR_ARGUMENT, "Splitting group \"{}\": rank {} passed color {}. Use 0 or more, or TUTTI_NO_COLOR.",
-           members.name, rank, wish.color);
+           members.name, rank, wished);
     }
-    if (wish.color == color) order.emplace_back(wish.key, rank);
   }
   if (color == TUTTI_NO_COLOR) return 0;
-  std::sort(order.begin(), order.end());
-  std::vector<int> world_ranks;
-  world_ranks.reserve(order.size());
-  for (const auto& [member_key, rank] : order) world_ranks.push_back(members.world_rank_of(rank));
   // The gather was the agreement: every member derives the same id from it.
-  const uint64_t id = group_id_from(digest(Writer().put(members.id).put(ticket.sequence).put(color).bytes()));
-  return add(id, unused_name(fmt::format("{}/split{}.{}", members.name, ticket.sequence, color)),
-             std::move(world_ranks));
+  const std::array<uint64_t, 3> origin{members.id, ticket.sequence(), static_cast<uint64_t>(color)};
+  const uint64_t id = group_id_from(digest({reinterpret_cast<const char*>(origin.data()), sizeof origin}));
+  Sequencer::Pledge pledge(communicator.sequencer());
+  try {
+    std::vector<std::pair<int, int>> order;
+    for (int rank = 0; rank < members.size(); ++rank) {
+      if (const Wish wish = wishes[static_cast<size_t>(rank)]; wish.color == color) order.emplace_back(wish.key, rank);
+    }
+    std::sort(order.begin(), order.end());
+    std::vector<int> world_ranks;
+    world_ranks.reserve(order.size());
+    for (const auto& [member_key, rank] : order) world_ranks.push_back(members.world_rank_of(rank));
+    const GroupHandle part = add(id, unused_name(fmt::format("{}/split{}.{}", members.name, ticket.sequence(), color)),
+                                 std::move(world_ranks));
+    pledge.keep();
+    return part;
+  } catch (...) {
+    // The others have a group in which they would wait for this rank.
+    const Error error = current_error();
+    const Error cause(error.code(), describe_refusal("split", members.name, members.rank, error.what()));
+    communicator.fail(cause);
+    for (int rank = 0; rank < members.size(); ++rank) {
+      if (rank != members.rank && wishes[static_cast<size_t>(rank)].color == color) {
+        services_.health.fail_through(members.world_rank_of(rank), id, cause);
+        break;
+      }
+    }
+    communicator.group().throw_cause();
+  }
 }
 
 GroupHandle Groups::shrink(const Group& group) {
@@ -113,9 +136,9 @@ GroupHandle Groups::shrink(const Group& group) {
   lock.unlock();
   // Members that are still in a call must come out of it, and so must this rank's streams.
   communicator.fail({TUTTI_ERROR_ABORTED, fmt::format("Group \"{}\" is being shrunk by rank {}.", old.name, old.rank)});
-  { const Communicator::Turn after_queued_calls(communicator, communicator.take_ticket()); }
+  communicator.await_end_of_calls();
 
-  Survivors survivors = shrinker_.agree(old, old.completed());
+  Survivors survivors = shrinker_.agree(old, communicator.sequencer().completed());
   std::vector<int> sorted = survivors.world_ranks;
   std::sort(sorted.begin(), sorted.end());
   const auto survives = [&](int rank) { return std::binary_search(sorted.begin(), sorted.end(), rank); };
@@ -169,8 +192,8 @@ GroupHandle Groups::find(const std::string& name) {
   std::vector<std::string> names;
   for (auto entry = entries_.begin(); entry != entries_.end() && names.size() < 16; ++entry)
     names.push_back('"' + entry->first + '"');
-  fail(TUTTI_ERROR_NOT_FOUND, "World rank {} has no group \"{}\". It has {}{}.", services_.roster.own_rank, name,
-       join(names), names.size() < entries_.size() ? " and more" : "");
+  fail(TUTTI_ERROR_NOT_FOUND, "World rank {} has no group \"{}\". It has {}{}.", services_.roster.own_rank,
+       printable(name), join(names), names.size() < entries_.size() ? " and more" : "");
 }
 
 bool Groups::destroy(GroupHandle handle) {

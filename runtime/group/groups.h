@@ -22,7 +22,7 @@ class Groups {
   GroupHandle world() const { return world_; }
   GroupHandle create(const std::string& name, std::span<const int> world_ranks);
   // 0 for TUTTI_NO_COLOR.
-  GroupHandle split(const Group& parent, int color, int key);
+  GroupHandle split(const Group& parent, Sequencer::Entry& entry, int color, int key);
   GroupHandle shrink(const Group& group);
   GroupHandle find(const std::string& name);
   // These wait for the calls that are running or queued. False where the handle is stale.

@@ -9,9 +9,9 @@ namespace tutti {
 namespace {
 
 constexpr std::array<const char*, static_cast<size_t>(CallKind::count)> kind_names{
-    "all_reduce",       "reduce",       "broadcast", "all_gather", "reduce_scatter",
-    "all_to_all",       "gather",       "scatter",   "barrier",    "all_gather_v",
-    "reduce_scatter_v", "all_to_all_v", "gather_v",  "scatter_v",  "send/recv"};
+    "all_reduce", "reduce",    "broadcast", "all_gather",   "reduce_scatter",   "all_to_all",
+    "gather",     "scatter",   "barrier",   "all_gather_v", "reduce_scatter_v", "all_to_all_v",
+    "gather_v",   "scatter_v", "send/recv", "split",        "GPU set-up"};
 
 struct Difference {
   std::string first;
@@ -32,6 +32,11 @@ Difference first_difference(const Signature& a, const Signature& b) {
     return {fmt::format("is at {} #{}", name_of(a.kind), a.sequence),
             fmt::format("is at {} #{}", name_of(b.kind), b.sequence),
             std::string(same_order) + " A call that was refused for its arguments counts too."};
+  }
+  if (a.refusals != b.refusals) {
+    const bool has_more = (a.refusals - b.refusals + 128) % 128 < 64;
+    return {has_more ? "had more calls refused before it" : "had fewer calls refused before it",
+            has_more ? "had fewer" : "had more", same_order};
   }
   if (a.on_device != b.on_device) {
     const auto place = [](const Signature& call) {

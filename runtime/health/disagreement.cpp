@@ -1,6 +1,6 @@
 // Ranks that made different calls under one sequence number.
 #include <algorithm>
-#include <map>
+#include <functional>
 
 #include "health/call_text.h"
 #include "health/diagnosis.h"
@@ -14,25 +14,30 @@ constexpr size_t most_camps_named = 4;
 
 // The ranks that did the same.
 struct Camp {
-  std::optional<Signature> call;  // None: the call was refused for its arguments.
+  std::optional<Signature> call;  // None: the call was refused.
   std::vector<int> ranks;         // In the group.
   std::string host;               // Of the first.
+  std::string refusal;            // The first's, in words.
 };
 
 // What the camp did, in as far as it differs from any other.
 std::string describe_deed(const Camp& camp, std::span<const Camp> camps) {
-  if (!camp.call) return "had this call refused for its arguments";
+  if (!camp.call) return camp.refusal;
   const Signature& call = *camp.call;
-  const auto differ = [&](auto Signature::*field) {
-    return std::any_of(camps.begin(), camps.end(),
-                       [&](const Camp& other) { return other.call && (*other.call).*field != call.*field; });
+  const auto differ = [&](auto field) {
+    return std::any_of(camps.begin(), camps.end(), [&](const Camp& other) {
+      return other.call && std::invoke(field, *other.call) != std::invoke(field, call);
+    });
   };
   const bool all_know_counts = call.kind == CallKind::all_gather_v || call.kind == CallKind::reduce_scatter_v;
   if (differ(&Signature::kind) ||
       std::count_if(camps.begin(), camps.end(), [](const Camp& c) { return c.call.has_value(); }) == 1) {
     return fmt::format("called {}", name_of(call.kind));
   }
-  if (differ(&Signature::on_device)) return call.on_device != 0 ? "used a GPU stream" : "used host buffers";
+  if (differ([](const Signature& c) { return c.refusals; }))
+    return fmt::format("had {} earlier calls refused", unsigned{call.refusals});
+  if (differ([](const Signature& c) { return c.on_device; }))
+    return call.on_device != 0 ? "used a GPU stream" : "used host buffers";
   std::vector<std::string> parts;
   if (all_know_counts && (differ(&Signature::detail) || differ(&Signature::count))) {
     parts.push_back(
@@ -50,7 +55,8 @@ std::string describe_deed(const Camp& camp, std::span<const Camp> camps) {
 const char* remedy_for(std::span<const Camp> camps) {
   const std::optional<Signature>& first = camps[0].call;
   const std::optional<Signature>& second = camps[1].call;
-  if (!first || !second || first->kind != second->kind) return "make the same calls in the same order";
+  if (!first || !second || first->kind != second->kind || first->refusals != second->refusals)
+    return "make the same calls in the same order";
   if (first->on_device != second->on_device) return "use the same kind of buffer";
   if (first->type != second->type) return "pass the same type";
   if (first->op != second->op) return "pass the same operator";
@@ -93,7 +99,10 @@ std::optional<std::string> find_disagreement(const JobReport& job, uint64_t grou
       return record != nullptr ? c.call && !calls_conflict(*c.call, record->signature) : !c.call;
     });
     if (camp == camps.end())
-      camp = camps.insert(camp, {record != nullptr ? std::optional(record->signature) : std::nullopt, {}, rank.host});
+      camp = camps.insert(camp, {record != nullptr ? std::optional(record->signature) : std::nullopt,
+                                 {},
+                                 rank.host,
+                                 group->describe_refusal()});
     camp->ranks.push_back(group->rank);
     any = group;
     ++heard;

@@ -1,5 +1,7 @@
 #include "health/group_state.h"
 
+#include "support/text.h"
+
 namespace tutti {
 
 std::set<int> neighbours_in(std::span<const int> members, int place) {
@@ -17,19 +19,40 @@ void GroupState::throw_cause() const {
   throw cause();
 }
 
-Error GroupState::cause() const { return {cause_->code(), cause_->what()}; }
+Error GroupState::cause() const noexcept try {
+  // Not a copy, which would share its text through a count that ThreadSanitizer cannot see.
+  return {cause_->code(), cause_->what()};
+} catch (const std::bad_alloc&) {
+  return *cause_;
+}
+
+void GroupState::note_refused(uint64_t sequence, std::string_view reason) noexcept {
+  const std::lock_guard lock(refusals_mutex_);
+  if (refusals_.last == 0 || sequence != refusals_.last + 1) {
+    refusals_ = {.first = sequence};
+    reason.copy(refusals_.reason.data(), refusals_.reason.size() - 1);
+  }
+  refusals_.last = sequence;
+}
 
 GroupReport GroupState::report(const ReportRequest& request) const {
+  const Refusals refusals = [&] {
+    const std::lock_guard lock(refusals_mutex_);
+    return refusals_;
+  }();
   GroupReport report{id,
                      name,
                      rank,
                      size(),
                      begun_.load(std::memory_order_acquire),
                      completed(),
-                     refused_.load(std::memory_order_relaxed),
+                     refusals.last,
                      has_failed() ? cause_->what() : "",
                      collectives_.recent(CallLog::capacity),
-                     transfers_.recent(request.depth)};
+                     transfers_.recent(request.depth),
+                     {},
+                     refusals.last - refusals.first,
+                     printable(refusals.reason.data(), refusals.reason.size() - 8)};
   size_t newer = report.collectives.size();
   std::erase_if(report.collectives, [&](const CallRecord& call) {
     const uint64_t sequence = call.signature.sequence;

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <mutex>
 #include <optional>
 #include <set>
 #include <span>
@@ -47,7 +48,7 @@ class GroupState : public Membership {
   }
   [[noreturn]] void throw_cause() const;
   // Of a group that has failed, for passing on to another. No call has been told by it.
-  Error cause() const;
+  Error cause() const noexcept;
   // A mismatch that no call has thrown yet.
   bool has_untold_mismatch() const { return has_failed() && cause_->code() == TUTTI_ERROR_MISMATCH && !was_told_; }
 
@@ -63,7 +64,8 @@ class GroupState : public Membership {
     begun_.store(sequence, std::memory_order_release);
     note_completed(sequence == 0 ? 0 : sequence - 1);
   }
-  void note_refused(uint64_t sequence) { refused_.store(sequence, std::memory_order_relaxed); }
+  // It needs no memory, and keeps the beginning of the reason.
+  void note_refused(uint64_t sequence, std::string_view reason) noexcept;
   void note_transfer(const Signature& call, int peer, bool is_send) { transfers_.add(call, peer, is_send); }
   uint64_t completed() const { return completed_.load(std::memory_order_acquire); }
 
@@ -84,9 +86,17 @@ class GroupState : public Membership {
 
   std::atomic<uint64_t> begun_{0};
   std::atomic<uint64_t> completed_{0};
-  std::atomic<uint64_t> refused_{0};
   CallLog collectives_;
   CallLog transfers_;
+
+  // The last calls that were refused in a row.
+  struct Refusals {
+    uint64_t first = 0;
+    uint64_t last = 0;
+    std::array<char, 320> reason{};
+  };
+  mutable std::mutex refusals_mutex_;
+  Refusals refusals_;
 };
 
 }  // namespace tutti

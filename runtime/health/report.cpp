@@ -18,6 +18,7 @@ void put_group(Writer& writer, const GroupReport& group) {
       .put(group.completed)
       .put(group.refused);
   writer.put_text(group.failure).put_list(group.collectives).put_list(group.transfers).put_list(group.transfer_counts);
+  writer.put(group.refused_before).put_text(group.refusal);
 }
 
 GroupReport get_group(Reader& reader, int world_size) {
@@ -31,7 +32,9 @@ GroupReport get_group(Reader& reader, int world_size) {
                     reader.get_text(),
                     reader.get_list<CallRecord>(),
                     reader.get_list<CallRecord>(),
-                    reader.get_list<TransferCounts>()};
+                    reader.get_list<TransferCounts>(),
+                    reader.get<uint64_t>(),
+                    reader.get_text()};
   check_rank(int64_t{group.size} - 1, world_size);
   check_rank(group.rank, group.size);
   return group;
@@ -43,6 +46,10 @@ const CallRecord* GroupReport::find_collective(uint64_t sequence) const {
   const auto found = std::find_if(collectives.begin(), collectives.end(),
                                   [&](const CallRecord& call) { return call.signature.sequence == sequence; });
   return found == collectives.end() ? nullptr : &*found;
+}
+
+std::string GroupReport::describe_refusal() const {
+  return refusal.empty() ? "had this call refused" : fmt::format("had this call refused ({})", refusal);
 }
 
 const GroupReport* RankReport::find_group(uint64_t id) const {

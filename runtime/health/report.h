@@ -47,10 +47,16 @@ struct GroupReport {
   std::vector<CallRecord> collectives;  // Oldest first.
   std::vector<CallRecord> transfers;
   std::vector<TransferCounts> transfer_counts;
+  uint64_t refused_before = 0;  // How many calls in a row were refused before the last.
+  std::string refusal;          // Why the first of those was.
 
   const CallRecord* find_collective(uint64_t sequence) const;
-  // Whether the rank went past this number without a call, as it does when a call's arguments are refused.
-  bool was_refused(uint64_t sequence) const { return sequence != 0 && refused == sequence; }
+  // Whether the rank went past this number without a call, as it does when a call is refused.
+  bool was_refused(uint64_t sequence) const {
+    return sequence != 0 && sequence <= refused && refused - sequence <= refused_before;
+  }
+  // "had this call refused", with the reason.
+  std::string describe_refusal() const;
 };
 
 enum class Presence : uint8_t { answered, silent, gone };

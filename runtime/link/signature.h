@@ -23,6 +23,9 @@ enum class CallKind : uint8_t {
   gather_v,
   scatter_v,
   transfer,  // A send or its receive.
+  // Tutti's own, which must not pair with a program's.
+  split,
+  gpu_set_up,
   count,
 };
 
@@ -33,9 +36,11 @@ struct Signature {
   CallKind kind = CallKind::all_reduce;
   uint8_t type = 0;
   uint8_t op = 0;
-  uint8_t on_device = 0;
+  uint8_t on_device : 1 = 0;
+  // How many collectives were refused before it, wrapped. One refusal may stand for several of a peer's calls.
+  uint8_t refusals : 7 = 0;
 
-  // In three words, rather than seven fields.
+  // In three words, rather than eight fields.
   bool operator==(const Signature& other) const { return std::memcmp(this, &other, sizeof other) == 0; }
 };
 static_assert(sizeof(Signature) == 24);

@@ -120,7 +120,7 @@ INSTANTIATE_TEST_SUITE_P(On, Sequences, testing::ValuesIn(transports()), name_of
 TEST_P(Sequences, PassTwoToThe31And32) {
   for (const uint64_t start : {(uint64_t{1} << 31) - 50, (uint64_t{1} << 32) - 50}) {
     run(GetParam().job(3), [&](const Rank& self) {
-      pin_group(self.world)->communicator().skip_sequence(start);
+      pin_group(self.world)->communicator().sequencer().refuse("", start);
       for (size_t call = 0; call < 100; ++call) ASSERT_EQ(exercise({.count = call}, self.world), "");
     });
   }

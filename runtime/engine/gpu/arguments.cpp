@@ -91,17 +91,11 @@ class DeviceArguments {
 };
 
 template <typename Describe>
-CallBuffers check(const device::Device& device, Communicator& communicator, CallKind kind, bool is_captured,
-                  Describe describe) {
-  const Membership& group = communicator.group();
-  try {
-    communicator.services().gpu.bind(device);
-    DeviceArguments arguments(device, group, is_captured);
-    describe(arguments);
-    return arguments.take_buffers();
-  } catch (const Error& error) {
-    throw Error(error.code(), describe_refusal(name_of(kind), group.name, group.rank, error.what()));
-  }
+CallBuffers check(const device::Device& device, Communicator& communicator, bool is_captured, Describe describe) {
+  communicator.services().gpu.bind(device);
+  DeviceArguments arguments(device, communicator.group(), is_captured);
+  describe(arguments);
+  return arguments.take_buffers();
 }
 
 }  // namespace
@@ -124,7 +118,7 @@ CallBuffers check_for_device(const device::Device& device, Communicator& communi
   const size_t all = call.count * communicator.group().world_ranks.size();
   const bool takes_all = call.kind == reduce_scatter || call.kind == all_to_all || call.kind == scatter;
   const bool gives_all = call.kind == all_gather || call.kind == all_to_all || call.kind == gather;
-  return check(device, communicator, call.kind, is_captured, [&](DeviceArguments& arguments) {
+  return check(device, communicator, is_captured, [&](DeviceArguments& arguments) {
     arguments.set_type(call.type);
     arguments.add("input", call.in, call.in_blocks, takes_all ? all : call.count);
     arguments.add("output", call.out, call.out_blocks, gives_all ? all : call.count);
@@ -134,7 +128,7 @@ CallBuffers check_for_device(const device::Device& device, Communicator& communi
 
 CallBuffers check_for_device(const device::Device& device, Communicator& communicator,
                              std::span<const tutti_transfer_t> batch, bool is_captured) {
-  return check(device, communicator, CallKind::transfer, is_captured, [&](DeviceArguments& arguments) {
+  return check(device, communicator, is_captured, [&](DeviceArguments& arguments) {
     for (const tutti_transfer_t& transfer : batch) {
       arguments.set_type(transfer.type);
       arguments.add(transfer.direction == TUTTI_SEND ? "input" : "output", transfer.buffer, 0, transfer.count);
@@ -144,6 +138,11 @@ CallBuffers check_for_device(const device::Device& device, Communicator& communi
 
 bool can_wait_in_stream(const device::Device& device, const Communicator& communicator) {
   return device.gpu().has_stream_waits && communicator.services().gpu.settings().uses_stream_waits;
+}
+
+Error error_for_late_replay() {
+  return {TUTTI_ERROR_STALE_HANDLE,
+          "A graph replayed a call on a group that was destroyed. Let its replays end before destroying a group."};
 }
 
 Error error_for_late_kernel(const Communicator& communicator) {

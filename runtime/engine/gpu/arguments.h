@@ -20,7 +20,8 @@ class CallBuffers {
   std::vector<device::BufferHold> buffers_;
 };
 
-// Both throw an argument error that names the call. A capture shares the buffers, where its graph can say when it ends.
+// Both throw an argument error, whose text lacks the call's name. A capture shares the buffers, where its graph can say
+// when it ends.
 CallBuffers check_for_device(const device::Device& device, Communicator& communicator, const Call& call,
                              bool is_captured);
 CallBuffers check_for_device(const device::Device& device, Communicator& communicator,
@@ -28,6 +29,8 @@ CallBuffers check_for_device(const device::Device& device, Communicator& communi
 
 bool can_wait_in_stream(const device::Device& device, const Communicator& communicator);
 
+// For a replay after its group's end.
+Error error_for_late_replay();
 // For a call whose kernel has not started by the timeout.
 Error error_for_late_kernel(const Communicator& communicator);
 

@@ -48,6 +48,7 @@ size_t DeviceBatch::bytes() const {
 
 void DeviceBatch::run(Communicator& communicator, const Workplace& place) const {
   device::StageQueue& stages = place.stages;
+  Sequencer::Pledge pledge(communicator.sequencer());
   communicator.group().check();
   for (const DeviceMessage& message : messages_)
     communicator.note_transfer(message.signature, message.peer, message.is_send);
@@ -60,6 +61,7 @@ void DeviceBatch::run(Communicator& communicator, const Workplace& place) const 
   } catch (...) {
     exchange.give_up(messages_.empty() ? Signature{.kind = CallKind::transfer} : messages_.front().signature);
   }
+  pledge.keep();
 }
 
 void DeviceBatch::run_copy(const OwnCopy& copy, device::StageQueue& stages) {

@@ -1,7 +1,9 @@
 #include "engine/gpu/collective.h"
 
+#include "engine/driver.h"
 #include "engine/gpu/exchange.h"
 #include "engine/gpu/team_call.h"
+#include "engine/integer_average.h"
 #include "engine/network_reduction.h"
 #include "engine/passes.h"
 
@@ -101,15 +103,52 @@ class DeviceInterpreter {
   bool is_scaling_ = false;  // Those stages are the only ones that can be left when a round begins.
 };
 
+struct DeviceAverage {
+  void split(std::byte* limbs, const std::byte* in, size_t count) const {
+    place.stages.convert_limbs(kernels::gpu::StageKind::split, arithmetic, limbs, in, count);
+  }
+  void sum(const Call& call) const {
+    place.stages.drain();
+    DeviceInterpreter(communicator, call, signature, place).run(turn);
+  }
+  void divide(std::byte* out, const std::byte* sums, size_t count) const {
+    place.stages.convert_limbs(kernels::gpu::StageKind::divide, arithmetic, out, sums, count);
+    place.stages.drain();
+  }
+
+  Communicator& communicator;
+  Communicator::Turn& turn;
+  const Signature& signature;
+  const Workplace& place;
+  device::Arithmetic arithmetic;
+};
+
+void average_on_device(Communicator& communicator, Communicator::Turn& turn, const Call& call,
+                       const Signature& signature, const Workplace& place) {
+  const Membership& group = communicator.group();
+  DeviceAverage executor{
+      communicator, turn, signature, place, {call.type, call.op, static_cast<uint32_t>(group.size())}};
+  try {
+    std::byte* limbs = place.stages.scratch() + plan::scratch_limit_bytes;
+    LimbWindow(call, group.world_ranks.size(), static_cast<size_t>(group.rank), limbs).run(executor);
+  } catch (...) {
+    Driver(communicator, Runner::helper).give_up(signature, {});
+  }
+}
+
 }  // namespace
 
 void run_device_collective(Communicator& communicator, const Call& call, const Ticket& ticket, const Workplace& place) {
   Communicator::Turn turn(communicator, ticket);
   communicator.group().check();
-  Signature signature = signature_of(call, ticket.sequence);
+  Signature signature = signature_of(call, ticket);
   signature.on_device = 1;
   turn.begin(signature);
-  DeviceInterpreter(communicator, call, signature, place).run(turn);
+  if (call.averages_integers()) {
+    average_on_device(communicator, turn, call, signature, place);
+  } else {
+    DeviceInterpreter(communicator, call, signature, place).run(turn);
+  }
   turn.complete(signature);
 }
 

@@ -49,11 +49,12 @@ class TeamSetUp {
         driver_(communicator, Runner::caller) {}
 
   std::shared_ptr<Team> run() {
-    const Ticket ticket = communicator_.take_ticket();
+    const Ticket ticket = Sequencer::Entry(communicator_.sequencer()).take_ticket_for_set_up();
     Communicator::Turn turn(communicator_, ticket);
     communicator_.group().check();
-    const Signature signature{
-        .sequence = ticket.sequence, .kind = CallKind::barrier, .type = TUTTI_UINT8, .on_device = 1};
+    Signature signature = signature_of({}, ticket);
+    signature.kind = CallKind::gpu_set_up;
+    signature.on_device = 1;
     turn.begin(signature);
     std::shared_ptr<Team> team;
     try {
@@ -140,9 +141,17 @@ class TeamSetUp {
 const std::shared_ptr<Team>& GpuGroup::team(const device::Device& device) {
   const std::lock_guard lock(mutex_);
   if (!is_set_up_ && could_have_team(communicator_)) team_ = TeamSetUp(communicator_, device).run();
-  if (team_ && !watch_) watch_.emplace(communicator_, *team_, has_graphs);
   is_set_up_ = true;
+  if (team_ && !watch_) {
+    communicator_.sequencer().add_fused_lane(*team_);
+    watch_.emplace(communicator_, *team_, has_graphs);
+  }
   return team_;
+}
+
+void GpuGroup::finish() {
+  const std::lock_guard lock(mutex_);
+  if (team_) team_->finish();
 }
 
 GpuGroup::~GpuGroup() {

@@ -14,15 +14,19 @@ class GpuGroup {
   GpuGroup& operator=(const GpuGroup&) = delete;
 
   // Null where the group's calls are staged. The first call in a group that could have a team waits for all its
-  // members, and counts as a barrier.
+  // members.
   const std::shared_ptr<Team>& team(const device::Device& device);
+  // As Team::finish.
+  void finish();
 
-  // For Team::launch.
-  uint64_t position() const { return has_graphs ? 0 : communicator_.calls_made() + 1; }
+  // Whether all the calls through links that came before are counted, which a replay is only when it starts.
+  bool knows_position() const { return replayable.use_count() == 1; }
 
-  std::atomic<bool> has_graphs{false};
-  // Held by the staged calls that take their place in the group's order only when they run.
+  std::atomic<bool> has_graphs{false};  // With a collective in them, now or earlier.
+  // Held by the staged calls that take their place in the group's order only when they run,
   const std::shared_ptr<void> unplaced = std::make_shared<bool>();
+  // and by the captured collectives among them.
+  const std::shared_ptr<void> replayable = std::make_shared<bool>();
 
  private:
   Communicator& communicator_;

@@ -35,41 +35,45 @@ uint32_t DeviceJob::Work::legs(const Communicator& communicator) const {
 DeviceJob::DeviceJob(Communicator& communicator, GroupHold hold, Work work)
     : communicator_(communicator), hold_(std::move(hold)), work_(std::move(work)) {
   const std::shared_ptr<void>& unplaced = communicator.on_gpu().unplaced;
-  if (unplaced.use_count() > 1) {
-    unplaced_ = unplaced;
-    place_in_queue_ = communicator.queue_for_place();
-  } else {
-    take_place();
-  }
+  if (unplaced.use_count() > 1) unplaced_ = unplaced;
 }
 
 DeviceJob::DeviceJob(Communicator& communicator, GroupFinder finder, Work work)
     : communicator_(communicator),
       finder_(std::move(finder)),
       work_(std::move(work)),
-      unplaced_(communicator.on_gpu().unplaced) {}
+      unplaced_(communicator.on_gpu().unplaced) {
+  if (std::holds_alternative<Call>(work_.call)) replayable_ = communicator.on_gpu().replayable;
+}
 
-void DeviceJob::take_place() {
-  if (place_in_queue_) communicator_.await_places(*place_in_queue_);
+void DeviceJob::admit(Sequencer::Entry* entry) noexcept {
+  if (entry != nullptr) deferred_ = entry->defer();
+  if (unplaced_) {
+    place_in_queue_ = communicator_.sequencer().join_queue();
+  } else {
+    take_place();
+  }
+}
+
+void DeviceJob::take_place() noexcept {
+  Sequencer& sequencer = communicator_.sequencer();
+  if (place_in_queue_) sequencer.await_head_of_queue(*place_in_queue_);
   if (auto* batch = std::get_if<DeviceBatch>(&work_.call)) {
     batch->take_turns(communicator_);
   } else {
-    ticket_ = communicator_.take_ticket();
+    ticket_ = sequencer.redeem(finder_ ? Sequencer::Entry(sequencer).defer() : deferred_);
   }
   has_place_ = true;
-  if (place_in_queue_) communicator_.note_placed();
+  if (place_in_queue_) sequencer.leave_queue();
 }
 
 void DeviceJob::run(device::StageQueue& stages) {
   const GroupHold hold = finder_ ? finder_() : hold_;
-  if (!hold) {
-    fail(TUTTI_ERROR_STALE_HANDLE,
-         "A graph replayed a call on a group that was destroyed. Let its replays end before destroying a group.");
-  }
+  if (!hold) throw error_for_late_replay();
   const Health::Counted busy(communicator_.services().health.busy_streams);
   if (!has_place_) take_place();
   has_place_ = false;
-  stages.set_timeout(communicator_.services().timeout);
+  stages.prepare(communicator_.services().timeout, work_.outputs.size());
   const Workplace place{stages, work_.buffers};
   if (const auto* batch = std::get_if<DeviceBatch>(&work_.call)) return batch->run(communicator_, place);
   run_device_collective(communicator_, std::get<Call>(work_.call), ticket_, place);

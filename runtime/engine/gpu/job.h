@@ -10,6 +10,7 @@
 #include <variant>
 
 #include "engine/gpu/batch.h"
+#include "engine/gpu/outputs.h"
 #include "engine/stream.h"
 
 namespace tutti {
@@ -22,18 +23,23 @@ class DeviceJob {
   struct Work {
     std::variant<Call, DeviceBatch> call;
     CallBuffers buffers;
+    FloatOutputs outputs;
 
     // How many launches it is worth, each of which lets it wait once without a kernel.
     uint32_t legs(const Communicator& communicator) const;
   };
 
-  // A job that runs once. It must be run, even after its group has failed.
+  // A job that runs once.
   DeviceJob(Communicator& communicator, GroupHold hold, Work work);
   // A captured job. It does not keep its group from being destroyed.
   DeviceJob(Communicator& communicator, GroupFinder finder, Work work);
 
-  // Only of a job that runs once.
+  // These two are only for a job that runs once. From here on it must be run, even after its group has failed.
+  // A batch has no entry.
+  void admit(Sequencer::Entry* entry) noexcept;
   Communicator& communicator() const { return communicator_; }
+
+  const FloatOutputs& outputs() const { return work_.outputs; }
 
   // Whether this job comes first in the order of the group of one that was made later.
   bool goes_before(const DeviceJob& later) const {
@@ -44,15 +50,17 @@ class DeviceJob {
   void run(device::StageQueue& stages);
 
  private:
-  void take_place();
+  void take_place() noexcept;
 
   Communicator& communicator_;
   GroupHold hold_;
   GroupFinder finder_;
   Work work_;
   std::shared_ptr<void> unplaced_;
+  std::shared_ptr<void> replayable_;
   std::optional<uint64_t> place_in_queue_;
   bool has_place_ = false;
+  uint64_t deferred_ = 0;
   Ticket ticket_;
 };
 

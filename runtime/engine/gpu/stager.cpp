@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/gpu/collective.h"
 #include "engine/gpu/rank_gpu.h"
 #include "health/call_text.h"
 #include "support/thread.h"
@@ -10,7 +11,7 @@ namespace tutti {
 namespace {
 
 // Set in the number of a captured call, where the rest is its index.
-constexpr uint32_t captured_bit = uint32_t{1} << 23;
+constexpr uint32_t captured_bit = uint32_t{1} << (device::StageQueue::call_bits - 1);
 
 // The kernels of all the ranks of a process must fit one GPU at once, with room for a second stream each.
 uint32_t stage_blocks(const device::Device& device) {
@@ -41,9 +42,11 @@ bool has_ended(const std::weak_ptr<DeviceJob>& job) { return job.expired(); }
 }  // namespace
 
 Stager::Stager(const device::Device& device)
-    : device_(device),
-      stages_(device::StageQueue::obtain(device, stage_blocks(device), plan::scratch_limit_bytes)),
-      progress_(start_thread("tutti-gpu", [this] { serve(); })) {}
+    : device_(device), stages_(device::StageQueue::obtain(device, stage_blocks(device), device_scratch_bytes)) {
+  // So that no arrival is lost for want of memory.
+  arrived_.reserve(kernels::gpu::kArrivalSlots);
+  progress_ = start_thread("tutti-gpu", [this] { serve(); });
+}
 
 Stager::~Stager() {
   {
@@ -55,28 +58,43 @@ Stager::~Stager() {
 }
 
 uint32_t Stager::legs_for(const Communicator& communicator, const DeviceJob::Work& work) const {
+  if (work.outputs.size() > device::StageQueue::most_outputs) {
+    fail(TUTTI_ERROR_ARGUMENT, "it writes to {} separate floating-point buffers, but a GPU call takes {}. Split it up.",
+         work.outputs.size(), device::StageQueue::most_outputs);
+  }
   return can_wait_in_stream(device_, communicator) ? work.legs(communicator) : 1;
 }
 
-void Stager::submit(Communicator& communicator, GroupHold hold, DeviceJob::Work work, void* native) {
+void Stager::finish() {
+  for (device::Backoff backoff;; backoff.pause()) {
+    const std::lock_guard lock(mutex_);
+    if (pending_.empty()) return;
+  }
+}
+
+void Stager::submit(Communicator& communicator, GroupHold hold, DeviceJob::Work work, void* native,
+                    Sequencer::Entry* entry) {
   const std::lock_guard in_order(launch_mutex_);
   stages_->check();
   const uint32_t legs = legs_for(communicator, work);
+  // A copy, since the job may be gone before its last leg is launched.
+  const FloatOutputs outputs = work.outputs;
   std::unique_lock lock(mutex_);
   const uint32_t number = last_number_ = (last_number_ + 1) % captured_bit;
   pending_.push_back({number, {communicator, hold, std::move(work)}});
+  pending_.back().job.admit(entry);
   ++awaited_kernels_;
   // A launch may block until earlier kernels end, which takes the progress thread.
   lock.unlock();
   has_news_.notify_one();
   try {
-    stages_->launch(native, number, legs);
-  } catch (const Error& error) {
+    stages_->launch(native, number, legs, outputs);
+  } catch (...) {
     lock.lock();
     --awaited_kernels_;
     if (const auto call = find_pending(number); call != pending_.end()) call->is_reported = true;
     // The call has its place, so the other ranks would wait for it.
-    communicator.fail(error);
+    communicator.fail(current_error());
     throw;
   }
 }
@@ -86,15 +104,17 @@ void Stager::capture(Communicator& communicator, GroupFinder finder, DeviceJob::
   stages_->check();
   const uint32_t legs = legs_for(communicator, work);
   const auto job = std::make_shared<DeviceJob>(communicator, std::move(finder), std::move(work));
-  device_.keep_with_graph(native, job, stages_);
+  device_.keep_with_graph(native, job, shared_from_this());
   std::unique_lock lock(mutex_);
   const auto index =
       static_cast<uint32_t>(std::find_if(captured_.begin(), captured_.end(), has_ended) - captured_.begin());
+  if (index == captured_bit)
+    fail(TUTTI_ERROR_ARGUMENT, "graphs hold {} calls of this wrapper. Destroy some, or wrap the stream again.", index);
   if (index == captured_.size()) captured_.emplace_back();
   captured_[index] = job;
   lock.unlock();
   has_news_.notify_one();
-  stages_->launch(native, captured_bit | index, legs);
+  stages_->launch(native, captured_bit | index, legs, job->outputs());
 }
 
 void Stager::abort(const Error& cause) {
@@ -127,18 +147,27 @@ void Stager::record(std::exception_ptr failure) {
   if (!failure_) failure_ = std::move(failure);
 }
 
+void Stager::take_next_step(device::Backoff& backoff, std::unique_lock<std::mutex>& lock) {
+  if (stages_->is_broken()) abort_calls(error_for_broken_queue);
+  if (const std::optional<Arrival> arrival = next_kernel()) {
+    serve_kernel(*arrival, lock);
+    backoff.note_progress();
+  } else if (!pending_.empty() && is_hopeless(pending_.front().job.communicator(), backoff.waited())) {
+    run_pending(pending_.begin(), lock);
+    backoff.note_progress();
+  } else {
+    rest(backoff, lock);
+  }
+}
+
 void Stager::serve() {
   std::unique_lock lock(mutex_);
   for (device::Backoff backoff; !is_closing_ || !pending_.empty();) {
-    if (stages_->is_broken()) abort_calls(error_for_broken_queue);
-    if (const std::optional<Arrival> arrival = next_kernel()) {
-      serve_kernel(*arrival, lock);
-      backoff.note_progress();
-    } else if (!pending_.empty() && is_hopeless(pending_.front().job.communicator(), backoff.waited())) {
-      run_pending(pending_.begin(), lock);
-      backoff.note_progress();
-    } else {
-      rest(backoff, lock);
+    try {
+      take_next_step(backoff, lock);
+    } catch (const std::bad_alloc&) {
+      // Only words for a failure were wanted, so the step can be taken again.
+      has_news_.wait_for(lock, 1ms);
     }
   }
   const bool is_sound = !attempt(lock, [&] {
@@ -176,25 +205,30 @@ bool Stager::is_hopeless(Communicator& communicator, Duration waited) {
 
 void Stager::serve_kernel(Arrival arrival, std::unique_lock<std::mutex>& lock) {
   stages_->begin(arrival);
+  bool is_complete = false;
   if ((arrival.call & captured_bit) == 0) {
     --awaited_kernels_;
     // It is missing where it was given up before its kernel came.
     const auto found = find_pending(arrival.call);
-    if (found != pending_.end()) run_pending(found, lock);
+    is_complete = found != pending_.end() && run_pending(found, lock);
   } else if (const std::shared_ptr<DeviceJob> job = find_captured(arrival.call)) {
-    record(attempt(lock, [&] { job->run(*stages_); }));
+    std::exception_ptr failure = attempt(lock, [&] { job->run(*stages_); });
+    is_complete = !failure;
+    record(std::move(failure));
   }
   // After a failure stages may be left, and the next call must not share memory with them.
   record(attempt(lock, [&] {
     stages_->drain();
-    stages_->end();
+    stages_->end(is_complete);
   }));
 }
 
-void Stager::run_pending(std::list<Pending>::iterator call, std::unique_lock<std::mutex>& lock) {
+bool Stager::run_pending(std::list<Pending>::iterator call, std::unique_lock<std::mutex>& lock) {
   std::exception_ptr failure = attempt(lock, [&] { call->job.run(*stages_); });
+  const bool is_complete = !failure;
   if (!call->is_reported) record(std::move(failure));
   pending_.erase(call);
+  return is_complete;
 }
 
 void Stager::rest(device::Backoff& backoff, std::unique_lock<std::mutex>& lock) {

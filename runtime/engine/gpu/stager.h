@@ -12,16 +12,20 @@
 
 namespace tutti {
 
-class Stager {
+// Its stream and the graphs of its captured calls hold it, so a replay works for as long as its group lives.
+class Stager : public std::enable_shared_from_this<Stager> {
  public:
   explicit Stager(const device::Device& device);
-  // Completes the calls outside graphs. Later replays end at once, having done nothing.
   ~Stager();
   Stager(const Stager&) = delete;
   Stager& operator=(const Stager&) = delete;
 
-  void submit(Communicator& communicator, GroupHold hold, DeviceJob::Work work, void* native);
+  // A batch has no entry.
+  void submit(Communicator& communicator, GroupHold hold, DeviceJob::Work work, void* native, Sequencer::Entry* entry);
   void capture(Communicator& communicator, GroupFinder finder, DeviceJob::Work work, void* native);
+
+  // Completes the calls outside graphs.
+  void finish();
 
   // The GPU has failed.
   void abort(const Error& cause);
@@ -45,11 +49,13 @@ class Stager {
 
   // The progress thread. It holds the lock except while it runs a job or rests.
   void serve();
+  void take_next_step(device::Backoff& backoff, std::unique_lock<std::mutex>& lock);
   std::optional<Arrival> next_kernel();
   bool is_early(uint32_t number);
   static bool is_hopeless(Communicator& communicator, Duration waited);
   void serve_kernel(Arrival arrival, std::unique_lock<std::mutex>& lock);
-  void run_pending(std::list<Pending>::iterator call, std::unique_lock<std::mutex>& lock);
+  // Whether the call completed.
+  bool run_pending(std::list<Pending>::iterator call, std::unique_lock<std::mutex>& lock);
   void rest(device::Backoff& backoff, std::unique_lock<std::mutex>& lock);
 
   const device::Device device_;

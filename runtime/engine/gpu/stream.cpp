@@ -10,6 +10,8 @@
 namespace tutti {
 namespace {
 
+constexpr Duration patience_for_replays = 2s;
+
 // NOLINTNEXTLINE(performance-no-int-to-ptr): it is never followed
 bool is_a_stream(void* native) { return native != TUTTI_NO_NATIVE_STREAM; }
 
@@ -24,7 +26,7 @@ std::unique_ptr<Stream> DeviceStream::wrap(const device::Device& device, void* n
 void* DeviceStream::native_for_a_call() const {
   void* native = native_;
   if (!is_a_stream(native))
-    fail(TUTTI_ERROR_ARGUMENT, "The wrapper has no native stream. Call tutti_stream_set_native.");
+    fail(TUTTI_ERROR_ARGUMENT, "the wrapper has no native stream. Call tutti_stream_set_native.");
   return native;
 }
 
@@ -33,46 +35,57 @@ void DeviceStream::prepare(Communicator& communicator) {
   communicator.on_gpu().team(device_);
 }
 
-void DeviceStream::enqueue(Communicator& communicator, GroupHold hold, Call call) {
-  void* native = nullptr;
-  bool is_captured = false;
-  CallBuffers buffers;
-  try {
-    native = native_for_a_call();
-    is_captured = device_.is_capturing(native);
-    buffers = check_for_device(device_, communicator, call, is_captured);
-  } catch (const Error&) {
-    communicator.skip_sequence();
-    throw;
-  }
-  if (communicator.group().size() == 1) {
-    const kernels::gpu::LocalWork work = describe_lone_call(call);
-    if (work.count != 0)
-      device_.launch(native, kernels::gpu::Kernel::local, blocks_for(work, device_.gpu().multiprocessors), &work);
-    return;
-  }
+void DeviceStream::enqueue(Communicator& communicator, GroupHold hold, Call call, Sequencer::Entry& entry) {
+  const Membership& members = communicator.group();
+  void* native = native_for_a_call();
+  const bool is_captured = device_.is_capturing(native);
+  CallBuffers buffers = check_for_device(device_, communicator, call, is_captured);
+  if (members.size() == 1) return run_alone(call, native, is_captured, entry);
   GpuGroup& group = communicator.on_gpu();
   const std::shared_ptr<Team>& team = group.team(device_);
   if (is_captured) group.has_graphs = true;
-  if (!team || call.is_uneven())
-    return stage(communicator, hold, {std::move(call), std::move(buffers)}, native, is_captured);
+  if (!team || call.is_uneven()) {
+    FloatOutputs outputs = float_outputs_of(call, members.rank, members.size());
+    return stage(communicator, hold, {std::move(call), std::move(buffers), std::move(outputs)}, native, is_captured,
+                 &entry);
+  }
   note_use_of(team);
-  team->launch(call, buffers, group.position(), native, is_captured);
+  if (!is_captured) return team->launch(call, buffers, entry, group.knows_position(), native);
+  team->capture(call, buffers, native);
+  entry.end_as_capture();
+}
+
+void DeviceStream::run_alone(const Call& call, void* native, bool is_captured, Sequencer::Entry& entry) {
+  const kernels::gpu::LocalWork work = describe_lone_call(call);
+  if (work.count != 0)
+    device_.launch(native, kernels::gpu::Kernel::local, blocks_for(work, device_.gpu().multiprocessors), &work);
+  if (is_captured) return entry.end_as_capture();
+  entry.place_fused();
 }
 
 void DeviceStream::enqueue(Communicator& communicator, GroupHold hold, std::span<const tutti_transfer_t> batch) {
   void* native = native_for_a_call();
   const bool is_captured = device_.is_capturing(native);
   CallBuffers buffers = check_for_device(device_, communicator, batch, is_captured);
-  // Collectives then take their places late too.
-  if (is_captured) communicator.on_gpu().has_graphs = true;
-  stage(communicator, hold, {DeviceBatch(communicator, batch), std::move(buffers)}, native, is_captured);
+  stage(communicator, hold,
+        {DeviceBatch(communicator, batch), std::move(buffers), float_outputs_of(batch, communicator.group().rank)},
+        native, is_captured, nullptr);
 }
 
 void DeviceStream::stage(Communicator& communicator, const GroupHold& hold, DeviceJob::Work work, void* native,
-                         bool is_captured) {
-  if (is_captured) return stager_.capture(communicator, make_finder_(hold), std::move(work), native);
-  stager_.submit(communicator, hold, std::move(work), native);
+                         bool is_captured, Sequencer::Entry* entry) {
+  if (!is_captured) return stager_->submit(communicator, hold, std::move(work), native, entry);
+  stager_->capture(communicator, make_finder_(hold), std::move(work), native);
+  if (entry != nullptr) entry->end_as_capture();
+}
+
+// A replay that starts after a refusal counts as made after it. Those that are on their way get time to stay before.
+void DeviceStream::await_replays(Communicator& communicator) try {
+  void* native = native_;
+  if (!communicator.on_gpu().has_graphs || !is_a_stream(native) || device_.is_capturing(native)) return;
+  for (device::Backoff backoff; !device_.is_idle(native) && backoff.waited() < patience_for_replays;) backoff.pause();
+} catch (const std::exception&) {
+  // The refusal has a cause of its own to report.
 }
 
 void DeviceStream::note_use_of(const std::shared_ptr<Team>& team) {
@@ -99,7 +112,7 @@ void DeviceStream::ask_device(Question ask) {
   try {
     if (void* native = native_; is_a_stream(native) && !(is_capturing = device_.is_capturing(native))) ask(native);
   } catch (const Error& error) {
-    stager_.abort(error);
+    stager_->abort(error);
     const std::lock_guard lock(mutex_);
     for (const UsedTeam& used : teams_) used.team->fail(error);
     throw;
@@ -116,7 +129,7 @@ void DeviceStream::ask_device(Question ask) {
       used.abandoned = std::max(used.abandoned, abandoned);
     }
   }
-  stager_.throw_failure();
+  stager_->throw_failure();
   if (failed) failed->throw_cause();
 }
 

@@ -15,9 +15,12 @@ class DeviceStream final : public Stream {
   // The native stream must outlive this, or be replaced.
   static std::unique_ptr<Stream> wrap(const device::Device& device, void* native, MakeGroupFinder make_finder);
 
+  ~DeviceStream() override { stager_->finish(); }
+
   bool is_for_host() const override { return false; }
-  void enqueue(Communicator& communicator, GroupHold hold, Call call) override;
+  void enqueue(Communicator& communicator, GroupHold hold, Call call, Sequencer::Entry& entry) override;
   void enqueue(Communicator& communicator, GroupHold hold, std::span<const tutti_transfer_t> batch) override;
+  void await_replays(Communicator& communicator) override;
   bool test() override;
   void wait() override;
 
@@ -31,10 +34,12 @@ class DeviceStream final : public Stream {
   };
 
   DeviceStream(const device::Device& device, void* native, MakeGroupFinder make_finder)
-      : device_(device), native_(native), make_finder_(make_finder), stager_(device) {}
+      : device_(device), native_(native), make_finder_(make_finder), stager_(std::make_shared<Stager>(device)) {}
 
   void* native_for_a_call() const;
-  void stage(Communicator& communicator, const GroupHold& hold, DeviceJob::Work work, void* native, bool is_captured);
+  void stage(Communicator& communicator, const GroupHold& hold, DeviceJob::Work work, void* native, bool is_captured,
+             Sequencer::Entry* entry);
+  void run_alone(const Call& call, void* native, bool is_captured, Sequencer::Entry& entry);
   void note_use_of(const std::shared_ptr<Team>& team);
   template <typename Question>
   void ask_device(Question ask);
@@ -42,7 +47,7 @@ class DeviceStream final : public Stream {
   const device::Device device_;
   std::atomic<void*> native_;
   const MakeGroupFinder make_finder_;
-  Stager stager_;
+  const std::shared_ptr<Stager> stager_;
 
   std::mutex mutex_;
   std::vector<UsedTeam> teams_;

@@ -29,27 +29,59 @@ Team::Team(Communicator& communicator, device::Device device, std::shared_ptr<de
       memory_(std::move(memory)),
       tally_(memory_->tally()) {}
 
-void Team::launch(const Call& call, const CallBuffers& buffers, uint64_t position, void* native, bool is_captured) {
-  TeamCall team_call{};
+uint32_t Team::describe(const Call& call, const CallBuffers& buffers, bool is_captured, TeamCall& team_call) const {
   memory_->describe(team_call);
   const uint32_t blocks = describe_team_call(call, blocks_, team_call);
-  Signature signature = signature_of(call, position);
+  Signature signature = signature_of(call, {});
+  signature.sequence = 0;
   signature.on_device = 1;
-  static_assert(sizeof signature == sizeof team_call.signature);
+  static_assert(sizeof signature == kOrderWord * sizeof(uint64_t));
   std::memcpy(team_call.signature, &signature, sizeof signature);
   if (!team_call.is_one_shot) add_views(call, buffers, is_captured, team_call);
-  if (is_captured) {
-    device_.keep_with_graph(native, memory_, buffers, communicator_->services().gpu.views().mappings());
-    return device_.launch(native, Kernel::team, blocks, &team_call);
+  return blocks;
+}
+
+void Team::capture(const Call& call, const CallBuffers& buffers, void* native) {
+  TeamCall team_call{};
+  const uint32_t blocks = describe(call, buffers, true, team_call);
+  {
+    const std::lock_guard lock(capture_mutex_);
+    team_call.slot = kCallSlots / 2 + captured_calls_++ % (kCallSlots / 2);
   }
+  show_refusals();
+  device_.keep_with_graph(native, memory_, buffers, communicator_->services().gpu.views().mappings());
+  device_.launch(native, Kernel::team, blocks, &team_call);
+}
+
+void Team::show_refusals() {
+  const std::lock_guard lock(capture_mutex_);
+  const uint64_t refusals = communicator_->sequencer().refusals();
+  if (captured_calls_ == 0 || refusals == shown_refusals_) return;
+  memory_->set_refusals(refusals);
+  shown_refusals_ = refusals;
+}
+
+FusedLane::Completed Team::completed() const {
+  return {device::read(board_->completed_direct_calls), device::read(board_->completed_replays)};
+}
+
+void Team::launch(const Call& call, const CallBuffers& buffers, Sequencer::Entry& entry, bool knows_position,
+                  void* native) {
+  TeamCall team_call{};
+  const uint32_t blocks = describe(call, buffers, false, team_call);
   const std::lock_guard in_order(launch_mutex_);
+  const Position position = entry.place_fused();
+  team_call.signature[kPositionWord] = knows_position ? position.numbers + 1 : 0;
+  team_call.signature[kOrderWord] = position.refusals << kRefusalShift | (position.host_calls % UINT32_MAX + 1);
+  team_call.direct_number = launched_calls_ + 1;
+  team_call.slot = team_call.direct_number % (kCallSlots / 2);
   team_call.blocks_before = launched_blocks_;
   team_call.blocks_after = team_call.blocks_before + blocks;
-  if (team_call.in_views[0] != 0 || team_call.out_views[0] != 0) {
-    const std::lock_guard lock(mutex_);
-    buffers_in_use_.emplace_back(team_call.blocks_after, buffers);
-  }
   try {
+    if (team_call.in_views[0] != 0 || team_call.out_views[0] != 0) {
+      const std::lock_guard lock(mutex_);
+      buffers_in_use_.emplace_back(team_call.blocks_after, buffers);
+    }
     // The kernel would wait for the call before it by itself, but could take the multiprocessors that that one needs.
     if (std::exchange(last_native_, native) != native && has_work_left() &&
         can_wait_in_stream(device_, *communicator_)) {
@@ -59,9 +91,9 @@ void Team::launch(const Call& call, const CallBuffers& buffers, uint64_t positio
           static_cast<uint32_t>(team_call.blocks_before));
     }
     device_.launch(native, Kernel::team, blocks, &team_call);
-  } catch (const Error& error) {
+  } catch (...) {
     // The other ranks would wait for the call.
-    fail(error);
+    fail(current_error());
     throw;
   }
   launched_blocks_ = team_call.blocks_after;
@@ -106,9 +138,13 @@ void Team::release_buffers_of_ended_calls() {
   while (!buffers_in_use_.empty() && buffers_in_use_.front().first <= ended) buffers_in_use_.pop_front();
 }
 
-void Team::abort(const Error& cause) {
+void Team::abort(const Error& cause) noexcept {
   const std::lock_guard lock(mutex_);
-  if (!cause_) cause_.emplace(cause.code(), cause.what());
+  try {
+    if (!cause_) cause_.emplace(cause.code(), cause.what());
+  } catch (const std::bad_alloc&) {
+    cause_ = cause;
+  }
   device::publish(board_->aborted, 1);
   device::publish(board_->gate, launched_blocks_);
 }
@@ -126,8 +162,7 @@ void Team::finish() const {
 }
 
 void Team::close() {
-  abort({TUTTI_ERROR_STALE_HANDLE,
-         "A graph replayed a call on a group that was destroyed. Let its replays end before destroying a group."});
+  abort(late_replay_);
   const std::lock_guard lock(mutex_);
   is_cut_short_ = has_work_left();
   if (is_cut_short_) memory_->never_release();

@@ -1,6 +1,6 @@
 // The fused calls of a group whose GPUs map each other. See gpu/team.h. Any thread may call.
 //
-// They run without the host, so they take no turns, and are numbered apart from the group's calls through links.
+// They run without the host, so they take no turns, and messages number them apart from the group's other calls.
 // Streams hold the team past its group's end, to report what became of its kernels.
 #pragma once
 
@@ -13,12 +13,15 @@
 
 namespace tutti {
 
-class Team {
+class Team final : public FusedLane {
  public:
   Team(Communicator& communicator, device::Device device, std::shared_ptr<device::TeamMemory> memory, uint32_t blocks);
 
-  // `position` is the number of the group's next call through links, or 0 where graphs make that unknown.
-  void launch(const Call& call, const CallBuffers& buffers, uint64_t position, void* native, bool is_captured);
+  void launch(const Call& call, const CallBuffers& buffers, Sequencer::Entry& entry, bool knows_position, void* native);
+  void capture(const Call& call, const CallBuffers& buffers, void* native);
+
+  Completed completed() const override;
+  void show_refusals() override;
 
   // Of calls outside graphs.
   uint64_t launched_calls() const { return launched_calls_; }
@@ -27,7 +30,7 @@ class Team {
   void release_buffers_of_ended_calls();
 
   // Ends every kernel and stream that waits, from here on.
-  void abort(const Error& cause);
+  void abort(const Error& cause) noexcept;
   // Fails the group, if it is still there.
   void fail(const Error& cause);
   // Completes the calls outside graphs, unless the group fails. Its watch must still run.
@@ -45,6 +48,9 @@ class Team {
   kernels::gpu::Board& board() const { return *board_; }
 
  private:
+  // All but what orders calls. Gives the number of blocks.
+  uint32_t describe(const Call& call, const CallBuffers& buffers, bool is_captured,
+                    kernels::gpu::TeamCall& team_call) const;
   void add_views(const Call& call, const CallBuffers& buffers, bool is_captured,
                  kernels::gpu::TeamCall& team_call) const;
   bool find_views(const device::SharedBuffer& buffer, const void* data, Duration patience, uint64_t* views) const;
@@ -60,6 +66,11 @@ class Team {
   std::atomic<uint64_t> launched_calls_{0};
   std::atomic<uint64_t> launched_blocks_{0};
 
+  // Showing refusals may block like a launch.
+  std::mutex capture_mutex_;
+  uint64_t captured_calls_ = 0;
+  uint64_t shown_refusals_ = 0;
+
   mutable std::mutex mutex_;
   std::shared_ptr<device::TeamMemory> memory_;
   const std::shared_ptr<const device::TeamMemory::Tally> tally_;
@@ -67,6 +78,7 @@ class Team {
   // Peers read these until the call whose blocks end at the number has ended.
   std::deque<std::pair<uint64_t, CallBuffers>> buffers_in_use_;
   std::optional<Error> cause_;
+  const Error late_replay_ = error_for_late_replay();  // Made in advance, since closing cannot fail.
 };
 
 }  // namespace tutti

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "engine/gpu/outputs.h"
+
 namespace tutti {
 
 using namespace kernels::gpu;
@@ -42,8 +44,10 @@ uint32_t describe_team_call(const Call& call, uint32_t most_blocks, TeamCall& te
   team_call.combines = call.reduces();
   team_call.scales = call.op == premul_sum;
   team_call.type = call.type;
-  team_call.op = team_call.scales ? TUTTI_SUM : call.op;
+  team_call.op = call.combining_op();
+  team_call.averages_integers = call.averages_integers();
   team_call.scalar = scalar_of(call);
+  find_float_outputs(call, static_cast<int>(team_call.rank), static_cast<int>(team_call.size), team_call.float_outputs);
 
   team_call.is_one_shot = bytes <= size_t{most_blocks} * kShotBytes;
   if (!team_call.is_one_shot && call.is_elementwise()) {

@@ -82,13 +82,15 @@ void TeamWatch::look_for_faults() {
       return communicator_.fail({TUTTI_ERROR_MISMATCH, describe_mismatch(lane_.name, peer, numbered(theirs, number),
                                                                          lane_.rank, numbered(ours, number))});
     }
+    const uint64_t our_order = read(board.call[kOrderWord]), their_order = read(board.theirs[peer][kOrderWord]);
+    const bool by_refusals = (our_order ^ their_order) >> kRefusalShift != 0;
+    const bool is_ahead = our_order != their_order ? our_order > their_order : ours.sequence > theirs.sequence;
     return communicator_.fail(
         {TUTTI_ERROR_MISMATCH,
-         fmt::format(
-             "{}: before it, rank {} made more host, uneven or refused calls than rank {}. Every rank must make "
-             "the same calls in the same order.",
-             describe_call(numbered(ours, number), lane_.name), ours.sequence > theirs.sequence ? lane_.rank : peer,
-             ours.sequence > theirs.sequence ? peer : lane_.rank)});
+         fmt::format("{}: before it, rank {} {} than rank {}. Every rank must make the same calls in the same order.",
+                     describe_call(numbered(ours, number), lane_.name), is_ahead ? lane_.rank : peer,
+                     by_refusals ? "had more calls refused" : "made more host or uneven calls",
+                     is_ahead ? peer : lane_.rank)});
   }
 }
 
@@ -123,13 +125,14 @@ void TeamWatch::follow_stall(Wait& wait, const std::vector<int>& peers, Duration
   }
   wait.stall->set_waited(waited);
 
-  const bool asks = positioned.sequence != 0 && waited >= wait.next_question;
+  const uint64_t refusals = read(team_.board().call[kOrderWord]) >> kRefusalShift;
+  const bool asks = waited >= wait.next_question;
   if (asks) wait.next_question = waited + question_interval;
   for (const int peer : peers) {
     const int world_rank = lane_.world_rank_of(peer);
     if (asks) {
       services.control.post(world_rank, Topic::gpu_position,
-                            Writer().put(communicator_.group().id).put(call).put(positioned.sequence));
+                            Writer().put(communicator_.group().id).put(call).put(positioned.sequence).put(refusals));
     }
     services.control.watch(world_rank);
     const std::optional<Departure> departure = services.control.departure_of(world_rank);
@@ -147,20 +150,27 @@ void TeamWatch::follow_stall(Wait& wait, const std::vector<int>& peers, Duration
 void TeamWatch::on_position(int from, Reader& body) {
   const auto call = body.get<Signature>();
   const auto position = body.get<uint64_t>();
-  // In this order: a fused call that came before a call through links is then sure to be counted.
-  if (communicator_.calls_made() < position || team_.launched_calls() >= call.sequence || has_graphs_) return;
+  const auto refusals = body.get<uint64_t>();
+  // In this order: a fused call that came before a refusal or a call through links is then sure to be counted.
+  const Position own = communicator_.sequencer().position();
+  const bool has_refused = static_cast<uint32_t>(own.refusals) > refusals && !team_.has_work_left() &&
+                           read(team_.board().begun_calls) < call.sequence;
+  const bool has_passed =
+      position != 0 && own.numbers >= position && team_.launched_calls() < call.sequence && !has_graphs_;
+  if (!has_refused && !has_passed) return;
   const auto peer = std::find(lane_.world_ranks.begin(), lane_.world_ranks.end(), from) - lane_.world_ranks.begin();
   const GroupState& group = communicator_.group();
   const GroupReport report = group.report({1, group.id, position});
-  const CallRecord* own = report.find_collective(position);
+  const CallRecord* made = has_passed ? report.find_collective(position) : nullptr;
+  Signature other = made != nullptr ? numbered(made->signature, call.sequence) : Signature{};
+  other.refusals = 0;
   communicator_.fail(
       {TUTTI_ERROR_MISMATCH,
-       own != nullptr
-           ? describe_mismatch(lane_.name, static_cast<int>(peer), call, lane_.rank,
-                               numbered(own->signature, call.sequence))
+       made != nullptr
+           ? describe_mismatch(lane_.name, static_cast<int>(peer), call, lane_.rank, other)
            : fmt::format("{}: rank {} waits for rank {}, which {}.", describe_call(call, lane_.name), peer, lane_.rank,
-                         report.was_refused(position) ? "had this call refused for its arguments"
-                                                      : "made a host or uneven call in its place")});
+                         has_refused || report.was_refused(position) ? report.describe_refusal()
+                                                                     : "made a host or uneven call in its place")});
 }
 
 }  // namespace tutti

@@ -18,7 +18,7 @@ extern "C" {
 
 typedef enum {
   TUTTI_SUCCESS = 0,
-  TUTTI_ERROR_ARGUMENT = 1,        /* Nothing was sent. The group stays usable if every rank made the mistake. */
+  TUTTI_ERROR_ARGUMENT = 1,        /* Nothing was sent. See "Refused calls" below for what becomes of the group. */
   TUTTI_ERROR_NOT_INITIALIZED = 2, /* tutti_init is missing. */
   TUTTI_ERROR_STALE_HANDLE = 3,
   TUTTI_ERROR_NOT_FOUND = 4,
@@ -61,11 +61,12 @@ enum {
   TUTTI_PROD = 1,
   TUTTI_MIN = 2,
   TUTTI_MAX = 3,
-  TUTTI_AVG = 4,
+  TUTTI_AVG = 4,  /* Of integers: exact, and rounded toward zero. */
   TUTTI_BAND = 5, /* The bitwise operators take integers only. */
   TUTTI_BOR = 6,
   TUTTI_BXOR = 7,
-  TUTTI_OP_COUNT = 8
+  TUTTI_OP_COUNT = 8,
+  TUTTI_WRAPPING_AVG = 9 /* As in NCCL: TUTTI_AVG, except that integers wrap in the sum that is divided. */
 };
 
 typedef struct tutti_context* tutti_context_t;
@@ -157,11 +158,20 @@ TUTTI_API tutti_result_t tutti_group_status(tutti_group_t group);
 /* Fails the group on every member. Any thread may call it; the reason may be NULL. */
 TUTTI_API tutti_result_t tutti_group_abort(tutti_group_t group, const char* reason);
 
+/* Refused calls. A collective or split that fails before it has begun, for its arguments or for want of memory, still
+ * uses up its number. The group stays usable if every member refused it, and otherwise fails with TUTTI_ERROR_MISMATCH.
+ * A send, receive or batch has no number that its peer could check, so one that is refused aborts its group.
+ *
+ * This tells the group that this rank's next collective was refused before it reached Tutti, as a wrapper must when its
+ * own checks fail. It needs no memory and waits for no peer. The reason may be NULL. */
+TUTTI_API tutti_result_t tutti_group_refuse(tutti_group_t group, const char* reason);
+
 /* Gives the members that are still there a new group, in their old order, and fails the old one if it has not failed.
  * Every survivor calls it once, and all that succeed get the same group. It needs a majority of the members that are
  * not proven dead. If another rank dies meanwhile, the new group fails, and can be shrunk in turn. */
 TUTTI_API tutti_result_t tutti_group_shrink(tutti_group_t group, tutti_group_t* survivors);
-/* The number of the last collective that this rank completed. A group's collectives count from 1. */
+/* The number up to which this rank has completed all collectives. A group's collectives count from 1, on host and GPU
+ * buffers alike, with splits, replays and refused calls among them. */
 TUTTI_API tutti_result_t tutti_group_completed(tutti_group_t group, uint64_t* call);
 /* For a group from tutti_group_shrink: the number of the old group's last collective that all survivors completed. */
 TUTTI_API tutti_result_t tutti_group_shrink_point(tutti_group_t survivors, uint64_t* call);
@@ -238,7 +248,8 @@ typedef struct {
   int peer;
 } tutti_transfer_t;
 
-/* All the transfers progress together. A rank may send to itself if the same batch holds the receive. */
+/* All the transfers progress together. A rank may send to itself if the same batch holds the receive, and
+ * none of its earlier messages to itself overwrites the data. */
 TUTTI_API tutti_result_t tutti_batch(const tutti_transfer_t* transfers, size_t transfer_count, tutti_group_t group,
                                      tutti_stream_t stream);
 

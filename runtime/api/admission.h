@@ -1,0 +1,32 @@
+// How a call enters its group, and what becomes of one that fails on the way in.
+#pragma once
+
+#include "api/boundary.h"
+
+namespace tutti {
+
+// A group that has not failed, held for the length of an API call.
+class HeldGroup {
+  GroupPin pin_;
+  GroupHold shared_;
+
+ public:
+  [[gnu::always_inline]] explicit HeldGroup(tutti_group_t handle)
+      : pin_(pin_group(handle)), group(*pin_), communicator(group.communicator()) {
+    communicator.group().check();
+  }
+
+  // For a call that outlasts the API call. Once.
+  GroupHold share() { return shared_ = std::make_shared<GroupPin>(std::move(pin_)); }
+
+  const Group& group;
+  Communicator& communicator;
+};
+
+// Call these in a catch block. They throw the failure with the call's name and rank.
+// A collective without a place uses up its number. `stream` may be null.
+[[noreturn]] void refuse_collective(Communicator& communicator, Sequencer::Entry& entry, CallKind kind, Stream* stream);
+// Transfers have no number, so they fail the group.
+[[noreturn]] void refuse_transfers(Communicator& communicator, const char* name);
+
+}  // namespace tutti

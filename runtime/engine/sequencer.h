@@ -1,0 +1,186 @@
+// The one owner of a group's order. It admits, refuses and completes every call, so that a call either runs, uses up
+// its number or fails the group, and no later call can pass for it. Any thread may call.
+//
+// Collectives run in one of two lanes. Those through links take tickets, and run one at a time in their order. Fused
+// GPU calls run without the host, so their kernels compare what came before them instead.
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <mutex>
+#include <string_view>
+
+#include "health/health.h"
+#include "support/doorbell.h"
+
+namespace tutti {
+
+// A collective's place among those that go through links.
+struct Ticket {
+  uint64_t turn = 0;
+  uint64_t refusals = 0;  // Before it.
+
+  uint64_t sequence() const { return turn + 1 + refusals; }
+};
+
+// What came before a call on this rank, apart from fused calls.
+struct Position {
+  uint64_t numbers = 0;  // Collectives through links, and refusals.
+  uint64_t host_calls = 0;
+  uint64_t refusals = 0;
+};
+
+// What the sequencer needs of a group's kernels.
+class FusedLane {
+ public:
+  struct Completed {
+    uint64_t direct = 0;
+    uint64_t replayed = 0;
+  };
+  virtual ~FusedLane() = default;
+  virtual Completed completed() const = 0;
+  // Replays that start from here on know of all the refusals so far.
+  virtual void show_refusals() = 0;
+};
+
+class Sequencer {
+ public:
+  Sequencer(Health& health, GroupState& group) : health_(health), group_(group) {}
+
+  // A collective, from where it enters Tutti until it has a place. One that ends without a place was refused.
+  class Entry {
+   public:
+    explicit Entry(Sequencer& sequencer) : sequencer_(sequencer) {}
+    ~Entry() {
+      if (is_open_) [[unlikely]]
+        refuse(out_of_memory().what());
+    }
+    Entry(const Entry&) = delete;
+    Entry& operator=(const Entry&) = delete;
+
+    bool is_open() const { return is_open_; }
+
+    // At most one of the following.
+
+    // For a call on the host. It waits for the queue. A turn must follow, or later calls wait for ever.
+    Ticket take_ticket() noexcept {
+      sequencer_.await_queue();
+      is_open_ = false;
+      // Relaxed: the turn orders the calls' work.
+      return {sequencer_.tickets_.fetch_add(1, std::memory_order_relaxed), sequencer_.refusals()};
+    }
+    // The same for the set-up of the GPUs, which happens once and does not count among the program's collectives.
+    Ticket take_ticket_for_set_up() noexcept;
+    // For a staged call, which passes the result to redeem().
+    uint64_t defer() noexcept;
+    // For a call that is one kernel. Without a fused lane, it counts as completed.
+    Position place_fused();
+    // A capture is no call. Its replays are.
+    void end_as_capture() noexcept { is_open_ = false; }
+    void refuse(std::string_view reason) noexcept {
+      is_open_ = false;
+      sequencer_.refuse(reason);
+    }
+
+   private:
+    Sequencer& sequencer_;
+    bool is_open_ = true;
+  };
+
+  // For work that peers count on and that has no number to use up, such as a send: unless it is kept, the group fails.
+  // The holder fails the group with a better cause where it has the memory for one.
+  class Pledge {
+   public:
+    explicit Pledge(Sequencer& sequencer) : sequencer_(sequencer) {}
+    ~Pledge() {
+      if (!is_kept_) [[unlikely]]
+        sequencer_.fail_group();
+    }
+    Pledge(const Pledge&) = delete;
+    Pledge& operator=(const Pledge&) = delete;
+
+    void keep() { is_kept_ = true; }
+
+   private:
+    Sequencer& sequencer_;
+    bool is_kept_ = false;
+  };
+
+  // Uses up the next numbers. It needs no memory.
+  void refuse(std::string_view reason, uint64_t calls = 1) noexcept;
+  // Relaxed: only the order within a thread has a meaning.
+  uint64_t refusals() const { return refusals_.load(std::memory_order_relaxed); }
+  Position position() const;
+  Ticket redeem(uint64_t deferred) noexcept;
+
+  // Staged GPU calls beside a graph take their tickets and turns only when they run. They form a queue, so that they
+  // do it in the order in which they were made, and before any host call that was made later.
+  uint64_t join_queue() noexcept { return queued_++; }
+  void await_head_of_queue(uint64_t place) noexcept;
+  void leave_queue() noexcept;
+  void await_queue() noexcept {
+    if (const uint64_t calls = queued_; dequeued_ < calls) [[unlikely]]
+      await_head_of_queue(calls);
+  }
+
+  // Waits for the collectives with earlier tickets, and keeps later ones out until end_turn().
+  void begin_turn(uint64_t turn) noexcept {
+    // Acquire: pairs with the release in end_turn().
+    if (serving_.load(std::memory_order_acquire) != turn) [[unlikely]]
+      await_turn(turn);
+  }
+  // A call that did not complete fails the group, if nothing has yet.
+  void end_turn(uint64_t turn, bool is_complete) noexcept {
+    if (!is_complete) [[unlikely]]
+      fail_turn(turn);
+    serving_.store(turn + 1, std::memory_order_release);
+    progressed_.ring();
+  }
+
+  // The lane must last as long as the group has calls.
+  void add_fused_lane(FusedLane& lane) { fused_lane_ = &lane; }
+  // The program's collectives up to this number have all completed or been refused, in either lane.
+  uint64_t completed() const;
+
+  // Fails the group if the program wants the wait to end.
+  void check_interrupt() noexcept;
+
+ private:
+  // The first of some fused calls in a row.
+  struct FusedRun {
+    uint64_t fused_before;
+    uint64_t turns_before;
+    uint64_t numbers_before;
+  };
+
+  void await_turn(uint64_t turn) noexcept;
+  void fail_turn(uint64_t turn) noexcept;
+  void fail_group() noexcept;
+  // These need the lock.
+  Position current_position() const;
+  uint64_t completed_turns() const;
+  FusedLane::Completed completed_fused() const;
+  void forget_completed_runs();
+
+  Health& health_;
+  GroupState& group_;
+
+  std::atomic<uint64_t> tickets_{0};
+  std::atomic<uint64_t> refusals_{0};
+  std::atomic<uint64_t> serving_{0};
+  std::atomic<uint64_t> queued_{0};
+  std::atomic<uint64_t> dequeued_{0};
+  Doorbell progressed_;
+  std::atomic<FusedLane*> fused_lane_{nullptr};
+
+  // No host call that goes well takes it.
+  mutable std::mutex mutex_;
+  uint64_t deferred_ = 0;  // Staged collectives that have yet to take their tickets.
+  uint64_t staged_tickets_ = 0;
+  uint64_t first_failed_turn_ = UINT64_MAX;
+  uint64_t set_up_number_ = UINT64_MAX;
+  uint64_t fused_calls_ = 0;
+  std::deque<FusedRun> fused_runs_;
+};
+
+}  // namespace tutti
