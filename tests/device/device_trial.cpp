@@ -111,7 +111,7 @@ Bytes DeviceTrial::result(int block) const {
     for (size_t i = 0; i < scalars.size(); ++i) scalars[i] = scalar[i % element_bytes_];
     input = reference::reduce(call_.type, TUTTI_PROD, std::vector{input, scalars});
   }
-  return reference::reduce(call_.type, call_.op, inputs);
+  return reference::collective_result(call_.type, call_.op, inputs);
 }
 
 void DeviceTrial::place(Bytes& image, const Blocks& blocks, size_t block, const Bytes& data) const {

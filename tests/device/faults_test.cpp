@@ -37,14 +37,21 @@ TEST_P(GpuFaults, BadArgumentsAreRefusedAndLeaveTheGroupUsable) {
     EXPECT_ERROR(sum(gpu, buffer + 2, 4), TUTTI_ERROR_ARGUMENT, "misaligned");
     EXPECT_ERROR(tutti_all_reduce(on_host.data(), buffer, 4, TUTTI_INT32, TUTTI_SUM, gpu.world, nullptr),
                  TUTTI_ERROR_ARGUMENT, "host cannot read the output", "tutti_stream_wrap");
-    EXPECT_ERROR(tutti_send(buffer, 4, TUTTI_INT32, 1 - gpu.rank, gpu.world, nullptr), TUTTI_ERROR_ARGUMENT,
+    // A refused transfer aborts its group, so each gets one.
+    const auto alone = [&] {
+      tutti_group_t group = nullptr;
+      EXPECT_OK(tutti_group_split(gpu.world, gpu.rank, 0, &group));
+      return group;
+    };
+    EXPECT_ERROR(tutti_send(buffer, 4, TUTTI_INT32, 0, alone(), nullptr), TUTTI_ERROR_ARGUMENT,
                  "host cannot read the input");
     // Some real GPUs reach all host memory.
     if (GetParam() == "emulated") {
       EXPECT_ERROR(sum(gpu, on_host.data(), 4), TUTTI_ERROR_ARGUMENT, "cannot reach the input");
       EXPECT_ERROR(sum(gpu, buffer, size_t{1} << 40), TUTTI_ERROR_ARGUMENT, "Check the count");
-      EXPECT_ERROR(tutti_recv(on_host.data(), 4, TUTTI_INT32, 1 - gpu.rank, gpu.world, gpu.stream),
-                   TUTTI_ERROR_ARGUMENT, "cannot reach the output");
+      const tutti_transfer_t copy[] = {{TUTTI_SEND, buffer, 4, TUTTI_INT32, 0},
+                                       {TUTTI_RECV, on_host.data(), 4, TUTTI_INT32, 0}};
+      EXPECT_ERROR(tutti_batch(copy, 2, alone(), gpu.stream), TUTTI_ERROR_ARGUMENT, "cannot reach the output");
     }
     const DeviceTrial trial(gpu, {.count = 5});
     ASSERT_OK(trial.enqueue());

@@ -50,6 +50,23 @@ TEST_P(GpuFused, EveryTypeFollowsTheFixedTreeAndHasTheHostsBits) {
   });
 }
 
+TEST_P(GpuFused, IntegerAveragesAreRightFusedAndStaged) {
+  for (const Job& job : {Job{.size = 3}, Job{.size = 3, .hosts = {0, 0, 1}}}) {
+    run(job, [](GpuRank& gpu) {
+      std::vector<Exercise> calls;
+      for (const Kind kind : {Kind::all_reduce, Kind::reduce, Kind::reduce_scatter, Kind::reduce_scatter_v}) {
+        const bool in_place = gpu.rank == 1;
+        calls.push_back({.kind = kind, .count = 2003, .type = TUTTI_INT8, .op = TUTTI_AVG, .in_place = in_place});
+        calls.push_back({.kind = kind, .count = 67, .type = TUTTI_INT32, .op = TUTTI_WRAPPING_AVG});
+        calls.push_back({.kind = kind, .count = 2003, .type = TUTTI_INT64, .op = TUTTI_AVG, .root = 1});
+      }
+      // More than one window of limbs.
+      calls.push_back({.kind = Kind::reduce_scatter_v, .count = 70001, .type = TUTTI_UINT64, .op = TUTTI_AVG});
+      expect_right(gpu, calls);
+    });
+  }
+}
+
 TEST_P(GpuFused, AScalarOnTheGpuIsReadWhenTheCallRuns) {
   for (const Job& job : {Job{.size = 1}, Job{}, Job{.settings = {"TUTTI_SHM=0"}}}) {
     run(job, [](GpuRank& gpu) {

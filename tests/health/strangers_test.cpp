@@ -2,7 +2,6 @@
 #include <sys/syscall.h>
 
 #include <atomic>
-#include <cstdlib>
 #include <random>
 #include <thread>
 
@@ -10,28 +9,9 @@
 #include "control/handshake.h"
 #include "health/status_address.h"
 #include "runtime/exercise.h"
+#include "runtime/failing_new.h"
 #include "runtime/job.h"
 #include "support/interrupt.h"
-
-namespace {
-
-// The allocation of this thread that is to fail, counted from 1; 0 for none.
-thread_local long allocations_until_failure = 0;
-
-}  // namespace
-
-// Sanitizers bring their own.
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
-constexpr bool can_fail_allocations = true;
-[[gnu::noinline]] void* operator new(size_t bytes) {
-  void* memory = allocations_until_failure != 0 && --allocations_until_failure == 0 ? nullptr : std::malloc(bytes);
-  return memory != nullptr ? memory : throw std::bad_alloc();
-}
-[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, size_t) noexcept { std::free(memory); }
-#else
-constexpr bool can_fail_allocations = false;
-#endif
 
 namespace tutti::test {
 namespace {
@@ -133,7 +113,6 @@ TEST(ControlMessages, ThatAreGarbledMakeTheirSenderUnreachableAndNothingWorse) {
 }
 
 TEST(Init, AnAllocationThatFailsOnOneRankFailsThemAllWithThatReason) {
-  if (!can_fail_allocations) GTEST_SKIP() << "The sanitizer replaces operator new.";
   // Rank 0 always opens the meeting, so that the victim makes the same allocations each time. It has, once it waits.
   static std::atomic<bool> is_waiting;
   set_interrupt_check([] {
@@ -154,9 +133,11 @@ TEST(Init, AnAllocationThatFailsOnOneRankFailsThemAllWithThatReason) {
     is_waiting = false;
     std::jthread victim([&] {
       is_waiting.wait(false);
-      allocations_until_failure = failing;
-      victims = init(1);
-      has_failed = std::exchange(allocations_until_failure, 0) == 0;
+      {
+        const FailingAllocation failure(failing);
+        victims = init(1);
+        has_failed = failure.has_happened();
+      }
       if (victims == TUTTI_SUCCESS) tutti_finalize();
     });
     tutti_result_t result = TUTTI_SUCCESS;

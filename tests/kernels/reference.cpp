@@ -58,7 +58,7 @@ bool applies(tutti_type_t type, tutti_op_t op) { return op <= TUTTI_AVG || is_in
 
 const char* op_name(tutti_op_t op) {
   static constexpr const char* kNames[TUTTI_OP_COUNT] = {"sum", "prod", "min", "max", "avg", "band", "bor", "bxor"};
-  return kNames[op];
+  return op == TUTTI_WRAPPING_AVG ? "wrapping_avg" : kNames[op];
 }
 
 Bytes reduce(tutti_type_t type, tutti_op_t op, const std::vector<const void*>& inputs, size_t count,
@@ -83,6 +83,18 @@ Bytes reduce(tutti_type_t type, tutti_op_t op, const std::vector<Bytes>& inputs)
   std::vector<const void*> pointers;
   for (const Bytes& input : inputs) pointers.push_back(input.data());
   return reduce(type, op, pointers, inputs.front().size() / element_bytes(type));
+}
+
+Bytes collective_result(tutti_type_t type, tutti_op_t op, const std::vector<Bytes>& inputs) {
+  if (op != TUTTI_AVG || !is_integer(type)) return reduce(type, op == TUTTI_WRAPPING_AVG ? TUTTI_AVG : op, inputs);
+  Bytes out(inputs.front().size());
+  for (size_t at = 0; at < out.size(); at += element_bytes(type)) {
+    __int128 sum = 0;
+    for (const Bytes& input : inputs) sum += static_cast<__int128>(decode(type, &input[at]));
+    const __int128 toward_zero = sum / static_cast<__int128>(inputs.size());
+    encode(type, toward_zero, &out[at]);
+  }
+  return out;
 }
 
 }  // namespace tutti::reference

@@ -33,6 +33,9 @@ Bytes reduce(tutti_type_t type, tutti_op_t op, const std::vector<const void*>& i
              std::vector<uint32_t> terms = {}, uint32_t total_terms = 0);
 Bytes reduce(tutti_type_t type, tutti_op_t op, const std::vector<Bytes>& inputs);
 
+// What a collective gives. Unlike the kernels' above, its integer average is exact, unless it is TUTTI_WRAPPING_AVG.
+Bytes collective_result(tutti_type_t type, tutti_op_t op, const std::vector<Bytes>& inputs);
+
 // Mostly values near 1, whose sums depend on the order. One in `wild_one_in` is any bit pattern, a zero, an infinity,
 // a NaN or an extreme; none if that is 0. Integers are any bit pattern.
 Bytes random_elements(tutti_type_t type, size_t count, std::mt19937_64& random, unsigned wild_one_in = 8);

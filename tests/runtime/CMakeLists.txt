@@ -9,8 +9,11 @@ add_library(tutti_test_exercise STATIC exercise.cpp)
 target_include_directories(tutti_test_exercise PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(tutti_test_exercise PUBLIC tutti_headers tutti_test_reference)
 
+add_library(tutti_failing_new OBJECT failing_new.cpp)
+target_include_directories(tutti_failing_new PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+
 tutti_add_test(runtime_test
-  SOURCES arguments_test.cpp collectives_test.cpp faults_test.cpp groups_test.cpp hosts_test.cpp numbers_test.cpp paths_test.cpp settings_test.cpp
-          transfers_test.cpp tuning_test.cpp
-  LIBRARIES tutti_objects tutti_test_job tutti_test_exercise)
+  SOURCES arguments_test.cpp collectives_test.cpp faults_test.cpp float_mode_test.cpp groups_test.cpp hosts_test.cpp
+          numbers_test.cpp order_test.cpp paths_test.cpp settings_test.cpp transfers_test.cpp tuning_test.cpp
+  LIBRARIES tutti_objects tutti_failing_new tutti_test_job tutti_test_exercise)
 target_compile_definitions(runtime_test PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")

@@ -35,8 +35,6 @@ TEST(Arguments, MistakesOfEveryRankLeaveTheGroupUsable) {
     EXPECT_ERROR(tutti_all_to_all(a, nullptr, 1, TUTTI_FLOAT32, g, nullptr), refused, "output buffer is NULL");
     EXPECT_ERROR(tutti_broadcast(a, a, 1, TUTTI_FLOAT32, 2, g, nullptr), refused, "root is 2", "0 to 1");
     EXPECT_ERROR(tutti_gather(a, b, 1, TUTTI_FLOAT32, -1, g, nullptr), refused, "root is -1");
-    EXPECT_ERROR(tutti_send(a, 1, TUTTI_FLOAT32, 2, g, nullptr), refused, "send", who, "peer is 2");
-    EXPECT_ERROR(tutti_recv(a, 1, 99, 1 - self.rank, g, nullptr), refused, "99 is not a type");
     EXPECT_ERROR(tutti_all_reduce(a, b, 1, -1, TUTTI_SUM, g, nullptr), refused, "-1 is not a type");
     EXPECT_ERROR(tutti_all_reduce(a, b, 1, TUTTI_FLOAT32, 8, g, nullptr), refused, "8 is not an operator");
     EXPECT_ERROR(tutti_all_reduce(a, b, 1, TUTTI_FLOAT32, TUTTI_BXOR, g, nullptr), refused,
@@ -64,11 +62,26 @@ TEST(Arguments, OverlapThatIsNotInPlaceIsRefused) {
                  "blocks overlap");
     EXPECT_ERROR(tutti_all_to_all_v(a, counts, nullptr, a, counts, shifted, TUTTI_FLOAT32, g, nullptr), refused,
                  "same counts and offsets");
-    const tutti_transfer_t batch[] = {{TUTTI_SEND, a, 4, TUTTI_FLOAT32, 1 - self.rank},
-                                      {TUTTI_RECV, a + 3, 4, TUTTI_FLOAT32, 1 - self.rank}};
-    EXPECT_ERROR(tutti_batch(batch, 2, g, nullptr), refused, "overlaps");
     EXPECT_OK(tutti_all_reduce(a, a + 4, 4, TUTTI_FLOAT32, TUTTI_SUM, g, nullptr));
   });
+}
+
+TEST(Arguments, MistakesInTransfersAreNamedAndAbortTheGroup) {
+  float a[8] = {};
+  const std::pair<std::vector<tutti_transfer_t>, const char*> mistakes[] = {
+      {{{TUTTI_SEND, a, 1, TUTTI_FLOAT32, 2}}, "peer is 2"},
+      {{{TUTTI_RECV, a, 1, 99, 1}}, "99 is not a type"},
+      {{{TUTTI_SEND, a, 1, TUTTI_FLOAT32, 0}}, "to itself"},
+      {{{TUTTI_SEND, a, 4, TUTTI_FLOAT32, 1}, {TUTTI_RECV, a + 3, 4, TUTTI_FLOAT32, 1}}, "overlaps"}};
+  for (const auto& mistake : mistakes) {
+    run({.size = 2}, [&](const Rank& self) {
+      if (self.rank == 0) {
+        EXPECT_ERROR(tutti_batch(mistake.first.data(), mistake.first.size(), self.world, nullptr), refused,
+                     "batch on group \"world\", rank 0", mistake.second);
+      }
+      EXPECT_ERROR(tutti_barrier(self.world, nullptr), TUTTI_ERROR_ABORTED, mistake.second);
+    });
+  }
 }
 
 TEST(Arguments, ARefusedCallOnOneRankIsNotReplacedByItsNext) {

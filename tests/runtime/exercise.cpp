@@ -128,7 +128,7 @@ class Trial {
     if (is_plain()) return plain_sum(block, count);
     std::vector<Bytes> inputs(static_cast<size_t>(size_));
     for (int from = 0; from < size_; ++from) inputs[static_cast<size_t>(from)] = contribution(from, block, count, true);
-    return reference::reduce(call_.type, call_.op, inputs);
+    return reference::collective_result(call_.type, call_.op, inputs);
   }
 
   Bytes plain_sum(int block, size_t count) const {

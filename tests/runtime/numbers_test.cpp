@@ -53,6 +53,11 @@ TEST(Numbers, NegativeZeroIsLessThanPositiveZero) {
 TEST(Numbers, IntegersWrapAndAverageTowardZero) {
   run({.size = 2}, [](const Rank& self) {
     EXPECT_EQ(combine(self, TUTTI_INT8, TUTTI_SUM, {120, 100}), -36);
+    EXPECT_EQ(combine(self, TUTTI_INT8, TUTTI_AVG, {120, 100}), 110);
+    EXPECT_EQ(combine(self, TUTTI_INT8, TUTTI_WRAPPING_AVG, {120, 100}), -18);
+    EXPECT_EQ(combine(self, TUTTI_FLOAT32, TUTTI_WRAPPING_AVG, {120, 101}), 110.5);
+    EXPECT_EQ(combine(self, TUTTI_UINT64, TUTTI_AVG, {0x1p64L - 1, 0x1p64L - 2}), 0x1p64L - 2);
+    EXPECT_EQ(combine(self, TUTTI_INT64, TUTTI_AVG, {-0x1p63L, -0x1p63L + 1}), -0x1p63L + 1);
     EXPECT_EQ(combine(self, TUTTI_INT32, TUTTI_AVG, {2, 4}), 3);
     EXPECT_EQ(combine(self, TUTTI_INT32, TUTTI_AVG, {-2, -5}), -3);
     EXPECT_EQ(combine(self, TUTTI_INT64, TUTTI_AVG, {0x1p60L + 1, 0x1p60L + 6}), 0x1p60L + 3);
@@ -60,6 +65,29 @@ TEST(Numbers, IntegersWrapAndAverageTowardZero) {
     EXPECT_EQ(combine(self, TUTTI_UINT16, TUTTI_BOR, {3, 3}), 3);
     EXPECT_EQ(combine(self, TUTTI_UINT16, TUTTI_BXOR, {3, 3}), 0);
   });
+}
+
+// The longest count takes more than one window of limbs.
+TEST(Numbers, IntegerAveragesAreRightInEveryKindOfCall) {
+  for (const Job& job : {Job{.size = 1}, Job{.size = 3}, Transport{.host_count = 2}.job(5)}) {
+    run(job, [](const Rank& self) {
+      for (const Kind kind : {Kind::all_reduce, Kind::reduce, Kind::reduce_scatter, Kind::reduce_scatter_v}) {
+        Exercise call{.kind = kind, .root = self.size - 1, .in_place = self.rank % 2 == 0};
+        for (call.type = TUTTI_INT8; call.type <= TUTTI_UINT64; ++call.type) {
+          for (const tutti_op_t op : {TUTTI_AVG, TUTTI_WRAPPING_AVG}) {
+            call.op = op;
+            call.count = call.type == TUTTI_INT8 ? 0 : call.type % 2 == 0 ? 5 : 1031;
+            EXPECT_EQ(exercise(call, self.world), "");
+          }
+        }
+        if (self.size != 3) continue;
+        call.count = kind == Kind::all_reduce || kind == Kind::reduce ? 262147 : 70001;
+        call.type = TUTTI_INT64;
+        call.op = TUTTI_AVG;
+        EXPECT_EQ(exercise(call, self.world), "");
+      }
+    });
+  }
 }
 
 TEST(Numbers, AnAverageOfFiniteValuesIsFinite) {

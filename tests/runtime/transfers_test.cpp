@@ -46,8 +46,6 @@ TEST_P(Transfers, InABatchProgressTogetherAlsoToTheRankItself) {
     for (size_t i = batch.size() / 2; i < batch.size(); ++i) {
       EXPECT_TRUE(buffers[i] == counting_from(batch[i].peer * 10 + self.rank, batch[i].count));
     }
-    EXPECT_ERROR(tutti_send(buffers[0].data(), 1, TUTTI_INT32, self.rank, self.world, nullptr), TUTTI_ERROR_ARGUMENT,
-                 "to itself");
   });
 }
 
