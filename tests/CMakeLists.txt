@@ -1,6 +1,15 @@
 find_package(GTest REQUIRED)
 
-# A GoogleTest program that ctest runs as one test.
+# A test that only `./dev test full` runs.
+function(tutti_add_slow_test name)
+  add_test(NAME ${name}.slow CONFIGURATIONS full COMMAND ${ARGN})
+  set_tests_properties(${name}.slow PROPERTIES TIMEOUT 7200 SKIP_RETURN_CODE 77 RUN_SERIAL ON)
+endfunction()
+
+# What CI builds and runs under the sanitizers.
+add_custom_target(host_tests)
+
+# A GoogleTest program that ctest runs as one test, and its cases named Slow* as another.
 function(tutti_add_test name)
   cmake_parse_arguments(arg "" "" "SOURCES;LIBRARIES" ${ARGN})
   add_executable(${name} ${arg_SOURCES})
@@ -9,7 +18,15 @@ function(tutti_add_test name)
   # Optimising GoogleTest's macros takes longer than running them.
   target_compile_options(${name} PRIVATE -Og)
   add_test(NAME ${name} COMMAND ${name} --gtest_filter=-Slow*)
-  set_tests_properties(${name} PROPERTIES TIMEOUT 900)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900 LABELS host)
+  add_dependencies(host_tests ${name})
+  foreach(source IN LISTS arg_SOURCES)
+    file(STRINGS ${source} slow_cases REGEX "^TEST(_[FP])?\\(Slow")
+    if(slow_cases)
+      tutti_add_slow_test(${name} ${name} --gtest_filter=Slow*)
+      break()
+    endif()
+  endforeach()
 endfunction()
 
 # Each function case_NAME of the script becomes the test PREFIX.NAME.

@@ -20,3 +20,5 @@ add_dependencies(ib_verbs_test ib_all_ports)
 
 add_test(NAME ib_softroce COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/softroce_test.sh ${PROJECT_BINARY_DIR})
 set_tests_properties(ib_softroce PROPERTIES TIMEOUT 900 SKIP_RETURN_CODE 77 PROCESSORS 2)
+tutti_add_slow_test(ib_softroce_full ${CMAKE_CURRENT_SOURCE_DIR}/softroce_test.sh ${PROJECT_BINARY_DIR} full)
+tutti_add_slow_test(ib_softroce ${CMAKE_CURRENT_SOURCE_DIR}/softroce_test.sh ${PROJECT_BINARY_DIR} slow)
