@@ -17,7 +17,8 @@ namespace po = boost::program_options;
 constexpr const char* kIntroduction = R"(Usage: tutti tracker [OPTION...]
 
 Runs the tracker at which ranks meet without MPI, and prints TUTTI_TRACKER=ADDRESS once it listens. Start each worker
-with that variable, and with the same TUTTI_SECRET as the tracker.
+with that variable, and with the same TUTTI_SECRET as the tracker. Without one, a tracker beyond loopback admits only
+workers that have the same key file, ~/.tutti/key.
 )";
 
 constexpr const char* kExamples = R"(Example:

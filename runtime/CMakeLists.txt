@@ -9,12 +9,14 @@ find_package(nlohmann_json REQUIRED)
 
 # What the `tutti` command shares with the library.
 add_library(tutti_base STATIC
+  bootstrap/launch.cpp bootstrap/lineage.cpp bootstrap/seat.cpp
   control/endpoints.cpp control/sockets.cpp group/tuning_file.cpp
   health/call_text.cpp health/disagreement.cpp health/history_file.cpp health/report.cpp health/wait_graph.cpp
   support/error.cpp support/fork.cpp support/interrupt.cpp support/log.cpp support/mapping.cpp
   support/input_file.cpp support/json_input.cpp support/names.cpp
   support/module.cpp support/secret.cpp
   support/setting_table.cpp support/setting_value.cpp support/settings.cpp support/text.cpp
+  support/key_exchange.cpp support/mpi_progress.cpp support/node_list.cpp support/user_key.cpp
   link/net_plugin.cpp topology/cpus.cpp topology/interfaces.cpp)
 target_include_directories(tutti_base PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(tutti_base PUBLIC TUTTI_VERSION="${PROJECT_VERSION}" TUTTI_KEEP_TRACE=$<BOOL:${TUTTI_TRACE}>)
@@ -31,7 +33,7 @@ add_library(tutti_objects OBJECT
   api/admission.cpp api/arguments.cpp api/boundary.cpp api/collectives.cpp api/contexts.cpp api/devices.cpp api/host_memory.cpp
   api/groups.cpp api/memory.cpp
   api/operators.cpp api/streams.cpp api/trackers.cpp api/transfers.cpp
-  bootstrap/bootstrap.cpp bootstrap/mpi.cpp bootstrap/threads.cpp
+  bootstrap/bootstrap.cpp bootstrap/mpi.cpp bootstrap/mpi_loader.cpp bootstrap/threads.cpp
   bootstrap/tracker.cpp bootstrap/tracker_dial.cpp bootstrap/tracker_meeting.cpp
   bootstrap/tracker_worker.cpp
   control/acceptor.cpp control/connection.cpp control/control.cpp control/dialer.cpp control/handshake.cpp
@@ -81,7 +83,7 @@ if(MPI_C_FOUND)
   if(TUTTI_MPI_IS_OPEN_MPI)
     set(mpi_module tutti-mpi-openmpi)
   endif()
-  tutti_add_mpi_module(${mpi_module} bootstrap/mpi_module.cpp)
+  tutti_add_mpi_module(${mpi_module} bootstrap/mpi_module.cpp bootstrap/mpi_module_turns.cpp)
   target_include_directories(${mpi_module} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 else()
   message(STATUS "No MPI found: the MPI bootstrap is left out")

@@ -13,7 +13,7 @@ namespace tutti::nccl {
 // Where the ranks of an init call meet.
 struct Venue {
   std::string address;      // Of a tracker. Empty where the ranks are threads of this process.
-  std::string secret;       // For threads, the name of their job. Empty: TUTTI_SECRET.
+  std::string secret;       // For threads, the name of their job. Empty: TUTTI_SECRET, or the key file.
   bool is_started = false;  // Otherwise rank 0 starts the tracker.
 };
 

@@ -1,24 +1,30 @@
 // `tutti reducer`: a reduction server, for clusters whose switches cannot reduce.
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <boost/program_options/value_semantic.hpp>
 #include <cstdio>
-#include <fstream>
 
 #include "../command_line.h"
 #include "../run/process.h"
-#include "control/endpoints.h"
+#include "control/admission.h"
 #include "server.h"
+#include "support/input_file.h"
 #include "support/settings.h"
 #include "support/text.h"
 
 namespace tutti::launcher {
 namespace {
 
+// Each join is tried against every secret.
+constexpr size_t kMostSecrets = 10000;
+constexpr size_t kMostSecretFileBytes = 1 << 20;
+
 constexpr const char* kReducerIntroduction = R"(Usage: tutti reducer [OPTION...]
 
 Reduces for the jobs that name it in TUTTI_REDUCERS, and prints TUTTI_REDUCERS=ADDRESS once it listens. Run it on hosts
-without ranks. A job must have its TUTTI_SECRET, or one from --secret-file.
+without ranks. A job must have its TUTTI_SECRET, or one from --secret-file. With neither, it must have the same key
+file, ~/.tutti/key.
 )";
 
 constexpr const char* kReducerExamples = R"(Example:
@@ -50,12 +56,15 @@ std::vector<Secret> read_keys(const CommandLine& line, const Settings& settings)
   std::vector<Secret> keys;
   if (line.options.count("secret-file") > 0) {
     const auto& path = line.options["secret-file"].as<std::string>();
-    std::ifstream file(path);
-    if (!file) fail_system("read the secrets in " + path);
-    for (std::string secret; std::getline(file, secret);) {
-      if (!trim(secret).empty()) keys.push_back(reducer::key_of(trim(secret)));
+    std::string text = read_input_file(path, "the secrets in", kMostSecretFileBytes);
+    std::replace(text.begin(), text.end(), '\r', '\n');
+    const std::vector<std::string> secrets = split(text, '\n');
+    if (secrets.empty()) fail(TUTTI_ERROR_SETTING, "{} holds no secret. Write one on each line.", printable(path));
+    if (secrets.size() > kMostSecrets) {
+      fail(TUTTI_ERROR_SETTING, "{} holds more than the limit of {} secrets. Check that it is the right file.",
+           printable(path), kMostSecrets);
     }
-    if (keys.empty()) fail(TUTTI_ERROR_SETTING, "{} holds no secret. Write one on each line.", path);
+    for (const std::string& secret : secrets) keys.push_back(reducer::key_of(secret));
   }
   if (const std::string secret = settings.text("TUTTI_SECRET"); !secret.empty())
     keys.push_back(reducer::key_of(secret));
@@ -99,13 +108,7 @@ ExitCode run_reducer(const Arguments& arguments) {
   allow_all_descriptors();
   const Signals signals;
   Post post = open_reducer_post(*line, port, settings);
-  if (keys.empty() && !post.is_loopback) {
-    fmt::print(stderr,
-               "tutti reducer: warning: the reducer at {} has no secret, so anyone who reaches it can use it. "
-               "Give it and every rank the same TUTTI_SECRET.\n",
-               post.address);
-  }
-  if (keys.empty()) keys.push_back(reducer::key_of(""));
+  if (keys.empty()) keys.push_back(reducer::key_of(secret_to_demand("", post)));
   reducer::Server server(std::move(post.sockets), std::move(keys), memory_bytes);
   announce(post.address);
   for (;;) {

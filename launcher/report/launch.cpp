@@ -5,22 +5,41 @@
 #include <memory>
 #include <thread>
 
+#include "bootstrap/launch.h"
 #include "links.h"
 #include "places.h"
 #include "support/environment.h"
 #include "support/error.h"
+#include "support/key_exchange.h"
 #include "support/module.h"
-#include "support/secret.h"
 #include "support/text.h"
 
 namespace tutti::report {
 namespace {
 
-constexpr size_t kInvitationBytes = 512;
+struct Invitation {
+  SealedSecret token{};
+  std::array<char, 512> address{};  // Ends with a null.
+};
+
+// Before MPI starts and adds to the environment. None where tutti_init will refuse the variables.
+const std::optional<LaunchedWorld>& launched_world() {
+  static const auto world = []() -> std::optional<LaunchedWorld> {
+    try {
+      return find_launched_world(nullptr, false);
+    } catch (const Error&) {
+      return {};
+    }
+  }();
+  return world;
+}
 
 bool is_set(const char* name) { return !trim(variable(name)).empty(); }
 
-bool is_under_mpi() { return !is_set("TUTTI_TRACKER") && was_started_by_mpi_launcher(); }
+bool is_under_mpi() {
+  const std::optional<LaunchedWorld>& world = launched_world();
+  return world && world->way == LaunchedWorld::Way::mpi && !world->is_child_of_rank;
+}
 
 // Null where it is missing or for another MPI than the launcher's.
 const MpiStar* load_mpi_star() {
@@ -34,21 +53,19 @@ bool is_on_one_host(int size) {
          variable("MPI_LOCALNRANKS") == std::to_string(size);
 }
 
-// Only the token travels.
-std::string secret_with(const std::string& token) { return token + std::string(trim(variable("TUTTI_SECRET"))); }
+std::string secret_with(const Secret& token) { return to_hex(token) + std::string(trim(variable("TUTTI_SECRET"))); }
 
 }  // namespace
 
 bool is_launched() {
-  return is_set("TUTTI_TRACKER") || is_under_mpi() ||
-         (is_set("RANK") && is_set("WORLD_SIZE") && is_set("MASTER_ADDR") && is_set("MASTER_PORT"));
+  const std::optional<LaunchedWorld>& world = launched_world();
+  if (!world) return true;
+  return !world->is_child_of_rank && (world->way != LaunchedWorld::Way::alone || world->size != 0);
 }
 
 std::optional<int> launched_rank() {
-  for (const char* name : {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "RANK"}) {
-    if (is_set(name)) return static_cast<int>(std::strtol(variable(name).c_str(), nullptr, 10));
-  }
-  return {};
+  const std::optional<LaunchedWorld>& world = launched_world();
+  return world && world->rank != TUTTI_NO_RANK ? std::optional(world->rank) : std::nullopt;
 }
 
 // With a size of 0, the environment chooses the bootstrap.
@@ -70,12 +87,32 @@ void Launch::init(std::vector<std::string> settings, int rank, int size) const {
   check(tutti_init(&config));
 }
 
+void Launch::invite(int rank, int size, Secret& token, std::string& address) const {
+  Invitation invitation;
+  if (rank != 0) {
+    const KeyPair own;
+    mpi_->send(0, own.public_key().data(), sizeof(PublicKey));
+    mpi_->receive(0, &invitation, sizeof invitation);
+    token = own.unseal(invitation.token);
+    address = invitation.address.data();
+    return;
+  }
+  if (address.size() >= invitation.address.size()) address.resize(address.rfind(',', invitation.address.size() - 1));
+  address.copy(invitation.address.data(), address.size());
+  for (int peer = 1; peer < size; ++peer) {
+    PublicKey theirs{};
+    mpi_->receive(peer, theirs.data(), sizeof theirs);
+    invitation.token = KeyPair::seal(token, theirs);
+    mpi_->send(peer, &invitation, sizeof invitation);
+  }
+}
+
 // It needs only the paths to rank 0.
 bool Launch::join_at_tracker(int rank, int size) const {
   std::unique_ptr<tutti_tracker, decltype(&tutti_tracker_destroy)> tracker(nullptr, tutti_tracker_destroy);
-  std::string invitation;
+  Secret token = random_value<Secret>();
+  std::string address;
   if (rank == 0) {
-    const std::string token = fmt::format("{:016x}{:016x}", random_value<uint64_t>(), random_value<uint64_t>());
     const std::string secret = secret_with(token);
     tutti_tracker_config_t config = TUTTI_TRACKER_CONFIG_INIT;
     config.size = size;
@@ -83,18 +120,16 @@ bool Launch::join_at_tracker(int rank, int size) const {
     config.secret = secret.c_str();
     config.timeout_seconds = to_seconds(limit_);
     tutti_tracker_t handle = nullptr;
-    const char* address = nullptr;
+    const char* listed = nullptr;
     if (tutti_tracker_create(&config, &handle) == TUTTI_SUCCESS) tracker.reset(handle);
-    if (tracker && tutti_tracker_address(handle, &address) == TUTTI_SUCCESS) invitation = token + ' ' + address;
+    if (tracker && tutti_tracker_address(handle, &listed) == TUTTI_SUCCESS) address = listed;
   }
-  invitation.resize(kInvitationBytes, ' ');
-  mpi_->tell_all(invitation.data(), invitation.size());
-  const std::vector<std::string> words = split(invitation, ' ');
-  if (words.size() != 2) return false;
+  invite(rank, size, token, address);
+  if (address.empty()) return false;
   try {
     // After the tracker's own limit, whose sentence names the missing ranks.
     const Deadline end(limit_ + limit_ / 2);
-    init({"TUTTI_SECRET=" + secret_with(words[0]), "TUTTI_TRACKER=" + words[1]}, rank, size);
+    init({"TUTTI_SECRET=" + secret_with(token), "TUTTI_TRACKER=" + address}, rank, size);
   } catch (const Error& error) {
     // At once, since MPI may end the job in the next attempt.
     if (rank == 0) fmt::print(stderr, "tutti report: {} Trying to start through MPI alone.\n", error.what());

@@ -7,6 +7,7 @@
 
 #include "mpi_star.h"
 #include "support/clock.h"
+#include "support/secret.h"
 
 namespace tutti::report {
 
@@ -30,6 +31,8 @@ class Launch {
 
  private:
   void init(std::vector<std::string> settings, int rank, int size) const;
+  // Gives all ranks the token and address of rank 0.
+  void invite(int rank, int size, Secret& token, std::string& address) const;
   bool join_at_tracker(int rank, int size) const;
 
   Duration limit_;

@@ -10,26 +10,20 @@ constexpr bool kIsOpenMpi = true;
 constexpr bool kIsOpenMpi = false;
 #endif
 
-int own_rank = 0;
-int world_size = 0;
-
 void start(int* rank, int* size) {
   int level = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &level);
-  MPI_Comm_rank(MPI_COMM_WORLD, &own_rank);
-  MPI_Comm_size(MPI_COMM_WORLD, &world_size);
-  *rank = own_rank;
-  *size = world_size;
+  MPI_Comm_rank(MPI_COMM_WORLD, rank);
+  MPI_Comm_size(MPI_COMM_WORLD, size);
 }
 
-void tell_all(char* text, size_t bytes) {
-  const int count = static_cast<int>(bytes);
-  if (own_rank != 0) {
-    MPI_Recv(text, count, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-    return;
-  }
-  // Synchronous, because rank 0 then leaves MPI, and a buffered message would not move on.
-  for (int rank = 1; rank < world_size; ++rank) MPI_Ssend(text, count, MPI_BYTE, rank, 0, MPI_COMM_WORLD);
+// Synchronous, because the sender then leaves MPI, and a buffered message would not move on.
+void send_to(int peer, const void* data, size_t bytes) {
+  MPI_Ssend(data, static_cast<int>(bytes), MPI_BYTE, peer, 0, MPI_COMM_WORLD);
+}
+
+void receive_from(int peer, void* data, size_t bytes) {
+  MPI_Recv(data, static_cast<int>(bytes), MPI_BYTE, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 }
 
 void finish() { MPI_Finalize(); }
@@ -37,4 +31,4 @@ void finish() { MPI_Finalize(); }
 }  // namespace
 
 extern "C" __attribute__((visibility("default")))
-const tutti::report::MpiStar tutti_report_mpi_star{kIsOpenMpi, start, tell_all, finish};
+const tutti::report::MpiStar tutti_report_mpi_star{kIsOpenMpi, start, send_to, receive_from, finish};

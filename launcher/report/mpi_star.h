@@ -9,8 +9,9 @@ namespace tutti::report {
 struct MpiStar {
   bool is_open_mpi;
   void (*start)(int* rank, int* size);
-  // Gives rank 0's bytes to all.
-  void (*tell_all)(char* text, size_t bytes);
+  // Rank 0 names the peer, and the others name rank 0. Both wait for the other end.
+  void (*send)(int peer, const void* data, size_t bytes);
+  void (*receive)(int peer, void* data, size_t bytes);
   // Waits for all ranks.
   void (*finish)();
 };

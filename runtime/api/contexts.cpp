@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "api/boundary.h"
+#include "support/mpi_progress.h"
 
 namespace tutti {
 namespace {
@@ -36,11 +37,15 @@ uint64_t create_context(const tutti_config_t* given) {
 }
 
 bool destroy_context(uint64_t handle) {
-  const std::unique_ptr<Context> context = context_table().remove(handle);
+  std::unique_ptr<Context> context = context_table().remove(handle);
   if (!context) return false;
   --live_contexts;
   if (thread_context == handle) thread_context = 0;
-  if (const std::optional<Error> mismatch = context->groups().leave()) throw Error(*mismatch);
+  // Queued calls and undelivered data wait for peers.
+  advance_mpi_during([&] {
+    const std::unique_ptr<Context> leaving = std::move(context);
+    if (const std::optional<Error> mismatch = leaving->groups().leave()) throw Error(*mismatch);
+  });
   return true;
 }
 

@@ -1,11 +1,7 @@
 #include "bootstrap/bootstrap.h"
 
-#include <charconv>
-#include <climits>
-#include <cstdlib>
-
+#include "bootstrap/mpi_loader.h"
 #include "bootstrap/tracker_worker.h"
-#include "support/text.h"
 
 namespace tutti {
 namespace {
@@ -20,79 +16,60 @@ class SingleRank final : public Bootstrap {
   }
 };
 
-// A launcher's variable, which the configuration overrides as it does a setting. Empty where it is unset.
-std::string variable(const tutti_config_t& config, const std::string& name) {
-  const char* value = std::getenv(name.c_str());
-  for (const char* const* entry = config.settings; entry != nullptr && *entry != nullptr; ++entry) {
-    if (std::string_view(*entry).starts_with(name + '=')) value = *entry + name.size() + 1;
+// A bootstrap that the program names does not depend on launchers' variables.
+LaunchedWorld find_world_for(const tutti_config_t& config) {
+  try {
+    return find_launched_world(config.settings, program_has_started_mpi());
+  } catch (const Error&) {
+    if (config.bootstrap == TUTTI_BOOTSTRAP_AUTO) throw;
+    return {};
   }
-  return std::string(trim(value == nullptr ? "" : value));
 }
 
-std::optional<int> number_variable(const tutti_config_t& config, const std::string& name, int least, int most) {
-  const std::string text = variable(config, name);
-  if (text.empty()) return {};
-  int value = 0;
-  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (problem != std::errc{} || end != text.data() + text.size() || value < least || value > most) {
-    fail(TUTTI_ERROR_SETTING, "{}={} is not a number from {} to {}.", name, text, least, most);
+std::unique_ptr<Bootstrap> join_world(const LaunchedWorld& world, const tutti_config_t& config,
+                                      const Settings& settings) {
+  if (world.is_child_of_rank) {
+    if (world.size == 1) return std::make_unique<SingleRank>();
+    fail(TUTTI_ERROR_SETTING,
+         "init: this process has inherited the variables of a rank that has already joined its job, so it is no rank "
+         "itself. To run it alone, start it with `tutti run --launcher local -n 1`, or use TUTTI_BOOTSTRAP_SINGLE.");
   }
-  return value;
-}
-
-// 0 and TUTTI_NO_RANK where the launcher does not say.
-int launched_size(const tutti_config_t& config) {
-  return number_variable(config, "WORLD_SIZE", 1, INT_MAX).value_or(0);
-}
-int launched_rank(const tutti_config_t& config) {
-  const int size = launched_size(config);
-  return number_variable(config, "RANK", 0, size == 0 ? INT_MAX : size - 1).value_or(TUTTI_NO_RANK);
-}
-
-bool is_under_torchrun(const tutti_config_t& config) {
-  for (const char* name : {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"}) {
-    if (variable(config, name).empty()) return false;
-  }
-  return true;
-}
-
-tracker::Launch read_launch(const tutti_config_t& config) {
-  std::string host = variable(config, "MASTER_ADDR");
-  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-  return {.rank = launched_rank(config),
-          .size = launched_size(config),
-          .master_host = host,
-          .master_port = number_variable(config, "MASTER_PORT", 1, UINT16_MAX).value_or(0),
-          .is_on_one_host = variable(config, "LOCAL_WORLD_SIZE") == variable(config, "WORLD_SIZE"),
-          .run = variable(config, "TORCHELASTIC_RUN_ID") + ' ' + variable(config, "TORCHELASTIC_RESTART_COUNT")};
-}
-
-std::unique_ptr<Bootstrap> start_from_environment(const tutti_config_t& config, const Settings& settings) {
-  if (settings.find("TUTTI_TRACKER") != nullptr) {
-    return tracker::start_worker(launched_rank(config), launched_size(config), settings);
-  }
-  if (mpi_is_present()) return start_mpi_bootstrap(settings);
-  if (is_under_torchrun(config)) {
-    const tracker::Launch launch = read_launch(config);
-    if (launch.size > 1) return tracker::start_launched_worker(launch, settings);
+  if (config.bootstrap == TUTTI_BOOTSTRAP_MPI) return start_mpi_bootstrap(world, settings);
+  if (config.bootstrap == TUTTI_BOOTSTRAP_TRACKER) return tracker::start_worker(config.rank, config.size, settings);
+  switch (world.way) {
+    case LaunchedWorld::Way::mpi:
+      return start_mpi_bootstrap(world, settings);
+    case LaunchedWorld::Way::tracker:
+      return tracker::start_worker(world.rank, world.size, settings);
+    case LaunchedWorld::Way::master:
+      return tracker::start_worker_at(world.master, world.rank, world.size, settings);
+    case LaunchedWorld::Way::alone:
+      break;
   }
   return std::make_unique<SingleRank>();
 }
 
 }  // namespace
 
+void Bootstrap::take_seats() noexcept {
+  for (Seat& seat : seats_) seat.take();
+}
+
 std::unique_ptr<Bootstrap> start_bootstrap(const tutti_config_t& config, const Settings& settings) {
+  keep_loaded_mpi_moving(settings);
   switch (config.bootstrap) {
     case TUTTI_BOOTSTRAP_AUTO:
-      return start_from_environment(config, settings);
     case TUTTI_BOOTSTRAP_MPI:
-      return start_mpi_bootstrap(settings);
+    case TUTTI_BOOTSTRAP_TRACKER: {
+      LaunchedWorld world = find_world_for(config);
+      std::unique_ptr<Bootstrap> bootstrap = join_world(world, config, settings);
+      bootstrap->seats_ = {std::move(world.seat), std::move(world.tracker_seat)};
+      return bootstrap;
+    }
     case TUTTI_BOOTSTRAP_THREADS:
       return start_thread_bootstrap(config.job == nullptr ? "" : config.job, config.rank, config.size);
     case TUTTI_BOOTSTRAP_SINGLE:
       return std::make_unique<SingleRank>();
-    case TUTTI_BOOTSTRAP_TRACKER:
-      return tracker::start_worker(config.rank, config.size, settings);
   }
   fail(TUTTI_ERROR_ARGUMENT, "The configuration names no known bootstrap. Start from TUTTI_CONFIG_INIT.");
 }

@@ -1,86 +1,35 @@
 // Ranks that an MPI launcher started.
-#include <dlfcn.h>
-
 #include <algorithm>
-#include <cstdlib>
+#include <bit>
 #include <cstring>
+#include <map>
+#include <optional>
 #include <thread>
 
 #include "bootstrap/bootstrap.h"
-#include "bootstrap/mpi_module.h"
-#include "support/environment.h"
+#include "bootstrap/mpi_loader.h"
 #include "support/interrupt.h"
-#include "support/module.h"
-#include "support/secret.h"
+#include "support/key_exchange.h"
 #include "support/text.h"
+#include "support/wire.h"
 
 namespace tutti {
 namespace {
 
-constexpr std::string_view roll_call = "tutti: who is there?";
-constexpr std::string_view present = "tutti: here";
-constexpr std::string_view verdict_prefix = "init: ";
-constexpr std::string_view failure_prefix = "init failed ";
+// The first byte of a note.
+enum class MpiNote : uint8_t { public_key, sealed_secret, roll_call, present, failure };
+
 constexpr Duration roll_call_time = 500ms;
+// A healthy init of a large job should not burden the launcher's name service.
+constexpr Duration longest_time_before_announcing = 10s;
+constexpr Duration time_for_look_ups = 2s;
 
-bool has_variable(const char* name) { return std::getenv(name) != nullptr; }
+Writer begin_note(MpiNote kind) { return Writer().put(kind); }
 
-const char* mpi_name(bool is_mpich) { return is_mpich ? "MPICH" : "Open MPI"; }
-bool linked_mpi_is_mpich() { return dlsym(RTLD_DEFAULT, "ompi_mpi_comm_world") == nullptr; }
-
-struct Launch {
-  const char* launcher = "an MPI launcher";
-  int size = 1;
-};
-
-// mpirun comes first, since it may run within a step of Slurm.
-Launch read_launch() {
-  if (const char* size = std::getenv("OMPI_COMM_WORLD_SIZE")) return {"Open MPI's mpirun", std::atoi(size)};
-  const char* slurm_size = std::getenv("SLURM_STEP_NUM_TASKS");
-  if (const char* size = std::getenv("PMI_SIZE")) {
-    return {slurm_size != nullptr && !has_variable("MPI_LOCALNRANKS") ? "srun" : "MPICH's mpiexec", std::atoi(size)};
-  }
-  return slurm_size == nullptr ? Launch{} : Launch{"srun", std::atoi(slurm_size)};
-}
-
-// An MPI that does not understand its launcher makes each process a world of its own, and says nothing.
-void refuse_wrong_launcher(int world_size) {
-  const Launch launch = read_launch();
-  if (world_size > 1 || launch.size <= 1) return;
-  // The file tells two releases of one MPI apart. That of the module may be hidden from dlsym.
-  Dl_info library{};
-  const bool is_known = dladdr(dlsym(RTLD_DEFAULT, "MPI_Initialized"), &library) != 0;
-  fail(TUTTI_ERROR_SETTING,
-       "init: {} started {} ranks, but this process uses {}, which sees a world of one rank. This is the wrong "
-       "launcher: use the mpirun that came with that library, or an srun --mpi= that it supports.",
-       launch.launcher, launch.size,
-       is_known ? fmt::format("{}'s {}", mpi_name(linked_mpi_is_mpich()), library.dli_fname)
-                : "the MPI that Tutti was built with");
-}
-
-const MpiModule& load_module(const Settings& settings) {
-  const std::vector<std::string> folders = split(settings.text("TUTTI_PLUGIN_PATH"), ':');
-  const bool linked = dlsym(RTLD_DEFAULT, "MPI_Initialized") != nullptr;
-  // A program that has an MPI must get the module of that one. Slurm starts either kind.
-  const bool is_mpich = linked ? linked_mpi_is_mpich() : has_variable("MPI_LOCALNRANKS");
-  Module module = Module::find(is_mpich ? "libtutti-mpi-mpich.so" : "libtutti-mpi-openmpi.so", folders);
-  if (!module.exists() && !linked && !is_mpich && !has_variable("OMPI_COMM_WORLD_SIZE")) {
-    module = Module::find("libtutti-mpi-mpich.so", folders);
-  }
-  const void* table = module ? module.symbol("tutti_mpi_module") : nullptr;
-  if (table == nullptr) {
-    if (linked && has_variable(is_mpich ? "OMPI_COMM_WORLD_SIZE" : "MPI_LOCALNRANKS")) refuse_wrong_launcher(1);
-    const std::vector<std::string> built = list_modules("libtutti-mpi-", folders);
-    if (!linked && !module.exists() && !built.empty()) {
-      fail(TUTTI_ERROR_NOT_FOUND,
-           "init: {0} started this job, but Tutti was built for {1}. This is the wrong launcher: start the program "
-           "with the mpirun of {1}, or build Tutti where {2}'s headers are installed.",
-           read_launch().launcher, mpi_name(!is_mpich), mpi_name(is_mpich));
-    }
-    fail(TUTTI_ERROR_NOT_FOUND, "This job runs under {0}, but {1}. Build Tutti where {0}'s headers are installed.",
-         mpi_name(is_mpich), module ? module.path() + " is no MPI module" : module.problem());
-  }
-  return *static_cast<const MpiModule*>(table);
+Error absence_of(const std::string& who, Duration timeout) {
+  return {TUTTI_ERROR_TIMEOUT,
+          fmt::format("init: {} did not arrive within {} s (TUTTI_TIMEOUT). Every rank must call init.", who,
+                      to_seconds(timeout))};
 }
 
 void check(const char* problem) {
@@ -107,22 +56,42 @@ Summary summarize(const std::string& bytes) {
 
 class MpiBootstrap final : public Bootstrap {
  public:
-  explicit MpiBootstrap(const MpiModule& mpi) : mpi_(mpi), session_(nullptr, mpi.close) {
+  MpiBootstrap(const MpiModule& mpi, const LaunchedWorld& world, Duration timeout)
+      : mpi_(mpi), session_(nullptr, mpi.close) {
     MpiSession* session = nullptr;
     const char* problem = mpi_.open(&session, &rank_, &size_);
     session_.reset(session);
     check(problem);
-    refuse_wrong_launcher(size_);
+    refuse_wrong_launcher(world, size_);
+    await_all_ranks(timeout);
   }
 
   int rank() const override { return rank_; }
   int size() const override { return size_; }
   const char* name() const override { return "MPI"; }
   void end_gathers() override { mpi_.end_gathers(session_.get()); }
-  void abandon(const std::string& sentence) override {
-    for (int peer = 0; peer < size_; ++peer) mpi_.send_note(session_.get(), peer, sentence.c_str());
-  }
+  void abandon(const std::string& sentence) override { tell_failure({TUTTI_ERROR_SYSTEM, sentence}); }
   void note_lost_rank() override { mpi_.skip_finalize(); }
+
+  // Rank 0's secret goes down a binomial tree, sealed anew for each step. So a rank does work for at most log N others,
+  // whose distances are the powers of two that MPI's gathers use too.
+  std::string agree_on_secret(Duration timeout) override {
+    Secret secret = random_value<Secret>();
+    if (rank_ != 0) {
+      const KeyPair own;
+      const int parent = rank_ & (rank_ - 1);
+      send(parent, begin_note(MpiNote::public_key).put(own.public_key()));
+      secret = own.unseal(await_key_note<SealedSecret>(parent, timeout));
+    }
+    const auto rank = static_cast<unsigned>(rank_), size = static_cast<unsigned>(size_);
+    for (unsigned step = (rank == 0 ? std::bit_ceil(size) : rank & -rank) / 2; step > 0; step /= 2) {
+      if (rank + step >= size) continue;
+      const auto child = static_cast<int>(rank + step);
+      const SealedSecret sealed = KeyPair::seal(secret, await_key_note<PublicKey>(child, timeout));
+      send(child, begin_note(MpiNote::sealed_secret).put(sealed));
+    }
+    return to_hex(secret);
+  }
 
   // Summaries show which ranks have the same bytes, and only the first of those sends them.
   std::shared_ptr<const RankTable> all_gather(const std::string& mine, Duration timeout) override {
@@ -149,69 +118,112 @@ class MpiBootstrap final : public Bootstrap {
   }
 
  private:
-  const char* gather(const void* block, size_t bytes, const int* lengths, Duration timeout) {
-    check(mpi_.begin_gather(session_.get(), block, bytes, lengths));
-    for (Stopwatch stopwatch;;) {
-      const void* result = nullptr;
-      check(mpi_.test_gather(session_.get(), &result));
-      if (result != nullptr) return static_cast<const char*>(result);
-      const Duration waited = stopwatch.lap();
-      if (waited > timeout) call_the_roll(timeout);
-      // Not at once: a healthy init should leave MPI_COMM_WORLD alone.
-      if (waited > 100ms) answer_notes(nullptr);
+  // False at the timeout. `is_done` gets the time waited.
+  template <typename IsDone>
+  static bool wait_until(IsDone is_done, Duration timeout) {
+    Stopwatch stopwatch;
+    for (Duration waited{}; !is_done(waited); waited = stopwatch.lap()) {
+      if (waited > timeout) return false;
       if (waited > 100ms) check_interrupt();
       if (waited < 2ms) std::this_thread::yield();
       if (waited >= 2ms) std::this_thread::sleep_for(std::min<Duration>(waited / 16, 2ms));
     }
+    return true;
   }
 
-  void answer_notes(std::vector<bool>* heard) {
+  void await_all_ranks(Duration timeout) {
+    std::optional<bool> is_announced;
+    const auto is_open = [&](Duration waited) {
+      if (!is_announced && waited > std::min(timeout / 4, longest_time_before_announcing))
+        is_announced = mpi_.announce(session_.get());
+      bool has_opened = false;
+      check(mpi_.test_open(session_.get(), &has_opened));
+      return has_opened;
+    };
+    if (wait_until(is_open, timeout)) return;
+    std::vector<int> missing;
+    const Instant end = Clock::now() + time_for_look_ups;
     int peer = 0;
-    const char* note = nullptr;
-    for (check(mpi_.poll_note(session_.get(), &peer, &note)); note != nullptr;
+    for (; is_announced == true && peer < size_ && Clock::now() < end; ++peer) {
+      if (!mpi_.has_announced(session_.get(), peer)) missing.push_back(peer);
+    }
+    if (missing.empty()) throw absence_of("another rank", timeout);
+    throw absence_of(format_ranks(missing) + (peer < size_ ? ", and perhaps others," : ""), timeout);
+  }
+
+  const char* gather(const void* block, size_t bytes, const int* lengths, Duration timeout) {
+    check(mpi_.begin_gather(session_.get(), block, bytes, lengths));
+    const void* result = nullptr;
+    const auto has_ended = [&](Duration waited) {
+      check(mpi_.test_gather(session_.get(), &result));
+      if (result == nullptr && waited > 100ms) read_notes();
+      return result != nullptr;
+    };
+    if (!wait_until(has_ended, timeout)) call_the_roll(timeout);
+    return static_cast<const char*>(result);
+  }
+
+  template <typename Content>
+  Content await_key_note(int peer, Duration timeout) {
+    const auto has_come = [&](Duration /*waited*/) {
+      if (!key_notes_.contains(peer)) read_notes();
+      return key_notes_.contains(peer);
+    };
+    if (!wait_until(has_come, timeout)) call_the_roll(timeout);
+    return Reader(key_notes_.extract(peer).mapped()).get<Content>();
+  }
+
+  void send(int peer, const Writer& note) { check(mpi_.send_note(session_.get(), peer, note.bytes())); }
+
+  void read_notes(std::vector<bool>* heard = nullptr) {
+    int peer = 0;
+    std::string_view note;
+    for (check(mpi_.poll_note(session_.get(), &peer, &note)); !note.empty();
          check(mpi_.poll_note(session_.get(), &peer, &note))) {
       if (heard != nullptr) (*heard)[static_cast<size_t>(peer)] = true;
-      if (std::string_view(note).starts_with(verdict_prefix)) throw Error(TUTTI_ERROR_TIMEOUT, note);
-      if (std::string_view(note).starts_with(failure_prefix)) throw Error(TUTTI_ERROR_SYSTEM, note);
-      if (note == roll_call) check(mpi_.send_note(session_.get(), peer, present.data()));
+      Reader reader(note);
+      const auto kind = reader.get<MpiNote>();
+      if (kind == MpiNote::failure) throw get_error(reader);
+      if (kind == MpiNote::roll_call) send(peer, begin_note(MpiNote::present));
+      if (kind == MpiNote::public_key || kind == MpiNote::sealed_secret) key_notes_[peer] = note.substr(sizeof kind);
+    }
+  }
+
+  void tell_failure(const Error& failure) {
+    mpi_.skip_finalize();
+    Writer note = begin_note(MpiNote::failure);
+    put_error(note, failure);
+    for (int peer = 0; peer < size_; ++peer) {
+      if (peer != rank_) mpi_.send_note(session_.get(), peer, note.bytes());
     }
   }
 
   // A collective cannot tell who is missing, so the rank that gives up asks everyone.
   [[noreturn]] void call_the_roll(Duration timeout) {
+    mpi_.skip_finalize();
     std::vector<bool> heard(static_cast<size_t>(size_));
-    for (int peer = 0; peer < size_; ++peer) check(mpi_.send_note(session_.get(), peer, roll_call.data()));
-    for (Stopwatch waited; waited.lap() < roll_call_time; std::this_thread::sleep_for(1ms)) answer_notes(&heard);
+    for (int peer = 0; peer < size_; ++peer) send(peer, begin_note(MpiNote::roll_call));
+    for (Stopwatch waited; waited.lap() < roll_call_time; std::this_thread::sleep_for(1ms)) read_notes(&heard);
     std::vector<int> missing;
     for (int peer = 0; peer < size_; ++peer) {
       if (!heard[static_cast<size_t>(peer)]) missing.push_back(peer);
     }
-    const std::string verdict =
-        fmt::format("{}{} did not arrive within {} s (TUTTI_TIMEOUT). Every rank must call init.", verdict_prefix,
-                    missing.empty() ? "the other ranks' addresses" : format_ranks(missing), to_seconds(timeout));
-    for (int peer = 0; peer < size_; ++peer) {
-      if (heard[static_cast<size_t>(peer)] && peer != rank_) mpi_.send_note(session_.get(), peer, verdict.c_str());
-    }
-    throw Error(TUTTI_ERROR_TIMEOUT, verdict);
+    const Error verdict = absence_of(missing.empty() ? "the other ranks' addresses" : format_ranks(missing), timeout);
+    tell_failure(verdict);
+    throw Error(verdict);
   }
 
   const MpiModule& mpi_;
   std::unique_ptr<MpiSession, void (*)(MpiSession*)> session_;
   int rank_ = 0;
   int size_ = 0;
+  std::map<int, std::string> key_notes_;  // By sender.
 };
 
 }  // namespace
 
-bool mpi_is_present() {
-  if (was_started_by_mpi_launcher()) return true;
-  const auto is_initialized = reinterpret_cast<int (*)(int*)>(dlsym(RTLD_DEFAULT, "MPI_Initialized"));
-  int initialized = 0;
-  return is_initialized != nullptr && is_initialized(&initialized) == 0 && initialized != 0;
-}
-
-std::unique_ptr<Bootstrap> start_mpi_bootstrap(const Settings& settings) {
-  return std::make_unique<MpiBootstrap>(load_module(settings));
+std::unique_ptr<Bootstrap> start_mpi_bootstrap(const LaunchedWorld& world, const Settings& settings) {
+  return std::make_unique<MpiBootstrap>(load_mpi_module(world, settings), world, settings.duration("TUTTI_TIMEOUT"));
 }
 
 }  // namespace tutti

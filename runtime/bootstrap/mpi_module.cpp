@@ -13,24 +13,32 @@
 namespace tutti {
 
 struct MpiSession {
+  struct SentNote {
+    std::string bytes;
+    MPI_Request request = MPI_REQUEST_NULL;
+  };
+
+  int rank = 0;
   int size = 0;
+  int number = 0;  // The same on all ranks.
   MPI_Comm comm = MPI_COMM_NULL;
   MPI_Request request = MPI_REQUEST_NULL;  // Of the communicator's duplication, then of each gather.
-  bool gather_started = false;
   std::vector<char> block;
   std::vector<char> result;
   std::vector<int> lengths;  // Both are empty for equal blocks.
   std::vector<int> offsets;
-  std::list<std::string> sent_notes;
+  std::list<SentNote> sent_notes;
   std::string note;
+  MpiSession* next_abandoned = nullptr;
 };
 
 namespace {
 
-// The highest tag that every MPI has, which programs are the least likely to use.
-constexpr int note_tag = 32767;
+constexpr int note_tag = 0;
 
 std::atomic<int> open_sessions{0};
+std::atomic<int> sessions_so_far{0};
+std::atomic<MpiSession*> abandoned_sessions{nullptr};
 std::atomic<bool> rank_lost{false};
 pid_t starter = 0;
 
@@ -73,9 +81,50 @@ const char* open_session(MpiSession** out, int* rank, int* size) {
   if (const char* problem = start_mpi()) return problem;
   MPI_Comm_rank(MPI_COMM_WORLD, rank);
   MPI_Comm_size(MPI_COMM_WORLD, size);
-  MpiSession* session = *out = new MpiSession{.size = *size};
+  MpiSession* session = *out = new MpiSession{.rank = *rank, .size = *size, .number = ++sessions_so_far};
   ++open_sessions;
   return explain(MPI_Comm_idup(MPI_COMM_WORLD, &session->comm, &session->request));
+}
+
+const char* test_open(MpiSession* session, bool* is_open) {
+  int done = 0;
+  if (const char* problem = explain(MPI_Test(&session->request, &done, MPI_STATUS_IGNORE))) return problem;
+  *is_open = done != 0;
+  return *is_open ? explain(MPI_Comm_set_errhandler(session->comm, MPI_ERRORS_RETURN)) : nullptr;
+}
+
+// The name service has no communicator, so its errors go to the program's handlers, which by default end the job.
+class ReturnedErrors {
+ public:
+  explicit ReturnedErrors(MPI_Comm comm) : comm_(comm) {
+    MPI_Comm_get_errhandler(comm_, &handler_);
+    MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN);
+  }
+  ~ReturnedErrors() {
+    MPI_Comm_set_errhandler(comm_, handler_);
+    MPI_Errhandler_free(&handler_);
+  }
+  ReturnedErrors(const ReturnedErrors&) = delete;
+  ReturnedErrors& operator=(const ReturnedErrors&) = delete;
+
+ private:
+  MPI_Comm comm_;
+  MPI_Errhandler handler_ = MPI_ERRHANDLER_NULL;
+};
+
+std::string announced_name(const MpiSession& session, int rank) {
+  return "tutti-init-" + std::to_string(session.number) + "-rank-" + std::to_string(rank);
+}
+
+bool announce(MpiSession* session) {
+  const ReturnedErrors of_world(MPI_COMM_WORLD), of_self(MPI_COMM_SELF);
+  return MPI_Publish_name(announced_name(*session, session->rank).c_str(), MPI_INFO_NULL, "here") == MPI_SUCCESS;
+}
+
+bool has_announced(MpiSession* session, int peer) {
+  const ReturnedErrors of_world(MPI_COMM_WORLD), of_self(MPI_COMM_SELF);
+  char answer[MPI_MAX_PORT_NAME];
+  return MPI_Lookup_name(announced_name(*session, peer).c_str(), MPI_INFO_NULL, answer) == MPI_SUCCESS;
 }
 
 const char* begin_gather(MpiSession* session, const void* block, size_t bytes, const int* lengths) {
@@ -88,44 +137,35 @@ const char* begin_gather(MpiSession* session, const void* block, size_t bytes, c
     session->offsets[rank] = static_cast<int>(total);
   if (total > INT_MAX) return "the ranks have more than 2 GiB to share";
   session->result.resize(total + 1);
-  session->gather_started = false;
-  return nullptr;
-}
-
-const char* test_gather(MpiSession* session, const void** result) {
-  *result = nullptr;
-  int done = 0;
-  if (const char* problem = explain(MPI_Test(&session->request, &done, MPI_STATUS_IGNORE))) return problem;
-  if (done == 0) return nullptr;
-  if (session->gather_started) {
-    *result = session->result.data();
-    return nullptr;
-  }
-  session->gather_started = true;
-  MPI_Comm_set_errhandler(session->comm, MPI_ERRORS_RETURN);
-  const auto bytes = static_cast<int>(session->block.size());
-  if (!session->lengths.empty()) {
-    return explain(MPI_Iallgatherv(session->block.data(), bytes, MPI_BYTE, session->result.data(),
+  const auto count = static_cast<int>(bytes);
+  if (lengths != nullptr) {
+    return explain(MPI_Iallgatherv(session->block.data(), count, MPI_BYTE, session->result.data(),
                                    session->lengths.data(), session->offsets.data(), MPI_BYTE, session->comm,
                                    &session->request));
   }
-  return explain(MPI_Iallgather(session->block.data(), bytes, MPI_BYTE, session->result.data(), bytes, MPI_BYTE,
+  return explain(MPI_Iallgather(session->block.data(), count, MPI_BYTE, session->result.data(), count, MPI_BYTE,
                                 session->comm, &session->request));
 }
 
-const char* send_note(MpiSession* session, int peer, const char* note) {
-  const std::string& kept = session->sent_notes.emplace_back(note);
-  MPI_Request request = MPI_REQUEST_NULL;
-  const int status =
-      MPI_Isend(kept.data(), static_cast<int>(kept.size()), MPI_BYTE, peer, note_tag, MPI_COMM_WORLD, &request);
-  return explain(status == MPI_SUCCESS ? MPI_Request_free(&request) : status);
+const char* test_gather(MpiSession* session, const void** result) {
+  int done = 0;
+  const char* problem = explain(MPI_Test(&session->request, &done, MPI_STATUS_IGNORE));
+  *result = done != 0 ? session->result.data() : nullptr;
+  return problem;
 }
 
-const char* poll_note(MpiSession* session, int* peer, const char** note) {
-  *note = nullptr;
+const char* send_note(MpiSession* session, int peer, std::string_view note) {
+  session->sent_notes.push_back({std::string(note)});
+  MpiSession::SentNote& sent = session->sent_notes.back();
+  return explain(MPI_Isend(sent.bytes.data(), static_cast<int>(note.size()), MPI_BYTE, peer, note_tag, session->comm,
+                           &sent.request));
+}
+
+const char* poll_note(MpiSession* session, int* peer, std::string_view* note) {
+  *note = {};
   int found = 0;
   MPI_Status status;
-  if (const char* problem = explain(MPI_Iprobe(MPI_ANY_SOURCE, note_tag, MPI_COMM_WORLD, &found, &status))) {
+  if (const char* problem = explain(MPI_Iprobe(MPI_ANY_SOURCE, note_tag, session->comm, &found, &status))) {
     return problem;
   }
   if (found == 0) return nullptr;
@@ -133,11 +173,15 @@ const char* poll_note(MpiSession* session, int* peer, const char** note) {
   MPI_Get_count(&status, MPI_BYTE, &bytes);
   session->note.resize(static_cast<size_t>(bytes));
   *peer = status.MPI_SOURCE;
-  *note = session->note.c_str();
-  return explain(MPI_Recv(session->note.data(), bytes, MPI_BYTE, *peer, note_tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE));
+  *note = session->note;
+  return explain(MPI_Recv(session->note.data(), bytes, MPI_BYTE, *peer, note_tag, session->comm, MPI_STATUS_IGNORE));
 }
 
 void end_gathers(MpiSession* session) {
+  session->sent_notes.remove_if([](MpiSession::SentNote& note) {
+    int done = 0;
+    return MPI_Test(&note.request, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && done != 0;
+  });
   if (session->request != MPI_REQUEST_NULL) return;
   if (session->comm != MPI_COMM_NULL) MPI_Comm_free(&session->comm);
   session->result = std::vector<char>();
@@ -154,8 +198,7 @@ void close_session(MpiSession* session) {
     return;
   }
   // MPI cannot cancel a collective, so its buffers stay.
-  static auto* abandoned = new std::vector<MpiSession*>;
-  abandoned->push_back(session);
+  session->next_abandoned = abandoned_sessions.exchange(session);
   skip_finalize();
 }
 
@@ -163,5 +206,6 @@ void close_session(MpiSession* session) {
 }  // namespace tutti
 
 extern "C" __attribute__((visibility("default"))) const tutti::MpiModule tutti_mpi_module{
-    tutti::open_session, tutti::begin_gather, tutti::test_gather,   tutti::send_note,
-    tutti::poll_note,    tutti::end_gathers,  tutti::skip_finalize, tutti::close_session};
+    tutti::open_session, tutti::test_open,     tutti::announce,      tutti::has_announced,
+    tutti::begin_gather, tutti::test_gather,   tutti::send_note,     tutti::poll_note,
+    tutti::end_gathers,  tutti::skip_finalize, tutti::close_session, tutti::give_mpi_turns};

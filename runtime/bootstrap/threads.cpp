@@ -35,10 +35,11 @@ std::shared_ptr<Meeting> join_meeting(const std::string& job, size_t rank, size_
   std::shared_ptr<Meeting> meeting = directory[job].lock();
   if (!meeting) directory[job] = meeting = std::make_shared<Meeting>(size);
   if (meeting->joined.size() != size) {
-    fail(TUTTI_ERROR_ARGUMENT, "Rank {} says that job \"{}\" has {} ranks, but an earlier rank said {}.", rank, job,
-         size, meeting->joined.size());
+    fail(TUTTI_ERROR_ARGUMENT, "Rank {} says that job \"{}\" has {} ranks, but an earlier rank said {}.", rank,
+         printable(job), size, meeting->joined.size());
   }
-  if (meeting->joined[rank]) fail(TUTTI_ERROR_ARGUMENT, "Two threads claim rank {} of job \"{}\".", rank, job);
+  if (meeting->joined[rank])
+    fail(TUTTI_ERROR_ARGUMENT, "Two threads claim rank {} of job \"{}\".", rank, printable(job));
   meeting->joined[rank] = true;
   if (++meeting->joined_count == size) directory.erase(job);
   return meeting;

@@ -8,9 +8,10 @@
 #include <mutex>
 #include <set>
 
+#include "control/admission.h"
 #include "control/connection.h"
 #include "control/sockets.h"
-#include "support/log.h"
+#include "support/mpi_progress.h"
 #include "support/thread.h"
 
 namespace tutti::tracker {
@@ -47,6 +48,7 @@ class Server {
   Server(const Charter& charter, std::vector<Descriptor> listeners, Outcome& outcome)
       : rules_(charter.rules),
         key_(make_key(charter.secret, charter.job)),
+        tag_(job_tag(charter.job)),
         timeout_(charter.timeout),
         outcome_(outcome),
         listeners_(std::move(listeners)) {
@@ -179,7 +181,8 @@ class Server {
 
   void accept_from(const Descriptor& listener) {
     for (int i = 0; i < most_accepts_at_once; ++i) {
-      Descriptor socket(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+      Descriptor socket =
+          open_descriptor([&] { return accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
       // After the first, nobody need be waiting.
       if (!socket && i == 0 && (errno == EMFILE || errno == ENFILE)) make_room(errno);
       if (!socket) break;
@@ -187,7 +190,7 @@ class Server {
       tune_tcp(socket);
       keep_alive(socket);
       watch(EPOLL_CTL_ADD, socket, next_id_, EPOLLIN);
-      auto connection = std::make_unique<Connection>(std::move(socket), Handshake::as_acceptor(key_, 0, 1), "");
+      auto connection = std::make_unique<Connection>(std::move(socket), Handshake::as_acceptor(key_, tag_, 1), "");
       visitors_.emplace(next_id_, Visitor{std::move(connection), Clock::now()});
       strangers_.insert(next_id_++);
     }
@@ -235,6 +238,7 @@ class Server {
 
   const Rules rules_;
   const Secret key_;
+  const int tag_;
   Duration timeout_;
   Outcome& outcome_;
   std::vector<Descriptor> listeners_;
@@ -252,16 +256,10 @@ class Server {
 
 }  // namespace
 
-Tracker::Tracker(const Charter& charter, const Settings& settings) : outcome_(std::make_shared<Outcome>()) {
+Tracker::Tracker(Charter charter, const Settings& settings) : outcome_(std::make_shared<Outcome>()) {
   Post post = open_post("tracker", charter.host, charter.ports, settings.text("TUTTI_SOCKET_IFNAME"));
   address_ = post.address;
-  if (charter.secret.empty() && !post.is_loopback) {
-    Log(settings, 0)
-        .write(Level::warn, Subsystem::init,
-               "The tracker at {} has no secret, so anyone who reaches it can join the job. "
-               "Give it and every rank the same TUTTI_SECRET.",
-               address_);
-  }
+  charter.secret = secret_to_demand(charter.secret, post);
   thread_ = start_thread("tutti-tracker", [charter, sockets = std::move(post.sockets), outcome = outcome_]() mutable {
     std::optional<Error> failure;
     try {
@@ -279,7 +277,13 @@ Tracker::~Tracker() {
 
 bool Tracker::wait(Duration limit) const {
   std::unique_lock lock(outcome_->mutex);
-  outcome_->changed.wait_for(lock, limit, [&] { return outcome_->has_ended || outcome_->failure; });
+  const Instant end = Clock::now() + limit;
+  const auto has_news = [&] { return outcome_->has_ended || outcome_->failure; };
+  while (!outcome_->changed.wait_until(lock, std::min(end, Clock::now() + 10ms), has_news) && Clock::now() < end) {
+    lock.unlock();
+    advance_mpi();
+    lock.lock();
+  }
   // Not a copy, which would share its text through a count that ThreadSanitizer cannot see.
   if (const std::optional<Error>& failure = outcome_->failure) throw Error(failure->code(), failure->what());
   return outcome_->has_ended;

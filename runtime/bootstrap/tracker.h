@@ -18,7 +18,7 @@ struct Charter {
   std::string host;  // As for open_post.
   Ports ports;
   Rules rules;
-  std::string secret;
+  std::string secret;  // Empty: beyond loopback the user's key.
   std::string job;     // As for make_key.
   Duration timeout{};  // For all workers to join. 0: none.
 };
@@ -27,7 +27,7 @@ struct Outcome;
 
 class Tracker {
  public:
-  Tracker(const Charter& charter, const Settings& settings);
+  Tracker(Charter charter, const Settings& settings);
   // Stops the thread and waits for it, unless it was detached.
   ~Tracker();
   Tracker(const Tracker&) = delete;

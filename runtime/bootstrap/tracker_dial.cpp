@@ -6,6 +6,8 @@
 #include <climits>
 #include <list>
 
+#include "bootstrap/tracker_wire.h"
+#include "control/admission.h"
 #include "control/sockets.h"
 #include "support/text.h"
 
@@ -14,6 +16,8 @@ namespace {
 
 constexpr Duration time_to_greet = 10s;
 constexpr Duration longest_dial_sleep = 50ms;
+// Two users may have started jobs with the same variables, and the other's tracker soon makes way.
+constexpr Duration patience_with_another_key = 10s;
 
 // One address, and the attempts on it. Times count from the start of dialling.
 struct Candidate {
@@ -23,6 +27,8 @@ struct Candidate {
   Duration due{};  // When to try again, or to give the connection up.
   int failures = 0;
   bool is_foreign = false;
+  bool tries_user_key = false;
+  std::optional<Duration> foreign_since;
   std::string problem = "no answer";
 };
 
@@ -34,18 +40,26 @@ class Dialer {
 
   std::unique_ptr<Connection> advance(Duration waited) {
     for (Candidate& candidate : candidates_) {
-      try {
-        if (!candidate.connection && waited >= candidate.due && !is_spent(candidate)) connect(candidate, waited);
-        if (candidate.connection && is_greeted(candidate)) return std::move(candidate.connection);
-        if (candidate.connection && waited >= candidate.due) throw Error(TUTTI_ERROR_TIMEOUT, "no answer");
-      } catch (const Error& error) {
-        candidate.connection = nullptr;
-        candidate.problem = error.what();
-        candidate.due = waited + pause_after(++candidate.failures, waited);
-      }
+      const bool is_due = !candidate.connection && waited >= candidate.due && !is_spent(candidate);
+      if (is_due && !attempt(candidate, waited, [&] { find_addresses(candidate); })) continue;
+      // Outside an attempt, since a key file that cannot be used ends the dialling.
+      const Secret key = is_due ? choose_key(candidate) : Secret{};
+      bool has_arrived = false;
+      attempt(candidate, waited, [&] {
+        if (is_due) connect(candidate, key, waited);
+        if (!candidate.connection) return;
+        has_arrived = is_greeted(candidate);
+        if (!has_arrived && waited >= candidate.due) throw Error(TUTTI_ERROR_TIMEOUT, "no answer");
+      });
+      if (!has_arrived) continue;
+      if (!candidate.tries_user_key) user_key_.clear();
+      return std::move(candidate.connection);
     }
     return nullptr;
   }
+
+  // After `advance` has succeeded. Empty where another key was proven.
+  const std::string& proven_user_key() const { return user_key_; }
 
   // A stopwatch would take a slow name service for a suspended process, and leave its time out.
   Duration time_resolving() const { return time_resolving_; }
@@ -65,9 +79,14 @@ class Dialer {
 
   void throw_if_hopeless(Duration waited, Duration timeout) const {
     const auto all = [&](auto holds) { return std::all_of(candidates_.begin(), candidates_.end(), holds); };
-    if (!directions_.are_guesses && all([](const Candidate& candidate) { return candidate.is_foreign; })) {
-      fail(TUTTI_ERROR_SETTING, "init: cannot join the tracker at {}. Check TUTTI_SECRET and TUTTI_TRACKER.",
-           problems());
+    const auto has_had_another_key = [&](const Candidate& candidate) {
+      return candidate.foreign_since &&
+             waited - *candidate.foreign_since > std::min(patience_with_another_key, timeout / 2);
+    };
+    if (directions_.are_guesses ? !user_key_.empty() && std::ranges::any_of(candidates_, has_had_another_key)
+                                : all([](const Candidate& candidate) { return candidate.is_foreign; })) {
+      fail(TUTTI_ERROR_SETTING, "init: cannot join the tracker at {}. {}", problems(),
+           directions_.may_use_user_key ? remedy_without_secret : "Check TUTTI_SECRET and TUTTI_TRACKER.");
     }
     const char* remedy = directions_.are_guesses ? "Rank 0 runs it: check that it calls init, and MASTER_ADDR"
                                                  : "Check that it runs, and TUTTI_TRACKER";
@@ -82,6 +101,36 @@ class Dialer {
   }
 
  private:
+  // False where the step has failed.
+  template <typename Step>
+  bool attempt(Candidate& candidate, Duration waited, Step step) {
+    try {
+      step();
+      return true;
+    } catch (const Error& error) {
+      candidate.connection = nullptr;
+      candidate.problem = error.what();
+      candidate.is_foreign = error.code() == TUTTI_ERROR_SETTING;
+      // Behind loopback there may be a tracker that also listens beyond it.
+      const bool has_key_left =
+          candidate.is_foreign && directions_.may_use_user_key && !candidate.tries_user_key && has_user_key();
+      candidate.tries_user_key = has_key_left;
+      candidate.due = has_key_left ? waited : waited + pause_after(++candidate.failures, waited);
+      if (!candidate.is_foreign) candidate.foreign_since.reset();
+      if (candidate.is_foreign && !candidate.foreign_since) candidate.foreign_since = waited;
+      if (has_key_left) candidate.is_foreign = false;
+      return false;
+    }
+  }
+
+  Secret choose_key(Candidate& candidate) {
+    if (directions_.may_use_user_key && !may_go_without_secret(candidate.address.value_or(IpAddress())))
+      candidate.tries_user_key = true;
+    if (!candidate.tries_user_key) return directions_.key;
+    if (user_key_.empty()) user_key_ = user_key();
+    return make_key(user_key_, directions_.job);
+  }
+
   bool is_spent(const Candidate& candidate) const { return candidate.failures > directions_.retries.value_or(INT_MAX); }
 
   // Without a count of retries, a tracker that comes late costs an eighth more than its lateness.
@@ -91,6 +140,7 @@ class Dialer {
   }
 
   void find_addresses(Candidate& candidate) {
+    if (candidate.address) return;
     const Instant start = Clock::now();
     try {
       for (const IpAddress& address : resolve(candidate.endpoint)) {
@@ -103,9 +153,8 @@ class Dialer {
     }
   }
 
-  void connect(Candidate& candidate, Duration waited) {
+  void connect(Candidate& candidate, const Secret& key, Duration waited) {
     candidate.is_foreign = false;
-    if (!candidate.address) find_addresses(candidate);
     const IpAddress target = candidate.address.value_or(IpAddress());
     Descriptor socket = dial_tcp(target);
     if (!socket) throw socket_error(errno);
@@ -114,7 +163,7 @@ class Dialer {
     if (own.port == target.port && own.same_ip(target)) throw socket_error(ECONNREFUSED);
     tune_tcp(socket);
     keep_alive(socket);
-    const Handshake handshake = Handshake::as_dialer(directions_.key, 0, 0);
+    const Handshake handshake = Handshake::as_dialer(key, 0, job_tag(directions_.job));
     candidate.connection = std::make_unique<Connection>(std::move(socket), handshake, handshake.hello());
     candidate.due = waited + time_to_greet;
   }
@@ -125,7 +174,6 @@ class Dialer {
       connection.shake_hands();
     } catch (const Error& error) {
       if (error.code() != TUTTI_ERROR_NETWORK || !connection.has_sent()) throw;
-      candidate.is_foreign = true;
       fail(TUTTI_ERROR_SETTING, "it has another secret, or is not this job's tracker");
     }
     connection.flush();
@@ -135,7 +183,7 @@ class Dialer {
   std::string problems() const {
     std::vector<std::string> parts;
     for (const Candidate& candidate : candidates_) {
-      parts.push_back(fmt::format("{} ({})", candidate.endpoint.text(), candidate.problem));
+      parts.push_back(fmt::format("{} ({})", printable(candidate.endpoint.text()), candidate.problem));
     }
     return join(parts);
   }
@@ -143,6 +191,7 @@ class Dialer {
   const Directions& directions_;
   std::list<Candidate> candidates_;  // It grows while it is walked.
   Duration time_resolving_{};
+  std::string user_key_;
 };
 
 }  // namespace
@@ -150,16 +199,20 @@ class Dialer {
 std::vector<Endpoint> parse_address(std::string_view text) {
   std::vector<Endpoint> endpoints = parse_endpoints(text);
   if (endpoints.empty())
-    fail(TUTTI_ERROR_SETTING, "TUTTI_TRACKER={} is not host:port. Write it like node1:9091 or [fd00::1]:9091.", text);
+    fail(TUTTI_ERROR_SETTING, "TUTTI_TRACKER={} is not host:port. Write it like node1:9091 or [fd00::1]:9091.",
+         printable(text));
   return endpoints;
 }
 
 std::unique_ptr<Connection> dial(const Directions& directions, Duration timeout,
-                                 const std::function<void(Duration)>& check) {
+                                 const std::function<void(Duration)>& check, std::string* proven_user_key) {
   Dialer dialer(directions);
   for (Stopwatch stopwatch;;) {
     const Duration waited = stopwatch.lap() + dialer.time_resolving();
-    if (std::unique_ptr<Connection> connection = dialer.advance(waited)) return connection;
+    if (std::unique_ptr<Connection> connection = dialer.advance(waited)) {
+      if (proven_user_key != nullptr) *proven_user_key = dialer.proven_user_key();
+      return connection;
+    }
     check(waited);
     dialer.throw_if_hopeless(waited, timeout);
     dialer.sleep(waited);

@@ -18,14 +18,17 @@ std::vector<Endpoint> parse_address(std::string_view text);
 struct Directions {
   std::vector<Endpoint> endpoints;
   Secret key{};
+  std::string job;  // As for make_key.
+  // There is no secret, so `key` is for loopback alone, and the user's key stands in.
+  bool may_use_user_key = false;
   std::optional<int> retries;  // None: often, until the timeout.
   // The endpoints are guesses, so another job's tracker there is no error.
   bool are_guesses = false;
 };
 
 // The first connection on which a tracker has proven the key and greeted. `check` gets the time that has passed, at
-// least 20 times a second, and may throw.
+// least 20 times a second, and may throw. `proven_user_key` gets the user's key if that was the one.
 std::unique_ptr<Connection> dial(const Directions& directions, Duration timeout,
-                                 const std::function<void(Duration)>& check);
+                                 const std::function<void(Duration)>& check, std::string* proven_user_key = nullptr);
 
 }  // namespace tutti::tracker

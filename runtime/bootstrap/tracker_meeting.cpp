@@ -14,9 +14,9 @@ constexpr size_t most_workers_named = 8;
 [[noreturn]] void refuse_message() { fail(TUTTI_ERROR_NETWORK, "it sent a garbled message"); }
 
 std::string describe(const Applicant& worker) {
-  const std::string task = worker.task.empty() ? "" : fmt::format("task \"{}\", ", worker.task);
+  const std::string task = worker.task.empty() ? "" : fmt::format("task \"{}\", ", printable(worker.task));
   const std::string name = worker.rank == TUTTI_NO_RANK ? "a worker" : fmt::format("rank {}", worker.rank);
-  return fmt::format("{} ({}pid {} on {})", name, task, worker.pid, worker.host);
+  return fmt::format("{} ({}pid {} on {})", name, task, worker.pid, printable(worker.host));
 }
 
 // strverscmp puts "node2" before "node10".
@@ -60,7 +60,8 @@ void Meeting::hear(WorkerId id, std::string_view message) {
         return advance(worker, Stage::started, Stage::complete);
       const Error cause = get_error(reader);
       const std::string_view sentence = std::string_view(cause.what()).substr(0, most_block_bytes);
-      return end_with({cause.code(), fmt::format("{} gave up: {}", describe(worker.applicant), sentence)});
+      return end_with(
+          {cause.code(), fmt::format("{} gave up: {}", describe(worker.applicant), printable_lines(sentence))});
     }
     default:
       refuse_message();

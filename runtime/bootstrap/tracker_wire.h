@@ -61,4 +61,8 @@ inline Secret make_key(std::string_view secret, std::string_view job = {}) {
   return prove(Secret{}, Writer().put_text("tracker").put_text(job).put_text(secret).bytes());
 }
 
+// Stands for the tracker's rank in the handshake. Another job's tracker hangs up on it before any proof, so a proof
+// that fails is that of this job's tracker.
+inline int job_tag(std::string_view job) { return job.empty() ? 0 : static_cast<int>(digest(job) >> 33); }
+
 }  // namespace tutti::tracker

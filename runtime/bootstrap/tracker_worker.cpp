@@ -89,9 +89,10 @@ class Worker final : public Bootstrap {
 
   void join_at(const Directions& directions) {
     try {
-      connection_ = dial(directions, timeout_, [&](Duration waited) {
+      const auto check = [&](Duration waited) {
         if (waited > dialling_time_when_cancelled) cancellable_->check();
-      });
+      };
+      connection_ = dial(directions, timeout_, check, &proven_user_key_);
       const std::string answer = ask(join_message(applicant_), Kind::welcome, timeout_);
       Reader welcome(answer);
       applicant_.rank = welcome.get<int>();
@@ -114,6 +115,8 @@ class Worker final : public Bootstrap {
     Reader reader(answer);
     return std::make_shared<RankTable>(size(), reader);
   }
+
+  std::string agree_on_secret(Duration /*timeout*/) override { return proven_user_key_; }
 
   void note_abort(const Error& cause) noexcept override {
     try {
@@ -199,6 +202,7 @@ class Worker final : public Bootstrap {
   std::unique_ptr<Tracker> own_tracker_;
   std::unique_ptr<Cancellable> cancellable_;
   std::unique_ptr<Connection> connection_;
+  std::string proven_user_key_;
   bool ends_with_init_ = false;
 };
 
@@ -224,12 +228,12 @@ std::unique_ptr<Bootstrap> start(const Applicant& applicant, Directions directio
   return worker;
 }
 
-Ports ports_of(const Launch& launch, const Settings& settings) {
+Ports ports_of(const Master& master, const Settings& settings) {
   if (const Ports range = parse_ports(settings.text("TUTTI_PORT_RANGE")); range.first != 0) {
     return {std::max(range.first, range.last - launch_port_count + 1), range.last};
   }
-  int first = launch.master_port + distance_from_master_port;
-  if (first + launch_port_count - 1 > UINT16_MAX) first = launch.master_port - distance_from_master_port;
+  int first = master.port + distance_from_master_port;
+  if (first + launch_port_count - 1 > UINT16_MAX) first = master.port - distance_from_master_port;
   return {first, first + launch_port_count - 1};
 }
 
@@ -238,28 +242,33 @@ Ports ports_of(const Launch& launch, const Settings& settings) {
 std::unique_ptr<Bootstrap> start_worker(int rank, int size, const Settings& settings) {
   const std::string address = settings.text("TUTTI_TRACKER");
   if (address.empty()) fail(TUTTI_ERROR_SETTING, "init: TUTTI_TRACKER is not set. Set it to the tracker's host:port.");
-  return start(describe_self(rank, size, settings), {parse_address(address), make_key(settings.text("TUTTI_SECRET"))},
+  const std::string secret = settings.text("TUTTI_SECRET");
+  return start(describe_self(rank, size, settings),
+               {.endpoints = parse_address(address), .key = make_key(secret), .may_use_user_key = secret.empty()},
                settings, nullptr);
 }
 
-std::unique_ptr<Bootstrap> start_launched_worker(const Launch& launch, const Settings& settings) {
-  const Applicant applicant = describe_self(launch.rank, launch.size, settings);
-  const bool is_local = launch.is_on_one_host || launch.master_host == "localhost" ||
-                        launch.master_host == "127.0.0.1" || launch.master_host == "::1";
+std::unique_ptr<Bootstrap> start_worker_at(const Master& master, int rank, int size, const Settings& settings) {
+  const Applicant applicant = describe_self(rank, size, settings);
+  const bool is_local =
+      master.has_all_ranks || master.host == "localhost" || master.host == "127.0.0.1" || master.host == "::1";
   // Every address, since on its own host the master's name often resolves to loopback.
   const Charter charter{.host = is_local ? "127.0.0.1" : "*",
-                        .ports = ports_of(launch, settings),
-                        .rules = {.size = launch.size, .until = TUTTI_TRACKER_UNTIL_INIT},
+                        .ports = ports_of(master, settings),
+                        .rules = {.size = size, .until = TUTTI_TRACKER_UNTIL_INIT},
                         .secret = settings.text("TUTTI_SECRET"),
-                        .job = fmt::format("{} {}", launch.master_port, launch.run)};
-  Directions directions{.key = make_key(charter.secret, charter.job), .are_guesses = true};
+                        .job = fmt::format("{} {}", master.port, master.run)};
+  Directions directions{.key = make_key(charter.secret, charter.job),
+                        .job = charter.job,
+                        .may_use_user_key = charter.secret.empty() && !is_local,
+                        .are_guesses = true};
   std::unique_ptr<Tracker> tracker;
-  if (launch.rank == 0) {
+  if (rank == 0) {
     tracker = std::make_unique<Tracker>(charter, settings);
     directions.endpoints = parse_address(tracker->address());
   }
   for (int port = charter.ports.first; !tracker && port <= charter.ports.last; ++port) {
-    directions.endpoints.push_back({is_local ? charter.host : launch.master_host, port});
+    directions.endpoints.push_back({is_local ? charter.host : master.host, port});
   }
   return start(applicant, std::move(directions), settings, std::move(tracker));
 }

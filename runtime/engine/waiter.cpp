@@ -6,6 +6,7 @@
 #include <set>
 
 #include "health/call_text.h"
+#include "support/mpi_progress.h"
 #include "support/stack_arena.h"
 #include "support/text.h"
 
@@ -75,6 +76,8 @@ void Waiter::rest(std::span<const Transfer> transfers) {
 }
 
 void Waiter::sleep(std::span<const Transfer> transfers) {
+  // A stream's thread leaves the cores to the computation, and advances MPI only with its checks of the peers.
+  const bool advances_mpi = runner_ == Runner::caller && waited_ >= mpi_progress_interval && advance_mpi();
   StackArena<32 * sizeof(pollfd)> arena;
   WakeSources sources{.descriptors = std::pmr::vector<pollfd>(arena.resource())};
   for (const Transfer& transfer : transfers) {
@@ -92,8 +95,8 @@ void Waiter::sleep(std::span<const Transfer> transfers) {
   // A wake-up can be missed, so no sleep adds more than a fraction to the time already waited.
   const bool is_reliable = !sources.polling && !sources.ready && (by_doorbell || !sources.doorbell);
   const int slowness = communicator_.services().slowness;
-  const Duration limit =
-      std::clamp<Duration>(waited_ / (is_reliable ? 2 : 16), 20us * slowness, longest_sleep * slowness);
+  const Duration longest = advances_mpi ? mpi_progress_interval : longest_sleep;
+  const Duration limit = std::clamp<Duration>(waited_ / (is_reliable ? 2 : 16), 20us * slowness, longest * slowness);
   if (by_doorbell) return doorbell.sleep(limit);
   // Each wake-up costs the computation two context switches.
   const bool sleeps_on = is_reliable && is_beside_computation(communicator_.services(), runner_);

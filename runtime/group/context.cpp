@@ -19,6 +19,16 @@ constexpr Duration control_patience_after_failure = 1s;
 // A waiting rank and its watchdog wake some 80 times a second, which for 512 ranks took a whole core.
 constexpr int ranks_that_a_core_can_watch = 16;
 
+// A step of finalize that runs out of memory must not keep the later ones from stopping threads.
+template <typename Step>
+void despite_failure(const Log& log, Step step) noexcept {
+  try {
+    step();
+  } catch (...) {
+    log.write(Level::warn, Subsystem::init, "A step of finalize failed: {}", current_error().what());
+  }
+}
+
 }  // namespace
 
 Context::Context(const tutti_config_t& config)
@@ -39,6 +49,7 @@ Context::Context(const tutti_config_t& config)
     throw;
   }
   bootstrap_->end_gathers();
+  bootstrap_->take_seats();
 }
 
 void Context::enrol() {
@@ -98,10 +109,10 @@ void Context::start_services(Enrolment& enrolment, std::unique_ptr<net::Plugin> 
 }
 
 Context::~Context() {
-  groups_->destroy_all();
+  despite_failure(*log_, [&] { groups_->destroy_all(); });
   const Duration timeout = services_->timeout;
   const bool has_failed = health_->has_seen_failure();
-  mesh_->drain(has_failed ? std::min(timeout, data_patience_after_failure) : timeout);
+  despite_failure(*log_, [&] { mesh_->drain(has_failed ? std::min(timeout, data_patience_after_failure) : timeout); });
   control_->stop(has_failed ? control_patience_after_failure : timeout);
   if (const std::optional<Error>& cause = groups_->abort_of_world()) bootstrap_->note_abort(*cause);
   if (health_->has_lost_a_rank()) bootstrap_->note_lost_rank();

@@ -99,13 +99,11 @@ void Enrolment::introduce() {
     if (roster_.own_rank == 0) writer.put(random_value<Secret>());
   });
   std::vector<SettingValues> variants;
+  Secret seed{};
   for (uint32_t index = 0; index < answers.variant_count(); ++index) {
     Reader reader(answers.variant(index));
     variants.push_back(get_setting_values(reader));
-    if (index != 0) continue;
-    // Only the seed travels, which is of no use without TUTTI_SECRET.
-    const Secret key = prove(Secret{}, "job " + settings_.text("TUTTI_SECRET"));
-    roster_.secret = prove(key, Writer().put(reader.get<Secret>()).bytes());
+    if (index == 0) seed = reader.get<Secret>();
   }
   try {
     settings_.agree(variants);
@@ -116,6 +114,10 @@ void Enrolment::introduce() {
     settings_.agree(of_rank);
     throw;
   }
+  // The seed travels openly, and only keeps jobs apart.
+  const std::string agreed = bootstrap_.agree_on_secret(settings_.duration("TUTTI_TIMEOUT"));
+  const Secret key = prove(Secret{}, "job " + agreed + settings_.text("TUTTI_SECRET"));
+  roster_.secret = prove(key, Writer().put(seed).bytes());
 }
 
 Answers Enrolment::gather_whereabouts() {

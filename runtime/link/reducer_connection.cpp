@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "control/admission.h"
 #include "control/sockets.h"
 #include "support/wire.h"
 
@@ -41,23 +42,45 @@ Descriptor dial_unpaced(const IpAddress& address, int& problem) {
 // Every process may choose Reno.
 void avoid_pacing(const Descriptor& socket) { setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, "reno", 4); }
 
-Connection::Connection(const Endpoint& endpoint, const Secret& key, const Limits& limits)
-    : name_(endpoint.text()), key_(key), limits_(limits), challenge_{.of_leader = random_value<Nonce>()} {
+Connection::Connection(const Endpoint& endpoint, const std::string& secret, const Limits& limits)
+    : name_(endpoint.text()), key_(key_of(secret)), limits_(limits), challenge_{.of_leader = random_value<Nonce>()} {
   try {
     untried_ = resolve(endpoint);
   } catch (const Error& error) {
     fail_to_reach(name_, error.what());
   }
+  if (secret.empty() && !std::ranges::all_of(untried_, may_go_without_secret)) start_with_user_key();
 }
 
 bool Connection::join(const Seat& seat, const Secret& rail_key) {
+  try {
+    advance_joining(seat, rail_key);
+  } catch (const Error& error) {
+    // Launchers make a secret for each job, which no reducer can know.
+    if (error.code() != TUTTI_ERROR_SETTING || stage_ != Stage::joining || has_tried_user_key_ || !has_user_key())
+      throw;
+    start_with_user_key();
+  }
+  return stage_ == Stage::joined;
+}
+
+void Connection::advance_joining(const Seat& seat, const Secret& rail_key) {
   if (stage_ == Stage::dialing) dial();
-  if (stage_ == Stage::dialing) return false;
+  if (stage_ == Stage::dialing) return;
   if (stage_ == Stage::greeting && fill_inbox(sizeof(Greeting))) answer_greeting(seat, rail_key);
   if (!outbox_.empty()) write({});
   if (stage_ == Stage::joining && reach_result()) reject_answer();
   if (stage_ != Stage::joined) check_silence();
-  return stage_ == Stage::joined;
+}
+
+void Connection::start_with_user_key() {
+  key_ = key_of(user_key());
+  has_tried_user_key_ = true;
+  socket_ = {};
+  stage_ = Stage::dialing;
+  challenge_ = {.of_leader = random_value<Nonce>()};
+  outbox_.clear();
+  frame_header_bytes_ = 0;
 }
 
 // Tries the name's addresses in turn. A socket takes the greeting once it has connected.

@@ -26,7 +26,8 @@ class Connection {
     Duration silence;
   };
 
-  Connection(const Endpoint& endpoint, const Secret& key, const Limits& limits);
+  // The user's key stands in where `secret` is empty or is refused.
+  Connection(const Endpoint& endpoint, const std::string& secret, const Limits& limits);
 
   // Repeated until it returns true.
   bool join(const Seat& seat, const Secret& rail_key);
@@ -43,6 +44,8 @@ class Connection {
  private:
   enum class Stage : uint8_t { dialing, greeting, joining, joined };
 
+  void advance_joining(const Seat& seat, const Secret& rail_key);
+  void start_with_user_key();
   void dial();
   void answer_greeting(const Seat& seat, const Secret& rail_key);
   bool may_send() const;
@@ -59,8 +62,9 @@ class Connection {
 
   std::string name_;
   Secret key_;
+  bool has_tried_user_key_ = false;
   Limits limits_;
-  std::vector<IpAddress> untried_;
+  std::vector<IpAddress> untried_;  // The first is in use.
   Descriptor socket_;
   Stage stage_ = Stage::dialing;
   Challenge challenge_;

@@ -12,7 +12,7 @@ namespace tutti {
 
 struct ReducerAccess {
   std::string addresses;          // TUTTI_REDUCERS.
-  std::string secret;             // TUTTI_SECRET, which the reducers must know.
+  std::string secret;             // TUTTI_SECRET. The reducers must know it, or the user's key.
   Secret rail_secret{};           // The same on the rail's leaders, and known to nobody else.
   std::string own_name;           // For messages, such as "rank 3 (node1)".
   Duration longest_silence = 5s;  // Of a reducer that owes an answer. TCP may need seconds to repair heavy loss.

@@ -45,7 +45,8 @@ Proof check_join(const Join& join, std::span<const Secret> keys, const Challenge
                                 [&](const Secret& known) { return same_proof(prove(known, statement), join.proof); });
   if (key == keys.end()) {
     fail(TUTTI_ERROR_SETTING,
-         "it refuses this job's secret. Give it the same TUTTI_SECRET as the job, or add that to its --secret-file.");
+         "it refuses this job's secret. Give it the same TUTTI_SECRET as the job, or add that to its --secret-file. "
+         "Where neither has one, their hosts need the same ~/.tutti/key.");
   }
   if (crypto_sign_ed25519_verify_detached(join.rail_signature.data(), octets_of(statement), statement.size(),
                                           join.rail.data()) != 0) {

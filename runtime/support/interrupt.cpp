@@ -4,6 +4,7 @@
 
 #include "support/clock.h"
 #include "support/error.h"
+#include "support/mpi_progress.h"
 
 namespace tutti {
 namespace {
@@ -17,6 +18,7 @@ std::atomic<tutti_interrupt_check_t> program_check{nullptr};
 void set_interrupt_check(tutti_interrupt_check_t check) { program_check = check; }
 
 void check_interrupt() {
+  advance_mpi();
   thread_local Instant next_check;
   const tutti_interrupt_check_t check = program_check;
   if (check == nullptr || Clock::now() < next_check) return;

@@ -8,6 +8,7 @@ namespace tutti {
 void set_interrupt_check(tutti_interrupt_check_t check);
 
 // For loops that wait. It asks the program at most every few milliseconds on each thread, and throws if told to.
+// It also advances the program's MPI.
 void check_interrupt();
 
 }  // namespace tutti

@@ -21,6 +21,12 @@ void fill_random(void* out, size_t bytes) {
   if (getentropy(out, bytes) != 0) fail_system("get random bytes");
 }
 
+std::string to_hex(const Secret& secret) {
+  std::string text;
+  for (const uint8_t byte : secret) text += fmt::format("{:02x}", byte);
+  return text;
+}
+
 Proof prove(const Secret& secret, std::string_view statement) {
   Proof proof;
   crypto_auth_hmacsha256(proof.data(), as_unsigned(statement), statement.size(), secret.data());

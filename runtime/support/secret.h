@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 namespace tutti {
@@ -19,6 +20,9 @@ T random_value() {
   fill_random(&value, sizeof value);
   return value;
 }
+
+// As a value for TUTTI_SECRET.
+std::string to_hex(const Secret& secret);
 
 // HMAC-SHA-256.
 Proof prove(const Secret& secret, std::string_view statement);

@@ -40,6 +40,25 @@ case_no_payload_through_mpi() {
   expect 3 ' MPI_(Isend|Iallgatherv?)$'
 }
 
+# TCP, on which a long message moves only within MPI's calls.
+guest() {
+  succeeds "$mpirun" 2 --mca pml ob1 -x TUTTI_TIMEOUT=60 "${@:3}" env OMPI_MCA_btl=self,tcp "$build/bin/job_mpi_guest" "$1" "$2"
+  expect 2 passed
+}
+
+case_programs_mpi_moves_during_waits() {
+  guest waits single
+  start "$build/bin/tutti" tracker -n 2 --host 127.0.0.1 --timeout 120
+  await 1 TUTTI_TRACKER
+  guest waits funneled -x "$output" -x TUTTI_SHM=0
+}
+
+case_programs_mpi_keeps_its_thread_level() {
+  for level in funneled serialized multiple; do guest threads $level; done
+}
+
+case_programs_mpi_messages_are_untouched() { guest messages single; }
+
 case_absent_rank_is_named() {
   fails "$mpirun" 4 -x TUTTI_TIMEOUT=2 "$build/bin/job_mpi_worker" absent
   expect some 'failed: init: rank 2 did not arrive within 2 s'

@@ -81,6 +81,23 @@ void init_again() {
   require(exercise({}, tutti_world()));
 }
 
+void show_world() {
+  int size = 1;
+  check(tutti_all_reduce(&size, &size, 1, TUTTI_INT32, TUTTI_SUM, tutti_world(), nullptr));
+  std::printf("rank %d of %d\n", own_rank(), size);
+  std::fflush(stdout);
+}
+
+// Rank 0 runs $CHILD in mid-job, and again between finalize and another init.
+void run_child() {
+  const bool is_parent = own_rank() == 0;
+  require(!is_parent || std::system(getenv("CHILD")) == 0 ? "" : "the child failed");
+  check(tutti_finalize());
+  require(!is_parent || std::system(getenv("CHILD")) == 0 ? "" : "the child failed");
+  check(tutti_init(nullptr));
+  show_world();
+}
+
 void send_once_and_leave() {
   int value = own_rank() == 0 ? 42 : 0;
   check(tutti_broadcast(&value, &value, 1, TUTTI_INT32, 0, tutti_world(), nullptr));
@@ -215,6 +232,8 @@ int main(int argc, char** argv) {
       {"collectives-without-attach", run_collectives},
       {"forbid-attach-midway", forbid_attach_midway},
       {"init-again", init_again},
+      {"world", show_world},
+      {"run-child", run_child},
       {"killed", [] { lose_a_rank([] { kill(getpid(), SIGKILL); }); }},
       {"exits", [] { lose_a_rank([] { _exit(0); }); }},
       {"orphan", [] { lose_a_rank(die_and_leave_a_child); }},

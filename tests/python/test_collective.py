@@ -111,6 +111,17 @@ c.init(**{tracker.worker_args()}, dmlc_task_id={task!r}); print(c.get_rank())"""
         assert list(pool.map(rank_of, ["west", "east"], ["a", "b"])) == expected
 
 
+def test_only_workers_with_the_trackers_arguments_get_in(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    args = started(2).worker_args()
+    address = {key: args[key] for key in ("dmlc_tracker_uri", "dmlc_tracker_port")}
+    for others in (address, started(1).worker_args() | address):
+        with pytest.raises(collective.CollectiveError, match="another secret"):
+            collective.init(**others)
+    assert work(args, "ab", total) == [2, 2]
+    assert not list(tmp_path.iterdir())
+
+
 def test_workers_may_start_before_the_tracker(unused_port):
     args = {"dmlc_tracker_uri": HOST, "dmlc_tracker_port": unused_port, "dmlc_retry": 6}
     with concurrent.futures.ThreadPoolExecutor(1) as pool:

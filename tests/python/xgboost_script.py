@@ -91,11 +91,12 @@ def job(tasks, body, spell=str.lower):
         args = collective.Config(retry=2, timeout=60).get_comm_config(address | {"dmlc_task_id": task})
         with collective.CommunicatorContext(**{spell(key): value for key, value in args.items()}) as entered:
             seen = body()
-        return {"inside": seen, "after": place(), "args": sorted(key for key in entered if "nccl" not in key)}
+        shared = sorted(key for key in entered if "nccl" not in key and "secret" not in key.lower())
+        return {"inside": seen, "after": place(), "args": shared}
 
     with concurrent.futures.ThreadPoolExecutor(len(tasks)) as pool:
         seen = dict(zip(tasks, pool.map(worker, tasks), strict=True))
-    types = {key: type(value).__name__ for key, value in address.items()}
+    types = {key: type(value).__name__ for key, value in address.items() if "secret" not in key}
     return seen | {"types": types, "wait": outcome(tracker.wait_for, 60), "free": outcome(tracker.free)}
 
 

@@ -4,11 +4,14 @@
 #include "reducer/rig.h"
 #include "runtime/exercise.h"
 #include "support/wire.h"
+#include "tracker/home.h"
 
 namespace tutti::test {
 namespace {
 
 using testing::HasSubstr;
+
+const TemporaryHome home_of_all_tests;
 
 std::string both(const Reducer& first, const Reducer& second) { return first.address + "," + second.address; }
 
@@ -111,7 +114,8 @@ TEST(Reducer, RefusesRailsBeyondItsMemoryAndGetsAllBackWhenOneEnds) {
 
 TEST(Reducer, ServesEachSecretThatItKnowsAndNoOther) {
   const TemporaryFile secrets;
-  std::ofstream(secrets.path()) << "first\n\n  second \n";
+  std::ofstream(secrets.path()) << "\xef\xbb\xbf"
+                                   "first\r\n\r  second \n";
   const Reducer server("--secret-file " + secrets.path());
   std::deque<Leaders> jobs;
   for (const char* secret : {"first", "second", "sesame"})
@@ -167,6 +171,7 @@ TEST(Reducer, ExplainsWhyItCannotStart) {
   expect_refusal("--port " + server.address.substr(server.address.find(':') + 1), 1, "The reducer cannot listen");
   expect_refusal("--port 65536", 2, "from 0 to 65535");
   expect_refusal("--secret-file /dev/null", 1, "holds no secret");
+  expect_refusal("--secret-file /dev/zero", 1, "limit of 1 MiB");
 }
 
 TEST(ReducerLink, NamesAReducerThatIsStoppedOrGone) {

@@ -14,7 +14,7 @@ if [[ -z ${NETNS_CLUSTER:-} ]]; then
 fi
 
 cd "$NETNS_CLUSTER"
-export MASTER_ADDR=node0 MASTER_PORT=29500 WORLD_SIZE=3 TUTTI_TIMEOUT=60 ASAN_OPTIONS=detect_leaks=0
+export HOME=$PWD MASTER_ADDR=node0 MASTER_PORT=29500 WORLD_SIZE=3 TUTTI_TIMEOUT=60 ASAN_OPTIONS=detect_leaks=0
 declare -A pid
 
 fail() { echo "FAILED: $*" >&2; tail -n 20 ./*.log >&2; exit 1; }
@@ -37,17 +37,19 @@ wait_until_rank_1_has_joined() {
   fail "rank 1 did not join."
 }
 
-echo "Ranks meet across hosts, and an open tracker warns."
+echo "Ranks meet across hosts that share a key file."
 start 2 1 0
 wait
 for rank in 0 1 2; do expect "$rank" "rank $rank of 3: the sum is 6"; done
-expect 0 "has no secret"
+[[ -s .tutti/key ]] || fail "there is no key file."
+rm -r .tutti
 
-echo "With a secret there is no warning, and the log does not show it."
+echo "With a secret they need no key file, and the log does not show it."
 TUTTI_SECRET=sesame TUTTI_DEBUG=debug start 2 1 0
 wait
 for rank in 0 1 2; do expect "$rank" "the sum is 6"; done
-if grep -E 'sesame|has no secret' ./*.log; then fail "the log holds the lines above."; fi
+if grep sesame ./*.log; then fail "the log holds the lines above."; fi
+[[ ! -e .tutti ]] || fail "a key file was made."
 
 ulimit -c 0
 echo "The tracker is killed."

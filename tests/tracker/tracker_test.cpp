@@ -4,6 +4,7 @@
 #include "bootstrap/bootstrap.h"
 #include "bootstrap/tracker_meeting.h"
 #include "tracker/cast.h"
+#include "tracker/home.h"
 
 namespace tutti::test {
 namespace {
@@ -20,6 +21,7 @@ class Tracker : public testing::Test {
   void TearDown() override {
     EXPECT_TRUE(eventually([&] { return open_descriptors_and_threads() <= at_start_; }));
   }
+  const TemporaryHome home_;
   const ptrdiff_t at_start_ = open_descriptors_and_threads();
 };
 

@@ -26,7 +26,10 @@ def _destroy(handle: int) -> None:
 
 
 class Tracker:
-    """Listens at once, on a thread of its own. Workers give `address` as their `TUTTI_TRACKER`."""
+    """Listens at once, on a thread of its own. Workers give `address` as their `TUTTI_TRACKER`.
+
+    They need its `secret` as their `TUTTI_SECRET`. Without one, beyond loopback, they need the same `~/.tutti/key`.
+    """
 
     def __init__(
         self,

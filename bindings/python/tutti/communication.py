@@ -87,20 +87,6 @@ def _find(call: str, group: str, takes_world: bool = True) -> Iterator[Group | N
             yield _context.world() if group in _WORLD_NAMES else _context.find_group(group)
 
 
-def _join() -> None:
-    world = _context.init()
-    # MindSpore's launchers are not Tutti's, so each of their workers would run alone and never know.
-    for variable in ("MS_WORKER_NUM", "RANK_SIZE"):
-        expected = os.environ.get(variable, "").strip()
-        if world.size == 1 and expected.isdecimal() and int(expected) > 1:
-            _context.finalize()
-            raise RuntimeError(
-                f"init: {variable} is {expected}, but this process is alone. "
-                "Start the workers with mpirun or torchrun, or give them TUTTI_TRACKER."
-            )
-    _membership.started_world = world
-
-
 def init(backend_name: str | None = None) -> None:
     """Joins the job as `tutti.init()` does, unless that has been done. The backend only names the world."""
     if backend_name is None:
@@ -111,7 +97,7 @@ def init(backend_name: str | None = None) -> None:
     _membership.is_scheduler = os.environ.get("MS_ROLE") == "MS_SCHED"
     if not _membership.is_scheduler and not _context.is_initialized():
         with _as_runtime_error():
-            _join()
+            _membership.started_world = _context.init()
     GlobalComm.BACKEND = backend_name
     GlobalComm.WORLD_COMM_GROUP = _WORLD_OF_BACKEND[backend_name]
     GlobalComm.INITED = True

@@ -1,7 +1,10 @@
 """The interface of `xgboost.tracker`: the server at which the workers of `tutti.collective` meet."""
 
 import contextlib
+import ipaddress
 import math
+import os
+import secrets
 import socket
 import time
 from collections.abc import Iterator
@@ -33,6 +36,17 @@ def get_family(addr: str) -> int:
     return family
 
 
+def _choose_secret(host: str | None, port: int) -> str:
+    """Empty for a fixed port on loopback, whose workers may start before there are any `worker_args`."""
+    if own := os.environ.get("TUTTI_SECRET", "").strip():
+        return own
+    if port != 0 and host is not None:
+        addresses = (ipaddress.ip_address(found[4][0]) for found in socket.getaddrinfo(host, None))
+        if all(address.is_loopback for address in addresses):
+            return ""
+    return secrets.token_hex(16)
+
+
 class RabitTracker:
     """Gives `n_workers` workers their ranks, ordered by "host" or by "task". `timeout` limits the wait for them."""
 
@@ -45,12 +59,14 @@ class RabitTracker:
             raise CollectiveError(f"RabitTracker: n_workers is {n_workers}, but a job needs at least 1.")
         if host_ip is not None:
             get_family(host_ip)  # Callers expect socket.gaierror for a bad name.
+        self._secret = _choose_secret(host_ip, port)
         with _as_collective_error():
             self._tracker = Tracker(
                 n_workers,
                 host=host_ip,
                 port=port,
                 order="task" if sortby == "task" else "host",
+                secret=self._secret,
                 timeout=max(timeout, 0),
             )
         self._address = self._tracker.address.split(",")[0]
@@ -65,9 +81,12 @@ class RabitTracker:
         _running.add(self)
 
     def worker_args(self) -> dict[str, str | int]:
-        """The arguments for each worker's `init` or `CommunicatorContext`."""
+        """The arguments for each worker's `init` or `CommunicatorContext`. They hold the secret: do not log them."""
         host, _, port = self._address.rpartition(":")
-        return {"dmlc_tracker_uri": host.strip("[]"), "dmlc_tracker_port": int(port)}
+        args: dict[str, str | int] = {"dmlc_tracker_uri": host.strip("[]"), "dmlc_tracker_port": int(port)}
+        if self._secret:
+            args["tutti_secret"] = self._secret
+        return args
 
     def wait_for(self, timeout: int | None = None) -> None:
         """Returns when all workers have finalized. Raises if one fails, or after `timeout` seconds (0: no limit)."""

@@ -6,6 +6,7 @@
  * config.settings:
  *   TUTTI_TRACKER          host:port, with IPv6 in brackets. Several, with commas between them, are tried together.
  *   TUTTI_SECRET           Any text, the same as the tracker's. Both ends prove that they know it, and none sends it.
+ *                          Unset: the user's key file, which is made where it is missing.
  *   TUTTI_TASK_ID          Names the worker in messages, and orders the ranks that the tracker assigns.
  *   TUTTI_TRACKER_RETRIES  How often to try again, 1, 2, 4... seconds later. Unset: until the timeout.
  *   TUTTI_TIMEOUT          How long to wait for the tracker, and then for the other workers. */
@@ -40,7 +41,8 @@ typedef struct {
   int size;           /* The number of workers. 0: they say. */
   tutti_tracker_order_t order;
   tutti_tracker_until_t until;
-  /* NULL: TUTTI_SECRET. With neither, anyone may join, and a tracker that listens beyond loopback warns. */
+  /* NULL: TUTTI_SECRET. With neither, a tracker that listens beyond loopback takes the user's key file,
+   * ~/.tutti/key, and one on loopback admits every process of this host. */
   const char* secret;
   double timeout_seconds;      /* The job fails unless all workers have joined by then. 0: the workers' timeouts do. */
   const char* const* settings; /* As in tutti_config_t. */

@@ -1,0 +1,47 @@
+// Which world the user started: reads the variables of launchers, and chooses among them as docs/tracker.md describes.
+#pragma once
+
+#include <tutti/tutti.h>
+
+#include <string>
+
+#include "bootstrap/seat.h"
+
+namespace tutti {
+
+enum class Launcher : uint8_t {
+  none,
+  open_mpi,
+  mpich,
+  other_mpi,  // It gives PMI or PMIx, or the program has started MPI without a launcher that Tutti knows.
+  slurm,
+  torchrun,  // Or whatever else set RANK and WORLD_SIZE.
+};
+
+// Where ranks find the tracker that rank 0 runs.
+struct Master {
+  std::string host;
+  int port = 0;
+  bool has_all_ranks = false;
+  std::string run;  // Differs between neighbouring jobs, and between restarts.
+};
+
+struct LaunchedWorld {
+  enum class Way : uint8_t { alone, mpi, tracker, master };
+
+  Way way = Way::alone;
+  Launcher launcher = Launcher::none;
+  int rank = TUTTI_NO_RANK;  // These two are as the launcher says, and at a tracker as RANK and WORLD_SIZE do.
+  int size = 0;              // 0: unknown.
+  Master master;
+  Seat seat;
+  Seat tracker_seat;
+  bool is_child_of_rank = false;
+};
+
+// `overrides` is as tutti_config_t::settings. Throws where the variables are incomplete or contradict each other.
+LaunchedWorld find_launched_world(const char* const* overrides, bool program_has_started_mpi);
+
+const char* launcher_name(Launcher launcher);
+
+}  // namespace tutti
