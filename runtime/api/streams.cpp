@@ -2,6 +2,7 @@
 #include "api/boundary.h"
 #include "api/devices.h"
 #include "engine/gpu/stream.h"
+#include "support/mpi_progress.h"
 
 namespace tutti {
 namespace {
@@ -77,6 +78,8 @@ tutti_result_t tutti_stream_test(tutti_stream_t stream, int* done) {
   return guarded([&] {
     required(done, "tutti_stream_test", "done") = 0;
     *done = stream == nullptr || pin_stream(stream)->test() ? 1 : 0;
+    // The program waits in a loop of its own, as the bindings do without a stream.
+    if (*done == 0 || stream == nullptr) advance_mpi();
   });
 }
 

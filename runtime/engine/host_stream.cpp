@@ -7,6 +7,7 @@
 #include "engine/stream.h"
 #include "support/float_mode.h"
 #include "support/interrupt.h"
+#include "support/mpi_progress.h"
 #include "support/thread.h"
 #include "topology/home.h"
 
@@ -19,7 +20,12 @@ class HostStream final : public Stream {
 
   ~HostStream() override {
     {
-      const std::lock_guard lock(mutex_);
+      std::unique_lock lock(mutex_);
+      while (!job_ended_.wait_for(lock, 20ms, [&] { return jobs_.empty(); })) {
+        lock.unlock();
+        advance_mpi();
+        lock.lock();
+      }
       is_closing_ = true;
     }
     has_work_.notify_one();

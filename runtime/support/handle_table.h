@@ -15,6 +15,7 @@
 #include "support/doorbell.h"
 #include "support/error.h"
 #include "support/mapping.h"
+#include "support/mpi_progress.h"
 
 namespace tutti {
 
@@ -94,7 +95,11 @@ class HandleTable {
     do {
       if (generation_of(state) != generation_of(handle)) return nullptr;
     } while (!slot->state.compare_exchange_weak(state, state + one_generation, std::memory_order_acquire));
-    slot->unpinned.wait_until([&] { return static_cast<uint32_t>(slot->state.load(std::memory_order_acquire)) == 0; });
+    slot->unpinned.wait_until([&] {
+      if (static_cast<uint32_t>(slot->state.load(std::memory_order_acquire)) == 0) return true;
+      advance_mpi();
+      return false;
+    });
     const std::lock_guard lock(mutex_);
     free_.push_back(static_cast<uint32_t>(handle));
     return std::move(slot->object);

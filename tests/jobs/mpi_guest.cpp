@@ -62,10 +62,23 @@ void wait_in_every_way() {
     sum(stream);
     check(tutti_stream_wait(stream));
   });
+  with_open_receive([&] {
+    sum(stream);
+    for (int done = 0; done == 0; usleep(100)) check(tutti_stream_test(stream, &done));
+  });
+  with_open_receive([&] {
+    sum(stream);
+    check(tutti_stream_destroy(stream));
+  });
+  check(tutti_stream_create(&stream));
   tutti_group_t group = nullptr;
   const int members[] = {0, 1};
   with_open_receive([&] { check(tutti_group_create("pair", members, 2, &group)); });
   with_open_receive([&] { check(tutti_group_shrink(group, &group)); });
+  with_open_receive([&] {
+    check(tutti_barrier(group, stream));
+    check(tutti_group_destroy(group));
+  });
   with_open_receive([&] {
     sum(stream);
     check(tutti_finalize());

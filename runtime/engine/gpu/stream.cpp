@@ -5,6 +5,7 @@
 #include "engine/gpu/gpu_group.h"
 #include "engine/gpu/rank_gpu.h"
 #include "engine/gpu/team_call.h"
+#include "support/mpi_progress.h"
 #include "topology/home.h"
 
 namespace tutti {
@@ -103,7 +104,10 @@ bool DeviceStream::test() {
 }
 
 void DeviceStream::wait() {
-  ask_device([&](void* native) { device_.synchronize(native); });
+  ask_device([&](void* native) {
+    while (!device_.is_idle(native) && advance_mpi()) std::this_thread::yield();
+    device_.synchronize(native);
+  });
 }
 
 template <typename Question>
