@@ -5,39 +5,50 @@
 #include <algorithm>
 #include <charconv>
 #include <cstdio>
-#include <cstring>
-#include <map>
-#include <memory>
+#include <numeric>
+#include <unordered_map>
 
 #include "../command.h"
+#include "support/error.h"
+#include "support/input_file.h"
+#include "support/node_list.h"
 #include "support/text.h"
 
 namespace tutti::launcher {
 namespace {
 
 constexpr size_t npos = std::string::npos;
+constexpr size_t kMostHostFileBytes = 32 << 20;
+constexpr size_t kMostLineBytes = 1 << 20;
+constexpr size_t kMostQuotedBytes = 300;
 
 // What one line, or one item of a list, says.
 struct Entry {
   std::string place;
-  std::string name;
+  std::string name;  // A node list.
   std::optional<int> slots;
   std::optional<int> max_slots;
   bool is_total = false;  // Open MPI's slots= is the host's total, whereas MPICH's counts add up.
+
+  int slots_of_each() const { return slots.value_or(max_slots.value_or(1)); }
 };
+
+std::string quoted_input(std::string_view text) { return '"' + printable(text, kMostQuotedBytes) + '"'; }
 
 bool is_number(std::string_view text) { return !text.empty() && text.find_first_not_of("0123456789") == npos; }
 
-// Blanks beside = and : part nothing.
+// Blanks beside = and : part nothing, and nor do those within brackets.
 std::vector<std::string> words_of(std::string line) {
   std::replace(line.begin(), line.end(), '\t', ' ');
   // No-break spaces come with text that was copied from a web page.
-  for (size_t at = 0; (at = line.find("\u00a0", at)) != npos;) line.replace(at, 2, " ");
+  for (size_t at = 0; (at = line.find("\u00a0", at)) != npos;) line.replace(at, 2, "  ");
   std::vector<std::string> words;
+  bool is_in_brackets = false;
   for (const std::string& word : split(line, ' ')) {
     const auto joins = [](char letter) { return letter == '=' || letter == ':'; };
-    if (words.empty() || !(joins(word.front()) || joins(words.back().back()))) words.emplace_back();
+    if (words.empty() || !(is_in_brackets || joins(word.front()) || joins(words.back().back()))) words.emplace_back();
     words.back() += word;
+    if (const size_t at = word.find_last_of("[]"); at != npos) is_in_brackets = word[at] == '[';
   }
   return words;
 }
@@ -46,7 +57,8 @@ void set_count(const Entry& entry, std::optional<int>& count, std::string_view t
   if (text.size() > 2 && text.front() == '"' && text.back() == '"') text = text.substr(1, text.size() - 2);
   const int value = checked_number(entry.place, "the count of slots", text, 1);
   if (count && *count != value) {
-    throw UsageError(fmt::format("{}: {} has both {} and {} slots. Keep one.", entry.place, entry.name, *count, value));
+    throw UsageError(
+        fmt::format("{}: {} has both {} and {} slots. Keep one.", entry.place, printable(entry.name), *count, value));
   }
   count = value;
 }
@@ -67,8 +79,8 @@ void read_field(Entry& entry, const std::string& word) {
   } else if (key == "user" || key == "username" || key == "port") {
     throw UsageError(fmt::format("{}: {}= is not passed on. Put it in ~/.ssh/config.", entry.place, key));
   } else {
-    throw UsageError(fmt::format("{}: {:?} after {} is no count. Give each host as NAME, NAME:4 or NAME slots=4.",
-                                 entry.place, word, entry.name));
+    throw UsageError(fmt::format("{}: {} after {} is no count. Give each host as NAME, NAME:4 or NAME slots=4.",
+                                 entry.place, quoted_input(word), printable(entry.name)));
   }
 }
 
@@ -76,10 +88,10 @@ Entry parse_entry(const std::string& place, const std::vector<std::string>& word
   const std::string& first = words[0];
   const size_t colon = first.find(':');
   if (colon != first.rfind(':')) {
-    throw UsageError(
-        fmt::format("{}: {:?} has several colons. Write NAME:4, and give an IPv6 host by its name.", place, first));
+    throw UsageError(fmt::format("{}: {} has several colons. Write NAME:4, and give an IPv6 host by its name.", place,
+                                 quoted_input(first)));
   }
-  Entry entry{.place = place, .name = checked_host_name(place, first.substr(0, colon))};
+  Entry entry{.place = place, .name = first.substr(0, colon)};
   if (colon != npos) set_count(entry, entry.slots, first.substr(colon + 1));
   for (size_t i = 1; i < words.size(); ++i) read_field(entry, words[i]);
   if (entry.slots && entry.max_slots && *entry.slots > *entry.max_slots) {
@@ -88,40 +100,91 @@ Entry parse_entry(const std::string& place, const std::vector<std::string>& word
   return entry;
 }
 
-std::vector<Host> merge(const std::vector<Entry>& entries) {
-  std::vector<Host> hosts;
-  std::map<std::string, std::pair<const Entry*, size_t>> first_mentions;
-  int total = 0;
-  for (const Entry& entry : entries) {
-    const int slots = entry.slots.value_or(entry.max_slots.value_or(1));
-    total += slots;
-    if (total > kMostRanks) throw UsageError(fmt::format("{}: that makes over {} slots.", entry.place, kMostRanks));
-    const auto [mention, is_new] = first_mentions.try_emplace(to_lower(entry.name), &entry, hosts.size());
-    const auto [first, index] = mention->second;
-    if (is_new) {
-      hosts.push_back({entry.name, slots, entry.max_slots.value_or(kMostRanks), entry.slots || entry.max_slots});
-    } else if (entry.is_total || first->is_total) {
-      throw UsageError(fmt::format("{}: {} is also at {}, and slots= could mean its total or more. List it once.",
-                                   entry.place, entry.name, first->place));
-    } else {
-      hosts[index].slots += slots;
-      hosts[index].is_counted = true;
+// Takes entries one by one, and expands their node lists only when it is sure that they are not too many.
+class HostList {
+ public:
+  void add(Entry entry) {
+    const std::vector<std::string_view> parts = split_node_list(entry.name);
+    if (parts.empty()) checked_host_name(entry.place, entry.name);
+    for (const std::string_view part : parts) {
+      const NodePattern pattern = pattern_of(entry, part);
+      checked_host_name(entry.place, pattern.name(0));
+      total_slots_ += pattern.count() * entry.slots_of_each();
+      if (total_slots_ > kMostRanks)
+        throw UsageError(fmt::format("{}: that makes over {} slots, which is the limit.", entry.place, kMostRanks));
+    }
+    entries_.push_back(std::move(entry));
+  }
+
+  size_t size() const { return entries_.size(); }
+
+  std::vector<Host> merge() && {
+    for (const Entry& entry : entries_) {
+      for (const std::string_view part : split_node_list(entry.name)) {
+        const NodePattern pattern(part);
+        for (int64_t index = 0; index < pattern.count(); ++index)
+          merge_host(entry, checked_host_name(entry.place, pattern.name(index)));
+      }
+    }
+    return std::move(hosts_);
+  }
+
+ private:
+  static NodePattern pattern_of(const Entry& entry, std::string_view text) {
+    try {
+      return NodePattern(text);
+    } catch (const Error& error) {
+      throw UsageError(fmt::format("{}: {}.", entry.place, error.what()));
     }
   }
-  return hosts;
+
+  void merge_host(const Entry& entry, const std::string& name) {
+    const auto [mention, is_new] = first_mentions_.try_emplace(to_lower(name), &entry, hosts_.size());
+    const auto [first, index] = mention->second;
+    if (is_new) {
+      hosts_.push_back(
+          {name, entry.slots_of_each(), entry.max_slots.value_or(kMostRanks), entry.slots || entry.max_slots});
+    } else if (entry.is_total || first->is_total) {
+      throw UsageError(fmt::format("{}: {} is also at {}, and slots= could mean its total or more. List it once.",
+                                   entry.place, name, first->place));
+    } else {
+      hosts_[index].slots += entry.slots_of_each();
+      hosts_[index].is_counted = true;
+    }
+  }
+
+  std::vector<Entry> entries_;
+  int64_t total_slots_ = 0;
+  std::vector<Host> hosts_;
+  std::unordered_map<std::string, std::pair<const Entry*, size_t>> first_mentions_;
+};
+
+// All at once, since parsing up to a fault at the end would take seconds.
+std::vector<std::string_view> lines_of(const std::string& path, std::string_view text) {
+  std::vector<std::string_view> lines;
+  int commas = 0;
+  for (size_t start = 0, end = 0; start < text.size(); start = end = end + (text.substr(end, 2) == "\r\n" ? 2 : 1)) {
+    for (const char* letters = text.data(); end < text.size() && letters[end] != '\n' && letters[end] != '\r'; ++end)
+      commas += letters[end] == ',' ? 1 : 0;
+    lines.push_back(text.substr(start, end - start));
+    if (end - start > kMostLineBytes || std::ssize(lines) + commas > kMostRanks) {
+      throw UsageError(fmt::format("{}:{}: a host file has at most {} lines and commas, and {} MiB on a line.", path,
+                                   lines.size(), kMostRanks, kMostLineBytes >> 20));
+    }
+  }
+  return lines;
 }
 
 }  // namespace
 
-std::string read_text_file(const std::string& path) {
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "re"), std::fclose);
-  std::string text;
-  for (int letter = 0; file && (letter = std::getc(file.get())) != EOF; text += static_cast<char>(letter)) {
-    if (letter == 0) throw UsageError(fmt::format("{} is UTF-16, or no text at all. Save it as UTF-8.", path));
+std::string read_text_file(const std::string& path, size_t limit_bytes) {
+  constexpr std::string_view what = "the file";
+  try {
+    return read_input_file(path, what, limit_bytes);
+  } catch (const Error& error) {
+    const std::string sentence = error.what();
+    throw UsageError("cannot read" + sentence.substr(sentence.find(what) + what.size()));
   }
-  if (!file || std::ferror(file.get()))
-    throw UsageError(fmt::format("cannot read {}: {}.", path, std::strerror(errno)));
-  return text.starts_with("\xef\xbb\xbf") ? text.substr(3) : text;
 }
 
 // Launchers hand the name to ssh and to shells.
@@ -131,14 +194,14 @@ std::string checked_host_name(const std::string& place, std::string_view name) {
     return is_alphanumeric(letter) || letter == '.' || letter == '-' || letter == '_';
   };
   if (is_number(name)) {
-    throw UsageError(
-        fmt::format("{}: {} is a number, not a host name. A count is written NAME:{}.", place, name, name));
+    throw UsageError(fmt::format("{}: {} is a number, not a host name. A count is written NAME:{}.", place,
+                                 printable(name), printable(name)));
   }
   if (name.empty() || name.size() > 253 || !is_alphanumeric(name[0]) ||
       !std::all_of(name.begin(), name.end(), is_allowed)) {
-    throw UsageError(fmt::format(
-        "{}: {:?} is no host name. One starts with a letter or digit, and has only those, '.', '-' and '_'.", place,
-        name));
+    throw UsageError(
+        fmt::format("{}: {} is no host name. One starts with a letter or digit, and has only those, '.', '-' and '_'.",
+                    place, quoted_input(name)));
   }
   return std::string(name);
 }
@@ -147,34 +210,36 @@ int checked_number(const std::string& place, std::string_view what, std::string_
   int value = 0;
   const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (problem != std::errc{} || end != text.data() + text.size() || value < least || value > kMostRanks) {
-    throw UsageError(
-        fmt::format("{}: {} is {:?}, but must be a whole number from {} to {}.", place, what, text, least, kMostRanks));
+    throw UsageError(fmt::format("{}: {} is {}, but must be a whole number from {} to {}.", place, what,
+                                 quoted_input(text), least, kMostRanks));
   }
   return value;
 }
 
 std::vector<Host> parse_host_list(std::string_view list) {
-  std::vector<Entry> entries;
-  for (const std::string& item : split(list, ',')) {
-    entries.push_back(parse_entry(fmt::format("item {} of --hosts", entries.size() + 1), words_of(item)));
+  HostList hosts;
+  for (const std::string_view item : split_node_list(list)) {
+    const std::vector<std::string> words = words_of(std::string(item));
+    if (!words.empty()) hosts.add(parse_entry(fmt::format("item {} of --hosts", hosts.size() + 1), words));
   }
-  if (entries.empty()) throw UsageError("--hosts names no host. Write it as a:4,b:4.");
-  return merge(entries);
+  if (hosts.size() == 0) throw UsageError("--hosts names no host. Write it as a:4,b:4.");
+  return std::move(hosts).merge();
 }
 
 std::vector<Host> read_host_file(const std::string& path) {
-  const std::string text = read_text_file(path);
-  if (trim(text).starts_with('{')) throw UsageError(fmt::format("{} looks like JSON. Try --rank-table.", path));
-  std::vector<Entry> entries;
-  for (size_t start = 0, number = 1; start < text.size(); ++number) {
-    const size_t end = std::min(text.find_first_of("\r\n", start), text.size());
-    const std::string line = text.substr(start, end - start);
-    start = end + (text.compare(end, 2, "\r\n") == 0 ? 2 : 1);
-    const std::vector<std::string> words = words_of(line.substr(0, std::min(line.find('#'), line.find("//"))));
-    if (!words.empty()) entries.push_back(parse_entry(fmt::format("{}:{}", path, number), words));
+  const std::string text = read_text_file(path, kMostHostFileBytes);
+  const std::string name = printable(path, kMostQuotedBytes);
+  if (trim(text).starts_with('{')) throw UsageError(fmt::format("{} looks like JSON. Try --rank-table.", name));
+  HostList hosts;
+  size_t number = 0;
+  for (const std::string_view line : lines_of(name, text)) {
+    ++number;
+    const std::vector<std::string> words =
+        words_of(std::string(line.substr(0, std::min(line.find('#'), line.find("//")))));
+    if (!words.empty()) hosts.add(parse_entry(fmt::format("{}:{}", name, number), words));
   }
-  if (entries.empty()) throw UsageError(fmt::format("{} names no host. Write one on each line, as NAME:4.", path));
-  return merge(entries);
+  if (hosts.size() == 0) throw UsageError(fmt::format("{} names no host. Write one on each line, as NAME:4.", name));
+  return std::move(hosts).merge();
 }
 
 Placement place_ranks(const std::vector<Host>& hosts, std::optional<int> size, bool oversubscribe) {
@@ -188,14 +253,12 @@ Placement place_ranks(const std::vector<Host>& hosts, std::optional<int> size, b
   }
   std::vector<int> counts;
   for (const Host& host : hosts) left -= counts.emplace_back(std::min(left, host.slots));
+  std::vector<size_t> with_room(hosts.size());
+  std::iota(with_room.begin(), with_room.end(), 0);
   while (left > 0) {
-    const int left_before = left;
-    for (size_t i = 0; i < hosts.size() && left > 0; ++i) {
-      if (counts[i] == hosts[i].max_slots) continue;
-      ++counts[i];
-      --left;
-    }
-    if (left == left_before) throw UsageError(fmt::format("-n is {} more than the hosts' max_slots allow.", left));
+    std::erase_if(with_room, [&](size_t i) { return counts[i] == hosts[i].max_slots; });
+    if (with_room.empty()) throw UsageError(fmt::format("-n is {} more than the hosts' max_slots allow.", left));
+    for (size_t i = 0; i < with_room.size() && left > 0; ++i, --left) ++counts[with_room[i]];
   }
   Placement placement;
   for (size_t i = 0; i < hosts.size(); ++i) placement.hosts.insert(placement.hosts.end(), counts[i], hosts[i].name);
@@ -203,7 +266,8 @@ Placement place_ranks(const std::vector<Host>& hosts, std::optional<int> size, b
 }
 
 bool is_this_host(const std::string& name) {
-  const std::string own = to_lower(host_name()), other = to_lower(name);
+  static const std::string own = to_lower(host_name());
+  const std::string other = to_lower(name);
   return other == "localhost" || other == "127.0.0.1" || other == own || other == own.substr(0, own.find('.'));
 }
 

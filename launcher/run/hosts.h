@@ -34,7 +34,7 @@ Placement place_ranks(const std::vector<Host>& hosts, std::optional<int> size, b
 bool is_this_host(const std::string& name);
 
 // For the readers. `place` opens the message, as in "hosts.txt:3".
-std::string read_text_file(const std::string& path);
+std::string read_text_file(const std::string& path, size_t limit_bytes);
 std::string checked_host_name(const std::string& place, std::string_view name);
 int checked_number(const std::string& place, std::string_view what, std::string_view text, int least);
 

@@ -7,6 +7,7 @@
 
 #include "shim.h"
 #include "support/environment.h"
+#include "support/node_list.h"
 #include "support/settings.h"
 #include "support/text.h"
 #include "topology/placement.h"
@@ -31,22 +32,10 @@ int slurm_local_size() {
   throw std::runtime_error(fmt::format("SLURM_STEP_TASKS_PER_NODE has no count for {}.", host_name()));
 }
 
-// The first of "rack[1-2]-node[07-09,12],login" is rack1-node07.
 std::string first_slurm_host() {
-  std::string host;
-  bool is_in_brackets = false, is_past_first = false;
-  for (const char letter : variable("SLURM_STEP_NODELIST")) {
-    if (letter == ',' && !is_in_brackets) break;
-    if (letter == '[' || letter == ']') {
-      is_in_brackets = letter == '[';
-      is_past_first = false;
-    } else if (is_in_brackets && (letter == ',' || letter == '-')) {
-      is_past_first = true;
-    } else if (!is_past_first) {
-      host += letter;
-    }
-  }
-  return host;
+  const std::string list = variable("SLURM_STEP_NODELIST");
+  const std::vector<std::string_view> parts = split_node_list(list);
+  return parts.empty() ? "" : NodePattern(parts[0]).name(0);
 }
 
 Identity read_identity(const Orders& orders) {
@@ -97,7 +86,12 @@ int choose_numa_node(const topology::Topology& host, const Identity& identity, c
 
 Identity assume_identity(const Orders& orders) {
   Identity identity = read_identity(orders);
-  identity.gpu = orders.devices.empty() ? identity.local_rank : orders.devices.at(identity.rank);
+  const auto entry_of = [&](const std::vector<int>& list, int otherwise) {
+    return list.empty() ? otherwise : list[identity.rank % list.size()];
+  };
+  identity.local_rank = entry_of(orders.local_ranks, identity.local_rank);
+  identity.local_size = entry_of(orders.local_sizes, identity.local_size);
+  identity.gpu = entry_of(orders.devices, identity.local_rank);
   set_number("RANK", identity.rank);
   set_number("WORLD_SIZE", orders.size);
   set_number("LOCAL_RANK", identity.local_rank);

@@ -11,6 +11,7 @@ struct Job {
   std::vector<std::string> hosts;  // By rank. Empty: the launcher chooses.
   std::string launcher_path;       // Empty for local ranks.
   Arguments launcher_options;
+  Arguments host_options;             // The launcher's.
   std::vector<std::string> exported;  // Names of variables, besides those that always go to the ranks.
   bool oversubscribes = false;
   bool survives = false;

@@ -6,12 +6,12 @@
 #include <algorithm>
 #include <climits>
 #include <csignal>
-#include <map>
 #include <set>
 
 #include "../words.h"
 #include "hosts.h"
 #include "job.h"
+#include "nesting.h"
 #include "support/environment.h"
 #include "support/module.h"
 #include "support/text.h"
@@ -101,9 +101,9 @@ std::set<std::string> forwarded_variables(const Job& job) {
 Arguments open_mpi_options(const Job& job) {
   Arguments options{"-n", std::to_string(job.orders.size), "--bind-to", "none"};
   if (geteuid() == 0) options.emplace_back("--allow-run-as-root");
-  // Slots have been checked already. Only the sequential mapper keeps to the order of hosts: others put this one first.
+  // Slots have been checked already.
   if (job.hosts.empty()) options.emplace_back("--oversubscribe");
-  if (!job.hosts.empty()) append(options, {"--map-by", "seq:OVERSUBSCRIBE", "--host", join(job.hosts, ",")});
+  append(options, job.host_options);
   if (job.oversubscribes) append(options, {"--mca", "mpi_yield_when_idle", "1"});
   if (job.survives && job.orders.launcher == kOpenMpi5) {
     // Without the second, a status other than 0 on another host still ends the job.
@@ -117,28 +117,9 @@ Arguments open_mpi_options(const Job& job) {
   return options;
 }
 
-// A host that stood twice in -hosts would count as two, each with a local rank 0.
-Arguments mpich_placement(const std::vector<std::string>& host_of_rank) {
-  std::map<std::string, size_t> index_of;
-  std::vector<std::string> hosts;
-  std::vector<size_t> rank_map;
-  for (const std::string& host : host_of_rank) {
-    const auto [known, is_new] = index_of.emplace(host, hosts.size());
-    if (is_new) hosts.push_back(host);
-    rank_map.push_back(known->second);
-  }
-  for (size_t i = 0; i < hosts.size(); ++i)
-    hosts[i] += fmt::format(":{}", std::count(rank_map.begin(), rank_map.end(), i));
-  Arguments options{"-hosts", join(hosts, ",")};
-  if (!std::is_sorted(rank_map.begin(), rank_map.end())) {
-    append(options, {"-rankmap", fmt::format("{}", fmt::join(rank_map, ","))});
-  }
-  return options;
-}
-
 Arguments mpich_options(const Job& job) {
   Arguments options{"-genvall", "-bind-to", "none"};
-  if (!job.hosts.empty()) append(options, mpich_placement(job.hosts));
+  append(options, job.host_options);
   if (job.survives) options.emplace_back("-disable-auto-cleanup");
   append(options, {"-n", std::to_string(job.orders.size)});
   return options;
@@ -154,7 +135,9 @@ std::string slurm_mpi_type(const Job& job) {
 Arguments slurm_options(const Job& job) {
   Arguments options{fmt::format("--ntasks={}", job.orders.size), "--export=ALL", "--cpu-bind=none", "--input=0"};
   if (variable("SLURM_MPI_TYPE").empty()) options.push_back("--mpi=" + slurm_mpi_type(job));
-  if (!job.hosts.empty()) append(options, {"--distribution=arbitrary", "--nodelist=" + join(job.hosts, ",")});
+  // Otherwise it waits in silence for the CPUs of the step around it.
+  if (is_within_slurm_step()) options.emplace_back("--overlap");
+  append(options, job.host_options);
   if (job.oversubscribes) options.emplace_back("--overcommit");
   if (job.survives) append(options, {"--kill-on-bad-exit=0", "--wait=0", "--no-kill"});
   if (!job.survives) options.emplace_back("--kill-on-bad-exit=1");
@@ -172,11 +155,11 @@ Arguments shim_command(const Orders& orders) {
 }  // namespace
 
 void choose_launcher(Job& job, const std::string& choice) {
-  job.launcher_path = find_launcher(choice);
-  LauncherKind kind = job.launcher_path.empty() ? kLocal : identify(job.launcher_path);
   const auto remote = std::find_if_not(job.hosts.begin(), job.hosts.end(), is_this_host);
-  if (choice == "auto" && kind != kSlurm && remote == job.hosts.end() && job.launcher_options.empty() &&
-      !has_module(kind == kMpich ? "mpich" : "openmpi")) {
+  const bool can_be_local = choice == "auto" && remote == job.hosts.end() && job.launcher_options.empty();
+  job.launcher_path = can_be_local && is_within_rank() ? "" : find_launcher(choice);
+  LauncherKind kind = job.launcher_path.empty() ? kLocal : identify(job.launcher_path);
+  if (can_be_local && kind != kSlurm && !has_module(kind == kMpich ? "mpich" : "openmpi")) {
     kind = kLocal;
     job.launcher_path.clear();
   }

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "../words.h"
+#include "support/environment.h"
 #include "support/text.h"
 
 namespace tutti::launcher {
@@ -16,6 +17,8 @@ namespace {
 
 constexpr std::string_view kFailureMark = "\x1etutti-rank-failed ";
 constexpr size_t kLongestFailure = 400;
+constexpr size_t kLongestUncutList = 256;
+constexpr size_t kListPartBytes = 32 << 10;
 
 const std::vector<std::string>& launcher_names() {
   static const std::vector<std::string> names{"local", "openmpi4", "openmpi5", "mpich", "slurm"};
@@ -40,6 +43,22 @@ std::string unescape(const std::string& escaped) {
   return text;
 }
 
+std::string list_part_name(int index) { return fmt::format("TUTTI_RUN_LISTS_{}", index); }
+
+Arguments encode_lists(const Orders& orders) {
+  Arguments words;
+  if (!orders.devices.empty()) words.push_back("devices=" + encode_cycle(orders.devices));
+  if (!orders.local_ranks.empty()) words.push_back("local_ranks=" + encode_cycle(orders.local_ranks));
+  if (!orders.local_sizes.empty()) words.push_back("local_sizes=" + encode_cycle(orders.local_sizes));
+  return words;
+}
+
+std::vector<int> decode_numbers(const std::string& list) {
+  std::vector<int> numbers;
+  for (const std::string& number : split(list, ',')) numbers.push_back(std::stoi(number));
+  return numbers;
+}
+
 void apply(Orders& orders, const std::string& key, const std::string& value) {
   if (key == "launcher") {
     orders.launcher = static_cast<LauncherKind>(choose("launcher", value, launcher_names()));
@@ -58,7 +77,13 @@ void apply(Orders& orders, const std::string& key, const std::string& value) {
   } else if (key == "output") {
     orders.output_folder = value;
   } else if (key == "devices") {
-    for (const std::string& device : split(value, ',')) orders.devices.push_back(std::stoi(device));
+    orders.devices = decode_numbers(value);
+  } else if (key == "local_ranks") {
+    orders.local_ranks = decode_numbers(value);
+  } else if (key == "local_sizes") {
+    orders.local_sizes = decode_numbers(value);
+  } else if (key == "lists") {
+    orders.list_parts = std::stoi(value);
   } else if (key == "rank") {
     orders.rank = std::stoi(value);
   } else if (key == "tracker") {
@@ -70,6 +95,25 @@ void apply(Orders& orders, const std::string& key, const std::string& value) {
   } else {
     throw UsageError(fmt::format("{} does not know '{}'. Install the same Tutti on every host.", host_name(), key));
   }
+}
+
+void apply_all(Orders& orders, const Arguments& words) {
+  for (const std::string& word : words) {
+    const size_t equals = word.find('=');
+    apply(orders, word.substr(0, equals), equals == std::string::npos ? "" : unescape(word.substr(equals + 1)));
+  }
+}
+
+std::string take_list_parts(int count) {
+  std::string lists;
+  for (int index = 0; index < count; ++index) {
+    const std::string name = list_part_name(index);
+    if (variable(name.c_str()).empty())
+      throw std::runtime_error(fmt::format("the launcher did not pass {} on to {}.", name, host_name()));
+    lists += variable(name.c_str());
+    unsetenv(name.c_str());
+  }
+  return lists;
 }
 
 std::optional<Failure> decode_failure(const std::string& line) {
@@ -97,7 +141,8 @@ Arguments encode(const Orders& orders) {
   if (!orders.binds) add("bind", "none");
   if (orders.tags_output) add("tag", "1");
   if (!orders.output_folder.empty()) add("output", orders.output_folder);
-  if (!orders.devices.empty()) add("devices", fmt::format("{}", fmt::join(orders.devices, ",")));
+  for (std::string& word : encode_lists(orders)) words.push_back(std::move(word));
+  if (orders.list_parts > 0) add("lists", std::to_string(orders.list_parts));
   if (!orders.tracker.empty()) add("tracker", orders.tracker);
   if (orders.report_fd != Orders{}.report_fd) add("report", std::to_string(orders.report_fd));
   for (const std::string& argument : orders.program) add("arg", argument);
@@ -106,12 +151,31 @@ Arguments encode(const Orders& orders) {
 
 Orders decode_orders(const Arguments& words) {
   Orders orders;
-  for (const std::string& word : words) {
-    const size_t equals = word.find('=');
-    apply(orders, word.substr(0, equals), equals == std::string::npos ? "" : unescape(word.substr(equals + 1)));
-  }
+  apply_all(orders, words);
+  apply_all(orders, split(take_list_parts(orders.list_parts), '/'));
   if (orders.program.empty()) throw UsageError(fmt::format("{} is for the use of 'tutti run' itself.", kShimOption));
   return orders;
+}
+
+Arguments move_long_lists(Orders& orders) {
+  const std::string lists = join(encode_lists(orders), "/");
+  if (lists.size() <= kListPartBytes) return {};
+  orders.devices = orders.local_ranks = orders.local_sizes = {};
+  Arguments entries;
+  for (size_t at = 0; at < lists.size(); at += kListPartBytes)
+    entries.push_back(list_part_name(orders.list_parts++) + '=' + lists.substr(at, kListPartBytes));
+  return entries;
+}
+
+std::string encode_cycle(const std::vector<int>& numbers) {
+  // Knuth, Morris and Pratt's table: the longest start with which each part of the list also ends.
+  std::vector<size_t> border(numbers.size());
+  for (size_t at = 1; numbers.size() > kLongestUncutList && at < numbers.size(); ++at) {
+    size_t length = border[at - 1];
+    while (length > 0 && numbers[at] != numbers[length]) length = border[length - 1];
+    border[at] = length + (numbers[at] == numbers[length] ? 1 : 0);
+  }
+  return fmt::format("{}", fmt::join(numbers.begin(), numbers.end() - border.back(), ","));
 }
 
 std::string encode(const Failure& failure) {

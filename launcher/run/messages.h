@@ -27,7 +27,11 @@ struct Orders {
   bool binds = true;
   bool tags_output = false;
   std::string output_folder;
-  std::vector<int> devices;  // By rank, or empty.
+  // By rank, and repeating where they are shorter than the job. The last two overrule the launcher. All may be empty.
+  std::vector<int> devices;
+  std::vector<int> local_ranks;
+  std::vector<int> local_sizes;
+  int list_parts = 0;  // How many variables hold those lists instead.
   Arguments program;
 
   // Only for local ranks, which have no launcher to tell them.
@@ -37,7 +41,15 @@ struct Orders {
 };
 
 Arguments encode(const Orders& orders);
+// Also takes the variables of move_long_lists out of the environment.
 Orders decode_orders(const Arguments& words);
+
+// Open MPI joins a rank's arguments into one variable, and the kernel takes none over 128 KiB. So long lists leave the
+// orders, and travel in pieces as these NAME=VALUE entries.
+Arguments move_long_lists(Orders& orders);
+
+// With commas. A long list is cut to the shortest start whose repetition gives it.
+std::string encode_cycle(const std::vector<int>& numbers);
 
 struct Failure {
   int rank = 0;

@@ -1,6 +1,7 @@
 // `tutti run`: turns the command line into a job.
 #include <fmt/format.h>
 #include <netinet/in.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <boost/program_options/value_semantic.hpp>
@@ -8,8 +9,10 @@
 
 #include "../command_line.h"
 #include "../words.h"
+#include "host_options.h"
 #include "hosts.h"
 #include "job.h"
+#include "nesting.h"
 #include "shim.h"
 #include "support/environment.h"
 #include "support/secret.h"
@@ -41,7 +44,7 @@ po::options_description describe_options() {
   po::options_description options("Options", 110);
   auto add = options.add_options();
   add("ranks,n", text("N"), "How many ranks; by default one for each slot of the hosts");
-  add("hosts,H", text("LIST"), "Hosts and their slots, as in a:4,b:4");
+  add("hosts,H", text("LIST"), "Hosts and their slots, as in a:4,b:4 or node[01-16]:8");
   add("hostfile", text("FILE"), "A host file in Open MPI's, MPICH's or plain form");
   add("rank-table", text("FILE"), "MindSpore's JSON rank table");
   add("oversubscribe", "Allow more ranks than the hosts have slots");
@@ -202,11 +205,37 @@ Job plan_job(const Options& options, Arguments program) {
   return job;
 }
 
-void print_commands(const Job& job, const std::string& assignments) {
+// Returns the text that the launcher must find at `file_path`, and adds to `assignments` as export_variables does.
+std::string hand_over_placement(Job& job, const std::string& file_path, std::string& assignments) {
+  if (job.orders.launcher == LauncherKind::kLocal) return "";
+  HostOptions options = host_options(job.orders.launcher, job.hosts, file_path);
+  job.host_options = std::move(options.words);
+  if (options.splits_hosts) count_local_ranks(job.hosts, job.orders.local_ranks, job.orders.local_sizes);
+  for (const std::string& entry : move_long_lists(job.orders)) {
+    const size_t equals = entry.find('=');
+    setenv(entry.substr(0, equals).c_str(), entry.c_str() + equals + 1, 1);
+    assignments += entry + ' ';
+  }
+  return std::move(options.file_text);
+}
+
+void print_commands(Job job, std::string assignments) {
+  const std::string host_file = hand_over_placement(job, "/dev/fd/3", assignments);
   for (Arguments& command : commands_of(job)) {
     std::transform(command.begin(), command.end(), command.begin(), quote);
-    fmt::print("{}{}\n", assignments, join(command, " "));
+    // No host's name starts with a dot.
+    fmt::print("{}{}{}\n", assignments, join(command, " "), host_file.empty() ? "" : " 3<<.\n" + host_file + '.');
   }
+}
+
+int start_job(Job job) {
+  // In memory, so that not even SIGKILL leaves it behind.
+  const Descriptor host_file = Descriptor::checked(memfd_create("tutti-hosts", MFD_CLOEXEC), "create a host file");
+  const std::string path = fmt::format("/proc/{}/fd/{}", getpid(), host_file.get());
+  if (std::string unused; !write_all(host_file.get(), hand_over_placement(job, path, unused)))
+    fail_system("write the launcher's host file");
+  if (trim(variable("TUTTI_SECRET")).empty()) setenv("TUTTI_SECRET", to_hex(random_value<Secret>()).c_str(), 1);
+  return supervise(std::move(job));
 }
 
 }  // namespace
@@ -221,16 +250,12 @@ ExitCode run_job(const Arguments& arguments) {
   if (!line) return kSuccess;
   const Options options(line->options);
   Job job = plan_job(options, std::move(program));
+  leave_outer_job();
   const std::string assignments = export_variables(job, options);
   choose_launcher(job, options.text("launcher", "auto"));
-  if (options.has("dry-run")) {
-    print_commands(job, assignments);
-    return kSuccess;
-  }
-  if (trim(variable("TUTTI_SECRET")).empty()) {
-    setenv("TUTTI_SECRET", fmt::format("{:02x}", fmt::join(random_value<Secret>(), "")).c_str(), 1);
-  }
-  return static_cast<ExitCode>(supervise(std::move(job)));
+  if (!options.has("dry-run")) return static_cast<ExitCode>(start_job(std::move(job)));
+  print_commands(std::move(job), assignments);
+  return kSuccess;
 }
 
 }  // namespace tutti::launcher

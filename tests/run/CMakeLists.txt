@@ -5,6 +5,8 @@ endif()
 
 tutti_add_script_cases(run.plan plan_test.sh 90)
 tutti_add_script_cases(run.local local_test.sh 90)
+tutti_add_script_cases(run.world world_test.sh 180)
+tutti_add_script_cases(run.admission admission_test.sh 180)
 if(MPI_C_FOUND)
   tutti_add_script_cases(run.mpi mpi_test.sh 90)
 endif()

@@ -15,6 +15,18 @@ trap 'rm -rf "$work"' EXIT
 cd "$work"
 log=$work/log
 unset SLURM_JOB_ID SLURM_MPI_TYPE TUTTI_SECRET CUDA_VISIBLE_DEVICES
+export HOME=$work
+
+# on_pretend_hosts COUNT CASE: runs the case again on the first of them, unless it is there.
+on_pretend_hosts() {
+  cluster=$(realpath "$here/../tools/netns-cluster")
+  export ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=suppressions=$here/../programs/open_mpi.tsan
+  [[ -z ${NETNS_CLUSTER:-} ]] || return 0
+  command -v ip >/dev/null || skip "ip is missing. Install iproute2."
+  unshare --net --pid --fork --mount-proc true 2>/dev/null || skip "pretend hosts need root, with network namespaces."
+  "$cluster" --hosts "$1" "$script" "$build" "$2"
+  exit
+}
 
 # exits STATUS COMMAND...
 exits() {

@@ -3,15 +3,8 @@
 # shellcheck disable=SC2016 # Dollars are for the ranks.
 # shellcheck source=tests/run/common.sh
 source "$(dirname "$0")/common.sh"
-cluster=$(realpath "$here/../tools/netns-cluster")
-
-if [[ -z ${NETNS_CLUSTER:-} ]]; then
-  command -v mpirun >/dev/null || skip "mpirun is missing. Install openmpi-bin."
-  command -v ip >/dev/null || skip "ip is missing. Install iproute2."
-  unshare --net --pid --fork --mount-proc true 2>/dev/null || skip "pretend hosts need root, with network namespaces."
-  "$cluster" --hosts 3 "$script" "$build" "$2"
-  exit
-fi
+command -v mpirun >/dev/null || skip "mpirun is missing. Install openmpi-bin."
+on_pretend_hosts 3 "$2"
 
 # Like ssh, it starts the remote shell without the variables of the job.
 cat >remote-shell <<END
@@ -26,7 +19,6 @@ unset OMPI_MCA_orte_default_hostfile PRTE_MCA_prte_default_hostfile OMPI_ALLOW_R
 export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp UCX_TLS=self,tcp
 # Without the pauses between its signals, mpirun leaves a shim no time to tidy up.
 export OMPI_MCA_odls_base_sigkill_timeout=0
-export ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=suppressions=$here/../programs/open_mpi.tsan
 run=("$tutti" run --launcher mpirun --oversubscribe -x ASAN_OPTIONS -x TSAN_OPTIONS)
 
 case_remote_ranks() {
@@ -50,6 +42,21 @@ case_rank_table() {
   has_line 'node2 0 0/3 0 4'
   has_line 'node1 1 1/3 0 1'
   has_line 'node2 2 2/3 1 6'
+}
+
+# Long names make the list too long for the command line.
+case_long_host_list() {
+  local long rank hosts=()
+  long=$(printf '%060d.' 1 2 3 4)
+  echo "10.77.0.3 node2.${long}a" >>/etc/hosts
+  echo "10.77.0.2 node1.${long}a" >>/etc/hosts
+  sed -i 's/^exec env/set -- "${1%%.0000*}" "${@:2}"\n&/' remote-shell
+  hosts=(--hosts "node2.${long}a:33,node1.${long}a:1")
+  exits 0 "${run[@]}" "${hosts[@]}" --dry-run true
+  expect 1 '(--hostfile /dev/fd/3|-hosts) '
+  exits 0 "${run[@]}" "${hosts[@]}" sh -c 'echo $(hostname) $RANK $LOCAL_RANK/$LOCAL_WORLD_SIZE'
+  for rank in 0 32; do has_line "node2 $rank $rank/33"; done
+  has_line 'node1 33 0/1'
 }
 
 case_first_failure() {

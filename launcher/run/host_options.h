@@ -1,0 +1,26 @@
+// Tells a launcher the host of each rank. The kernel takes no argument over 128 KiB, so long lists go in a file.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "messages.h"
+
+namespace tutti::launcher {
+
+struct HostOptions {
+  Arguments words;
+  std::string file_text;  // Empty where the words name no file.
+  // The launcher will take a host for several, and so count its ranks wrongly.
+  bool splits_hosts = false;
+};
+
+// `file_path` is where the launcher will find `file_text`.
+HostOptions host_options(LauncherKind launcher, const std::vector<std::string>& host_of_rank,
+                         const std::string& file_path);
+
+// By rank.
+void count_local_ranks(const std::vector<std::string>& host_of_rank, std::vector<int>& local_ranks,
+                       std::vector<int>& local_sizes);
+
+}  // namespace tutti::launcher

@@ -1,0 +1,144 @@
+#!/usr/bin/env bash
+# Which world tutti_init joins, under nested launchers and with variables that are incomplete. Everything runs on two
+# pretend hosts that nothing outside can reach.
+# shellcheck disable=SC2016 # Dollars are for the ranks.
+# shellcheck source=tests/run/common.sh
+source "$(dirname "$0")/common.sh"
+on_pretend_hosts 2 "$2"
+
+export TUTTI_TIMEOUT=60 TUTTI_SOCKET_IFNAME=eth WORKER=$worker TUTTI_PROGRAM=$tutti
+local_run=("$tutti" run --launcher local)
+mpirun=(mpirun --oversubscribe --mca pml ob1 --mca btl 'self,tcp' --mca mpi_yield_when_idle 1 --host node0:4)
+master=(MASTER_ADDR=127.0.0.1 MASTER_PORT=29500)
+
+needs_open_mpi() {
+  [[ -e $build/lib/tutti/libtutti-mpi-openmpi.so ]] || skip "Tutti was built without Open MPI."
+}
+
+# The two stand-ins start RANKS copies of a command, with the variables that torchrun 2 and Slurm 22.05 give.
+cat >like-torchrun <<'END'
+#!/usr/bin/env bash
+for ((rank = 0; rank < $1; ++rank)); do
+  RANK=$rank LOCAL_RANK=$rank WORLD_SIZE=$1 LOCAL_WORLD_SIZE=$1 MASTER_ADDR=localhost MASTER_PORT=$((20000 + $$ * 10 % 9000)) \
+    TORCHELASTIC_RUN_ID=none TORCHELASTIC_RESTART_COUNT=0 "${@:2}" &
+done
+for job in $(jobs -p); do wait "$job" || exit; done
+END
+# As under Slurm, a task's parent is a slurmstepd that has none of the job's variables.
+ln -s "$(command -v bash)" slurmstepd
+cat >like-srun <<END
+#!/usr/bin/env bash
+export -p >"variables.\$\$"
+exec env -i "$work/slurmstepd" -c 'source "variables.\$\$"
+  for ((task = 0; task < \$1; ++task)); do
+    SLURM_JOB_ID=7 SLURM_STEP_ID=\$\$ SLURM_NTASKS=\$1 SLURM_STEP_NUM_TASKS=\$1 SLURM_PROCID=\$task SLURM_STEP_NODELIST=node0 "\${@:2}" &
+  done
+  for job in \$(jobs -p); do wait "\$job" || exit; done' - "\$@"
+END
+chmod +x like-torchrun like-srun
+
+# worlds COUNT SIZE COMMAND...: the command, with the worker after it, gives that many worlds of that size.
+worlds() {
+  exits 0 "${@:3}" "$worker" world
+  expect $(($1 * $2)) '^rank [0-9]+ of'
+  expect "$1" "^rank $(($2 - 1)) of $2$"
+}
+
+# refused PATTERN VARIABLE...
+refused() {
+  exits 1 env "${@:2}" "$worker" world
+  expect 1 "^failed: .*$1"
+}
+
+case_innermost_launcher_counts() {
+  worlds 2 3 ./like-srun 2 ./like-torchrun 3
+  worlds 2 1 ./like-srun 2 ./like-torchrun 1
+  worlds 2 3 ./like-torchrun 2 ./like-srun 3
+  worlds 2 2 ./like-torchrun 2 "${local_run[@]}" -n 2
+  worlds 2 2 "${local_run[@]}" -n 2 ./like-torchrun 2
+  worlds 2 3 "${local_run[@]}" -n 2 ./like-srun 3
+  worlds 2 2 ./like-srun 2 "$tutti" run -n 2
+}
+
+case_innermost_launcher_counts_with_mpirun() {
+  needs_open_mpi
+  worlds 2 2 "${mpirun[@]}" -n 2 ./like-torchrun 2
+  worlds 2 2 "${mpirun[@]}" -n 2 "$tutti" run -n 2
+  worlds 1 3 "${mpirun[@]}" -n 1 ./like-srun 3
+  worlds 1 3 ./like-torchrun 1 "${mpirun[@]}" -n 3
+  worlds 1 3 "${local_run[@]}" -n 1 "${mpirun[@]}" -n 3
+}
+
+case_variables_that_a_script_derives_keep_the_world() {
+  worlds 1 3 env "${master[@]}" WORLD_SIZE=3 ./like-srun 3
+  worlds 1 3 env "${master[@]}" ./like-srun 3 sh -c 'RANK=$SLURM_PROCID WORLD_SIZE=$SLURM_NTASKS exec "$@"' -
+  worlds 1 1 env SLURM_JOB_ID=7 SLURM_NTASKS=8 SLURM_PROCID=0 RANK=-1 LOCAL_RANK=-1
+  in_background "$tutti" tracker -n 3 --host 127.0.0.1
+  await 1 TUTTI_TRACKER
+  local address=$output
+  env "$address" "$worker" world >/dev/null &
+  exits 0 env "$address" ./like-srun 2 "$worker" world
+  expect 2 'of 3$'
+  job_exits 0
+}
+
+case_plain_srun_joins_two_hosts() {
+  local step=(SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2 'SLURM_STEP_NODELIST=node[0-1]')
+  "$cluster" --on node1 "$(printf '%q ' env "${step[@]}" SLURM_PROCID=1 "$worker" world)" >/dev/null &
+  exits 0 env "${step[@]}" SLURM_PROCID=0 "$worker" world
+  has_line 'rank 0 of 2'
+  wait $!
+}
+
+case_incomplete_or_contradictory_variables() {
+  refused 'WORLD_SIZE is 2, but without RANK, MASTER_ADDR, MASTER_PORT' WORLD_SIZE=2
+  refused 'without MASTER_PORT' WORLD_SIZE=2 RANK=0 MASTER_ADDR=node0
+  refused 'WORLD_SIZE=two is not a number' WORLD_SIZE=two
+  refused 'RANK=2 is not a number from 0 to 1' "${master[@]}" WORLD_SIZE=2 RANK=2
+  refused 'LOCAL_WORLD_SIZE=3' "${master[@]}" WORLD_SIZE=2 RANK=0 LOCAL_WORLD_SIZE=3
+  refused 'LOCAL_WORLD_SIZE is 4, .*WORLD_SIZE is 1' "${master[@]}" WORLD_SIZE=1 RANK=0 LOCAL_WORLD_SIZE=4
+  local sign
+  for sign in RANK=1 LOCAL_RANK=1 SLURM_PROCID=1 OMPI_COMM_WORLD_RANK=1 PMI_RANK=1 RANK_SIZE=2; do
+    refused "${sign/=/ is }, so there are several ranks.*unset ${sign%=*}" "$sign"
+  done
+  local step=(SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_NTASKS=2 SLURM_PROCID=0)
+  refused 'without SLURM_STEP_NODELIST.*tutti run' "${step[@]}"
+  refused 'look for it on node0.*Set MASTER_ADDR' "${step[@]}" 'SLURM_STEP_NODELIST=node[0-1]' SLURM_NODEID=1
+  refused 'SLURM_STEP_NODELIST: .*lacks a \]' "${step[@]}" 'SLURM_STEP_NODELIST=node[0-'
+  exits 1 env "${master[@]}" RANK=0 WORLD_SIZE=1 ./like-srun 2 "$worker" world
+  expect some 'task [01] of 2, but it has RANK=0 and WORLD_SIZE=1'
+}
+
+# children_are_refused LAUNCHER...: in mid-job, as an orphan and after finalize. A launcher of their own starts them.
+children_are_refused() {
+  export CHILD='"$WORKER" world; (sh -c "sleep 0.05; exec \"$WORKER\" world" &) | cat
+    "$TUTTI_PROGRAM" run --launcher local -n 3 "$WORKER" world'
+  exits 0 "$@" "$worker" run-child
+  expect 4 '^failed: .*inherited the variables of a rank'
+  expect 6 '^rank [0-2] of 3$'
+  expect 2 '^rank [01] of 2$'
+}
+
+case_child_of_a_rank() {
+  children_are_refused "${local_run[@]}" -n 2
+  children_are_refused ./like-torchrun 2 setsid -w
+  children_are_refused ./like-srun 2 setsid -w
+  in_background "$tutti" tracker -n 2 --host 127.0.0.1 --until signal
+  await 1 TUTTI_TRACKER
+  children_are_refused env "$output" bash -c 'set -m; "$@" & "$@"; wait' -
+  kill $job
+}
+
+case_child_of_an_mpi_rank() {
+  needs_open_mpi
+  children_are_refused "${mpirun[@]}" -n 2
+}
+
+case_wrapper_runs_one_program_after_another() {
+  local twice=(sh -c '"$0" init-again && "$0" "$@"; exit $?')
+  worlds 1 2 "${local_run[@]}" -n 2 "${twice[@]}"
+  worlds 1 2 ./like-torchrun 2 "${twice[@]}"
+  worlds 1 2 ./like-srun 2 "${twice[@]}"
+}
+
+"case_$2"
