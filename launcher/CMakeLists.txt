@@ -7,7 +7,7 @@ add_library(tutti_bench_core STATIC
   bench/html_report.cpp bench/plot.cpp bench/progress_report.cpp bench/tutti_contender.cpp
   bench/overlap.cpp bench/tuning_rules.cpp)
 target_include_directories(tutti_bench_core INTERFACE .)
-target_link_libraries(tutti_bench_core PUBLIC tutti::tutti tutti_plan PRIVATE fmt::fmt)
+target_link_libraries(tutti_bench_core PUBLIC tutti::tutti tutti_plan PRIVATE tutti_base fmt::fmt)
 
 # `tutti run` and `tutti tracker`. They mostly wait, so optimising them would only slow the build.
 add_library(tutti_run OBJECT

@@ -2,9 +2,12 @@
 #include <fmt/core.h>
 #include <tutti/tutti.h>
 
+#include <csignal>
 #include <cstdio>
 
 #include "command.h"
+#include "support/standard_descriptors.h"
+#include "support/text.h"
 #include "words.h"
 
 namespace tutti::launcher {
@@ -52,22 +55,30 @@ const Command& find_command(const std::string& name) {
   return kCommands[choose("command", name, names)];
 }
 
+// Not through fmt::print, which throws where standard error is closed or full.
+void complain(const std::string& program, std::string_view sentence, const std::string& more = {}) {
+  std::fprintf(stderr, "%s: %s\n%s", program.c_str(), printable(sentence, 16 << 10).c_str(), more.c_str());
+}
+
 ExitCode run(const Arguments& arguments) {
-  if (arguments.empty()) {
-    print_help(stderr);
-    return kBadUsage;
-  }
   std::string program = "tutti";
   try {
+    if (arguments.empty()) {
+      print_help(stderr);
+      return kBadUsage;
+    }
     if (arguments[0].starts_with('-')) return run_option(arguments[0]);
     const Command& command = find_command(arguments[0]);
     program += " " + arguments[0];
     return command.run({arguments.begin() + 1, arguments.end()});
   } catch (const UsageError& error) {
-    fmt::print(stderr, "{0}: {1}\nSee '{0} --help'.\n", program, error.what());
+    complain(program, error.what(), fmt::format("See '{} --help'.\n", program));
     return kBadUsage;
+  } catch (const std::bad_alloc&) {
+    std::fprintf(stderr, "%s: Out of memory. Check free memory, `ulimit -v` and `ulimit -d`.\n", program.c_str());
+    return kFailure;
   } catch (const std::exception& error) {
-    fmt::print(stderr, "{}: {}\n", program, error.what());
+    complain(program, error.what());
     return kFailure;
   }
 }
@@ -76,6 +87,9 @@ ExitCode run(const Arguments& arguments) {
 }  // namespace tutti::launcher
 
 int main(int argc, char** argv) {
+  const tutti::StandardDescriptorGuard guard;
+  // A write past `ulimit -f` then fails with a reason. Unlike SIG_IGN, a handler is not passed on to other programs.
+  if (std::signal(SIGXFSZ, [](int) {}) == SIG_IGN) std::signal(SIGXFSZ, SIG_IGN);
   const int code = tutti::launcher::run({argv + 1, argv + argc});
   if (std::fflush(stdout) == 0 && !std::ferror(stdout)) return code;
   std::perror("tutti: cannot write the output");

@@ -52,7 +52,7 @@ ExitCode run_topo(const Arguments& arguments) {
       .use_rocm_smi = is_on("TUTTI_ROCM_SMI"),
       .may_start_gpu_runtime = true,
   });
-  for (const std::string& problem : host.problems) fmt::print(stderr, "tutti topo: {}\n", problem);
+  for (const std::string& problem : host.problems) fmt::print(stderr, "tutti topo: {}\n", printable(problem));
   fmt::print("{}", has("json") ? topo_json(host) : has("dot") ? topo_dot(host) : topo_table(host));
   return kSuccess;
 }

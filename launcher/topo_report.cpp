@@ -7,6 +7,8 @@
 #include <set>
 #include <utility>
 
+#include "support/text.h"
+
 namespace tutti::launcher {
 namespace {
 
@@ -38,7 +40,7 @@ std::vector<Device> list_devices(const Topology& host) {
     devices.push_back({fmt::format("GPU{}", devices.size()), id, host.place_of(id), gpu});
   }
   for (const Adapter& adapter : host.adapters)
-    devices.push_back({adapter.name, adapter.bus_id, host.place_of(adapter.bus_id), -1, &adapter});
+    devices.push_back({printable(adapter.name), adapter.bus_id, host.place_of(adapter.bus_id), -1, &adapter});
   return devices;
 }
 
@@ -164,7 +166,7 @@ std::string topo_json(const Topology& host) {
     json["matrix"].push_back(row);
   }
   json["problems"] = host.problems;
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return json.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
 }
 
 std::string topo_dot(const Topology& host) {

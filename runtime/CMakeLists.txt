@@ -13,7 +13,7 @@ add_library(tutti_base STATIC
   control/endpoints.cpp control/sockets.cpp group/tuning_file.cpp
   health/call_text.cpp health/disagreement.cpp health/history_file.cpp health/report.cpp health/wait_graph.cpp
   support/error.cpp support/fork.cpp support/interrupt.cpp support/log.cpp support/mapping.cpp
-  support/input_file.cpp support/json_input.cpp support/names.cpp
+  support/input_file.cpp support/json_input.cpp support/names.cpp support/output_file.cpp
   support/module.cpp support/secret.cpp
   support/setting_table.cpp support/setting_value.cpp support/settings.cpp support/text.cpp
   support/key_exchange.cpp support/mpi_progress.cpp support/node_list.cpp support/user_key.cpp
@@ -49,6 +49,7 @@ add_library(tutti_objects OBJECT
   group/context.cpp group/enrolment.cpp group/group.cpp group/groups.cpp group/routes.cpp
   group/shrink.cpp
   health/census.cpp health/group_state.cpp health/health.cpp health/prober.cpp health/status_service.cpp
+  health/trace_file.cpp
   health/timeline.cpp health/watchdog.cpp
   link/memory_registry.cpp link/net_transport.cpp link/net_wire.cpp link/shm_link.cpp
   link/plugin_reduction.cpp link/shm_transport.cpp)

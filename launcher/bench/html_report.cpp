@@ -2,12 +2,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstring>
-#include <fstream>
 #include <span>
+#include <sstream>
 
 #include "plot.h"
 #include "report.h"
+#include "support/output_file.h"
 
 namespace tutti::bench {
 namespace {
@@ -116,13 +116,14 @@ class HtmlReport final : public Report {
  public:
   HtmlReport(const Options& options, Job job) : options_(options), job_(std::move(job)) {
     // Before the run, which may be long, and without harm to an earlier page.
-    if (!std::ofstream(options.html_file, std::ios::app)) fail_to_write();
+    check(try_replacing_file(options.html_file));
   }
 
   void add(const Row& /*row*/) override {}
 
   void finish(const Results& results) override {
-    std::ofstream page(options_.html_file);
+    std::ostringstream page;
+    page.exceptions(std::ios::badbit);
     page << kHead << introduction(results) << summary_of(results);
     for (auto first = results.rows.begin(); first != results.rows.end();) {
       // A collective that was named twice starts again from the smallest size.
@@ -134,8 +135,7 @@ class HtmlReport final : public Report {
       first = end;
     }
     page << "</html>\n";
-    page.close();
-    if (!page) fail_to_write();
+    check(replace_file(options_.html_file, page.str()));
   }
 
  private:
@@ -152,9 +152,10 @@ class HtmlReport final : public Report {
         options_.rounds == 1 ? "" : "s", verdict);
   }
 
-  [[noreturn]] void fail_to_write() const {
+  void check(const std::error_code& problem) const {
+    if (!problem) return;
     throw std::runtime_error(
-        fmt::format("rank 0 cannot write {}: {}. Give --html another path.", options_.html_file, std::strerror(errno)));
+        fmt::format("rank 0 cannot write {}: {}. Give --html another path.", options_.html_file, problem.message()));
   }
 
   const Options& options_;

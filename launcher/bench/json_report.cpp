@@ -91,7 +91,7 @@ class JsonReport final : public Report {
       document_["memory_growth"].push_back({{"init_bytes", growth.init_bytes}, {"run_bytes", growth.run_bytes}});
     }
     document_["wrong"] = checked_ ? Json(results.wrong()) : Json();
-    std::puts(document_.dump(2).c_str());
+    std::puts(document_.dump(2, ' ', true, nlohmann::json::error_handler_t::replace).c_str());
   }
 
  private:

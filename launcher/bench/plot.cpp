@@ -8,6 +8,8 @@
 
 #include "results.h"
 
+#include "support/text.h"
+
 namespace tutti::bench {
 namespace {
 
@@ -127,7 +129,7 @@ std::string draw(const Plot& plot) {
 
 std::string escape_markup(std::string_view text) {
   std::string escaped;
-  for (const char letter : text) {
+  for (const char letter : printable(text)) {
     const bool is_special = letter == '<' || letter == '>' || letter == '&' || letter == '"';
     escaped += is_special ? fmt::format("&#{};", static_cast<int>(letter)) : std::string(1, letter);
   }

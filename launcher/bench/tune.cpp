@@ -7,31 +7,26 @@
 #include <chrono>
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
 #include <map>
 
 #include "algorithms.h"
 #include "group/tuning_file.h"
 #include "memory.h"
 #include "rows.h"
+#include "support/output_file.h"
+#include "support/text.h"
 #include "tuning_rules.h"
 
 namespace tutti::bench {
 namespace {
 
-// Written beside its place and then renamed, so that a job which starts meanwhile reads a whole table.
+// In one step, so that a job which starts meanwhile reads a whole table.
 void write_table(const std::string& path, const std::string& text, bool only_try) {
-  const std::string draft = fmt::format("{}.{}.tmp", path, getpid());
-  std::ofstream file(draft);
-  file << text;
-  file.close();
   std::error_code problem;
   const auto status = std::filesystem::status(path, problem);
-  problem.assign(file ? 0 : errno, std::generic_category());
   const bool is_special = std::filesystem::exists(status) && !std::filesystem::is_regular_file(status);
-  if (file && !is_special && !only_try) std::filesystem::rename(draft, path, problem);
-  unlink(draft.c_str());
-  if (file && !is_special && !problem) return;
+  if (!is_special) problem = only_try ? try_replacing_file(path) : replace_file(path, text);
+  if (!is_special && !problem) return;
   throw std::runtime_error(fmt::format("rank 0 cannot write {}: {}. Name another file with -o.", path,
                                        is_special ? "it is no regular file" : problem.message()));
 }
@@ -139,7 +134,7 @@ launcher::ExitCode tune(TuneOptions options) {
   write_table(options.file, to_json_text(table), false);
   if (left_out > 0) fmt::print("{} of {} cases did not fit in the time. Raise --seconds.\n", left_out, rows.size());
   fmt::print("Wrote {} rule{} for {}. Use TUTTI_TUNING_FILE={}\n", table.rules.size(),
-             table.rules.size() == 1 ? "" : "s", describe(table.job), options.file);
+             table.rules.size() == 1 ? "" : "s", describe(table.job), printable(options.file, 4096));
   return launcher::kSuccess;
 }
 

@@ -66,7 +66,7 @@ std::string to_json(const Report& report) {
   for (const Host& host : report.hosts) json["hosts"].push_back(json_of(host));
   json["job"] = report.job ? json_of(*report.job) : Json();
   // Paths and plugins' messages need not be UTF-8.
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+  return json.dump(2, ' ', true, Json::error_handler_t::replace) + '\n';
 }
 
 }  // namespace tutti::report

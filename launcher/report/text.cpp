@@ -188,7 +188,8 @@ class Screen {
   void add_wrapped(const std::string& start, size_t indent, const std::vector<std::string>& items) {
     text += start;
     size_t column = indent;
-    for (const std::string& item : items) {
+    for (const std::string& given : items) {
+      const std::string item = printable(given);
       if (column > indent && column + item.size() > kWidth) {
         end_line();
         text.append(indent, ' ');

@@ -3,11 +3,11 @@
 #include <sys/utsname.h>
 
 #include <cstdio>
-#include <fstream>
 
 #include "places.h"
 #include "probes.h"
 #include "support/environment.h"
+#include "support/input_file.h"
 #include "support/text.h"
 
 namespace tutti::report {
@@ -98,9 +98,13 @@ std::string cann_version() {
                                   std::string("/usr/local/Ascend/ascend-toolkit/latest")}) {
     if (home.empty()) continue;
     for (const std::string& folder : {home, fmt::format("{}/{}-linux", home, system.machine)}) {
-      std::ifstream file(folder + "/ascend_toolkit_install.info");
-      for (std::string line; std::getline(file, line);) {
-        if (line.starts_with("version=")) return rest_of_line(line, "=");
+      try {
+        for (const std::string& line :
+             split(read_input_file(folder + "/ascend_toolkit_install.info", "the file", 1 << 20), '\n')) {
+          if (line.starts_with("version=")) return rest_of_line(line, "=");
+        }
+      } catch (const std::runtime_error&) {
+        // CANN is not installed there.
       }
     }
   }

@@ -1,8 +1,7 @@
 // `tutti status`: what every rank of a running job is doing, or was doing when it failed.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <boost/program_options/value_semantic.hpp>
-#include <nlohmann/json.hpp>
 #include <set>
 
 #include "../command_line.h"
@@ -15,9 +14,9 @@ namespace tutti::status {
 namespace {
 
 namespace po = boost::program_options;
-using Json = nlohmann::ordered_json;
 
 constexpr int kFormatVersion = 1;
+constexpr size_t kMostHostBytes = 256;
 
 constexpr const char* kIntroduction = R"(Usage: tutti status [FOLDER] [OPTION...]
 
@@ -66,29 +65,32 @@ std::string activity_of(const RankReport& rank, bool is_live) {
 
 void print_text(const JobReport& job, bool is_live) {
   size_t host_width = 4;
-  for (const RankReport& rank : job.ranks) host_width = std::max(host_width, rank.host.size());
+  for (const RankReport& rank : job.ranks)
+    host_width = std::max(host_width, printable(rank.host, kMostHostBytes).size());
   fmt::print("Job {:016x}, with {} rank(s)\n\nRANK  {:<{}}  {:>7}  STATE\n", job.job_id, job.ranks.size(), "HOST",
              host_width, "PID");
   for (const RankReport& rank : job.ranks) {
-    fmt::print("{:>4}  {:<{}}  {:>7}  {}\n", rank.rank, rank.host, host_width,
-               rank.pid == 0 ? "" : std::to_string(rank.pid), activity_of(rank, is_live));
+    fmt::print("{:>4}  {:<{}}  {:>7}  {}\n", rank.rank, printable(rank.host, kMostHostBytes), host_width,
+               rank.pid == 0 ? "" : std::to_string(rank.pid), printable(activity_of(rank, is_live), kMaxSentenceBytes));
   }
-  const std::vector<std::string> findings = findings_of(job, is_live);
+  std::vector<std::string> findings = findings_of(job, is_live);
+  for (std::string& finding : findings) finding = printable(finding, 2 * kMaxSentenceBytes);
   fmt::print("\n{}\n", findings.empty() ? "No rank is held up by another." : join(findings, "\n"));
 }
 
-Json json_of(const JobReport& job, bool is_live) {
-  Json awaited = Json::array();
+// Rank by rank, so that a large job needs little memory.
+void print_json(const JobReport& job, bool is_live) {
+  std::vector<std::string> findings = findings_of(job, is_live), awaited;
+  for (std::string& finding : findings) finding = json_string(finding);
   for (const Culprit& culprit : find_culprits(job)) {
-    awaited.push_back(
-        {{"rank", culprit.rank}, {"waiting_ranks", culprit.waiting_ranks}, {"waited_ms", culprit.longest->waited_ms}});
+    awaited.push_back(fmt::format(R"({{"rank": {}, "waiting_ranks": [{}], "waited_ms": {}}})", culprit.rank,
+                                  fmt::join(culprit.waiting_ranks, ", "), culprit.longest->waited_ms));
   }
-  Json ranks = Json::array();
-  for (const RankReport& rank : job.ranks) ranks.push_back(Json::parse(to_json_text(rank)));
-  return {{"job", fmt::format("{:016x}", job.job_id)},
-          {"findings", findings_of(job, is_live)},
-          {"awaited", awaited},
-          {"ranks", ranks}};
+  fmt::print(R"({{"job": "{:016x}", "findings": [{}], "awaited": [{}], "ranks": [)", job.job_id, join(findings),
+             join(awaited));
+  for (const RankReport& rank : job.ranks)
+    fmt::print("{}\n{}", &rank == job.ranks.data() ? "" : ",", to_json_text(rank));
+  fmt::print("]}}");
 }
 
 }  // namespace
@@ -106,8 +108,7 @@ tutti::launcher::ExitCode tutti::launcher::run_status(const Arguments& arguments
   const auto is_wanted = [&](uint64_t job_id) { return fmt::format("{:016x}", job_id).starts_with(prefix); };
 
   const bool is_live = line->operands.empty();
-  std::vector<JobReport> jobs = is_live ? std::vector<JobReport>() : read_history_folder(line->operands[0]);
-  std::erase_if(jobs, [&](const JobReport& job) { return !is_wanted(job.job_id); });
+  std::vector<JobReport> jobs = is_live ? std::vector<JobReport>() : read_history_folder(line->operands[0], prefix);
   bool all_answered = true;
   for (const auto& [job_id, sockets] : is_live ? find_jobs() : decltype(find_jobs())()) {
     try {
@@ -123,18 +124,12 @@ tutti::launcher::ExitCode tutti::launcher::run_status(const Arguments& arguments
                 : "that folder holds no such history. A job writes one on failure, if TUTTI_HISTORY_DIR is set.");
   }
 
-  Json list = Json::array();
+  const bool is_json = line->options.count("json") > 0;
+  if (is_json) fmt::print("{{\"format_version\": {}, \"jobs\": [\n", kFormatVersion);
   for (const JobReport& job : jobs) {
-    if (line->options.count("json") > 0) {
-      list.push_back(json_of(job, is_live));
-      continue;
-    }
-    if (&job != &jobs.front()) fmt::print("\n");
-    print_text(job, is_live);
+    if (&job != &jobs.front()) fmt::print("{}\n", is_json ? "," : "");
+    (is_json ? print_json : print_text)(job, is_live);
   }
-  if (line->options.count("json") > 0) {
-    fmt::print("{}\n", Json{{"format_version", kFormatVersion}, {"jobs", list}}.dump(2, ' ', false,
-                                                                                     Json::error_handler_t::replace));
-  }
+  if (is_json) fmt::print("\n]}}\n");
   return all_answered ? kSuccess : kFailure;
 }

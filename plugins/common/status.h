@@ -34,6 +34,9 @@ template <typename Body>
 tutti_net_status_t guarded(const char* peer_name, const Body& body) noexcept {
   try {
     return body() ? TUTTI_NET_OK : TUTTI_NET_AGAIN;
+  } catch (const std::bad_alloc&) {
+    std::snprintf(last_error_text, sizeof last_error_text, "Out of memory.");
+    return TUTTI_NET_ERROR;
   } catch (const std::exception& error) {
     if (peer_name != nullptr) {
       std::snprintf(last_error_text, sizeof last_error_text, "connection to %s: %s.", peer_name, error.what());

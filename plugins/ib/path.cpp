@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "../common/descriptor.h"
 #include "diagnosis.h"
 
 namespace tutti::ib {
@@ -88,7 +89,7 @@ void Path::notify(Notice notice, const void* data, size_t bytes, size_t offset, 
 
 int Path::arm() {
   if (epoll_ < 0) {
-    epoll_ = epoll_create1(EPOLL_CLOEXEC);
+    epoll_ = above_standard_descriptors(epoll_create1(EPOLL_CLOEXEC));
     for (const auto& rail : rails_) {
       for (const int descriptor : rail->descriptors()) {
         epoll_event event{.events = EPOLLIN};

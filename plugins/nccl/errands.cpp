@@ -6,6 +6,7 @@
 #include <mutex>
 #include <thread>
 
+#include "../common/descriptor.h"
 #include "library.h"
 
 namespace tutti::nccl {
@@ -58,8 +59,11 @@ Errands::Done Errands::start(std::function<void()> task) {
   std::thread([shared = shared_, done, work = std::move(task)]() mutable {
     const tutti_net_host_t relay{.user = shared.get(), .log = Shared::log};
     const LogScope scope(relay);
-    work();
-    work = nullptr;
+    {
+      const StandardDescriptorGuard guard;
+      work();
+      work = nullptr;
+    }
     done->store(true, std::memory_order_release);
     const std::lock_guard ending(shared->mutex);
     --shared->running;

@@ -109,7 +109,7 @@ tutti_net_status_t register_memory(tutti_net_endpoint_t* endpoint, void* data, s
     }
     plugin::Descriptor dmabuf;
     if (kind == TUTTI_NET_MEMORY_DMABUF) {
-      const int copy = fcntl(dmabuf_fd, F_DUPFD_CLOEXEC, 0);
+      const int copy = fcntl(dmabuf_fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
       if (copy < 0) throw Failure("cannot keep the descriptor of a dma-buf: " + plugin::errno_text(errno));
       dmabuf = plugin::Descriptor(copy);
     }

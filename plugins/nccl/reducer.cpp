@@ -1,6 +1,8 @@
 #include "reducer.h"
 
 #include <algorithm>
+#include <array>
+#include <cstdio>
 #include <cstring>
 #include <utility>
 
@@ -29,7 +31,7 @@ struct Reducer::Membership {
     try {
       comm = collnet->connect(handles, rank, its_listener);
     } catch (const std::exception& error) {
-      failure = error.what();
+      std::snprintf(failure.data(), failure.size(), "%s", error.what());
     }
     collnet->close_listener(its_listener);
     listener.reset();
@@ -39,7 +41,7 @@ struct Reducer::Membership {
   std::optional<void*> listener;
   std::vector<Handle> handles;
   void* comm = nullptr;
-  std::string failure;
+  std::array<char, 1024> failure{};  // Not a string, which could find no memory.
 };
 
 Reducer::Reducer(const std::shared_ptr<CollNet>& collnet, const CollNet::Port& port, Errands& errands,
@@ -79,7 +81,7 @@ bool Reducer::join(const void* const* invitations, int rank, int size) {
   // Acquire: sees what the errand wrote before its release.
   if (!connected_->load(std::memory_order_acquire)) return false;
   comm_ = membership_->comm;
-  if (comm_ == nullptr) throw Failure(membership_->failure);
+  if (comm_ == nullptr) throw Failure(membership_->failure.data());
   return true;
 }
 

@@ -15,7 +15,8 @@ namespace tutti::ucx {
 class Alarm {
  public:
   explicit Alarm(int worker_fd)
-      : either_(own(epoll_create1(EPOLL_CLOEXEC))), bell_(own(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) {
+      : either_(own(epoll_create1(EPOLL_CLOEXEC))),
+        bell_(own(guarded_descriptor([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); }))) {
     for (const int source : {worker_fd, bell_.get()}) {
       epoll_event event{.events = EPOLLIN};
       if (epoll_ctl(either_.get(), EPOLL_CTL_ADD, source, &event) != 0) fail();
@@ -31,8 +32,9 @@ class Alarm {
 
  private:
   static plugin::Descriptor own(int fd) {
-    if (fd < 0) fail();
-    return plugin::Descriptor(fd);
+    plugin::Descriptor owner(fd);
+    if (!owner) fail();
+    return owner;
   }
 
   [[noreturn]] static void fail() {

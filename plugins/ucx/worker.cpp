@@ -17,6 +17,16 @@ namespace {
 constexpr size_t kDefaultRendezvousBytes = 16 << 10;
 constexpr char kCheckSettings[] = ". Compare UCX_TLS, UCX_NET_DEVICES and other UCX_* variables with `ucx_info -d`";
 
+// The other schemes let the sender write into a receive buffer, which closing our endpoint would not stop.
+constexpr char kSafeScheme[] = "get_zcopy";
+
+void refuse_unsafe_scheme() {
+  const char* scheme = std::getenv("UCX_RNDV_SCHEME");
+  if (!scheme || strcasecmp(scheme, kSafeScheme) == 0) return;
+  throw Failure(std::string("with UCX_RNDV_SCHEME=") + scheme +
+                " a peer could write into a buffer after its call has failed. Unset it, or set it to " + kSafeScheme);
+}
+
 // The sender must know which protocol a message takes, so the plugin applies UCX_RNDV_THRESH itself.
 size_t read_rendezvous_bytes() {
   const char* text = std::getenv("UCX_RNDV_THRESH");
@@ -48,6 +58,7 @@ void set_default(ucp_config_t* config, const std::string& name, const char* valu
 }  // namespace
 
 Worker::Worker(const tutti_net_host_t& host) : rendezvous_bytes_(read_rendezvous_bytes()) {
+  refuse_unsafe_scheme();
   load_library();
   create_context();
   create_worker();
@@ -72,8 +83,7 @@ void Worker::create_context() {
   }
   // Only keepalive notices a dead peer on shared memory, and UCX's own interval is 20 s.
   set_default(read, "KEEPALIVE_INTERVAL", "1s");
-  // The other schemes let the sender write into a receive buffer, which closing our endpoint would not stop.
-  set_default(read, "RNDV_SCHEME", "get_zcopy");
+  set_default(read, "RNDV_SCHEME", kSafeScheme);
 
   const ucp_params_t params{.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP};
   ucp_context_h context = nullptr;

@@ -12,7 +12,7 @@ constexpr Duration pause_without_descriptors = 100ms;
 
 void Acceptor::accept_from(const Descriptor& listener, bool is_tcp) {
   for (int i = 0; i < most_accepts_at_once; ++i) {
-    Descriptor socket(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    Descriptor socket = accept_on(listener);
     if (!socket) {
       if (errno != EMFILE && errno != ENFILE) return;
       if (paused_until_ == Instant{}) {
@@ -30,25 +30,22 @@ void Acceptor::accept_from(const Descriptor& listener, bool is_tcp) {
   }
 }
 
-std::vector<std::unique_ptr<Connection>> Acceptor::advance() {
+void Acceptor::advance(const std::function<void(std::unique_ptr<Connection>&)>& take) {
   const Instant now = Clock::now();
   if (now >= paused_until_) {
     accept_from(listeners_.local, false);
     for (const Descriptor& listener : listeners_.tcp) accept_from(listener, true);
   }
-  std::vector<std::unique_ptr<Connection>> proven;
-  for (Unproven& entry : unproven_) {
+  for (auto entry = unproven_.begin(); entry != unproven_.end();) {
     try {
-      entry.connection->shake_hands();
-      if (entry.connection->is_proven()) proven.push_back(std::move(entry.connection));
-      if (now > entry.deadline) entry.connection = nullptr;
+      entry->connection->shake_hands();
+      if (entry->connection->is_proven()) take(entry->connection);
     } catch (const Error& error) {
       log_.write(Level::debug, Subsystem::net, "Dropped a connection that proved nothing: {}.", error.what());
-      entry.connection = nullptr;
+      entry->connection = nullptr;
     }
+    entry = entry->connection && now <= entry->deadline ? std::next(entry) : unproven_.erase(entry);
   }
-  std::erase_if(unproven_, [](const Unproven& entry) { return !entry.connection; });
-  return proven;
 }
 
 Instant Acceptor::watch(std::vector<pollfd>& events) const {

@@ -5,6 +5,7 @@
 #include <poll.h>
 
 #include <deque>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -22,7 +23,8 @@ class Acceptor {
       : roster_(roster), listeners_(std::move(listeners)), log_(log) {}
 
   const std::vector<Interface>& interfaces() const { return listeners_.interfaces; }
-  std::vector<std::unique_ptr<Connection>> advance();
+  // `take` moves each proven connection away. If it throws before that, it is offered the connection again.
+  void advance(const std::function<void(std::unique_ptr<Connection>&)>& take);
   // Adds what to wait for, and returns when to advance at the latest.
   Instant watch(std::vector<pollfd>& events) const;
 

@@ -36,21 +36,29 @@ void Connection::shake_hands() {
   while (!is_proven()) {
     flush();
     if (!fill_input(handshake_.wanted_bytes())) return;
-    std::string answer = handshake_.advance(input_);
-    input_.clear();
+    Handshake next = handshake_;
+    std::string answer = next.advance(input_);
     if (!answer.empty()) output_.push_back({std::move(answer)});
+    handshake_ = next;
+    input_.clear();
   }
 }
 
-void Connection::queue(Message message) {
+void Connection::queue(Message&& message) {
   const Frame frame{static_cast<uint32_t>(message.body.size()), static_cast<uint32_t>(message.topic)};
-  output_.push_back(
-      {Writer().put(frame).bytes() + message.body, std::move(message.attachment), std::move(message.receipt)});
+  output_.push_back({Writer().put(frame).bytes() + message.body});
+  output_.back().attachment = std::move(message.attachment);
+  output_.back().receipt = std::move(message.receipt);
 }
 
 void Connection::queue_shared(Topic topic, std::shared_ptr<const std::string> body) {
   output_.push_back({Writer().put(Frame{static_cast<uint32_t>(body->size()), static_cast<uint32_t>(topic)}).bytes()});
-  output_.push_back({.shared_bytes = std::move(body)});
+  try {
+    output_.push_back({.shared_bytes = std::move(body)});
+  } catch (const std::bad_alloc&) {
+    output_.pop_back();
+    throw;
+  }
 }
 
 void Connection::flush() {
@@ -64,6 +72,8 @@ void Connection::flush() {
       if (throttled_ || errno == EAGAIN || errno == EINTR) return;
       const int number = errno;
       output_.clear();
+      // Unlike a refusal, these come from a listener that took the connection and then dropped it.
+      has_sent_ |= number == EPIPE || number == ECONNRESET;
       // What the peer sent before it closed must still be read, and reading then reports the end.
       if (is_proven()) return;
       throw socket_error(number);
@@ -91,6 +101,7 @@ bool Connection::fill_input(size_t bytes) {
   std::array<char, 4096> buffer;
   while (input_.size() < bytes) {
     const std::span room(buffer.data(), std::min(buffer.size(), bytes - input_.size()));
+    input_.reserve(input_.size() + room.size());
     const ssize_t received = receive_with(socket_.get(), room, is_proven() ? &attachment_ : nullptr);
     if (received < 0 && (errno == EAGAIN || errno == EINTR)) return false;
     if (received < 0) throw socket_error(errno);

@@ -1,5 +1,6 @@
 // One socket of the control plane: first the handshake, then framed messages. Nothing blocks, and only the control
 // thread calls. Where the socket closes or misbehaves, the calls throw a phrase that says how.
+// After std::bad_alloc nothing is lost, and the call can be made again.
 #pragma once
 
 #include <deque>
@@ -23,7 +24,7 @@ class Connection {
   const Descriptor& socket() const { return socket_; }
   int peer_rank() const { return handshake_.peer_rank(); }
   bool is_proven() const { return handshake_.wanted_bytes() == 0; }
-  // Whether anything was ever sent, which shows that the connect succeeded.
+  // Whether a send has shown that the connect succeeded.
   bool has_sent() const { return has_sent_; }
   bool has_output() const { return !output_.empty(); }
   // Too many descriptors are in flight, and poll would not tell when that ends.
@@ -31,7 +32,7 @@ class Connection {
 
   // Reads no further than the handshake's end. Its last answer is only queued, so the caller can still drop it.
   void shake_hands();
-  void queue(Message message);
+  void queue(Message&& message);
   // For a body that goes to many, and is not copied.
   void queue_shared(Topic topic, std::shared_ptr<const std::string> body);
   void flush();

@@ -9,6 +9,17 @@
 namespace tutti {
 namespace {
 
+constexpr Duration pause_without_memory = 10ms;
+constexpr Duration patience_for_memory_when_leaving = 1s;
+
+bool has_some_memory() {
+  // Volatile, or the compiler may leave the allocation out.
+  void* volatile memory = ::operator new(4096, std::nothrow);
+  const bool has_memory = memory != nullptr;
+  ::operator delete(memory);
+  return has_memory;
+}
+
 // A connection has ended without a goodbye. A peer that never spoke may have finalized before it could.
 Departure departure_after(const Error& error, bool has_spoken) {
   if (error.code() != TUTTI_ERROR_PEER) {
@@ -25,7 +36,8 @@ Control::Control(const Roster& roster, Listeners listeners, const Log& log)
     : roster_(roster),
       log_(log),
       acceptor_(roster, std::move(listeners), log),
-      wake_event_(Descriptor::checked(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC), "create an event")) {}
+      wake_event_(Descriptor::checked(guarded_descriptor([] { return eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC); }),
+                                      "create an event")) {}
 
 void Control::start() {
   thread_ = start_thread("tutti-control", [this] { run(); });
@@ -54,8 +66,9 @@ void Control::post(int world_rank, Topic topic, const Writer& body, Descriptor a
 void Control::watch(int world_rank) {
   {
     const std::lock_guard lock(mutex_);
-    if (!watched_.insert(world_rank).second) return;
+    if (watched_.contains(world_rank)) return;
     outgoing_.push_back({world_rank, std::nullopt});
+    watched_.insert(world_rank);
   }
   wake();
 }
@@ -112,25 +125,18 @@ bool Control::is_ready(const Descriptor& descriptor) const {
   return std::binary_search(ready_sockets_.begin(), ready_sockets_.end(), descriptor.get());
 }
 
+std::optional<Instant> Control::time_to_stop() const {
+  const std::lock_guard lock(mutex_);
+  return stop_by_;
+}
+
 void Control::run() {
   for (;;) {
-    std::unique_lock lock(mutex_);
-    const std::optional<Instant> stop_by = stop_by_;
-    lock.unlock();
+    const std::optional<Instant> stop_by = time_to_stop();
     try {
-      take_outgoing();
-      for (auto& connection : acceptor_.advance()) {
-        Peer& peer = peers_[connection->peer_rank()];
-        connection->queue({Topic::welcome});
-        peer.has_spoken = true;
-        peer.connections.push_back(std::move(connection));
-      }
-      for (auto& [world_rank, peer] : peers_) serve(world_rank, peer, stop_by.has_value());
-      Instant next = stop_by.value_or(Instant::max());
-      events_.assign(1, {wake_event_.get(), POLLIN, 0});
-      for (const Chore& chore : chores_) next = std::min(next, chore(events_));
-      if (stop_by && (is_flushed() || Clock::now() >= *stop_by)) return;
-      sleep(next);
+      if (!take_a_turn(stop_by)) return;
+    } catch (const std::bad_alloc&) {
+      if (!await_memory()) return;
     } catch (...) {
       log_.write(Level::error, Subsystem::health, "The control thread failed, and tries again: {}",
                  current_error().what());
@@ -140,68 +146,125 @@ void Control::run() {
   }
 }
 
+// Going on at once would drop one new connection after the other, until the rank that dials gives up.
+bool Control::await_memory() const {
+  const Instant since = Clock::now();
+  do {
+    const std::optional<Instant> stop_by = time_to_stop();
+    if (stop_by && Clock::now() >= std::min(*stop_by, since + patience_for_memory_when_leaving)) return false;
+    std::this_thread::sleep_for(pause_without_memory);
+  } while (!has_some_memory());
+  return true;
+}
+
+bool Control::take_a_turn(std::optional<Instant> stop_by) {
+  take_outgoing();
+  acceptor_.advance([this](std::unique_ptr<Connection>& connection) {
+    Peer& peer = peers_[connection->peer_rank()];
+    peer.connections.reserve(peer.connections.size() + 1);
+    connection->queue({Topic::welcome});
+    peer.has_spoken = true;
+    peer.connections.push_back(std::move(connection));
+  });
+  for (auto& [world_rank, peer] : peers_) serve(world_rank, peer, stop_by.has_value());
+  Instant next = stop_by.value_or(Instant::max());
+  events_.assign(1, {wake_event_.get(), POLLIN, 0});
+  for (const Chore& chore : chores_) next = std::min(next, chore(events_));
+  if (stop_by && (is_flushed() || Clock::now() >= *stop_by)) return false;
+  sleep(next);
+  return true;
+}
+
 void Control::take_outgoing() {
   std::unique_lock lock(mutex_);
-  std::vector<Outgoing> outgoing = std::exchange(outgoing_, {});
+  taken_.splice(taken_.end(), outgoing_);
   lock.unlock();
-  for (auto& [world_rank, message] : outgoing) {
+  for (; !taken_.empty(); taken_.pop_front()) {
+    auto& [world_rank, message] = taken_.front();
     Peer& peer = peers_[world_rank];
     if (peer.connections.empty() && departure_of(world_rank)) continue;
-    if (peer.connections.empty() && !peer.dialer) peer.dialer.emplace(roster_, acceptor_.interfaces(), world_rank);
+    peer.is_wanted = true;
     if (message) peer.unsent.push_back(std::move(*message));
   }
+}
+
+void Control::dial(int world_rank, Peer& peer) {
+  try {
+    if (peer.connections.empty()) {
+      if (!peer.dialer) peer.dialer.emplace(roster_, acceptor_.interfaces(), world_rank);
+      std::unique_ptr<Connection> connection = peer.dialer->advance();
+      if (!connection) return;
+      peer.connections.push_back(std::move(connection));
+    }
+  } catch (const Error& error) {
+    peer.trouble = {error.code() == TUTTI_ERROR_PEER ? Departure::Kind::exited : Departure::Kind::unreachable, error};
+  } catch (const std::bad_alloc&) {
+    // Starting over is safe, since the other end has not had the handshake's last answer.
+    peer.dialer.reset();
+    throw;
+  }
+  peer.dialer.reset();
+  peer.is_wanted = false;
 }
 
 void Control::serve(int world_rank, Peer& peer, bool is_leaving) {
   if (is_leaving && peer.connections.empty())
     std::erase_if(peer.unsent, [](const Message& message) { return message.topic >= Topic::probe; });
-  std::optional<Departure> trouble;
-  try {
-    if (peer.dialer && peer.connections.empty()) {
-      if (auto connection = peer.dialer->advance()) peer.connections.push_back(std::move(connection));
-    }
-    if (!peer.connections.empty()) peer.dialer.reset();
-  } catch (const Error& error) {
-    trouble = {error.code() == TUTTI_ERROR_PEER ? Departure::Kind::exited : Departure::Kind::unreachable, error};
-    peer.dialer.reset();
-  }
+  if (peer.is_wanted && !peer.trouble) dial(world_rank, peer);
+  if (peer.unhandled) handle(world_rank, peer);
   if (!peer.connections.empty()) {
-    if (is_leaving && !std::exchange(peer.said_goodbye, true)) peer.unsent.push_back({Topic::goodbye});
-    for (Message& message : std::exchange(peer.unsent, {})) peer.connections.front()->queue(std::move(message));
+    if (is_leaving && !peer.said_goodbye) peer.unsent.push_back({Topic::goodbye});
+    peer.said_goodbye = is_leaving;
+    for (; !peer.unsent.empty(); peer.unsent.pop_front())
+      peer.connections.front()->queue(std::move(peer.unsent.front()));
   }
   for (auto& connection : peer.connections) {
     try {
       connection->flush();
       read_from(world_rank, peer, *connection);
     } catch (const Error& error) {
-      trouble = departure_after(error, peer.has_spoken);
+      peer.trouble = departure_after(error, peer.has_spoken);
       connection = nullptr;
       std::erase(peer.connections, nullptr);
       break;
     }
   }
-  if (trouble && peer.connections.empty()) {
+  if (peer.trouble && peer.connections.empty()) {
     peer.unsent.clear();
-    note_departure(world_rank, *trouble);
+    peer.is_wanted = false;
+    note_departure(world_rank, *peer.trouble);
   }
+  peer.trouble.reset();
 }
 
 void Control::read_from(int world_rank, Peer& peer, Connection& connection) {
   if (!is_ready(connection.socket())) return;
-  while (std::optional<Message> message = connection.receive()) {
+  while ((peer.unhandled = connection.receive())) {
     peer.has_spoken = true;
-    if (message->topic == Topic::goodbye) {
-      note_departure(world_rank, {Departure::Kind::finalized, Error(TUTTI_ERROR_PEER, "has finalized")});
-      continue;
-    }
+    handle(world_rank, peer);
+  }
+}
+
+void Control::handle(int world_rank, Peer& peer) {
+  Message& message = *peer.unhandled;  // NOLINT(bugprone-unchecked-optional-access): both callers have looked.
+  if (!peer.handlers_error) {
     try {
-      Reader body(message->body);
-      const Handler& handler = handlers_[static_cast<size_t>(message->topic)];
-      if (handler) handler(world_rank, body, std::move(message->attachment));
+      if (message.topic == Topic::goodbye) {
+        note_departure(world_rank, {Departure::Kind::finalized, Error(TUTTI_ERROR_PEER, "has finalized")});
+      } else if (const Handler& handler = handlers_[static_cast<size_t>(message.topic)]) {
+        Reader body(message.body);
+        handler(world_rank, body, std::move(message.attachment));
+      }
+    } catch (const std::bad_alloc&) {
+      if (can_be_handled_again(message.topic)) throw;
+      peer.handlers_error = out_of_memory();
     } catch (...) {
-      note_unreachable(world_rank, current_error());
+      peer.handlers_error = current_error();
     }
   }
+  if (peer.handlers_error) note_unreachable(world_rank, *peer.handlers_error);
+  peer.handlers_error.reset();
+  peer.unhandled.reset();
 }
 
 bool Control::is_flushed() const {

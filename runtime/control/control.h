@@ -1,11 +1,13 @@
 // The control plane: ordered, authenticated messages between any two ranks, and word of ranks that have gone.
 // Connections open on first use. One background thread serves them all and sleeps when there is nothing to do.
-// Any thread may call, except where noted; nothing but `stop` blocks.
+// Any thread may call, except where noted; nothing but `stop` blocks. While there is no memory the thread pauses, and
+// then goes on where it was.
 #pragma once
 
 #include <array>
 #include <atomic>
 #include <functional>
+#include <list>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -32,10 +34,10 @@ struct Departure {
 
 class Control {
  public:
-  // Runs on the control thread. If it throws, the sender counts as lost.
-  using Handler = std::function<void(int from, Reader& body, Descriptor attachment)>;
+  // Runs on the control thread. If it throws, the sender counts as lost; but see can_be_handled_again().
+  using Handler = std::function<void(int from, Reader& body, Descriptor&& attachment)>;
   // Runs on the control thread after every event, and returns when it wants to run at the latest.
-  // It may add descriptors to wait for.
+  // It may add descriptors to wait for. After std::bad_alloc it runs again once there is memory.
   using Chore = std::function<Instant(std::vector<pollfd>& events)>;
 
   Control(const Roster& roster, Listeners listeners, const Log& log);
@@ -74,7 +76,12 @@ class Control {
 
  private:
   struct Peer {
-    std::vector<Message> unsent;
+    std::list<Message> unsent;
+    std::optional<Message> unhandled;
+    // Kept here until they are noted, which needs memory.
+    std::optional<Error> handlers_error;
+    std::optional<Departure> trouble;
+    bool is_wanted = false;  // It is to be dialled.
     std::optional<Dialer> dialer;
     // Both sides may have dialled. Each sends on its first connection only, which keeps the order.
     std::vector<std::unique_ptr<Connection>> connections;
@@ -87,9 +94,16 @@ class Control {
   };
 
   void run();
+  // False once the thread is to end.
+  bool take_a_turn(std::optional<Instant> stop_by);
+  std::optional<Instant> time_to_stop() const;
+  // False if the thread is to end first.
+  bool await_memory() const;
   void take_outgoing();
+  void dial(int world_rank, Peer& peer);
   void serve(int world_rank, Peer& peer, bool is_leaving);
   void read_from(int world_rank, Peer& peer, Connection& connection);
+  void handle(int world_rank, Peer& peer);
   bool is_flushed() const;
   void sleep(Instant until);
 
@@ -102,11 +116,12 @@ class Control {
 
   // The control thread's own.
   std::map<int, Peer> peers_;
+  std::list<Outgoing> taken_;
   std::vector<pollfd> events_;
   std::vector<int> ready_sockets_;  // Sorted.
 
   mutable std::mutex mutex_;
-  std::vector<Outgoing> outgoing_;
+  std::list<Outgoing> outgoing_;
   std::set<int> watched_;
   std::map<int, Departure> departures_;
   std::optional<Instant> stop_by_;

@@ -35,7 +35,7 @@ int to_port(std::string_view digits) {
 int listen_on_first_free(IpAddress address, Ports ports, Descriptor& socket) {
   int problem = EADDRINUSE;
   for (int port = ports.first; port <= ports.last && (problem == EADDRINUSE || problem == EACCES); ++port) {
-    socket = Descriptor(::socket(address.family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    socket = open_descriptor([&] { return ::socket(address.family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
     if (!socket) return errno;
     hide_from_children(socket.get());
     set_socket_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);

@@ -32,6 +32,11 @@ enum class Topic : uint16_t {
   count,
 };
 
+// Whether the topic's handler may get a message again after it has run out of memory halfway.
+constexpr bool can_be_handled_again(Topic topic) {
+  return topic != Topic::group_agreement && topic != Topic::shrink && topic != Topic::gpu_view;
+}
+
 struct Message {
   Topic topic = Topic::goodbye;
   std::string body;

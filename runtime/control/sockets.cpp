@@ -15,7 +15,7 @@ namespace tutti {
 namespace {
 
 Descriptor open_socket(int family) {
-  Descriptor opened(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  Descriptor opened = open_descriptor([&] { return socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
   if (opened) hide_from_children(opened.get());
   return opened;
 }
@@ -109,6 +109,10 @@ void listen_on_interfaces(Listeners& listeners, const std::vector<Interface>& in
   }
 }
 
+Descriptor accept_on(const Descriptor& listener) {
+  return open_descriptor([&] { return accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
+}
+
 Descriptor dial_name(const std::string& name) {
   sockaddr_storage address{};
   return dial(address, abstract_address(name, address));
@@ -153,6 +157,7 @@ ssize_t receive_with(int socket, std::span<char> buffer, Descriptor* attachment)
     message.msg_control = space;
     message.msg_controllen = sizeof space;
   }
+  const StandardDescriptorGuard guard;
   const ssize_t received = recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
   const cmsghdr* rights = received > 0 && attachment != nullptr ? CMSG_FIRSTHDR(&message) : nullptr;
   if (rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {

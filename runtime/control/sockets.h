@@ -27,6 +27,8 @@ void listen_on_interfaces(Listeners& listeners, const std::vector<Interface>& in
 
 // An abstract Unix socket. Empty, with errno set, where that fails.
 Descriptor listen_on_name(const std::string& name);
+// Empty, with errno set, where nobody waits.
+Descriptor accept_on(const Descriptor& listener);
 
 // These begin to connect. Where that fails at once they return an empty descriptor and set errno.
 Descriptor dial_name(const std::string& name);

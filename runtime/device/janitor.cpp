@@ -1,7 +1,7 @@
 #include "device/janitor.h"
 
 #include <condition_variable>
-#include <deque>
+#include <list>
 #include <mutex>
 #include <vector>
 
@@ -13,7 +13,7 @@ namespace {
 struct Janitor {
   std::mutex mutex;
   std::condition_variable went_idle;
-  std::deque<std::function<void()>> queue;
+  std::list<std::function<void()>> queue;
   bool is_working = false;
   std::vector<std::shared_ptr<void>> kept;
 
@@ -36,9 +36,11 @@ struct Janitor {
   }
 };
 
-// Never destroyed, since a driver may end graphs while the process exits.
+// Never destroyed, since a driver may end graphs while the process exits. Making it needs no memory, since
+// destructors use it.
 Janitor& janitor() {
-  static auto* const only = new Janitor;
+  alignas(Janitor) static std::byte place[sizeof(Janitor)];
+  static auto* const only = new (place) Janitor;
   return *only;
 }
 

@@ -1,18 +1,55 @@
 #include "group/tuning_file.h"
 
 #include <algorithm>
+#include <charconv>
 #include <climits>
-#include <filesystem>
-#include <fstream>
-#include <nlohmann/json.hpp>
+#include <cmath>
 
 #include "support/error.h"
+#include "support/input_file.h"
+#include "support/json_input.h"
+#include "support/setting_value.h"
 #include "support/text.h"
 
 namespace tutti {
 namespace {
 
-using TableJson = nlohmann::ordered_json;
+using TableJson = nlohmann::json;
+
+constexpr size_t most_table_bytes = 64 << 20;
+
+// As in settings: any letter case, spaces around it, and dashes for underscores.
+bool spells(std::string_view text, std::string_view word) {
+  text = trim(text);
+  return std::equal(text.begin(), text.end(), word.begin(), word.end(), [](char given, char wanted) {
+    return wanted == (given == '-' ? '_' : given >= 'A' && given <= 'Z' ? given - 'A' + 'a' : given);
+  });
+}
+
+template <typename Number>
+std::optional<Number> all_as_number(std::string_view text) {
+  Number number{};
+  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return problem == std::errc{} && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
+}
+
+std::optional<uint64_t> whole_number_in(const TableJson& value, SettingKind kind) {
+  if (value.is_number_unsigned()) return value.get<uint64_t>();
+  std::optional<double> number;
+  if (value.is_number()) number = value.get<double>();
+  if (value.is_string()) {
+    const std::string_view text = trim(value.get_ref<const std::string&>());
+    if (const auto exact = all_as_number<uint64_t>(text)) return exact;
+    try {
+      number = all_as_number<double>(canonical_value({.kind = kind, .minimum = 0, .maximum = 0x1p64}, "", text));
+    } catch (const Error&) {
+      return {};
+    }
+  }
+  if (!number || *number < 0 || *number > 0x1p64 || *number != std::floor(*number)) return {};
+  // Tools that keep numbers as doubles round the largest size up.
+  return *number == 0x1p64 ? UINT64_MAX : static_cast<uint64_t>(*number);
+}
 
 // A value of the file, with the way to it.
 class Place {
@@ -25,8 +62,14 @@ class Place {
 
   Place field(const char* name) const {
     if (!value_.is_object()) refuse("is not an object");
-    if (!value_.contains(name)) refuse(fmt::format("has no \"{}\"", name));
-    return {value_[name], path_.empty() ? name : path_ + "." + name};
+    const TableJson* found = nullptr;
+    for (const auto& [key, member] : value_.get_ref<const TableJson::object_t&>()) {
+      if (!spells(key, name)) continue;
+      if (found != nullptr) refuse(fmt::format("has \"{}\" twice, spelled in two ways", name));
+      found = &member;
+    }
+    if (found == nullptr) refuse(fmt::format("has no \"{}\"", name));
+    return {*found, path_.empty() ? name : path_ + "." + name};
   }
 
   std::vector<Place> items() const {
@@ -36,26 +79,27 @@ class Place {
     return places;
   }
 
-  uint64_t number(uint64_t least, uint64_t most) const {
-    if (value_.is_number_unsigned() && value_.get<uint64_t>() >= least && value_.get<uint64_t>() <= most) return value_;
+  uint64_t number(uint64_t least, uint64_t most, SettingKind kind = SettingKind::size) const {
+    if (const auto whole = whole_number_in(value_, kind); whole && *whole >= least && *whole <= most) return *whole;
     refuse(fmt::format("is {}, but must be a whole number from {}{}", shown(), least,
                        most == SIZE_MAX ? " up" : fmt::format(" to {}", most)));
   }
-  int count() const { return static_cast<int>(number(1, INT_MAX)); }
+  int count() const { return static_cast<int>(number(1, INT_MAX, SettingKind::number)); }
 
   // One of the first `count` values of an enum.
   template <typename Named>
   Named named(size_t count) const {
-    std::vector<std::string> names;
-    for (size_t index = 0; index < count; ++index) {
-      names.emplace_back(plan::name(static_cast<Named>(index)));
-      if (value_ == names.back()) return static_cast<Named>(index);
+    for (size_t index = 0; index < count && value_.is_string(); ++index) {
+      if (spells(value_.get_ref<const std::string&>(), plan::name(static_cast<Named>(index))))
+        return static_cast<Named>(index);
     }
+    std::vector<std::string> names;
+    for (size_t index = 0; index < count; ++index) names.emplace_back(plan::name(static_cast<Named>(index)));
     refuse(fmt::format("is {}, but must be one of {}", shown(), join(names)));
   }
 
  private:
-  std::string shown() const { return value_.is_structured() ? value_.type_name() : value_.dump().substr(0, 40); }
+  std::string shown() const { return value_.is_structured() ? value_.type_name() : printable(value_.dump(), 40); }
 
   const TableJson& value_;
   std::string path_;
@@ -80,14 +124,18 @@ plan::TuningTable table_at(const Place& document) {
   const Place job = document.field("job");
   plan::TuningTable table{{job.field("ranks").count(), job.field("hosts").count(),
                            job.field("fewest_on_a_host").count(), job.field("most_on_a_host").count()}};
-  for (const Place& place : document.field("rules").items()) {
-    const plan::TuningRule rule = rule_at(place);
-    const auto overlapping = std::find_if(table.rules.begin(), table.rules.end(), [&](const plan::TuningRule& other) {
-      return other.collective == rule.collective && other.min_bytes <= rule.max_bytes &&
-             rule.min_bytes <= other.max_bytes;
-    });
-    if (overlapping != table.rules.end())
-      place.refuse(fmt::format("overlaps rules[{}]", overlapping - table.rules.begin()));
+  const std::vector<Place> places = document.field("rules").items();
+  std::vector<std::pair<plan::TuningRule, size_t>> numbered;
+  for (const Place& place : places) numbered.emplace_back(rule_at(place), numbered.size());
+  std::sort(numbered.begin(), numbered.end(), [](const auto& a, const auto& b) {
+    return std::pair(a.first.start(), a.second) < std::pair(b.first.start(), b.second);
+  });
+  for (size_t i = 0; i < numbered.size(); ++i) {
+    const auto& [rule, number] = numbered[i];
+    if (i > 0 && table.rules.back().covers(rule.collective, rule.min_bytes)) {
+      const size_t other = numbered[i - 1].second;
+      places[std::max(number, other)].refuse(fmt::format("overlaps rules[{}]", std::min(number, other)));
+    }
     table.rules.push_back(rule);
   }
   return table;
@@ -98,40 +146,34 @@ plan::TuningTable table_at(const Place& document) {
 // One rule to a line, so that people can read and edit it.
 std::string to_json_text(const plan::TuningTable& table) {
   const plan::JobShape& job = table.job;
-  const TableJson shape{{"ranks", job.ranks},
-                        {"hosts", job.hosts},
-                        {"fewest_on_a_host", job.fewest_on_a_host},
-                        {"most_on_a_host", job.most_on_a_host}};
+  const std::string shape = fmt::format(R"({{"ranks":{},"hosts":{},"fewest_on_a_host":{},"most_on_a_host":{}}})",
+                                        job.ranks, job.hosts, job.fewest_on_a_host, job.most_on_a_host);
   std::vector<std::string> lines;
   lines.reserve(table.rules.size());
   for (const plan::TuningRule& rule : table.rules) {
-    const TableJson entry{{"collective", name(rule.collective)},
-                          {"min_bytes", rule.min_bytes},
-                          {"max_bytes", rule.max_bytes},
-                          {"algorithm", name(rule.algorithm)}};
-    lines.push_back("\n    " + entry.dump());
+    lines.push_back("\n    " + fmt::format(R"({{"collective":"{}","min_bytes":{},"max_bytes":{},"algorithm":"{}"}})",
+                                           name(rule.collective), rule.min_bytes, rule.max_bytes,
+                                           name(rule.algorithm)));
   }
   return fmt::format("{{\n  \"format_version\": {},\n  \"job\": {},\n  \"rules\": [{}\n  ]\n}}\n",
-                     tuning_format_version, shape.dump(), join(lines, ","));
+                     tuning_format_version, shape, join(lines, ","));
 }
 
 plan::TuningTable read_tuning_file(const std::string& path, const char* source) {
-  std::error_code ignored;
-  const bool is_folder = std::filesystem::is_directory(path, ignored);
-  std::ifstream file(path);
-  if (!file || is_folder) {
-    fail(TUTTI_ERROR_SETTING, "Cannot read the tuning table {}: {}. Check {}.", path,
-         describe_errno(is_folder ? EISDIR : errno), source);
+  constexpr const char* remedy = "Mend it, or write it again with `tutti tune`.";
+  std::string text;
+  try {
+    text = read_input_file(path, "the tuning table", most_table_bytes);
+  } catch (const Error& error) {
+    fail(error.code(), "{} Check {}.", error.what(), source);
   }
   try {
-    const TableJson document = TableJson::parse(file);
-    return table_at({document, ""});
-  } catch (const std::exception& error) {
-    // The parser starts with the name of its exception, in brackets.
-    std::string_view why = error.what();
-    if (why.starts_with('[')) why.remove_prefix(why.find(']') + 2);
-    fail(TUTTI_ERROR_SETTING, "Cannot use the tuning table {}: {}. Mend it, or write it again with `tutti tune`.", path,
-         why);
+    const JsonDocument document(parse_json(text, ""));
+    return table_at({document.root, ""});
+  } catch (const Error& error) {
+    fail(error.code(), "Cannot use the tuning table {}: {} {}", path, error.what(), remedy);
+  } catch (const std::invalid_argument& error) {
+    fail(TUTTI_ERROR_SETTING, "Cannot use the tuning table {}: {}. {}", path, error.what(), remedy);
   }
 }
 

@@ -28,7 +28,12 @@ void Census::begin(const ReportRequest& request, Done done) {
 void Census::open(uint64_t id, Round round, int span) {
   round.reports.emplace(roster_.own_rank, reporter_(round.request));
   const auto [entry, is_new] = rounds_.emplace(id, std::move(round));
-  if (is_new) ask_below(id, entry->second, roster_.own_rank, span);
+  try {
+    if (is_new) ask_below(id, entry->second, roster_.own_rank, span);
+  } catch (const std::bad_alloc&) {
+    rounds_.erase(entry);
+    throw;
+  }
 }
 
 void Census::ask_below(uint64_t id, Round& round, int rank, int span) {
@@ -80,8 +85,8 @@ Instant Census::advance() {
       }
       round.reports.try_emplace(rank,
                                 RankReport{.rank = rank, .presence = is_gone ? Presence::gone : Presence::silent});
-      round.branches.erase(branch);
       ask_below(id, round, rank, state.span);
+      round.branches.erase(branch);
       branch = round.branches.begin();
     }
     if (!round.branches.empty()) {
@@ -89,7 +94,12 @@ Instant Census::advance() {
       continue;
     }
     auto node = rounds_.extract(entry++);
-    finish(node.key(), node.mapped());
+    try {
+      finish(node.key(), node.mapped());
+    } catch (const std::bad_alloc&) {
+      rounds_.insert(std::move(node));
+      throw;
+    }
   }
   return rounds_.empty() ? Instant::max() : now + check_interval;
 }
@@ -101,12 +111,14 @@ void Census::finish(uint64_t id, Round& round) {
     for (const auto& [rank, report] : round.reports) put_report(answer, report);
     return control_.post(round.parent, Topic::census_answer, answer);
   }
-  JobReport job{roster_.job_id()};
+  JobReport& job = round.job;
+  job.job_id = roster_.job_id();
   job.ranks.reserve(roster_.ranks.size());
-  for (int rank = 0; rank < roster_.size(); ++rank) {
-    job.ranks.push_back(std::move(
-        round.reports.try_emplace(rank, RankReport{.rank = rank, .presence = Presence::silent}).first->second));
-    job.ranks.back().host = roster_.host_name_of(rank);
+  for (auto rank = static_cast<int>(job.ranks.size()); rank < roster_.size(); ++rank) {
+    RankReport& report =
+        round.reports.try_emplace(rank, RankReport{.rank = rank, .presence = Presence::silent}).first->second;
+    report.host = roster_.host_name_of(rank);
+    job.ranks.push_back(std::move(report));
   }
   round.done(job);
 }

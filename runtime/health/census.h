@@ -18,6 +18,7 @@ class Census {
 
   Census(const Roster& roster, Control& control, Reporter reporter);
 
+  // If it throws, nothing has begun. A `done` that runs out of memory is called again.
   void begin(const ReportRequest& request, Done done);
   // Returns when it wants to run again at the latest.
   Instant advance();
@@ -41,6 +42,7 @@ class Census {
     Done done;
     std::map<int, Branch> branches;
     std::map<int, RankReport> reports;
+    JobReport job;  // At the root, once all have answered.
   };
 
   void open(uint64_t id, Round round, int span);

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "health/history_file.h"
+#include "support/text.h"
 
 namespace tutti {
 namespace {
@@ -23,25 +24,26 @@ Health::Health(const Roster& roster, Control& control, Mesh& mesh, const Setting
     : roster_(roster), control_(control), mesh_(mesh), log_(log), history_folder_(settings.text("TUTTI_HISTORY_DIR")) {
   if (!history_folder_.empty()) prepare_history_folder(history_folder_);
   if (const char* pattern = settings.find("TUTTI_TRACE_FILE"))
-    timeline_ = std::make_unique<Timeline>(pattern, roster.own_rank, log);
+    timeline_ = std::make_unique<Timeline>(pattern, roster.own_rank, settings.duration("TUTTI_TIMEOUT"), log);
   control.subscribe(Topic::group_failed, [this](int /*from*/, Reader& body, Descriptor) {
     const auto group_id = body.get<uint64_t>();
     const int dead_rank = body.get<int>();
     on_notice(group_id, get_error(body), dead_rank >= 0 && dead_rank < roster_.size() ? dead_rank : TUTTI_NO_RANK);
   });
+  control.add_chore([this](std::vector<pollfd>&) { return tell_what_is_owed(); });
 }
 
 void Health::add(GroupState& group) {
   const std::lock_guard lock(mutex_);
+  groups_.emplace(group.id, Entry{&group, neighbours_in(group.world_ranks, group.rank)});
   for (const auto& [id, cause] : early_notices_) {
     if (id == group.id) record(group, cause, TUTTI_NO_RANK, Level::info);
   }
-  groups_.emplace(group.id, &group);
 }
 
 void Health::remove(const GroupState& group) {
   const std::lock_guard lock(mutex_);
-  groups_.erase(group.id);
+  if (auto node = groups_.extract(group.id); node && node.mapped().owed) removed_.insert(std::move(node));
   try {
     if (destroyed_.size() == most_destroyed_groups) destroyed_.pop_front();
     destroyed_.push_back(group.report({.depth = 2}));
@@ -51,7 +53,7 @@ void Health::remove(const GroupState& group) {
   }
 }
 
-void Health::fail(GroupState& group, const Error& cause, int dead_rank) {
+void Health::fail(GroupState& group, const Error& cause, int dead_rank) noexcept {
   const std::lock_guard lock(mutex_);
   record(group, cause, dead_rank, Level::error);
   fail_groups_with(dead_rank);
@@ -62,26 +64,58 @@ void Health::fail_through(int member, uint64_t group_id, const Error& cause) {
   control_.post(member, Topic::group_failed, notice_of(group_id, cause, TUTTI_NO_RANK));
 }
 
-void Health::record(GroupState& group, const Error& cause, int dead_rank, Level level) {
+void Health::record(GroupState& group, const Error& cause, int dead_rank, Level level) noexcept {
   if (group.has_failed()) return;
-  // Not a copy, which would share its text through a count that ThreadSanitizer cannot see.
-  group.cause_.emplace(cause.code(), cause.what());
+  try {
+    // Not a copy, which would share its text through a count that ThreadSanitizer cannot see.
+    group.cause_.emplace(cause.code(), printable(cause.what(), kMaxSentenceBytes));
+  } catch (const std::bad_alloc&) {
+    group.cause_.emplace(cause);
+  }
+  const Error& kept = *group.cause_;
   // Release: publishes the cause to the acquire in has_failed().
   group.failed_.store(true, std::memory_order_release);
   has_seen_failure_ = true;
-  log_.write(level, Subsystem::health, "{}", cause.what());
+  log_.write(level, Subsystem::health, "{}", kept.what());
   mesh_.discard(group.id);
-  for (const int world_rank : neighbours_in(group.world_ranks, group.rank))
-    control_.post(world_rank, Topic::group_failed, notice_of(group.id, cause, dead_rank));
+  if (const auto found = groups_.find(group.id); found != groups_.end()) {
+    found->second.owed = {kept, dead_rank};
+    try {
+      tell_neighbours(group.id, found->second);
+    } catch (const std::bad_alloc&) {
+      owes_notices_ = true;
+      control_.wake();
+    }
+  }
   // At once, since a program tends to exit on an error. The failing call waits for this lock before it returns.
   write_history();
-  if (timeline_) timeline_->add_failure(cause.what());
+  if (timeline_) timeline_->add_failure(kept.what());
+}
+
+void Health::tell_neighbours(uint64_t group_id, Entry& entry) {
+  if (!entry.owed) return;
+  const Writer notice = notice_of(group_id, entry.owed->cause, entry.owed->dead_rank);
+  for (auto rank = entry.untold.begin(); rank != entry.untold.end(); rank = entry.untold.erase(rank))
+    control_.post(*rank, Topic::group_failed, notice);
+  entry.owed.reset();
+}
+
+Instant Health::tell_what_is_owed() {
+  if (!owes_notices_) return Instant::max();
+  const std::lock_guard lock(mutex_);
+  for (auto* entries : {&groups_, &removed_}) {
+    for (auto& [id, entry] : *entries) tell_neighbours(id, entry);
+  }
+  removed_.clear();
+  owes_notices_ = false;
+  write_history();
+  return Instant::max();
 }
 
 void Health::on_notice(uint64_t group_id, const Error& cause, int dead_rank) {
   const std::lock_guard lock(mutex_);
   if (const auto found = groups_.find(group_id); found != groups_.end()) {
-    record(*found->second, cause, dead_rank, Level::info);
+    record(*found->second.group, cause, dead_rank, Level::info);
   } else {
     // A group that was destroyed here may still have a peer's sends stuck on the connection.
     mesh_.discard(group_id);
@@ -91,17 +125,22 @@ void Health::on_notice(uint64_t group_id, const Error& cause, int dead_rank) {
   fail_groups_with(dead_rank);
 }
 
-void Health::fail_groups_with(int dead_rank) {
+void Health::fail_groups_with(int dead_rank) noexcept {
   if (dead_rank == TUTTI_NO_RANK || dead_rank == roster_.own_rank) return;
   has_lost_a_rank_ = true;
-  for (const auto& [id, group] : groups_) {
-    if (group->has_failed() ||
-        std::find(group->world_ranks.begin(), group->world_ranks.end(), dead_rank) == group->world_ranks.end())
+  for (const auto& [id, entry] : groups_) {
+    GroupState& group = *entry.group;
+    if (group.has_failed() ||
+        std::find(group.world_ranks.begin(), group.world_ranks.end(), dead_rank) == group.world_ranks.end())
       continue;
-    record(*group,
-           {TUTTI_ERROR_PEER, fmt::format("Group \"{}\": world {} has died, or exited without finalizing.", group->name,
-                                          roster_.describe(dead_rank))},
-           dead_rank, Level::info);
+    try {
+      record(group,
+             {TUTTI_ERROR_PEER, fmt::format("Group \"{}\": world {} has died, or exited without finalizing.",
+                                            group.name, roster_.describe(dead_rank))},
+             dead_rank, Level::info);
+    } catch (const std::bad_alloc&) {
+      record(group, death_of_a_member_, dead_rank, Level::info);
+    }
   }
 }
 
@@ -136,7 +175,7 @@ RankReport Health::report(const ReportRequest& request) const {
 
 RankReport Health::make_report(const ReportRequest& request) const {
   RankReport report{.rank = roster_.own_rank, .host = roster_.host_name_of(roster_.own_rank), .pid = getpid()};
-  for (const auto& [id, group] : groups_) report.groups.push_back(group->report(request));
+  for (const auto& [id, entry] : groups_) report.groups.push_back(entry.group->report(request));
   int stalled_streams = 0;
   for (const auto& [stall, by_caller] : stalls_) {
     report.stalls.push_back(stall);
@@ -149,14 +188,15 @@ RankReport Health::make_report(const ReportRequest& request) const {
 
 std::optional<GroupReport> Health::report_group(const ReportRequest& request) const {
   const std::lock_guard lock(mutex_);
-  if (const auto found = groups_.find(request.group_id); found != groups_.end()) return found->second->report(request);
+  if (const auto found = groups_.find(request.group_id); found != groups_.end())
+    return found->second.group->report(request);
   for (const GroupReport& group : destroyed_) {
     if (group.id == request.group_id) return group;
   }
   return {};
 }
 
-void Health::write_history() const {
+void Health::write_history() const noexcept {
   if (history_folder_.empty()) return;
   try {
     write_history_file(history_folder_, roster_.job_id(), roster_.size(), make_report({.depth = CallLog::capacity}));

@@ -6,6 +6,7 @@
 #include <list>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "control/control.h"
 #include "health/group_state.h"
@@ -24,8 +25,9 @@ class Health {
   void remove(const GroupState& group);
 
   // These do nothing where the group has already failed: the first cause stays.
-  // A `dead_rank` also fails the other groups that it is in.
-  void fail(GroupState& group, const Error& cause, int dead_rank = TUTTI_NO_RANK);
+  // A `dead_rank` also fails the other groups that it is in. Without memory the group fails here all the same, and the
+  // other members are told once there is some, even if the group has been removed by then.
+  void fail(GroupState& group, const Error& cause, int dead_rank = TUTTI_NO_RANK) noexcept;
   // Fails a group, of which this rank need not be a member, through the world rank `member`.
   void fail_through(int member, uint64_t group_id, const Error& cause);
   bool has_seen_failure() const { return has_seen_failure_; }
@@ -70,11 +72,23 @@ class Health {
   Timeline* timeline() const { return timeline_.get(); }
 
  private:
-  void record(GroupState& group, const Error& cause, int dead_rank, Level level);
+  struct Notice {
+    Error cause;
+    int dead_rank;
+  };
+  struct Entry {
+    GroupState* group;     // Not valid once the entry is in `removed_`.
+    std::set<int> untold;  // The neighbours that have not heard of a failure from this rank.
+    std::optional<Notice> owed;
+  };
+
+  void record(GroupState& group, const Error& cause, int dead_rank, Level level) noexcept;
+  void tell_neighbours(uint64_t group_id, Entry& entry);
+  Instant tell_what_is_owed();
   void on_notice(uint64_t group_id, const Error& cause, int dead_rank);
-  void fail_groups_with(int dead_rank);
+  void fail_groups_with(int dead_rank) noexcept;
   RankReport make_report(const ReportRequest& request) const;
-  void write_history() const;
+  void write_history() const noexcept;
 
   const Roster& roster_;
   Control& control_;
@@ -82,11 +96,15 @@ class Health {
   const Log& log_;
   std::string history_folder_;
   std::unique_ptr<Timeline> timeline_;
+  // For when there is no memory to name the rank.
+  const Error death_of_a_member_{TUTTI_ERROR_PEER, "A member of the group has died, or exited without finalizing."};
 
   std::atomic<bool> has_seen_failure_{false};
   std::atomic<bool> has_lost_a_rank_{false};
   mutable std::mutex mutex_;
-  std::map<uint64_t, GroupState*> groups_;
+  std::map<uint64_t, Entry> groups_;
+  std::map<uint64_t, Entry> removed_;  // Those that still owe a notice.
+  std::atomic<bool> owes_notices_{false};
   std::deque<GroupReport> destroyed_;
   // A group can fail on one member while another is still returning from its creation.
   std::deque<std::pair<uint64_t, Error>> early_notices_;

@@ -1,25 +1,29 @@
 #include "health/history_file.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <filesystem>
-#include <fstream>
 #include <map>
-#include <nlohmann/json.hpp>
 
 #include "health/call_text.h"
+#include "support/input_file.h"
+#include "support/json_input.h"
+#include "support/output_file.h"
+#include "support/text.h"
 #include "support/types.h"
 
 namespace tutti {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::ordered_json;
+using Json = nlohmann::json;
 
 constexpr const char* file_prefix = "tutti-history-";
 constexpr std::array<const char*, 3> presence_names{"answered", "silent", "gone"};
-constexpr int most_ranks = 1 << 22;
+constexpr int most_ranks = 1 << 22;  // Of all jobs that are read together.
+constexpr size_t most_history_bytes = 64 << 20;
 
 // As text, since many readers of JSON round integers beyond 2^53.
 std::string id_text(uint64_t id) { return fmt::format("{:016x}", id); }
@@ -30,19 +34,13 @@ uint8_t number_named(const Json& name, int count, Name name_of_number) {
   for (int number = 0; number < count; ++number) {
     if (name == name_of_number(number)) return static_cast<uint8_t>(number);
   }
-  throw std::invalid_argument(name.dump() + " is not a known name");
+  throw std::invalid_argument(printable(name.dump(), 40) + " is not a known name");
 }
 
 int rank_from(const Json& number, int size) {
   const auto rank = number.get<int64_t>();
   if (rank < 0 || rank >= size) throw std::invalid_argument(fmt::format("there is no rank {} among {}", rank, size));
   return static_cast<int>(rank);
-}
-
-Json json_of(const Signature& call) {
-  return {{"call", name_of(call.kind)},   {"sequence", call.sequence}, {"count", call.count},
-          {"type", type_name(call.type)}, {"op", op_name(call.op)},    {"root", call.detail},
-          {"gpu", call.on_device != 0}};
 }
 
 Signature signature_from(const Json& json) {
@@ -56,39 +54,11 @@ Signature signature_from(const Json& json) {
           json.at("gpu").get<bool>()};
 }
 
-Json json_of(const std::vector<CallRecord>& calls) {
-  Json list = Json::array();
-  for (const CallRecord& call : calls) {
-    Json entry = json_of(call.signature);
-    entry["age_ms"] = call.milliseconds;
-    if (call.peer >= 0) entry.update({{"peer", call.peer}, {"send", call.is_send != 0}});
-    list.push_back(std::move(entry));
-  }
-  return list;
-}
-
 std::vector<CallRecord> calls_from(const Json& list) {
   std::vector<CallRecord> calls;
   for (const Json& entry : list)
     calls.push_back({signature_from(entry), entry.value("peer", -1), entry.value("send", false), entry.at("age_ms")});
   return calls;
-}
-
-Json json_of(const GroupReport& group) {
-  Json counts = Json::array();
-  for (const TransferCounts& peer : group.transfer_counts)
-    counts.push_back({{"world_rank", peer.world_rank}, {"sends", peer.sends}, {"receives", peer.receives}});
-  return {{"id", id_text(group.id)},
-          {"name", group.name},
-          {"rank", group.rank},
-          {"size", group.size},
-          {"begun", group.begun},
-          {"completed", group.completed},
-          {"refused", group.refused},
-          {"failure", group.failure},
-          {"collectives", json_of(group.collectives)},
-          {"transfers", json_of(group.transfers)},
-          {"transfer_counts", counts}};
 }
 
 GroupReport group_from(const Json& json) {
@@ -107,28 +77,6 @@ GroupReport group_from(const Json& json) {
   return group;
 }
 
-Json json_of(const RankReport& report) {
-  Json groups = Json::array();
-  for (const GroupReport& group : report.groups) groups.push_back(json_of(group));
-  Json waits = Json::array();
-  for (const Stall& stall : report.stalls) {
-    Json awaited = Json::array();
-    for (const Awaited& one : stall.awaited)
-      awaited.push_back({{"world_rank", one.world_rank}, {"send", one.is_send != 0}, {"turn", one.turn}});
-    waits.push_back({{"group", id_text(stall.group_id)},
-                     {"call", json_of(stall.call)},
-                     {"waited_ms", stall.waited_ms},
-                     {"for", awaited}});
-  }
-  return {{"rank", report.rank},
-          {"presence", presence_names[static_cast<size_t>(report.presence)]},
-          {"host", report.host},
-          {"pid", report.pid},
-          {"blocked", report.is_blocked},
-          {"waits", waits},
-          {"groups", groups}};
-}
-
 RankReport report_from(const Json& json, int world_size) {
   RankReport report{.rank = rank_from(json.at("rank"), world_size),
                     .host = json.at("host"),
@@ -145,75 +93,150 @@ RankReport report_from(const Json& json, int world_size) {
   return report;
 }
 
-// A group's name is any bytes, and JSON is UTF-8.
-std::string text_of(const Json& json, int indent) {
-  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
-}
+struct HistoryFile {
+  uint64_t job_id;
+  int world_size;
+  RankReport report;
+};
 
-void add_file(const fs::path& path, std::vector<JobReport>& jobs) {
-  std::ifstream file(path);
-  if (!file) throw std::invalid_argument(describe_errno(errno));
-  const Json json = Json::parse(file);
-  if (const int version = json.at("format_version"); version < 1 || version > history_format_version) {
+HistoryFile history_from(const Json& json) {
+  if (const int64_t version = json.at("format_version"); version < 1 || version > history_format_version) {
     throw std::invalid_argument(
         fmt::format("its format version is {}, and this Tutti reads 1 to {}", version, history_format_version));
   }
-  const uint64_t job_id = id_from(json.at("job"));
-  const int size = json.at("world_size");
+  const int64_t size = json.at("world_size");
   if (size < 1 || size > most_ranks) throw std::invalid_argument(fmt::format("its world_size is {}", size));
-  auto job = std::find_if(jobs.begin(), jobs.end(), [&](const JobReport& known) { return known.job_id == job_id; });
-  if (job == jobs.end()) {
-    job = jobs.insert(job, {job_id});
-    for (int rank = 0; rank < size; ++rank) job->ranks.push_back({.rank = rank, .presence = Presence::silent});
+  return {id_from(json.at("job")), static_cast<int>(size), report_from(json.at("report"), static_cast<int>(size))};
+}
+
+HistoryFile read_history_file(const std::string& path) {
+  constexpr const char* remedy = "Move it away to see the other ranks.";
+  std::optional<std::string> text;
+  try {
+    if (!fs::is_regular_file(path)) throw std::invalid_argument("it is no regular file");
+    text = read_input_file(path, "the history", most_history_bytes);
+    return history_from(parse_json(*text, ""));
+  } catch (const Error& error) {
+    fail(TUTTI_ERROR_ARGUMENT, "{}{} {}", text ? "Cannot read " + path + ": " : "", error.what(), remedy);
+  } catch (const std::exception& error) {
+    fail(TUTTI_ERROR_ARGUMENT, "Cannot read {}: {}. {}", path, printable(error.what()), remedy);
   }
-  RankReport report = report_from(json.at("report"), static_cast<int>(job->ranks.size()));
-  job->ranks[static_cast<size_t>(report.rank)] = std::move(report);
+}
+
+// The latest first. In a shared folder, those that other users keep to themselves are left out.
+std::multimap<int64_t, std::string, std::greater<>> list_history_files(const std::string& folder) {
+  std::error_code problem;
+  std::multimap<int64_t, std::string, std::greater<>> files;
+  for (const auto& entry : fs::directory_iterator(folder, problem)) {
+    const std::string name = entry.path().filename();
+    struct stat facts {};
+    if (!name.starts_with(file_prefix) || !name.ends_with(".json") || lstat(entry.path().c_str(), &facts) != 0)
+      continue;
+    if (facts.st_uid == geteuid() || access(entry.path().c_str(), R_OK) == 0)
+      files.emplace(facts.st_mtim.tv_sec * 1'000'000 + facts.st_mtim.tv_nsec / 1000, entry.path());
+  }
+  if (problem) fail(TUTTI_ERROR_NOT_FOUND, "Cannot read {}: {}.", folder, problem.message());
+  return files;
+}
+
+// Reports are written as text, not through the JSON library, whose destructors end the process without memory.
+template <typename Item, typename Write>
+std::string json_list(const std::vector<Item>& items, Write write) {
+  std::string list = "[";
+  for (const Item& item : items) list.append(list.size() > 1 ? ",\n " : "\n ").append(write(item));
+  return list + ']';
+}
+
+std::string fields_of(const Signature& call) {
+  return fmt::format(R"("call": "{}", "sequence": {}, "count": {}, "type": "{}", "op": "{}", "root": {}, "gpu": {})",
+                     name_of(call.kind), call.sequence, call.count, type_name(call.type), op_name(call.op), call.detail,
+                     call.on_device != 0);
+}
+
+std::string json_of_record(const CallRecord& call) {
+  const std::string peer =
+      call.peer < 0 ? "" : fmt::format(R"(, "peer": {}, "send": {})", call.peer, call.is_send != 0);
+  return fmt::format(R"({{{}, "age_ms": {}{}}})", fields_of(call.signature), call.milliseconds, peer);
+}
+
+std::string json_of_counts(const TransferCounts& peer) {
+  return fmt::format(R"({{"world_rank": {}, "sends": {}, "receives": {}}})", peer.world_rank, peer.sends,
+                     peer.receives);
+}
+
+std::string json_of_group(const GroupReport& group) {
+  return fmt::format(
+      R"({{"id": "{}", "name": {}, "rank": {}, "size": {}, "begun": {}, "completed": {}, "refused": {}, )"
+      R"("failure": {}, "collectives": {}, "transfers": {}, "transfer_counts": {}}})",
+      id_text(group.id), json_string(group.name), group.rank, group.size, group.begun, group.completed, group.refused,
+      json_string(group.failure), json_list(group.collectives, json_of_record),
+      json_list(group.transfers, json_of_record), json_list(group.transfer_counts, json_of_counts));
+}
+
+std::string json_of_awaited(const Awaited& one) {
+  return fmt::format(R"({{"world_rank": {}, "send": {}, "turn": {}}})", one.world_rank, one.is_send != 0, one.turn);
+}
+
+std::string json_of_stall(const Stall& stall) {
+  return fmt::format(R"({{"group": "{}", "call": {{{}}}, "waited_ms": {}, "for": {}}})", id_text(stall.group_id),
+                     fields_of(stall.call), stall.waited_ms, json_list(stall.awaited, json_of_awaited));
 }
 
 }  // namespace
 
 void prepare_history_folder(const std::string& folder) {
-  std::error_code problem;
-  fs::create_directories(folder, problem);
-  if (!problem && access(folder.c_str(), W_OK) != 0) problem.assign(errno, std::generic_category());
-  if (problem)
-    fail(TUTTI_ERROR_SETTING, "Cannot write to {}, which TUTTI_HISTORY_DIR names: {}.", folder, problem.message());
+  int problem = 0;
+  // Not fs::create_directories, which corrupts the heap in libstdc++ where an allocation fails.
+  for (size_t end = 0; end != std::string::npos;) {
+    end = folder.find('/', end + 1);
+    if (mkdir(folder.substr(0, end).c_str(), 0777) != 0 && errno != EEXIST && problem == 0) problem = errno;
+  }
+  if (access((folder + "/.").c_str(), W_OK) == 0) return;
+  const std::string cause = describe_errno(errno == ENOENT && problem != 0 ? problem : errno);
+  fail(TUTTI_ERROR_SETTING, "Cannot write to {}, which TUTTI_HISTORY_DIR names: {}.", folder, cause);
 }
 
 void write_history_file(const std::string& folder, uint64_t job_id, int world_size, const RankReport& report) {
   const std::string path = fmt::format("{}/{}{}-{}.json", folder, file_prefix, id_text(job_id), report.rank);
-  std::ofstream file(path + ".part");
-  file << text_of({{"format_version", history_format_version},
-                   {"job", id_text(job_id)},
-                   {"world_size", world_size},
-                   {"report", json_of(report)}},
-                  1)
-       << '\n';
-  file.close();
-  if (!file || rename((path + ".part").c_str(), path.c_str()) != 0) fail_system("write " + path);
+  const std::string text = fmt::format(R"({{"format_version": {}, "job": "{}", "world_size": {}, "report": {}}})",
+                                       history_format_version, id_text(job_id), world_size, to_json_text(report));
+  if (const std::error_code problem = replace_private_file(path, text + '\n'))
+    fail_system("write " + path, problem.value());
 }
 
-std::vector<JobReport> read_history_folder(const std::string& folder) {
-  std::error_code problem;
-  std::multimap<fs::file_time_type, fs::path, std::greater<>> files;
-  for (const auto& entry : fs::directory_iterator(folder, problem)) {
-    const std::string name = entry.path().filename();
-    if (name.starts_with(file_prefix) && name.ends_with(".json"))
-      files.emplace(entry.last_write_time(problem), entry.path());
-  }
-  if (problem) fail(TUTTI_ERROR_NOT_FOUND, "Cannot read {}: {}.", folder, problem.message());
+std::vector<JobReport> read_history_folder(const std::string& folder, std::string_view job_prefix) {
   std::vector<JobReport> jobs;
-  for (const auto& [time, path] : files) {
-    try {
-      add_file(path, jobs);
-    } catch (const std::exception& error) {
-      fail(TUTTI_ERROR_ARGUMENT, "Cannot read {}: {}. Move it away to see the other ranks.", path.string(),
-           error.what());
+  std::map<uint64_t, size_t> place_of_job;
+  int ranks = 0;
+  for (const auto& [time, path] : list_history_files(folder)) {
+    HistoryFile file = read_history_file(path);
+    if (!id_text(file.job_id).starts_with(job_prefix)) continue;
+    const auto [place, is_new] = place_of_job.emplace(file.job_id, jobs.size());
+    if (is_new && (ranks += file.world_size) > most_ranks) {
+      fail(TUTTI_ERROR_ARGUMENT, "The jobs in {} have more than the limit of {} ranks in all. Pick one with --job.",
+           folder, most_ranks);
     }
+    if (is_new) jobs.push_back({file.job_id});
+    std::vector<RankReport>& reports = jobs[place->second].ranks;
+    if (!is_new && std::ssize(reports) != file.world_size) {
+      fail(TUTTI_ERROR_ARGUMENT,
+           "Cannot read {}: its world_size is {}, but the job's other files have {}. Move it away.", path,
+           file.world_size, reports.size());
+    }
+    reports.reserve(static_cast<size_t>(file.world_size));
+    for (auto rank = static_cast<int>(reports.size()); rank < file.world_size; ++rank)
+      reports.push_back({.rank = rank, .presence = Presence::silent});
+    const auto rank = static_cast<size_t>(file.report.rank);
+    reports[rank] = std::move(file.report);
   }
   return jobs;
 }
 
-std::string to_json_text(const RankReport& report) { return text_of(json_of(report), -1); }
+std::string to_json_text(const RankReport& report) {
+  return fmt::format(
+      R"({{"rank": {}, "presence": "{}", "host": {}, "pid": {}, "blocked": {}, "waits": {}, "groups": {}}})",
+      report.rank, presence_names[static_cast<size_t>(report.presence)], json_string(report.host), report.pid,
+      report.is_blocked, json_list(report.stalls, json_of_stall), json_list(report.groups, json_of_group));
+}
 
 }  // namespace tutti

@@ -19,13 +19,13 @@ StatusService::StatusService(const Roster& roster, const Control& control, Censu
 void StatusService::advance(std::vector<pollfd>& events) {
   if (!listener_ || askers_.size() == most_askers) return;
   const bool may_have_asker = !is_watching_ || control_.is_ready(listener_);
-  Descriptor asker(may_have_asker ? accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC) : -1);
+  Descriptor asker = may_have_asker ? accept_on(listener_) : Descriptor();
   // Without a descriptor to spare the listener would stay ready for ever.
   is_watching_ = !may_have_asker || asker || errno == EAGAIN;
   if (is_watching_) events.push_back({listener_.get(), POLLIN, 0});
   if (!asker || peer_of(asker).uid != geteuid()) return;
+  if (askers_.empty()) census_.begin({.depth = calls_shown}, [this](const JobReport& job) { answer(job); });
   askers_.push_back(std::move(asker));
-  if (askers_.size() == 1) census_.begin({.depth = calls_shown}, [this](const JobReport& job) { answer(job); });
 }
 
 // A file, so that an asker that never reads costs nothing.

@@ -1,7 +1,6 @@
 #include "health/timeline.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
+#include <cstring>
 
 #include "health/call_text.h"
 #include "support/text.h"
@@ -11,16 +10,9 @@ namespace tutti {
 namespace {
 
 constexpr size_t flush_bytes = 256 << 10;
-constexpr std::string_view ending = "\n]\n";
-
-std::string json_text(std::string_view text) {
-  std::string json = "\"";
-  for (const char letter : text) {
-    const bool is_plain = letter != '"' && letter != '\\' && static_cast<unsigned char>(letter) >= ' ';
-    json += is_plain ? std::string(1, letter) : fmt::format("\\u{:04x}", static_cast<int>(letter));
-  }
-  return json + '"';
-}
+constexpr size_t most_pending_bytes = 32 << 20;
+constexpr Duration lock_patience_at_failure = 250ms;
+constexpr Duration lock_patience_at_end = 3s;
 
 std::string microseconds(int64_t nanoseconds) {
   return fmt::format("{}.{:03}", nanoseconds / 1000, nanoseconds % 1000);
@@ -28,62 +20,79 @@ std::string microseconds(int64_t nanoseconds) {
 
 }  // namespace
 
-Timeline::Timeline(const std::string& pattern, int world_rank, const Log& log) : log_(log), world_rank_(world_rank) {
-  const std::string path = expand_file_pattern(pattern, world_rank);
-  file_ = Descriptor(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (!file_) {
-    const std::string cause = describe_errno(errno);
-    fail(TUTTI_ERROR_SETTING, "Cannot open {}, which TUTTI_TRACE_FILE names: {}.", path, cause);
-  }
-  pending_ = fmt::format(R"(,{{"ph":"M","name":"process_name","pid":{},"args":{{"name":{}}}}})", world_rank,
-                         json_text(fmt::format("rank {} ({})", world_rank, host_name())));
+Timeline::Timeline(const std::string& pattern, int world_rank, Duration timeout, const Log& log)
+    : log_(log),
+      world_rank_(world_rank),
+      timeout_(timeout),
+      file_(expand_file_pattern(pattern, world_rank)),
+      next_flush_bytes_(flush_bytes) {
+  if (const int problem = file_.start_over()) give_up(problem);
+  add(fmt::format(R"({{"ph":"M","name":"process_name","pid":{},"args":{{"name":{}}}}})", world_rank,
+                  json_string(fmt::format("rank {} ({})", world_rank, host_name()))));
 }
 
-Timeline::~Timeline() { flush(); }
+Timeline::~Timeline() {
+  flush(lock_patience_at_end);
+  if (!has_ended_ && pending_ != TraceFile::ending) give_up(EWOULDBLOCK);
+}
 
 int64_t Timeline::now_ns() { return std::chrono::system_clock::now().time_since_epoch() / 1ns; }
 
 void Timeline::add_call(const Signature& call, const std::string& group, int64_t began_ns) noexcept try {
   const int64_t duration_ns = std::max<int64_t>(now_ns() - began_ns, 0);
   const std::lock_guard lock(mutex_);
-  pending_ += fmt::format(
-      ",\n"
+  add(fmt::format(
       R"({{"ph":"X","name":"{}","pid":{},"tid":{},"ts":{},"dur":{},"args":{{"group":{},"sequence":{},"count":{},"type":"{}"}}}})",
-      name_of(call.kind), world_rank_, gettid(), microseconds(began_ns), microseconds(duration_ns), json_text(group),
-      call.sequence, call.count, type_name(call.type));
-  if (pending_.size() >= flush_bytes) flush();
+      name_of(call.kind), world_rank_, gettid(), microseconds(began_ns), microseconds(duration_ns), json_string(group),
+      call.sequence, call.count, type_name(call.type)));
+  if (pending_.size() >= next_flush_bytes_) flush({});
 } catch (const std::exception&) {
   // Without memory the event is lost, and the call goes on.
 }
 
-void Timeline::add_failure(const std::string& sentence) noexcept try {
+void Timeline::add_failure(const char* sentence) noexcept {
   const std::lock_guard lock(mutex_);
-  pending_ += fmt::format(
-      ",\n"
-      R"({{"ph":"i","s":"p","name":"failure","pid":{},"tid":{},"ts":{},"args":{{"cause":{}}}}})",
-      world_rank_, gettid(), microseconds(now_ns()), json_text(sentence));
-  flush();
-} catch (const std::exception&) {
-  // The failure itself is reported elsewhere.
+  try {
+    add(fmt::format(R"({{"ph":"i","s":"p","name":"failure","pid":{},"tid":{},"ts":{},"args":{{"cause":{}}}}})",
+                    world_rank_, gettid(), microseconds(now_ns()), json_string(sentence)));
+  } catch (const std::exception&) {
+    // The failure itself is reported elsewhere.
+  }
+  // Many groups may fail in a row, and only the first waits.
+  flush(is_locked_out_ ? Duration{} : lock_patience_at_failure);
 }
 
-// Overwrites the closing bracket, under a lock that the other ranks take too.
-void Timeline::flush() {
-  if (pending_.empty() || !file_) return pending_.clear();
-  flock(file_.get(), LOCK_EX);
-  const off_t end = lseek(file_.get(), 0, SEEK_END);
-  const bool is_new = end < static_cast<off_t>(ending.size());
-  if (is_new) pending_[0] = '[';
-  const off_t start = is_new ? 0 : end - static_cast<off_t>(ending.size());
-  const bool is_written =
-      pwrite(file_.get(), pending_.data(), pending_.size(), start) == static_cast<ssize_t>(pending_.size()) &&
-      pwrite(file_.get(), ending.data(), ending.size(), start + static_cast<off_t>(pending_.size())) > 0;
-  flock(file_.get(), LOCK_UN);
-  pending_.clear();
-  if (is_written) return;
-  log_.write(Level::warn, Subsystem::health,
-             "The trace ends here, since its file cannot be written. Is the disk full?");
-  file_ = {};
+void Timeline::add(const std::string& event) {
+  if (!has_ended_) pending_.insert(pending_.size() - TraceFile::ending.size(), ",\n" + event);
+}
+
+void Timeline::flush(Duration patience) noexcept {
+  if (has_ended_ || pending_ == TraceFile::ending) return;
+  const int problem = file_.add(pending_, patience, timeout_);
+  if (problem == 0) {
+    pending_ = TraceFile::ending;
+    next_flush_bytes_ = flush_bytes;
+    is_locked_out_ = false;
+  } else if (problem == EWOULDBLOCK && pending_.size() < most_pending_bytes) {
+    next_flush_bytes_ = pending_.size() + flush_bytes / 16;
+    is_locked_out_ |= patience > Duration{};
+  } else {
+    give_up(problem);
+  }
+}
+
+void Timeline::give_up(int problem) noexcept {
+  has_ended_ = true;
+  std::string().swap(pending_);
+  if (problem == EWOULDBLOCK) {
+    return log_.write(Level::warn, Subsystem::health,
+                      "This rank's trace ends early, since another process keeps the file's lock. Put %r into "
+                      "TUTTI_TRACE_FILE to give each rank a file.");
+  }
+  log_.write(
+      Level::warn, Subsystem::health,
+      "This rank's trace ends early, since its file cannot be written: {}. Check the disk's space and `ulimit -f`.",
+      std::strerror(problem));
 }
 
 }  // namespace tutti

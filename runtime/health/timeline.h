@@ -1,12 +1,12 @@
 // Writes this rank's calls to a file in Chrome's trace format, which Perfetto opens. Ranks may share one file, and it
-// is whole JSON after every write. Any thread may call.
+// is whole JSON after every write. No call waits for another rank's write. Any thread may call.
 #pragma once
 
 #include <mutex>
 #include <string>
 
+#include "health/trace_file.h"
 #include "link/signature.h"
-#include "support/descriptor.h"
 #include "support/log.h"
 
 namespace tutti {
@@ -14,23 +14,29 @@ namespace tutti {
 class Timeline {
  public:
   // Empties the file. Nothing is written before init has ended on every rank.
-  Timeline(const std::string& pattern, int world_rank, const Log& log);
+  Timeline(const std::string& pattern, int world_rank, Duration timeout, const Log& log);
   ~Timeline();
 
   // On the wall clock, which hosts share as well as they can.
   static int64_t now_ns();
   void add_call(const Signature& call, const std::string& group, int64_t began_ns) noexcept;
   // Also writes what is pending.
-  void add_failure(const std::string& sentence) noexcept;
+  void add_failure(const char* sentence) noexcept;
 
  private:
-  void flush();
+  void add(const std::string& event);
+  void flush(Duration patience) noexcept;
+  void give_up(int problem) noexcept;
 
   const Log& log_;
   int world_rank_;
-  Descriptor file_;
+  Duration timeout_;
+  TraceFile file_;
   std::mutex mutex_;
-  std::string pending_;  // Events, each after a comma.
+  std::string pending_{TraceFile::ending};  // As TraceFile::add takes them.
+  size_t next_flush_bytes_;
+  bool is_locked_out_ = false;  // The last wait for the lock was in vain.
+  bool has_ended_ = false;
 };
 
 }  // namespace tutti

@@ -46,7 +46,7 @@ void* MemoryRegistry::allocate(size_t bytes) {
     file_ = create_memory_file("tutti-memory", 0);
     file_bytes_ = 0;
   }
-  if (ftruncate(file_.get(), static_cast<off_t>(file_bytes_ + rounded)) != 0) fail_system("grow shared memory");
+  resize_memory_file(file_, file_bytes_ + rounded);
   Mapping mapping = Mapping::shared(file_, file_bytes_, rounded, Mapping::Access::read_write);
   const Region region{new_id(), mapping.data(), rounded, file_.get(), file_bytes_};
   entries_.insert_or_assign(region.data, Entry{region, std::move(mapping)});
@@ -100,7 +100,13 @@ void MemoryRegistry::remove(void* memory, bool allocated) {
 
 void MemoryRegistry::announce_end(uint64_t region_id) {
   const std::lock_guard lock(observers_mutex_);
-  for (Observer* observer : observers_) observer->forget(region_id);
+  for (Observer* observer : observers_) {
+    try {
+      observer->forget(region_id);
+    } catch (const std::bad_alloc&) {
+      // A peer then keeps a mapping that nothing refers to again. Destructors call this, so it must not throw.
+    }
+  }
 }
 
 void MemoryRegistry::subscribe(Observer& observer) {

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "support/module.h"
+#include "support/quiet_writes.h"
 #include "support/text.h"
 
 namespace tutti::net {
@@ -146,6 +147,9 @@ Plugin::Plugin(const std::string& name, const Settings& settings, const Log& log
     if (setting == nccl_file_setting) return nccl_file.empty() ? nullptr : nccl_file.c_str();
     return static_cast<Plugin*>(user)->settings_.find(setting);
   };
+  // The libraries behind a plugin open devices, and size files of shared memory.
+  const StandardDescriptorGuard guard;
+  const QuietWrites quiet;
   std::string origin;
   try {
     if (name == "ucx" && named_plugins(settings).empty()) require_rdma_hardware();
@@ -173,11 +177,13 @@ void Plugin::read_devices() {
   }
 }
 
-Error Plugin::last_error() const {
+Error Plugin::last_error() const noexcept try {
   const char* reason = api_->last_error();
   std::string_view sentence = reason == nullptr ? "it gave no reason" : reason;
   if (sentence.ends_with('.')) sentence.remove_suffix(1);
   return {TUTTI_ERROR_NETWORK, fmt::format("the {} plugin says: {}.", api_->name, sentence)};
+} catch (const std::bad_alloc&) {
+  return out_of_memory();
 }
 
 }  // namespace tutti::net

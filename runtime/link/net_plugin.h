@@ -27,7 +27,7 @@ class Plugin {
   tutti_net_endpoint_t* endpoint() const { return endpoint_; }
   std::span<const tutti_net_properties_t> devices() const { return devices_; }
   // What last went wrong on this thread, with the plugin's name.
-  Error last_error() const;
+  Error last_error() const noexcept;
 
  private:
   void read_devices();

@@ -106,42 +106,54 @@ Instant Transport::do_chores() {
   const Instant now = Clock::now();
   Instant next = Instant::max();
   if (is_closing_) return next;
+  bool is_setting_up = false;
   for (auto& [world_rank, peer] : peers_) {
     if (!peer.is_settled) set_up(world_rank, peer);
+    is_setting_up |= !peer.is_settled;
     // Until the peer's handle has come there is nothing to poll: its message wakes the thread.
     if (!peer.is_settled && peer.its_handle) next = now + setup_interval;
     if (now < absorb_until_) peer.wire->absorb();
   }
+  if (!is_setting_up) descriptor_guard_.reset();
   return now < absorb_until_ ? std::min(next, now + absorb_interval) : next;
 }
 
 void Transport::set_up(int world_rank, Peer& peer) {
-  const tutti_net_v1_t& api = plugin_->api();
   try {
-    const Descriptor* control_socket = control_.socket_to(world_rank);
-    if (peer.half_open == nullptr && control_socket != nullptr) listen_for(world_rank, peer, *control_socket);
-    if (peer.half_open != nullptr && peer.its_handle) {
-      const auto step = roster_.own_rank < world_rank ? api.connect : api.accept;
-      const tutti_net_status_t status = step(peer.half_open, peer.its_handle->data(), peer.its_handle->size());
-      if (status != TUTTI_NET_OK && status != TUTTI_NET_AGAIN) throw plugin_->last_error();
-      if (status == TUTTI_NET_OK) {
-        peer.wire->adopt(std::exchange(peer.half_open, nullptr));
-        peer.its_handle.reset();
-        peer.is_settled = true;
-        log_.write(Level::info, Subsystem::net, "Connected to {} through {}.", roster_.describe(world_rank), api.name);
-        return;
-      }
-    }
-    // A peer that has finalized may have connected and sent first, so its handle is still worth trying.
-    const std::optional<Departure> departure = control_.departure_of(world_rank);
-    if (departure && !(departure->kind == Departure::Kind::finalized && peer.its_handle && peer.half_open != nullptr)) {
-      give_up_on(peer);
-    }
+    if (!peer.problem) return advance_set_up(world_rank, peer);
   } catch (const Error& error) {
-    Writer refusal;
-    put_error(refusal, error);
-    control_.post(world_rank, Topic::net_refusal, refusal);
-    control_.note_unreachable(world_rank, error);
+    peer.problem = error;
+  }
+  Writer refusal;
+  put_error(refusal, *peer.problem);
+  control_.post(world_rank, Topic::net_refusal, refusal);
+  control_.note_unreachable(world_rank, *peer.problem);
+  give_up_on(peer);
+}
+
+void Transport::advance_set_up(int world_rank, Peer& peer) {
+  const tutti_net_v1_t& api = plugin_->api();
+  const StandardDescriptorGuard guard;
+  if (!descriptor_guard_) descriptor_guard_.emplace();
+  const Descriptor* control_socket = control_.socket_to(world_rank);
+  if (peer.half_open == nullptr && control_socket != nullptr) listen_for(world_rank, peer, *control_socket);
+  if (peer.unsent_handle) control_.post(world_rank, Topic::net_handle, Writer().put_text(*peer.unsent_handle));
+  peer.unsent_handle.reset();
+  if (peer.half_open != nullptr && peer.its_handle) {
+    const auto step = roster_.own_rank < world_rank ? api.connect : api.accept;
+    const tutti_net_status_t status = step(peer.half_open, peer.its_handle->data(), peer.its_handle->size());
+    if (status != TUTTI_NET_OK && status != TUTTI_NET_AGAIN) throw plugin_->last_error();
+    if (status == TUTTI_NET_OK) {
+      peer.wire->adopt(std::exchange(peer.half_open, nullptr));
+      peer.its_handle.reset();
+      peer.is_settled = true;
+      log_.write(Level::info, Subsystem::net, "Connected to {} through {}.", roster_.describe(world_rank), api.name);
+      return;
+    }
+  }
+  // A peer that has finalized may have connected and sent first, so its handle is still worth trying.
+  const std::optional<Departure> departure = control_.departure_of(world_rank);
+  if (departure && !(departure->kind == Departure::Kind::finalized && peer.its_handle && peer.half_open != nullptr)) {
     give_up_on(peer);
   }
 }
@@ -158,7 +170,8 @@ void Transport::listen_for(int world_rank, Peer& peer, const Descriptor& control
     throw plugin_->last_error();
   }
   peer.half_open = connection;
-  control_.post(world_rank, Topic::net_handle, Writer().put_text(handle.substr(0, handle_bytes)));
+  handle.resize(std::min(handle_bytes, handle.size()));
+  peer.unsent_handle = std::move(handle);
 }
 
 void Transport::give_up_on(Peer& peer) {
@@ -218,9 +231,10 @@ tutti_net_memory_t* Transport::registration_on_device(const Region& region) {
 tutti_net_memory_t* Transport::registration_of(const Region& region, uint32_t kind) {
   const std::lock_guard lock(registrations_mutex_);
   const auto [entry, is_new] = registrations_.try_emplace(region.id, nullptr);
+  if (!is_new) return entry->second;
+  const StandardDescriptorGuard guard;
   const bool is_dmabuf = kind == TUTTI_NET_MEMORY_DMABUF;
-  if (is_new &&
-      plugin_->api().register_memory(plugin_->endpoint(), region.data, region.bytes, kind, is_dmabuf ? region.file : -1,
+  if (plugin_->api().register_memory(plugin_->endpoint(), region.data, region.bytes, kind, is_dmabuf ? region.file : -1,
                                      is_dmabuf ? region.file_offset : 0, &entry->second) != TUTTI_NET_OK) {
     entry->second = nullptr;
     log_.write(Level::warn, Subsystem::net, "A buffer is used unregistered, which is slower: {}",

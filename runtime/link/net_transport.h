@@ -41,8 +41,10 @@ class Transport final : MemoryRegistry::Observer {
   struct Peer {
     std::unique_ptr<Wire> wire;
     tutti_net_connection_t* half_open = nullptr;
+    std::optional<std::string> unsent_handle;
     std::optional<std::string> its_handle;
-    bool is_settled = false;  // Connected, or never will be.
+    std::optional<Error> problem;  // Kept until there is memory to tell of it.
+    bool is_settled = false;       // Connected, or never will be.
   };
 
   bool takes(uint32_t memory_kind) const;
@@ -50,6 +52,7 @@ class Transport final : MemoryRegistry::Observer {
   Peer& peer_of(int world_rank);
   Instant do_chores();
   void set_up(int world_rank, Peer& peer);
+  void advance_set_up(int world_rank, Peer& peer);
   void listen_for(int world_rank, Peer& peer, const Descriptor& control_socket);
   void give_up_on(Peer& peer);
   void forget(uint64_t region_id) override;
@@ -66,6 +69,8 @@ class Transport final : MemoryRegistry::Observer {
   std::map<int, Peer> peers_;
   Instant absorb_until_{};
   bool is_closing_ = false;
+  // While connections are being made, for a plugin whose own threads accept them.
+  std::optional<StandardDescriptorGuard> descriptor_guard_;
 
   std::mutex registrations_mutex_;
   std::map<uint64_t, tutti_net_memory_t*> registrations_;

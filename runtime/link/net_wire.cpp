@@ -80,6 +80,7 @@ void Wire::drop_parcels(Channel& channel) {
   for (Parcel& parcel : channel.parcels) {
     if (parcel.request != nullptr && connection_ != nullptr) dropped_parcels_.push_back(std::move(parcel));
   }
+  kept_parcels_ -= channel.parcels.size();
   channel.parcels.clear();
 }
 
@@ -159,6 +160,7 @@ bool Wire::set_aside(const SliceHeader& header, const tutti_net_message_t& messa
   const bool is_wanted = found != channels_.end() && !found->second.is_discarded;
   std::vector<Parcel>& parcels = is_wanted ? found->second.parcels : dropped_parcels_;
   parcels.reserve(parcels.size() + 1);
+  dropped_parcels_.reserve(dropped_parcels_.size() + kept_parcels_ + 1);
 
   Parcel parcel{header.signature, message.bytes};
   const bool has_arrived = message.data != nullptr || message.bytes == 0;
@@ -170,6 +172,7 @@ bool Wire::set_aside(const SliceHeader& header, const tutti_net_message_t& messa
   if (!start_receive(parcel.data(), nullptr, parcel.request)) return false;
   head_is_known_ = false;
   if (is_wanted || parcel.request != nullptr) parcels.push_back(std::move(parcel));
+  kept_parcels_ += is_wanted ? 1 : 0;
   return true;
 }
 
@@ -212,6 +215,7 @@ bool Wire::receive_parcels(Channel& channel, Transfer& transfer) {
     transfer.take(parcel.data(), parcel.bytes);
     channel.owed_credit += cost_of(parcel.bytes);
     channel.parcels.erase(channel.parcels.begin());
+    --kept_parcels_;
     progressed = true;
   }
   return progressed;

@@ -95,7 +95,9 @@ class Wire {
   std::map<ChannelId, Channel> channels_;
   RetiredChannels retired_;
   std::vector<tutti_net_request_t*> credit_sends_;
-  std::vector<Parcel> dropped_parcels_;  // Still arriving.
+  // Still arriving. It has room for those of all channels, so that discarding needs no memory.
+  std::vector<Parcel> dropped_parcels_;
+  size_t kept_parcels_ = 0;
 };
 
 }  // namespace tutti::net

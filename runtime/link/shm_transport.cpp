@@ -9,7 +9,9 @@
 namespace tutti::shm {
 namespace {
 
-Descriptor duplicate(int fd) { return Descriptor::checked(fcntl(fd, F_DUPFD_CLOEXEC, 0), "share memory"); }
+Descriptor duplicate(int fd) {
+  return Descriptor::checked(fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1), "share memory");
+}
 
 // The kernel drops a passed descriptor for which the receiver has no room.
 void require(const Descriptor& file) {
@@ -29,10 +31,10 @@ Transport::Transport(Control& control, const Settings& settings, const Log& log)
       bounce_buffers_(std::bit_floor(std::clamp<size_t>(read_cache_bytes() / 4, 64 << 10, 512 << 10))) {
   segment_->cookie = random_value<uint64_t>();
   control.subscribe(Topic::shm_segment,
-                    [this](int from, Reader& body, Descriptor file) { on_segment(from, body, file); });
-  control.subscribe(Topic::shm_ring, [this](int from, Reader&, Descriptor file) { on_ring(from, file); });
+                    [this](int from, Reader& body, const Descriptor& file) { on_segment(from, body, file); });
+  control.subscribe(Topic::shm_ring, [this](int from, Reader&, const Descriptor& file) { on_ring(from, file); });
   control.subscribe(Topic::shm_region,
-                    [this](int from, Reader& body, Descriptor file) { on_region(from, body, file); });
+                    [this](int from, Reader& body, const Descriptor& file) { on_region(from, body, file); });
   control.subscribe(Topic::shm_region_freed,
                     [this](int from, Reader& body, Descriptor) { on_region_freed(from, body); });
   MemoryRegistry::instance().subscribe(*this);
@@ -69,7 +71,7 @@ void Transport::on_segment(int from, Reader& body, const Descriptor& file) {
   const auto cookie_address = body.get<uint64_t>();
   const std::lock_guard lock(mutex_);
   Neighbour& neighbour = neighbour_of(from);
-  if (neighbour.segment_mapping) return;
+  if (neighbour.segment_mapping) return introduce_to(neighbour);
   neighbour.segment_mapping = Mapping::shared(file, 0, sizeof(Segment), Mapping::Access::read_write);
   auto* theirs = reinterpret_cast<Segment*>(neighbour.segment_mapping.data());
 

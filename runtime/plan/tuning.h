@@ -1,7 +1,9 @@
 // Measured choices of algorithm for one shape of job, which count in place of the cost model's.
 #pragma once
 
+#include <algorithm>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "plan/planner.h"
@@ -27,20 +29,25 @@ struct TuningRule {
   size_t min_bytes = 0;  // Of Query::bytes. Both ends count.
   size_t max_bytes = 0;
   Algorithm algorithm = Algorithm::direct;
+
+  std::pair<Collective, size_t> start() const { return {collective, min_bytes}; }
+  bool covers(Collective other, size_t bytes) const {
+    return other == collective && min_bytes <= bytes && bytes <= max_bytes;
+  }
 };
 
 struct TuningTable {
   JobShape job;
-  std::vector<TuningRule> rules;  // No two overlap.
+  std::vector<TuningRule> rules;  // In the order of their starts. No two overlap.
 
   // For Query::forced. Nothing for a group of another shape, an uneven call, or a size without a rule.
   std::optional<Algorithm> find(const Query& query, const Shape& shape) const {
     if (query.uneven || job != job_shape_of(shape)) return std::nullopt;
-    for (const TuningRule& rule : rules) {
-      if (rule.collective == query.collective && rule.min_bytes <= query.bytes && query.bytes <= rule.max_bytes)
-        return rule.algorithm;
-    }
-    return std::nullopt;
+    const std::pair<Collective, size_t> wanted(query.collective, query.bytes);
+    const auto later = std::partition_point(rules.begin(), rules.end(),
+                                            [&](const TuningRule& rule) { return rule.start() <= wanted; });
+    if (later == rules.begin() || !later[-1].covers(query.collective, query.bytes)) return std::nullopt;
+    return later[-1].algorithm;
   }
 };
 

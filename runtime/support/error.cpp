@@ -1,7 +1,10 @@
 #include "support/error.h"
 
+#include <algorithm>
 #include <new>
 #include <system_error>
+
+#include "support/text.h"
 
 namespace tutti {
 
@@ -16,10 +19,15 @@ namespace {
 
 [[maybe_unused]] const Error& made_at_load = out_of_memory();
 
+// Needs no memory.
+bool is_plain_line(std::string_view text) {
+  return std::all_of(text.begin(), text.end(), [](char letter) { return letter >= ' ' && letter <= '~'; });
+}
+
 }  // namespace
 
 void throw_formatted(tutti_result_t code, fmt::string_view format, fmt::format_args args) {
-  throw Error(code, fmt::vformat(format, args));
+  throw Error(code, printable(fmt::vformat(format, args), kMaxSentenceBytes));
 }
 
 std::string describe_errno(int number) {
@@ -38,13 +46,17 @@ Error current_error() noexcept try {
   try {
     throw;
   } catch (const Error& error) {
-    return error;
+    try {
+      return {error.code(), printable(error.what(), kMaxSentenceBytes)};
+    } catch (const std::bad_alloc&) {
+      return is_plain_line(error.what()) ? error : out_of_memory();
+    }
   } catch (const std::bad_alloc&) {
     return out_of_memory();
   } catch (const std::system_error& error) {
-    return {TUTTI_ERROR_SYSTEM, fmt::format("The system refused a resource: {}.", error.what())};
+    return {TUTTI_ERROR_SYSTEM, fmt::format("The system refused a resource: {}.", printable(error.what()))};
   } catch (const std::exception& error) {
-    return {TUTTI_ERROR_INTERNAL, fmt::format("Internal error: {}.", error.what())};
+    return {TUTTI_ERROR_INTERNAL, fmt::format("Internal error: {}.", printable(error.what()))};
   } catch (...) {
     return {TUTTI_ERROR_INTERNAL, "Internal error: an exception of unknown type."};
   }

@@ -20,6 +20,10 @@ class Error : public std::runtime_error {
   tutti_result_t code_;
 };
 
+// A sentence quotes names, paths and reasons that users gave. Both fail() and current_error() therefore make it one
+// printable line of at most this length.
+inline constexpr size_t kMaxSentenceBytes = 4095;
+
 [[noreturn]] void throw_formatted(tutti_result_t code, fmt::string_view format, fmt::format_args args);
 
 template <typename... Args>

@@ -23,7 +23,7 @@ constexpr int kFirstWriterMilliseconds = 500;
 std::string larger_than(size_t bytes) {
   const std::string limit =
       bytes % (1 << 20) == 0 ? fmt::format("{} MiB", bytes >> 20) : fmt::format("{} bytes", bytes);
-  return fmt::format("it is larger than the limit of {}. Check that it is the right file", limit);
+  return fmt::format("it is larger than the limit of {}", limit);
 }
 
 }  // namespace

@@ -22,16 +22,21 @@ class JsonSource : public std::streambuf {
 
   size_t line() { return line_at(static_cast<size_t>(gptr() - eback())); }
   [[noreturn]] void refuse(size_t line, std::string_view cause) const {
-    fail(TUTTI_ERROR_SETTING, "{}:{}: {}.", printable(path_), line, cause);
+    fail(TUTTI_ERROR_SETTING, "{}{}: {}.", path_.empty() ? "line " : printable(path_) + ":", line, cause);
   }
 
   // A pass of its own, since building the values up to a limit would take seconds.
   void check_limits() {
     int depth = 0;
-    size_t values = 1;
+    size_t values = 1, stretch_start = 0;
     for (size_t at = 0; at < text_.size(); ++at) {
       const char letter = text_[at];
+      if (letter == '"' || (letter >= '0' && letter <= '9')) stretch_start = at;
       if (letter == '"' || letter == '/') at = end_of_string_or_comment(at);
+      if (at - stretch_start > kMaxJsonStretchBytes) {
+        refuse(line_at(stretch_start),
+               fmt::format("a string or gap is longer than the limit of {} bytes", kMaxJsonStretchBytes));
+      }
       if (letter == ']' || letter == '}') --depth;
       if (letter != '[' && letter != '{' && letter != ',') continue;
       if (letter != ',' && ++depth > kMaxJsonDepth) {
@@ -126,16 +131,24 @@ class JsonBuilder final : public json::json_sax_t {
   std::vector<json*> open_;
 };
 
+void take_apart(json& value) {
+  if (!value.is_structured()) return;
+  for (json& member : value) take_apart(member);
+  value.clear();
+}
+
 }  // namespace
+
+JsonDocument::~JsonDocument() { take_apart(root); }
 
 json parse_json(std::string_view text, std::string_view path, JsonLines lines) {
   JsonSource source(text, path);
   source.check_limits();
-  json root;
-  JsonBuilder builder(source, lines, root);
+  JsonDocument document;
+  JsonBuilder builder(source, lines, document.root);
   std::istream stream(&source);
   json::sax_parse(stream, &builder, json::input_format_t::json, /*strict=*/true, /*ignore_comments=*/true);
-  return root;
+  return std::move(document.root);
 }
 
 size_t line_of(const json& object, const std::string& key) { return object.at('\n' + key).get<size_t>(); }

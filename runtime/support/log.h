@@ -1,5 +1,5 @@
 // One rank's log. Each line carries host, pid and rank, and is written with one system call, so that the lines of
-// several ranks do not mix. Any thread may write.
+// several ranks do not mix. A message is made one printable line, whatever it quotes. Any thread may write.
 #pragma once
 
 #include <fmt/core.h>
@@ -33,6 +33,7 @@ class Log {
   uint32_t subsystems_ = 0;
   std::string prefix_;
   Descriptor file_;
+  bool had_standard_error_;
 };
 
 // While it lives, this thread's errors and warnings are logged as info: a probe is expected to fail.

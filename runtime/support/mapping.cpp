@@ -3,14 +3,22 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "support/quiet_writes.h"
+
 namespace tutti {
 
 size_t page_bytes() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
 
 Descriptor create_memory_file(const char* label, size_t bytes) {
-  Descriptor file = Descriptor::checked(memfd_create(label, MFD_CLOEXEC), "create shared memory");
-  if (ftruncate(file.get(), static_cast<off_t>(bytes)) != 0) fail_system("size shared memory");
+  Descriptor file = open_descriptor([&] { return memfd_create(label, MFD_CLOEXEC); });
+  if (!file) fail_system("create shared memory");
+  resize_memory_file(file, bytes);
   return file;
+}
+
+void resize_memory_file(const Descriptor& file, size_t bytes) {
+  const QuietWrites quiet;
+  if (ftruncate(file.get(), static_cast<off_t>(bytes)) != 0) fail_system("size shared memory");
 }
 
 Mapping::Mapping(void* data, size_t bytes) : data_(static_cast<std::byte*>(data)), bytes_(bytes) {

@@ -14,6 +14,7 @@ size_t page_bytes();
 
 // Memory without a name in any file system: it ends with its last user, and the size of /dev/shm does not limit it.
 Descriptor create_memory_file(const char* label, size_t bytes);
+void resize_memory_file(const Descriptor& file, size_t bytes);
 
 class Mapping {
  public:

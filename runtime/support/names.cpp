@@ -10,10 +10,6 @@ void check_group_name(std::string_view name) {
     fail(TUTTI_ERROR_ARGUMENT, "The group name \"{}\" has {} bytes. Use one of at most {}.", printable(name, 40),
          name.size(), kMaxGroupNameBytes);
   }
-  if (const std::string shown = printable(name, kMaxGroupNameBytes); shown != name) {
-    fail(TUTTI_ERROR_ARGUMENT,
-         "The group name \"{}\" holds a control character or is not UTF-8. Use one line of UTF-8 text.", shown);
-  }
 }
 
 }  // namespace tutti

@@ -1,4 +1,4 @@
-// The limits on names and reasons that users give. Whoever shows one passes it through printable() in text.h.
+// The limits on names that users give. A name may hold any bytes: errors, the log and JSON escape what is not text.
 #pragma once
 
 #include <string_view>
@@ -7,8 +7,7 @@ namespace tutti {
 
 inline constexpr size_t kMaxGroupNameBytes = 1024;
 
-// Throws TUTTI_ERROR_ARGUMENT for a name that is too long, or that is not one line of UTF-8 text.
-// A name that passes can be shown as it is.
+// Throws TUTTI_ERROR_ARGUMENT for a name that is too long.
 void check_group_name(std::string_view name);
 
 }  // namespace tutti

@@ -13,6 +13,8 @@ namespace {
 
 using Parsed = std::optional<std::string>;
 
+constexpr size_t most_value_bytes = 64 << 10;
+
 struct Unit {
   std::string_view spellings;
   double factor;
@@ -110,8 +112,11 @@ std::string describe_valid(const SettingRow& row) {
 }  // namespace
 
 std::string canonical_value(const SettingRow& row, std::string_view variable, std::string_view value) {
+  if (value.size() > most_value_bytes) {
+    fail(TUTTI_ERROR_SETTING, "{} has {} bytes. Use at most {}.", variable, value.size(), most_value_bytes);
+  }
   if (Parsed parsed = parse(row, trim(value))) return *parsed;
-  fail(TUTTI_ERROR_SETTING, "{}=\"{}\" is not valid. Use {}.", variable, value, describe_valid(row));
+  fail(TUTTI_ERROR_SETTING, "{}=\"{}\" is not valid. Use {}.", variable, printable(value, 200), describe_valid(row));
 }
 
 }  // namespace tutti

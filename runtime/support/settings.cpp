@@ -57,7 +57,8 @@ Settings::Settings(const char* const* environment, const char* const* overrides)
 
   for (const auto& [name, value] : values) {
     if (name.starts_with("TUTTI_") && find_row(name) == nullptr) {
-      warnings_.push_back(fmt::format("{} is not a setting. Did you mean {}?", name, nearest_name(name)));
+      const std::string shown = printable(name, 100);
+      warnings_.push_back(fmt::format("{} is not a setting. Did you mean {}?", shown, nearest_name(shown)));
     }
   }
   for (const SettingRow& row : setting_table()) {

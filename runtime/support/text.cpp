@@ -67,17 +67,18 @@ std::string printable(std::string_view text, size_t limit_bytes) {
   return shown.size() <= limit_bytes ? shown : shown.substr(0, cut).append(mark);
 }
 
-std::string printable_lines(std::string_view text) {
-  std::string shown;
+std::string json_string(std::string_view text) {
+  std::string json = "\"";
   while (!text.empty()) {
-    if (text.starts_with('\n')) {
-      shown += '\n';
-      text.remove_prefix(1);
+    const auto [value, bytes] = first_code_point(text);
+    if (bytes == 0 || is_control(value)) {
+      json += fmt::format("\\u{:04x}", bytes == 0 ? 0xfffdU : static_cast<unsigned>(value));
     } else {
-      show_first(text, shown);
+      json.append(value == '"' || value == '\\' ? 1 : 0, '\\').append(text.substr(0, bytes));
     }
+    text.remove_prefix(std::max(bytes, size_t{1}));
   }
-  return shown;
+  return json + '"';
 }
 
 std::string_view trim(std::string_view text) {
@@ -170,7 +171,7 @@ std::string expand_file_pattern(std::string_view pattern, int world_rank) {
 
 std::string host_name() {
   std::array<char, 256> name{};
-  return gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "unknown";
+  return gethostname(name.data(), name.size() - 1) == 0 ? printable(name.data()) : "unknown";
 }
 
 }  // namespace tutti

@@ -19,8 +19,8 @@ std::string join(std::span<const std::string> parts, std::string_view separator 
 // A second pass changes nothing.
 inline constexpr size_t kMaxPrintableBytes = 1024;
 std::string printable(std::string_view text, size_t limit_bytes = kMaxPrintableBytes);
-// The same for a whole message of Tutti's, whose line breaks stay.
-std::string printable_lines(std::string_view text);
+// As a JSON string with its quotes, and with the same characters escaped. Invalid bytes become U+FFFD.
+std::string json_string(std::string_view text);
 
 // "0-4,6-7", in the order given.
 std::string format_ranges(std::span<const int> numbers);
@@ -32,6 +32,7 @@ size_t edit_distance(std::string_view first, std::string_view second);
 // The trimmed first line of a small file; empty where it cannot be read.
 std::string read_first_line(const std::string& path);
 
+// Printable.
 std::string host_name();
 
 // Replaces %h with the host, %p with the pid, %r with the rank and %% with %.

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <numeric>
 
+#include "support/standard_descriptors.h"
 #include "topology/probes.h"
 
 namespace tutti::topology {
@@ -65,6 +66,8 @@ void adopt(const GpuSurvey& survey, Topology& topology) {
 }  // namespace
 
 Topology discover(const Sources& sources) {
+  // Vendors' libraries keep their devices open.
+  const StandardDescriptorGuard guard;
   Topology topology;
   const GpuSurvey on_pci = read_hwloc(sources.xml_file, topology);
   topology.adapters = read_adapters(sources.root);

@@ -7,11 +7,13 @@
 #include <system_error>
 
 #include "topology/probes.h"
+#include "topology/xml_file.h"
 
 namespace tutti::topology {
 namespace {
 
 constexpr unsigned nvidia_vendor_id = 0x10de, amd_vendor_id = 0x1002;
+constexpr int most_described_cpus = 1 << 16;
 
 using Hwloc = std::unique_ptr<hwloc_topology, void (*)(hwloc_topology_t)>;
 
@@ -30,9 +32,10 @@ Hwloc load(const std::string& xml_file) {
   if (xml_file.empty()) {
     if (hwloc_topology_load(raw) != 0)
       throw std::system_error(errno, std::generic_category(), "hwloc cannot detect this host");
-  } else if (hwloc_topology_set_xml(raw, xml_file.c_str()) != 0 || hwloc_topology_load(raw) != 0) {
-    throw std::runtime_error(
-        fmt::format("{} is missing or is not hwloc XML; write it with 'lstopo --whole-io FILE.xml'", xml_file));
+  } else if (const std::string xml = read_xml_file(xml_file);
+             hwloc_topology_set_xmlbuffer(raw, xml.c_str(), static_cast<int>(xml.size()) + 1) != 0 ||
+             hwloc_topology_load(raw) != 0) {
+    throw std::runtime_error(fmt::format("{} is not hwloc XML; {}", xml_file, xml_remedy));
   }
   return hwloc;
 }
@@ -75,6 +78,8 @@ GpuSurvey read_hwloc(const std::string& xml_file, Topology& topology) {
   const Hwloc owner = load(xml_file);
   hwloc_topology_t hwloc = owner.get();
   for (hwloc_obj_t node = nullptr; (node = hwloc_get_next_obj_by_type(hwloc, HWLOC_OBJ_NUMANODE, node)) != nullptr;) {
+    if (hwloc_bitmap_weight(node->cpuset) < 0 || hwloc_bitmap_last(node->cpuset) >= most_described_cpus)
+      throw std::runtime_error(fmt::format("{} numbers CPUs beyond the limit of {}", xml_file, most_described_cpus));
     NumaNode found{static_cast<int>(node->os_index), index_covering(hwloc, HWLOC_OBJ_PACKAGE, node->cpuset)};
     for (int cpu = -1; (cpu = hwloc_bitmap_next(node->cpuset, cpu)) >= 0;) found.cpus.push_back(cpu);
     topology.numa_nodes.push_back(std::move(found));

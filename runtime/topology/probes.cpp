@@ -12,7 +12,7 @@ namespace tutti::topology {
 std::string read_file(const std::string& path) {
   // sysfs gives a whole attribute in one read, and none of those that matter is longer than this.
   std::string text(4096, '\0');
-  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  const int file = open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
   if (file < 0) return {};
   const ssize_t bytes = read(file, text.data(), text.size());
   close(file);

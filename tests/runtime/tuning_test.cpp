@@ -56,6 +56,40 @@ TEST(TuningTable, IsWrittenAsItIsRead) {
   EXPECT_EQ(to_json_text(read_tuning_file(stored_table)), stored.str());
 }
 
+TEST(TuningTable, MayBeEditedAsFreelyAsSettings) {
+  const TemporaryFile file;
+  std::ofstream(file.path()) << "\xef\xbb\xbf// Edited.\r\n"
+                             << R"({"Format_Version": "1",
+    "JOB": {"ranks": " 3 ", "hosts": 2.0, "fewest-on-a-host": 1, "most_on_a_host": "2"}, "rules": [
+    {"collective": "All-Gather", "min_bytes": "0", "max_bytes": "18446744073709551615", "algorithm": "RING"},
+    {"collective": "ALL_REDUCE", "min_bytes": 6.5e1, "max_bytes": "1 KiB", "Algorithm": " Tree"},
+    {"collective": "all_reduce", "min_bytes": 0, "max_bytes": "64", "algorithm": "ring"}]})";
+  EXPECT_EQ(to_json_text(read_tuning_file(file.path())), to_json_text(read_tuning_file(stored_table)));
+}
+
+TEST(TuningTable, WithManyRulesInAnyOrderFindsEach) {
+  const plan::Shape shape(std::vector{0, 0});
+  constexpr size_t count = 300'000;
+  const auto algorithm_of = [](size_t number) {
+    return number % 3 == 0 ? plan::Algorithm::ring : plan::Algorithm::tree;
+  };
+  plan::TuningTable written{plan::job_shape_of(shape)};
+  for (size_t number = count; number-- > 0;)
+    written.rules.push_back({plan::Collective::all_reduce, 10 * number + 1, 10 * number + 9, algorithm_of(number)});
+  const TemporaryFile file;
+  std::ofstream(file.path()) << to_json_text(written);
+  const plan::TuningTable table = read_tuning_file(file.path());
+  const auto find = [&](size_t bytes) {
+    return table.find({.collective = plan::Collective::all_reduce, .bytes = bytes}, shape);
+  };
+  for (size_t number = 0; number < count; ++number) {
+    ASSERT_TRUE(!find(10 * number) && find(10 * number + 1) == algorithm_of(number) &&
+                find(10 * number + 9) == algorithm_of(number))
+        << number;
+  }
+  EXPECT_FALSE(table.find({.collective = plan::Collective::reduce, .bytes = 1}, shape));
+}
+
 TEST(TuningTable, ThatIsDamagedFailsInitEverywhereAndNamesThePlace) {
   const std::string whole = to_json_text(read_tuning_file(stored_table));
   const auto changed = [&](const std::string& from, const std::string& to) {
@@ -70,6 +104,8 @@ TEST(TuningTable, ThatIsDamagedFailsInitEverywhereAndNamesThePlace) {
       {changed("\"tree\"", "\"three\""), "rules[1].algorithm is \"three\", but must be one of direct"},
       {changed("\"tree\"", "\"pairwise\""), "rules[1] names pairwise, which has no form for all_reduce"},
       {changed(":65", ":-1"), "rules[1].min_bytes is -1"},
+      {changed(":65", ":\"65.5\""), "rules[1].min_bytes is \"65.5\""},
+      {changed(":65", ":65,\"MIN_BYTES\":66"), "rules[1] has \"min_bytes\" twice"},
       {changed(":1024", ":3"), "rules[1].max_bytes is 3, but must be a whole number from 65"},
       {changed(":65", ":64"), "rules[1] overlaps rules[0]"},
   };

@@ -152,7 +152,7 @@ TEST(Command, RefusesBadInput) {
   EXPECT_THAT(topo(machine, "--json --dot"), AllOf(HasSubstr("either"), HasSubstr("exit 2")));
   EXPECT_THAT(topo(machine, "--jsn"), AllOf(HasSubstr("--json"), HasSubstr("exit 2")));
   EXPECT_THAT(topo(machine, "--file '" + machine.root() + "/none.xml'"),
-              AllOf(HasSubstr("none.xml is missing"), HasSubstr("exit 1")));
+              AllOf(HasSubstr("none.xml: No such file"), HasSubstr("exit 1")));
 }
 
 }  // namespace

@@ -86,6 +86,15 @@ TEST_F(Ucx, NamesTheVariablesWhenNoTransportIsLeft) {
   expect_failure("UCX_TLS", [] { const Endpoint endpoint; });
 }
 
+TEST_F(Ucx, RefusesSchemesUnderWhichAPeerWrites) {
+  for (const char* name : {"put_zcopy", "auto"}) {
+    const Variable scheme("UCX_RNDV_SCHEME", name);
+    expect_failure("Unset it, or set it to get_zcopy", [] { const Endpoint endpoint; });
+  }
+  const Variable scheme("UCX_RNDV_SCHEME", "get_zcopy");
+  const Pair pair;
+}
+
 TEST_F(Ucx, NamesAPeerWithNoTransportInCommon) {
   Endpoint left;
   const Variable other("UCX_TLS", "sm");

@@ -1,0 +1,57 @@
+// A rank that sums, prints meanwhile, and says how it fared. Usage: guest_worker [early|late DESCRIPTORS]
+// It closes those descriptors before or after init. A wrong sum gives the exit status 1.
+#include <fcntl.h>
+#include <tutti/tutti.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <string_view>
+
+namespace {
+
+constexpr int count = 20'000;
+
+// Null where all went well.
+const char* sum_and_print(std::string_view closed) {
+  int rank = 0, size = 0;
+  int* values = nullptr;
+  tutti_group_t copy = nullptr;
+  if (tutti_group_rank(tutti_world(), &rank) != TUTTI_SUCCESS ||
+      tutti_group_size(tutti_world(), &size) != TUTTI_SUCCESS ||
+      tutti_mem_alloc(reinterpret_cast<void**>(&values), count * sizeof(int)) != TUTTI_SUCCESS ||
+      tutti_group_split(tutti_world(), 0, rank, &copy) != TUTTI_SUCCESS)
+    return tutti_last_error();
+  for (const int length : {1, 1000, count}) {
+    std::fill_n(values, length, rank + 1);
+    for (const char digit : closed) dprintf(digit - '0', "a line that must go nowhere\n");
+    if (tutti_all_reduce(values, values, length, TUTTI_INT32, TUTTI_SUM, copy, nullptr) != TUTTI_SUCCESS)
+      return tutti_last_error();
+    if (std::count(values, values + length, size * (size + 1) / 2) != length) _exit(1);
+  }
+  return nullptr;
+}
+
+// A placeholder, which can be neither read nor written, counts as closed.
+bool is_taken(char digit) {
+  const int flags = fcntl(digit - '0', F_GETFL);
+  return flags >= 0 && flags != O_PATH;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::string_view moment = argc > 2 ? argv[1] : "", closed = argc > 2 ? argv[2] : "";
+  const int verdicts = closed.empty() ? STDOUT_FILENO : fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3);
+  const auto close_if = [&](std::string_view now) {
+    for (const char digit : moment == now ? closed : "") close(digit - '0');
+  };
+  close_if("early");
+  const bool has_begun = tutti_init(nullptr) == TUTTI_SUCCESS;
+  close_if("late");
+  const char* problem = has_begun ? sum_and_print(closed) : tutti_last_error();
+  if (std::any_of(closed.begin(), closed.end(), is_taken)) problem = "a standard descriptor was taken";
+  dprintf(verdicts, "%s: %s\n", problem == nullptr ? "passed" : "failed", problem == nullptr ? "" : problem);
+  if (has_begun) tutti_finalize();
+  return 0;
+}
