@@ -31,6 +31,8 @@ uint64_t create_context(const tutti_config_t* given) {
     }
     std::memcpy(&config, given, sizeof config);
   }
+  // For an MPI that Tutti starts, and whatever else opens descriptors during init.
+  const StandardDescriptorGuard guard;
   const uint64_t handle = context_table().add(std::make_unique<Context>(config));
   ++live_contexts;
   return handle;

@@ -63,7 +63,8 @@ SharedBuffer::SharedBuffer(const Device& device, const Allocation& allocation)
   if (!MemoryRegistry::instance().wants_dmabufs) return;
   if (const auto file = device.export_dmabuf(allocation)) {
     dmabuf_ = Descriptor(file->first);
-    std::tie(region_.file, region_.file_offset) = *file;
+    region_.file = dmabuf_.get();
+    region_.file_offset = file->second;
   }
 }
 

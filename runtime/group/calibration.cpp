@@ -74,7 +74,8 @@ plan::JobShape shape_of_job(const Roster& roster, const Settings& settings) {
 plan::TuningTable share_tuning(Enrolment& enrolment, const Roster& roster, const Settings& settings, const Log& log) {
   const std::string path = settings.text("TUTTI_TUNING_FILE");
   const plan::JobShape job = shape_of_job(roster, settings);
-  const auto answers = enrolment.together([&](Writer& writer) {
+  std::vector<plan::TuningRule> own_rules;
+  const auto counts = enrolment.together([&](Writer& writer) {
     if (roster.own_rank != 0) return;
     plan::TuningTable table = read_tuning_file(path);
     if (table.job != job) {
@@ -85,14 +86,23 @@ plan::TuningTable share_tuning(Enrolment& enrolment, const Roster& roster, const
       table.rules.clear();
     }
     writer.put(static_cast<uint32_t>(table.rules.size()));
-    for (const plan::TuningRule& rule : table.rules)
-      writer.put(rule.collective).put(rule.min_bytes).put(rule.max_bytes).put(rule.algorithm);
+    own_rules = std::move(table.rules);
   });
+  const size_t count = Reader(counts[0]).get<uint32_t>();
   plan::TuningTable table{job};
-  Reader reader(answers[0]);
-  for (auto count = reader.get<uint32_t>(); count > 0; --count) {
-    table.rules.push_back(
-        {reader.get<plan::Collective>(), reader.get<size_t>(), reader.get<size_t>(), reader.get<plan::Algorithm>()});
+  while (table.rules.size() < count) {
+    // A tracker takes 64 KiB from a rank at a time.
+    const size_t end = std::min<size_t>(table.rules.size() + 3000, count);
+    const auto answers = enrolment.together([&](Writer& writer) {
+      for (size_t i = table.rules.size(); roster.own_rank == 0 && i < end; ++i) {
+        const plan::TuningRule& rule = own_rules[i];
+        writer.put(rule.collective).put(rule.min_bytes).put(rule.max_bytes).put(rule.algorithm);
+      }
+    });
+    for (Reader reader(answers[0]); table.rules.size() < end;) {
+      table.rules.push_back(
+          {reader.get<plan::Collective>(), reader.get<size_t>(), reader.get<size_t>(), reader.get<plan::Algorithm>()});
+    }
   }
   return table;
 }

@@ -77,9 +77,9 @@ Instant Watchdog::do_chores(std::vector<pollfd>& events) {
     }
     const auto by_wait = [](const Stall& a, const Stall& b) { return a.waited_ms < b.waited_ms; };
     if (!is_examining_ && is_census_due(*std::max_element(stalls.begin(), stalls.end(), by_wait), now)) {
+      census_.begin({}, [this](const JobReport& job) { examine(job); });
       is_examining_ = true;
       last_census_ = now;
-      census_.begin({}, [this](const JobReport& job) { examine(job); });
     }
     next = std::min(next, now + tick);
   }
@@ -99,10 +99,10 @@ Instant Watchdog::pursue_suspicions(Instant now) {
     if (!suspicion.has_asked && census_.was_asked_about(id))
       suspicion.next_census = std::max(suspicion.next_census, census_.last_asked() + time_to_complete_the_picture);
     if (now >= suspicion.next_census) {
-      suspicion.has_asked = true;
-      suspicion.next_census = Instant::max();
       census_.begin({1, id, suspicion.sequence},
                     [this, group_id = id](const JobReport& job) { settle(group_id, job); });
+      suspicion.has_asked = true;
+      suspicion.next_census = Instant::max();
     }
     next = std::min(next, suspicion.next_census);
   }
