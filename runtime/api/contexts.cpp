@@ -33,6 +33,7 @@ uint64_t create_context(const tutti_config_t* given) {
   }
   // For an MPI that Tutti starts, and whatever else opens descriptors during init.
   const StandardDescriptorGuard guard;
+  const RestoreFloatMode float_mode;
   const uint64_t handle = context_table().add(std::make_unique<Context>(config));
   ++live_contexts;
   return handle;

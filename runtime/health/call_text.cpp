@@ -31,7 +31,7 @@ Difference first_difference(const Signature& a, const Signature& b) {
   if (a.sequence != b.sequence) {
     return {fmt::format("is at {} #{}", name_of(a.kind), a.sequence),
             fmt::format("is at {} #{}", name_of(b.kind), b.sequence),
-            std::string(same_order) + " A call that was refused for its arguments counts too."};
+            std::string(same_order) + " A call that was refused counts too."};
   }
   if (a.refusals != b.refusals) {
     const bool has_more = (a.refusals - b.refusals + 128) % 128 < 64;

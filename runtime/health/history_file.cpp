@@ -50,7 +50,7 @@ Signature signature_from(const Json& json) {
           json.at("root"),
           static_cast<CallKind>(number_named(json.at("call"), static_cast<int>(CallKind::count), kind_name)),
           number_named(json.at("type"), TUTTI_TYPE_COUNT, type_name),
-          number_named(json.at("op"), premul_sum + 1, op_name),
+          number_named(json.at("op"), static_cast<int>(op_names.size()), op_name),
           json.at("gpu").get<bool>()};
 }
 

@@ -99,7 +99,7 @@ void Prober::on_answer(int from, Reader& body) {
   }
   if (answer.was_refused != 0) {
     return on_mismatch_(group->id, answer.sequence,
-                        fmt::format("{}: {} had this call refused for its arguments.", call, peer));
+                        fmt::format("{}: {} had this call refused.", call, peer));
   }
   if (answer.is_destroyed != 0 && answer.begun < answer.sequence && answer.is_leaving != 0) {
     return health_.fail_through(

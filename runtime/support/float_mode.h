@@ -7,6 +7,18 @@
 
 namespace tutti {
 
+// For code that may change the mode, as loading a library that was built with -ffast-math does.
+class RestoreFloatMode {
+ public:
+  RestoreFloatMode() { std::fegetenv(&saved_); }
+  ~RestoreFloatMode() { std::fesetenv(&saved_); }
+  RestoreFloatMode(const RestoreFloatMode&) = delete;
+  RestoreFloatMode& operator=(const RestoreFloatMode&) = delete;
+
+ private:
+  std::fenv_t saved_;
+};
+
 #if defined(__x86_64__)
 
 // Saving the whole environment takes a large part of a small call's time, so the usual case only looks.
@@ -68,18 +80,9 @@ class DefaultFloatMode {
 
 #else
 
-class DefaultFloatMode {
+class DefaultFloatMode : RestoreFloatMode {
  public:
-  DefaultFloatMode() {
-    std::fegetenv(&saved_);
-    std::fesetenv(FE_DFL_ENV);
-  }
-  ~DefaultFloatMode() { std::fesetenv(&saved_); }
-  DefaultFloatMode(const DefaultFloatMode&) = delete;
-  DefaultFloatMode& operator=(const DefaultFloatMode&) = delete;
-
- private:
-  std::fenv_t saved_;
+  DefaultFloatMode() { std::fesetenv(FE_DFL_ENV); }
 };
 
 #endif

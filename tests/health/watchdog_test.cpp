@@ -97,7 +97,7 @@ TEST_P(Watchdog, NamesARankThatDestroyedTheGroupOrHadItsCallRefused) {
                 TUTTI_ERROR_ARGUMENT);
     } else {
       EXPECT_ERROR(sum(1, destroyed), TUTTI_ERROR_MISMATCH, "rank 1 (", "has destroyed the group");
-      EXPECT_ERROR(sum(1, self.world), TUTTI_ERROR_MISMATCH, "rank 1 (", "refused for its arguments");
+      EXPECT_ERROR(sum(1, self.world), TUTTI_ERROR_MISMATCH, "rank 1 (", "refused (the input buffer is NULL");
     }
     while (tutti_group_status(self.world) == TUTTI_SUCCESS) std::this_thread::sleep_for(1ms);
   });
