@@ -91,6 +91,15 @@ class Arguments {
   void in_holds(int times) const { holds("in", in_.count, times, out_.count); }
   void out_holds(int times) const { holds("out", out_.count, times, in_.count); }
 
+  // Both buffers hold an equal block for each rank.
+  size_t even_block_count(int size) const {
+    out_holds(1);
+    const auto ranks = static_cast<size_t>(size);
+    if (in_.count % ranks == 0) return in_.count / ranks;
+    refuse(call_, std::to_string(ranks) + " ranks do not divide " + std::to_string(in_.count) +
+                      " elements. Use all_to_all_v for uneven blocks.");
+  }
+
   // One buffer holds every block, and the other is this rank's block.
   void in_holds(Blocks blocks, int rank, int size) const {
     contains("in", in_, size, blocks);

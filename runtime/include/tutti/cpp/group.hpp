@@ -3,6 +3,7 @@
 #define TUTTI_CPP_GROUP_HPP
 
 #include <cstdint>
+#include <exception>
 #include <initializer_list>
 #include <optional>
 #include <span>
@@ -53,75 +54,88 @@ class Group {
   uint64_t shrink_point() const { return query(tutti_group_shrink_point); }
   // Throws the first cause of the group's failure, if it has failed.
   void check_status() const { check(tutti_group_status(handle_)); }
-  void abort(const std::string& reason) const { check(tutti_group_abort(handle_, reason.c_str())); }
+  void abort(const char* reason) const { check(tutti_group_abort(handle_, reason)); }
+  void abort(const std::string& reason) const { abort(reason.c_str()); }
+  // In place of a collective that this rank cannot make, so that its next one cannot pass for it. A call of this class
+  // that throws needs none.
+  void refuse(const char* reason) const { check(tutti_group_refuse(handle_, reason)); }
+  void refuse(const std::string& reason) const { refuse(reason.c_str()); }
   // Sets the group up for the GPU of a stream, as its first GPU collective would. It waits for every member.
   void prepare(tutti_stream_t stream) const { check(tutti_group_prepare(handle_, stream)); }
 
   void all_reduce(Input in, Output out, tutti_op_t op, tutti_stream_t stream = nullptr) const {
-    detail::Arguments("all_reduce", in, out).out_holds(1);
+    admit([&] { detail::Arguments("all_reduce", in, out).out_holds(1); });
     check(tutti_all_reduce(in.data, out.data, in.count, in.type, op, handle_, stream));
   }
   void all_reduce(Output data, tutti_op_t op, tutti_stream_t stream = nullptr) const {
     all_reduce(data, data, op, stream);
   }
   void reduce(Input in, Output out, tutti_op_t op, int root, tutti_stream_t stream = nullptr) const {
-    if (rank() == root) detail::Arguments("reduce", in, out).out_holds(1);
+    admit([&] {
+      if (rank() == root) detail::Arguments("reduce", in, out).out_holds(1);
+    });
     check(tutti_reduce(in.data, out.data, in.count, in.type, op, root, handle_, stream));
   }
   void broadcast(Input in, Output out, int root, tutti_stream_t stream = nullptr) const {
-    if (rank() == root) detail::Arguments("broadcast", in, out).out_holds(1);
+    admit([&] {
+      if (rank() == root) detail::Arguments("broadcast", in, out).out_holds(1);
+    });
     check(tutti_broadcast(in.data, out.data, out.count, out.type, root, handle_, stream));
   }
   void broadcast(Output data, int root, tutti_stream_t stream = nullptr) const { broadcast(data, data, root, stream); }
   void all_gather(Input in, Output out, tutti_stream_t stream = nullptr) const {
-    detail::Arguments("all_gather", in, out).out_holds(size());
+    admit([&] { detail::Arguments("all_gather", in, out).out_holds(size()); });
     check(tutti_all_gather(in.data, out.data, in.count, in.type, handle_, stream));
   }
   void reduce_scatter(Input in, Output out, tutti_op_t op, tutti_stream_t stream = nullptr) const {
-    detail::Arguments("reduce_scatter", in, out).in_holds(size());
+    admit([&] { detail::Arguments("reduce_scatter", in, out).in_holds(size()); });
     check(tutti_reduce_scatter(in.data, out.data, out.count, out.type, op, handle_, stream));
   }
   void all_to_all(Input in, Output out, tutti_stream_t stream = nullptr) const {
-    detail::Arguments("all_to_all", in, out).out_holds(1);
-    const auto ranks = static_cast<size_t>(size());
-    if (in.count % ranks != 0) {
-      detail::refuse("all_to_all", std::to_string(ranks) + " ranks do not divide " + std::to_string(in.count) +
-                                       " elements. Use all_to_all_v for uneven blocks.");
-    }
-    check(tutti_all_to_all(in.data, out.data, in.count / ranks, in.type, handle_, stream));
+    size_t count_per_rank = 0;
+    admit([&] { count_per_rank = detail::Arguments("all_to_all", in, out).even_block_count(size()); });
+    check(tutti_all_to_all(in.data, out.data, count_per_rank, in.type, handle_, stream));
   }
   void gather(Input in, Output out, int root, tutti_stream_t stream = nullptr) const {
-    if (rank() == root) detail::Arguments("gather", in, out).out_holds(size());
+    admit([&] {
+      if (rank() == root) detail::Arguments("gather", in, out).out_holds(size());
+    });
     check(tutti_gather(in.data, out.data, in.count, in.type, root, handle_, stream));
   }
   void scatter(Input in, Output out, int root, tutti_stream_t stream = nullptr) const {
-    if (rank() == root) detail::Arguments("scatter", in, out).in_holds(size());
+    admit([&] {
+      if (rank() == root) detail::Arguments("scatter", in, out).in_holds(size());
+    });
     check(tutti_scatter(in.data, out.data, out.count, out.type, root, handle_, stream));
   }
   void barrier(tutti_stream_t stream = nullptr) const { check(tutti_barrier(handle_, stream)); }
 
   void all_gather_v(Input in, Output out, Blocks blocks, tutti_stream_t stream = nullptr) const {
-    detail::Arguments("all_gather_v", in, out).out_holds(blocks, rank(), size());
+    admit([&] { detail::Arguments("all_gather_v", in, out).out_holds(blocks, rank(), size()); });
     check(tutti_all_gather_v(in.data, out.data, blocks.counts.data(), detail::offsets_of(blocks), out.type, handle_,
                              stream));
   }
   void reduce_scatter_v(Input in, Blocks blocks, Output out, tutti_op_t op, tutti_stream_t stream = nullptr) const {
-    detail::Arguments("reduce_scatter_v", in, out).in_holds(blocks, rank(), size());
+    admit([&] { detail::Arguments("reduce_scatter_v", in, out).in_holds(blocks, rank(), size()); });
     check(tutti_reduce_scatter_v(in.data, out.data, blocks.counts.data(), detail::offsets_of(blocks), in.type, op,
                                  handle_, stream));
   }
   void all_to_all_v(Input in, Blocks in_blocks, Output out, Blocks out_blocks, tutti_stream_t stream = nullptr) const {
-    detail::Arguments("all_to_all_v", in, out).both_hold(in_blocks, out_blocks, size());
+    admit([&] { detail::Arguments("all_to_all_v", in, out).both_hold(in_blocks, out_blocks, size()); });
     check(tutti_all_to_all_v(in.data, in_blocks.counts.data(), detail::offsets_of(in_blocks), out.data,
                              out_blocks.counts.data(), detail::offsets_of(out_blocks), in.type, handle_, stream));
   }
   void gather_v(Input in, Output out, Blocks blocks, int root, tutti_stream_t stream = nullptr) const {
-    if (rank() == root) detail::Arguments("gather_v", in, out).out_holds(blocks, rank(), size());
+    admit([&] {
+      if (rank() == root) detail::Arguments("gather_v", in, out).out_holds(blocks, rank(), size());
+    });
     check(tutti_gather_v(in.data, in.count, out.data, blocks.counts.data(), detail::offsets_of(blocks), in.type, root,
                          handle_, stream));
   }
   void scatter_v(Input in, Blocks blocks, Output out, int root, tutti_stream_t stream = nullptr) const {
-    if (rank() == root) detail::Arguments("scatter_v", in, out).in_holds(blocks, rank(), size());
+    admit([&] {
+      if (rank() == root) detail::Arguments("scatter_v", in, out).in_holds(blocks, rank(), size());
+    });
     check(tutti_scatter_v(in.data, blocks.counts.data(), detail::offsets_of(blocks), out.data, out.count, out.type,
                           root, handle_, stream));
   }
@@ -141,6 +155,17 @@ class Group {
   }
 
  private:
+  // All that a collective does before its C call. Whatever that throws, the collective has used up its number.
+  template <class Checks>
+  void admit(Checks checks) const {
+    try {
+      checks();
+    } catch (const std::exception& error) {
+      tutti_group_refuse(handle_, error.what());
+      throw;
+    }
+  }
+
   template <class T>
   T query(tutti_result_t (*function)(tutti_group_t, T*)) const {
     T value{};

@@ -4,6 +4,7 @@
 
 #include <limits>
 #include <memory>
+#include <new>
 #include <optional>
 #include <string>
 #include <tuple>
@@ -103,13 +104,22 @@ class Stream {
   // it.
   template <class Callback>
   void notify(Callback ended) const {
-    const tutti_stream_callback_t call_once = [](void* user, tutti_result_t result) noexcept {
-      const std::unique_ptr<Callback> callback(static_cast<Callback*>(user));
-      std::optional<Error> failure;
-      if (result != TUTTI_SUCCESS) failure.emplace(result, tutti_last_error());
-      (*callback)(std::move(failure));
+    struct Held {
+      Callback ended;
+      Error stand_in;  // Made here, where a lack of memory can still be thrown.
     };
-    auto held = std::make_unique<Callback>(std::move(ended));
+    const tutti_stream_callback_t call_once = [](void* user, tutti_result_t result) noexcept {
+      const std::unique_ptr<Held> held(static_cast<Held*>(user));
+      std::optional<Error> failure;
+      try {
+        if (result != TUTTI_SUCCESS) failure.emplace(result, tutti_last_error());
+      } catch (const std::bad_alloc&) {
+        failure = held->stand_in;
+      }
+      held->ended(std::move(failure));
+    };
+    static const Error no_memory(TUTTI_ERROR_SYSTEM, "A queued call failed, and there was no memory for its cause.");
+    auto held = std::make_unique<Held>(Held{std::move(ended), no_memory});
     check(tutti_stream_notify(*this, call_once, held.get()));
     std::ignore = held.release();
   }
