@@ -1,6 +1,7 @@
 #include "calls.h"
 
 #include <algorithm>
+#include <string_view>
 #include <tuple>
 
 #include "failure.h"
@@ -12,7 +13,8 @@ namespace {
 constexpr std::array<tutti_type_t, 12> types{TUTTI_INT8,    TUTTI_UINT8,    TUTTI_INT32,       TUTTI_UINT32,
                                              TUTTI_INT64,   TUTTI_UINT64,   TUTTI_FLOAT16,     TUTTI_FLOAT32,
                                              TUTTI_FLOAT64, TUTTI_BFLOAT16, TUTTI_FLOAT8_E4M3, TUTTI_FLOAT8_E5M2};
-constexpr std::array<tutti_op_t, built_in_op_count> ops{TUTTI_SUM, TUTTI_PROD, TUTTI_MAX, TUTTI_MIN, TUTTI_AVG};
+constexpr std::array<tutti_op_t, built_in_op_count> ops{TUTTI_SUM, TUTTI_PROD, TUTTI_MAX, TUTTI_MIN,
+                                                        TUTTI_WRAPPING_AVG};
 
 bool choose_gpu(const Call& call) {
   const Arguments& given = call.given;
@@ -64,9 +66,9 @@ tutti_result_t issue_collective(const Call& call, tutti_stream_t stream) {
 }
 
 // A step is one call of Tutti: a collective, or all of a communicator's transfers on the GPU or on the host.
-using Step = std::span<const Call>;
+using Step = std::span<Call>;
 
-Step first_step(std::span<const Call> calls) {
+Step first_step(std::span<Call> calls) {
   const Call& first = calls.front();
   const auto end = std::find_if(calls.begin() + 1, calls.end(), [&](const Call& call) {
     return !first.is_transfer() || !call.is_transfer() || call.communicator != first.communicator ||
@@ -76,7 +78,10 @@ Step first_step(std::span<const Call> calls) {
 }
 
 void issue(Step step, tutti_stream_t stream) {
-  if (!step.front().is_transfer()) return check(issue_collective(step.front(), stream));
+  if (!step.front().is_transfer()) {
+    step.front().claim.spend();
+    return check(issue_collective(step.front(), stream));
+  }
   std::vector<tutti_transfer_t> batch;
   batch.reserve(step.size());
   for (const Call& call : step) {
@@ -84,6 +89,7 @@ void issue(Step step, tutti_stream_t stream) {
     batch.push_back({is_send ? TUTTI_SEND : TUTTI_RECV, is_send ? const_cast<void*>(call.given.in) : call.given.out,
                      call.given.count, call.type, call.given.peer});
   }
+  for (Call& call : step) call.claim.spend();
   check(tutti_batch(batch.data(), batch.size(), step.front().place->group, stream));
 }
 
@@ -92,7 +98,7 @@ tutti_stream_t enqueue(Step step) {
   const Call& first = step.front();
   const auto lock = first.communicator->lock_streams();
   tutti_stream_t stream = first.is_on_gpu ? first.communicator->gpu_stream_on(first.given.stream)
-                                          : first.communicator->host_stream(first.is_transfer());
+                                          : first.communicator->host_stream(first.traffic());
   issue(step, stream);
   return first.is_on_gpu ? nullptr : stream;
 }
@@ -102,13 +108,13 @@ tutti_stream_t enqueue(Step step) {
 // since the caller waits for them.
 void sort_for_launch(std::span<Call> calls) {
   const auto position = [](const Call& call) {
-    return std::tuple(!call.is_on_gpu, call.place->start_time_ns, call.place->rank, call.communicator.get(),
+    return std::tuple(!call.is_on_gpu, call.place->start_time_ns, call.place->rank, call.communicator,
                       call.is_transfer());
   };
   std::stable_sort(calls.begin(), calls.end(), [&](const Call& a, const Call& b) { return position(a) < position(b); });
 }
 
-void check_streams(std::span<const Call> calls) {
+void check_streams(std::span<Call> calls) {
   for (Step step; !calls.empty(); calls = calls.subspan(step.size())) {
     step = first_step(calls);
     for (const Call& call : step) {
@@ -120,16 +126,16 @@ void check_streams(std::span<const Call> calls) {
   }
 }
 
-void launch_together(std::span<const Call> calls) {
+void launch_together(std::span<Call> calls) {
   FirstFailure failure;
-  std::vector<tutti_stream_t> host_streams;
+  std::vector<std::pair<const Call*, tutti_stream_t>> host_streams;
   host_streams.reserve(calls.size());
   // A step that fails does not hold back the rest, for which other ranks may be waiting.
   for (Step step; !calls.empty(); calls = calls.subspan(step.size())) {
     step = first_step(calls);
     failure.attempt([&] {
       try {
-        if (tutti_stream_t stream = enqueue(step)) host_streams.push_back(stream);
+        if (tutti_stream_t stream = enqueue(step)) host_streams.emplace_back(&step.front(), stream);
       } catch (const std::exception& error) {
         // Its peers would wait until the timeout, and this thread with them where it drives them too.
         tutti_group_abort(step.front().place->group, error.what());
@@ -137,7 +143,8 @@ void launch_together(std::span<const Call> calls) {
       }
     });
   }
-  for (tutti_stream_t stream : host_streams) failure.attempt([&] { check(tutti_stream_wait(stream)); });
+  for (const auto& used : host_streams)
+    failure.attempt([&] { used.first->communicator->await(used.second, used.first->traffic()); });
   failure.throw_if_any();
 }
 
@@ -148,11 +155,25 @@ tutti_type_t translate_type(DataType type) {
   return types[static_cast<size_t>(type)];
 }
 
-Call::Call(const Arguments& arguments)
-    : given(arguments),
-      communicator(find_communicator(given.communicator)),
-      place(&communicator->place()),
-      type(translate_type(given.type)) {
+// RCCL has one number for AMD's FNUZ format and OCP's, whose exponents differ by one. Which it means depends on the GPU
+// (FNUZ on gfx942, OCP's on gfx950) and on the version that the program was built for (FNUZ on every GPU up to 6.3).
+tutti_type_t translate_number_type(DataType type) {
+  const tutti_type_t translated = translate_type(type);
+  if ((translated == TUTTI_FLOAT8_E4M3 || translated == TUTTI_FLOAT8_E5M2) && std::string_view(backend) == "hip") {
+    fail(Result::invalid_argument,
+         "Tutti's RCCL library moves float8 but does not reduce it, since the type does not say whether the data is in "
+         "AMD's FNUZ format or in OCP's. Reduce it as float16 or bfloat16.");
+  }
+  return translated;
+}
+
+void Call::prepare() {
+  communicator = claim.communicator().get();
+  if (communicator == nullptr) fail_for_communicator(given.communicator);
+  place = &communicator->place();
+  const bool reduces =
+      given.kind == Kind::all_reduce || given.kind == Kind::reduce || given.kind == Kind::reduce_scatter;
+  type = reduces ? translate_number_type(given.type) : translate_type(given.type);
   communicator->check_open();
   if (given.peer < 0 || given.peer >= place->size) {
     fail(Result::invalid_argument, "Rank {} passed the {} {}, but the communicator's ranks are 0 to {}.", place->rank,

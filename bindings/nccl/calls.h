@@ -4,7 +4,7 @@
 #include <memory>
 #include <span>
 
-#include "communicator.h"
+#include "claim.h"
 
 namespace tutti::nccl {
 
@@ -24,19 +24,25 @@ struct Arguments {
 };
 
 struct Call {
-  explicit Call(const Arguments& arguments);
+  explicit Call(const Arguments& arguments) noexcept : given(arguments), claim(given.communicator, traffic()) {}
+  // Throws for a bad argument, and fills in the members after `claim`.
+  void prepare();
   bool is_transfer() const { return given.kind == Kind::send || given.kind == Kind::recv; }
+  Traffic traffic() const { return is_transfer() ? Traffic::transfer : Traffic::collective; }
 
   Arguments given;
-  std::shared_ptr<Communicator> communicator;
-  const Communicator::Place* place;
-  tutti_type_t type;
+  Claim claim;
+  Communicator* communicator = nullptr;
+  const Communicator::Place* place = nullptr;
+  tutti_type_t type = TUTTI_UINT8;
   tutti_op_t op = TUTTI_SUM;
   std::shared_ptr<const Operator> premul_sum;
   bool is_on_gpu = false;
 };
 
+// For data that only moves, and for data whose values are read.
 tutti_type_t translate_type(DataType type);
+tutti_type_t translate_number_type(DataType type);
 
 // Queues the GPU calls and completes the host calls. It reorders `calls`.
 void launch(std::span<Call> calls);

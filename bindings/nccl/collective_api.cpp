@@ -48,6 +48,8 @@ NCCL_FUNCTION(Result, ncclAllToAll, const void* in, void* out, size_t count, Dat
 // make that call on the GPU or on the host.
 NCCL_FUNCTION(Result, ncclAllToAllv, const char* in, const size_t* in_counts, const size_t* in_offsets, char* out,
               const size_t* out_counts, const size_t* out_offsets, DataType type, Handle comm, NativeStream stream) {
+  Claim claim(comm, Traffic::transfer);
+  std::vector<Call> calls;
   return groupable(__func__, [&] {
     const int size = find_communicator(comm)->place().size;
     const size_t element_bytes = tutti_type_size(translate_type(type));
@@ -55,13 +57,15 @@ NCCL_FUNCTION(Result, ncclAllToAllv, const char* in, const size_t* in_counts, co
     required(in_offsets, "sdispls");
     required(out_counts, "recvcounts");
     required(out_offsets, "rdispls");
-    std::vector<Call> calls;
+    calls.reserve(2 * static_cast<size_t>(size));
     for (int peer = 0; peer < size; ++peer) {
       const char* from = in == nullptr ? nullptr : in + in_offsets[peer] * element_bytes;
       char* to = out == nullptr ? nullptr : out + out_offsets[peer] * element_bytes;
       calls.emplace_back(Arguments{Kind::send, from, nullptr, in_counts[peer], type, 0, peer, comm, stream});
       calls.emplace_back(Arguments{Kind::recv, nullptr, to, out_counts[peer], type, 0, peer, comm, stream});
     }
+    claim.spend();  // Each of the calls has its own.
+    for (Call& call : calls) call.prepare();
     submit(calls);
   });
 }
@@ -93,7 +97,7 @@ NCCL_FUNCTION(Result, ncclRedOpCreatePreMulSum, RedOp* op, void* scalar, DataTyp
     if (residence != scalar_on_device && residence != scalar_on_host)
       fail(Result::invalid_argument, "{} is neither ncclScalarDevice nor ncclScalarHostImmediate.", residence);
     *op = communicator->add_operator(
-        std::make_shared<Operator>(scalar, translate_type(type), residence == scalar_on_device));
+        std::make_shared<Operator>(scalar, translate_number_type(type), residence == scalar_on_device));
   });
 }
 

@@ -2,20 +2,22 @@
 #include "communicator.h"
 
 #include <atomic>
+#include <new>
 
 #include "failure.h"
 
 namespace tutti::nccl {
 namespace {
 
-// Never destroyed, since a program may destroy its communicators while it exits.
+// Never destroyed, since a program may destroy its communicators while it exits. A look-up needs no memory.
 struct Communicators {
   std::mutex mutex;
   std::map<Handle, std::shared_ptr<Communicator>> by_handle;
 };
 
 Communicators& communicators() {
-  static auto* const all = new Communicators;
+  alignas(Communicators) static std::array<std::byte, sizeof(Communicators)> storage;
+  static auto* const all = new (storage.data()) Communicators;
   return *all;
 }
 
@@ -41,10 +43,19 @@ Handle add_communicator(std::shared_ptr<Communicator> communicator) {
   return communicators().by_handle.emplace(static_cast<Handle>(new_handle()), std::move(communicator)).first->first;
 }
 
-std::shared_ptr<Communicator> find_communicator(Handle handle) {
+std::shared_ptr<Communicator> find_communicator_or_null(Handle handle) noexcept {
   const std::lock_guard lock(communicators().mutex);
   const auto found = communicators().by_handle.find(handle);
-  if (found != communicators().by_handle.end()) return found->second;
+  return found == communicators().by_handle.end() ? nullptr : found->second;
+}
+
+std::shared_ptr<Communicator> find_communicator(Handle handle) {
+  std::shared_ptr<Communicator> communicator = find_communicator_or_null(handle);
+  if (!communicator) fail_for_communicator(handle);
+  return communicator;
+}
+
+void fail_for_communicator(Handle handle) {
   fail(Result::invalid_argument, "The communicator {}.",
        handle == nullptr ? "is NULL" : "was destroyed or aborted, or did not come from this library");
 }
@@ -90,7 +101,25 @@ Result Communicator::status() const {
   if (!is_blocking && turns_ended_ != turns_taken_) return Result::in_progress;
   // Programs wait for a shrink by asking the parent, so the abort that they chose must not show.
   if (phase_ == Phase::open) check(tutti_group_status(place_.group));
+  if (finalize_failure_) std::rethrow_exception(finalize_failure_);
   return Result::success;
+}
+
+void Communicator::refuse(Traffic traffic, const char* reason) noexcept {
+  const std::lock_guard lock(mutex_);
+  if (phase_ == Phase::starting) {
+    if (traffic == Traffic::collective) ++early_collectives_;
+    if (traffic == Traffic::transfer) had_early_transfer_ = true;
+  } else if (phase_ == Phase::open) {
+    // In the later phases it takes no call that could pass for this one.
+    (traffic == Traffic::collective ? tutti_group_refuse : tutti_group_abort)(place_.group, reason);
+  }
+}
+
+void Communicator::count_early_calls() {
+  constexpr const char* reason = "The call was made while the communicator was still starting.";
+  for (; early_collectives_ != 0; --early_collectives_) tutti_group_refuse(place_.group, reason);
+  if (had_early_transfer_) tutti_group_abort(place_.group, reason);
 }
 
 tutti_stream_t Communicator::gpu_stream_on(NativeStream native) {
@@ -99,11 +128,22 @@ tutti_stream_t Communicator::gpu_stream_on(NativeStream native) {
   return gpu_stream_;
 }
 
-tutti_stream_t Communicator::host_stream(bool for_transfers) {
+tutti_stream_t Communicator::host_stream(Traffic traffic) {
   check_open();
-  tutti_stream_t& stream = host_streams_[for_transfers ? 1 : 0];
+  tutti_stream_t& stream = host_streams_[static_cast<size_t>(traffic)].handle;
   if (stream == nullptr) check(tutti_stream_create(&stream));
   return stream;
+}
+
+void Communicator::await(tutti_stream_t stream, Traffic traffic) {
+  HostStream& own = host_streams_[static_cast<size_t>(traffic)];
+  const std::lock_guard lock(own.waiting);
+  try {
+    check(tutti_stream_wait(stream));
+  } catch (...) {
+    if (!own.failure) own.failure = std::current_exception();
+  }
+  if (own.failure) std::rethrow_exception(own.failure);
 }
 
 RedOp Communicator::add_operator(std::shared_ptr<const Operator> premul_sum) {

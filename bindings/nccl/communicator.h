@@ -32,6 +32,10 @@ struct Operator {
   const void* late_scalar;  // Null where the scalar was copied.
 };
 
+enum class Traffic { collective, transfer };
+
+class Claim;
+
 class Communicator {
  public:
   // Does not change once the communicator has started.
@@ -53,6 +57,8 @@ class Communicator {
   void check_open() const;
   // Throws its failure. Otherwise success, or in_progress.
   Result status() const;
+  // A call will never reach Tutti. One that was made while the communicator started counts once it has.
+  void refuse(Traffic traffic, const char* reason) noexcept;
 
   // ---- Streams ----
 
@@ -60,7 +66,9 @@ class Communicator {
   std::unique_lock<std::mutex> lock_streams() { return std::unique_lock(streams_mutex_); }
   // Both need that lock.
   tutti_stream_t gpu_stream_on(NativeStream native);
-  tutti_stream_t host_stream(bool for_transfers);
+  tutti_stream_t host_stream(Traffic traffic);
+  // Waits for a host stream. Its first failure reaches every thread that waits, then or later.
+  void await(tutti_stream_t stream, Traffic traffic);
 
   // ---- What the program creates on it ----
 
@@ -81,7 +89,7 @@ class Communicator {
 
   void start(const Venue& venue, int rank, int size);
   // `child` is null for no_color.
-  void split(int color, int key, Communicator* child);
+  void split(int color, int key, Claim& claim, Communicator* child);
   void shrink(const std::vector<int>& remaining_ranks, Communicator& child);
   void finalize();
   // Completes the queued calls and releases everything. It may be repeated.
@@ -98,9 +106,16 @@ class Communicator {
     void* memory;
     Registration registration;
   };
+  struct HostStream {
+    tutti_stream_t handle = nullptr;
+    std::mutex waiting;
+    std::exception_ptr failure;
+  };
 
   void adopt(std::shared_ptr<World> world, tutti_group_t group, std::string lineage);
   void agree_and_prepare(Place& place);
+  void count_early_calls();
+  void complete_queued_calls();
   void throw_if_aborted() const;
   void check_started() const;
   tutti_stream_t detach_gpu_stream();
@@ -112,6 +127,9 @@ class Communicator {
   Phase phase_ = Phase::starting;
   bool is_aborted_ = false;
   std::exception_ptr failure_;
+  std::exception_ptr finalize_failure_;
+  unsigned early_collectives_ = 0;  // Refused while it started.
+  bool had_early_transfer_ = false;
   std::string awaited_tracker_;  // While init waits there.
   Place place_;
   std::map<RedOp, std::shared_ptr<const Operator>> operators_;
@@ -125,12 +143,14 @@ class Communicator {
 
   std::mutex streams_mutex_;
   tutti_stream_t gpu_stream_ = nullptr;
-  std::array<tutti_stream_t, 2> host_streams_{};
+  std::array<HostStream, 2> host_streams_;  // By Traffic.
 };
 
 // Handles are numbers that never come back, so a stale one is an error.
 Handle add_communicator(std::shared_ptr<Communicator> communicator);
 std::shared_ptr<Communicator> find_communicator(Handle handle);
+std::shared_ptr<Communicator> find_communicator_or_null(Handle handle) noexcept;
+[[noreturn]] void fail_for_communicator(Handle handle);
 // False where it was stale already.
 bool remove_communicator(Handle handle);
 

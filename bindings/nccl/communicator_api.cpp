@@ -117,20 +117,31 @@ NCCL_FUNCTION(Result, ncclCommInitAll, Handle* comms, int size, const int* devic
       const int device = devices == nullptr ? rank : devices[rank];
       tasks.push_back(make_init(venue, rank, size, has_gpu ? device : TUTTI_NO_DEVICE, true, comms[rank]));
     }
-    return submit(std::move(tasks));
+    return submit(tasks);
   });
 }
 
 NCCL_FUNCTION(Result, ncclCommSplit, Handle comm, int color, int key, Handle* new_comm, Config* config) {
+  Claim claim(comm, Traffic::collective);
+  std::shared_ptr<Claim> shared_claim;
   return groupable(__func__, [&] {
     const auto parent = find_communicator(comm);
+    shared_claim = std::make_shared<Claim>(std::move(claim));
     required(new_comm, "newcomm") = nullptr;
     parent->check_open();
     const bool is_blocking = read_blocking(config, parent->is_blocking);
     const Newborn child = color == no_color ? Newborn() : Newborn(parent->device, is_blocking, *new_comm);
-    return submit({Task{.existing = parent, .newborn = child, .is_awaited = parent->is_blocking, .work = [=] {
-                          parent->split(color, key, child.communicator.get());
-                        }}});
+    try {
+      const auto split = [=] { parent->split(color, key, *shared_claim, child.communicator.get()); };
+      return submit({Task{.existing = parent,
+                          .newborn = child,
+                          .claim = shared_claim,
+                          .is_awaited = parent->is_blocking,
+                          .work = split}});
+    } catch (...) {
+      child.withdraw();
+      throw;
+    }
   });
 }
 

@@ -39,6 +39,9 @@ T& required(T* pointer, const char* name) {
 // In a catch block: keeps the sentence for ncclGetLastError, and gives the code.
 Result report_exception(const char* function) noexcept;
 
+// The sentence that this thread kept last.
+const char* last_failure() noexcept;
+
 // `body` returns a Result, or nothing for success.
 template <typename Body>
 Result guarded(const char* function, Body body) noexcept {

@@ -1,5 +1,7 @@
 #include "group_call.h"
 
+#include <algorithm>
+#include <iterator>
 #include <utility>
 
 namespace tutti::nccl {
@@ -22,21 +24,23 @@ std::unique_ptr<GroupCall> end_group_call() {
 }
 
 // What ends a communicator still runs, since its handle is gone already.
-void drop_unless_closing(std::vector<Task>& tasks) {
+void run_only_closing(const std::vector<Task>& tasks) {
   for (const Task& task : tasks) task.newborn.withdraw();
-  std::erase_if(tasks, [](const Task& task) { return !task.is_closing; });
+  std::vector<Task> closing;
+  std::copy_if(tasks.begin(), tasks.end(), std::back_inserter(closing),
+               [](const Task& task) { return task.is_closing; });
+  run_tasks(closing);
 }
 
 Result run(GroupCall& group_call) {
   FirstFailure failure;
   if (group_call.failure) {
-    failure.attempt([&] { std::rethrow_exception(group_call.failure); });
-    drop_unless_closing(group_call.tasks);
-  } else {
-    failure.attempt([&] { launch(group_call.calls); });
+    failure.attempt([&] { run_only_closing(group_call.tasks); });
+    std::rethrow_exception(group_call.failure);
   }
+  failure.attempt([&] { launch(group_call.calls); });
   Result result = Result::success;
-  if (!group_call.tasks.empty()) failure.attempt([&] { result = run_tasks(std::move(group_call.tasks)); });
+  if (!group_call.tasks.empty()) failure.attempt([&] { result = run_tasks(group_call.tasks); });
   failure.throw_if_any();
   return result;
 }
@@ -48,15 +52,16 @@ void submit(std::span<Call> calls) {
   for (Call& call : calls) open_group_call->calls.push_back(std::move(call));
 }
 
-Result submit(std::vector<Task> tasks) {
-  if (open_group_call == nullptr) return run_tasks(std::move(tasks));
-  for (Task& task : tasks) open_group_call->tasks.push_back(std::move(task));
+Result submit(const std::vector<Task>& tasks) {
+  if (open_group_call == nullptr) return run_tasks(tasks);
+  for (const Task& task : tasks) open_group_call->tasks.push_back(task);
   return Result::success;
 }
 
 Result submit(const char* function, const Arguments& arguments) noexcept {
+  Call call(arguments);
   return groupable(function, [&] {
-    Call call(arguments);
+    call.prepare();
     submit(std::span(&call, 1));
   });
 }
@@ -73,19 +78,19 @@ NCCL_FUNCTION(Result, ncclGroupStart) {
 }
 
 NCCL_FUNCTION(Result, ncclGroupEnd) {
-  return guarded(__func__, [] {
-    const std::unique_ptr<GroupCall> group_call = end_group_call();
+  std::unique_ptr<GroupCall> group_call;  // It holds claims.
+  return guarded(__func__, [&] {
+    group_call = end_group_call();
     return group_call ? run(*group_call) : Result::success;
   });
 }
 
 // Refused, but it ends the group call as in NCCL, or all that follows would be held for ever.
 NCCL_FUNCTION(Result, ncclGroupSimulateEnd, void*) {
-  return guarded(__func__, [] {
-    if (const std::unique_ptr<GroupCall> group_call = end_group_call()) {
-      drop_unless_closing(group_call->tasks);
-      run_tasks(std::move(group_call->tasks));
-    }
+  std::unique_ptr<GroupCall> group_call;  // It holds claims.
+  return guarded(__func__, [&] {
+    group_call = end_group_call();
+    if (group_call) run_only_closing(group_call->tasks);
     fail(Result::invalid_usage, "Tutti does not estimate the time of a group call. Its calls were dropped.");
   });
 }

@@ -7,8 +7,9 @@
 
 namespace tutti::nccl {
 
+// The calls are prepared. Those that the group call takes are left empty.
 void submit(std::span<Call> calls);
-Result submit(std::vector<Task> tasks);
+Result submit(const std::vector<Task>& tasks);
 
 // In a catch block: makes the open group call, if there is one, run nothing and end with this failure.
 void spoil_group_call();

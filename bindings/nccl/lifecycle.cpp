@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "claim.h"
 #include "communicator.h"
 #include "failure.h"
 
@@ -54,12 +55,15 @@ void Communicator::start(const Venue& venue, int rank, int size) {
   adopt(std::move(world), group, "nccl");
 }
 
-void Communicator::split(int color, int key, Communicator* child) {
+void Communicator::split(int color, int key, Claim& claim, Communicator* child) {
   check_open();
+  // Nothing may fail between the split and `adopt`, where the other ranks wait for this one.
+  std::string lineage = fmt::format("{}/split{}.{}", lineage_, split_count_ + 1, color);
   tutti_group_t group = nullptr;
-  ++split_count_;
+  claim.spend();
   check(tutti_group_split(place_.group, color == no_color ? TUTTI_NO_COLOR : color, key, &group));
-  if (child != nullptr) child->adopt(world_, group, fmt::format("{}/split{}.{}", lineage_, split_count_, color));
+  ++split_count_;
+  if (child != nullptr) child->adopt(world_, group, std::move(lineage));
 }
 
 // Not tutti_group_shrink, which finds the survivors by itself and always fails the parent.
@@ -68,9 +72,10 @@ void Communicator::shrink(const std::vector<int>& remaining_ranks, Communicator&
   std::vector<int> world_ranks = remaining_ranks;
   for (int& rank : world_ranks) check(tutti_group_to_world_rank(parent, rank, &rank));
   // Counted for each list, since a rank knows nothing of the shrinks that left it out.
-  const std::string name =
+  std::string name =
       fmt::format("{}/shrink{}.{:x}", lineage_, ++shrink_counts_[remaining_ranks], digest(remaining_ranks));
-  child.adopt(world_, create_group(*world_, name, world_ranks), name);
+  tutti_group_t group = create_group(*world_, name, world_ranks);
+  child.adopt(world_, group, std::move(name));
 }
 
 void Communicator::adopt(std::shared_ptr<World> world, tutti_group_t group, std::string lineage) {
@@ -88,6 +93,7 @@ void Communicator::adopt(std::shared_ptr<World> world, tutti_group_t group, std:
     lock.lock();
     place_ = place;
     phase_ = Phase::open;
+    count_early_calls();
   } catch (const std::exception& error) {
     // The others are about to wait for this rank.
     tutti_group_abort(group, error.what());
@@ -124,6 +130,17 @@ void Communicator::finalize() {
     const std::lock_guard lock(mutex_);
     phase_ = Phase::finalized;
   }
+  try {
+    complete_queued_calls();
+  } catch (...) {
+    // The group may be gone, and ncclCommGetAsyncError must still tell.
+    const std::lock_guard lock(mutex_);
+    finalize_failure_ = std::current_exception();
+    throw;
+  }
+}
+
+void Communicator::complete_queued_calls() {
   check(tutti_group_status(place_.group));
   // Only the group's end waits for its calls on all the streams that they were made on. The wrapper then reports.
   if (tutti_stream_t stream = detach_gpu_stream()) {
@@ -144,7 +161,7 @@ void Communicator::close() {
   detach_gpu_stream();
   {
     const auto streams_lock = lock_streams();
-    for (tutti_stream_t* stream : {&gpu_stream_, &host_streams_[0], &host_streams_[1]}) {
+    for (tutti_stream_t* stream : {&gpu_stream_, &host_streams_[0].handle, &host_streams_[1].handle}) {
       if (*stream != nullptr) tutti_stream_destroy(std::exchange(*stream, nullptr));
     }
   }

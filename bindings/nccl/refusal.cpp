@@ -1,6 +1,6 @@
 // The rest of what NCCL, up to version 2.32, and RCCL export. These exist so that programs which name them load, and
-// read none of their arguments.
-#include "failure.h"
+// read no argument but a collective's communicator.
+#include "group_call.h"
 
 namespace tutti::nccl {
 namespace {
@@ -15,8 +15,18 @@ constexpr const char* use_settings = "Its settings are the TUTTI_* environment v
 constexpr const char* use_algo = "TUTTI_ALGO chooses among its own algorithms.";
 constexpr const char* use_host_api = "It has no device API, so call collectives from the host.";
 
+void fail_as_absent(const char* remedy) {
+  fail(Result::invalid_usage, "Tutti does not offer this function. {}", remedy);
+}
+
 Result refuse(const char* function, const char* remedy) noexcept {
-  return guarded(function, [&] { fail(Result::invalid_usage, "Tutti does not offer this function. {}", remedy); });
+  return guarded(function, [&] { fail_as_absent(remedy); });
+}
+
+// Other ranks may make the plain call in its place.
+Result refuse_collective(const char* function, Handle comm, const char* remedy) noexcept {
+  const Claim claim(comm, Traffic::collective);
+  return groupable(function, [&] { fail_as_absent(remedy); });
 }
 
 }  // namespace
@@ -30,6 +40,12 @@ constexpr Team empty_team{0, -1, 1};
 
 #define NCCL_REFUSAL(name, remedy) \
   NCCL_FUNCTION(Result, name) { return refuse(#name, remedy); }
+
+// Further arguments are the types between the count and the communicator, where `int` is a root.
+#define NCCL_COLLECTIVE_REFUSAL(name, remedy, ...)                                    \
+  NCCL_FUNCTION(Result, name, const void*, void*, size_t, __VA_ARGS__, Handle comm) { \
+    return refuse_collective(#name, comm, remedy);                                    \
+  }
 
 // For those that return no result code.
 #define NCCL_REFUSAL_GIVING(name, Return, value, remedy) \
@@ -49,14 +65,14 @@ NCCL_REFUSAL(ncclSignal, use_send)
 NCCL_REFUSAL(ncclWaitSignal, use_send)
 NCCL_REFUSAL(ncclSetEncryption, use_secure_network)
 
-NCCL_REFUSAL(ncclAllGatherConfig, use_plain_call)
-NCCL_REFUSAL(ncclAllReduceConfig, use_plain_call)
-NCCL_REFUSAL(ncclAlltoAllConfig, use_plain_call)
-NCCL_REFUSAL(ncclBroadcastConfig, use_plain_call)
-NCCL_REFUSAL(ncclGatherConfig, use_plain_call)
-NCCL_REFUSAL(ncclReduceConfig, use_plain_call)
-NCCL_REFUSAL(ncclReduceScatterConfig, use_plain_call)
-NCCL_REFUSAL(ncclScatterConfig, use_plain_call)
+NCCL_COLLECTIVE_REFUSAL(ncclAllGatherConfig, use_plain_call, DataType)
+NCCL_COLLECTIVE_REFUSAL(ncclAllReduceConfig, use_plain_call, DataType, RedOp)
+NCCL_COLLECTIVE_REFUSAL(ncclAlltoAllConfig, use_plain_call, DataType)
+NCCL_COLLECTIVE_REFUSAL(ncclBroadcastConfig, use_plain_call, DataType, int)
+NCCL_COLLECTIVE_REFUSAL(ncclGatherConfig, use_plain_call, DataType, int)
+NCCL_COLLECTIVE_REFUSAL(ncclReduceConfig, use_plain_call, DataType, RedOp, int)
+NCCL_COLLECTIVE_REFUSAL(ncclReduceScatterConfig, use_plain_call, DataType, RedOp)
+NCCL_COLLECTIVE_REFUSAL(ncclScatterConfig, use_plain_call, DataType, int)
 
 NCCL_REFUSAL(ncclParamBind, use_settings)
 NCCL_REFUSAL(ncclParamGet, use_settings)
@@ -97,7 +113,7 @@ NCCL_REFUSAL_GIVING(ncclTeamLsa, Team, empty_team, use_host_api)
 NCCL_REFUSAL_GIVING(ncclTeamRail, Team, empty_team, use_host_api)
 NCCL_REFUSAL_GIVING(ncclTeamWorld, Team, empty_team, use_host_api)
 
-NCCL_REFUSAL(ncclAllReduceWithBias, "Add the bias after ncclAllReduce.")
+NCCL_COLLECTIVE_REFUSAL(ncclAllReduceWithBias, "Add the bias after ncclAllReduce.", DataType, RedOp)
 NCCL_REFUSAL(ncclCommInitRankMulti, "Use ncclCommInitRank, which lets ranks share a GPU.")
 NCCL_REFUSAL(mscclLoadAlgo, use_algo)
 NCCL_REFUSAL(mscclRunAlgo, use_algo)

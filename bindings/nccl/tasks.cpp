@@ -27,7 +27,10 @@ class BlockedSignals {
 
 class Run {
  public:
-  explicit Run(Task given) : task(std::move(given)) {
+  explicit Run(Task given) : task(std::move(given)) {}
+
+  // `perform` must follow.
+  void take_turns() {
     if (task.existing) turn_ = task.existing->take_turn();
     if (newborn()) newborn()->take_turn();
   }
@@ -39,6 +42,11 @@ class Run {
       work();
     } catch (...) {
       failure = std::current_exception();
+      // Not left to the claim's end, which comes after the turn's. Other ranks of this thread may be waiting, too.
+      if (task.claim && task.claim->is_open()) {
+        report_exception("ncclCommSplit");
+        task.claim->fail_group();
+      }
       if (newborn() || !task.is_awaited) subject().keep_failure(failure);
       // A failure in closing says less than the one that led to it.
       if (newborn()) FirstFailure().attempt([&] { newborn()->close(); });
@@ -78,28 +86,33 @@ void Newborn::withdraw() const {
   if (communicator && remove_communicator(handle)) *variable = nullptr;
 }
 
-Result run_tasks(std::vector<Task> tasks) {
-  Result result = Result::success;
-  std::vector<std::shared_ptr<Run>> awaited;
-  {
-    std::vector<std::jthread> threads;
+Result run_tasks(const std::vector<Task>& tasks) {
+  // All are made before any starts, since one may wait for the next.
+  std::vector<std::shared_ptr<Run>> runs;
+  std::vector<std::jthread> threads;
+  try {
     threads.reserve(tasks.size());
-    for (Task& task : tasks) {
-      const auto run = std::make_shared<Run>(std::move(task));
-      if (run->task.is_awaited) awaited.push_back(run);
-      if (!run->task.is_awaited) result = Result::in_progress;
-      try {
-        const BlockedSignals blocked;
-        threads.emplace_back([run] { run->perform_on_new_thread(); });
-        if (!run->task.is_awaited) threads.back().detach();
-      } catch (const std::exception& error) {
-        run->perform([&] { fail(Result::system_error, "Cannot start a thread: {}.", error.what()); });
-      }
+    for (const Task& task : tasks) runs.push_back(std::make_shared<Run>(task));
+  } catch (...) {
+    for (const Task& task : tasks) task.newborn.withdraw();
+    throw;
+  }
+  Result result = Result::success;
+  for (const std::shared_ptr<Run>& run : runs) {
+    if (!run->task.is_awaited) result = Result::in_progress;
+    run->take_turns();
+    try {
+      const BlockedSignals blocked;
+      threads.emplace_back([run] { run->perform_on_new_thread(); });
+      if (!run->task.is_awaited) threads.back().detach();
+    } catch (const std::exception& error) {
+      run->perform([&] { fail(Result::system_error, "Cannot start a thread: {}.", error.what()); });
     }
   }
-  std::erase_if(awaited, [](const auto& run) { return !run->failure; });
-  for (const auto& run : awaited) run->task.newborn.withdraw();
-  if (!awaited.empty()) std::rethrow_exception(awaited.front()->failure);
+  threads.clear();
+  std::erase_if(runs, [](const auto& run) { return !run->task.is_awaited || !run->failure; });
+  for (const auto& run : runs) run->task.newborn.withdraw();
+  if (!runs.empty()) std::rethrow_exception(runs.front()->failure);
   return result;
 }
 

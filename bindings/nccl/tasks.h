@@ -7,7 +7,7 @@
 #include <memory>
 #include <vector>
 
-#include "communicator.h"
+#include "claim.h"
 
 namespace tutti::nccl {
 
@@ -26,12 +26,13 @@ struct Newborn {
 struct Task {
   std::shared_ptr<Communicator> existing;  // Null for init.
   Newborn newborn;
-  bool is_awaited = true;  // Otherwise its failure becomes the status of the newborn, else of the existing one.
+  std::shared_ptr<Claim> claim;  // A split's.
+  bool is_awaited = true;        // Otherwise its failure becomes the status of the newborn, else of the existing one.
   bool is_closing = false;
   std::function<void()> work;
 };
 
 // Throws the first failure among the awaited tasks. Otherwise in_progress, if there are others.
-Result run_tasks(std::vector<Task> tasks);
+Result run_tasks(const std::vector<Task>& tasks);
 
 }  // namespace tutti::nccl

@@ -40,7 +40,11 @@ add_program_test(nccl_library_path_test LD_LIBRARY_PATH=$<TARGET_FILE_DIR:tutti_
 add_program_test(nccl_preload_test LD_PRELOAD=$<TARGET_FILE:tutti_nccl>
   every_collective_moves_its_blocks one_thread_drives_all_ranks)
 add_program_test(rccl_preload_test LD_PRELOAD=$<TARGET_FILE:tutti_rccl>
-  every_collective_moves_its_blocks rccl_all_to_alls_move_their_blocks)
+  every_collective_moves_its_blocks rccl_all_to_alls_move_their_blocks rccl_moves_float8_but_does_not_reduce_it)
+
+tutti_add_test(nccl_order_test SOURCES order_test.cpp ../programs/failing_allocation.cpp LIBRARIES nccl_checks tutti_nccl)
+set_tests_properties(nccl_order_test PROPERTIES
+  ENVIRONMENT "TUTTI_SOCKET_IFNAME=lo;TUTTI_TIMEOUT=60;TUTTI_DEBUG=none;CUDA_VISIBLE_DEVICES=-1")
 
 # A third copy of the library, for the emulated device. LD_LIBRARY_PATH puts the real GPU's in its place.
 tutti_add_nccl_library(tutti_nccl_emulated nccl 2 emulated tutti-test/nccl)

@@ -144,6 +144,32 @@ void premul_sum_scales_each_rank(int rank) {
   OK(ncclCommDestroy(comm));
 }
 
+/* As nccl-tests expects. 3 * 100 wraps to 44, and 3 * 50 to -106. */
+void integer_average_divides_the_wrapped_sum(int rank) {
+  ncclComm_t comm = join(rank);
+  int8_t values[] = {100, 50};
+  OK(ncclAllReduce(values, values, 2, ncclInt8, ncclAvg, comm, NULL));
+  EXPECT(values[0] == 14 && values[1] == -35);
+  OK(ncclCommDestroy(comm));
+}
+
+void rccl_moves_float8_but_does_not_reduce_it(int rank) {
+  enum { PATTERNS = 256 };
+  ncclComm_t comm = join(rank);
+  for (ncclDataType_t type = ncclFloat8e4m3; type <= ncclFloat8e5m2; ++type) {
+    uint8_t in[PATTERNS], out[RANKS * PATTERNS] = {0};
+    for (int i = 0; i < PATTERNS; ++i) in[i] = (uint8_t)i;
+    ncclRedOp_t op;
+    GIVES(ncclAllReduce(in, out, 1, type, ncclMax, comm, NULL), ncclInvalidArgument, "FNUZ");
+    GIVES(ncclReduce(in, out, 1, type, ncclSum, 0, comm, NULL), ncclInvalidArgument, "FNUZ");
+    GIVES(ncclReduceScatter(in, out, 1, type, ncclAvg, comm, NULL), ncclInvalidArgument, "FNUZ");
+    GIVES(ncclRedOpCreatePreMulSum(&op, in, type, ncclScalarHostImmediate, comm), ncclInvalidArgument, "FNUZ");
+    OK(ncclAllGather(in, out, PATTERNS, type, comm, NULL));
+    for (int i = 0; i < RANKS * PATTERNS; ++i) EXPECT(out[i] == i % PATTERNS);
+  }
+  OK(ncclCommDestroy(comm));
+}
+
 /* nccl.h does not declare these two. */
 void rccl_all_to_alls_move_their_blocks(int rank) {
   ncclResult_t (*even)(const void*, void*, size_t, ncclDataType_t, ncclComm_t, void*) =

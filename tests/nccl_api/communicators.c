@@ -85,6 +85,8 @@ void non_blocking_calls_report_progress(int rank) {
     meet();
   }
   OK(settle(parent));
+  /* The early broadcast has used up a number, so the ranks agree only if this one's is refused too. */
+  if (rank == 0) GIVES(ncclBcast(NULL, 1, ncclInt, 0, parent, NULL), ncclInvalidArgument, "is NULL");
   GIVES(ncclCommSplit(parent, rank % 2, 0, &child, NULL), ncclInProgress, "");
   OK(settle(parent));
   expect_place(child, rank / 2, 2 - rank % 2);

@@ -156,10 +156,17 @@ void host_buffers_block_and_do_not_mix(Job& j) {
     GIVES(ncclAllReduce(values, j.out[rank], 1, ncclInt, ncclSum, j.comms[rank], j.streams[rank]), ncclInvalidArgument,
           "input");
   }
+}
+
+void transfers_on_two_streams_fail_their_communicator(Job& j) {
+  ncclComm_t children[RANKS];
+  EACH_RANK(OK(ncclCommSplit(j.comms[rank], 0, rank, &children[rank], nullptr)));
   OK(ncclGroupStart());
-  OK(ncclSend(j.in[0], 1, ncclInt, 0, j.comms[0], j.streams[0]));
-  OK(ncclRecv(j.out[0], 1, ncclInt, 0, j.comms[0], j.other_streams[0]));
+  OK(ncclSend(j.in[0], 1, ncclInt, 0, children[0], j.streams[0]));
+  OK(ncclRecv(j.out[0], 1, ncclInt, 0, children[0], j.other_streams[0]));
   GIVES(ncclGroupEnd(), ncclInvalidUsage, "two streams");
+  GIVES(settle(children[0]), ncclRemoteError, "two streams");
+  EACH_RANK(OK(ncclCommDestroy(children[rank])));
 }
 
 void a_missing_device_fails_every_rank(Job&) {
@@ -201,6 +208,7 @@ void run_scenarios(bool has_own_gpus) {
   RUN(a_graph_reads_its_input_and_its_scalar_at_each_replay);
   RUN(buffers_register_with_many_communicators);
   RUN(host_buffers_block_and_do_not_mix);
+  RUN(transfers_on_two_streams_fail_their_communicator);
   RUN(a_missing_device_fails_every_rank);
   RUN(abort_ends_kernels_and_survivors_go_on);
 }

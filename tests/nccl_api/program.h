@@ -16,7 +16,9 @@ void every_type_and_operator_reduces(int rank);
 void every_collective_moves_its_blocks(int rank);
 void exchanges_complete_in_any_order(int rank);
 void premul_sum_scales_each_rank(int rank);
+void integer_average_divides_the_wrapped_sum(int rank);
 void rccl_all_to_alls_move_their_blocks(int rank);
+void rccl_moves_float8_but_does_not_reduce_it(int rank);
 
 void children_outlive_their_parent(int rank);
 void survivors_shrink_without_a_dead_rank(int rank);
