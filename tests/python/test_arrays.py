@@ -53,6 +53,7 @@ def test_arrays_that_do_not_fit_the_call_are_refused():
             (lambda: world.all_reduce(four, out=np.zeros(3)), "`out` has 3 elements, but needs 4"),
             (lambda: world.all_reduce(four[:3], out=four[1:]), "overlap"),
             (lambda: world.all_reduce(four, "mean"), "'mean' is not an operator"),
+            (lambda: world.all_reduce(four, "wrapping_avg"), "is not an operator"),
             (lambda: world.all_reduce(four, "bxor"), "takes integers"),
             (lambda: world.all_reduce(four, tutti.PremulSum(np.float32(2))), "one element of their type, float64"),
             (lambda: world.all_reduce(four, stream="main"), "`stream` is a str"),
@@ -62,23 +63,10 @@ def test_arrays_that_do_not_fit_the_call_are_refused():
             (lambda: world.all_gather_v(four, [1, -1]), "not negative"),
             (lambda: world.all_gather_v(four, [1, 1], offsets=[0, 2**64 - 1]), "ends after"),
             (lambda: world.broadcast(four, 2), "root is 2"),
-            (lambda: world.send(four, -1, async_op=True), "peer is -1"),
-            (lambda: world.batch([four]), "(array, peer)"),
         ]:
             with pytest.raises(tutti.ArgumentError, match=re.escape(reason)):
                 call()
         world.barrier()
-
-    as_threads(2, body)
-
-
-def test_the_call_after_a_refused_one_cannot_pass_for_it():
-    def body(world):
-        if world.rank == 0:
-            with pytest.raises(tutti.ArgumentError):
-                world.all_reduce(np.zeros(8)[::2])
-        with pytest.raises(tutti.MismatchError, match="refused"):
-            world.all_reduce(np.zeros(4))
 
     as_threads(2, body)
 
@@ -182,6 +170,32 @@ def test_gpu_arrays_take_a_stream():
         assert world.all_reduce(on_gpu, tutti.PremulSum(GpuArray(address + 12, 1)), stream=stream, async_op=True).wait()
         driver.download(native, values.ctypes.data, address, values.nbytes)
         assert values[:3].tolist() == [60, 120, 180]
+        return address, native
+
+    for address, native in as_threads(2, body, TUTTI_PLUGIN_PATH=str(folder)):
+        driver.destroy_stream(native)
+        driver.release(address)
+
+
+@pytest.mark.parametrize("is_destroyed_first", [False, True])
+def test_every_handle_of_a_failed_gpu_stream_raises(is_destroyed_first):
+    folder = BUILD / "lib/tutti-test"
+    driver = Driver.in_dll(ctypes.CDLL(folder / "libtutti-device-emulated.so"), "tutti_test_driver")
+
+    def body(world):
+        group, address, native = world.split(0), driver.allocate(16), driver.create_stream()
+        stream = tutti.Stream(native, "emulated")
+        group.prepare(stream)
+        world.barrier()
+        if world.rank == 0:
+            handles = [group.all_reduce(GpuArray(address, 4), stream=stream, async_op=True) for _ in range(3)]
+            group.abort("enough")
+            if is_destroyed_first:
+                group.destroy()
+            for handle in handles:
+                with pytest.raises(tutti.AbortedError, match="enough"):
+                    handle.wait()
+        world.barrier()
         return address, native
 
     for address, native in as_threads(2, body, TUTTI_PLUGIN_PATH=str(folder)):

@@ -53,7 +53,7 @@ tutti_op_t Call::op(nb::handle op) {
     if (nb::isinstance<PremulSum>(op)) return premul_sum(nb::cast<const PremulSum&>(op));
   } else {
     const char* name = nb::borrow<nb::str>(op).c_str();
-    for (tutti_op_t known = 0; known < TUTTI_OP_COUNT; ++known) {
+    for (tutti_op_t known = 0; known <= TUTTI_BXOR; ++known) {
       if (std::strcmp(name, tutti_op_name(known)) != 0) continue;
       if (can_reduce(arrays_[0].element().kind, known)) return known;
       throw Refusal{std::string("the operator ") + name + " does not take " + arrays_[0].element().name() +
@@ -106,19 +106,27 @@ size_t Call::block_count(const Buffer& buffer, const char* role) const {
                 std::to_string(ranks) + " equal blocks. Use the call that ends in _v."};
 }
 
-tutti_stream_t Call::choose_stream(int lane) {
+std::shared_ptr<Stream> Call::choose_stream(int lane) {
   if (!stream_.is_none()) return group.gpu_stream(stream_, backend_);
   return is_async_ ? group.host_stream(lane) : nullptr;
 }
 
-nb::object Call::follow(tutti_stream_t stream) {
-  for (Array& array : arrays_) more_arrays_.push_back(std::move(array));
-  return nb::cast(Handle::follow(stream, !stream_.is_none(), std::move(more_arrays_)));
+nb::object Call::follow(const std::shared_ptr<Stream>& stream) {
+  std::shared_ptr<Handle> handle;
+  try {
+    for (Array& array : arrays_) more_arrays_.push_back(std::move(array));
+    handle = Handle::follow(stream, more_arrays_);
+  } catch (...) {
+    // The call is queued, and its arrays are about to go.
+    tutti_group_abort(group.handle, "There was no memory for the handle of an asynchronous call.");
+    const WithoutGil waiting;
+    stream->wait();
+    throw;
+  }
+  return nb::cast(handle);
 }
 
-void raise_refusal(const Group& group, const char* call, const Refusal& refusal, bool is_collective) {
-  // A call with no valid type, so that this rank's next call cannot pass for the refused one with the other ranks.
-  if (is_collective) tutti_all_reduce(nullptr, nullptr, 0, TUTTI_TYPE_COUNT, TUTTI_SUM, group.handle, nullptr);
+void raise_refusal(const Group& group, const char* call, const Refusal& refusal) {
   raise_error(TUTTI_ERROR_ARGUMENT, std::string(call) + " on group \"" + group.name + "\", rank " +
                                         std::to_string(group.rank) + ": " + refusal.reason);
 }

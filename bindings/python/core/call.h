@@ -7,6 +7,7 @@
 
 #include "array.h"
 #include "group.h"
+#include "guard.h"
 
 namespace tutti::python {
 
@@ -46,8 +47,11 @@ class Call {
   // `function` takes the stream. Gives None, or the handle of an asynchronous call.
   template <typename Function>
   nb::object run(Function function, int lane = Group::collective_lane) {
-    tutti_stream_t stream = choose_stream(lane);
-    call_blocking([&] { return function(stream); });
+    const std::shared_ptr<Stream> stream = choose_stream(lane);
+    call_blocking([&] {
+      count_step();
+      return function(stream ? stream->handle : nullptr);
+    });
     return is_async_ ? follow(stream) : nb::none();
   }
 
@@ -57,8 +61,8 @@ class Call {
   Buffer add(nb::handle object, const char* role, Array::Access access);
   void note_place(const Array& array, const char* role);
   tutti_op_t premul_sum(const PremulSum& op);
-  tutti_stream_t choose_stream(int lane);
-  nb::object follow(tutti_stream_t stream);
+  std::shared_ptr<Stream> choose_stream(int lane);
+  nb::object follow(const std::shared_ptr<Stream>& stream);
 
   nb::handle stream_;
   bool is_async_;
@@ -69,7 +73,6 @@ class Call {
   tutti_op_t made_op_ = TUTTI_SUM;
 };
 
-// Raises a refusal. That of a collective counts in the group's order, like those that Tutti finds.
-[[noreturn]] void raise_refusal(const Group& group, const char* call, const Refusal& refusal, bool is_collective);
+[[noreturn]] void raise_refusal(const Group& group, const char* call, const Refusal& refusal);
 
 }  // namespace tutti::python

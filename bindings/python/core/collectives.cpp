@@ -256,7 +256,7 @@ nb::object batch(Call& call, handle sends, handle receives) {
 }
 
 // Adds `stream` and `async_op` to the function's own parameters.
-template <bool is_collective = true, typename... Parameters, typename... Names>
+template <int steps = 1, typename... Parameters, typename... Names>
 void bind(nb::class_<Group>& type, const char* name, nb::object (*function)(Call&, Parameters...), Names... names) {
   const auto method = [name, function](Group& group, Parameters... arguments, handle stream, bool is_async) {
     // These fail for a rank that is no member, before its rank is used.
@@ -265,10 +265,11 @@ void bind(nb::class_<Group>& type, const char* name, nb::object (*function)(Call
       Call call(group, stream, is_async);
       return function(call, arguments...);
     } catch (const Refusal& refusal) {
-      raise_refusal(group, name, refusal, is_collective);
+      raise_refusal(group, name, refusal);
     }
   };
   type.def(name, method, names..., "stream"_a = nb::none(), "async_op"_a = false);
+  type.attr(name) = guard(type.attr(name), steps);
 }
 
 }  // namespace
@@ -290,10 +291,10 @@ void bind_group(nb::module_& module) {
           [](Group& group, handle stream) {
             try {
               call_blocking([&, wrapper = group.gpu_stream(stream, nullptr)] {
-                return tutti_group_prepare(group.handle, wrapper);
+                return tutti_group_prepare(group.handle, wrapper->handle);
               });
             } catch (const Refusal& refusal) {
-              raise_refusal(group, "prepare", refusal, false);
+              raise_refusal(group, "prepare", refusal);
             }
           },
           "stream"_a);
@@ -320,9 +321,9 @@ void bind_group(nb::module_& module) {
        "out_offsets"_a = nb::none());
   bind(type, "gather_v", gather_v, array, counts, root, named, offsets, out);
   bind(type, "scatter_v", scatter_v, array, counts, root, named, offsets, out);
-  bind<false>(type, "send", send, array, "peer"_a, named);
-  bind<false>(type, "recv", recv, array, "peer"_a, named);
-  bind<false>(type, "batch", batch, "sends"_a = nb::tuple(), "receives"_a = nb::tuple(), named);
+  bind<transfer_steps>(type, "send", send, array, "peer"_a, named);
+  bind<transfer_steps>(type, "recv", recv, array, "peer"_a, named);
+  bind<transfer_steps>(type, "batch", batch, "sends"_a = nb::tuple(), "receives"_a = nb::tuple(), named);
 }
 
 }  // namespace tutti::python

@@ -42,6 +42,8 @@ void watch_signals() {
   tutti_set_interrupt_check(run_signal_handlers);
 }
 
+bool is_interrupting_a_wait() noexcept { return is_in_signal_handler; }
+
 int waiting_threads() { return waiting_count; }
 
 WithoutGil::WithoutGil() {

@@ -27,6 +27,8 @@ inline void check(tutti_result_t result) {
 
 // Lets the main thread's signal handlers run while it waits in Tutti.
 void watch_signals();
+// Whether this is a signal handler that runs within one of Tutti's waits.
+bool is_interrupting_a_wait() noexcept;
 // Threads that are inside Tutti without the GIL.
 int waiting_threads();
 

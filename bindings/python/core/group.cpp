@@ -33,29 +33,33 @@ Group::Group(uintptr_t number) : handle(to_handle<tutti_group_t>(number)) {
 
 // Only where the program has failed to destroy the group, so that waiting with the GIL is the lesser harm.
 Group::~Group() {
-  for (const auto& [lane, stream] : host_streams_) tutti_stream_destroy(stream);
+  for (const auto& [lane, stream] : host_streams_) stream->close();
 }
 
-tutti_stream_t Group::host_stream(int lane) {
+std::shared_ptr<Stream> Group::host_stream(int lane) {
   if (const auto found = host_streams_.find(lane); found != host_streams_.end()) return found->second;
-  tutti_stream_t made = nullptr;
-  check(tutti_stream_create(&made));
-  return host_streams_[lane] = made;
+  const auto entry = host_streams_.emplace(lane, std::make_shared<Stream>(false)).first;
+  std::shared_ptr<Stream> made = entry->second;
+  const tutti_result_t result = tutti_stream_create(&made->handle);
+  if (result != TUTTI_SUCCESS) host_streams_.erase(entry);
+  check(result);
+  return made;
 }
 
-tutti_stream_t Group::gpu_stream(nb::handle stream, const char* backend) {
+std::shared_ptr<Stream> Group::gpu_stream(nb::handle stream, const char* backend) {
   const nb::object named = nb::getattr(stream, "backend", nb::none());
   const std::pair key{nb::isinstance<nb::str>(named) ? nb::cast<std::string>(named)
                       : backend != nullptr           ? backend
                                                      : "cuda",
                       address_of_stream(stream)};
   if (const auto found = gpu_streams_.find(key); found != gpu_streams_.end()) return found->second;
-  tutti_stream_t made = nullptr;
-  call_blocking([&] { return tutti_stream_wrap(key.first.c_str(), to_handle<void*>(key.second), &made); });
+  const auto made = std::make_shared<Stream>(true);
+  call_blocking([&] { return tutti_stream_wrap(key.first.c_str(), to_handle<void*>(key.second), &made->handle); });
   const auto [entry, is_new] = gpu_streams_.emplace(key, made);
   // Another thread has wrapped it meanwhile.
-  if (!is_new) call_blocking([&] { return tutti_stream_destroy(made); });
-  return entry->second;
+  std::shared_ptr<Stream> kept = entry->second;
+  if (!is_new) call_blocking([&] { return tutti_stream_destroy(made->handle); });
+  return kept;
 }
 
 void Group::release_streams() {
@@ -63,13 +67,8 @@ void Group::release_streams() {
   const auto gpu_streams = std::exchange(gpu_streams_, {});
   {
     const WithoutGil waiting;
-    // Their failures are the group's, and the handles have them.
-    for (const auto& [lane, stream] : host_streams) tutti_stream_destroy(stream);
-    for (const auto& [key, stream] : gpu_streams) {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): the program may have destroyed the native stream
-      tutti_stream_set_native(stream, TUTTI_NO_NATIVE_STREAM);
-      tutti_stream_destroy(stream);
-    }
+    for (const auto& [lane, stream] : host_streams) stream->close();
+    for (const auto& [key, stream] : gpu_streams) stream->close();
   }
   check(TUTTI_SUCCESS);
   Handle::release_ended();

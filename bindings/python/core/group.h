@@ -2,8 +2,10 @@
 #pragma once
 
 #include <map>
+#include <memory>
 
 #include "errors.h"
+#include "stream.h"
 
 namespace tutti::python {
 
@@ -18,10 +20,10 @@ class Group {
   static constexpr int collective_lane = -1;
   static constexpr int batch_lane = -2;
   static int lane_of(tutti_direction_t direction, int peer) { return 2 * peer + direction; }
-  tutti_stream_t host_stream(int lane);
+  std::shared_ptr<Stream> host_stream(int lane);
 
   // `stream` is a GPU stream in any of its Python forms. `backend` is that of the arrays, or null.
-  tutti_stream_t gpu_stream(nb::handle stream, const char* backend);
+  std::shared_ptr<Stream> gpu_stream(nb::handle stream, const char* backend);
 
   // Completes the queued calls.
   void release_streams();
@@ -32,8 +34,8 @@ class Group {
   int rank = TUTTI_NO_RANK;
 
  private:
-  std::map<int, tutti_stream_t> host_streams_;
-  std::map<std::pair<std::string, uintptr_t>, tutti_stream_t> gpu_streams_;
+  std::map<int, std::shared_ptr<Stream>> host_streams_;
+  std::map<std::pair<std::string, uintptr_t>, std::shared_ptr<Stream>> gpu_streams_;
 };
 
 void bind_group(nb::module_& module);

@@ -1,6 +1,6 @@
 #include "handle.h"
 
-#include <deque>
+#include <list>
 #include <thread>
 
 namespace tutti::python {
@@ -12,8 +12,8 @@ using namespace std::chrono_literals;
 constexpr std::chrono::microseconds longest_sleep = 20ms;
 
 // Never destroyed, since its arrays need an interpreter.
-std::deque<std::shared_ptr<Handle>>& in_flight() {
-  static auto* const handles = new std::deque<std::shared_ptr<Handle>>;
+std::list<std::shared_ptr<Handle>>& in_flight() {
+  static auto* const handles = new std::list<std::shared_ptr<Handle>>;
   return *handles;
 }
 
@@ -21,56 +21,55 @@ std::deque<std::shared_ptr<Handle>>& in_flight() {
 
 void Handle::Outcome::set(tutti_result_t code) {
   const std::lock_guard lock(mutex);
-  result = code;
-  if (code != TUTTI_SUCCESS) sentence = tutti_last_error();
+  if (!result) result = stream->note(code);
   ended.notify_all();
 }
 
-std::shared_ptr<Handle> Handle::follow(tutti_stream_t stream, bool is_for_gpu, std::vector<Array> arrays) {
-  auto handle = std::make_shared<Handle>();
-  handle->arrays_ = std::move(arrays);
-  if (is_for_gpu) {
-    handle->gpu_stream_ = stream;
-  } else {
+Handle::Handle(std::shared_ptr<Stream> stream) { outcome_->stream = std::move(stream); }
+
+std::shared_ptr<Handle> Handle::follow(const std::shared_ptr<Stream>& stream, std::vector<Array>& arrays) {
+  auto handle = std::make_shared<Handle>(stream);
+  std::list entry{handle};
+  if (!stream->is_for_gpu) {
     const tutti_stream_callback_t ended = [](void* user, tutti_result_t result) {
       (*std::unique_ptr<std::shared_ptr<Outcome>>(static_cast<std::shared_ptr<Outcome>*>(user)))->set(result);
     };
     auto user = std::make_unique<std::shared_ptr<Outcome>>(handle->outcome_);
-    check(tutti_stream_notify(stream, ended, user.get()));
+    if (const tutti_result_t result = tutti_stream_notify(stream->handle, ended, user.get())) check(result);
     std::ignore = user.release();
   }
+  handle->arrays_ = std::move(arrays);
   // Only when the list has doubled, so that many calls in flight do not make each new one slow.
   static size_t next_sweep = 0;
   if (in_flight().size() >= next_sweep) {
     release_ended();
     next_sweep = 2 * in_flight().size();
   }
-  return in_flight().emplace_back(std::move(handle));
+  in_flight().splice(in_flight().end(), entry);
+  return handle;
 }
 
 void Handle::release_ended() {
   // Dropping an array can run Python code, which may make calls of its own.
-  for (std::shared_ptr<Handle>& handle : std::exchange(in_flight(), {})) {
-    if (handle->has_ended_within(0us)) {
-      std::exchange(handle->arrays_, {}).clear();
+  for (auto unseen = std::exchange(in_flight(), {}); !unseen.empty();) {
+    if (unseen.front()->has_ended_within(0us)) {
+      std::exchange(unseen.front()->arrays_, {}).clear();
+      unseen.pop_front();
     } else {
-      in_flight().push_back(std::move(handle));
+      in_flight().splice(in_flight().end(), unseen, unseen.begin());
     }
   }
 }
 
 bool Handle::has_ended_within(std::chrono::microseconds time) {
+  const bool is_for_gpu = outcome_->stream->is_for_gpu;
   std::unique_lock lock(outcome_->mutex);
-  if (outcome_->result || (gpu_stream_ == nullptr && time == 0us)) return outcome_->result.has_value();
-  if (gpu_stream_ == nullptr) return outcome_->ended.wait_for(lock, time, [&] { return outcome_->result.has_value(); });
+  if (outcome_->result || (!is_for_gpu && time == 0us)) return outcome_->result.has_value();
+  if (!is_for_gpu) return outcome_->ended.wait_for(lock, time, [&] { return outcome_->result.has_value(); });
   lock.unlock();
   std::this_thread::sleep_for(std::min(time, 20us));
-  int is_done = 0;
-  const tutti_result_t result = tutti_stream_test(gpu_stream_, &is_done);
-  // The argument error is that of a stream under capture, and says nothing of this call. A wrapper that is gone has
-  // completed its calls.
-  if (result == TUTTI_ERROR_ARGUMENT || (result == TUTTI_SUCCESS && is_done == 0)) return false;
-  outcome_->set(result == TUTTI_ERROR_STALE_HANDLE ? TUTTI_SUCCESS : result);
+  if (!outcome_->stream->is_idle()) return false;
+  outcome_->set(TUTTI_SUCCESS);
   return true;
 }
 
@@ -89,7 +88,7 @@ bool Handle::wait(std::optional<double> seconds) {
   }
   std::exchange(arrays_, {}).clear();
   if (const tutti_result_t result = outcome_->result.value_or(TUTTI_SUCCESS); result != TUTTI_SUCCESS)
-    raise_error(result, outcome_->sentence);
+    raise_error(result, outcome_->stream->sentence());
   return true;
 }
 

@@ -8,17 +8,19 @@
 #include <vector>
 
 #include "array.h"
+#include "stream.h"
 
 namespace tutti::python {
 
 class Handle {
  public:
-  Handle() = default;
+  explicit Handle(std::shared_ptr<Stream> stream);
   Handle(const Handle&) = delete;
   Handle& operator=(const Handle&) = delete;
 
   // For the call that was just queued on the stream. A handle that the program drops lives on until the call's end.
-  static std::shared_ptr<Handle> follow(tutti_stream_t stream, bool is_for_gpu, std::vector<Array> arrays);
+  // It takes the arrays unless it throws.
+  static std::shared_ptr<Handle> follow(const std::shared_ptr<Stream>& stream, std::vector<Array>& arrays);
   // Lets go of the arrays of all calls that have ended.
   static void release_ended();
 
@@ -29,10 +31,10 @@ class Handle {
  private:
   // The stream's thread shares it, and so must find no Python object in it.
   struct Outcome {
+    std::shared_ptr<Stream> stream;
     std::mutex mutex;
     std::condition_variable ended;
     std::optional<tutti_result_t> result;
-    std::string sentence;
 
     void set(tutti_result_t code);
   };
@@ -40,7 +42,6 @@ class Handle {
   bool has_ended_within(std::chrono::microseconds time);
 
   std::shared_ptr<Outcome> outcome_ = std::make_shared<Outcome>();
-  tutti_stream_t gpu_stream_ = nullptr;
   std::vector<Array> arrays_;
 };
 

@@ -5,6 +5,7 @@
 #include <tutti/tutti_tracker.h>
 
 #include "group.h"
+#include "guard.h"
 #include "handle.h"
 
 namespace tutti::python {
@@ -65,13 +66,21 @@ void bind_groups(nb::module_& module) {
   });
   module.def("group_find", [](const char* name) { return to_number(ask<tutti_group_t>(tutti_group_find, name)); });
   module.def("group_split", [](uintptr_t parent, int color, int key) {
-    return make<tutti_group_t>(tutti_group_split, group(parent), color, key);
+    return make<tutti_group_t>([&](tutti_group_t* out) {
+      count_step();
+      return tutti_group_split(group(parent), color, key, out);
+    });
   });
   module.def("group_shrink", [](uintptr_t old) { return make<tutti_group_t>(tutti_group_shrink, group(old)); });
   module.def("group_destroy",
              [](uintptr_t handle) { call_blocking([&] { return tutti_group_destroy(group(handle)); }); });
   module.def("group_abort",
              [](uintptr_t handle, const char* reason) { check(tutti_group_abort(group(handle), reason)); });
+  module.def("group_refuse", [](uintptr_t handle, const char* reason) {
+    count_step();
+    check(refuse_next(group(handle), reason));
+  });
+  module.def("guard", guard);
   module.def("group_status", [](uintptr_t handle) { check(tutti_group_status(group(handle))); });
   module.def("group_rank", [](uintptr_t handle) { return ask<int>(tutti_group_rank, group(handle)); });
   module.def("group_local_rank", [](uintptr_t handle) { return ask<int>(tutti_group_local_rank, group(handle)); });

@@ -1,16 +1,26 @@
 """Groups. Their calls on arrays are in `_core.Group`."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from . import _core, _objects
 from ._errors import NotFoundError
 
 T = TypeVar("T")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _NO_RANK = -1
 _NO_COLOR = -1
+
+
+def guarded(steps: int) -> Callable[[_Function], _Function]:
+    """For a function that makes `steps` collectives on its first argument. See core/guard.h."""
+    return lambda function: _core.guard(function, steps)
+
+
+def as_c_text(reason: str) -> str:
+    return reason.replace("\0", " ").encode(errors="backslashreplace").decode()
 
 
 class Group(_core.Group):
@@ -62,10 +72,16 @@ class Group(_core.Group):
         except NotFoundError:
             return None
 
+    @guarded(steps=1)
     def split(self, color: int | None, key: int = 0) -> "Group | None":
         """Ranks of one color form a group, ordered by key and then by rank. None joins no group."""
         handle = _core.group_split(self._handle, _NO_COLOR if color is None else color, key)
-        return group_of(handle, self._world_handle) if handle else None
+        try:
+            return group_of(handle, self._world_handle) if handle else None
+        except BaseException:
+            if handle:  # Its other members would wait for this one.
+                _core.group_abort(handle, "The split raised before the program had its group.")
+            raise
 
     def shrink(self) -> "Group":
         """A new group of the members that are still there. Every survivor calls it once."""
@@ -80,24 +96,33 @@ class Group(_core.Group):
 
     def abort(self, reason: str = "") -> None:
         """Fails the group on every member. Any thread may call it."""
-        _core.group_abort(self._handle, reason.replace("\0", " ").encode(errors="backslashreplace").decode())
+        _core.group_abort(self._handle, as_c_text(reason))
+
+    @guarded(steps=1)
+    def refuse(self, reason: str = "") -> None:
+        """Stands for a collective that this rank cannot make, so that its next one cannot pass for it."""
+        _core.group_refuse(self._handle, as_c_text(reason))
 
     def check(self) -> None:
         """Raises the first cause of the group's failure, if it has failed."""
         _core.group_status(self._handle)
 
+    @guarded(steps=2)
     def broadcast_object(self, value: Any = None, root: int = 0) -> Any:
         """The root's value, on every rank."""
         return _objects.broadcast(self, value, root)
 
+    @guarded(steps=2)
     def all_gather_object(self, value: T) -> list[T]:
         """Every rank's value, in rank order."""
         return _objects.gather(self, value, None) or []
 
+    @guarded(steps=2)
     def gather_object(self, value: T, root: int = 0) -> list[T] | None:
         """The same on the root, and None elsewhere."""
         return _objects.gather(self, value, root)
 
+    @guarded(steps=2)
     def scatter_object(self, values: Sequence[object] | None = None, root: int = 0) -> Any:
         """This rank's one of the root's values."""
         return _objects.scatter(self, values, root)

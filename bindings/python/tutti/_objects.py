@@ -1,7 +1,7 @@
 """Collectives on pickled objects.
 
 Lengths go first. An object that cannot be pickled travels as a negative length and the reason, so that every rank
-that waits for it raises, and none hangs.
+that waits for it raises, and none hangs. Each function makes two collectives, as its guard in `Group` expects.
 """
 
 import pickle
