@@ -13,6 +13,7 @@ import torch.distributed as dist
 
 import jobs
 import torch_collectives
+import torch_order
 import torch_transfers
 from torch_jobs import DIED, join, on_ranks, passes_on_ranks
 from tutti.torch import BuildError, _build
@@ -22,8 +23,8 @@ SHORT = datetime.timedelta(milliseconds=200)
 
 @pytest.mark.parametrize(
     ("checks", "settings"),
-    [(torch_collectives, {}), (torch_transfers, {}), (torch_transfers, {"TUTTI_SHM": "0"})],
-    ids=["collectives", "transfers", "transfers-by-tcp"],
+    [(torch_collectives, {}), (torch_order, {}), (torch_transfers, {}), (torch_transfers, {"TUTTI_SHM": "0"})],
+    ids=["collectives", "order", "transfers", "transfers-by-tcp"],
 )
 def test_calls(checks, settings):
     def body(rank):
@@ -263,3 +264,16 @@ def test_what_keeps_it_from_compiling_is_named(compiler, monkeypatch):
     fails_with("Set TORCH_EXTENSIONS_DIR")
     monkeypatch.setattr(torch, "__version__", "2.9.1+cpu")
     fails_with("needs PyTorch 2.13")
+
+
+@pytest.mark.slow
+def test_torch_compile_still_knows_the_wrapped_collectives():
+    def body(rank):
+        @torch.compile(backend="eager", fullgraph=True)
+        def doubled_sum(tensor):
+            dist.all_reduce(doubled := 2 * tensor)
+            return doubled
+
+        return doubled_sum(torch.ones(1)).item()
+
+    assert on_ranks(2, body) == [4, 4]

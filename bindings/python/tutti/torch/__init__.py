@@ -3,10 +3,11 @@
 The first import under each PyTorch version compiles a part of it. `python -m tutti.torch` does that ahead of time.
 """
 
-import functools
+from typing import Any
 
 import torch.distributed as dist
 
+from . import _guard
 from ._build import BuildError, load
 from ._groups import create_backend
 
@@ -15,6 +16,13 @@ __all__ = ["BuildError"]
 if not dist.is_available():
     raise BuildError("tutti.torch needs a PyTorch that was built with torch.distributed.")
 
-dist.Backend.register_backend(
-    "tutti", functools.partial(create_backend, load().make_backend), extended_api=True, devices=["cpu", "cuda"]
-)
+_native = load()
+
+
+def _create(options: Any, backend_options: object) -> Any:
+    # Not at import, so that a program which only uses other backends is left as it is.
+    _guard.install(_native)
+    return create_backend(_native.make_backend, options, backend_options)
+
+
+dist.Backend.register_backend("tutti", _create, extended_api=True, devices=["cpu", "cuda"])

@@ -56,9 +56,14 @@ class Backend final : public c10d::Backend {
     on_shutdown_();
   }
 
+  tutti_group_t group() const { return peers_.group; }
+
   WorkPointer barrier(const c10d::BarrierOptions& options) override {
-    launcher_.wait_for_gpu();
-    return run({{"barrier", Op::BARRIER}, options, at::kCPU, {}}, [&](Collectives call) { call.barrier(); });
+    const Launch launch{{"barrier", Op::BARRIER}, options, at::kCPU, {}};
+    return collective(launch.name.text, [&](Steps& steps) {
+      launcher_.wait_for_gpu();
+      return run(launch, steps, [&](Collectives call) { call.barrier(); });
+    });
   }
 
   WorkPointer broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) override {
@@ -75,10 +80,12 @@ class Backend final : public c10d::Backend {
 
   WorkPointer allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) override {
     const CallName name{"all_reduce", Op::_ALLREDUCE_SPARSE};
-    peers_.guarded(name.text, [&] { all_reduce_sparse(peers_, only(tensors), options.reduceOp); });
-    auto work = c10::make_intrusive<HostWork>(peers_, name, tensors, tensors);
-    work->complete_now();
-    return work;
+    return collective(name.text, [&](Steps& steps) {
+      all_reduce_sparse(peers_, steps, only(tensors), options.reduceOp);
+      auto work = c10::make_intrusive<HostWork>(peers_, name, tensors, tensors);
+      work->complete_now();
+      return work;
+    });
   }
 
   WorkPointer allreduce_coalesced(Tensors& tensors, const c10d::AllreduceCoalescedOptions& options) override {
@@ -99,23 +106,25 @@ class Backend final : public c10d::Backend {
   }
 
   WorkPointer _allgather_base(at::Tensor& output, at::Tensor& input, const c10d::AllgatherOptions& options) override {
-    return run({{"all_gather_single", Op::_ALLGATHER_BASE}, options, input.device(), output},
+    return run({{"all_gather_single", Op::_ALLGATHER_BASE}, options, device_of(input), output},
                [&](Collectives call) { call.all_gather(output, input); });
   }
 
   // outputs[rank][i] gets that rank's inputs[i].
   WorkPointer allgather_coalesced(Lists& outputs, Tensors& inputs, const c10d::AllgatherOptions& options) override {
-    Tensors results;
-    for (const Tensors& list : outputs) results.insert(results.end(), list.begin(), list.end());
-    return run({{"all_gather_coalesced", Op::ALLGATHER_COALESCED}, options, device_of(inputs), results},
-               [&](Collectives call) {
-                 for (const Tensors& list : outputs) require_pairs(list, inputs);
-                 for (size_t i = 0; i < inputs.size(); ++i) {
-                   Tensors blocks;
-                   for (const Tensors& list : outputs) blocks.push_back(list[i]);
-                   call.all_gather(blocks, inputs[i]);
-                 }
-               });
+    const CallName name{"all_gather_coalesced", Op::ALLGATHER_COALESCED};
+    return collective(name.text, [&](Steps& steps) {
+      Tensors results;
+      for (const Tensors& list : outputs) results.insert(results.end(), list.begin(), list.end());
+      return run({name, options, device_of(inputs), results}, steps, [&](Collectives call) {
+        for (const Tensors& list : outputs) require_pairs(list, inputs);
+        for (size_t i = 0; i < inputs.size(); ++i) {
+          Tensors blocks;
+          for (const Tensors& list : outputs) blocks.push_back(list[i]);
+          call.all_gather(blocks, inputs[i]);
+        }
+      });
+    });
   }
 
   WorkPointer allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
@@ -134,7 +143,7 @@ class Backend final : public c10d::Backend {
 
   WorkPointer _reduce_scatter_base(at::Tensor& output, at::Tensor& input,
                                    const c10d::ReduceScatterOptions& options) override {
-    return run({{"reduce_scatter_single", Op::_REDUCE_SCATTER_BASE}, options, input.device(), output},
+    return run({{"reduce_scatter_single", Op::_REDUCE_SCATTER_BASE}, options, device_of(input), output},
                [&](Collectives call) { call.reduce_scatter(output, input, options.reduceOp); });
   }
 
@@ -155,7 +164,7 @@ class Backend final : public c10d::Backend {
 
   // Overrides a method that PyTorch 2.13 lacks.
   WorkPointer gather_single(at::Tensor& output, at::Tensor& input, const c10d::GatherOptions& options) {
-    return run({{"gather_single", Op::GATHER}, options, input.device(), output},
+    return run({{"gather_single", Op::GATHER}, options, device_of(input), output},
                [&](Collectives call) { call.gather(output, input, options.rootRank); });
   }
 
@@ -166,7 +175,7 @@ class Backend final : public c10d::Backend {
 
   WorkPointer alltoall_base(at::Tensor& output, at::Tensor& input, std::vector<int64_t>& output_rows,
                             std::vector<int64_t>& input_rows, const c10d::AllToAllOptions& options) override {
-    return run({{"all_to_all_single", Op::ALLTOALL_BASE}, options, input.device(), output},
+    return run({{"all_to_all_single", Op::ALLTOALL_BASE}, options, device_of(input), output},
                [&](Collectives call) { call.all_to_all(output, input, output_rows, input_rows); });
   }
 
@@ -176,17 +185,21 @@ class Backend final : public c10d::Backend {
   }
 
   WorkPointer send(Tensors& tensors, int peer, int tag) override {
-    return start("send", [&] { return transfers_.send(only(tensors), peers_.checked_rank("destination", peer), tag); });
+    return transfer("send",
+                    [&] { return transfers_.send(only(tensors), peers_.checked_rank("destination", peer), tag); });
   }
 
   WorkPointer recv(Tensors& tensors, int peer, int tag) override {
-    return start("recv", [&] { return transfers_.receive(only(tensors), peers_.checked_rank("source", peer), tag); });
+    return transfer("recv",
+                    [&] { return transfers_.receive(only(tensors), peers_.checked_rank("source", peer), tag); });
   }
 
   WorkPointer recvAnysource(Tensors& tensors, int tag) override {
     if (peers_.size == 2) return recv(tensors, 1 - peers_.rank, tag);
-    C10_THROW_ERROR(NotImplementedError,
-                    peers_.describe("recv") + "Tutti receives from any source only in a group of two. Pass src.");
+    return transfer("recv", [&]() -> WorkPointer {
+      C10_THROW_ERROR(NotImplementedError,
+                      peers_.describe("recv") + "Tutti receives from any source only in a group of two. Pass src.");
+    });
   }
 
   void startCoalescing() override {
@@ -201,7 +214,9 @@ class Backend final : public c10d::Backend {
   }
 
  private:
-  static at::Device device_of(const Tensors& tensors) { return tensors.empty() ? at::kCPU : tensors[0].device(); }
+  // They run before a call's guard, so they leave a bad tensor for it to find.
+  static at::Device device_of(const at::Tensor& tensor) { return tensor.defined() ? tensor.device() : at::kCPU; }
+  static at::Device device_of(const Tensors& tensors) { return tensors.empty() ? at::kCPU : device_of(tensors[0]); }
 
   static const Tensors& first_or_none(const Lists& lists) {
     static const Tensors none;
@@ -218,12 +233,10 @@ class Backend final : public c10d::Backend {
     if (outputs.size() != inputs.size()) refuse("it has ", outputs.size(), " outputs for ", inputs.size(), " inputs.");
   }
 
-  WorkPointer start(const char* call, c10::function_ref<WorkPointer()> body) {
-    WorkPointer work = peers_.guarded(call, [&] {
-      if (is_shut_down_) refuse("the process group was destroyed.");
-      const at::AutoDispatchBelowADInplaceOrView without_autograd;
-      return body();
-    });
+  WorkPointer start(c10::function_ref<WorkPointer()> body) {
+    if (is_shut_down_) refuse("the process group was destroyed.");
+    const at::AutoDispatchBelowADInplaceOrView without_autograd;
+    WorkPointer work = body();
     if (is_coalescing_ && work) {
       const std::lock_guard lock(coalescing_);
       coalesced_.push_back(work);
@@ -231,10 +244,30 @@ class Backend final : public c10d::Backend {
     return work;
   }
 
-  WorkPointer run(const Launch& launch, c10::function_ref<void(Collectives)> issue) {
+  // A transfer has no number that its peer could check, so one that throws fails the group.
+  WorkPointer transfer(const char* call, c10::function_ref<WorkPointer()> body) {
+    return guarded(
+        peers_, call, [&] { return start(body); },
+        [&](const char* reason, bool) { tutti_group_abort(peers_.group, reason); });
+  }
+
+  WorkPointer collective(const char* call, c10::function_ref<WorkPointer(Steps&)> body) {
     call_count_.fetch_add(1, std::memory_order_relaxed);  // Relaxed: it orders nothing.
-    return start(launch.name.text,
-                 [&] { return launcher_.run(launch, [&](Buffers& buffers) { issue(Collectives(peers_, buffers)); }); });
+    Steps steps;
+    return guarded(
+        peers_, call, [&] { return start([&] { return body(steps); }); },
+        [&](const char* reason, bool is_refusal) { steps.tell(peers_.group, reason, is_refusal); });
+  }
+
+  WorkPointer run(const Launch& launch, c10::function_ref<void(Collectives)> issue) {
+    return collective(launch.name.text, [&](Steps& steps) { return run(launch, steps, issue); });
+  }
+
+  WorkPointer run(const Launch& launch, Steps& steps, c10::function_ref<void(Collectives)> issue) {
+    return launcher_.run(launch, [&](Buffers& buffers) {
+      issue(Collectives(peers_, steps, buffers));
+      steps.end();
+    });
   }
 
   Peers peers_;

@@ -5,29 +5,31 @@
 #include <functional>
 
 #include "buffers.h"
+#include "steps.h"
 
 namespace tutti::pytorch {
 
 class Collectives {
  public:
-  Collectives(const Peers& peers, Buffers& buffers)
-      : peers_(peers), buffers_(buffers), group_(peers.group), stream_(buffers.stream()) {}
+  Collectives(const Peers& peers, Steps& steps, Buffers& buffers)
+      : peers_(peers), steps_(steps), buffers_(buffers), group_(peers.group), stream_(buffers.stream()) {}
 
-  void barrier() { check(tutti_barrier(group_, stream_)); }
+  void barrier() { steps_.check(tutti_barrier(group_, stream_)); }
 
   void broadcast(const at::Tensor& tensor, int64_t given_root) {
     const int root = peers_.checked_rank("root", given_root);
     const Elements elements(tensor);
     // In place, the root only reads.
     void* data = root == peers_.rank ? const_cast<void*>(buffers_.input(tensor)) : buffers_.output(tensor);
-    check(tutti_broadcast(data, data, elements.count(tensor), elements.type, root, group_, stream_));
+    steps_.check(tutti_broadcast(data, data, elements.count(tensor), elements.type, root, group_, stream_));
   }
 
   void all_reduce(const at::Tensor& tensor, const c10d::ReduceOp& given_op) {
     const Operator op(given_op, tensor);
     const Elements elements(tensor);
     void* data = buffers_.in_place(tensor);
-    check(tutti_all_reduce(data, data, elements.count(tensor), elements.type, buffers_.use(op), group_, stream_));
+    steps_.check(
+        tutti_all_reduce(data, data, elements.count(tensor), elements.type, buffers_.use(op), group_, stream_));
   }
 
   void reduce(const at::Tensor& tensor, const c10d::ReduceOp& given_op, int64_t given_root) {
@@ -36,14 +38,14 @@ class Collectives {
     const Elements elements(tensor);
     void* out = root == peers_.rank ? buffers_.in_place(tensor) : nullptr;
     const void* in = root == peers_.rank ? out : buffers_.input(tensor);
-    check(tutti_reduce(in, out, elements.count(tensor), elements.type, buffers_.use(op), root, group_, stream_));
+    steps_.check(tutti_reduce(in, out, elements.count(tensor), elements.type, buffers_.use(op), root, group_, stream_));
   }
 
   void all_gather(const at::Tensor& output, const at::Tensor& input) {
     require_whole("output", output, input);
     const Elements elements(input);
     const void* in = buffers_.input(input);
-    check(tutti_all_gather(in, buffers_.output(output), elements.count(input), elements.type, group_, stream_));
+    steps_.check(tutti_all_gather(in, buffers_.output(output), elements.count(input), elements.type, group_, stream_));
   }
 
   void all_gather(const Tensors& outputs, const at::Tensor& input) {
@@ -51,8 +53,8 @@ class Collectives {
     const tutti_type_t type = Elements(input).type;
     const void* in = buffers_.input(input);
     void* out = buffers_.joined_output(outputs);
-    check(is_even(counts) ? tutti_all_gather(in, out, counts[0], type, group_, stream_)
-                          : tutti_all_gather_v(in, out, counts.data(), nullptr, type, group_, stream_));
+    steps_.check(is_even(counts) ? tutti_all_gather(in, out, counts[0], type, group_, stream_)
+                                 : tutti_all_gather_v(in, out, counts.data(), nullptr, type, group_, stream_));
   }
 
   void reduce_scatter(const at::Tensor& output, const at::Tensor& input, const c10d::ReduceOp& given_op) {
@@ -61,7 +63,8 @@ class Collectives {
     const Elements elements(input);
     const void* in = buffers_.input(input);
     void* out = buffers_.output(output);
-    check(tutti_reduce_scatter(in, out, elements.count(output), elements.type, buffers_.use(op), group_, stream_));
+    steps_.check(
+        tutti_reduce_scatter(in, out, elements.count(output), elements.type, buffers_.use(op), group_, stream_));
   }
 
   void reduce_scatter(const at::Tensor& output, const Tensors& inputs, const c10d::ReduceOp& given_op) {
@@ -70,9 +73,9 @@ class Collectives {
     const tutti_type_t type = Elements(output).type;
     const void* in = buffers_.joined_input(inputs);
     void* out = buffers_.output(output);
-    check(is_even(counts)
-              ? tutti_reduce_scatter(in, out, counts[0], type, buffers_.use(op), group_, stream_)
-              : tutti_reduce_scatter_v(in, out, counts.data(), nullptr, type, buffers_.use(op), group_, stream_));
+    steps_.check(is_even(counts) ? tutti_reduce_scatter(in, out, counts[0], type, buffers_.use(op), group_, stream_)
+                                 : tutti_reduce_scatter_v(in, out, counts.data(), nullptr, type, buffers_.use(op),
+                                                          group_, stream_));
   }
 
   // Only the root uses the side that has a block for each rank.
@@ -91,7 +94,8 @@ class Collectives {
     const Elements elements(output);
     const void* in = is_root(root) ? buffers_.joined_input(inputs) : nullptr;
     void* out = buffers_.output(output);
-    check(tutti_scatter(in, out, elements.count(output), elements.type, static_cast<int>(root), group_, stream_));
+    steps_.check(
+        tutti_scatter(in, out, elements.count(output), elements.type, static_cast<int>(root), group_, stream_));
   }
 
   void all_to_all(const at::Tensor& output, const at::Tensor& input, at::IntArrayRef output_rows,
@@ -104,9 +108,9 @@ class Collectives {
     const tutti_type_t type = Elements(input).type;
     const void* in = buffers_.input(input);
     void* out = buffers_.output(output);
-    check(is_split_evenly ? tutti_all_to_all(in, out, in_counts[0], type, group_, stream_)
-                          : tutti_all_to_all_v(in, in_counts.data(), nullptr, out, out_counts.data(), nullptr, type,
-                                               group_, stream_));
+    steps_.check(is_split_evenly ? tutti_all_to_all(in, out, in_counts[0], type, group_, stream_)
+                                 : tutti_all_to_all_v(in, in_counts.data(), nullptr, out, out_counts.data(), nullptr,
+                                                      type, group_, stream_));
   }
 
   void all_to_all(const Tensors& outputs, const Tensors& inputs) {
@@ -116,8 +120,8 @@ class Collectives {
     const Counts out_counts = counts_of("output", outputs, own);
     const void* in = buffers_.joined_input(inputs);
     void* out = buffers_.joined_output(outputs);
-    check(tutti_all_to_all_v(in, in_counts.data(), nullptr, out, out_counts.data(), nullptr, Elements(own).type, group_,
-                             stream_));
+    steps_.check(tutti_all_to_all_v(in, in_counts.data(), nullptr, out, out_counts.data(), nullptr, Elements(own).type,
+                                    group_, stream_));
   }
 
  private:
@@ -192,11 +196,12 @@ class Collectives {
 
   void gather_into(void* out, const at::Tensor& input, int64_t root) {
     const Elements elements(input);
-    check(tutti_gather(buffers_.input(input), out, elements.count(input), elements.type, static_cast<int>(root), group_,
-                       stream_));
+    steps_.check(tutti_gather(buffers_.input(input), out, elements.count(input), elements.type, static_cast<int>(root),
+                              group_, stream_));
   }
 
   const Peers& peers_;
+  Steps& steps_;
   Buffers& buffers_;
   tutti_group_t group_;
   tutti_stream_t stream_;

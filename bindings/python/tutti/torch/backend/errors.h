@@ -11,7 +11,7 @@
 
 namespace tutti::pytorch {
 
-// A bad argument. Its text lacks the call's name and rank, which Peers::guarded adds.
+// A bad argument. Its text lacks the call's name and rank, which `guarded` adds.
 struct Refusal {
   std::string reason;
 };
@@ -21,9 +21,15 @@ template <typename... Parts>
   throw Refusal{c10::str(parts...)};
 }
 
-// torch.distributed.DistBackendError.
-inline std::exception_ptr backend_error(const std::string& sentence) {
-  return std::make_exception_ptr(c10::DistBackendError({__func__, __FILE__, __LINE__}, sentence));
+// torch.distributed.DistBackendError. Without memory for it, that lack is the failure: a stream's thread must not
+// throw.
+template <typename... Parts>
+std::exception_ptr backend_error(const Parts&... parts) noexcept {
+  try {
+    return std::make_exception_ptr(c10::DistBackendError({__func__, __FILE__, __LINE__}, c10::str(parts...)));
+  } catch (...) {
+    return std::current_exception();
+  }
 }
 
 // Null for success. It must be called on the thread that got the result.
@@ -55,16 +61,6 @@ struct Peers {
   int size;
 
   std::string describe(const char* call) const { return c10::str(call, " on group \"", name, "\", rank ", rank, ": "); }
-
-  // Turns a refusal into a ValueError.
-  template <typename Body>
-  auto guarded(const char* call, Body body) const {
-    try {
-      return body();
-    } catch (const Refusal& refusal) {
-      C10_THROW_ERROR(ValueError, describe(call) + refusal.reason);
-    }
-  }
 
   int checked_rank(const char* role, int64_t given) const {
     if (given < 0 || given >= size) refuse("the ", role, " is ", given, ", but the ranks are 0 to ", size - 1, ".");

@@ -51,7 +51,13 @@ class GpuWork final : public c10d::Work {
   bool isSuccess() const override { return !exception(); }
   std::exception_ptr exception() const override { return failure_of(tutti_group_status(peers_.group)); }
   Tensors result() override { return results_; }
-  FuturePointer getFuture() override { return future_; }
+  FuturePointer getFuture() override {
+    const std::exception_ptr failure = exception();
+    if (!failure) return future_;
+    FuturePointer failed = make_future({device_});
+    failed->setError(failure);
+    return failed;
+  }
   void abort() override { tutti_group_abort(peers_.group, "Work.abort was called."); }
   void blockCurrentStream() override { ended_.block(current_stream(device_)); }
 

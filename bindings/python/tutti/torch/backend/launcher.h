@@ -88,14 +88,15 @@ class Launcher {
     } catch (...) {
       refusal = std::current_exception();  // A part of it may be queued, and needs its buffers.
     }
-    stream_.then([this, queued = work, buffers = std::move(buffers), refusal](std::exception_ptr failure) mutable {
-      try {
-        if (!failure && !refusal) buffers->write_back();
-      } catch (...) {
-        failure = std::current_exception();
-      }
-      HostWork::complete(std::move(queued), failure, callbacks_, std::move(buffers));
-    });
+    stream_.then(peers_.group,
+                 [this, queued = work, buffers = std::move(buffers), refusal](std::exception_ptr failure) mutable {
+                   try {
+                     if (!failure && !refusal) buffers->write_back();
+                   } catch (...) {
+                     failure = std::current_exception();
+                   }
+                   HostWork::complete(std::move(queued), failure, callbacks_, std::move(buffers));
+                 });
     if (refusal) std::rethrow_exception(refusal);
   }
 

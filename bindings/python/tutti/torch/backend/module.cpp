@@ -2,6 +2,7 @@
 #include <pybind11/functional.h>
 
 #include "backend.h"
+#include "watch.h"
 
 // As in torch/csrc/utils/pybind.h, which would add much to compile.
 PYBIND11_DECLARE_HOLDER_TYPE(T, c10::intrusive_ptr<T>, true)
@@ -22,7 +23,18 @@ BackendPointer make_backend(uintptr_t handle, int64_t timeout_ms, const std::str
   return c10::make_intrusive<Backend>(peers, Milliseconds(timeout_ms), gpu_module, on_shutdown);
 }
 
+// For a call that raised before it reached the backend.
+void tell_group(const BackendPointer& backend, const std::string& reason, bool must_fail) {
+  const auto& own = dynamic_cast<const Backend&>(*backend);
+  ++tally.failed;
+  (must_fail ? tutti_group_abort : tutti_group_refuse)(own.group(), reason.c_str());
+}
+
 }  // namespace
 }  // namespace tutti::pytorch
 
-PYBIND11_MODULE(_tutti_backend, module) { module.def("make_backend", &tutti::pytorch::make_backend); }
+PYBIND11_MODULE(_tutti_backend, module) {
+  module.def("make_backend", &tutti::pytorch::make_backend);
+  module.def("tell_group", &tutti::pytorch::tell_group);
+  module.def("watch", &tutti::pytorch::watch);
+}

@@ -15,7 +15,11 @@ namespace tutti::pytorch {
 class Transfers {
  public:
   Transfers(const Peers& peers, HostStream& callbacks, Milliseconds timeout)
-      : peers_(peers), callbacks_(callbacks), timeout_(timeout), channels_(peers.size) {}
+      : peers_(peers),
+        callbacks_(callbacks),
+        timeout_(timeout),
+        receiving_(peers.describe("recv")),
+        channels_(peers.size) {}
 
   WorkPointer send(const at::Tensor& tensor, int peer, int tag) {
     require_dense(tensor);
@@ -37,9 +41,10 @@ class Transfers {
     tutti_result_t result = tutti_send(&sent->envelope, Envelope::words, TUTTI_INT64, peer, peers_.group, stream);
     if (result == TUTTI_SUCCESS)
       result = tutti_send(sent->bytes.const_data_ptr(), sent->envelope.bytes, TUTTI_UINT8, peer, peers_.group, stream);
-    channel.out.then([this, message = sent, refusal = failure_of(result)](const std::exception_ptr& failure) mutable {
-      end(std::move(message), failure ? failure : refusal);
-    });
+    channel.out.then(peers_.group,
+                     [this, message = sent, refusal = failure_of(result)](const std::exception_ptr& failure) mutable {
+                       end(std::move(message), failure ? failure : refusal);
+                     });
     return work;
   }
 
@@ -116,9 +121,13 @@ class Transfers {
     return at::empty(like.sizes(), at::TensorOptions(like.scalar_type()));
   }
 
+  static std::list<MessagePointer>::iterator find(std::list<MessagePointer>& messages, int64_t tag) {
+    return std::find_if(messages.begin(), messages.end(),
+                        [&](const MessagePointer& message) { return message->envelope.tag == tag; });
+  }
+
   static MessagePointer take(std::list<MessagePointer>& messages, int64_t tag) {
-    const auto found = std::find_if(messages.begin(), messages.end(),
-                                    [&](const MessagePointer& message) { return message->envelope.tag == tag; });
+    const auto found = find(messages, tag);
     if (found == messages.end()) return nullptr;
     MessagePointer message = std::move(*found);
     messages.erase(found);
@@ -167,10 +176,9 @@ class Transfers {
   void hand_over(const Message& early, const MessagePointer& wanted) {
     const int64_t bytes = early.envelope.bytes;
     if (bytes != wanted->envelope.bytes) {
-      return end(wanted,
-                 backend_error(c10::str(peers_.describe("recv"), "rank ", wanted->work->sourceRank(), " sent ", bytes,
-                                        " bytes with tag ", early.envelope.tag, ", but the tensor holds ",
-                                        wanted->envelope.bytes, ". Both must have the same size.")));
+      return end(wanted, backend_error(receiving_, "rank ", wanted->work->sourceRank(), " sent ", bytes,
+                                       " bytes with tag ", early.envelope.tag, ", but the tensor holds ",
+                                       wanted->envelope.bytes, ". Both must have the same size."));
     }
     if (bytes != 0) std::memcpy(wanted->bytes.mutable_data_ptr(), early.bytes.const_data_ptr(), bytes);
     end_receive(wanted);
@@ -191,18 +199,21 @@ class Transfers {
     channel.is_reading = false;
     lock.unlock();
     for (const MessagePointer& message : wanted)
-      end(message, failure ? failure : backend_error(peers_.describe("recv") + "the process group was destroyed."));
+      end(message, failure ? failure : backend_error(receiving_, "the process group was destroyed."));
   }
 
-  void read(int peer, void* to, size_t count, tutti_type_t type, HostStream::Sequel sequel) {
+  template <typename Sequel>
+  void read(int peer, void* to, size_t count, tutti_type_t type, Sequel sequel) {
     HostStream& stream = channels_[peer].in;
     std::exception_ptr refusal;
     try {
       refusal = failure_of(tutti_recv(to, count, type, peer, peers_.group, stream.handle()));
-    } catch (const c10::Error&) {
+    } catch (const std::exception&) {
       refusal = std::current_exception();
+      tutti_group_abort(peers_.group,
+                        "A receive could not start: there was no thread for it, or its group was destroyed.");
     }
-    refusal ? sequel(refusal) : stream.then(std::move(sequel));
+    refusal ? sequel(refusal) : stream.then(peers_.group, std::move(sequel));
   }
 
   void read_envelope(int peer) {
@@ -211,19 +222,24 @@ class Transfers {
       try {
         read_bytes(peer);
       } catch (const std::exception&) {
-        tutti_group_abort(peers_.group, "There was no memory for a message that came before its receive.");
-        fail_wanted(channels_[peer], std::current_exception());
+        lose_message(channels_[peer]);
       }
     });
+  }
+
+  // In a catch block. The next message with its tag would pass for it.
+  void lose_message(Channel& channel) {
+    tutti_group_abort(peers_.group, "There was no memory for a message that came before its receive.");
+    fail_wanted(channel, std::current_exception());
   }
 
   void read_bytes(int peer) {
     Channel& channel = channels_[peer];
     std::unique_lock lock(channel.matching);
-    MessagePointer message = take(channel.wanted, channel.next.tag);
+    const auto first = find(channel.wanted, channel.next.tag);
     // One of another size fails once the bytes are out of the way.
-    if (message && message->envelope.bytes != channel.next.bytes)
-      channel.wanted.push_front(std::exchange(message, nullptr));
+    const bool fits = first != channel.wanted.end() && (*first)->envelope.bytes == channel.next.bytes;
+    MessagePointer message = fits ? take(channel.wanted, channel.next.tag) : nullptr;
     lock.unlock();
     if (!message)
       message = std::make_shared<Message>(Message{channel.next, at::empty({channel.next.bytes}, at::kByte)});
@@ -240,7 +256,11 @@ class Transfers {
       if (message->work) end(std::move(message), failure);
       return fail_wanted(channel, failure);
     }
-    message->work ? end_receive(std::move(message)) : arrive(channel, message);
+    try {
+      message->work ? end_receive(std::move(message)) : arrive(channel, message);
+    } catch (const std::exception&) {
+      return lose_message(channel);
+    }
     std::unique_lock lock(channel.matching);
     channel.is_reading = !channel.wanted.empty();
     if (!channel.is_reading) return;
@@ -251,6 +271,7 @@ class Transfers {
   const Peers& peers_;
   HostStream& callbacks_;
   Milliseconds timeout_;
+  std::string receiving_;  // How a receive's errors begin. A stream's thread may have no memory to make it.
   std::mutex counting_;
   std::condition_variable none_open_;
   int open_count_ = 0;

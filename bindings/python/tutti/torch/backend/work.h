@@ -54,7 +54,7 @@ class HostWork final : public c10d::Work {
   static void complete(c10::intrusive_ptr<HostWork> work, const std::exception_ptr& failure, HostStream& callbacks,
                        std::shared_ptr<void> held = nullptr) {
     work->finish(failure);
-    callbacks.then([work = std::move(work), held = std::move(held)](const std::exception_ptr&) {
+    callbacks.then(nullptr, [work = std::move(work), held = std::move(held)](const std::exception_ptr&) {
       const bool was_in_callback = std::exchange(is_in_callback, true);
       work->tell_future();
       is_in_callback = was_in_callback;
@@ -132,6 +132,15 @@ class JointWork final : public c10d::Work {
 
   bool isCompleted() override {
     return std::all_of(parts_.begin(), parts_.end(), [](const WorkPointer& part) { return part->isCompleted(); });
+  }
+
+  bool isSuccess() const override { return !exception(); }
+
+  std::exception_ptr exception() const override {
+    for (const WorkPointer& part : parts_) {
+      if (std::exception_ptr failure = part->exception()) return failure;
+    }
+    return nullptr;
   }
 
   bool wait(Milliseconds timeout) override {
