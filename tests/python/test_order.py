@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 import tutti
-from jobs import as_threads
+from jobs import SETTINGS, as_threads
+from tutti import collective
 
 SIZE = 3
 STEPS = range(1, 5)
@@ -228,3 +229,22 @@ def test_every_handle_of_a_failed_group_raises_whichever_thread_made_it():
         world.barrier()
 
     as_threads(2, body)
+
+
+def test_xgboosts_allreduce_counts_a_call_that_it_refuses():
+    def work(args):
+        with collective.CommunicatorContext(**args, **SETTINGS):
+            with pytest.raises(TypeError):
+                collective.allreduce([1], collective.Op.SUM)
+            assert collective.allreduce(np.ones(1), collective.Op.SUM) == 2
+            if collective.get_rank() == 1:
+                with pytest.raises(TypeError):
+                    collective.allreduce(np.ones(1, bool), collective.Op.SUM)
+            with pytest.raises(collective.CollectiveError, match="refused"):
+                collective.allreduce(np.ones(1), collective.Op.SUM)
+
+    tracker = collective.RabitTracker(2, "127.0.0.1")
+    tracker.start()
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        list(pool.map(work, [tracker.worker_args()] * 2))
+    tracker.free()

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _context, _core
-from ._group import Group
+from ._group import Group, guarded
 from .tracker import CollectiveError, RabitTracker, _as_collective_error
 
 __all__ = [
@@ -178,6 +178,12 @@ def broadcast(data: _T, root: int) -> _T:
 
 def allreduce(data: NDArray[Any], op: Op) -> NDArray[Any]:
     """The result as a new, flat array in C order. `data` stays as it is."""
+    with _as_collective_error():
+        return _allreduce(_thread.worker.world if _thread.worker else None, data, op)
+
+
+@guarded(steps=1)
+def _allreduce(world: Group | None, data: NDArray[Any], op: Op) -> NDArray[Any]:
     if not isinstance(data, np.ndarray):
         raise TypeError(f"allreduce takes a numpy.ndarray, not a {type(data).__name__}.")
     if data.dtype.kind not in "iuf" or not data.dtype.isnative:
@@ -185,9 +191,8 @@ def allreduce(data: NDArray[Any], op: Op) -> NDArray[Any]:
     if op not in _OPERATORS:
         raise CollectiveError(f"allreduce: {op!r} is not an operator. Use one of Op's members.")
     result = data.flatten()
-    if _thread.worker is not None:
-        with _as_collective_error():
-            _thread.worker.world.all_reduce(result, _OPERATORS[op])
+    if world is not None:
+        world.all_reduce(result, _OPERATORS[op])
     return result
 
 
