@@ -85,7 +85,7 @@ TEST(EmulatedGpu, NoRankGetsAnotherStepsDataWhenEachAllocationFailsInTurn) {
         const auto starve = [&](tutti_group_t group, float* data) {
           const FailingAllocation failure(number, number % 2 == 0);
           const tutti_result_t result = add_up(gpu, data, data, 3, group);
-          has_lacked_memory = failure.has_happened();
+          has_lacked_memory = FailingAllocation::has_happened();
           return result;
         };
         gpu.meet();

@@ -8,6 +8,7 @@
 #include "api/boundary.h"
 #include "group/tuning_file.h"
 #include "guest/scratch.h"
+#include "runtime/failing_new.h"
 
 namespace {
 
@@ -17,26 +18,14 @@ thread_local bool is_short_of_memory = false;
 
 }  // namespace
 
-// Sanitizers bring their own.
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
-constexpr bool can_refuse_memory = true;
-[[gnu::noinline]] void* operator new(size_t bytes) {
-  const bool is_refused = is_short_of_memory && refusals_left > 0 && --grants_left < 0 && --refusals_left >= 0;
-  void* memory = is_refused ? nullptr : std::malloc(bytes);
-  return memory != nullptr ? memory : throw std::bad_alloc();
-}
-[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, size_t) noexcept { std::free(memory); }
-#else
-constexpr bool can_refuse_memory = false;
-#endif
-
 namespace tutti::test {
 namespace {
 
 constexpr long for_good = 1L << 60;
 
 void refuse_memory(long grants, long refusals) {
+  refuse_allocations_by(
+      [] { return is_short_of_memory && refusals_left > 0 && --grants_left < 0 && --refusals_left >= 0; });
   grants_left = grants;
   refusals_left = refusals;
 }
@@ -65,9 +54,6 @@ void await_failure(tutti_group_t group) {
 
 class NoMemory : public testing::TestWithParam<Transport> {
  protected:
-  void SetUp() override {
-    if (!can_refuse_memory) GTEST_SKIP() << "The sanitizer has replaced operator new.";
-  }
   void TearDown() override { refuse_memory(0, 0); }
 
   // Refuses each `step`th allocation of the control thread in turn, while ranks 0 and 1 first talk.
@@ -146,7 +132,6 @@ INSTANTIATE_TEST_SUITE_P(Each, NoMemory, testing::Values(transports()[0], transp
 INSTANTIATE_TEST_SUITE_P(Slow, SlowNoMemory, testing::Values(transports()[0], transports()[2]), name_of_transport);
 
 TEST(TuningTable, ThatMeetsNoMemoryThrows) {
-  if (!can_refuse_memory) GTEST_SKIP() << "The sanitizer has replaced operator new.";
   const Scratch scratch;
   const std::string path = scratch.write("table", to_json_text({{2, 1, 2, 2}, {{.max_bytes = 5}}}));
   size_t rules = 0;

@@ -136,7 +136,7 @@ TEST(Init, AnAllocationThatFailsOnOneRankFailsThemAllWithThatReason) {
       {
         const FailingAllocation failure(failing);
         victims = init(1);
-        has_failed = failure.has_happened();
+        has_failed = FailingAllocation::has_happened();
       }
       if (victims == TUTTI_SUCCESS) tutti_finalize();
     });

@@ -42,7 +42,7 @@ add_program_test(nccl_preload_test LD_PRELOAD=$<TARGET_FILE:tutti_nccl>
 add_program_test(rccl_preload_test LD_PRELOAD=$<TARGET_FILE:tutti_rccl>
   every_collective_moves_its_blocks rccl_all_to_alls_move_their_blocks rccl_moves_float8_but_does_not_reduce_it)
 
-tutti_add_test(nccl_order_test SOURCES order_test.cpp ../programs/failing_allocation.cpp LIBRARIES nccl_checks tutti_nccl)
+tutti_add_test(nccl_order_test SOURCES order_test.cpp LIBRARIES tutti_failing_new nccl_checks tutti_nccl)
 set_tests_properties(nccl_order_test PROPERTIES
   ENVIRONMENT "TUTTI_SOCKET_IFNAME=lo;TUTTI_TIMEOUT=60;TUTTI_DEBUG=none;CUDA_VISIBLE_DEVICES=-1")
 

@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "programs/failing_allocation.h"
+#include "runtime/failing_new.h"
 
 // RCCL's, so nccl.h lacks it. Tutti refuses it.
 extern "C" ncclResult_t pncclAllReduceWithBias(const void*, void*, size_t, ncclDataType_t, ncclRedOp_t, ncclComm_t,
@@ -108,7 +108,7 @@ bool take_step(const Trial& trial, ncclComm_t comm, int rank, int number) {
   if (is_grouped) step.note(ncclGroupStart());
   {
     std::optional<FailingAllocation> failing;
-    if (is_bad) failing.emplace(trial.good_allocations);
+    if (is_bad) failing.emplace(trial.good_allocations + 1);
     step.call(trial.shape);
     if (is_grouped) step.end_group();
   }

@@ -2,7 +2,7 @@ find_package(nlohmann_json REQUIRED)
 set(mpirun ${CMAKE_CURRENT_SOURCE_DIR}/mpirun-loopback)
 
 tutti_add_test(cpp_api_test SOURCES cpp_api_test.cpp LIBRARIES tutti::tutti Threads::Threads)
-tutti_add_test(cpp_order_test SOURCES cpp_order_test.cpp failing_allocation.cpp LIBRARIES tutti::tutti Threads::Threads)
+tutti_add_test(cpp_order_test SOURCES cpp_order_test.cpp LIBRARIES tutti_failing_new tutti::tutti Threads::Threads)
 tutti_add_test(bench_test SOURCES bench_test.cpp LIBRARIES tutti_bench_core)
 tutti_add_test(command_test SOURCES command_test.cpp LIBRARIES nlohmann_json::nlohmann_json)
 target_compile_definitions(command_test PRIVATE

@@ -8,7 +8,7 @@
 #include <tutti/tutti.hpp>
 #include <vector>
 
-#include "failing_allocation.h"
+#include "runtime/failing_new.h"
 
 namespace {
 
@@ -89,7 +89,7 @@ bool take_step(const Trial& trial, const Group& group, const tutti::Stream& stre
   try {
     {
       std::optional<FailingAllocation> failing;
-      if (is_bad) failing.emplace(trial.good_allocations);
+      if (is_bad) failing.emplace(trial.good_allocations + 1);
       mistake == Mistake::own_refusal ? group.refuse("The program has no data.") : trial.collective.call(operands);
     }
     stream.wait();

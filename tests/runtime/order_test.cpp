@@ -85,7 +85,7 @@ class Steps {
       case Mishap::no_memory: {
         const FailingAllocation failure(trial_.allocation, mishap == Mishap::no_memory);
         const tutti_result_t result = call(step, in_.data(), out_.data(), TUTTI_INT32, stream_);
-        has_lacked_memory = failure.has_happened();
+        has_lacked_memory = FailingAllocation::has_happened();
         return result;
       }
       default:
@@ -233,7 +233,7 @@ TEST(Refusals, ReachPeersThatWaitWithTheirReason) {
       const FailingAllocation no_memory(1, true);
       const tutti_result_t first = tutti_group_refuse(self.world, "the batch\nis empty");
       const tutti_result_t second = tutti_group_refuse(self.world, nullptr);
-      ASSERT_TRUE(first == TUTTI_SUCCESS && second == TUTTI_SUCCESS && !no_memory.has_happened());
+      ASSERT_TRUE(first == TUTTI_SUCCESS && second == TUTTI_SUCCESS && !FailingAllocation::has_happened());
     } else {
       EXPECT_ERROR(tutti_barrier(self.world, nullptr), TUTTI_ERROR_MISMATCH, "barrier #1", "rank 1 (",
                    "refused (the batch\\nis empty)");

@@ -1,5 +1,5 @@
 tutti_add_test(tracker_test SOURCES tracker_test.cpp keys_test.cpp memory_test.cpp
-  LIBRARIES tutti_objects tutti_test_job)
+  LIBRARIES tutti_objects tutti_failing_new tutti_test_job)
 
 add_test(NAME tracker_processes_test
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/processes_test.sh $<TARGET_FILE:example_all_reduce>)

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "runtime/failing_new.h"
 #include "tracker/cast.h"
 
 namespace {
@@ -11,7 +12,7 @@ namespace {
 // Negative: no limit. At 0 every allocation of a tracker's thread fails.
 std::atomic<int> allocations_left_to_tracker{-1};
 
-[[maybe_unused]] bool refuses_allocation() {
+bool refuses_allocation() {
   if (allocations_left_to_tracker < 0) return false;
   char thread[16] = "";
   pthread_getname_np(pthread_self(), thread, sizeof thread);
@@ -23,24 +24,11 @@ std::atomic<int> allocations_left_to_tracker{-1};
 
 }  // namespace
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-constexpr bool can_refuse_allocations = false;
-#else
-constexpr bool can_refuse_allocations = true;
-
-[[gnu::noinline]] void* operator new(size_t bytes) {
-  void* memory = refuses_allocation() ? nullptr : std::malloc(bytes);
-  return memory != nullptr ? memory : throw std::bad_alloc();
-}
-[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, size_t) noexcept { std::free(memory); }
-#endif
-
 namespace tutti::test {
 namespace {
 
 TEST(TrackerWithoutMemory, FailsItsJobWithASentenceAtAnyAllocation) {
-  if (!can_refuse_allocations) GTEST_SKIP() << "a sanitizer has its own operator new.";
+  refuse_allocations_by(refuses_allocation);
   int failures = 0;
   for (int allowed = 0;; allowed += 1 + allowed / 16, ++failures) {
     // It stays the test's after the tracker has ended.
