@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <csignal>
+#include <future>
 #include <thread>
 
 #include "failure.h"
@@ -54,6 +55,13 @@ class Run {
     // The newborn first: programs use it as soon as its parent is no longer in progress.
     if (newborn()) newborn()->end_turn();
     if (task.existing) task.existing->end_turn();
+    ended_.set_value();
+  }
+
+  // Testing the NULL stream keeps the program's MPI moving.
+  void await_end() {
+    for (int done = 0; end_.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready;)
+      tutti_stream_test(nullptr, &done);
   }
 
   void perform_on_new_thread() {
@@ -71,6 +79,8 @@ class Run {
   Communicator& subject() const { return newborn() ? *newborn() : *task.existing; }
 
   uint64_t turn_ = 0;
+  std::promise<void> ended_;
+  std::future<void> end_ = ended_.get_future();
 };
 
 }  // namespace
@@ -108,6 +118,9 @@ Result run_tasks(const std::vector<Task>& tasks) {
     } catch (const std::exception& error) {
       run->perform([&] { fail(Result::system_error, "Cannot start a thread: {}.", error.what()); });
     }
+  }
+  for (const std::shared_ptr<Run>& run : runs) {
+    if (run->task.is_awaited) run->await_end();
   }
   threads.clear();
   std::erase_if(runs, [](const auto& run) { return !run->task.is_awaited || !run->failure; });

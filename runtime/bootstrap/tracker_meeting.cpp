@@ -60,8 +60,8 @@ void Meeting::hear(WorkerId id, std::string_view message) {
         return advance(worker, Stage::started, Stage::complete);
       const Error cause = get_error(reader);
       const std::string_view sentence = std::string_view(cause.what()).substr(0, most_block_bytes);
-      return end_with(
-          {cause.code(), fmt::format("{} gave up: {}", describe(worker.applicant), printable_lines(sentence))});
+      return end_with({cause.code(), fmt::format("{} gave up: {}", describe(worker.applicant),
+                                                 printable(sentence, kMaxSentenceBytes))});
     }
     default:
       refuse_message();

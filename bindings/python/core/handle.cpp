@@ -83,6 +83,8 @@ bool Handle::wait(std::optional<double> seconds) {
       const WithoutGil waiting;
       has_ended = has_ended_within(
           std::min(longest_sleep, std::chrono::microseconds(static_cast<int64_t>(std::min(left, 1.0) * 1e6))));
+      // Keeps the program's MPI moving.
+      if (int done = 0; !has_ended) tutti_stream_test(nullptr, &done);
     }
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   }

@@ -275,7 +275,8 @@ TUTTI_API tutti_result_t tutti_stream_wrap(const char* backend, void* native, tu
 TUTTI_API tutti_result_t tutti_stream_set_native(tutti_stream_t stream, void* native);
 /* For a wrapper that outlives its native stream. It takes no calls meanwhile. */
 #define TUTTI_NO_NATIVE_STREAM ((void*)-1)
-/* Both return the first failure among the calls that have ended since the last report. */
+/* Both return the first failure among the calls that have ended since the last report. Both keep the program's MPI
+ * moving, and so does testing the NULL stream, which is for a loop that waits for Tutti in another way. */
 TUTTI_API tutti_result_t tutti_stream_test(tutti_stream_t stream, int* done);
 TUTTI_API tutti_result_t tutti_stream_wait(tutti_stream_t stream);
 /* For a host stream: once the calls queued so far have ended, calls `ended` on the stream's thread with the first of

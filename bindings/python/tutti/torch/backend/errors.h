@@ -45,6 +45,13 @@ inline void run_signal_handlers() {
   if (PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0) throw pybind11::error_already_set();
 }
 
+// For a loop that waits outside Tutti. Testing the NULL stream keeps the program's MPI moving.
+inline void serve_program() {
+  int done = 0;
+  tutti_stream_test(nullptr, &done);
+  run_signal_handlers();
+}
+
 inline void check(tutti_result_t result) {
   if (result == TUTTI_SUCCESS) [[likely]]
     return;

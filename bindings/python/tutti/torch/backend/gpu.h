@@ -71,7 +71,7 @@ class GpuWork final : public c10d::Work {
     const Clock::time_point deadline = deadline_after(timeout);
     while (timeout > kNoTimeout && !ended_.query()) {
       if (Clock::now() >= deadline) time_out(peers_, name_, timeout);
-      run_signal_handlers();
+      serve_program();
       std::this_thread::sleep_for(Milliseconds(1));
     }
     synchronize();

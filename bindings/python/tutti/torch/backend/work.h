@@ -84,7 +84,7 @@ class HostWork final : public c10d::Work {
         !cv_.wait_until(lock, std::min(deadline, Clock::now() + between_signal_checks), [&] { return completed_; })) {
       lock.unlock();
       if (Clock::now() >= deadline) time_out(peers_, name_, timeout);
-      run_signal_handlers();
+      serve_program();
       lock.lock();
     }
     const FuturePointer future = future_;
