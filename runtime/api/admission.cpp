@@ -4,12 +4,12 @@
 
 namespace tutti {
 
-void refuse_collective(Communicator& communicator, Sequencer::Entry& entry, CallKind kind, Stream* stream) {
+void refuse_collective(Communicator& communicator, Sequencer::Entry& entry, CallKind kind) {
   const GroupState& group = communicator.group();
   if (!entry.is_open()) throw;
   group.check();
   const Error error = current_error();
-  if (stream != nullptr) stream->await_replays(communicator);
+  communicator.await_replays();
   entry.refuse(error.what());
   throw Error(error.code(), describe_refusal(name_of(kind), group.name, group.rank, error.what()));
 }

@@ -5,16 +5,14 @@
 
 namespace tutti {
 
-// A group that has not failed, held for the length of an API call.
+// A group that is held for the length of an API call.
 class HeldGroup {
   GroupPin pin_;
   GroupHold shared_;
 
  public:
   [[gnu::always_inline]] explicit HeldGroup(tutti_group_t handle)
-      : pin_(pin_group(handle)), group(*pin_), communicator(group.communicator()) {
-    communicator.group().check();
-  }
+      : pin_(pin_group(handle)), group(*pin_), communicator(group.communicator()) {}
 
   // For a call that outlasts the API call. Once.
   GroupHold share() { return shared_ = std::make_shared<GroupPin>(std::move(pin_)); }
@@ -24,8 +22,9 @@ class HeldGroup {
 };
 
 // Call these in a catch block. They throw the failure with the call's name and rank.
-// A collective without a place uses up its number. `stream` may be null.
-[[noreturn]] void refuse_collective(Communicator& communicator, Sequencer::Entry& entry, CallKind kind, Stream* stream);
+// A collective without a place uses up its number. It does so in a group that has failed too, whose graphs still
+// replay.
+[[noreturn]] void refuse_collective(Communicator& communicator, Sequencer::Entry& entry, CallKind kind);
 // Transfers have no number, so they fail the group.
 [[noreturn]] void refuse_transfers(Communicator& communicator, const char* name);
 

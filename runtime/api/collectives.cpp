@@ -17,6 +17,7 @@ tutti_result_t submit(CallKind kind, tutti_group_t group, tutti_stream_t stream,
     Call call;
     call.kind = kind;
     try {
+      communicator.group().check();
       if (stream != nullptr) queue = pin_stream(stream);
       Arguments arguments(call, communicator.group());
       describe(arguments);
@@ -24,7 +25,7 @@ tutti_result_t submit(CallKind kind, tutti_group_t group, tutti_stream_t stream,
       if (!queue || queue->is_for_host()) arguments.check_on_host();
       if (queue) return queue->enqueue(communicator, held.share(), std::move(call), entry);
     } catch (...) {
-      refuse_collective(communicator, entry, kind, queue ? &*queue : nullptr);
+      refuse_collective(communicator, entry, kind);
     }
     run_collective(communicator, call, entry.take_ticket(), Runner::caller);
   });

@@ -49,10 +49,11 @@ tutti_result_t tutti_group_split(tutti_group_t parent, int color, int key, tutti
     const HeldGroup held(parent);
     Sequencer::Entry entry(held.communicator.sequencer());
     try {
+      held.communicator.group().check();
       if (out == nullptr) fail(TUTTI_ERROR_ARGUMENT, "`out` is NULL.");
       *out = to_opaque<tutti_group_t>(held.group.owner().split(held.group, entry, color, key));
     } catch (...) {
-      refuse_collective(held.communicator, entry, CallKind::split, nullptr);
+      refuse_collective(held.communicator, entry, CallKind::split);
     }
   });
 }
@@ -126,7 +127,11 @@ tutti_result_t tutti_group_shrink_point(tutti_group_t survivors, uint64_t* call)
 }
 
 tutti_result_t tutti_group_refuse(tutti_group_t group, const char* reason) {
-  return guarded([&] { pin_group(group)->communicator().sequencer().refuse(reason == nullptr ? "" : reason); });
+  return guarded([&] {
+    const HeldGroup held(group);
+    held.communicator.await_replays();
+    held.communicator.sequencer().refuse(reason == nullptr ? "" : reason);
+  });
 }
 
 tutti_result_t tutti_group_abort(tutti_group_t group, const char* reason) {

@@ -20,6 +20,7 @@ tutti_result_t submit(const char* name, const tutti_transfer_t* requests, size_t
   return guarded([&] {
     HeldGroup held(group);
     Communicator& communicator = held.communicator;
+    communicator.group().check();
     if (count == 0) return;
     Sequencer::Pledge pledge(communicator.sequencer());
     try {

@@ -25,8 +25,15 @@ void Communicator::await_end_of_calls() {
 }
 
 GpuGroup& Communicator::on_gpu() {
-  std::call_once(has_gpu_, [&] { gpu_ = std::make_unique<GpuGroup>(*this); });
+  std::call_once(has_gpu_, [&] {
+    gpu_ = std::make_unique<GpuGroup>(*this);
+    is_on_gpu_ = true;
+  });
   return *gpu_;
+}
+
+void Communicator::await_replays() noexcept {
+  if (is_on_gpu_) gpu_->await_replays();
 }
 
 Link& Communicator::open_link(Lane lane, int peer) {

@@ -47,6 +47,9 @@ class Communicator {
   // Made by the first GPU call.
   GpuGroup& on_gpu();
 
+  // Comes before a refusal. It needs no memory.
+  void await_replays() noexcept;
+
   // For a group that has failed. Waits until its calls have ended, as far as they do.
   void await_end_of_calls();
 
@@ -55,7 +58,7 @@ class Communicator {
   class Turn {
    public:
     Turn(Communicator& communicator, const Ticket& ticket) : communicator_(communicator), turn_(ticket.turn) {
-      communicator.sequencer_.begin_turn(turn_);
+      communicator.sequencer_.begin_turn(ticket);
     }
     ~Turn() { communicator_.sequencer_.end_turn(turn_, is_complete_); }
     Turn(const Turn&) = delete;
@@ -103,6 +106,7 @@ class Communicator {
 
   std::once_flag has_gpu_;
   std::unique_ptr<GpuGroup> gpu_;
+  std::atomic<bool> is_on_gpu_{false};
 
   std::mutex opening_;
   std::vector<std::unique_ptr<Link>> open_links_;

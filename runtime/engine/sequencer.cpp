@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "device/backoff.h"
 #include "health/call_text.h"
 #include "support/interrupt.h"
 
@@ -14,18 +15,19 @@ Ticket Sequencer::Entry::take_ticket_for_set_up() noexcept {
   return ticket;
 }
 
-uint64_t Sequencer::Entry::defer() noexcept {
+Ticket Sequencer::Entry::defer() noexcept {
   const std::lock_guard lock(sequencer_.mutex_);
   is_open_ = false;
   ++sequencer_.deferred_;
-  return sequencer_.refusals();
+  return sequencer_.ticket_for(0);
 }
 
-Ticket Sequencer::redeem(uint64_t deferred) noexcept {
+Ticket Sequencer::redeem(Ticket deferred) noexcept {
   const std::lock_guard lock(mutex_);
   --deferred_;
   ++staged_tickets_;
-  return {tickets_++, deferred};
+  deferred.turn = tickets_++;
+  return deferred;
 }
 
 Position Sequencer::Entry::place_fused() {
@@ -45,7 +47,8 @@ void Sequencer::refuse(std::string_view reason, uint64_t calls) noexcept {
   {
     const std::lock_guard lock(mutex_);
     refusals_ += calls;
-    group_.note_refused(current_position().numbers, reason);
+    fused_before_refusal_ = fused_calls_;
+    if (!group_.has_failed()) group_.note_refused(current_position().numbers, reason);
   }
   try {
     if (FusedLane* lane = fused_lane_) lane->show_refusals();
@@ -86,6 +89,16 @@ void Sequencer::await_turn(uint64_t turn) noexcept {
     // Acquire: as in begin_turn().
     return serving_.load(std::memory_order_acquire) == turn;
   });
+}
+
+// The lane's watch fails the group if they never complete.
+void Sequencer::await_fused_calls(uint64_t calls) noexcept {
+  const FusedLane* lane = fused_lane_;
+  for (device::Backoff backoff; lane != nullptr && lane->completed().direct < calls && !group_.has_failed();
+       backoff.pause()) {
+    if (backoff.waited() > 20ms) check_interrupt();
+  }
+  awaited_fused_calls_ = calls;
 }
 
 void Sequencer::check_interrupt() noexcept try {

@@ -19,6 +19,8 @@ namespace tutti {
 struct Ticket {
   uint64_t turn = 0;
   uint64_t refusals = 0;  // Before it.
+  // The fused calls before the last of those. Until they have completed, another rank's refusal may stand for one.
+  uint64_t fused_before_refusal = 0;
 
   uint64_t sequence() const { return turn + 1 + refusals; }
 };
@@ -67,12 +69,12 @@ class Sequencer {
       sequencer_.await_queue();
       is_open_ = false;
       // Relaxed: the turn orders the calls' work.
-      return {sequencer_.tickets_.fetch_add(1, std::memory_order_relaxed), sequencer_.refusals()};
+      return sequencer_.ticket_for(sequencer_.tickets_.fetch_add(1, std::memory_order_relaxed));
     }
     // The same for the set-up of the GPUs, which happens once and does not count among the program's collectives.
     Ticket take_ticket_for_set_up() noexcept;
-    // For a staged call, which passes the result to redeem().
-    uint64_t defer() noexcept;
+    // For a staged call, which gets its turn from redeem().
+    Ticket defer() noexcept;
     // For a call that is one kernel. Without a fused lane, it counts as completed.
     Position place_fused();
     // A capture is no call. Its replays are.
@@ -111,7 +113,7 @@ class Sequencer {
   // Relaxed: only the order within a thread has a meaning.
   uint64_t refusals() const { return refusals_.load(std::memory_order_relaxed); }
   Position position() const;
-  Ticket redeem(uint64_t deferred) noexcept;
+  Ticket redeem(Ticket deferred) noexcept;
 
   // Staged GPU calls beside a graph take their tickets and turns only when they run. They form a queue, so that they
   // do it in the order in which they were made, and before any host call that was made later.
@@ -124,10 +126,12 @@ class Sequencer {
   }
 
   // Waits for the collectives with earlier tickets, and keeps later ones out until end_turn().
-  void begin_turn(uint64_t turn) noexcept {
+  void begin_turn(const Ticket& ticket) noexcept {
     // Acquire: pairs with the release in end_turn().
-    if (serving_.load(std::memory_order_acquire) != turn) [[unlikely]]
-      await_turn(turn);
+    if (serving_.load(std::memory_order_acquire) != ticket.turn) [[unlikely]]
+      await_turn(ticket.turn);
+    if (ticket.fused_before_refusal > awaited_fused_calls_) [[unlikely]]
+      await_fused_calls(ticket.fused_before_refusal);
   }
   // A call that did not complete fails the group, if nothing has yet.
   void end_turn(uint64_t turn, bool is_complete) noexcept {
@@ -153,7 +157,12 @@ class Sequencer {
     uint64_t numbers_before;
   };
 
+  // Relaxed: as in refusals().
+  Ticket ticket_for(uint64_t turn) const {
+    return {turn, refusals(), fused_before_refusal_.load(std::memory_order_relaxed)};
+  }
   void await_turn(uint64_t turn) noexcept;
+  void await_fused_calls(uint64_t calls) noexcept;
   void fail_turn(uint64_t turn) noexcept;
   void fail_group() noexcept;
   // These need the lock.
@@ -167,7 +176,9 @@ class Sequencer {
 
   std::atomic<uint64_t> tickets_{0};
   std::atomic<uint64_t> refusals_{0};
+  std::atomic<uint64_t> fused_before_refusal_{0};
   std::atomic<uint64_t> serving_{0};
+  uint64_t awaited_fused_calls_ = 0;  // For the holder of the turn.
   std::atomic<uint64_t> queued_{0};
   std::atomic<uint64_t> dequeued_{0};
   Doorbell progressed_;

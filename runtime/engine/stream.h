@@ -26,9 +26,6 @@ class Stream {
   virtual void enqueue(Communicator& communicator, GroupHold hold, Call call, Sequencer::Entry& entry) = 0;
   virtual void enqueue(Communicator& communicator, GroupHold hold, std::span<const tutti_transfer_t> batch) = 0;
 
-  // A call for this stream is about to be refused.
-  virtual void await_replays(Communicator& /*communicator*/) {}
-
   // Only of a host stream. `ended` gets the first failure among the calls before it that was not thrown yet, or null.
   virtual void notify(const std::function<void(std::exception_ptr)>& /*ended*/) {
     fail(TUTTI_ERROR_ARGUMENT, "tutti_stream_notify needs a host stream. On a GPU, use its runtime's events.");

@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "engine/collective.h"
-#include "health/call_text.h"
 #include "health/watchdog.h"
 #include "support/names.h"
 #include "support/text.h"
@@ -14,6 +13,29 @@ namespace {
 
 // A peer that comes later than this finds a mismatch by itself.
 constexpr Duration time_for_objections = 1500ms;
+
+struct Wish {
+  int32_t color;
+  int32_t key;
+};
+
+// World ranks, by key and then by their rank in the parent.
+std::vector<int> ranks_of_color(const Membership& parent, std::span<const Wish> wishes, int color) {
+  std::vector<std::pair<int, int>> order;
+  for (int rank = 0; rank < parent.size(); ++rank) {
+    const Wish wish = wishes[static_cast<size_t>(rank)];
+    if (wish.color < TUTTI_NO_COLOR) {
+      fail(TUTTI_ERROR_ARGUMENT, "Splitting group \"{}\": rank {} passed color {}. Use 0 or more, or TUTTI_NO_COLOR.",
+           parent.name, rank, wish.color);
+    }
+    if (wish.color == color) order.emplace_back(wish.key, rank);
+  }
+  std::sort(order.begin(), order.end());
+  std::vector<int> world_ranks;
+  world_ranks.reserve(order.size());
+  for (const auto& [key, rank] : order) world_ranks.push_back(parent.world_rank_of(rank));
+  return world_ranks;
+}
 
 }  // namespace
 
@@ -71,10 +93,6 @@ GroupHandle Groups::create(const std::string& name, std::span<const int> world_r
 }
 
 GroupHandle Groups::split(const Group& parent, Sequencer::Entry& entry, int color, int key) {
-  struct Wish {
-    int32_t color;
-    int32_t key;
-  };
   Communicator& communicator = parent.communicator();
   const Membership& members = parent.membership();
   const Wish own{color, key};
@@ -86,44 +104,18 @@ GroupHandle Groups::split(const Group& parent, Sequencer::Entry& entry, int colo
                   .type = TUTTI_INT32,
                   .is_split = true};
   const Ticket ticket = entry.take_ticket();
-  run_collective(communicator, call, ticket, Runner::caller);
-
-  for (int rank = 0; rank < members.size(); ++rank) {
-    if (const int wished = wishes[static_cast<size_t>(rank)].color; wished < TUTTI_NO_COLOR) {
-      fail(TUTTI_ERROR_ARGUMENT, "Splitting group \"{}\": rank {} passed color {}. Use 0 or more, or TUTTI_NO_COLOR.",
-           members.name, rank, wished);
-    }
-  }
-  if (color == TUTTI_NO_COLOR) return 0;
-  // The gather was the agreement: every member derives the same id from it.
+  // The gather is the agreement: every member derives the same id from it.
   const std::array<uint64_t, 3> origin{members.id, ticket.sequence(), static_cast<uint64_t>(color)};
   const uint64_t id = group_id_from(digest({reinterpret_cast<const char*>(origin.data()), sizeof origin}));
-  Sequencer::Pledge pledge(communicator.sequencer());
   try {
-    std::vector<std::pair<int, int>> order;
-    for (int rank = 0; rank < members.size(); ++rank) {
-      if (const Wish wish = wishes[static_cast<size_t>(rank)]; wish.color == color) order.emplace_back(wish.key, rank);
-    }
-    std::sort(order.begin(), order.end());
-    std::vector<int> world_ranks;
-    world_ranks.reserve(order.size());
-    for (const auto& [member_key, rank] : order) world_ranks.push_back(members.world_rank_of(rank));
-    const GroupHandle part = add(id, unused_name(fmt::format("{}/split{}.{}", members.name, ticket.sequence(), color)),
-                                 std::move(world_ranks));
-    pledge.keep();
-    return part;
+    run_collective(communicator, call, ticket, Runner::caller);
+    std::vector<int> world_ranks = ranks_of_color(members, wishes, color);
+    if (color == TUTTI_NO_COLOR) return 0;
+    return add(id, unused_name(fmt::format("{}/split{}.{}", members.name, ticket.sequence(), color)),
+               std::move(world_ranks));
   } catch (...) {
-    // The others have a group in which they would wait for this rank.
-    const Error error = current_error();
-    const Error cause(error.code(), describe_refusal("split", members.name, members.rank, error.what()));
-    communicator.fail(cause);
-    for (int rank = 0; rank < members.size(); ++rank) {
-      if (rank != members.rank && wishes[static_cast<size_t>(rank)].color == color) {
-        services_.health.fail_through(members.world_rank_of(rank), id, cause);
-        break;
-      }
-    }
-    communicator.group().throw_cause();
+    services_.health.give_up_group(id, current_error());
+    throw;
   }
 }
 

@@ -64,6 +64,21 @@ void Health::fail_through(int member, uint64_t group_id, const Error& cause) {
   control_.post(member, Topic::group_failed, notice_of(group_id, cause, TUTTI_NO_RANK));
 }
 
+void Health::give_up_group(uint64_t group_id, const Error& cause) noexcept {
+  const std::lock_guard lock(mutex_);
+  given_up_[given_up_count_++ % given_up_.size()].emplace(group_id, cause);
+}
+
+void Health::tell_if_given_up(int member, uint64_t group_id) {
+  const std::lock_guard lock(mutex_);
+  for (const auto& group : given_up_) {
+    if (!group || group->first != group_id) continue;
+    const Error cause(group->second.code(), fmt::format("World {} lacks this group, since its split failed: {}",
+                                                        roster_.describe(roster_.own_rank), group->second.what()));
+    control_.post(member, Topic::group_failed, notice_of(group_id, cause, TUTTI_NO_RANK));
+  }
+}
+
 void Health::record(GroupState& group, const Error& cause, int dead_rank, Level level) noexcept {
   if (group.has_failed()) return;
   try {

@@ -30,6 +30,10 @@ class Health {
   void fail(GroupState& group, const Error& cause, int dead_rank = TUTTI_NO_RANK) noexcept;
   // Fails a group, of which this rank need not be a member, through the world rank `member`.
   void fail_through(int member, uint64_t group_id, const Error& cause);
+  // This rank has failed to make a group that other members may have. It needs no memory.
+  void give_up_group(uint64_t group_id, const Error& cause) noexcept;
+  // For a member that waits for this rank in a group that is not here.
+  void tell_if_given_up(int member, uint64_t group_id);
   bool has_seen_failure() const { return has_seen_failure_; }
   // Whether some rank of the job is known to be lost, and so will not come to the launcher's shutdown.
   bool has_lost_a_rank() const { return has_lost_a_rank_ || control_.has_lost_a_rank(); }
@@ -110,6 +114,8 @@ class Health {
   std::deque<std::pair<uint64_t, Error>> early_notices_;
   std::list<std::pair<Stall, bool>> stalls_;  // With whether it is the application's thread that waits.
   uint64_t stall_count_ = 0;
+  std::array<std::optional<std::pair<uint64_t, Error>>, 16> given_up_;  // The latest.
+  size_t given_up_count_ = 0;
 };
 
 }  // namespace tutti

@@ -80,6 +80,8 @@ void Prober::on_question(int from, Reader& body) {
               group->was_refused(answer.sequence),
               group->size == 0,
               is_leaving_};
+  } else {
+    health_.tell_if_given_up(from, answer.group_id);
   }
   control_.post(from, Topic::probe_answer, Writer().put(answer));
 }
@@ -98,8 +100,7 @@ void Prober::on_answer(int from, Reader& body) {
                         describe_mismatch(group->name, answer.rank, answer.call, group->rank, own->signature));
   }
   if (answer.was_refused != 0) {
-    return on_mismatch_(group->id, answer.sequence,
-                        fmt::format("{}: {} had this call refused.", call, peer));
+    return on_mismatch_(group->id, answer.sequence, fmt::format("{}: {} had this call refused.", call, peer));
   }
   if (answer.is_destroyed != 0 && answer.begun < answer.sequence && answer.is_leaving != 0) {
     return health_.fail_through(

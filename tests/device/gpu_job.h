@@ -28,6 +28,8 @@ class GpuRank : public Rank {
   GpuRank(const GpuRank&) = delete;
   GpuRank& operator=(const GpuRank&) = delete;
 
+  const std::string& backend() const { return backend_; }
+
   // The result lasts until forget_buffers().
   uint8_t* allocate(size_t bytes);
   void forget_buffers() { used_bytes_ = 0; }

@@ -35,6 +35,9 @@ tutti_result_t sum_in_steps(GpuRank& gpu, unsigned seed,
   tutti_group_t group = nullptr;
   EXPECT_OK(tutti_group_split(gpu.world, 0, 0, &group));
   gpu.forget_buffers();
+  // A launch that fails half-way spoils its wrapper.
+  tutti_stream_destroy(gpu.stream);
+  EXPECT_OK(tutti_stream_wrap(gpu.backend().c_str(), gpu.native, &gpu.stream));
   float* data = gpu.upload(std::vector(count, 0.F));
   void* graph = gpu.capture([&] { EXPECT_OK(add_up(gpu, data, data, count, group)); });
   for (int step = 1; step <= 3; ++step) {
@@ -106,12 +109,43 @@ TEST_P(GpuOrder, ACallThatAllRefuseBetweenReplaysLeavesTheGroupUsable) {
         gpu.driver.launch_graph(graph, gpu.native);
         EXPECT_ERROR(add_up(gpu, nullptr, value, 1, gpu.world), TUTTI_ERROR_ARGUMENT, "NULL");
         EXPECT_OK(add_up(gpu, value, value, 1, gpu.world));
+        gpu.driver.launch_graph(graph, gpu.native);
         EXPECT_OK(tutti_group_refuse(gpu.world, nullptr));
-        EXPECT_OK(add_up(gpu, value, value, 1, gpu.world));
-        ASSERT_OK(tutti_stream_wait(gpu.stream));
       }
+      ASSERT_OK(tutti_barrier(gpu.world, gpu.stream));
       EXPECT_EQ(gpu.download(value, 1)[0], 1 << 15);
-      EXPECT_EQ(completed_in(gpu.world), 26U);
+      EXPECT_EQ(completed_in(gpu.world), 27U);
+    });
+  }
+}
+
+// Rank 0 refuses the first step and rank 1 the second, so that both have one refusal before their next call.
+TEST_P(GpuOrder, RefusalsOfAGpuCallAndOfAHostCallDoNotCancelOut) {
+  run({}, [](GpuRank& gpu) {
+    float* data = gpu.upload(std::vector{1.F});
+    EXPECT_EQ(add_up(gpu, gpu.rank == 0 ? nullptr : data, data, 1, gpu.world) == TUTTI_SUCCESS, gpu.rank == 1);
+    if (gpu.rank == 1) {
+      EXPECT_OK(tutti_group_refuse(gpu.world, nullptr));
+    }
+    EXPECT_ERROR(tutti_barrier(gpu.world, nullptr), TUTTI_ERROR_MISMATCH, "refused");
+    tutti_stream_wait(gpu.stream);
+  });
+}
+
+TEST(EmulatedGpu, ARefusalDoesNotOvertakeAReplayThatIsOnItsWay) {
+  for (const Job& job : fused_and_staged) {
+    run_on("emulated", job, [](GpuRank& gpu) {
+      float* data = gpu.upload(std::vector{1.F});
+      void* graph = gpu.capture([&] { EXPECT_OK(add_up(gpu, data, data, 1, gpu.world)); });
+      gpu.driver.set_condition(gpu.native, Condition::stalled);
+      const std::jthread restarts([&] {
+        std::this_thread::sleep_for(50ms);
+        gpu.driver.set_condition(gpu.native, Condition::healthy);
+      });
+      if (gpu.rank == 1) gpu.driver.launch_graph(graph, gpu.native);
+      EXPECT_OK(tutti_group_refuse(gpu.world, nullptr));
+      if (gpu.rank == 0) gpu.driver.launch_graph(graph, gpu.native);
+      EXPECT_ERROR(tutti_stream_wait(gpu.stream), TUTTI_ERROR_MISMATCH, "refused");
     });
   }
 }

@@ -44,6 +44,7 @@ DeviceExchange::DeviceExchange(Communicator& communicator, const Workplace& plac
       slice_bytes_(slice_bytes_for(communicator.group().size())) {}
 
 void DeviceExchange::run(std::span<const DeviceMessage> messages) {
+  stages_.check();
   lay_out_routes(messages);
   Waiter waiter(communicator_, Runner::helper);
   device::Backoff backoff;

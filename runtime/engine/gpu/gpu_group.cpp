@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "device/backoff.h"
 #include "engine/driver.h"
 #include "engine/gpu/rank_gpu.h"
 
@@ -144,9 +145,34 @@ const std::shared_ptr<Team>& GpuGroup::team(const device::Device& device) {
   is_set_up_ = true;
   if (team_ && !watch_) {
     communicator_.sequencer().add_fused_lane(*team_);
-    watch_.emplace(communicator_, *team_, has_graphs);
+    watch_.emplace(communicator_, *team_, has_graphs_);
   }
   return team_;
+}
+
+void GpuGroup::note_capture(const std::shared_ptr<NativeStream>& stream) {
+  const std::lock_guard lock(captures_mutex_);
+  std::erase_if(capturing_streams_, [&](const auto& other) { return other.expired() || other.lock() == stream; });
+  capturing_streams_.push_back(stream);
+  has_graphs_ = true;
+}
+
+void GpuGroup::await_replays() noexcept try {
+  const auto is_busy = [](const std::weak_ptr<NativeStream>& weak) {
+    const std::shared_ptr<NativeStream> stream = weak.lock();
+    return stream && stream->has_work_left();
+  };
+  for (device::Backoff backoff; !communicator_.group().has_failed(); backoff.pause()) {
+    std::unique_lock lock(captures_mutex_);
+    if (std::none_of(capturing_streams_.begin(), capturing_streams_.end(), is_busy)) return;
+    lock.unlock();
+    if (backoff.waited() > 20ms) communicator_.check_interrupt();
+    // Later than a replay's own wait would time out, which names the cause.
+    if (backoff.waited() > communicator_.services().timeout + 2 * time_for_a_diagnosis)
+      throw error_for_late_kernel(communicator_);
+  }
+} catch (...) {
+  communicator_.fail(current_error());
 }
 
 void GpuGroup::finish() {

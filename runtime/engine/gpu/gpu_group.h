@@ -1,6 +1,7 @@
 // A group's side on the GPU: its set-up, and its team if it has one. Any thread may call.
 #pragma once
 
+#include "engine/gpu/native_stream.h"
 #include "engine/gpu/team_watch.h"
 
 namespace tutti {
@@ -22,7 +23,12 @@ class GpuGroup {
   // Whether all the calls through links that came before are counted, which a replay is only when it starts.
   bool knows_position() const { return replayable.use_count() == 1; }
 
-  std::atomic<bool> has_graphs{false};  // With a collective in them, now or earlier.
+  // Of a collective.
+  void note_capture(const std::shared_ptr<NativeStream>& stream);
+  // A replay that starts after a refusal counts as made after it, so a refusal first waits for the streams that have
+  // captured. Where it cannot, the group fails.
+  void await_replays() noexcept;
+
   // Held by the staged calls that take their place in the group's order only when they run,
   const std::shared_ptr<void> unplaced = std::make_shared<bool>();
   // and by the captured collectives among them.
@@ -33,7 +39,11 @@ class GpuGroup {
   std::mutex mutex_;
   bool is_set_up_ = false;
   std::shared_ptr<Team> team_;
+  std::atomic<bool> has_graphs_{false};  // Now or earlier.
   std::optional<TeamWatch> watch_;
+
+  std::mutex captures_mutex_;
+  std::vector<std::weak_ptr<NativeStream>> capturing_streams_;
 };
 
 }  // namespace tutti

@@ -47,7 +47,7 @@ DeviceJob::DeviceJob(Communicator& communicator, GroupFinder finder, Work work)
 }
 
 void DeviceJob::admit(Sequencer::Entry* entry) noexcept {
-  if (entry != nullptr) deferred_ = entry->defer();
+  if (entry != nullptr) ticket_ = entry->defer();
   if (unplaced_) {
     place_in_queue_ = communicator_.sequencer().join_queue();
   } else {
@@ -61,7 +61,7 @@ void DeviceJob::take_place() noexcept {
   if (auto* batch = std::get_if<DeviceBatch>(&work_.call)) {
     batch->take_turns(communicator_);
   } else {
-    ticket_ = sequencer.redeem(finder_ ? Sequencer::Entry(sequencer).defer() : deferred_);
+    ticket_ = sequencer.redeem(finder_ ? Sequencer::Entry(sequencer).defer() : ticket_);
   }
   has_place_ = true;
   if (place_in_queue_) sequencer.leave_queue();

@@ -60,7 +60,6 @@ class DeviceJob {
   std::shared_ptr<void> replayable_;
   std::optional<uint64_t> place_in_queue_;
   bool has_place_ = false;
-  uint64_t deferred_ = 0;
   Ticket ticket_;
 };
 

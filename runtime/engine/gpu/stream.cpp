@@ -9,14 +9,6 @@
 #include "topology/home.h"
 
 namespace tutti {
-namespace {
-
-constexpr Duration patience_for_replays = 2s;
-
-// NOLINTNEXTLINE(performance-no-int-to-ptr): it is never followed
-bool is_a_stream(void* native) { return native != TUTTI_NO_NATIVE_STREAM; }
-
-}  // namespace
 
 std::unique_ptr<Stream> DeviceStream::wrap(const device::Device& device, void* native, MakeGroupFinder make_finder) {
   device.load_kernels();
@@ -25,10 +17,9 @@ std::unique_ptr<Stream> DeviceStream::wrap(const device::Device& device, void* n
 }
 
 void* DeviceStream::native_for_a_call() const {
-  void* native = native_;
-  if (!is_a_stream(native))
-    fail(TUTTI_ERROR_ARGUMENT, "the wrapper has no native stream. Call tutti_stream_set_native.");
-  return native;
+  const std::optional<void*> native = native_->get();
+  if (!native) fail(TUTTI_ERROR_ARGUMENT, "the wrapper has no native stream. Call tutti_stream_set_native.");
+  return *native;
 }
 
 void DeviceStream::prepare(Communicator& communicator) {
@@ -44,7 +35,7 @@ void DeviceStream::enqueue(Communicator& communicator, GroupHold hold, Call call
   if (members.size() == 1) return run_alone(call, native, is_captured, entry);
   GpuGroup& group = communicator.on_gpu();
   const std::shared_ptr<Team>& team = group.team(device_);
-  if (is_captured) group.has_graphs = true;
+  if (is_captured) group.note_capture(native_);
   if (!team || call.is_uneven()) {
     FloatOutputs outputs = float_outputs_of(call, members.rank, members.size());
     return stage(communicator, hold, {std::move(call), std::move(buffers), std::move(outputs)}, native, is_captured,
@@ -80,15 +71,6 @@ void DeviceStream::stage(Communicator& communicator, const GroupHold& hold, Devi
   if (entry != nullptr) entry->end_as_capture();
 }
 
-// A replay that starts after a refusal counts as made after it. Those that are on their way get time to stay before.
-void DeviceStream::await_replays(Communicator& communicator) try {
-  void* native = native_;
-  if (!communicator.on_gpu().has_graphs || !is_a_stream(native) || device_.is_capturing(native)) return;
-  for (device::Backoff backoff; !device_.is_idle(native) && backoff.waited() < patience_for_replays;) backoff.pause();
-} catch (const std::exception&) {
-  // The refusal has a cause of its own to report.
-}
-
 void DeviceStream::note_use_of(const std::shared_ptr<Team>& team) {
   const std::lock_guard lock(mutex_);
   if (std::any_of(teams_.begin(), teams_.end(), [&](const UsedTeam& used) { return used.team == team; })) return;
@@ -114,7 +96,7 @@ template <typename Question>
 void DeviceStream::ask_device(Question ask) {
   bool is_capturing = false;
   try {
-    if (void* native = native_; is_a_stream(native) && !(is_capturing = device_.is_capturing(native))) ask(native);
+    if (const auto native = native_->get(); native && !(is_capturing = device_.is_capturing(*native))) ask(*native);
   } catch (const Error& error) {
     stager_->abort(error);
     const std::lock_guard lock(mutex_);

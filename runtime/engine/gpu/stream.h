@@ -2,6 +2,7 @@
 // fused kernel where the group has a team and the call is even, and stages otherwise.
 #pragma once
 
+#include "engine/gpu/native_stream.h"
 #include "engine/gpu/stager.h"
 #include "engine/gpu/team.h"
 
@@ -15,16 +16,18 @@ class DeviceStream final : public Stream {
   // The native stream must outlive this, or be replaced.
   static std::unique_ptr<Stream> wrap(const device::Device& device, void* native, MakeGroupFinder make_finder);
 
-  ~DeviceStream() override { stager_->finish(); }
+  ~DeviceStream() override {
+    native_->set(TUTTI_NO_NATIVE_STREAM);
+    stager_->finish();
+  }
 
   bool is_for_host() const override { return false; }
   void enqueue(Communicator& communicator, GroupHold hold, Call call, Sequencer::Entry& entry) override;
   void enqueue(Communicator& communicator, GroupHold hold, std::span<const tutti_transfer_t> batch) override;
-  void await_replays(Communicator& communicator) override;
   bool test() override;
   void wait() override;
 
-  void set_native(void* native) { native_ = native; }
+  void set_native(void* native) { native_->set(native); }
   void prepare(Communicator& communicator);
 
  private:
@@ -34,7 +37,10 @@ class DeviceStream final : public Stream {
   };
 
   DeviceStream(const device::Device& device, void* native, MakeGroupFinder make_finder)
-      : device_(device), native_(native), make_finder_(make_finder), stager_(std::make_shared<Stager>(device)) {}
+      : device_(device),
+        native_(std::make_shared<NativeStream>(device, native)),
+        make_finder_(make_finder),
+        stager_(std::make_shared<Stager>(device)) {}
 
   void* native_for_a_call() const;
   void stage(Communicator& communicator, const GroupHold& hold, DeviceJob::Work work, void* native, bool is_captured,
@@ -45,7 +51,7 @@ class DeviceStream final : public Stream {
   void ask_device(Question ask);
 
   const device::Device device_;
-  std::atomic<void*> native_;
+  const std::shared_ptr<NativeStream> native_;
   const MakeGroupFinder make_finder_;
   const std::shared_ptr<Stager> stager_;
 

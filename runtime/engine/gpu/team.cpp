@@ -92,8 +92,9 @@ void Team::launch(const Call& call, const CallBuffers& buffers, Sequencer::Entry
     }
     device_.launch(native, Kernel::team, blocks, &team_call);
   } catch (...) {
-    // The other ranks would wait for the call.
+    // The other ranks would wait for the call, and a replay that never waits would not see the abort, and pass for it.
     fail(current_error());
+    communicator_->sequencer().refuse({});
     throw;
   }
   launched_blocks_ = team_call.blocks_after;

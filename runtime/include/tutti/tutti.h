@@ -163,7 +163,8 @@ TUTTI_API tutti_result_t tutti_group_abort(tutti_group_t group, const char* reas
  * A send, receive or batch has no number that its peer could check, so one that is refused aborts its group.
  *
  * This tells the group that this rank's next collective was refused before it reached Tutti, as a wrapper must when its
- * own checks fail. It needs no memory and waits for no peer. The reason may be NULL. */
+ * own checks fail. It needs no memory. It returns at once, except that it waits for GPU streams on which the group's
+ * collectives were captured. The reason may be NULL. */
 TUTTI_API tutti_result_t tutti_group_refuse(tutti_group_t group, const char* reason);
 
 /* Gives the members that are still there a new group, in their old order, and fails the old one if it has not failed.
