@@ -16,6 +16,12 @@ constexpr std::array<tutti_type_t, 12> types{TUTTI_INT8,    TUTTI_UINT8,    TUTT
 constexpr std::array<tutti_op_t, built_in_op_count> ops{TUTTI_SUM, TUTTI_PROD, TUTTI_MAX, TUTTI_MIN,
                                                         TUTTI_WRAPPING_AVG};
 
+// RCCL has one number for AMD's FNUZ format and OCP's, whose exponents differ by one. Which it means depends on the GPU
+// (FNUZ on gfx942, OCP's on gfx950) and on the version that the program was built for (FNUZ on every GPU up to 6.3).
+bool has_unknown_format(tutti_type_t type) {
+  return (type == TUTTI_FLOAT8_E4M3 || type == TUTTI_FLOAT8_E5M2) && std::string_view(backend) == "hip";
+}
+
 bool choose_gpu(const Call& call) {
   const Arguments& given = call.given;
   const Communicator::Place& place = *call.place;
@@ -155,11 +161,9 @@ tutti_type_t translate_type(DataType type) {
   return types[static_cast<size_t>(type)];
 }
 
-// RCCL has one number for AMD's FNUZ format and OCP's, whose exponents differ by one. Which it means depends on the GPU
-// (FNUZ on gfx942, OCP's on gfx950) and on the version that the program was built for (FNUZ on every GPU up to 6.3).
 tutti_type_t translate_number_type(DataType type) {
   const tutti_type_t translated = translate_type(type);
-  if ((translated == TUTTI_FLOAT8_E4M3 || translated == TUTTI_FLOAT8_E5M2) && std::string_view(backend) == "hip") {
+  if (has_unknown_format(translated)) {
     fail(Result::invalid_argument,
          "Tutti's RCCL library moves float8 but does not reduce it, since the type does not say whether the data is in "
          "AMD's FNUZ format or in OCP's. Reduce it as float16 or bfloat16.");
@@ -174,6 +178,8 @@ void Call::prepare() {
   const bool reduces =
       given.kind == Kind::all_reduce || given.kind == Kind::reduce || given.kind == Kind::reduce_scatter;
   type = reduces ? translate_number_type(given.type) : translate_type(given.type);
+  // A failed GPU call would fill it with OCP's NaN, which is a number in FNUZ.
+  if (has_unknown_format(type)) type = TUTTI_UINT8;
   communicator->check_open();
   if (given.peer < 0 || given.peer >= place->size) {
     fail(Result::invalid_argument, "Rank {} passed the {} {}, but the communicator's ranks are 0 to {}.", place->rank,

@@ -21,11 +21,18 @@ tutti_group_t create_group(const World& world, const std::string& name, const st
   return group;
 }
 
-// FNV-1a. It tells apart the names of one parent's children, whose lists can be too long to spell out.
-uint64_t digest(const std::vector<int>& ranks) {
+// FNV-1a. It tells apart lists of ranks, and lineages, that are too long to spell out.
+uint64_t digest(const auto& items) {
   uint64_t hash = 0xcbf29ce484222325;
-  for (const int rank : ranks) hash = (hash ^ static_cast<uint64_t>(rank)) * 0x100000001b3;
+  for (const auto item : items) hash = (hash ^ static_cast<uint64_t>(item)) * 0x100000001b3;
   return hash;
+}
+
+// A lineage names a group, so it must stay short however many ancestors it has.
+std::string descend(const std::string& parent, const std::string& step) {
+  constexpr size_t most_parent_bytes = 100;
+  if (parent.size() <= most_parent_bytes) return fmt::format("{}/{}", parent, step);
+  return fmt::format("nccl/{:x}/{}", digest(parent), step);
 }
 
 }  // namespace
@@ -58,7 +65,7 @@ void Communicator::start(const Venue& venue, int rank, int size) {
 void Communicator::split(int color, int key, Claim& claim, Communicator* child) {
   check_open();
   // Nothing may fail between the split and `adopt`, where the other ranks wait for this one.
-  std::string lineage = fmt::format("{}/split{}.{}", lineage_, split_count_ + 1, color);
+  std::string lineage = descend(lineage_, fmt::format("split{}.{}", split_count_ + 1, color));
   tutti_group_t group = nullptr;
   claim.spend();
   check(tutti_group_split(place_.group, color == no_color ? TUTTI_NO_COLOR : color, key, &group));
@@ -73,7 +80,7 @@ void Communicator::shrink(const std::vector<int>& remaining_ranks, Communicator&
   for (int& rank : world_ranks) check(tutti_group_to_world_rank(parent, rank, &rank));
   // Counted for each list, since a rank knows nothing of the shrinks that left it out.
   std::string name =
-      fmt::format("{}/shrink{}.{:x}", lineage_, ++shrink_counts_[remaining_ranks], digest(remaining_ranks));
+      descend(lineage_, fmt::format("shrink{}.{:x}", ++shrink_counts_[remaining_ranks], digest(remaining_ranks)));
   tutti_group_t group = create_group(*world_, name, world_ranks);
   child.adopt(world_, group, std::move(name));
 }

@@ -29,6 +29,23 @@ void children_outlive_their_parent(int rank) {
   }
 }
 
+void a_lineage_has_any_length(int rank) {
+  int excluded = 2;
+  ncclComm_t comm = join(rank), child = NULL;
+  for (int generation = 0; generation < 130; ++generation) {
+    OK(ncclCommSplit(comm, 0, rank, &child, NULL));
+    OK(ncclCommDestroy(comm));
+    comm = child;
+  }
+  if (rank != excluded) {
+    OK(ncclCommShrink(comm, &excluded, 1, &child, NULL, NCCL_SHRINK_DEFAULT));
+    EXPECT(sum_over(child, rank + 1) == 3);
+    OK(ncclCommDestroy(child));
+  }
+  meet();
+  OK(ncclCommDestroy(comm));
+}
+
 void survivors_shrink_without_a_dead_rank(int rank) {
   int dead = 1, value = 0;
   ncclComm_t parent = join(rank), survivors = NULL;

@@ -80,6 +80,7 @@ static const Scenario scenarios[] = {
     SCENARIO(rccl_all_to_alls_move_their_blocks, RANKS),
     SCENARIO(rccl_moves_float8_but_does_not_reduce_it, RANKS),
     SCENARIO(children_outlive_their_parent, RANKS),
+    SCENARIO(a_lineage_has_any_length, RANKS),
     SCENARIO(survivors_shrink_without_a_dead_rank, RANKS),
     SCENARIO(different_counts_are_an_error, RANKS),
     SCENARIO(comm_id_names_the_meeting_place, RANKS),

@@ -21,6 +21,7 @@ void rccl_all_to_alls_move_their_blocks(int rank);
 void rccl_moves_float8_but_does_not_reduce_it(int rank);
 
 void children_outlive_their_parent(int rank);
+void a_lineage_has_any_length(int rank);
 void survivors_shrink_without_a_dead_rank(int rank);
 void different_counts_are_an_error(int rank);
 void comm_id_names_the_meeting_place(int rank);
