@@ -51,6 +51,28 @@ def test_under_mpirun_it_lives_beside_mpi4py(start):
     assert run([MPIRUN, "2", sys.executable, "-c", source]).stdout.count("sum=3.0;") == 2
 
 
+def test_waiting_for_a_handle_keeps_mpi_moving():
+    # Rank 1 reaches the barrier only when rank 0, which waits for it, has taken a message too long to be buffered.
+    source = """
+import time, mpi4py, numpy as np, tutti
+mpi4py.rc.thread_level = "funneled"  # So that the handle's own thread must leave MPI alone.
+from mpi4py import MPI
+world = tutti.init()
+data = np.full(1 << 20, world.rank)
+if world.rank == 0:
+    request = MPI.COMM_WORLD.Irecv(data, 1)
+world.barrier()
+if world.rank == 1:
+    time.sleep(0.05)
+    MPI.COMM_WORLD.Send(data, 0)
+assert world.barrier(async_op=True).wait()
+if world.rank == 0:
+    request.Wait()
+assert data.all()
+"""
+    run([MPIRUN, "2", sys.executable, "-c", source], TUTTI_TIMEOUT="20")
+
+
 def test_under_torchrun(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(f"import tutti\ntutti.init()\n{SUM}")
