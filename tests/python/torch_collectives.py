@@ -222,6 +222,33 @@ def check_sparse_sums(rank):
         same(mine.to_dense(), sum(inputs))
 
 
+def check_sparse_sums_add_a_ranks_own_duplicates(rank):
+    for dtype in (torch.float64, torch.bfloat16, torch.complex64, torch.int32):
+        indices = torch.tensor([[2, 0, 2, 0], [rank, 1, rank, 0]])
+        mine = torch.sparse_coo_tensor(
+            indices, torch.arange(8).view(4, 2).to(dtype), (3, SIZE, 2), check_invariants=True
+        )
+        dist.all_reduce(dense := mine.to_dense())
+        dist.all_reduce(mine)
+        assert mine.is_coalesced() and mine.indices().t().tolist() == [[0, 0], [0, 1]] + [[2, r] for r in range(SIZE)]
+        same(mine.to_dense(), dense)
+
+
+def check_one_ranks_floating_point_mode_changes_nothing(rank):
+    def subnormals(*bits):
+        return torch.tensor(bits, dtype=torch.int32).view(torch.float32)
+
+    sparse = torch.sparse_coo_tensor([[0, 0]], subnormals(3, 4), (2,), check_invariants=True)
+    scaled, op = torch.ones(1), dist._make_nccl_premul_sum(5 * 2.0**-149)
+    assert torch.set_flush_denormal(rank == 1)
+    dist.all_reduce(sparse)
+    dist.all_reduce(scaled, op)
+    assert (subnormals(1) * 2).view(torch.int32).item() == (0 if rank == 1 else 2)
+    torch.set_flush_denormal(False)
+    assert sparse.values().view(torch.int32).tolist() == [7 * SIZE]
+    assert scaled.view(torch.int32).tolist() == [5 * SIZE]
+
+
 def check_objects(rank):
     dist.all_gather_object(gathered := [None] * SIZE, {"rank": "x" * rank})
     assert gathered == [{"rank": "x" * other} for other in range(SIZE)]

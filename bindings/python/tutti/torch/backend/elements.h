@@ -5,6 +5,7 @@
 #include <torch/csrc/distributed/c10d/Types.hpp>
 
 #include "errors.h"
+#include "float_mode.h"
 
 namespace tutti::pytorch {
 
@@ -116,6 +117,7 @@ class Operator {
     const auto* given = static_cast<const c10d::PreMulSumSupplement*>(op.supplement_.get());
     if (given == nullptr) refuse("PREMUL_SUM lacks its factor.");
     const tutti_type_t type = Elements(tensor).type;
+    const DefaultFloatMode mode;  // The factor is rounded to the tensor's type.
     if (given->tensor_factor.defined()) {
       factor_ = given->tensor_factor.to(tensor.device(), real, /*non_blocking=*/false, /*copy=*/true);
       check(tutti_op_create_premul_sum_at(factor_.const_data_ptr(), type, &handle_));
