@@ -73,6 +73,22 @@ def test_a_group_of_tutti_within_a_job_of_gloo():
     assert on_ranks(3, body, backend="gloo") == [0, ("tutti", 3), ("tutti", 3)]
 
 
+def test_a_call_that_cannot_be_counted_fails_the_group():
+    class Unspeakable(Exception):
+        def __str__(self):
+            raise MemoryError
+
+    def body(rank):
+        if rank == 1:
+            with pytest.raises(MemoryError) as raised:
+                dist.all_gather_object([None] * 2, torch_order.Unpicklable(Unspeakable))
+            assert isinstance(raised.value.__context__, Unspeakable)
+        with pytest.raises(dist.DistBackendError, match="kept Tutti from counting"):
+            dist.all_gather_object([None] * 2, rank)
+
+    passes_on_ranks(2, body)
+
+
 def test_every_kind_of_timeout_fails_its_group_alone():
     def body(rank):
         groups = [dist.new_group(timeout=datetime.timedelta(seconds=seconds)) for seconds in (2, 60, 60, 60)]
@@ -267,13 +283,5 @@ def test_what_keeps_it_from_compiling_is_named(compiler, monkeypatch):
 
 
 @pytest.mark.slow
-def test_torch_compile_still_knows_the_wrapped_collectives():
-    def body(rank):
-        @torch.compile(backend="eager", fullgraph=True)
-        def doubled_sum(tensor):
-            dist.all_reduce(doubled := 2 * tensor)
-            return doubled
-
-        return doubled_sum(torch.ones(1)).item()
-
-    assert on_ranks(2, body) == [4, 4]
+def test_torch_compile_gives_whole_graphs_whose_refusals_count():
+    passes_on_ranks(torch_collectives.SIZE, torch_order.compile_calls)

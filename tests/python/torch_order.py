@@ -6,12 +6,15 @@ import random
 
 import pytest
 import torch
+import torch._dynamo  # Functional collectives import it, and this is once for all ranks.
 import torch.distributed as dist
+from torch.distributed import _functional_collectives as functional
 
 from torch_collectives import SIZE
 
 STEPS = range(1, 5)
 CPU = torch.device("cpu")
+OPERATORS = torch.ops._c10d_functional
 
 
 class Unpicklable:
@@ -36,6 +39,10 @@ def summed(group, step):
 def summed_later(group, step):
     dist.all_reduce(data := named(step), group=group, async_op=True).wait()
     return data.equal(named(SIZE * step))
+
+
+def summed_functionally(group, step):
+    return functional.wait_tensor(functional.all_reduce(named(step), "sum", group)).equal(named(SIZE * step))
 
 
 def gathered(group, step):
@@ -88,6 +95,13 @@ MISTAKES = [
     (summed, lambda group, step: dist.all_reduce(named(step), group=group, operator=None)),
     (summed, lambda group, step: group.allreduce([named(step), named(step)])),
     (summed, lambda group, step: dist.broadcast(ENDLESS, dist.get_rank(), group)),
+    (summed, lambda group, step: group.allreduce([named(step)], "sum")),
+    (summed, lambda group, step: group.allreduce(None)),
+    (summed_functionally, lambda group, step: functional.all_reduce(named(step), "bogus", group)),
+    (summed_functionally, lambda group, step: functional.all_reduce(named(step), None, group.group_name)),
+    (summed_functionally, lambda group, step: functional.reduce_scatter_single(named(step), "sum", 0, group)),
+    (summed_functionally, lambda group, step: OPERATORS.all_reduce(named(step), "bogus", group.group_name)),
+    (summed_functionally, lambda group, step: OPERATORS.all_reduce_.default(named(step), "bogus", group.group_name)),
     (summed_later, lambda group, step: dist.all_reduce(torch.ones(1).expand(2), group=group, async_op=True)),
     (summed_later, lambda group, step: dist.broadcast(ENDLESS, dist.get_rank(), group, async_op=True)),
     (gathered, lambda group, step: dist.all_gather_single(named(0, 5), named(step), group)),
@@ -147,6 +161,46 @@ def check_a_refusal_counts_once_wherever_it_is_made(rank):
     )
     make([by_torch, by_backend, by_nested_call][rank])
     assert summed(None, 1)
+    by_function, by_operator, by_method = (
+        lambda: functional.all_reduce(named(1), None, dist.group.WORLD),
+        lambda: functional.all_reduce(named(1), "bogus", dist.group.WORLD),
+        lambda: dist.group.WORLD.allreduce(None),
+    )
+    make([by_function, by_operator, by_method][rank])
+    assert summed(None, 2)
+
+
+def check_a_refusal_counts_behind_the_debug_wrapper(rank):
+    dist.set_debug_level(dist.DebugLevel.DETAIL)
+    with new_group() as group:
+        dist.set_debug_level(dist.DebugLevel.OFF)
+        assert hasattr(group._get_backend(CPU), "wrapped_pg")
+        if rank == 1:
+            make(dist.all_reduce, None, dist.ReduceOp.SUM, group)
+        with pytest.raises(dist.DistBackendError):
+            summed(group, 2 if rank == 1 else 1)
+        dist.barrier()
+
+
+def check_a_call_for_another_backend_does_not_count(rank):
+    group = dist.new_group(backend="cpu:gloo,cuda:tutti")
+    if rank == 1:
+        make(dist.all_reduce, named(1), "sum", group)
+        make(dist.all_gather_object, [None] * SIZE, Unpicklable(TypeError), group)
+        make(functional.all_reduce, named(1), "bogus", group)
+        make(dist.send, named(1), None, group)
+        make(group.allreduce, [named(1)], "sum")
+    group._get_backend(torch.device("cuda")).allreduce([data := named(1)]).wait()
+    assert data.equal(named(SIZE))
+    dist.barrier()
+    dist.destroy_process_group(group)
+
+
+def check_a_call_on_fake_tensors_does_not_count(rank):
+    if rank == 1:
+        with torch._subclasses.FakeTensorMode():
+            make(functional.reduce_scatter_single, named(1), "sum", 0, dist.group.WORLD)
+    assert summed(None, 1)
 
 
 def check_a_failure_after_the_last_step_is_the_ranks_own(rank):
@@ -174,6 +228,11 @@ def check_a_refused_transfer_fails_its_group(rank):
         "any source only in a group of two": lambda group: dist.recv(named(0), group=group),
         "TypeError": lambda group: dist.send(None, 2, group),
         "NoneType": lambda group: dist.irecv(None, 0, group),
+        "Invalid ``op``": lambda group: dist.P2POp(dist.send, named(1), 2, group),
+        "Must specify": lambda group: dist.P2POp(dist.isend, named(1), group=group),
+        "p2p_op_list": lambda group: dist.batch_isend_irecv([None, dist.P2POp(dist.isend, named(1), 2, group)]),
+        "incompatible function arguments": lambda group: group.recv(None, 0, 0),
+        "Cannot specify both": lambda group: functional.isend_inplace(named(1), 2, 0, group, 2),
         "on purpose": lambda group: dist.send_object_list([Unpicklable(ValueError)], 2, group),
     }.items():
         with new_group() as group:
@@ -199,3 +258,34 @@ def check_every_work_of_a_failed_group_says_so(rank):
                     work.get_future().wait()
                 assert not work.is_success()
         dist.barrier()
+
+
+def compile_calls(rank):
+    """Too slow to be one of the checks."""
+    graphs = []
+
+    def keep(graph, inputs):
+        graphs.append([str(node.target) for node in graph.graph.nodes if node.op == "call_function"])
+        return graph
+
+    @torch.compile(fullgraph=True, backend=keep)
+    def total(data, operator):
+        return functional.all_reduce(data, operator, dist.group.WORLD)
+
+    def doubled_sum(data):
+        dist.all_reduce(doubled := 2 * data)
+        return doubled
+
+    assert total(named(1), "sum").equal(named(SIZE))
+    assert graphs == [["_c10d_functional.all_reduce", "_c10d_functional.wait_tensor"]]
+    assert torch.compile(doubled_sum, backend="eager", fullgraph=True)(named(1)).equal(named(2 * SIZE))
+    make((lambda: total(named(2), "bogus")) if rank == 1 else lambda: dist.all_reduce(None))
+    assert total(named(3), "sum").equal(named(3 * SIZE))
+
+    # Here PyTorch gives up compiling, and runs the call as it is.
+    def mistake():
+        dist.barrier(timeout="soon")
+
+    with pytest.raises(TypeError):
+        (torch.compile(mistake, backend="eager") if rank == 1 else mistake)()
+    assert summed(None, 4)

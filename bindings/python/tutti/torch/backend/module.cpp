@@ -20,7 +20,9 @@ BackendPointer make_backend(uintptr_t handle, int64_t timeout_ms, const std::str
   check(tutti_group_rank(peers.group, &peers.rank));
   check(tutti_group_size(peers.group, &peers.size));
   peers.name = name;
-  return c10::make_intrusive<Backend>(peers, Milliseconds(timeout_ms), gpu_module, on_shutdown);
+  auto backend = c10::make_intrusive<Backend>(peers, Milliseconds(timeout_ms), gpu_module, on_shutdown);
+  watch_backend(backend);
+  return backend;
 }
 
 // For a call that raised before it reached the backend.
