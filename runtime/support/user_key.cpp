@@ -6,6 +6,7 @@
 #include "support/descriptor.h"
 #include "support/environment.h"
 #include "support/input_file.h"
+#include "support/quiet_writes.h"
 #include "support/secret.h"
 #include "support/text.h"
 
@@ -34,6 +35,7 @@ void make_user_key() {
   const Descriptor file =
       open_descriptor([&] { return open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600); });
   if (!file) fail_to_make_key(describe_errno(errno));
+  const QuietWrites quiet;
   errno = ENOSPC;  // A short write sets none.
   const bool is_made = write(file.get(), text.data(), text.size()) == std::ssize(text) && fsync(file.get()) == 0 &&
                        (link(draft.c_str(), path.c_str()) == 0 || errno == EEXIST);

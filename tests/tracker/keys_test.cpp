@@ -1,5 +1,6 @@
 // The user's key file, and the exchange of a secret.
 #include <gmock/gmock.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <fstream>
@@ -39,6 +40,17 @@ TEST(KeyFile, IsTheSameForAllThatRaceToMakeItAndIsPrivate) {
     EXPECT_EQ(fs::status(home.key_file()).permissions(), fs::perms(0600));
     EXPECT_EQ(std::distance(fs::directory_iterator(home.key_file().parent_path()), {}), 1);
   }
+}
+
+TEST(KeyFile, ThatDoesNotFitGivesASentenceAndLeavesNothing) {
+  const TemporaryHome home;
+  rlimit before{};
+  getrlimit(RLIMIT_FSIZE, &before);
+  const rlimit nothing{0, before.rlim_max};
+  setrlimit(RLIMIT_FSIZE, &nothing);
+  expect_key_to_be_refused("ulimit -f");
+  setrlimit(RLIMIT_FSIZE, &before);
+  EXPECT_TRUE(fs::is_empty(home.key_file().parent_path()));
 }
 
 TEST(KeyFile, MayBeSavedByAnEditorButNotBeShortHugeOrOpen) {
