@@ -122,6 +122,15 @@ TEST(TopologyFile, IsRefusedPastItsLimits) {
               HasSubstr("limit of 128 levels"));
   EXPECT_THAT(refusal(scratch.write("a", "<topology>" + repeated("<object/>", 5000))),
               HasSubstr("limit of 4096 objects"));
+  const auto refusal_of_body = [&](const std::string& body) {
+    return refusal(scratch.write("a", "<topology>" + body));
+  };
+  EXPECT_THAT(refusal_of_body("<info a=\"" + repeated("x", 300'000) + "\"/>"), HasSubstr("limit of 256 KiB"));
+  EXPECT_THAT(refusal_of_body("<info" + repeated(" a='1'", 65) + "/>"), HasSubstr("limit of 64 attributes"));
+  EXPECT_THAT(refusal_of_body(repeated("<object>" + repeated("<object pci_busid=\"0\"/>", 100) + "</object>", 41)),
+              HasSubstr("limit of 4096 PCI devices"));
+  EXPECT_THAT(refusal_of_body(repeated("<object pci_type=\"0302 [10de:2330]\"/>", 257)),
+              HasSubstr("limit of 256 GPUs"));
   EXPECT_THAT(refusal(scratch.write("a", "<!DOCTYPE t [<!ENTITY a \"b\">]><topology/>")),
               HasSubstr("declares an entity"));
 }
