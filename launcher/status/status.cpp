@@ -52,11 +52,15 @@ std::string activity_of(const RankReport& rank, bool is_live) {
   if (rank.presence == Presence::gone) return "has exited";
   if (rank.presence == Presence::silent) return is_live ? "does not answer" : "left no history";
   std::vector<std::string> waits;
+  size_t bytes = 0;
   for (const Stall& stall : rank.stalls) {
+    // The line is cut there, and each wait costs a search of the rank's groups.
+    if (bytes > kMaxSentenceBytes) break;
     std::set<int> peers;
     for (const Awaited& awaited : stall.awaited) peers.insert(awaited.world_rank);
     waits.push_back(fmt::format("waits {:.1f} s in {} for {}", static_cast<double>(stall.waited_ms) / 1000,
                                 describe_stall(rank, stall), format_ranks(std::vector(peers.begin(), peers.end()))));
+    bytes += waits.back().size();
   }
   if (!waits.empty()) return join(waits, "; ");
   const std::optional<std::string> last = describe_last_call(rank);

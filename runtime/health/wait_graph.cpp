@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <tuple>
 
 #include "health/call_text.h"
 #include "health/diagnosis.h"
@@ -11,6 +12,8 @@ namespace tutti {
 namespace {
 
 constexpr size_t most_waits_named = 12;
+// Each culprit lists all who wait for it, which could take the square of the ranks.
+constexpr size_t most_indirect_waits = 4 << 20;
 
 const RankReport& rank_of(const JobReport& job, int rank) { return job.ranks[static_cast<size_t>(rank)]; }
 
@@ -18,70 +21,171 @@ std::string name_of(const RankReport& rank) {
   return rank.host.empty() ? fmt::format("rank {}", rank.rank) : fmt::format("rank {} ({})", rank.rank, rank.host);
 }
 
-// Whether the peer has begun its side of what the stalled rank waits for.
-bool has_arrived(const RankReport& peer, int stalled_rank, const Stall& stall, const Awaited& awaited) {
-  const GroupReport* group = peer.find_group(stall.group_id);
-  if (group == nullptr) return false;
-  if (stall.call.kind != CallKind::transfer) return group->begun >= stall.call.sequence;
-  return std::any_of(group->transfer_counts.begin(), group->transfer_counts.end(), [&](const TransferCounts& counts) {
-    return counts.world_rank == stalled_rank && (awaited.is_send != 0 ? counts.receives : counts.sends) > awaited.turn;
-  });
-}
-
-// The peer's stall in the same collective, if it has one.
-const Stall* fellow_stall(const RankReport& peer, const Stall& stall) {
-  for (const Stall& other : peer.stalls) {
-    if (stall.call.kind != CallKind::transfer && other.group_id == stall.group_id &&
-        other.call.sequence == stall.call.sequence)
-      return &other;
-  }
-  return nullptr;
-}
-
-// Maps each stall that cannot end before one of `stuck` makes a new call to that rank.
-std::map<const Stall*, int> find_hopeless(const JobReport& job, const std::set<int>& stuck) {
-  std::map<const Stall*, int> hopeless;
-  std::multimap<const Stall*, const Stall*> dependents;
-  std::vector<const Stall*> pending;
-  for (const RankReport& rank : job.ranks) {
-    for (const Stall& stall : rank.stalls) {
-      for (const Awaited& awaited : stall.awaited) {
-        const RankReport& peer = rank_of(job, awaited.world_rank);
-        if (has_arrived(peer, rank.rank, stall, awaited)) {
-          dependents.emplace(fellow_stall(peer, stall), &stall);
-        } else if (stuck.contains(peer.rank) && hopeless.emplace(&stall, peer.rank).second) {
-          pending.push_back(&stall);
-        }
+// Answers in logarithmic time what a rank's report lists. Of equal entries the first counts.
+class ReportIndex {
+ public:
+  explicit ReportIndex(const JobReport& job) {
+    for (const RankReport& rank : job.ranks) {
+      for (const GroupReport& group : rank.groups) {
+        if (!begun_.emplace(std::pair(rank.rank, group.id), group.begun).second) continue;
+        for (const TransferCounts& counts : group.transfer_counts)
+          counts_.emplace(std::tuple(rank.rank, group.id, counts.world_rank), &counts);
       }
     }
   }
+
+  // Whether the awaited rank has begun its side of what the stalled rank waits for.
+  bool has_arrived(int stalled_rank, const Stall& stall, const Awaited& awaited) const {
+    if (stall.call.kind != CallKind::transfer) {
+      const auto begun = begun_.find({awaited.world_rank, stall.group_id});
+      return begun != begun_.end() && begun->second >= stall.call.sequence;
+    }
+    const auto counts = counts_.find({awaited.world_rank, stall.group_id, stalled_rank});
+    return counts != counts_.end() &&
+           (awaited.is_send != 0 ? counts->second->receives : counts->second->sends) > awaited.turn;
+  }
+
+ private:
+  std::map<std::pair<int, uint64_t>, uint64_t> begun_;
+  std::map<std::tuple<int, uint64_t, int64_t>, const TransferCounts*> counts_;
+};
+
+struct WaitNode {
+  int rank = 0;
+  const Stall* stall = nullptr;
+  std::vector<int> absent;         // The ranks that must make a new call first.
+  std::vector<size_t> fellows;     // The stalls in the same collective that it waits for,
+  std::vector<size_t> dependents;  // and those that wait for it.
+  size_t knot = SIZE_MAX;          // One of the stalls that all wait for each other, this one among them.
+};
+
+// Kosaraju's strongly connected components, without recursion.
+void find_knots(std::vector<WaitNode>& nodes) {
+  std::vector<size_t> finished, path;
+  std::vector<size_t> next_fellow(nodes.size());
+  std::vector<bool> is_seen(nodes.size());
+  const auto visit = [&](size_t node) {
+    if (!is_seen[node]) path.push_back(node);
+    is_seen[node] = true;
+  };
+  for (size_t root = 0; root < nodes.size(); ++root) {
+    for (visit(root); !path.empty();) {
+      const size_t node = path.back();
+      if (next_fellow[node] < nodes[node].fellows.size()) {
+        visit(nodes[node].fellows[next_fellow[node]++]);
+      } else {
+        finished.push_back(node);
+        path.pop_back();
+      }
+    }
+  }
+  for (; !finished.empty(); finished.pop_back()) {
+    for (path = {finished.back()}; !path.empty();) {
+      WaitNode& node = nodes[path.back()];
+      path.pop_back();
+      if (node.knot != SIZE_MAX) continue;
+      node.knot = finished.back();
+      path.insert(path.end(), node.dependents.begin(), node.dependents.end());
+    }
+  }
+}
+
+std::vector<WaitNode> build_wait_graph(const JobReport& job) {
+  std::vector<WaitNode> nodes;
+  std::map<std::tuple<int, uint64_t, uint64_t>, size_t> node_of_call;
+  for (const RankReport& rank : job.ranks) {
+    for (const Stall& stall : rank.stalls) {
+      node_of_call.emplace(std::tuple(rank.rank, stall.group_id, stall.call.sequence), nodes.size());
+      nodes.push_back({.rank = rank.rank, .stall = &stall});
+    }
+  }
+  const ReportIndex index(job);
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    const Stall& stall = *nodes[i].stall;
+    for (const Awaited& awaited : stall.awaited) {
+      const auto fellow = node_of_call.find({awaited.world_rank, stall.group_id, stall.call.sequence});
+      if (!index.has_arrived(nodes[i].rank, stall, awaited)) {
+        nodes[i].absent.push_back(awaited.world_rank);
+      } else if (stall.call.kind != CallKind::transfer && fellow != node_of_call.end()) {
+        nodes[i].fellows.push_back(fellow->second);
+        nodes[fellow->second].dependents.push_back(i);
+      }
+    }
+  }
+  find_knots(nodes);
+  return nodes;
+}
+
+// Maps each stall that cannot end before one of `stuck` makes a new call to that rank.
+std::map<const Stall*, int> find_hopeless(const std::vector<WaitNode>& nodes, const std::set<int>& stuck) {
+  std::map<const Stall*, int> hopeless;
+  std::vector<const WaitNode*> pending;
+  for (const WaitNode& node : nodes) {
+    for (const int peer : node.absent) {
+      if (stuck.contains(peer) && hopeless.emplace(node.stall, peer).second) pending.push_back(&node);
+    }
+  }
   while (!pending.empty()) {
-    const Stall* stall = pending.back();
+    const WaitNode* node = pending.back();
     pending.pop_back();
-    for (auto [entry, end] = dependents.equal_range(stall); entry != end; ++entry) {
-      if (hopeless.emplace(entry->second, hopeless[stall]).second) pending.push_back(entry->second);
+    for (const size_t dependent : node->dependents) {
+      if (hopeless.emplace(nodes[dependent].stall, hopeless[node->stall]).second) pending.push_back(&nodes[dependent]);
     }
   }
   return hopeless;
 }
 
 // Drops ranks until each that is left waits for another that is left: in all its stalls if `total`, else in some.
-std::optional<Deadlock> find_cycle(const JobReport& job, bool total) {
-  std::set<int> stuck;
+std::set<int> find_stuck(const JobReport& job, const std::vector<WaitNode>& nodes, bool total) {
+  // For each rank, how many of its stalls must yet turn out to have hope before it is dropped.
+  std::map<int, size_t> hopes_needed;
   for (const RankReport& rank : job.ranks) {
-    if (!rank.stalls.empty() && (rank.is_blocked || !total)) stuck.insert(rank.rank);
+    if (!rank.stalls.empty() && (rank.is_blocked || !total)) hopes_needed[rank.rank] = total ? 1 : rank.stalls.size();
   }
-  std::map<const Stall*, int> hopeless;
-  const auto is_hopeless = [&](const Stall& stall) { return hopeless.contains(&stall); };
-  const auto can_go_on = [&](int rank) {
-    const std::vector<Stall>& stalls = rank_of(job, rank).stalls;
-    return total ? !std::all_of(stalls.begin(), stalls.end(), is_hopeless)
-                 : std::none_of(stalls.begin(), stalls.end(), is_hopeless);
+  // A knot has hope once no rank that is left holds it up, nor another knot without hope.
+  std::vector<size_t> obstacles(nodes.size());
+  std::multimap<size_t, const WaitNode*> members;
+  std::multimap<int, size_t> knots_held_up;
+  for (const WaitNode& node : nodes) {
+    members.emplace(node.knot, &node);
+    for (const size_t fellow : node.fellows) obstacles[node.knot] += nodes[fellow].knot != node.knot ? 1 : 0;
+    for (const int peer : node.absent) {
+      if (!hopes_needed.contains(peer)) continue;
+      ++obstacles[node.knot];
+      knots_held_up.emplace(peer, node.knot);
+    }
+  }
+  std::vector<size_t> hopeful;
+  for (size_t knot = 0; knot < nodes.size(); ++knot) {
+    if (obstacles[knot] == 0) hopeful.push_back(knot);
+  }
+  const auto remove_obstacle = [&](size_t knot) {
+    if (--obstacles[knot] == 0) hopeful.push_back(knot);
   };
-  do {
-    hopeless = find_hopeless(job, stuck);
-  } while (std::erase_if(stuck, can_go_on) != 0);
+  while (!hopeful.empty()) {
+    const size_t knot = hopeful.back();
+    hopeful.pop_back();
+    for (auto [member, end] = members.equal_range(knot); member != end; ++member) {
+      for (const size_t dependent : member->second->dependents) {
+        if (nodes[dependent].knot != knot) remove_obstacle(nodes[dependent].knot);
+      }
+      const auto rank = hopes_needed.find(member->second->rank);
+      if (rank == hopes_needed.end() || --rank->second != 0) continue;
+      for (auto [held, last] = knots_held_up.equal_range(rank->first); held != last; ++held)
+        remove_obstacle(held->second);
+      hopes_needed.erase(rank);
+    }
+  }
+  std::set<int> stuck;
+  for (const auto& [rank, hopes] : hopes_needed) stuck.insert(rank);
+  return stuck;
+}
+
+std::optional<Deadlock> find_cycle(const JobReport& job, const std::vector<WaitNode>& nodes, bool total) {
+  const std::set<int> stuck = find_stuck(job, nodes, total);
   if (stuck.empty()) return {};
+  std::map<const Stall*, int> hopeless = find_hopeless(nodes, stuck);
+  const auto is_hopeless = [&](const Stall& stall) { return hopeless.contains(&stall); };
 
   Deadlock deadlock{.is_total = total};
   std::map<int, size_t> place_of;
@@ -110,24 +214,27 @@ std::optional<Deadlock> find_cycle(const JobReport& job, bool total) {
 }  // namespace
 
 std::optional<Deadlock> find_deadlock(const JobReport& job) {
-  std::optional<Deadlock> deadlock = find_cycle(job, true);
-  return deadlock ? deadlock : find_cycle(job, false);
+  const std::vector<WaitNode> nodes = build_wait_graph(job);
+  std::optional<Deadlock> deadlock = find_cycle(job, nodes, true);
+  return deadlock ? deadlock : find_cycle(job, nodes, false);
 }
 
 std::vector<Culprit> find_culprits(const JobReport& job) {
   using Waiter = std::pair<int, const Stall*>;
   std::map<int, std::vector<Waiter>> waiting_for;
   std::set<int> absent;
+  const ReportIndex index(job);
   for (const RankReport& rank : job.ranks) {
     for (const Stall& stall : rank.stalls) {
       for (const Awaited& awaited : stall.awaited) {
         const RankReport& peer = rank_of(job, awaited.world_rank);
         waiting_for[peer.rank].emplace_back(rank.rank, &stall);
-        if (peer.stalls.empty() && !has_arrived(peer, rank.rank, stall, awaited)) absent.insert(peer.rank);
+        if (peer.stalls.empty() && !index.has_arrived(rank.rank, stall, awaited)) absent.insert(peer.rank);
       }
     }
   }
   std::vector<Culprit> culprits;
+  size_t indirect_waits = 0;
   for (const int rank : absent) {
     Culprit culprit{.rank = rank};
     std::set<int> seen;
@@ -135,6 +242,7 @@ std::vector<Culprit> find_culprits(const JobReport& job) {
       const int awaited = pending.back();
       pending.pop_back();
       for (const auto& [waiter, stall] : waiting_for[awaited]) {
+        if (awaited != rank && ++indirect_waits > most_indirect_waits) break;
         if (seen.insert(waiter).second) pending.push_back(waiter);
         if (awaited != rank || (culprit.longest != nullptr && stall->waited_ms <= culprit.longest->waited_ms)) continue;
         culprit.longest = stall;
