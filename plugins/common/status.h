@@ -22,7 +22,10 @@ struct PeerGone : Failure {
   explicit PeerGone(const std::string& sentence) : Failure(sentence, true) {}
 };
 
-inline std::string errno_text(int error) { return std::generic_category().message(error); }
+inline std::string errno_text(int error) {
+  return std::generic_category().message(error) +
+         (error == EBADF ? " (this process has closed a descriptor that Tutti uses)" : "");
+}
 
 // Not a std::string: a thread-local destructor would keep the plugin from being unloaded.
 inline thread_local char last_error_text[2048];

@@ -1,7 +1,6 @@
 #include "bootstrap/tracker.h"
 
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
 
 #include <algorithm>
 #include <condition_variable>
@@ -11,6 +10,7 @@
 #include "control/admission.h"
 #include "control/connection.h"
 #include "control/sockets.h"
+#include "support/event.h"
 #include "support/mpi_progress.h"
 #include "support/thread.h"
 
@@ -18,7 +18,7 @@ namespace tutti::tracker {
 
 // All that the thread shares with the handle, so that either may go first.
 struct Outcome {
-  const Descriptor stop_event = Descriptor::checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an event");
+  const Event stop_event;
   std::mutex mutex;
   std::condition_variable changed;
   bool has_ended = false;
@@ -52,7 +52,7 @@ class Server {
         timeout_(charter.timeout),
         outcome_(outcome),
         listeners_(std::move(listeners)) {
-    watch(EPOLL_CTL_ADD, outcome_.stop_event, stop_id, EPOLLIN);
+    watch(EPOLL_CTL_ADD, outcome_.stop_event.descriptor(), stop_id, EPOLLIN);
     watch_listeners(EPOLL_CTL_ADD, EPOLLIN);
     open_meeting();
   }
@@ -294,6 +294,6 @@ void Tracker::wait_for_thread(Duration limit) const {
   outcome_->changed.wait_for(lock, limit, [&] { return outcome_->has_ended; });
 }
 
-void Tracker::stop() const { eventfd_write(outcome_->stop_event.get(), 1); }
+void Tracker::stop() const { outcome_->stop_event.signal(); }
 
 }  // namespace tutti::tracker

@@ -1,7 +1,5 @@
 #include "control/control.h"
 
-#include <sys/eventfd.h>
-
 #include <algorithm>
 
 #include "support/thread.h"
@@ -33,11 +31,7 @@ Departure departure_after(const Error& error, bool has_spoken) {
 }  // namespace
 
 Control::Control(const Roster& roster, Listeners listeners, const Log& log)
-    : roster_(roster),
-      log_(log),
-      acceptor_(roster, std::move(listeners), log),
-      wake_event_(Descriptor::checked(guarded_descriptor([] { return eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC); }),
-                                      "create an event")) {}
+    : roster_(roster), log_(log), acceptor_(roster, std::move(listeners), log) {}
 
 void Control::start() {
   thread_ = start_thread("tutti-control", [this] { run(); });
@@ -73,7 +67,9 @@ void Control::watch(int world_rank) {
   wake();
 }
 
-void Control::wake() { eventfd_write(wake_event_.get(), 1); }
+void Control::wake() {
+  if (!wake_event_.signal()) has_lost_descriptors_.store(true, std::memory_order_relaxed);
+}
 
 void Control::note_departure(int world_rank, const Departure& departure) {
   const std::lock_guard lock(mutex_);
@@ -92,6 +88,13 @@ void Control::note_unreachable(int world_rank, const Error& reason) {
 }
 
 std::optional<Departure> Control::departure_of(int world_rank) const {
+  if (has_lost_descriptors_.load(std::memory_order_relaxed)) {
+    return Departure{
+        Departure::Kind::unreachable,
+        {TUTTI_ERROR_SYSTEM,
+         "cannot be reached, since this process has closed Tutti's descriptors. Close all descriptors only "
+         "before tutti_init, or in a child"}};
+  }
   const std::lock_guard lock(mutex_);
   const auto found = departures_.find(world_rank);
   return found == departures_.end() ? std::nullopt : std::optional(found->second);
@@ -131,7 +134,7 @@ std::optional<Instant> Control::time_to_stop() const {
 }
 
 void Control::run() {
-  for (;;) {
+  while (!wake_event_.was_closed() && !has_lost_descriptors_.load(std::memory_order_relaxed)) {
     const std::optional<Instant> stop_by = time_to_stop();
     try {
       if (!take_a_turn(stop_by)) return;
@@ -144,6 +147,7 @@ void Control::run() {
       std::this_thread::sleep_for(100ms);
     }
   }
+  has_lost_descriptors_.store(true, std::memory_order_relaxed);
 }
 
 // Going on at once would drop one new connection after the other, until the rank that dials gives up.
@@ -289,11 +293,10 @@ void Control::sleep(Instant until) {
     }
   }
   const Instant now = Clock::now();
-  const timespec limit = to_timespec(until > now ? std::min<Duration>(until - now, 1h) : Duration{});
+  const timespec limit = to_timespec(until > now ? std::min<Duration>(until - now, Event::kLongestSleep) : Duration{});
   ppoll(events_.data(), events_.size(), &limit, nullptr);
 
-  eventfd_t ignored = 0;
-  if (events_[0].revents != 0) eventfd_read(wake_event_.get(), &ignored);
+  if (events_[0].revents != 0) wake_event_.clear();
   ready_sockets_.clear();
   for (const pollfd& event : events_) {
     if (event.revents != 0) ready_sockets_.push_back(event.fd);

@@ -16,6 +16,7 @@
 
 #include "control/acceptor.h"
 #include "control/dialer.h"
+#include "support/event.h"
 #include "support/wire.h"
 
 namespace tutti {
@@ -110,7 +111,9 @@ class Control {
   const Roster& roster_;
   const Log& log_;
   Acceptor acceptor_;
-  Descriptor wake_event_;
+  Event wake_event_;
+  // The program has closed the event, and so presumably all of Tutti's descriptors. Relaxed: it publishes nothing.
+  std::atomic<bool> has_lost_descriptors_{false};
   std::array<Handler, static_cast<size_t>(Topic::count)> handlers_;
   std::vector<Chore> chores_;
 

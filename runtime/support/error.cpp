@@ -34,6 +34,7 @@ std::string describe_errno(int number) {
   std::string text = std::generic_category().message(number);
   if (number == EMFILE) text += " (raise the limit with `ulimit -n`)";
   if (number == ENOMEM) text += " (check free memory, `ulimit -v` and vm.max_map_count)";
+  if (number == EBADF) text += " (this process has closed a descriptor that Tutti uses)";
   if (number == EFBIG) text += " (raise the limit with `ulimit -f`)";
   return text;
 }

@@ -63,6 +63,8 @@ void Log::write_formatted(Level level, Subsystem subsystem, fmt::string_view for
   if (demotions > 0) level = std::max(level, Level::info);
   if (!shows(level, subsystem)) return;
   if (!file_ && !(had_standard_error_ && has_standard_error())) return;
+  // After the program has closed the file, its number may be that of shared memory or a socket.
+  if (file_ && (fcntl(file_.get(), F_GETFL) & (O_ACCMODE | O_APPEND)) != (O_WRONLY | O_APPEND)) return;
   try {
     const std::string line = fmt::format("{} {} {}: {}\n", prefix_, level_names[static_cast<size_t>(level)],
                                          subsystem_names[static_cast<size_t>(subsystem)],

@@ -3,8 +3,10 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 
@@ -51,12 +53,21 @@ class StandardDescriptorGuard {
   static inline std::atomic<unsigned> state_{0};
 };
 
-// The same file under a number above 2, or -1 with errno set. A standard descriptor that is passed in gets closed.
+// The same file under a number above 2, or -1 with errno set. Where the number changes, the old one gets closed.
+// It is a high one if any is free: a program that closes all descriptors gets the lowest for its next files, and Tutti
+// would take those for its own.
 inline int above_standard_descriptors(int fd) noexcept {
-  if (fd < 0 || fd > STDERR_FILENO) return fd;
-  const int moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-  close(fd);
-  if (moved < 0) errno = EMFILE;
+  constexpr rlim_t kFirstHigh = 1024;
+  if (fd < 0 || fd >= static_cast<int>(kFirstHigh)) return fd;
+  const int number = errno;
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const int first = static_cast<int>(std::clamp<rlim_t>(limit.rlim_cur / 2, STDERR_FILENO + 1, kFirstHigh));
+  if (fd >= first) return fd;
+  int moved = fcntl(fd, F_DUPFD_CLOEXEC, first);
+  if (moved < 0) moved = fd > STDERR_FILENO ? fd : fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  if (moved != fd) close(fd);
+  errno = moved < 0 ? EMFILE : number;
   return moved;
 }
 

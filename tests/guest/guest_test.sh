@@ -38,6 +38,14 @@ case_closed_descriptors() {
   fi
 }
 
+case_all_descriptors_closed() {
+  TUTTI_DEBUG=debug TUTTI_DEBUG_FILE=$scratch/log TUTTI_TRACE_FILE=$scratch/trace succeeds pair "$worker" all "$scratch"
+  expect 2 '^failed: '
+  expect 1 '^failed: .*this process has closed'
+  TUTTI_SHM=0 TUTTI_NET_PLUGIN=socket succeeds pair "$worker" all "$scratch"
+  expect 1 '^failed: .*this process has closed'
+}
+
 case_low_limits() {
   with_limit -f 0
   expect 2 'ulimit -f'

@@ -1,11 +1,14 @@
-// A rank that sums, prints meanwhile, and says how it fared. Usage: guest_worker [early|late DESCRIPTORS]
-// It closes those descriptors before or after init. A wrong sum gives the exit status 1.
+// A rank that sums, prints meanwhile, and says how it fared. Usage: guest_worker [early|late DESCRIPTORS | all FOLDER]
+// It closes those descriptors before or after init, or all from 3 on after init, and then opens files in the folder.
+// A wrong sum or a file that Tutti has touched gives the exit status 1.
 #include <fcntl.h>
 #include <tutti/tutti.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
+#include <cstdlib>
 #include <string_view>
 
 namespace {
@@ -38,9 +41,22 @@ bool is_taken(char digit) {
   return flags >= 0 && flags != O_PATH;
 }
 
+int sum_after_closing_all(const char* folder) {
+  if (tutti_init(nullptr) != TUTTI_SUCCESS) return 1;
+  const char* rank = getenv("RANK");
+  if (rank != nullptr && rank[0] == '1') closefrom(3);
+  std::array<int, 100> files{};
+  for (int& file : files) file = open(folder, O_TMPFILE | O_RDWR, 0600);
+  const char* problem = sum_and_print("");
+  std::printf("%s: %s\n", problem == nullptr ? "passed" : "failed", problem == nullptr ? "" : problem);
+  tutti_finalize();
+  return std::ranges::all_of(files, [](int file) { return lseek(file, 0, SEEK_END) == 0; }) ? 0 : 1;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
+  if (argc > 2 && std::string_view(argv[1]) == "all") return sum_after_closing_all(argv[2]);
   const std::string_view moment = argc > 2 ? argv[1] : "", closed = argc > 2 ? argv[2] : "";
   const int verdicts = closed.empty() ? STDOUT_FILENO : fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3);
   const auto close_if = [&](std::string_view now) {
