@@ -1,5 +1,6 @@
 #include "nesting.h"
 
+#include "bootstrap/launch.h"
 #include "support/environment.h"
 
 namespace tutti::launcher {
@@ -13,8 +14,9 @@ bool is_within_rank() {
 bool is_within_slurm_step() { return !variable("SLURM_STEP_NUM_TASKS").empty(); }
 
 void leave_outer_job() {
-  for (const char* name : {"RANK", "WORLD_SIZE", "TUTTI_TRACKER", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT",
-                           "TORCHELASTIC_USE_AGENT_STORE"}) {
+  if (has_tracker_of_outer_job()) unsetenv("TUTTI_TRACKER");
+  for (const char* name :
+       {"RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_USE_AGENT_STORE"}) {
     unsetenv(name);
   }
 }

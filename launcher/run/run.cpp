@@ -234,7 +234,10 @@ int start_job(Job job) {
   const std::string path = fmt::format("/proc/{}/fd/{}", getpid(), host_file.get());
   if (std::string unused; !write_all(host_file.get(), hand_over_placement(job, path, unused)))
     fail_system("write the launcher's host file");
-  if (trim(variable("TUTTI_SECRET")).empty()) setenv("TUTTI_SECRET", to_hex(random_value<Secret>()).c_str(), 1);
+  // A tracker of the user's would not know a new secret.
+  const bool meets_elsewhere = job.orders.launcher != LauncherKind::kLocal && !variable("TUTTI_TRACKER").empty();
+  if (!meets_elsewhere && trim(variable("TUTTI_SECRET")).empty())
+    setenv("TUTTI_SECRET", to_hex(random_value<Secret>()).c_str(), 1);
   return supervise(std::move(job));
 }
 

@@ -63,7 +63,9 @@ std::unique_ptr<Bootstrap> start_bootstrap(const tutti_config_t& config, const S
     case TUTTI_BOOTSTRAP_TRACKER: {
       LaunchedWorld world = find_world_for(config);
       std::unique_ptr<Bootstrap> bootstrap = join_world(world, config, settings);
-      bootstrap->seats_ = {std::move(world.seat), std::move(world.tracker_seat)};
+      if (config.bootstrap == TUTTI_BOOTSTRAP_AUTO && bootstrap->size() == 1 && !world.objection_to_one_rank.empty())
+        throw Error(TUTTI_ERROR_SETTING, world.objection_to_one_rank);
+      if (!world.is_child_of_rank) bootstrap->seats_ = {std::move(world.seat), std::move(world.tracker_seat)};
       return bootstrap;
     }
     case TUTTI_BOOTSTRAP_THREADS:

@@ -1,5 +1,7 @@
 #include "bootstrap/launch.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <charconv>
 #include <climits>
@@ -40,6 +42,11 @@ struct LauncherClaim {
   bool gives_mpi = false;
 };
 
+// A shell at a terminal gives each command a process group, which neither a script nor srun's task has.
+bool was_typed_at_terminal() {
+  return getpgrp() != getsid(0) && open_descriptor([] { return open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC); });
+}
+
 class WorldFinder {
  public:
   WorldFinder(const char* const* overrides, bool has_started_mpi)
@@ -61,14 +68,26 @@ class WorldFinder {
     if (uses_tracker(world, ranks, standing, claim)) {
       world.way = Way::tracker;
       if (standing != Standing::outside) read_place(world, "RANK", "WORLD_SIZE");
+    } else if (claim.launcher == Launcher::slurm && claim.size > 1 && is_set("SLURM_PTY_PORT") &&
+               was_typed_at_terminal()) {
+      fail(TUTTI_ERROR_SETTING,
+           "init: this is the shell of `srun --pty` with {0} tasks, and the other tasks do not run what is typed here. "
+           "Start the program with `tutti run -n {0}` or `srun --overlap`, or alone with `tutti run --launcher local "
+           "-n 1`.",
+           claim.size);
     } else if (claim.gives_mpi) {
       world.way = Way::mpi;
+      // An MPI that the program has started without a launcher says nothing of what the user wants.
+      const bool has_launcher = claim.launcher != Launcher::other_mpi || claim.size > 0;
+      world.objection_to_one_rank = objection_to_one_rank(has_launcher ? oldest_age_within(claim) : SIZE_MAX);
       world.rank = static_cast<int>(std::clamp<int64_t>(claim.rank, TUTTI_NO_RANK, INT_MAX));
       world.size = static_cast<int>(std::clamp<int64_t>(claim.size, 0, INT_MAX));
     } else if (claim.launcher == Launcher::slurm) {
       meet_under_slurm(world);
+      if (world.way == Way::alone) refuse_signs_of_several(oldest_age_within(claim));
     } else {
       meet_by_rank_variables(world);
+      if (world.way == Way::alone && !is_torchrun_within(outer)) refuse_signs_of_several(SIZE_MAX);
     }
     // Any number of processes can be alone.
     if (world.way == Way::alone) {
@@ -76,6 +95,10 @@ class WorldFinder {
       world.is_child_of_rank = false;
     }
     return world;
+  }
+
+  bool has_tracker_of_outer_job() {
+    return is_set("TUTTI_TRACKER") && (came_with_ranks() || seat_at_tracker().is_taken(lineage_.ancestors()));
   }
 
  private:
@@ -144,6 +167,7 @@ class WorldFinder {
                                   {"PMI_RANK", "PMI_SIZE", "PMIX_RANK", "PMIX_NAMESPACE"}));
       if (!is_set("PMI_SIZE") && !is_set("PMIX_RANK")) claims.back().variables.clear();
     }
+    has_several_starters_ = claims.size() > 1;
     // Among those of one age, the one whose daemon is there, and otherwise mpirun, which may run within a step.
     const auto depth = [&](const LauncherClaim& claim) {
       return std::pair(claim.age, launcher_of_daemon(claim.age) != claim.launcher);
@@ -164,6 +188,8 @@ class WorldFinder {
     LauncherClaim claim =
         make_claim(Launcher::torchrun, "RANK", "WORLD_SIZE",
                    {"RANK", "WORLD_SIZE", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"});
+    // Programs choose ports of their own, so a new one is no sign of a new launcher.
+    claim.age = std::min(lineage_.age({"RANK", "WORLD_SIZE"}), age_of_torchrun());
     if (!claim.variables.empty()) claim.variables += lineage_.values({"MASTER_ADDR", "TUTTI_TRACKER"}, 1);
     // People give every job the same MASTER_PORT, but torchrun holds it, and `tutti run` adds a tracker.
     claim.is_unique = is_torchrun() || (is_set("TUTTI_TRACKER") && can_meet_at_master());
@@ -174,6 +200,13 @@ class WorldFinder {
     return is_set("RANK") && is_set("WORLD_SIZE") && is_set("MASTER_ADDR") && is_set("MASTER_PORT");
   }
   bool is_torchrun() { return is_set("TORCHELASTIC_RUN_ID") && can_meet_at_master(); }
+  // The run id is often "none", but each run has a folder of its own for errors.
+  size_t age_of_torchrun() {
+    return lineage_.age({"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_ERROR_FILE"});
+  }
+  bool is_torchrun_within(const LauncherClaim& starter) {
+    return is_torchrun() && (age_of_torchrun() <= starter.age || starter.size == 0);
+  }
 
   Standing compare(const LauncherClaim& ranks, const LauncherClaim& starter) {
     if (ranks.launcher == Launcher::none) return Standing::outside;
@@ -182,13 +215,17 @@ class WorldFinder {
     if (starter.size == 0 && (can_meet_at_master() || is_set("TUTTI_TRACKER") || (ranks.size > 1 && starter.rank <= 0)))
       return Standing::inside;
     if (ranks.age > starter.age) return Standing::outside;
-    const bool may_be_passed_on = ranks.age == starter.age && launcher_of_daemon(starter.age) != Launcher::none;
-    if (is_torchrun()) return may_be_passed_on ? Standing::outside : Standing::inside;
+    const bool would_be_alone = ranks.size == 1 && starter.size > 1;
+    const bool may_be_passed_on =
+        ranks.age == starter.age &&
+        (launcher_of_daemon(starter.age) != Launcher::none || (would_be_alone && lineage_.is_guessed(starter.age - 1)));
+    if (is_torchrun_within(starter)) return may_be_passed_on ? Standing::outside : Standing::inside;
     if (!may_be_passed_on && came_with_ranks()) return Standing::inside;
     if ((!is_set("RANK") || ranks.rank == starter.rank) &&
         (!is_set("WORLD_SIZE") || ranks.size == starter.size || starter.size == 0)) {
       return Standing::same;
     }
+    if (would_be_alone && starter.gives_mpi && !is_set("TUTTI_TRACKER")) return Standing::outside;
     if (!may_be_passed_on || starter.size == 1)
       return is_set("WORLD_SIZE") || is_set("TUTTI_TRACKER") ? Standing::inside : Standing::outside;
     // Several launches may fill one tracker, which notices where ranks repeat.
@@ -208,18 +245,28 @@ class WorldFinder {
     return !lineage_.value("RANK", age - 1).empty() && lineage_.values(place, age - 1) != lineage_.values(place, age);
   }
 
+  Seat seat_at_tracker() { return {lineage_.values({"TUTTI_TRACKER"}), false}; }
+
   // Not where the tracker is that of a job around this one.
   bool uses_tracker(LaunchedWorld& world, const LauncherClaim& ranks, Standing standing, const LauncherClaim& claim) {
     if (!is_set("TUTTI_TRACKER")) return false;
     if (lineage_.is_overridden({"TUTTI_TRACKER"})) return true;
     const bool has_inner_launcher =
         claim.launcher == Launcher::torchrun ? can_meet_at_master() : claim.size > 0 && standing != Standing::same;
+    const size_t age = lineage_.age({"TUTTI_TRACKER"});
     if (came_with_ranks()) {
-      return !has_inner_launcher || (standing == Standing::inside && ranks.age >= lineage_.age({"TUTTI_TRACKER"}));
+      return !has_inner_launcher ||
+             (standing == Standing::inside && std::min(ranks.age, lineage_.age({"MASTER_PORT"})) >= age);
     }
-    Seat seat(lineage_.values({"TUTTI_TRACKER"}), false);
-    if (!seat.is_taken(lineage_.ancestors())) {
+    // With a rank of its own, the launcher's seat tells a worker from a child.
+    const bool has_own_rank = !has_inner_launcher && standing == Standing::inside && is_set("RANK");
+    if (Seat seat = seat_at_tracker(); has_own_rank || !seat.is_taken(lineage_.ancestors())) {
       world.tracker_seat = std::move(seat);
+      // A rank has started workers for a tracker that is not its own.
+      if (world.is_child_of_rank && claim.launcher != Launcher::torchrun && age < claim.age) {
+        world.is_child_of_rank = false;
+        world.seat = {};
+      }
       return true;
     }
     world.is_child_of_rank |= !has_inner_launcher;
@@ -276,7 +323,7 @@ class WorldFinder {
     // Programs that run alone often set RANK to -1.
     if (is_set("WORLD_SIZE") && (number("WORLD_SIZE") != 1 || can_meet_at_master()))
       read_place(world, "RANK", "WORLD_SIZE");
-    if (world.size <= 1) return is_torchrun() ? void() : refuse_signs_of_several();
+    if (world.size <= 1) return;
     require({"RANK", "MASTER_ADDR", "MASTER_PORT"}, "WORLD_SIZE",
             "Set all four, as torchrun and `tutti run` do, or unset WORLD_SIZE and RANK to run alone.");
     const int local_size = checked_number("LOCAL_WORLD_SIZE", 1, world.size).value_or(0);
@@ -287,19 +334,32 @@ class WorldFinder {
                     .run = lineage_.values({"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"})};
   }
 
-  void refuse_signs_of_several() {
+  // Older variables are those of a job around the launcher. So may those of its own age be, where there is such a job.
+  size_t oldest_age_within(const LauncherClaim& starter) {
+    return has_several_starters_ || number("WORLD_SIZE") > 1 ? starter.age - 1 : starter.age;
+  }
+
+  // Empty where no variable up to that age says that there are several ranks.
+  std::string objection_to_one_rank(size_t oldest_age) {
     for (const auto& [name, least] : signs_of_several) {
-      if (number(name).value_or(0) < least) continue;
-      fail(TUTTI_ERROR_SETTING,
-           "init: {0} is {1}, so there are several ranks, but {2}. Start them with `tutti run`, mpirun, srun or "
-           "torchrun, or give them TUTTI_TRACKER. To run alone, unset {0}.",
-           name, lineage_.value(name), is_set("WORLD_SIZE") ? "WORLD_SIZE is 1" : "nothing says where they meet");
+      if (number(name).value_or(0) < least || lineage_.age({name}) > oldest_age) continue;
+      return fmt::format(
+          "init: {0} is {1}, so there are several ranks, but {2}. Start them with `tutti run`, mpirun, srun or "
+          "torchrun, or give them TUTTI_TRACKER. To run alone, unset {0}.",
+          name, lineage_.value(name), number("WORLD_SIZE") == 1 ? "WORLD_SIZE is 1" : "nothing says where they meet");
     }
+    return {};
+  }
+
+  void refuse_signs_of_several(size_t oldest_age) {
+    const std::string objection = objection_to_one_rank(oldest_age);
+    if (!objection.empty()) throw Error(TUTTI_ERROR_SETTING, objection);
   }
 
   Lineage lineage_;
   bool has_started_mpi_;
   bool has_mpirun_ = false;
+  bool has_several_starters_ = false;
 };
 
 }  // namespace
@@ -307,6 +367,8 @@ class WorldFinder {
 LaunchedWorld find_launched_world(const char* const* overrides, bool program_has_started_mpi) {
   return WorldFinder(overrides, program_has_started_mpi).find();
 }
+
+bool has_tracker_of_outer_job() { return WorldFinder(nullptr, false).has_tracker_of_outer_job(); }
 
 const char* launcher_name(Launcher launcher) {
   switch (launcher) {

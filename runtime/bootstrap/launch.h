@@ -37,10 +37,14 @@ struct LaunchedWorld {
   Seat seat;
   Seat tracker_seat;
   bool is_child_of_rank = false;
+  std::string objection_to_one_rank;  // The sentence for an MPI that turns out to have one rank, if that is wrong.
 };
 
 // `overrides` is as tutti_config_t::settings. Throws where the variables are incomplete or contradict each other.
 LaunchedWorld find_launched_world(const char* const* overrides, bool program_has_started_mpi);
+
+// Whether TUTTI_TRACKER is that of a job in which this process or an ancestor is a rank.
+bool has_tracker_of_outer_job();
 
 const char* launcher_name(Launcher launcher);
 

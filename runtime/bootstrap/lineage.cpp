@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <optional>
 
 #include "support/environment.h"
 #include "support/error.h"
@@ -18,13 +19,20 @@ constexpr size_t most_ancestors = 256;
 constexpr size_t most_environment_bytes = 8 << 20;
 constexpr std::array<std::string_view, 4> launcher_daemons{"slurmstepd", "hydra_pmi_proxy", "orted", "prted"};
 
-// Empty where the process has gone, or is another user's.
-std::string read_process_file(const std::string& process, const char* name) {
+// Nothing where the process has gone, or is another user's.
+std::optional<std::string> read_process_file(const std::string& process, const char* name) {
   try {
     return read_input_bytes(fmt::format("/proc/{}/{}", process, name), name, most_environment_bytes);
   } catch (const Error&) {
     return {};
   }
+}
+
+// A title leaves nulls or spaces where the last variable was.
+bool is_overwritten(std::string_view environment) {
+  if (environment.empty()) return false;
+  environment.remove_suffix(1);
+  return environment.find('=', environment.rfind('\0') + 1) == std::string_view::npos;
 }
 
 }  // namespace
@@ -34,18 +42,27 @@ const std::vector<Lineage::Process>& Lineage::processes() {
   pid_t pid = 0;
   do {
     const std::string process = pid == 0 ? "self" : std::to_string(pid);
-    processes_.push_back({pid, '\0' + read_process_file(process, "environ")});
+    const std::optional<std::string> environment = read_process_file(process, "environ");
+    processes_.push_back({pid, '\0' + environment.value_or(""), environment && !is_overwritten(*environment)});
     // "PID (NAME) STATE PARENT ...", and the name may hold anything.
-    const std::string status = read_process_file(process, "stat");
+    const std::string status = read_process_file(process, "stat").value_or("");
     const size_t open = status.find('('), close = status.rfind(')');
     if (close == std::string::npos || std::sscanf(status.c_str() + close, ") %*c %d", &pid) != 1) break;
     const std::string name = status.substr(open + 1, close - open - 1);
     if (std::ranges::find(launcher_daemons, name) != launcher_daemons.end()) daemon_ = name;
   } while (daemon_.empty() && pid > 0 && processes_.size() <= most_ancestors);
+  // A daemon's variables are not the job's, whether or not they can be read.
+  if (!daemon_.empty() && !processes_.back().is_known) processes_.back() = {processes_.back().pid, "", true};
   return processes_;
 }
 
+bool Lineage::is_guessed(size_t generation) {
+  return generation >= first_process_generation && generation - first_process_generation < processes().size() &&
+         !processes_[generation - first_process_generation].is_known;
+}
+
 std::string Lineage::value(const char* name, size_t generation) {
+  while (is_guessed(generation)) --generation;
   const std::string start = std::string(name) + '=';
   std::string text;
   if (generation < first_process_generation) {

@@ -11,7 +11,8 @@
 namespace tutti {
 
 // Generation 0 is the environment with the configuration's overrides, 1 is the environment, and 2 is the one that this
-// process started with. Those of its ancestors follow, up to a launcher's daemon. One that cannot be read is empty.
+// process started with. Those of its ancestors follow, up to a launcher's daemon.
+// One that cannot be read, or that its process has overwritten to show a title, is taken to equal the one before it.
 class Lineage {
  public:
   using Names = std::initializer_list<const char*>;
@@ -25,6 +26,7 @@ class Lineage {
   std::string values(Names names, size_t generation = 0);
   // How many generations in a row have had these values.
   size_t age(Names names);
+  bool is_guessed(size_t generation);
   bool is_overridden(Names names) { return values(names) != values(names, 1); }
 
   // The name of the daemon whose child was the first with variables of this age, or else empty. Such a daemon also
@@ -37,6 +39,7 @@ class Lineage {
   struct Process {
     pid_t pid;
     std::string environment;  // Each entry has a null before it.
+    bool is_known;
   };
   const std::vector<Process>& processes();
 

@@ -27,13 +27,14 @@ std::string Seat::socket_name(pid_t holder) const {
 bool Seat::is_taken(std::span<const pid_t> ancestors) const {
   if (variables_.empty()) return false;
   const auto holds_it = [&](pid_t pid) {
-    if (pid <= 0 || pid == getpid()) return false;
+    if (pid <= 0) return false;
     errno = 0;
     // The holder accepts nothing, so after thousands of children its queue is full.
     return process_listening_on(socket_name(pid)) == pid || errno == EAGAIN;
   };
   // Launchers make each rank the leader of a process group, in which a child stays when it has lost its parent.
-  if (std::ranges::any_of(ancestors, holds_it) || holds_it(getpgrp())) return true;
+  // A process that has joined is a rank, even where its parent has become one too.
+  if (!holds_it(getpid()) && (std::ranges::any_of(ancestors, holds_it) || holds_it(getpgrp()))) return true;
   const pid_t holder = is_unique_ ? process_listening_on(socket_name(0)) : 0;
   return holder != 0 && holder != getpid();
 }

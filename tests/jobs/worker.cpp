@@ -7,13 +7,16 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstddef>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <ctime>
 #include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "jobs/report.h"
@@ -96,6 +99,14 @@ void run_child() {
   require(!is_parent || std::system(getenv("CHILD")) == 0 ? "" : "the child failed");
   check(tutti_init(nullptr));
   show_world();
+}
+
+// As setproctitle does.
+void overwrite_first_environment() {
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    char* first = std::exchange(*entry, strdup(*entry));
+    std::fill_n(first, std::strlen(first), '\0');
+  }
 }
 
 void send_once_and_leave() {
@@ -232,6 +243,7 @@ int main(int argc, char** argv) {
       {"collectives-without-attach", run_collectives},
       {"forbid-attach-midway", forbid_attach_midway},
       {"init-again", init_again},
+      {"parent-and-child", init_again},
       {"world", show_world},
       {"run-child", run_child},
       {"killed", [] { lose_a_rank([] { kill(getpid(), SIGKILL); }); }},
@@ -248,8 +260,11 @@ int main(int argc, char** argv) {
   const std::string name = argc == 2 ? argv[1] : "";
   require(scenarios.contains(name) ? "" : "unknown scenario");
   if (name == "collectives-without-attach") forbid_cross_memory_attach();
+  const bool has_child = name == "parent-and-child" && fork() != 0;
+  if (getenv("WORKER_SETS_TITLE") != nullptr) overwrite_first_environment();
   check(tutti_init(nullptr));
   scenarios.at(name)();
   check(tutti_finalize());
+  if (has_child) wait(nullptr);
   std::puts("passed");
 }

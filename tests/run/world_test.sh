@@ -20,7 +20,7 @@ cat >like-torchrun <<'END'
 #!/usr/bin/env bash
 for ((rank = 0; rank < $1; ++rank)); do
   RANK=$rank LOCAL_RANK=$rank WORLD_SIZE=$1 LOCAL_WORLD_SIZE=$1 MASTER_ADDR=localhost MASTER_PORT=$((20000 + $$ * 10 % 9000)) \
-    TORCHELASTIC_RUN_ID=none TORCHELASTIC_RESTART_COUNT=0 "${@:2}" &
+    TORCHELASTIC_RUN_ID=none TORCHELASTIC_RESTART_COUNT=0 TORCHELASTIC_ERROR_FILE=$$/$rank/error.json "${@:2}" &
 done
 for job in $(jobs -p); do wait "$job" || exit; done
 END
@@ -67,6 +67,93 @@ case_innermost_launcher_counts_with_mpirun() {
   worlds 1 3 "${mpirun[@]}" -n 1 ./like-srun 3
   worlds 1 3 ./like-torchrun 1 "${mpirun[@]}" -n 3
   worlds 1 3 "${local_run[@]}" -n 1 "${mpirun[@]}" -n 3
+}
+
+case_changed_variables_are_no_launcher() {
+  needs_open_mpi
+  local pod=(env "${master[@]}" RANK=0 WORLD_SIZE=1)
+  worlds 1 2 ./like-torchrun 1 "${mpirun[@]}" -n 2 -x MASTER_PORT=29501
+  worlds 1 2 ./like-torchrun 1 "${mpirun[@]}" -n 2 sh -c 'MASTER_PORT=29501 "$@"; exit $?' -
+  worlds 2 2 ./like-torchrun 2 "${mpirun[@]}" -n 2 -x RANK=0 -x WORLD_SIZE=1
+  worlds 1 2 "${pod[@]}" "${mpirun[@]}" -n 2 -x MASTER_PORT=29501
+  worlds 1 2 "${mpirun[@]}" -n 2 -x WORLD_SIZE=1
+  worlds 2 1 ./like-torchrun 1 "${mpirun[@]}" -n 2 ./like-torchrun 1
+}
+
+case_process_with_a_title() {
+  export WORKER_SETS_TITLE=1
+  worlds 1 2 ./like-torchrun 1 ./like-srun 2
+  worlds 2 1 ./like-srun 2 ./like-torchrun 1
+  needs_open_mpi
+  worlds 1 2 "${local_run[@]}" -n 1 "${mpirun[@]}" -n 2
+}
+
+case_signs_of_several_within_one_task() {
+  exits 1 ./like-srun 1 env RANK_SIZE=2 "$worker" world
+  expect 1 '^failed: .*RANK_SIZE is 2, so there are several ranks'
+  exits 1 ./like-srun 1 sh -c 'RANK=0 LOCAL_RANK=0 LOCAL_WORLD_SIZE=2 "$0" world; exit $?' "$worker"
+  expect 1 '^failed: .*LOCAL_WORLD_SIZE is 2'
+  worlds 2 1 ./like-torchrun 2 ./like-srun 1
+  needs_open_mpi
+  exits 1 "${mpirun[@]}" -n 1 env MS_WORKER_NUM=2 "$worker" world
+  expect 1 '^failed: .*MS_WORKER_NUM is 2'
+  worlds 2 1 ./like-srun 2 "${mpirun[@]}" -n 1
+}
+
+case_signs_of_several_beside_an_mpi_without_launcher() {
+  needs_open_mpi
+  local sign
+  for sign in RANK=1 RANK_SIZE=4; do
+    exits 1 env OMPI_MCA_pml=ob1 OMPI_MCA_btl=self "$sign" "$build/bin/job_mpi_worker" absent
+    expect 1 "^failed: .*${sign/=/ is }, so there are several ranks"
+  done
+}
+
+case_shell_of_srun_with_a_terminal() {
+  command -v script >/dev/null || skip "script is missing. Install util-linux."
+  export SLURM_PTY_PORT=40000
+  SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=4 SLURM_PROCID=0 SLURM_STEP_NODELIST=node0 SHELL=$BASH \
+    exits 1 script -qec 'set -m; "$WORKER" world; exit $?' /dev/null
+  expect 1 '^failed: .*srun --pty.*tutti run -n 4'
+  # A step that is started from there inherits the variable, but not the terminal.
+  worlds 1 2 ./like-srun 2 setsid -w
+}
+
+# serve_workers COUNT: leaves the tracker's variable in $address.
+serve_workers() {
+  in_background "$tutti" tracker -n "$1" --host 127.0.0.1 --until signal
+  await 1 TUTTI_TRACKER
+  address=$output
+}
+
+case_parent_and_child_are_both_workers() {
+  serve_workers 2
+  exits 0 env "$address" "$worker" parent-and-child
+  expect 2 '^passed'
+  kill $job
+}
+
+case_rank_starts_workers_for_another_tracker() {
+  serve_workers 3
+  export CHILD="for i in 1 2 3; do $address \"\$WORKER\" world & done; wait"
+  exits 0 ./like-srun 2 "$worker" run-child
+  expect 6 '^rank [0-2] of 3$'
+  if [[ -e $build/lib/tutti/libtutti-mpi-openmpi.so ]]; then
+    exits 0 "${mpirun[@]}" -n 1 "$worker" run-child
+    expect 6 '^rank [0-2] of 3$'
+  fi
+  kill $job
+}
+
+case_tutti_run_keeps_the_users_tracker() {
+  needs_open_mpi
+  # Both ranks must run where the tracker's loopback is.
+  unset OMPI_MCA_orte_default_hostfile PRTE_MCA_prte_default_hostfile
+  in_background "$tutti" tracker -n 2 --host 127.0.0.1 --timeout 30
+  await 1 TUTTI_TRACKER
+  worlds 1 2 env "$output" "$tutti" run --launcher mpirun -n 2
+  job_exits 0
+  worlds 1 2 "${local_run[@]}" -n 1 "$tutti" run --launcher mpirun -n 2
 }
 
 case_variables_that_a_script_derives_keep_the_world() {
