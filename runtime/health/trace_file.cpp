@@ -80,6 +80,8 @@ bool TraceFile::lock(Duration patience, Duration limit) noexcept {
 }
 
 int TraceFile::add(std::string_view items, Duration patience, Duration limit) noexcept {
+  // After the program has closed the file, its number may be that of shared memory or a socket.
+  if ((fcntl(file_.get(), F_GETFL) & O_ACCMODE) != O_WRONLY) return EBADF;
   if (!lock(patience, limit)) return EWOULDBLOCK;
   const QuietWrites quiet;
   const off_t end = lseek(file_.get(), 0, SEEK_END);
