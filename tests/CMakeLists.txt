@@ -7,7 +7,9 @@ function(tutti_add_slow_test name)
 endfunction()
 
 # What CI builds and runs under the sanitizers.
+get_property(modules GLOBAL PROPERTY tutti_modules)
 add_custom_target(host_tests)
+add_dependencies(host_tests ${modules})
 
 # A GoogleTest program that ctest runs as one test, and its cases named Slow* as another.
 function(tutti_add_test name)

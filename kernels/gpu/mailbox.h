@@ -71,6 +71,7 @@ struct Leg {
   // Null in every leg but the first.
   uint64_t* arrival_count;
   uint32_t call;
+  uint64_t* leaving_blocks;  // In device memory.
   // Only the last legs have any, so that they are still to come when the call fails.
   FloatOutput outputs[kOutputsPerLeg];
 };

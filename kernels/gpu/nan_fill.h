@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gpu/bodies.h"
+#include "gpu/signals.h"
 
 namespace tutti::kernels::gpu {
 
@@ -14,6 +15,17 @@ TUTTI_DEVICE_ROUTINE void fill_with_nan(void* data, size_t count, tutti_type_t t
       for (size_t i = thread.index; i < count; i += thread.count) static_cast<Bits*>(data)[i] = Bits(Format::kNan);
     }
   });
+}
+
+// For one thread of each block. The last to come sees what all have written, and so is the one to fill. `count` is in
+// device memory, and is 0 between launches.
+TUTTI_DEVICE bool is_last_to_leave(uint64_t& count, uint32_t blocks) {
+  if (blocks == 1) return true;
+  fence_within_gpu();
+  if (uint32_t(add_to_word(count, 1)) % blocks != blocks - 1) return false;
+  add_to_word(count, 0 - uint64_t{blocks});
+  fence_within_gpu();
+  return true;
 }
 
 // For all the threads of one block.

@@ -26,6 +26,9 @@ struct FloatOutput {
   tutti_type_t type;
 };
 
+// Calls that run at the same time, as they do after an abort, count their leaving blocks apart.
+constexpr uint32_t kCallSlots = 1024;
+
 // As many as fit a thread's registers.
 constexpr uint32_t kFewOperands = 8;
 

@@ -88,8 +88,10 @@ TUTTI_DEVICE void run_stages(const Block& block, StageRoom& room, const Leg& leg
     if (leads && !is_aborted) room.stage = mailbox.slots[finished % kStageSlots].stage;
     const Stage& stage = room.stage;
     const bool leaves = block.any(is_aborted);
-    // Each block fills all, since after an abort another may still be in an earlier stage.
-    if (leaves || stage.kind == StageKind::fail) fill_with_nan(block, leg.outputs, kOutputsPerLeg);
+    if ((leaves || stage.kind == StageKind::fail) && leg.outputs[0].count != 0 &&
+        block.any(leads && is_last_to_leave(*block.reach(leg.leaving_blocks, sizeof(uint64_t)), block.count()))) {
+      fill_with_nan(block, leg.outputs, kOutputsPerLeg);
+    }
     if (leaves) return;
 
     has_ended = stage.kind >= StageKind::end;

@@ -22,9 +22,6 @@ constexpr uint32_t kShotBytes = 2048;
 // What a channel can show its peers in one pass.
 constexpr size_t kStagingBytes = size_t{256} << 10;
 
-// Calls that run at the same time, as they do after an abort, count their blocks apart.
-constexpr uint32_t kCallSlots = 1024;
-
 // A call begins with a header from every rank to every other. The first words are its signature, and must agree.
 enum HeaderWord : uint32_t {
   kPositionWord = 0,  // The number of the group's next call through links. 0 where it is unknown.

@@ -148,13 +148,7 @@ class TeamChannel {
     } else {
       withdraw(own);
     }
-    const uint32_t blocks = block_.count();
-    if (blocks == 1) return true;
-    fence_within_gpu();
-    if (uint32_t(add_to_word(own.leaving_blocks[call_.slot], 1)) % blocks != blocks - 1) return false;
-    add_to_word(own.leaving_blocks[call_.slot], 0 - uint64_t{blocks});
-    fence_within_gpu();
-    return true;
+    return is_last_to_leave(own.leaving_blocks[call_.slot], block_.count());
   }
 
   TUTTI_DEVICE void report_end(Window& own, bool has_failed) const {

@@ -16,6 +16,9 @@ namespace {
 constexpr size_t mailbox_bytes = size_t{128} << 10;
 static_assert(sizeof(Mailbox) <= mailbox_bytes);
 
+// The arrivals, and then the leaving blocks.
+constexpr size_t counter_bytes = (1 + kCallSlots) * sizeof(uint64_t);
+
 // A kernel's label for its call also tells the legs, so that one which comes after its call was given up can be ended.
 constexpr int leg_bits = kLabelShift - StageQueue::call_bits;
 
@@ -46,7 +49,7 @@ StageQueue::StageQueue(const Device& device, uint32_t blocks, size_t scratch_byt
       host_memory_(static_cast<std::byte*>(MemoryRegistry::instance().allocate(mailbox_bytes + staging_bytes))),
       mailbox_(*new (host_memory_) Mailbox) {
   try {
-    device_memory_ = device.allocate(staging_bytes + scratch_bytes + sizeof(uint64_t), false);
+    device_memory_ = device.allocate(staging_bytes + scratch_bytes + counter_bytes, false);
     shared_ = SharedBuffer::obtain(device, device.locate(device_memory_));
     pinned_view_ = device.pin(host_memory_, mailbox_bytes + staging_bytes);
   } catch (...) {
@@ -57,7 +60,7 @@ StageQueue::StageQueue(const Device& device, uint32_t blocks, size_t scratch_byt
 }
 
 void StageQueue::reset() {
-  device_.clear(arrival_count(), sizeof(uint64_t));
+  device_.clear(arrival_count(), counter_bytes);
   new (&mailbox_) Mailbox{};
   is_broken_ = is_reusable_ = is_parked_ = false;
   arrivals_ = posted_ = finished_ = last_user_of_operands_ = 0;
@@ -70,7 +73,7 @@ void StageQueue::launch(void* stream, uint32_t call, uint32_t legs, std::span<co
   const uint32_t all_legs = legs - 1 + legs_for_outputs(outputs.size());
   for (uint32_t index = 0; index < all_legs; ++index) {
     Leg leg{reinterpret_cast<Mailbox*>(pinned_view_), index == 0 ? arrival_count() : nullptr,
-            call << leg_bits | all_legs};
+            call << leg_bits | all_legs, arrival_count() + 1 + call % kCallSlots};
     if (index + 1 >= legs) {
       const size_t count = std::min<size_t>(outputs.size(), kOutputsPerLeg);
       std::copy_n(outputs.begin(), count, leg.outputs);

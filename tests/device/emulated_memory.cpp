@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <deque>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -21,6 +22,14 @@ namespace {
 // Drivers reserve addresses in such stretches, and the check for GPU pointers in host calls counts on it.
 constexpr size_t stretch_bytes = size_t{2} << 20;
 
+// Never freed, since a graph's registration may end after the memory has.
+test::MemoryUse* new_use() {
+  static std::mutex mutex;
+  static auto* const uses = new std::deque<test::MemoryUse>;
+  const std::lock_guard lock(mutex);
+  return &uses->emplace_back();
+}
+
 struct Range {
   std::byte* address;
   size_t bytes;
@@ -30,7 +39,7 @@ struct Range {
   bool is_attachment = false;
   bool owns_backing = false;
   uint64_t id = 0;
-  std::shared_ptr<test::MemoryUse> use = std::make_shared<test::MemoryUse>();
+  test::MemoryUse* use = new_use();
   void* reservation = nullptr;
 
   bool holds(const void* first, size_t length) const {

@@ -38,8 +38,13 @@ void mark_control_thread(const Rank& self) {
   static std::atomic<bool> is_marked;
   if (self.rank == 1) {
     is_marked = false;
-    services_of_world(self).control.subscribe(
-        Topic::gpu_position, [](int, Reader&, const Descriptor&) { is_marked = is_short_of_memory = true; });
+    Control& control = services_of_world(self).control;
+    control.subscribe(Topic::gpu_position,
+                      [](int, Reader&, const Descriptor&) { is_marked = is_short_of_memory = true; });
+    // A thread that has sent this, about a group that nobody has, also sees the handler.
+    const auto receipt = std::make_shared<int>();
+    control.post(2, Topic::gpu_position, Writer().put(uint64_t{2}), {}, receipt);
+    while (receipt.use_count() > 1) std::this_thread::sleep_for(1ms);
   }
   self.meet();
   if (self.rank == 2) services_of_world(self).control.post(1, Topic::gpu_position, {});

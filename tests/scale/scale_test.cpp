@@ -112,7 +112,7 @@ TEST(GroupCycles, GiveBackTheRingsOfManyGroups) {
       ASSERT_OK(tutti_group_destroy(group));
       self.meet();
     }
-    EXPECT_LT((Usage::now() - before).mappings, 100) << "of 400";
+    EXPECT_LT((Usage::now() - before).memory_files, 100) << "of 400";
     self.meet();
   });
 }

@@ -15,7 +15,8 @@ Usage Usage::now() {
   // One of them is the folder's own.
   usage.descriptors = std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {}) - 1;
   std::ifstream maps("/proc/self/maps");
-  for (std::string line; std::getline(maps, line);) ++usage.mappings;
+  for (std::string line; std::getline(maps, line); ++usage.mappings)
+    usage.memory_files += line.find("/memfd:") != std::string::npos ? 1 : 0;
   return usage;
 }
 

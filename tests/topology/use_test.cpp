@@ -1,4 +1,5 @@
 // What jobs and the `tutti` command make of described machines.
+#include <dlfcn.h>
 #include <linux/mempolicy.h>
 #include <sched.h>
 #include <sys/syscall.h>
@@ -20,6 +21,8 @@ using testing::HasSubstr;
 
 // Returns the log. Every rank checks a sum, and then runs `also`.
 std::string run_on(const std::string& xml_file, Job job, const std::function<void(const Rank&)>& also = {}) {
+  // Before there are threads: ThreadSanitizer does not see the loader's lock.
+  EXPECT_NE(dlopen(ADAPTERS_PATH, RTLD_NOW), nullptr);
   const TemporaryFile log;
   job.settings.insert(job.settings.end(), {"TUTTI_TOPOLOGY_FILE=" + xml_file, "TUTTI_ALGO=ring", "TUTTI_DEBUG=info",
                                            "TUTTI_DEBUG_FILE=" + log.path()});
