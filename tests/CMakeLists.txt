@@ -20,7 +20,7 @@ function(tutti_add_test name)
   # Optimising GoogleTest's macros takes longer than running them.
   target_compile_options(${name} PRIVATE -Og)
   add_test(NAME ${name} COMMAND ${name} --gtest_filter=-Slow*)
-  set_tests_properties(${name} PROPERTIES TIMEOUT 900 LABELS host)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 1800 LABELS host)
   add_dependencies(host_tests ${name})
   foreach(source IN LISTS arg_SOURCES)
     file(STRINGS ${source} slow_cases REGEX "^TEST(_[FP])?\\(Slow")

@@ -6,6 +6,7 @@
 
 #include "engine/short_messages.h"
 #include "plan/boards.h"
+#include "support/sanitizer.h"
 
 namespace tutti {
 
@@ -29,6 +30,7 @@ class Boards {
   // fails, since a peer may still write to it.
   void take_own(int users) {
     indices_[rank] = segment_.take_board(users);
+    show_order_to_sanitizer();
     if (indices_[rank] != shm::no_board) users_ = users;
     // Relaxed: the flag guards no data.
     if (!has_own() && !communicator_.services().has_lacked_a_board.exchange(true, std::memory_order_relaxed)) {
@@ -57,16 +59,21 @@ class Boards {
 
   template <typename Work>
   void exchange(Work meanwhile) {
+    show_order_to_sanitizer();
     for (int hop = 1; hop < size; ++hop) messages_.send(peer_at(hop), bytes_of(rank), sizeof(int32_t));
     meanwhile();
     for (int hop = 1; hop < size; ++hop) messages_.receive(peer_at(hop), bytes_of(peer_at(hop)), sizeof(int32_t));
     messages_.finish();
+    show_order_to_sanitizer();
     communicator_.group().check();
   }
 
   // Another rank's only once they are open.
   std::byte* of(int owner) const { return segment_of(owner).boards[static_cast<size_t>(indices_[owner])].data(); }
-  void leave(int owner) const { segment_of(owner).leave_board(indices_[owner]); }
+  void leave(int owner) const {
+    show_order_to_sanitizer();
+    segment_of(owner).leave_board(indices_[owner]);
+  }
 
  private:
   std::byte* bytes_of(int owner) { return reinterpret_cast<std::byte*>(&indices_[owner]); }

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "support/sanitizer.h"
+
 namespace tutti::shm {
 namespace {
 
@@ -24,14 +26,6 @@ int acquire_slot(Segment& segment) {
     }
   }
   return -1;
-}
-
-// The two ends map a ring at different addresses, so ThreadSanitizer cannot see that it orders their GPUs' work.
-void show_order_to_sanitizer() {
-#ifdef __SANITIZE_THREAD__
-  static std::atomic<int> hand_overs;
-  hand_overs.fetch_add(1, std::memory_order_acq_rel);
-#endif
 }
 
 [[noreturn]] void fail_garbled(const Transfer& transfer) {
