@@ -84,7 +84,7 @@ TEST(KeyExchange, OpensOnlyForTheReceiverAndOnlyUnchanged) {
   const KeyPair receiver, listener;
   SealedSecret sealed = KeyPair::seal(secret, receiver.public_key());
   EXPECT_EQ(receiver.unseal(sealed), secret);
-  EXPECT_TRUE(std::ranges::search(sealed.box, secret).empty());
+  EXPECT_EQ(std::search(sealed.box.begin(), sealed.box.end(), secret.begin(), secret.end()), sealed.box.end());
   EXPECT_THROW(listener.unseal(sealed), Error);
   sealed.box.back() ^= 1;
   EXPECT_THROW(receiver.unseal(sealed), Error);
