@@ -113,12 +113,14 @@ Speed Link::lead(std::span<std::byte> buffer) {
     round_trip = std::min(round_trip, time_transfer({}));
 
   size_t bytes = kFirstBytes;
+  Duration best = Duration::max();  // At that size.
   // Twice in a row, so that one delay does not end the growth.
   for (int long_ones = 0; long_ones < 2 && bytes < buffer.size();) {
-    long_ones = time_transfer(buffer.first(bytes)) >= kLongEnough + 4 * round_trip ? long_ones + 1 : 0;
+    const Duration time = time_transfer(buffer.first(bytes));
+    long_ones = time >= kLongEnough + 4 * round_trip ? long_ones + 1 : 0;
+    best = long_ones == 0 ? Duration::max() : std::min(best, time);
     if (long_ones == 0) bytes = std::min(2 * bytes, buffer.size());
   }
-  Duration best = Duration::max();
   for (int repeat = 0; repeat < kRepeats; ++repeat) best = std::min(best, time_transfer(buffer.first(bytes)));
 
   check(tutti_send(&kNoMoreTransfers, 1, TUTTI_UINT64, other(), group_, nullptr));
