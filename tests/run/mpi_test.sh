@@ -6,11 +6,13 @@ source "$(dirname "$0")/common.sh"
 command -v mpirun >/dev/null || skip "mpirun is missing. Install openmpi-bin."
 on_pretend_hosts 3 "$2"
 
-# Like ssh, it starts the remote shell without the variables of the job.
+# Like ssh, it starts the remote shell without the variables of the job. TMPDIR stands for a disk of the host's own: in
+# /tmp, the daemons of clusters that run side by side would remove each other's session folders.
 cat >remote-shell <<END
 #!/usr/bin/env bash
 while [[ \$1 == -* ]]; do shift; done
-exec env -i "HOME=$work" "PATH=$PATH" "NETNS_CLUSTER=$NETNS_CLUSTER" "$cluster" --on "\${1/10.77.0.[123]/node\$((\${1: -1} - 1))}" "\${@:2}"
+exec env -i "HOME=$work" "PATH=$PATH" "TMPDIR=$TMPDIR" "NETNS_CLUSTER=$NETNS_CLUSTER" \\
+  "$cluster" --on "\${1/10.77.0.[123]/node\$((\${1: -1} - 1))}" "\${@:2}"
 END
 chmod +x remote-shell
 export OMPI_MCA_plm_rsh_agent=$work/remote-shell PRTE_MCA_plm_ssh_agent=$work/remote-shell
