@@ -22,7 +22,7 @@ ask_git(hash --short=12)
 ask_git(branch --abbrev-ref)
 file(CONFIGURE OUTPUT ${OUTPUT} @ONLY CONTENT [[
 namespace tutti::report {
-extern const char* const kGitHash = "@hash@";
-extern const char* const kGitBranch = "@branch@";
+extern const char* const git_hash = "@hash@";
+extern const char* const git_branch = "@branch@";
 }
 ]])

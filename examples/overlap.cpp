@@ -6,8 +6,8 @@
 
 namespace {
 
-constexpr size_t kBuckets = 8;
-constexpr size_t kBucketSize = 100'000;
+constexpr size_t bucket_count = 8;
+constexpr size_t bucket_size = 100'000;
 
 double compute(size_t index, double rank) { return std::sqrt(static_cast<double>(index)) + rank; }
 
@@ -17,13 +17,13 @@ int main() {
   const tutti::Session session;
   const tutti::Group world = tutti::world();
   const int rank = world.rank();
-  std::vector<double> values(kBuckets * kBucketSize);
+  std::vector<double> values(bucket_count * bucket_size);
   const tutti::Stream stream;
 
-  for (size_t first = 0; first < values.size(); first += kBucketSize) {
-    for (size_t i = first; i < first + kBucketSize; ++i) values[i] = compute(i, rank);
+  for (size_t first = 0; first < values.size(); first += bucket_size) {
+    for (size_t i = first; i < first + bucket_size; ++i) values[i] = compute(i, rank);
     // Returns at once. The bucket belongs to Tutti until the wait.
-    world.all_reduce(std::span(values).subspan(first, kBucketSize), TUTTI_AVG, stream);
+    world.all_reduce(std::span(values).subspan(first, bucket_size), TUTTI_AVG, stream);
   }
   stream.wait();
 

@@ -15,8 +15,8 @@
 
 namespace {
 
-constexpr int kSteps = 200;
-constexpr int kSamples = 120;
+constexpr int step_count = 200;
+constexpr int sample_count = 120;
 
 // The line y = slope * x + offset, which should come to be y = 3x + 1.
 struct Model {
@@ -28,11 +28,11 @@ struct Model {
 // The members share out the samples, so a smaller group still sees them all.
 Model train_one_step(Model model, const tutti::Group& group) {
   std::array<double, 2> gradient{};
-  for (int sample = group.rank(); sample < kSamples; sample += group.size()) {
-    const double x = 2.0 * sample / kSamples - 1;
+  for (int sample = group.rank(); sample < sample_count; sample += group.size()) {
+    const double x = 2.0 * sample / sample_count - 1;
     const double error = model.slope * x + model.offset - (3 * x + 1);
-    gradient[0] += error * x / kSamples;
-    gradient[1] += error / kSamples;
+    gradient[0] += error * x / sample_count;
+    gradient[1] += error / sample_count;
   }
   group.all_reduce(gradient, TUTTI_SUM);
   return {model.slope - 0.5 * gradient[0], model.offset - 0.5 * gradient[1], model.step + 1};
@@ -52,7 +52,7 @@ int main(int argc, char** argv) {
   std::optional<tutti::SubGroup> survivors;
   // Entry n is the model after the group's call n. Ranks may be a call apart when one dies.
   std::vector<Model> after_call{Model{}};
-  while (after_call.back().step < kSteps) {
+  while (after_call.back().step < step_count) {
     if (after_call.back().step == fatal_step) std::raise(SIGKILL);
     try {
       after_call.push_back(train_one_step(after_call.back(), group));

@@ -11,7 +11,7 @@
 namespace tutti::launcher {
 
 // The codes of ECMA-48.
-enum class Colour { kBold = 1, kRed = 31, kGreen = 32, kYellow = 33, kCyan = 36 };
+enum class Colour { bold = 1, red = 31, green = 32, yellow = 33, cyan = 36 };
 
 inline bool wants_colour(std::FILE* file) {
   const char* refusal = std::getenv("NO_COLOR");

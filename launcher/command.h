@@ -9,7 +9,7 @@
 namespace tutti::launcher {
 
 // `tutti run` also returns the exit codes of its ranks.
-enum ExitCode : int { kSuccess = 0, kFailure = 1, kBadUsage = 2, kWrongResult = 3 };
+enum ExitCode : int { exit_success = 0, exit_failure = 1, exit_bad_usage = 2, wrong_result = 3 };
 
 // A mistake on the command line.
 class UsageError : public std::runtime_error {

@@ -19,7 +19,7 @@ struct Command {
   ExitCode (*run)(const Arguments&);
 };
 
-constexpr Command kCommands[] = {
+constexpr Command all_commands[] = {
     {"bench", "Time and check collectives, alone or beside MPI", run_bench},
     {"plan", "Show the algorithm and steps of a call on any cluster", run_plan},
     {"reducer", "Run a server that reduces for jobs, on a spare host", run_reducer},
@@ -33,7 +33,7 @@ constexpr Command kCommands[] = {
 
 void print_help(std::FILE* file) {
   fmt::print(file, "Usage: tutti COMMAND [OPTION...]\n       tutti --help | --version\n\nCommands:\n");
-  for (const Command& command : kCommands) fmt::print(file, "  {:<10}{}\n", command.name, command.summary);
+  for (const Command& command : all_commands) fmt::print(file, "  {:<10}{}\n", command.name, command.summary);
   fmt::print(file,
              "\nExample:\n  mpirun -n 2 tutti bench all_reduce -b 8 -e 1M\n\n"
              "'tutti COMMAND --help' describes a command.\n"
@@ -46,13 +46,13 @@ ExitCode run_option(const std::string& option) {
   } else {
     fmt::print("tutti {}\n", tutti_version());
   }
-  return kSuccess;
+  return exit_success;
 }
 
 const Command& find_command(const std::string& name) {
   std::vector<std::string> names;
-  for (const Command& command : kCommands) names.emplace_back(command.name);
-  return kCommands[choose("command", name, names)];
+  for (const Command& command : all_commands) names.emplace_back(command.name);
+  return all_commands[choose("command", name, names)];
 }
 
 // Not through fmt::print, which throws where standard error is closed or full.
@@ -65,7 +65,7 @@ ExitCode run(const Arguments& arguments) {
   try {
     if (arguments.empty()) {
       print_help(stderr);
-      return kBadUsage;
+      return exit_bad_usage;
     }
     if (arguments[0].starts_with('-')) return run_option(arguments[0]);
     const Command& command = find_command(arguments[0]);
@@ -73,13 +73,13 @@ ExitCode run(const Arguments& arguments) {
     return command.run({arguments.begin() + 1, arguments.end()});
   } catch (const UsageError& error) {
     complain(program, error.what(), fmt::format("See '{} --help'.\n", program));
-    return kBadUsage;
+    return exit_bad_usage;
   } catch (const std::bad_alloc&) {
     std::fprintf(stderr, "%s: Out of memory. Check free memory, `ulimit -v` and `ulimit -d`.\n", program.c_str());
-    return kFailure;
+    return exit_failure;
   } catch (const std::exception& error) {
     complain(program, error.what());
-    return kFailure;
+    return exit_failure;
   }
 }
 
@@ -93,5 +93,5 @@ int main(int argc, char** argv) {
   const int code = tutti::launcher::run({argv + 1, argv + argc});
   if (std::fflush(stdout) == 0 && !std::ferror(stdout)) return code;
   std::perror("tutti: cannot write the output");
-  return tutti::launcher::kFailure;
+  return tutti::launcher::exit_failure;
 }

@@ -13,12 +13,12 @@ namespace {
 
 namespace po = boost::program_options;
 
-constexpr const char* kIntroduction = R"(Usage: tutti topo [OPTION...]
+constexpr const char* introduction = R"(Usage: tutti topo [OPTION...]
 
 Prints this host's visible GPUs, its network adapters and NUMA nodes, and what joins them.
 )";
 
-constexpr const char* kExamples = R"(Examples:
+constexpr const char* examples = R"(Examples:
   CUDA_VISIBLE_DEVICES=4,5 tutti topo
   tutti topo --dot | dot -Tsvg > host.svg
 )";
@@ -39,8 +39,8 @@ ExitCode run_topo(const Arguments& arguments) {
   add("dot", "Print a graph for Graphviz");
   add("file", po::value<std::string>()->value_name("XML"), "An hwloc description; by default TUTTI_TOPOLOGY_FILE");
   add("root", po::value<std::string>()->value_name("FOLDER"), "Read adapters and AMD GPUs from a copy of /sys there");
-  const std::optional<CommandLine> line = parse_command_line(arguments, options, {kIntroduction, kExamples});
-  if (!line) return kSuccess;
+  const std::optional<CommandLine> line = parse_command_line(arguments, options, {introduction, examples});
+  if (!line) return exit_success;
   refuse_extra_operands(line->operands);
   const auto has = [&](const char* option) { return line->options.count(option) > 0; };
   if (has("json") && has("dot")) throw UsageError("Give either --json or --dot.");
@@ -54,7 +54,7 @@ ExitCode run_topo(const Arguments& arguments) {
   });
   for (const std::string& problem : host.problems) fmt::print(stderr, "tutti topo: {}\n", printable(problem));
   fmt::print("{}", has("json") ? topo_json(host) : has("dot") ? topo_dot(host) : topo_table(host));
-  return kSuccess;
+  return exit_success;
 }
 
 }  // namespace tutti::launcher

@@ -17,9 +17,9 @@ using Json = nlohmann::ordered_json;
 using Rows = std::vector<std::vector<std::string>>;
 
 // Rises when a field changes its meaning or goes away.
-constexpr int kJsonFormatVersion = 1;
+constexpr int json_format_version = 1;
 
-constexpr const char* kLegend =
+constexpr const char* legend =
     R"(NVn, XGMIn: n links; /2: two hops, as through an NVSwitch. The rest is PCIe, with the nearest part in common:
 SWITCH, BRIDGE (the host bridge), NODE (the NUMA node), PACKAGE or HOST.
 )";
@@ -140,12 +140,12 @@ std::string topo_table(const Topology& host) {
     matrix.push_back({device.name});
     for (const Device& other : devices) matrix.back().push_back(cell(host, device, other));
   }
-  return fmt::format("{}\n{}\n{}\n{}", align(nodes), align(list), align(matrix), kLegend);
+  return fmt::format("{}\n{}\n{}\n{}", align(nodes), align(list), align(matrix), legend);
 }
 
 std::string topo_json(const Topology& host) {
   Json json;
-  json["format_version"] = kJsonFormatVersion;
+  json["format_version"] = json_format_version;
   json["gpu_source"] = host.gpu_source;
   for (const char* list : {"numa_nodes", "gpus", "gpu_links", "adapters", "matrix"}) json[list] = Json::array();
   for (const NumaNode& node : host.numa_nodes)

@@ -14,14 +14,14 @@ namespace {
 
 namespace po = boost::program_options;
 
-constexpr const char* kIntroduction = R"(Usage: tutti tracker [OPTION...]
+constexpr const char* introduction = R"(Usage: tutti tracker [OPTION...]
 
 Runs the tracker at which ranks meet without MPI, and prints TUTTI_TRACKER=ADDRESS once it listens. Start each worker
 with that variable, and with the same TUTTI_SECRET as the tracker. Without one, a tracker beyond loopback admits only
 workers that have the same key file, ~/.tutti/key.
 )";
 
-constexpr const char* kExamples = R"(Example:
+constexpr const char* examples = R"(Example:
   export TUTTI_SECRET=$(openssl rand -hex 16)
   tutti tracker -n 2 --host 127.0.0.1 --port 9091 &
   for worker in 1 2; do TUTTI_TRACKER=127.0.0.1:9091 ./app & done
@@ -83,8 +83,8 @@ std::string address_of(const Tracker& tracker) {
 }
 
 ExitCode run_tracker(const Arguments& arguments) {
-  const std::optional<CommandLine> line = parse_command_line(arguments, describe_options(), {kIntroduction, kExamples});
-  if (!line) return kSuccess;
+  const std::optional<CommandLine> line = parse_command_line(arguments, describe_options(), {introduction, examples});
+  if (!line) return exit_success;
   refuse_extra_operands(line->operands);
   const tutti_tracker_config_t config = read_config(line->options);
   const Signals signals;
@@ -94,11 +94,11 @@ ExitCode run_tracker(const Arguments& arguments) {
   for (int done = 0; done == 0; check(tutti_tracker_wait(tracker.get(), 0.1, &done))) {
     const std::optional<Signal> signal = signals.next();
     if (!signal || !signal->asks_to_stop()) continue;
-    if (config.until == TUTTI_TRACKER_UNTIL_DESTROYED) return kSuccess;
+    if (config.until == TUTTI_TRACKER_UNTIL_DESTROYED) return exit_success;
     fmt::print(stderr, "tutti tracker: ended by signal {} ({}).\n", signal->number, strsignal(signal->number));
     return static_cast<ExitCode>(128 + signal->number);
   }
-  return kSuccess;
+  return exit_success;
 }
 
 }  // namespace tutti::launcher

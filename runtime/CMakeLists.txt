@@ -10,21 +10,21 @@ find_package(nlohmann_json REQUIRED)
 # What the `tutti` command shares with the library.
 add_library(tutti_base STATIC
   bootstrap/launch.cpp bootstrap/lineage.cpp bootstrap/seat.cpp
-  control/endpoints.cpp control/sockets.cpp group/tuning_file.cpp
+  peers/endpoints.cpp peers/sockets.cpp context/tuning_file.cpp engine/select.cpp
   health/call_text.cpp health/disagreement.cpp health/history_file.cpp health/report.cpp health/wait_graph.cpp
   support/error.cpp support/fork.cpp support/interrupt.cpp support/log.cpp support/mapping.cpp
   support/input_file.cpp support/json_input.cpp support/names.cpp support/output_file.cpp
   support/module.cpp support/secret.cpp
   support/setting_table.cpp support/setting_value.cpp support/settings.cpp support/text.cpp
   support/key_exchange.cpp support/mpi_progress.cpp support/node_list.cpp support/user_key.cpp
-  link/net_plugin.cpp topology/cpus.cpp topology/interfaces.cpp)
+  link/net/plugin.cpp topology/cpus.cpp topology/interfaces.cpp)
 target_include_directories(tutti_base PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(tutti_base PUBLIC TUTTI_VERSION="${PROJECT_VERSION}" TUTTI_KEEP_TRACE=$<BOOL:${TUTTI_TRACE}>)
 target_link_libraries(tutti_base
   PUBLIC tutti_headers tutti_plan fmt::fmt PkgConfig::sodium Threads::Threads ${CMAKE_DL_LIBS} PRIVATE nlohmann_json::nlohmann_json)
 
 # The link to reducers, and the wire format that it shares with `tutti reducer`.
-add_library(tutti_reducer_link STATIC link/reducer_connection.cpp link/reducer_link.cpp link/reducer_wire.cpp)
+add_library(tutti_reducer_link STATIC link/in_network/reducer_connection.cpp link/in_network/reducer_link.cpp link/in_network/reducer_wire.cpp)
 target_link_libraries(tutti_reducer_link PUBLIC tutti_base tutti_cpu_kernels)
 set_target_properties(tutti_reducer_link PROPERTIES UNITY_BUILD ON)
 
@@ -36,30 +36,30 @@ add_library(tutti_objects OBJECT
   bootstrap/bootstrap.cpp bootstrap/mpi.cpp bootstrap/mpi_loader.cpp bootstrap/threads.cpp
   bootstrap/tracker.cpp bootstrap/tracker_dial.cpp bootstrap/tracker_meeting.cpp
   bootstrap/tracker_worker.cpp
-  control/acceptor.cpp control/connection.cpp control/control.cpp control/dialer.cpp control/handshake.cpp
-  control/rank_table.cpp group/courier.cpp link/shm_ring.cpp
-  device/device.cpp device/janitor.cpp device/shared_buffer.cpp device/stage_queue.cpp device/team_memory.cpp
+  peers/acceptor.cpp peers/connection.cpp peers/control.cpp peers/dialer.cpp peers/handshake.cpp
+  peers/rank_table.cpp group/letter_transport.cpp link/shm/ring.cpp
+  device/device.cpp device/deferred_work.cpp device/shared_buffer.cpp device/stage_queue.cpp device/fused_memory.cpp
   engine/gpu/arguments.cpp engine/gpu/batch.cpp engine/gpu/collective.cpp engine/gpu/exchange.cpp
   engine/gpu/gpu_group.cpp engine/gpu/job.cpp engine/gpu/outputs.cpp engine/gpu/peer_views.cpp engine/gpu/rank_gpu.cpp engine/gpu/stager.cpp
-  engine/gpu/stream.cpp engine/gpu/team.cpp engine/gpu/team_call.cpp engine/gpu/team_watch.cpp
-  engine/batch.cpp engine/board_call.cpp engine/call.cpp engine/collective.cpp engine/communicator.cpp engine/driver.cpp
+  engine/gpu/stream.cpp engine/gpu/fused_group.cpp engine/gpu/fused_call.cpp engine/gpu/fused_watch.cpp
+  engine/batch.cpp engine/board_call.cpp call/call.cpp engine/collective.cpp engine/communicator.cpp engine/driver.cpp
   engine/host_stream.cpp engine/interpreter.cpp engine/path.cpp engine/network_reduction.cpp engine/plan_cache.cpp
-  engine/sequencer.cpp engine/waiter.cpp
-  group/agreement.cpp group/calibration.cpp
-  group/context.cpp group/enrolment.cpp group/group.cpp group/groups.cpp group/routes.cpp
+  call/sequencer.cpp engine/waiter.cpp
+  group/agreement.cpp context/calibration.cpp
+  context/context.cpp context/enrolment.cpp group/group.cpp group/groups.cpp context/routes.cpp
   group/shrink.cpp
   health/census.cpp health/group_state.cpp health/health.cpp health/prober.cpp health/status_service.cpp
   health/trace_file.cpp
   health/timeline.cpp health/watchdog.cpp
-  link/memory_registry.cpp link/net_transport.cpp link/net_wire.cpp link/shm_link.cpp
-  link/plugin_reduction.cpp link/shm_transport.cpp)
+  link/memory_registry.cpp link/net/transport.cpp link/net/multiplexer.cpp link/shm/link.cpp
+  link/in_network/plugin_reduction.cpp link/shm/transport.cpp)
 target_link_libraries(tutti_objects PUBLIC tutti_base tutti_plan tutti_topology tutti_cpu_kernels tutti_reducer_link)
 
 # Each folder is one translation unit: that builds in a third of the time, and lets a small call's path be inlined.
 if(NOT CMAKE_UNITY_BUILD)
   get_target_property(sources tutti_objects SOURCES)
   foreach(source IN LISTS sources)
-    cmake_path(GET source PARENT_PATH folder)
+    string(REGEX MATCH "^(engine/gpu|[a-z]+)" folder ${source})
     string(MAKE_C_IDENTIFIER ${folder} group)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
   endforeach()
@@ -84,7 +84,7 @@ if(MPI_C_FOUND)
   if(TUTTI_MPI_IS_OPEN_MPI)
     set(mpi_module tutti-mpi-openmpi)
   endif()
-  tutti_add_mpi_module(${mpi_module} bootstrap/mpi_module.cpp bootstrap/mpi_module_turns.cpp)
+  tutti_add_mpi_module(${mpi_module} bootstrap/mpi_module.cpp bootstrap/mpi_module_progress.cpp)
   target_include_directories(${mpi_module} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 else()
   message(STATUS "No MPI found: the MPI bootstrap is left out")

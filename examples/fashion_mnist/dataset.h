@@ -8,15 +8,17 @@
 #include <string>
 #include <vector>
 
-inline constexpr size_t kPixels = 28 * 28;
-inline constexpr size_t kClasses = 10;
+inline constexpr size_t pixel_count = 28 * 28;
+inline constexpr size_t class_count = 10;
 
 struct Dataset {
   std::vector<uint8_t> pixels;
   std::vector<uint8_t> labels;
 
   size_t size() const { return labels.size(); }
-  std::span<const uint8_t> image(size_t index) const { return std::span(pixels).subspan(index * kPixels, kPixels); }
+  std::span<const uint8_t> image(size_t index) const {
+    return std::span(pixels).subspan(index * pixel_count, pixel_count);
+  }
 };
 
 // `part` is "train" or "t10k". Throws where a file is missing or damaged.

@@ -14,15 +14,15 @@
 
 namespace {
 
-constexpr size_t kBatchImages = 64;
-constexpr float kFirstLearningRate = 0.25F;
-constexpr double kLeastAccuracy = 0.8;
+constexpr size_t batch_images = 64;
+constexpr float first_learning_rate = 0.25F;
+constexpr double least_accuracy = 0.8;
 
 struct Model {
   const char* name;
   size_t hidden_units;
 };
-constexpr Model kModels[] = {{"narrow", 32}, {"wide", 96}};
+constexpr Model all_models[] = {{"narrow", 32}, {"wide", 96}};
 
 // Each member takes its share of every batch. All apply the same summed gradient, so their weights stay equal.
 double train_epoch(const tutti::Group& group, Network& network, const Dataset& data, int epoch, int epochs) {
@@ -31,15 +31,15 @@ double train_epoch(const tutti::Group& group, Network& network, const Dataset& d
   const std::span<float> weights = network.weights();
   std::vector<float> gradient(weights.size());
   double loss = 0;
-  for (size_t first = 0; first < data.size(); first += kBatchImages) {
+  for (size_t first = 0; first < data.size(); first += batch_images) {
     std::fill(gradient.begin(), gradient.end(), 0.0F);
-    for (size_t i = first + rank; i < std::min(first + kBatchImages, data.size()); i += members) {
+    for (size_t i = first + rank; i < std::min(first + batch_images, data.size()); i += members) {
       loss += network.add_gradient(data.image(i), data.labels[i], gradient);
     }
     group.all_reduce(gradient, TUTTI_SUM);
 
     const double progress = (epoch + static_cast<double>(first) / static_cast<double>(data.size())) / epochs;
-    const auto step = static_cast<float>(kFirstLearningRate * (1 - progress) / kBatchImages);
+    const auto step = static_cast<float>(first_learning_rate * (1 - progress) / batch_images);
     for (size_t i = 0; i < weights.size(); ++i) weights[i] -= step * gradient[i];
   }
   group.all_reduce(std::span(&loss, 1), TUTTI_SUM);
@@ -79,7 +79,7 @@ bool train_in_halves(int epochs, const std::string& folder) {
   const bool upper = world.rank() >= half;
   std::vector<int> members(upper ? world.size() - half : half);
   std::iota(members.begin(), members.end(), upper ? half : 0);
-  const Model& model = kModels[upper];
+  const Model& model = all_models[upper];
   const tutti::SubGroup group(model.name, members);
   const bool prints = group.rank() == 0;
 
@@ -98,9 +98,9 @@ bool train_in_halves(int epochs, const std::string& folder) {
   }
   const bool agree = members_agree(group, network.weights());
   if (prints) std::printf("%-6s  the members' weights %s\n", model.name, agree ? "are identical" : "DIFFER");
-  if (prints && accuracy < kLeastAccuracy) std::printf("%-6s  the accuracy is TOO LOW\n", model.name);
+  if (prints && accuracy < least_accuracy) std::printf("%-6s  the accuracy is TOO LOW\n", model.name);
   world.barrier();
-  return agree && accuracy >= kLeastAccuracy;
+  return agree && accuracy >= least_accuracy;
 }
 
 }  // namespace

@@ -21,12 +21,12 @@ class Network {
   // The array is rows of hidden_.size() weights: one for each pixel, the hidden biases, and one for each class.
   // The classes' biases follow.
   size_t pixel_row(size_t pixel) const { return pixel * hidden_.size(); }
-  size_t hidden_biases() const { return pixel_row(kPixels); }
-  size_t class_row(size_t label) const { return pixel_row(kPixels + 1 + label); }
-  size_t class_biases() const { return class_row(kClasses); }
+  size_t hidden_biases() const { return pixel_row(pixel_count); }
+  size_t class_row(size_t label) const { return pixel_row(pixel_count + 1 + label); }
+  size_t class_biases() const { return class_row(class_count); }
 
   // Also leaves the hidden layer's values in hidden_.
-  std::array<float, kClasses> probabilities(std::span<const uint8_t> image);
+  std::array<float, class_count> probabilities(std::span<const uint8_t> image);
 
   std::vector<float> hidden_;
   std::vector<float> hidden_error_;

@@ -21,7 +21,7 @@ void convert_each(void* __restrict out, const void* __restrict in, size_t count,
 
 LimbFormat limbs_for(tutti_type_t type, uint32_t ranks) {
   LimbFormat format{};
-  with_limbs(type, ranks, [&]<class L>(L) { format = {L::kType, L::kCount}; });
+  with_limbs(type, ranks, [&]<class L>(L) { format = {L::limb_type, L::limb_count}; });
   return format;
 }
 

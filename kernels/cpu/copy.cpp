@@ -17,30 +17,30 @@ namespace tutti::kernels::HWY_NAMESPACE {
 
 HWY_INLINE void copy_line(uint8_t* to, const uint8_t* from) {
 #if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
-  std::memcpy(to, from, kLineBytes);
+  std::memcpy(to, from, bytes_in_a_line);
 #else
   namespace hn = hwy::HWY_NAMESPACE;
-  const hn::CappedTag<uint8_t, kLineBytes> d;
-  for (size_t at = 0; at < kLineBytes; at += hn::Lanes(d)) hn::StoreU(hn::LoadU(d, from + at), d, to + at);
+  const hn::CappedTag<uint8_t, bytes_in_a_line> d;
+  for (size_t at = 0; at < bytes_in_a_line; at += hn::Lanes(d)) hn::StoreU(hn::LoadU(d, from + at), d, to + at);
 #endif
 }
 
 void copy_lines(uint8_t* to, const uint8_t* from, size_t bytes) {
-  for (size_t at = 0; at < bytes; at += kLineBytes) {
-    prefetch_to_read(from + at + kReadAheadBytes);
-    prefetch_to_write(to + at + kWriteAheadBytes);
+  for (size_t at = 0; at < bytes; at += bytes_in_a_line) {
+    prefetch_to_read(from + at + read_ahead_bytes);
+    prefetch_to_write(to + at + write_ahead_bytes);
     copy_line(to + at, from + at);
   }
 }
 
 void relay_lines(uint8_t* to, uint8_t* area, const uint8_t* refill, size_t bytes) {
-  prefetch_to_write(area, HWY_MIN(bytes, kWriteAheadBytes));
-  for (size_t at = 0; at < bytes; at += kLineBytes) {
-    prefetch_to_write(area + at + kWriteAheadBytes);
-    prefetch_to_write(to + at + kWriteAheadBytes);
+  prefetch_to_write(area, HWY_MIN(bytes, write_ahead_bytes));
+  for (size_t at = 0; at < bytes; at += bytes_in_a_line) {
+    prefetch_to_write(area + at + write_ahead_bytes);
+    prefetch_to_write(to + at + write_ahead_bytes);
     copy_line(to + at, area + at);
     if (refill == nullptr) continue;
-    prefetch_to_read(refill + at + kReadAheadBytes);
+    prefetch_to_read(refill + at + read_ahead_bytes);
     copy_line(area + at, refill + at);
   }
 }
@@ -57,14 +57,14 @@ HWY_EXPORT(relay_lines);
 namespace {
 
 void copy_tail(void* to, const void* from, size_t bytes) {
-  const size_t left = bytes % kLineBytes, at = bytes - left;
+  const size_t left = bytes % bytes_in_a_line, at = bytes - left;
   if (left != 0) std::memcpy(static_cast<char*>(to) + at, static_cast<const char*>(from) + at, left);
 }
 
 }  // namespace
 
 void copy_ahead(void* to, const void* from, size_t bytes) {
-  const size_t line_bytes = bytes - bytes % kLineBytes;
+  const size_t line_bytes = bytes - bytes % bytes_in_a_line;
   HWY_DYNAMIC_DISPATCH(copy_lines)(static_cast<uint8_t*>(to), static_cast<const uint8_t*>(from), line_bytes);
   copy_tail(to, from, bytes);
 }
@@ -72,7 +72,7 @@ void copy_ahead(void* to, const void* from, size_t bytes) {
 void relay(void* to, void* area, const void* refill, size_t bytes) {
   const auto on_target = HWY_DYNAMIC_DISPATCH(relay_lines);
   on_target(static_cast<uint8_t*>(to), static_cast<uint8_t*>(area), static_cast<const uint8_t*>(refill),
-            bytes - bytes % kLineBytes);
+            bytes - bytes % bytes_in_a_line);
   copy_tail(to, area, bytes);
   if (refill != nullptr) copy_tail(area, refill, bytes);
 }

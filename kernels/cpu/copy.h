@@ -10,7 +10,7 @@ namespace tutti::kernels {
 void copy_ahead(void* to, const void* from, size_t bytes);
 
 // to = area, and then area = refill unless that is null. The area's lines end up in this core's cache alone, ready to
-// be written. So may those of the kWriteAheadBytes after it.
+// be written. So may those of the write_ahead_bytes after it.
 void relay(void* to, void* area, const void* refill, size_t bytes);
 
 }  // namespace tutti::kernels

@@ -5,12 +5,12 @@
 
 namespace tutti::kernels {
 
-inline constexpr size_t kLineBytes = 64;
+inline constexpr size_t bytes_in_a_line = 64;
 // How far ahead a loop asks: about what it moves while one line comes from memory, with ten under way.
-inline constexpr size_t kWriteAheadBytes = 1024;
-inline constexpr size_t kReadAheadBytes = 2048;
+inline constexpr size_t write_ahead_bytes = 1024;
+inline constexpr size_t read_ahead_bytes = 2048;
 // In anything shorter, most of the lines asked for would lie beyond its end.
-inline constexpr size_t kLeastPrefetchedBytes = 2 * kReadAheadBytes;
+inline constexpr size_t least_prefetched_bytes = 2 * read_ahead_bytes;
 
 // Into the second level, which keeps more requests under way than the first.
 inline void prefetch_to_read(const void* line) { __builtin_prefetch(line, 0, 2); }
@@ -26,7 +26,7 @@ inline void prefetch_to_write(const void* line) {
 }
 
 inline void prefetch_to_write(const void* data, size_t bytes) {
-  for (size_t at = 0; at < bytes; at += kLineBytes) prefetch_to_write(static_cast<const char*>(data) + at);
+  for (size_t at = 0; at < bytes; at += bytes_in_a_line) prefetch_to_write(static_cast<const char*>(data) + at);
 }
 
 }  // namespace tutti::kernels

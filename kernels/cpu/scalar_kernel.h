@@ -10,7 +10,7 @@
 namespace tutti::kernels {
 
 // Enough for 2^32 operands, which is more than `terms` can count.
-constexpr int kMaxTreeDepth = 31;
+constexpr int max_tree_depth = 31;
 
 // The fixed tree is walked from left to right, two operands at a time, with a stack of finished subtrees. This is how
 // many of those join the pair that starts at operand `first`: as in a binary counter's carries, or all at the end.
@@ -24,7 +24,7 @@ inline int subtrees_to_join(size_t first, size_t operand_count, int stacked) {
 // Combines load(0) ... load(operand_count - 1), which are Partials.
 template <class Load>
 auto fold_tree(tutti_op_t op, size_t operand_count, Load load) {
-  decltype(load(0)) stack[kMaxTreeDepth];
+  decltype(load(0)) stack[max_tree_depth];
   int stacked = 0;
   for (size_t first = 0;; first += 2) {
     auto partial = load(first);
@@ -43,13 +43,13 @@ struct LongDouble {
   };
   using Wide = long double;
   // The x87 format fills ten bytes. The rest are stored as zeros, so that results can be compared as bytes.
-  static constexpr size_t kValueBytes = std::numeric_limits<Wide>::digits == 64 ? 10 : sizeof(Wide);
+  static constexpr size_t value_bytes = std::numeric_limits<Wide>::digits == 64 ? 10 : sizeof(Wide);
 
   static Wide widen(Bits bits) { return reinterpret<Wide>(bits); }
   static Bits narrow(Wide value) {
     if (value != value) value = std::numeric_limits<Wide>::quiet_NaN();
     Bits bits{};
-    std::memcpy(&bits, &value, kValueBytes);
+    std::memcpy(&bits, &value, value_bytes);
     return bits;
   }
 };

@@ -11,15 +11,15 @@ namespace {
 
 template <class Bits>
 void scale_elements(Reduce multiply, void* out, const void* in, const void* scalar, size_t count) {
-  constexpr size_t kSliceCount = 2048 / sizeof(Bits);
-  alignas(64) Bits factors[kSliceCount];
+  constexpr size_t slice_count = 2048 / sizeof(Bits);
+  alignas(64) Bits factors[slice_count];
   Bits factor;
   std::memcpy(&factor, scalar, sizeof factor);
-  std::fill_n(factors, std::min(count, kSliceCount), factor);
-  for (size_t done = 0; done < count; done += kSliceCount) {
+  std::fill_n(factors, std::min(count, slice_count), factor);
+  for (size_t done = 0; done < count; done += slice_count) {
     const size_t offset = done * sizeof(Bits);
     const std::array<Operand, 2> operands{{{static_cast<const char*>(in) + offset, 1}, {factors, 1}}};
-    multiply(static_cast<char*>(out) + offset, operands, std::min(count - done, kSliceCount), 2);
+    multiply(static_cast<char*>(out) + offset, operands, std::min(count - done, slice_count), 2);
   }
 }
 

@@ -21,10 +21,10 @@ template <class T>
     store_element<Integer<T>>(sums, i, integer_mean(load_element<Integer<T>>(sums, i), terms));
   };
   // At -O2, GCC vectorises only loops of a known length.
-  constexpr size_t kBatch = 16;
+  constexpr size_t batch_size = 16;
   size_t done = 0;
-  for (; done + kBatch <= count; done += kBatch) {
-    for (size_t i = 0; i < kBatch; ++i) divide(done + i);
+  for (; done + batch_size <= count; done += batch_size) {
+    for (size_t i = 0; i < batch_size; ++i) divide(done + i);
   }
   for (; done < count; ++done) divide(done);
 }

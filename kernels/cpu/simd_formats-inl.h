@@ -25,7 +25,7 @@ using Tag = hn::ScalableTag<T>;
 template <class T>
 using Vector = hn::Vec<Tag<T>>;
 
-constexpr size_t kVectorBytes = hn::MaxLanes(Tag<uint8_t>());
+constexpr size_t vector_bytes = hn::MaxLanes(Tag<uint8_t>());
 
 template <class T>
 struct Block {
@@ -33,7 +33,7 @@ struct Block {
 };
 
 template <class Format>
-constexpr size_t kBlockBytes = 2 * kVectorBytes / sizeof(typename Format::Wide) * sizeof(typename Format::Bits);
+constexpr size_t block_bytes = 2 * vector_bytes / sizeof(typename Format::Wide) * sizeof(typename Format::Bits);
 
 // Memory is accessed as bytes, since it need not be aligned even to its elements.
 template <class D>
@@ -70,7 +70,7 @@ HWY_INLINE Words add_rounding(Words value) {
 
 template <class Format>
 HWY_INLINE Vector<typename Format::Wide> canonical(Vector<typename Format::Wide> value) {
-  const auto nan = as<typename Format::Wide>(hn::Set(Tag<typename Format::Bits>(), Format::kNan));
+  const auto nan = as<typename Format::Wide>(hn::Set(Tag<typename Format::Bits>(), Format::nan_bits));
   return hn::IfThenElse(hn::Eq(value, value), value, nan);
 }
 
@@ -95,7 +95,7 @@ requires(Format::kDroppedBits > 0) struct VectorCodec<Format> {
     const Words anchor = words(Format::kSubnormalAnchor);
     const Words subnormal = as<int32_t>(hn::Sub(as<float>(hn::Add(anchor, code)), as<float>(anchor)));
     const Words special =
-        hn::IfThenElse(hn::Eq(code, words(Format::kInfinity)), words(kFloat32Infinity), words(Float32::kNan));
+        hn::IfThenElse(hn::Eq(code, words(Format::kInfinity)), words(float32_infinity), words(Float32::nan_bits));
     Words wide = hn::Add(hn::ShiftLeft<Format::kDroppedBits>(code), words(Format::kRebias));
     wide = hn::IfThenElse(hn::Lt(code, words(Format::kFirstNormal)), subnormal, wide);
     wide = hn::IfThenElse(hn::Gt(code, words(Format::kLargest)), special, wide);
@@ -103,15 +103,15 @@ requires(Format::kDroppedBits > 0) struct VectorCodec<Format> {
   }
 
   static HWY_INLINE void store(Vector<float> value, uint8_t* to) {
-    const Words magnitude = hn::And(as<int32_t>(value), words(kFloat32Magnitude));
+    const Words magnitude = hn::And(as<int32_t>(value), words(float32_magnitude));
     const Words anchor = words(Format::kSubnormalAnchor);
     const Words subnormal = hn::Sub(as<int32_t>(hn::Add(as<float>(magnitude), as<float>(anchor))), anchor);
     const Words rounded = add_rounding<Format::kDroppedBits>(hn::Sub(magnitude, words(Format::kRebias)));
     Words code = hn::Min(hn::ShiftRight<Format::kDroppedBits>(rounded), words(Format::kOverflow));
     code = hn::IfThenElse(hn::Lt(magnitude, words(Format::kSmallestNormal)), subnormal, code);
-    code = hn::IfThenElse(hn::Eq(magnitude, words(kFloat32Infinity)), words(Format::kInfinity), code);
+    code = hn::IfThenElse(hn::Eq(magnitude, words(float32_infinity)), words(Format::kInfinity), code);
     code = hn::Or(code, shift_in_zeros<31 - Format::kSignBit>(hn::Xor(as<int32_t>(value), magnitude)));
-    code = hn::IfThenElse(hn::Gt(magnitude, words(kFloat32Infinity)), words(Format::kNan), code);
+    code = hn::IfThenElse(hn::Gt(magnitude, words(float32_infinity)), words(Format::nan_bits), code);
     store_lanes(hn::DemoteTo(Stored(), code), to);
   }
 };
@@ -135,14 +135,14 @@ struct VectorCodec<Float16> {
 template <class Format>
 struct Codec {
   using Wide = Block<typename Format::Wide>;
-  static constexpr size_t kHalf = kBlockBytes<Format> / 2;
+  static constexpr size_t half_bytes = block_bytes<Format> / 2;
 
   static HWY_INLINE Wide load(const uint8_t* from) {
-    return {VectorCodec<Format>::load(from), VectorCodec<Format>::load(from + kHalf)};
+    return {VectorCodec<Format>::load(from), VectorCodec<Format>::load(from + half_bytes)};
   }
   static HWY_INLINE void store(Wide block, uint8_t* to) {
     VectorCodec<Format>::store(block.first, to);
-    VectorCodec<Format>::store(block.second, to + kHalf);
+    VectorCodec<Format>::store(block.second, to + half_bytes);
   }
 };
 
@@ -164,8 +164,8 @@ struct Codec<Bfloat16> {
     const auto round_up = hn::Gt(hn::OrAnd(dropped, kept, hn::Set(d, 1)), hn::Set(d, 0x8000));
     const auto rounded = hn::IfThenElse(round_up, hn::Add(kept, hn::Set(d, 1)), kept);
     const auto magnitude = as<int16_t>(hn::And(kept, hn::Set(d, 0x7fff)));
-    const auto is_nan = hn::RebindMask(d, hn::Gt(magnitude, hn::Set(Tag<int16_t>(), kFloat32Infinity >> 16)));
-    store_lanes(hn::IfThenElse(is_nan, hn::Set(d, Float32::kNan >> 16), rounded), to);
+    const auto is_nan = hn::RebindMask(d, hn::Gt(magnitude, hn::Set(Tag<int16_t>(), float32_infinity >> 16)));
+    store_lanes(hn::IfThenElse(is_nan, hn::Set(d, Float32::nan_bits >> 16), rounded), to);
   }
 };
 

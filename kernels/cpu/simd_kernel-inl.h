@@ -24,8 +24,8 @@ namespace tutti::kernels::HWY_NAMESPACE {
 // Moves the last bytes of a buffer to and from whole vectors, without touching the memory beyond it.
 template <size_t capacity>
 struct Tail {
-  static constexpr size_t kPaddedBytes = HWY_MAX(capacity, kVectorBytes);
-  alignas(kVectorBytes) uint8_t padded[kPaddedBytes];
+  static constexpr size_t padded_bytes = HWY_MAX(capacity, vector_bytes);
+  alignas(vector_bytes) uint8_t padded[padded_bytes];
 
 #if HWY_MEM_OPS_MIGHT_FAULT
   HWY_NOINLINE void fill(const uint8_t* from, size_t bytes) {
@@ -38,18 +38,18 @@ struct Tail {
   HWY_INLINE void fill(const uint8_t* from, size_t bytes) {
     const Tag<uint8_t> d;
     hn::Store(hn::MaskedLoad(hn::FirstN(d, bytes), d, from), d, padded);
-    if constexpr (capacity > kVectorBytes) {
+    if constexpr (capacity > vector_bytes) {
       auto second = hn::Zero(d);
-      if (bytes > kVectorBytes) second = hn::MaskedLoad(hn::FirstN(d, bytes - kVectorBytes), d, from + kVectorBytes);
-      hn::Store(second, d, padded + kVectorBytes);
+      if (bytes > vector_bytes) second = hn::MaskedLoad(hn::FirstN(d, bytes - vector_bytes), d, from + vector_bytes);
+      hn::Store(second, d, padded + vector_bytes);
     }
   }
   HWY_INLINE void drain(uint8_t* to, size_t bytes) const {
     const Tag<uint8_t> d;
     hn::BlendedStore(hn::Load(d, padded), hn::FirstN(d, bytes), d, to);
-    if constexpr (capacity > kVectorBytes) {
-      if (bytes <= kVectorBytes) return;
-      hn::BlendedStore(hn::Load(d, padded + kVectorBytes), hn::FirstN(d, bytes - kVectorBytes), d, to + kVectorBytes);
+    if constexpr (capacity > vector_bytes) {
+      if (bytes <= vector_bytes) return;
+      hn::BlendedStore(hn::Load(d, padded + vector_bytes), hn::FirstN(d, bytes - vector_bytes), d, to + vector_bytes);
     }
   }
 #endif
@@ -70,7 +70,7 @@ class SimdKernel {
  private:
   using T = typename Format::Wide;
   using Join = Rule<T, op>;
-  static constexpr size_t kBlock = kBlockBytes<Format>;
+  static constexpr size_t block_length = block_bytes<Format>;
 
   static HWY_INLINE const uint8_t* start(const Operand& operand) { return static_cast<const uint8_t*>(operand.data); }
 
@@ -80,7 +80,7 @@ class SimdKernel {
     uint32_t terms;
 
     static HWY_INLINE Edge load(const Operand& operand, size_t at, size_t bytes) {
-      Tail<kBlock> tail;
+      Tail<block_length> tail;
       tail.fill(start(operand) + at, bytes);
       return {Codec<Format>::load(tail.padded), operand.terms};
     }
@@ -88,7 +88,7 @@ class SimdKernel {
       return {Join(terms, other.terms)(block, other.block), terms + other.terms};
     }
     HWY_INLINE void store(uint8_t* to, size_t bytes) const {
-      Tail<kBlock> tail{};
+      Tail<block_length> tail{};
       Codec<Format>::store(block, tail.padded);
       tail.drain(to, bytes);
     }
@@ -101,7 +101,7 @@ class SimdKernel {
 
     static HWY_INLINE Tile load(const Operand& operand, size_t at, size_t) {
       const uint8_t* from = start(operand) + at;
-      return {Codec<Format>::load(from), Codec<Format>::load(from + kBlock), operand.terms};
+      return {Codec<Format>::load(from), Codec<Format>::load(from + block_length), operand.terms};
     }
     HWY_INLINE Tile join(const Tile& other) const {
       const Join rule(terms, other.terms);
@@ -109,7 +109,7 @@ class SimdKernel {
     }
     HWY_INLINE void store(uint8_t* to, size_t) const {
       Codec<Format>::store(first, to);
-      Codec<Format>::store(second, to + kBlock);
+      Codec<Format>::store(second, to + block_length);
     }
   };
 
@@ -119,11 +119,11 @@ class SimdKernel {
     // An operand that is also the output is asked for once, to be written.
     const uint8_t* first = start(a) == out ? start(b) : start(a);
     const uint8_t* second = start(b) == out ? first : start(b);
-    for (; at + kBlock <= bytes; at += kBlock) {
-      for (size_t line = 0; line < kBlock && bytes >= kLeastPrefetchedBytes; line += kLineBytes) {
-        prefetch_to_read(first + at + line + kReadAheadBytes);
-        prefetch_to_read(second + at + line + kReadAheadBytes);
-        prefetch_to_write(out + at + line + kWriteAheadBytes);
+    for (; at + block_length <= bytes; at += block_length) {
+      for (size_t line = 0; line < block_length && bytes >= least_prefetched_bytes; line += bytes_in_a_line) {
+        prefetch_to_read(first + at + line + read_ahead_bytes);
+        prefetch_to_read(second + at + line + read_ahead_bytes);
+        prefetch_to_write(out + at + line + write_ahead_bytes);
       }
       Codec<Format>::store(rule(Codec<Format>::load(start(a) + at), Codec<Format>::load(start(b) + at)), out + at);
     }
@@ -133,8 +133,8 @@ class SimdKernel {
 
   static HWY_NOINLINE void tree(uint8_t* out, std::span<const Operand> operands, size_t bytes) {
     size_t at = 0;
-    for (; at + 2 * kBlock <= bytes; at += 2 * kBlock) walk<Tile>(out, operands, at, 2 * kBlock);
-    for (; at < bytes; at += kBlock) walk<Edge>(out, operands, at, HWY_MIN(kBlock, bytes - at));
+    for (; at + 2 * block_length <= bytes; at += 2 * block_length) walk<Tile>(out, operands, at, 2 * block_length);
+    for (; at < bytes; at += block_length) walk<Edge>(out, operands, at, HWY_MIN(block_length, bytes - at));
   }
 
   // The walk of fold_tree, which cannot be used itself: code built for the baseline CPU cannot hold these vectors.
@@ -144,7 +144,7 @@ class SimdKernel {
     // there.
     union Stack {
       HWY_INLINE Stack() {}
-      Part parts[kMaxTreeDepth];
+      Part parts[max_tree_depth];
     } stack;
     int stacked = 0;
     for (size_t first = 0;; first += 2) {

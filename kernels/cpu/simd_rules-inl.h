@@ -48,15 +48,15 @@ class Rule {
 
  private:
   using V = Vector<T>;
-  static constexpr bool kFloat = std::is_floating_point_v<T>;
+  static constexpr bool is_float = std::is_floating_point_v<T>;
 
   // clang-format off
   HWY_INLINE V apply(V a, V b) const {
     if constexpr (op == TUTTI_SUM) return hn::Add(a, b);
     else if constexpr (op == TUTTI_PROD && sizeof(T) == 1) return multiply_bytes(a, b);
     else if constexpr (op == TUTTI_PROD) return hn::Mul(a, b);
-    else if constexpr (op == TUTTI_MIN && kFloat) return minimum_lanes(a, b);
-    else if constexpr (op == TUTTI_MAX && kFloat) return hn::Neg(minimum_lanes(hn::Neg(a), hn::Neg(b)));
+    else if constexpr (op == TUTTI_MIN && is_float) return minimum_lanes(a, b);
+    else if constexpr (op == TUTTI_MAX && is_float) return hn::Neg(minimum_lanes(hn::Neg(a), hn::Neg(b)));
     else if constexpr (op == TUTTI_MIN) return hn::Min(a, b);
     else if constexpr (op == TUTTI_MAX) return hn::Max(a, b);
     else if constexpr (op == TUTTI_AVG) return mean(a, b);

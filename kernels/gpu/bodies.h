@@ -22,7 +22,7 @@ namespace tutti::kernels::gpu {
 struct Reduction {
   void* out;
   const Operand* operands;  // In memory that the device can read.
-  uint32_t operand_count;   // From 1 to kMaxOperands.
+  uint32_t operand_count;   // From 1 to max_operands.
   size_t count;
   uint32_t total_terms;
   tutti_type_t type;
@@ -39,7 +39,7 @@ TUTTI_DEVICE size_t element_bytes(tutti_type_t type) {
 // so it loads in one place and joins in one, unlike the CPU's fold_tree().
 template <class Format, int width>
 TUTTI_DEVICE Pack<typename Format::Bits, width> reduce_pack(const Reduction& job, size_t index) {
-  Partial<typename Format::Wide, width> result{}, stack[kTreeDepth];
+  Partial<typename Format::Wide, width> result{}, stack[tree_depth];
   int stacked = 0;
   TUTTI_NO_UNROLL
   for (uint32_t j = 0; j < job.operand_count; ++j) {
@@ -73,7 +73,7 @@ TUTTI_DEVICE auto fold_few(tutti_op_t op, uint32_t operand_count, Leaf leaf) {
   }
 }
 
-// Up to `most` operands, with kFewOperands loads in flight in each thread.
+// Up to `most` operands, with few_operands loads in flight in each thread.
 template <class Format, tutti_op_t op, int most>
 TUTTI_DEVICE void reduce_few(const Reduction& job, Thread thread, Split split) {
   using Bits = typename Format::Bits;
@@ -94,7 +94,7 @@ TUTTI_DEVICE void reduce_few(const Reduction& job, Thread thread, Split split) {
     }
     return packs;
   };
-  for_each_pack<Bits, kFewOperands / most>(thread, split, load, [&](size_t index, const Packs& packs) {
+  for_each_pack<Bits, few_operands / most>(thread, split, load, [&](size_t index, const Packs& packs) {
     const auto leaf = [&](int j) {
       return widen_pack<Format>(elements_of<Bits>(packs.of[j]), op == TUTTI_AVG ? operands[j].terms : 1);
     };
@@ -104,22 +104,22 @@ TUTTI_DEVICE void reduce_few(const Reduction& job, Thread thread, Split split) {
 
 // The types that training spends its time in, which get unrolled code.
 template <class Format>
-constexpr bool kIsCommon = std::is_same_v<typename Format::Wide, float> && sizeof(typename Format::Bits) >= 2;
+constexpr bool is_common = std::is_same_v<typename Format::Wide, float> && sizeof(typename Format::Bits) >= 2;
 
 // Sums and means of common types. False for anything else.
 template <class Format>
 TUTTI_DEVICE bool reduce_packs_in_registers(const Reduction& job, Thread thread, Split split) {
-  if constexpr (kIsCommon<Format>) {
-    if (job.operand_count > kFewOperands || (job.op != TUTTI_SUM && job.op != TUTTI_AVG)) return false;
+  if constexpr (is_common<Format>) {
+    if (job.operand_count > few_operands || (job.op != TUTTI_SUM && job.op != TUTTI_AVG)) return false;
     if (job.op == TUTTI_AVG) {
       job.operand_count <= 2 ? reduce_few<Format, TUTTI_AVG, 2>(job, thread, split)
-                             : reduce_few<Format, TUTTI_AVG, kFewOperands>(job, thread, split);
+                             : reduce_few<Format, TUTTI_AVG, few_operands>(job, thread, split);
     } else if (job.operand_count <= 2) {
       reduce_few<Format, TUTTI_SUM, 2>(job, thread, split);
     } else if (job.operand_count <= 4) {
       reduce_few<Format, TUTTI_SUM, 4>(job, thread, split);
     } else {
-      reduce_few<Format, TUTTI_SUM, kFewOperands>(job, thread, split);
+      reduce_few<Format, TUTTI_SUM, few_operands>(job, thread, split);
     }
     return true;
   } else {
@@ -136,10 +136,10 @@ TUTTI_DEVICE_ROUTINE void reduce(Reduction job, Thread thread) {
     const Split split = split_into_packs<Bits>(job.out, job.count, in_step);
     if (split.packed != 0 && !reduce_packs_in_registers<Format>(job, thread, split)) {
       // Arithmetic limits the narrow types here, so wider accesses would only lengthen the code.
-      constexpr int kWidth = sizeof(Bits) == 8 ? 2 : 4;
+      constexpr int pack_width = sizeof(Bits) == 8 ? 2 : 4;
       TUTTI_NO_UNROLL
-      for (size_t i = thread.index * kWidth; i < split.packed; i += thread.count * kWidth)
-        store_pack(job.out, split.head + i, reduce_pack<Format, kWidth>(job, split.head + i));
+      for (size_t i = thread.index * pack_width; i < split.packed; i += thread.count * pack_width)
+        store_pack(job.out, split.head + i, reduce_pack<Format, pack_width>(job, split.head + i));
     }
     for_each_loose(thread, split,
                    [&](size_t index) { store_pack(job.out, index, reduce_pack<Format, 1>(job, index)); });
@@ -161,7 +161,7 @@ TUTTI_DEVICE_ROUTINE void scale(tutti_type_t type, void* out, const void* in, Sc
       store_pack(out, index, narrow_pack<Format>(partial));
     };
     const Split split = split_into_packs<Bits>(out, count, aligned_alike(out, in));
-    for_each_pack<Bits, kIsCommon<Format> ? 4 : 1>(
+    for_each_pack<Bits, is_common<Format> ? 4 : 1>(
         thread, split, [&](size_t index) { return load_words<Bits>(in, index); },
         [&](size_t index, Words words) { store_product(index, elements_of<Bits>(words)); });
     for_each_loose(thread, split, [&](size_t index) { store_product(index, load_pack<Bits, 1>(in, index)); });
@@ -177,7 +177,7 @@ TUTTI_DEVICE void copy_words(void* out, const void* in, Split split, Thread thre
 TUTTI_DEVICE_ROUTINE void copy(void* out, const void* in, size_t bytes, Thread thread) {
   if (aligned_alike(out, in)) {
     const Split split = split_into_packs<uint8_t>(out, bytes, true);
-    for_each_pack<uint8_t, kFewOperands>(
+    for_each_pack<uint8_t, few_operands>(
         thread, split, [&](size_t at) { return load_words<uint8_t>(in, at); },
         [&](size_t at, Words words) { store_pack(static_cast<uint8_t*>(out) + at, 0, words); });
     return copy_words<uint8_t>(out, in, split, thread);

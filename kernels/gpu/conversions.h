@@ -36,12 +36,12 @@ TUTTI_DEVICE void narrow_pair(float low, float high, uint16_t* out) {
   } else {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
   }
-  out[0] = low != low ? Format::kNan : static_cast<uint16_t>(both);
-  out[1] = high != high ? Format::kNan : static_cast<uint16_t>(both >> 16);
+  out[0] = low != low ? Format::nan_bits : static_cast<uint16_t>(both);
+  out[1] = high != high ? Format::nan_bits : static_cast<uint16_t>(both >> 16);
 #elif defined(__HIP_DEVICE_COMPILE__)
   if constexpr (std::is_same_v<Format, Float16>) {
-    out[0] = low != low ? Format::kNan : reinterpret<uint16_t>(static_cast<_Float16>(low));
-    out[1] = high != high ? Format::kNan : reinterpret<uint16_t>(static_cast<_Float16>(high));
+    out[0] = low != low ? Format::nan_bits : reinterpret<uint16_t>(static_cast<_Float16>(low));
+    out[1] = high != high ? Format::nan_bits : reinterpret<uint16_t>(static_cast<_Float16>(high));
   } else {
     out[0] = Format::narrow(low);
     out[1] = Format::narrow(high);

@@ -12,7 +12,7 @@ struct EntryArgument {
   Kernel kernel;
   union {
     Leg leg;
-    TeamCall call;
+    FusedCall call;
     LocalWork work;
   };
 };

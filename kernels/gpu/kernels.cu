@@ -1,7 +1,7 @@
 // The kernels' entry point, for nvcc and hipcc.
 #include "gpu/entry.h"
+#include "gpu/fused_collective.h"
 #include "gpu/stages.h"
-#include "gpu/team_collective.h"
 
 // Either way the kernel reads its argument where the launch put it, and not from a copy on each thread's stack.
 #if defined(__NVCC__)
@@ -16,12 +16,12 @@ namespace tutti::kernels::gpu {
 namespace {
 
 struct GpuBlock {
-  static constexpr uint32_t kPausesBetweenLooks = 4096;
+  static constexpr uint32_t pauses_between_looks = 4096;
 
   __device__ uint32_t index() const { return blockIdx.x; }
   __device__ uint32_t count() const { return gridDim.x; }
   __device__ uint32_t lane() const { return threadIdx.x; }
-  __device__ uint32_t lanes() const { return kBlockThreads; }
+  __device__ uint32_t lanes() const { return block_threads; }
   __device__ bool any(bool holds) const { return __syncthreads_or(holds) != 0; }
   __device__ void pause() const {}
   template <class T>
@@ -32,17 +32,17 @@ struct GpuBlock {
 
 union Room {
   StageRoom stages;
-  TeamRoom team;
+  FusedRoom fused;
   LocalRoom local;
 };
 
 }  // namespace
 
-__global__ void __launch_bounds__(kBlockThreads, 1) run_kernel(TUTTI_PARAMETER) {
+__global__ void __launch_bounds__(block_threads, 1) run_kernel(TUTTI_PARAMETER) {
   const EntryArgument& argument = TUTTI_ARGUMENT;
   __shared__ Room room;
-  if (argument.kernel == Kernel::team) {
-    run_team(GpuBlock{}, room.team, argument.call);
+  if (argument.kernel == Kernel::fused) {
+    run_fused(GpuBlock{}, room.fused, argument.call);
   } else if (argument.kernel == Kernel::local) {
     run_local(GpuBlock{}, room.local, argument.work);
   } else {

@@ -6,16 +6,16 @@
 //   any(bool)              A barrier for the block's threads. Whether any of them passed true.
 //   pause()                One turn of a wait.
 //   reach(pointer, bytes)  Where a device address can be followed. On a GPU that is the address itself.
-//   kPausesBetweenLooks    How often a wait reads the abort flag, which is far away in host memory.
+//   pauses_between_looks    How often a wait reads the abort flag, which is far away in host memory.
 #pragma once
 
+#include "gpu/fused.h"
 #include "gpu/mailbox.h"
-#include "gpu/team.h"
 
 namespace tutti::kernels::gpu {
 
-// With 512 a thread has too few registers for the team kernel.
-constexpr uint32_t kBlockThreads = 384;
+// With 512 a thread has too few registers for the fused kernel.
+constexpr uint32_t block_threads = 384;
 
 // Work that waits for nothing, and so may fill the GPU. It copies, scales or reduces.
 struct LocalWork {
@@ -23,7 +23,7 @@ struct LocalWork {
   uint32_t operand_count;
   void* out;
   size_t count;  // Bytes in a copy, else elements.
-  Operand operands[kFewOperands];
+  Operand operands[few_operands];
   tutti_type_t type;
   tutti_op_t op;
   Scalar scalar;
@@ -32,7 +32,7 @@ struct LocalWork {
 // Each does nothing with an argument of zeros. All the blocks of the first two must be resident at once.
 enum class Kernel : uint32_t {
   stages,  // Takes a Leg.
-  team,    // Takes a TeamCall.
+  fused,   // Takes a FusedCall.
   local,   // Takes a LocalWork.
 };
 

@@ -19,13 +19,13 @@
 
 namespace tutti::kernels::gpu {
 
-constexpr uint32_t kMaxBlocks = 16;
-constexpr uint32_t kStageSlots = 64;
+constexpr uint32_t max_blocks = 16;
+constexpr uint32_t stage_slots = 64;
 // More than the kernels that a GPU runs at once.
-constexpr uint32_t kArrivalSlots = 256;
-constexpr uint32_t kInlineOperands = 2;
+constexpr uint32_t arrival_slots = 256;
+constexpr uint32_t inline_operands = 2;
 
-constexpr uint32_t kOutputsPerLeg = 16;
+constexpr uint32_t outputs_per_leg = 16;
 
 // `split` and `divide` are the two ends of an integer average.
 enum class StageKind : uint32_t { copy, scale, reduce, split, divide, end, fail };
@@ -36,7 +36,7 @@ struct Stage {
   uint32_t operand_count;
   void* out;
   size_t count;                       // Bytes in a copy, else elements.
-  Operand operands[kInlineOperands];  // If there are more, they are all in Mailbox::operands.
+  Operand operands[inline_operands];  // If there are more, they are all in Mailbox::operands.
   tutti_type_t type;
   tutti_op_t op;
   Scalar scalar;
@@ -44,24 +44,24 @@ struct Stage {
 };
 
 // A label is the low half of a slot's running number, from 1, above a call's number. Writing it publishes the slot.
-constexpr int kLabelShift = 32;
+constexpr int label_shift = 32;
 
 struct Mailbox {
   // Written by the host.
   struct alignas(128) Slot {
     uint64_t label;
     Stage stage;
-  } slots[kStageSlots];
-  Operand operands[kMaxOperands];
+  } slots[stage_slots];
+  Operand operands[max_operands];
   // Once it is set, every kernel leaves instead of waiting.
   alignas(64) uint64_t aborted;
   uint32_t gate;  // Open at 0, and closed just below.
 
   // Written by the device.
-  alignas(64) uint64_t arrivals[kArrivalSlots];  // Labels.
+  alignas(64) uint64_t arrivals[arrival_slots];  // Labels.
   struct alignas(64) Cursor {
     uint64_t finished_stages;
-  } cursors[kMaxBlocks];
+  } cursors[max_blocks];
 };
 
 // The stage kernel's argument.
@@ -73,7 +73,7 @@ struct Leg {
   uint32_t call;
   uint64_t* leaving_blocks;  // In device memory.
   // Only the last legs have any, so that they are still to come when the call fails.
-  FloatOutput outputs[kOutputsPerLeg];
+  FloatOutput outputs[outputs_per_leg];
 };
 
 }  // namespace tutti::kernels::gpu

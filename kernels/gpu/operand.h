@@ -27,13 +27,13 @@ struct FloatOutput {
 };
 
 // Calls that run at the same time, as they do after an abort, count their leaving blocks apart.
-constexpr uint32_t kCallSlots = 1024;
+constexpr uint32_t call_slots = 1024;
 
 // As many as fit a thread's registers.
-constexpr uint32_t kFewOperands = 8;
+constexpr uint32_t few_operands = 8;
 
 // The driver reserves the tree's stack for every resident thread. This depth fits CUDA's default of 1 KiB.
-constexpr int kTreeDepth = 12;
-constexpr uint32_t kMaxOperands = 1u << kTreeDepth;
+constexpr int tree_depth = 12;
+constexpr uint32_t max_operands = 1u << tree_depth;
 
 }  // namespace tutti::kernels::gpu

@@ -16,7 +16,7 @@ struct Thread {
   size_t count;
 };
 
-constexpr size_t kPackBytes = 16;
+constexpr size_t pack_bytes = 16;
 
 template <class Bits, int width>
 struct alignas(sizeof(Bits) * width) Pack {
@@ -27,7 +27,7 @@ TUTTI_HOST_DEVICE uintptr_t address(const void* pointer) { return reinterpret_ca
 
 // Whether two buffers reach a pack boundary at the same element.
 TUTTI_HOST_DEVICE bool aligned_alike(const void* a, const void* b) {
-  return (address(a) ^ address(b)) % kPackBytes == 0;
+  return (address(a) ^ address(b)) % pack_bytes == 0;
 }
 
 // `index` counts elements. Device code needs a typed access to get one wide instruction, and host code needs memcpy to
@@ -46,23 +46,23 @@ TUTTI_HOST_DEVICE Pack<Bits, width> load_pack(const void* data, size_t index) {
 
 // A whole pack, as registers hold it. Taking narrower elements out of it waits for the load, so code that wants several
 // loads in flight keeps them in this form until it has issued them all.
-using Words = Pack<uint32_t, kPackBytes / sizeof(uint32_t)>;
+using Words = Pack<uint32_t, pack_bytes / sizeof(uint32_t)>;
 
 template <class Bits>
 TUTTI_HOST_DEVICE Words load_words(const void* data, size_t index) {
-  return load_pack<uint32_t, kPackBytes / sizeof(uint32_t)>(static_cast<const Bits*>(data) + index, 0);
+  return load_pack<uint32_t, pack_bytes / sizeof(uint32_t)>(static_cast<const Bits*>(data) + index, 0);
 }
 
 template <class Bits>
 TUTTI_HOST_DEVICE auto elements_of(Words words) {
-  return reinterpret<Pack<Bits, kPackBytes / sizeof(Bits)>>(words);
+  return reinterpret<Pack<Bits, pack_bytes / sizeof(Bits)>>(words);
 }
 
 template <class Bits, int width>
 TUTTI_HOST_DEVICE void store_pack(void* data, size_t index, Pack<Bits, width> pack) {
   auto* to = reinterpret_cast<Pack<Bits, width>*>(static_cast<Bits*>(data) + index);
 #if defined(__CUDA_ARCH__)
-  if constexpr (sizeof pack == kPackBytes) {
+  if constexpr (sizeof pack == pack_bytes) {
     // Left to itself, nvcc 13 stores many of these element by element.
     const auto [a, b, c, d] = reinterpret<uint4>(pack);
     asm volatile("st.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(a), "r"(b), "r"(c), "r"(d) : "memory");
@@ -86,21 +86,21 @@ struct Split {
 // `in_step` says that every other buffer is aligned like `out`.
 template <class Bits>
 TUTTI_HOST_DEVICE Split split_into_packs(const void* out, size_t count, bool in_step) {
-  constexpr size_t kWidth = kPackBytes / sizeof(Bits);
-  const size_t to_boundary = (0 - address(out)) % kPackBytes / sizeof(Bits);
+  constexpr size_t pack_width = pack_bytes / sizeof(Bits);
+  const size_t to_boundary = (0 - address(out)) % pack_bytes / sizeof(Bits);
   const size_t head = in_step && to_boundary < count ? to_boundary : count;
-  return {count, head, (count - head) / kWidth * kWidth};
+  return {count, head, (count - head) / pack_width * pack_width};
 }
 
 // Calls store(index, load(index)) for this thread's packs. It loads `depth` of them before it stores any, since a few
 // blocks fill a link only with many loads in flight.
 template <class Bits, int depth, class Load, class Store>
 TUTTI_HOST_DEVICE void for_each_pack(Thread thread, Split split, Load load, Store store) {
-  constexpr size_t kWidth = kPackBytes / sizeof(Bits);
-  const size_t stride = thread.count * kWidth;
+  constexpr size_t pack_width = pack_bytes / sizeof(Bits);
+  const size_t stride = thread.count * pack_width;
   const size_t end = split.head + split.packed;
   TUTTI_NO_UNROLL
-  for (size_t first = split.head + thread.index * kWidth; first < end; first += depth * stride) {
+  for (size_t first = split.head + thread.index * pack_width; first < end; first += depth * stride) {
     decltype(load(0)) loaded[depth] = {};
     TUTTI_UNROLL
     for (int i = 0; i < depth; ++i) {

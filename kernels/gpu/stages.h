@@ -11,13 +11,13 @@ namespace tutti::kernels::gpu {
 // A block's shared memory.
 struct StageRoom {
   // Operands are looked up for every pack, which is too often to cross the bus.
-  static constexpr uint32_t kOperands = 1024;
+  static constexpr uint32_t operand_capacity = 1024;
   Stage stage;
-  Operand operands[kOperands];
+  Operand operands[operand_capacity];
 };
 
 struct LocalRoom {
-  Operand operands[kFewOperands];
+  Operand operands[few_operands];
 };
 
 // `Work` is a Stage or a LocalWork. A buffer of limbs is longer.
@@ -60,7 +60,7 @@ TUTTI_DEVICE bool await_stage(const Block& block, const Mailbox& mailbox, uint32
   for (bool is_aborted = false;; block.pause()) {
     // Read anew each time, since the kernel of another call may be moving it.
     finished = read_word(mailbox.cursors[block.index()].finished_stages);
-    if (read_word(mailbox.slots[finished % kStageSlots].label) == ((finished + 1) << kLabelShift | call)) {
+    if (read_word(mailbox.slots[finished % stage_slots].label) == ((finished + 1) << label_shift | call)) {
       // Acquire: pairs with the host's release of the label.
       fence();
       return true;
@@ -80,24 +80,24 @@ TUTTI_DEVICE void run_stages(const Block& block, StageRoom& room, const Leg& leg
   // Whatever preceded the call on its stream has ended by now.
   if (leg.arrival_count != nullptr && leads && block.index() == 0) {
     const uint64_t earlier = add_to_word(*block.reach(leg.arrival_count, sizeof(uint64_t)), 1);
-    release_word(mailbox.arrivals[earlier % kArrivalSlots], (earlier + 1) << kLabelShift | leg.call);
+    release_word(mailbox.arrivals[earlier % arrival_slots], (earlier + 1) << label_shift | leg.call);
   }
   for (bool has_ended = false; !has_ended;) {
     uint64_t finished = 0;
     const bool is_aborted = leads && !await_stage(block, mailbox, leg.call, finished);
-    if (leads && !is_aborted) room.stage = mailbox.slots[finished % kStageSlots].stage;
+    if (leads && !is_aborted) room.stage = mailbox.slots[finished % stage_slots].stage;
     const Stage& stage = room.stage;
     const bool leaves = block.any(is_aborted);
     if ((leaves || stage.kind == StageKind::fail) && leg.outputs[0].count != 0 &&
         block.any(leads && is_last_to_leave(*block.reach(leg.leaving_blocks, sizeof(uint64_t)), block.count()))) {
-      fill_with_nan(block, leg.outputs, kOutputsPerLeg);
+      fill_with_nan(block, leg.outputs, outputs_per_leg);
     }
     if (leaves) return;
 
     has_ended = stage.kind >= StageKind::end;
     if (!has_ended) {
-      const Operand* operands = stage.operand_count <= kInlineOperands ? stage.operands : mailbox.operands;
-      if (stage.operand_count <= StageRoom::kOperands) {
+      const Operand* operands = stage.operand_count <= inline_operands ? stage.operands : mailbox.operands;
+      if (stage.operand_count <= StageRoom::operand_capacity) {
         fetch_operands(block, room.operands, operands, stage.operand_count, bytes_of(stage));
         operands = room.operands;
       }

@@ -10,11 +10,11 @@ namespace tutti::kernels {
 template <class T, class Limb>
 struct Limbs {
   using Value = T;
-  static constexpr int kCount = sizeof(T) == 8 ? 2 : 1;
-  static constexpr tutti_type_t kType = sizeof(Limb) == 8 ? TUTTI_INT64 : TUTTI_INT32;
+  static constexpr int limb_count = sizeof(T) == 8 ? 2 : 1;
+  static constexpr tutti_type_t limb_type = sizeof(Limb) == 8 ? TUTTI_INT64 : TUTTI_INT32;
 
   static TUTTI_HOST_DEVICE Limbs of(T value) {
-    if constexpr (kCount == 1) {
+    if constexpr (limb_count == 1) {
       return {{Limb(value)}};
     } else {
       return {{Limb(value & 0xffffffff), Limb(value >> 32)}};
@@ -22,12 +22,12 @@ struct Limbs {
   }
 
   TUTTI_HOST_DEVICE void add(const Limbs& other) {
-    for (int i = 0; i < kCount; ++i) sums[i] += other.sums[i];
+    for (int i = 0; i < limb_count; ++i) sums[i] += other.sums[i];
   }
 
   // Rounded toward zero.
   TUTTI_HOST_DEVICE T mean(uint32_t ranks) const {
-    if constexpr (kCount == 1) {
+    if constexpr (limb_count == 1) {
       return T(integer_mean(sums[0], ranks));
     } else {
       // A long division that rounds down.
@@ -39,7 +39,7 @@ struct Limbs {
     }
   }
 
-  Limb sums[kCount];
+  Limb sums[limb_count];
 };
 
 // Calls `visit` with the Limbs of an integer type, for fewer than 2^31 ranks.

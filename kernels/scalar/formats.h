@@ -53,7 +53,7 @@ template <class T, class Unsigned, Unsigned canonical_nan>
 struct NativeFloat {
   using Bits = Unsigned;
   using Wide = T;
-  static constexpr Bits kNan = canonical_nan;
+  static constexpr Bits nan_bits = canonical_nan;
   static TUTTI_HOST_DEVICE T widen(Bits bits) { return reinterpret<T>(bits); }
   // NOLINTNEXTLINE(misc-redundant-expression): the one test for NaN that host and device share
   static TUTTI_HOST_DEVICE Bits narrow(T value) { return value != value ? canonical_nan : reinterpret<Bits>(value); }
@@ -62,8 +62,8 @@ struct NativeFloat {
 using Float32 = NativeFloat<float, uint32_t, 0x7fc00000>;
 using Float64 = NativeFloat<double, uint64_t, 0x7ff8000000000000>;
 
-constexpr uint32_t kFloat32Infinity = 0x7f800000;
-constexpr uint32_t kFloat32Magnitude = 0x7fffffff;
+constexpr uint32_t float32_infinity = 0x7f800000;
+constexpr uint32_t float32_magnitude = 0x7fffffff;
 
 // value / 2^shift, to nearest even.
 template <int shift>
@@ -74,7 +74,7 @@ TUTTI_HOST_DEVICE uint32_t round_off(uint32_t value) {
 struct Bfloat16 {
   using Bits = uint16_t;
   using Wide = float;
-  static constexpr Bits kNan = Float32::kNan >> 16;
+  static constexpr Bits nan_bits = Float32::nan_bits >> 16;
   static TUTTI_HOST_DEVICE float widen(Bits bits) { return reinterpret<float>(uint32_t{bits} << 16); }
   static TUTTI_HOST_DEVICE Bits narrow(float value) { return static_cast<Bits>(round_off<16>(Float32::narrow(value))); }
 };
@@ -85,42 +85,42 @@ template <class Unsigned, int mantissa_bits, uint32_t largest, uint32_t overflow
 struct SmallFloat {
   using Bits = Unsigned;
   using Wide = float;
-  static constexpr uint32_t kLargest = largest, kOverflow = overflow, kInfinity = infinity, kNan = nan;
-  static constexpr int kSignBit = 8 * sizeof(Bits) - 1;
-  static constexpr uint32_t kMagnitude = (1u << kSignBit) - 1;
-  static constexpr uint32_t kFirstNormal = 1u << mantissa_bits;
-  static constexpr int kDroppedBits = 23 - mantissa_bits;
-  static constexpr uint32_t kBias = (1u << (kSignBit - mantissa_bits - 1)) - 1;
+  static constexpr uint32_t largest_bits = largest, overflow_bits = overflow, infinity_bits = infinity, nan_bits = nan;
+  static constexpr int sign_bit = 8 * sizeof(Bits) - 1;
+  static constexpr uint32_t magnitude_mask = (1u << sign_bit) - 1;
+  static constexpr uint32_t first_normal = 1u << mantissa_bits;
+  static constexpr int dropped_bits = 23 - mantissa_bits;
+  static constexpr uint32_t exponent_bias = (1u << (sign_bit - mantissa_bits - 1)) - 1;
   // These three are float32 bits.
-  static constexpr uint32_t kRebias = (127 - kBias) << 23;
-  static constexpr uint32_t kSmallestNormal = kRebias + (1u << 23);
+  static constexpr uint32_t rebias = (127 - exponent_bias) << 23;
+  static constexpr uint32_t smallest_normal = rebias + (1u << 23);
   // The power of two whose last mantissa bit is worth one subnormal step. Adding it rounds a small value to a whole
   // number of steps, and leaves that number in the low bits.
-  static constexpr uint32_t kSubnormalAnchor = kSmallestNormal + (uint32_t{kDroppedBits} << 23);
+  static constexpr uint32_t subnormal_anchor = smallest_normal + (uint32_t{dropped_bits} << 23);
 
   static TUTTI_HOST_DEVICE float widen(Bits bits) {
-    const uint32_t code = bits & kMagnitude;
-    uint32_t wide = (code << kDroppedBits) + kRebias;
-    if (code < kFirstNormal) {
-      wide = reinterpret<uint32_t>(reinterpret<float>(kSubnormalAnchor + code) - reinterpret<float>(kSubnormalAnchor));
+    const uint32_t code = bits & magnitude_mask;
+    uint32_t wide = (code << dropped_bits) + rebias;
+    if (code < first_normal) {
+      wide = reinterpret<uint32_t>(reinterpret<float>(subnormal_anchor + code) - reinterpret<float>(subnormal_anchor));
     } else if (code > largest) {
-      wide = code == infinity ? kFloat32Infinity : Float32::kNan;
+      wide = code == infinity ? float32_infinity : Float32::nan_bits;
     }
-    return reinterpret<float>(wide | (uint32_t{bits} >> kSignBit << 31));
+    return reinterpret<float>(wide | (uint32_t{bits} >> sign_bit << 31));
   }
 
   static TUTTI_HOST_DEVICE Bits narrow(float value) {
     const uint32_t wide = reinterpret<uint32_t>(value);
-    const uint32_t magnitude = wide & kFloat32Magnitude;
-    if (magnitude > kFloat32Infinity) return nan;
-    uint32_t code = round_off<kDroppedBits>(magnitude - kRebias);
-    if (magnitude < kSmallestNormal) {
-      const float anchored = reinterpret<float>(magnitude) + reinterpret<float>(kSubnormalAnchor);
-      code = reinterpret<uint32_t>(anchored) - kSubnormalAnchor;
+    const uint32_t magnitude = wide & float32_magnitude;
+    if (magnitude > float32_infinity) return nan;
+    uint32_t code = round_off<dropped_bits>(magnitude - rebias);
+    if (magnitude < smallest_normal) {
+      const float anchored = reinterpret<float>(magnitude) + reinterpret<float>(subnormal_anchor);
+      code = reinterpret<uint32_t>(anchored) - subnormal_anchor;
     } else if (code > largest) {
-      code = magnitude == kFloat32Infinity ? infinity : overflow;
+      code = magnitude == float32_infinity ? infinity : overflow;
     }
-    return static_cast<Bits>(code | (wide >> 31 << kSignBit));
+    return static_cast<Bits>(code | (wide >> 31 << sign_bit));
   }
 };
 

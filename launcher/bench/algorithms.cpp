@@ -13,8 +13,8 @@ namespace tutti::bench {
 namespace {
 
 // The model is trusted only where it sees a wide gap and a trial would be slow.
-constexpr double kHopelessFactor = 6;
-constexpr double kHopelessNs = 20e6;
+constexpr double hopeless_factor = 6;
+constexpr double hopeless_ns = 20e6;
 
 plan::Shape shape_of_world() {
   const Group job = world();
@@ -64,7 +64,7 @@ std::vector<plan::Algorithm> AlgorithmRace::worth_timing(const plan::Query& quer
   const std::vector<plan::Choice> choices = plan::candidates(asked, shape_, machine);
   std::vector<plan::Algorithm> algorithms;
   for (const plan::Choice& choice : choices) {
-    if (choice.predicted_ns <= std::max(kHopelessNs, kHopelessFactor * choices[0].predicted_ns))
+    if (choice.predicted_ns <= std::max(hopeless_ns, hopeless_factor * choices[0].predicted_ns))
       algorithms.push_back(choice.algorithm);
   }
   return algorithms;
@@ -86,10 +86,10 @@ Measurement AlgorithmRace::measure(const Call& call, const Options& options) {
   const std::vector<plan::Algorithm> algorithms = query ? worth_timing(*query) : std::vector<plan::Algorithm>{};
   Measurement measurement;
   measurement.algorithms.reserve(algorithms.size());
-  std::vector<Entrant> entrants{{*default_, call, Part::kPaired, measurement.tutti}};
+  std::vector<Entrant> entrants{{*default_, call, Part::paired, measurement.tutti}};
   for (const plan::Algorithm algorithm : algorithms) {
     measurement.algorithms.push_back({std::string(plan::name(algorithm))});
-    entrants.push_back({forced(algorithm), call, Part::kCandidate, measurement.algorithms.back().timing});
+    entrants.push_back({forced(algorithm), call, Part::candidate, measurement.algorithms.back().timing});
   }
   measurement.iterations = race(entrants, options);
   return measurement;

@@ -33,7 +33,7 @@ class Field {
  public:
   Field(const Options& options, size_t buffer_bytes, Contender* mpi)
       : options_(options), buffers_(buffer_bytes, options.tutti_memory), rival_(mpi) {
-    if (options.rival == Rival::kSelf || options.rival == Rival::kFloat32) rival_ = tutti_.get();
+    if (options.rival == Rival::self || options.rival == Rival::float32) rival_ = tutti_.get();
     // An MPI program would not have Tutti's memory.
     if (mpi && options.tutti_memory) mpi_buffers_.emplace(buffer_bytes, false);
     if (options.floor) floors_ = make_floors(buffers_.first.get(), buffers_.second.get());
@@ -41,7 +41,7 @@ class Field {
   }
 
   Job describe() const {
-    const char* suffix = options_.rival == Rival::kFloat32 ? " on float32" : "";
+    const char* suffix = options_.rival == Rival::float32 ? " on float32" : "";
     return {world().size(), tutti_->description(), rival_ ? rival_->description() + suffix : ""};
   }
 
@@ -50,7 +50,7 @@ class Field {
     if (algorithms_) return algorithms_->measure(call, options_);
     if (options_.overlap) return measure_overlap(call, options_, *tutti_);
     Series series = row.series;
-    if (options_.rival == Rival::kFloat32) series.type = TUTTI_FLOAT32;
+    if (options_.rival == Rival::float32) series.type = TUTTI_FLOAT32;
     const size_t count = row.count * tutti_type_size(row.series.type) / tutti_type_size(series.type);
     const Call rival_call = (mpi_buffers_ ? *mpi_buffers_ : buffers_).call(series, count, in_place);
     return bench::measure(call, options_, *tutti_, count == 0 && row.count > 0 ? nullptr : rival_, rival_call, floors_);
@@ -94,7 +94,7 @@ Reports start_reports(const Options& options, const Job& description, const Resu
 }
 
 launcher::ExitCode run(const Options& options) {
-  const std::unique_ptr<Contender> mpi = options.rival == Rival::kMpi ? load_mpi_contender() : nullptr;
+  const std::unique_ptr<Contender> mpi = options.rival == Rival::mpi ? load_mpi_contender() : nullptr;
   const uint64_t before_init = resident_bytes();
   const Session session;
   const uint64_t init_growth = growth(before_init, resident_bytes());
@@ -116,7 +116,7 @@ launcher::ExitCode run(const Options& options) {
   // mpirun ends every rank as soon as one exits with an error, so the report must be out by then.
   std::fflush(stdout);
   job.barrier();
-  return results.wrong() == 0 ? launcher::kSuccess : launcher::kWrongResult;
+  return results.wrong() == 0 ? launcher::exit_success : launcher::wrong_result;
 }
 
 }  // namespace
@@ -124,5 +124,5 @@ launcher::ExitCode run(const Options& options) {
 
 tutti::launcher::ExitCode tutti::launcher::run_bench(const Arguments& arguments) {
   const std::optional<bench::Options> options = bench::parse_options(arguments);
-  return options ? bench::run(*options) : kSuccess;
+  return options ? bench::run(*options) : exit_success;
 }

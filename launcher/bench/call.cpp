@@ -10,7 +10,7 @@ namespace {
 std::vector<size_t> block_counts(const Call& call, int rank) {
   std::vector<size_t> counts(call.ranks, call.count);
   if (!call.collective.uneven) return counts;
-  const int turn = call.collective.pattern == Pattern::kAllToAll ? rank : 0;
+  const int turn = call.collective.pattern == Pattern::all_to_all ? rank : 0;
   for (int peer = 0; peer < call.ranks; ++peer) {
     const int position = (peer + turn) % call.ranks;
     if (position % 2 == 1) {
@@ -39,10 +39,10 @@ Call make_call(const Series& series, size_t count, bool in_place, int rank, int 
   call.in_count = call.out_count = count * ranks;
   const size_t own_offset_bytes = in_place ? call.offsets[rank] * tutti_type_size(series.type) : 0;
   const Pattern pattern = series.collective.pattern;
-  if (pattern == Pattern::kAllGather || pattern == Pattern::kGather) {
+  if (pattern == Pattern::all_gather || pattern == Pattern::gather) {
     call.in += own_offset_bytes;
     call.in_count = call.counts[rank];
-  } else if (pattern == Pattern::kReduceScatter || pattern == Pattern::kScatter) {
+  } else if (pattern == Pattern::reduce_scatter || pattern == Pattern::scatter) {
     call.out += own_offset_bytes;
     call.out_count = call.counts[rank];
   }
@@ -52,33 +52,33 @@ Call make_call(const Series& series, size_t count, bool in_place, int rank, int 
 std::vector<Segment> expected_segments(const Call& call, int root) {
   std::vector<Segment> segments;
   switch (call.collective.pattern) {
-    case Pattern::kReduce:
+    case Pattern::reduce:
       if (call.rank != root) break;
       [[fallthrough]];
-    case Pattern::kAllReduce:
-      return {{0, call.count, kEveryRank, 0}};
-    case Pattern::kBroadcast:
+    case Pattern::all_reduce:
+      return {{0, call.count, every_rank, 0}};
+    case Pattern::broadcast:
       return {{0, call.count, root, 0}};
-    case Pattern::kGather:
+    case Pattern::gather:
       if (call.rank != root) break;
       [[fallthrough]];
-    case Pattern::kAllGather:
+    case Pattern::all_gather:
       for (int peer = 0; peer < call.ranks; ++peer)
         segments.push_back({call.offsets[peer], call.counts[peer], peer, 0});
       break;
-    case Pattern::kReduceScatter:
-      return {{0, call.out_count, kEveryRank, call.offsets[call.rank]}};
-    case Pattern::kScatter:
+    case Pattern::reduce_scatter:
+      return {{0, call.out_count, every_rank, call.offsets[call.rank]}};
+    case Pattern::scatter:
       return {{0, call.out_count, root, call.offsets[call.rank]}};
-    case Pattern::kAllToAll:
+    case Pattern::all_to_all:
       for (int peer = 0; peer < call.ranks; ++peer) {
         const size_t source_offset = packed_offsets(block_counts(call, peer))[call.rank];
         segments.push_back({call.offsets[peer], call.counts[peer], peer, source_offset});
       }
       break;
-    case Pattern::kSendRecv:
+    case Pattern::send_recv:
       return {{0, call.count, call.previous_rank(), 0}};
-    case Pattern::kBarrier:
+    case Pattern::barrier:
       break;
   }
   return segments;

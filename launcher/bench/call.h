@@ -37,7 +37,7 @@ struct Call : Series {
 Call make_call(const Series& series, size_t count, bool in_place, int rank, int ranks, std::byte* first,
                std::byte* second);
 
-inline constexpr int kEveryRank = -1;
+inline constexpr int every_rank = -1;
 
 // `count` output elements at `offset` are those at `source_offset` of one rank's input, or reduced over every rank's.
 struct Segment {

@@ -3,35 +3,35 @@
 namespace tutti::bench {
 
 bool Collective::has_blocks() const {
-  return pattern == Pattern::kAllGather || pattern == Pattern::kReduceScatter || pattern == Pattern::kAllToAll ||
-         pattern == Pattern::kGather || pattern == Pattern::kScatter;
+  return pattern == Pattern::all_gather || pattern == Pattern::reduce_scatter || pattern == Pattern::all_to_all ||
+         pattern == Pattern::gather || pattern == Pattern::scatter;
 }
 
 double Collective::bus_factor(int ranks) const {
   const double others_share = (ranks - 1.0) / ranks;
-  if (pattern == Pattern::kAllReduce) return 2 * others_share;
+  if (pattern == Pattern::all_reduce) return 2 * others_share;
   return has_blocks() ? others_share : 1;
 }
 
 std::span<const Collective> all_collectives() {
-  static constexpr Collective kCollectives[] = {
-      {"all_reduce", Pattern::kAllReduce},
-      {"reduce", Pattern::kReduce},
-      {"broadcast", Pattern::kBroadcast},
-      {"all_gather", Pattern::kAllGather},
-      {"reduce_scatter", Pattern::kReduceScatter},
-      {"all_to_all", Pattern::kAllToAll},
-      {"gather", Pattern::kGather},
-      {"scatter", Pattern::kScatter},
-      {"all_gather_v", Pattern::kAllGather, true},
-      {"reduce_scatter_v", Pattern::kReduceScatter, true},
-      {"all_to_all_v", Pattern::kAllToAll, true},
-      {"gather_v", Pattern::kGather, true},
-      {"scatter_v", Pattern::kScatter, true},
-      {"sendrecv", Pattern::kSendRecv},
-      {"barrier", Pattern::kBarrier},
+  static constexpr Collective all_collectives[] = {
+      {"all_reduce", Pattern::all_reduce},
+      {"reduce", Pattern::reduce},
+      {"broadcast", Pattern::broadcast},
+      {"all_gather", Pattern::all_gather},
+      {"reduce_scatter", Pattern::reduce_scatter},
+      {"all_to_all", Pattern::all_to_all},
+      {"gather", Pattern::gather},
+      {"scatter", Pattern::scatter},
+      {"all_gather_v", Pattern::all_gather, true},
+      {"reduce_scatter_v", Pattern::reduce_scatter, true},
+      {"all_to_all_v", Pattern::all_to_all, true},
+      {"gather_v", Pattern::gather, true},
+      {"scatter_v", Pattern::scatter, true},
+      {"sendrecv", Pattern::send_recv},
+      {"barrier", Pattern::barrier},
   };
-  return kCollectives;
+  return all_collectives;
 }
 
 }  // namespace tutti::bench

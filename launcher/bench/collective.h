@@ -6,16 +6,16 @@
 namespace tutti::bench {
 
 enum class Pattern {
-  kAllReduce,
-  kReduce,
-  kBroadcast,
-  kAllGather,
-  kReduceScatter,
-  kAllToAll,
-  kGather,
-  kScatter,
-  kSendRecv,
-  kBarrier
+  all_reduce,
+  reduce,
+  broadcast,
+  all_gather,
+  reduce_scatter,
+  all_to_all,
+  gather,
+  scatter,
+  send_recv,
+  barrier
 };
 
 struct Collective {
@@ -24,13 +24,13 @@ struct Collective {
   bool uneven = false;
 
   bool reduces() const {
-    return pattern == Pattern::kAllReduce || pattern == Pattern::kReduce || pattern == Pattern::kReduceScatter;
+    return pattern == Pattern::all_reduce || pattern == Pattern::reduce || pattern == Pattern::reduce_scatter;
   }
   bool rooted() const {
-    return pattern == Pattern::kReduce || pattern == Pattern::kBroadcast || pattern == Pattern::kGather ||
-           pattern == Pattern::kScatter;
+    return pattern == Pattern::reduce || pattern == Pattern::broadcast || pattern == Pattern::gather ||
+           pattern == Pattern::scatter;
   }
-  bool has_in_place_form() const { return pattern != Pattern::kSendRecv && pattern != Pattern::kBarrier; }
+  bool has_in_place_form() const { return pattern != Pattern::send_recv && pattern != Pattern::barrier; }
   // The larger buffer holds a block for each rank, and the size on the command line is that of all blocks.
   bool has_blocks() const;
   // Bus bandwidth over algorithm bandwidth: the share of the size that the busiest link must carry.

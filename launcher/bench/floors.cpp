@@ -68,12 +68,12 @@ class SharedLines {
  public:
   SharedLines() {
     const Descriptor own(or_throw(memfd_create("tutti-floor", MFD_CLOEXEC), "make shared memory"));
-    or_throw(ftruncate(own.get(), kBytes), "size shared memory");
+    or_throw(ftruncate(own.get(), fixed_bytes), "size shared memory");
     std::array<int, 2> place{getpid(), own.get()};
     share_from_rank_0(place.data(), sizeof place);
     const std::string path = "/proc/" + std::to_string(place[0]) + "/fd/" + std::to_string(place[1]);
     const Descriptor shared(or_throw(open(path.c_str(), O_RDWR | O_CLOEXEC), "open rank 0's memory"));
-    void* memory = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_SHARED, shared.get(), 0);
+    void* memory = mmap(nullptr, fixed_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, shared.get(), 0);
     or_throw(memory == MAP_FAILED ? -1 : 0, "map shared memory");
     words_.reset(static_cast<uint64_t*>(memory));
     meet();
@@ -86,12 +86,12 @@ class SharedLines {
   }
 
  private:
-  static constexpr size_t kBytes = 4096;
-  static constexpr size_t kWordsApart = 32;
+  static constexpr size_t fixed_bytes = 4096;
+  static constexpr size_t words_apart = 32;
 
-  std::atomic_ref<uint64_t> at(size_t line) { return std::atomic_ref(words_.get()[line * kWordsApart]); }
+  std::atomic_ref<uint64_t> at(size_t line) { return std::atomic_ref(words_.get()[line * words_apart]); }
 
-  std::unique_ptr<uint64_t, void (*)(uint64_t*)> words_{nullptr, [](uint64_t* words) { munmap(words, kBytes); }};
+  std::unique_ptr<uint64_t, void (*)(uint64_t*)> words_{nullptr, [](uint64_t* words) { munmap(words, fixed_bytes); }};
 };
 
 // One line goes to the other core and back.
@@ -189,7 +189,7 @@ class PlainCopy final : public Floor {
 std::vector<Yardstick> make_floors(const std::byte* from, std::byte* to) {
   std::vector<Yardstick> floors;
   floors.push_back({"line_exchange", std::make_unique<LineExchange>()});
-  floors.push_back({kHandOver, std::make_unique<RoundTrip>()});
+  floors.push_back({hand_over, std::make_unique<RoundTrip>()});
   floors.push_back({"memcpy", std::make_unique<PlainCopy>(from, to)});
   floors.push_back({"tcp_exchange", std::make_unique<TcpExchange>(from, to)});
   return floors;

@@ -12,7 +12,7 @@
 namespace tutti::bench {
 namespace {
 
-constexpr const char* kHead = R"(<!DOCTYPE html>
+constexpr const char* page_head = R"(<!DOCTYPE html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -30,17 +30,17 @@ th, td { padding: .2em .8em; text-align: right; border-bottom: 1px solid #ddd; w
 )";
 
 // Told apart with any kind of colour blindness.
-constexpr const char* kTuttiColour = "#0072b2";
-constexpr const char* kMpiColour = "#d55e00";
+constexpr const char* tutti_colour = "#0072b2";
+constexpr const char* mpi_colour = "#d55e00";
 
 struct NamedPlacement {
   Placement placement;
   const char* name;
 };
-constexpr NamedPlacement kPlacements[] = {{&Row::out_of_place, "out of place"}, {&Row::in_place, "in place"}};
+constexpr NamedPlacement placements[] = {{&Row::out_of_place, "out of place"}, {&Row::in_place, "in place"}};
 
 std::string title_of(const Series& series) {
-  if (series.collective.pattern == Pattern::kBarrier) return series.collective.name;
+  if (series.collective.pattern == Pattern::barrier) return series.collective.name;
   return fmt::format("{} of {}{}", series.collective.name, tutti_type_name(series.type),
                      series.collective.reduces() ? fmt::format(" ({})", tutti_op_name(series.op)) : "");
 }
@@ -48,10 +48,10 @@ std::string title_of(const Series& series) {
 template <typename Value>
 std::vector<Curve> curves_of(std::span<const Row> rows, Value value) {
   std::vector<Curve> curves;
-  for (const auto& [placement, name] : kPlacements) {
+  for (const auto& [placement, name] : placements) {
     const bool is_dashed = placement == &Row::in_place;
-    Curve ours{fmt::format("Tutti, {}", name), kTuttiColour, is_dashed};
-    Curve theirs{fmt::format("MPI, {}", name), kMpiColour, is_dashed};
+    Curve ours{fmt::format("Tutti, {}", name), tutti_colour, is_dashed};
+    Curve theirs{fmt::format("MPI, {}", name), mpi_colour, is_dashed};
     for (const Row& row : rows) {
       const std::optional<Measurement>& measured = row.*placement;
       if (!measured || row.bytes == 0) continue;
@@ -73,7 +73,7 @@ std::string table_of(std::span<const Row> rows, bool has_mpi, bool is_open) {
   std::string html = fmt::format(
       "<details{}><summary>The figures</summary><table>\n<tr><th>Size<th>Placement<th>Tutti, µs<th>GB/s{}\n",
       is_open ? " open" : "", has_mpi ? "<th>MPI, µs<th>GB/s<th>Speed-up" : "");
-  for (const auto& [placement, name] : kPlacements) {
+  for (const auto& [placement, name] : placements) {
     for (const Row& row : rows) {
       const std::optional<Measurement>& measured = row.*placement;
       if (!measured) continue;
@@ -100,7 +100,7 @@ std::string summary_of(const Results& results) {
   std::string rows;
   for (const Summary& summary : results.summaries()) {
     for (const auto& [speedups, name] :
-         {std::pair(summary.out_of_place, kPlacements[0].name), std::pair(summary.in_place, kPlacements[1].name)}) {
+         {std::pair(summary.out_of_place, placements[0].name), std::pair(summary.in_place, placements[1].name)}) {
       if (!speedups) continue;
       rows += fmt::format("<tr><td>{}<td>{}<td>{:.2f}×<td>{:.2f}× at {}\n", summary.collective, name,
                           speedups->geometric_mean, speedups->minimum, size_text(speedups->bytes_at_minimum));
@@ -124,7 +124,7 @@ class HtmlReport final : public Report {
   void finish(const Results& results) override {
     std::ostringstream page;
     page.exceptions(std::ios::badbit);
-    page << kHead << introduction(results) << summary_of(results);
+    page << page_head << introduction(results) << summary_of(results);
     for (auto first = results.rows.begin(); first != results.rows.end();) {
       // A collective that was named twice starts again from the smallest size.
       const auto last = std::adjacent_find(first, results.rows.end(), [](const Row& row, const Row& next) {

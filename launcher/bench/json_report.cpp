@@ -10,7 +10,7 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 // Raised when a field goes or changes its meaning, not when one is added.
-constexpr int kFormatVersion = 1;
+constexpr int format_version = 1;
 
 template <class T>
 Json or_null(const std::optional<T>& value) {
@@ -59,7 +59,7 @@ Json speedups_json(const std::optional<Speedups>& speedups) {
 class JsonReport final : public Report {
  public:
   JsonReport(const Options& options, const Job& job)
-      : document_{{"format_version", kFormatVersion},
+      : document_{{"format_version", format_version},
                   {"tutti", job.tutti},
                   {"mpi", job.mpi.empty() ? Json() : Json(job.mpi)},
                   {"ranks", job.ranks},

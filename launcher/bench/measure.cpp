@@ -13,15 +13,15 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr double kTrialShare = 0.1;  // Of a round.
-constexpr double kFarBehind = 2;
-constexpr size_t kShortCallBytes = 256 << 10;
-constexpr int kMaxIterations = 100'000;
+constexpr double trial_share = 0.1;  // Of a round.
+constexpr double far_behind_ratio = 2;
+constexpr size_t short_call_bytes = 256 << 10;
+constexpr int max_iterations = 100'000;
 
 // Ranks leave a barrier at different moments, which would outweigh a few short calls. The root also gets round.
 int fewest_calls(const Call& call) {
   const size_t bytes = call.count * tutti_type_size(call.type) * (call.collective.has_blocks() ? call.ranks : 1);
-  return bytes <= kShortCallBytes ? std::min(2 * call.ranks, 16) : 1;
+  return bytes <= short_call_bytes ? std::min(2 * call.ranks, 16) : 1;
 }
 
 // This rank's time for one call. The barriers are the contender's own, so that it has finished all its work on every
@@ -63,7 +63,7 @@ uint64_t count_wrong(Contender& contender, const Call& call, const Options& opti
 
 void check_and_warm_up(const Entrant& entrant, const Options& options) {
   const Call& call = entrant.call;
-  if (entrant.part != Part::kYardstick && call.collective.pattern != Pattern::kBarrier) {
+  if (entrant.part != Part::yardstick && call.collective.pattern != Pattern::barrier) {
     const TestData data(call, call.ranks);
     if (options.checks == 0) data.fill(call);
     if (options.checks > 0) entrant.timing.wrong = count_wrong(entrant.contender, call, options, data);
@@ -79,16 +79,17 @@ std::vector<int> choose_iterations(std::span<const Entrant> entrants, const Opti
   double slowest_paired = 0;
   for (const Entrant& entrant : entrants) {
     trials.push_back(trial_us(entrant.contender, entrant.call, options));
-    if (entrant.part == Part::kPaired) slowest_paired = std::max(slowest_paired, trials.back());
+    if (entrant.part == Part::paired) slowest_paired = std::max(slowest_paired, trials.back());
   }
-  const double far_behind = std::max(options.round_us, kFarBehind * *std::min_element(trials.begin(), trials.end()));
+  const double far_behind =
+      std::max(options.round_us, far_behind_ratio * *std::min_element(trials.begin(), trials.end()));
   for (size_t i = 0; i < entrants.size(); ++i) {
-    const double call_us = entrants[i].part == Part::kPaired ? slowest_paired : trials[i];
-    if (entrants[i].part == Part::kCandidate && call_us > far_behind) {
+    const double call_us = entrants[i].part == Part::paired ? slowest_paired : trials[i];
+    if (entrants[i].part == Part::candidate && call_us > far_behind) {
       entrants[i].timing.round_us.push_back(call_us);
     } else {
       iterations[i] = static_cast<int>(
-          std::clamp<double>(options.round_us / call_us, fewest_calls(entrants[i].call), kMaxIterations));
+          std::clamp<double>(options.round_us / call_us, fewest_calls(entrants[i].call), max_iterations));
     }
   }
   return iterations;
@@ -100,11 +101,11 @@ double trial_us(Contender& contender, const Call& call, const Options& options) 
   double call_us = 0;
   // A long trial may only mean that a rank lost its core for a moment, so a short call is tried twice.
   bool was_long = false;
-  for (int calls = fewest_calls(call); calls < kMaxIterations;) {
+  for (int calls = fewest_calls(call); calls < max_iterations;) {
     double us = time_calls(contender, call, options, calls);
     world().all_reduce(std::span(&us, 1), TUTTI_MAX);
     call_us = was_long ? std::min(call_us, us) : us;
-    const bool is_long = call_us * calls >= kTrialShare * options.round_us;
+    const bool is_long = call_us * calls >= trial_share * options.round_us;
     if (is_long && (was_long || us > 10'000)) break;
     if (!is_long) calls *= 4;
     was_long = is_long;
@@ -132,19 +133,19 @@ Measurement measure(const Call& call, const Options& options, Contender& tutti, 
                     const Call& rival_call, std::span<const Yardstick> floors) {
   Measurement measurement;
   tutti.prepare(call);
-  std::vector<Entrant> entrants{{tutti, call, Part::kPaired, measurement.tutti}};
+  std::vector<Entrant> entrants{{tutti, call, Part::paired, measurement.tutti}};
   if (rival && rival->prepare(rival_call))
-    entrants.push_back({*rival, rival_call, Part::kPaired, measurement.mpi.emplace()});
+    entrants.push_back({*rival, rival_call, Part::paired, measurement.mpi.emplace()});
   measurement.floors.reserve(floors.size());
   for (const Yardstick& floor : floors) {
     if (!floor.contender->prepare(call)) continue;
     measurement.floors.push_back({floor.name});
-    entrants.push_back({*floor.contender, call, Part::kYardstick, measurement.floors.back().timing});
+    entrants.push_back({*floor.contender, call, Part::yardstick, measurement.floors.back().timing});
   }
   measurement.iterations = race(entrants, options);
   // One call of that floor is a round trip.
   for (NamedTiming& floor : measurement.floors) {
-    if (floor.name != kHandOver) continue;
+    if (floor.name != hand_over) continue;
     for (double& us : floor.timing.round_us) us /= 2;
   }
   return measurement;

@@ -10,9 +10,9 @@
 namespace tutti::bench {
 
 enum class Part {
-  kPaired,     // Makes as many calls in a round as the other paired entrants.
-  kCandidate,  // Fills a round by itself. A slow one that lies far behind the best has only one round.
-  kYardstick   // Fills a round by itself, and has no result to check.
+  paired,     // Makes as many calls in a round as the other paired entrants.
+  candidate,  // Fills a round by itself. A slow one that lies far behind the best has only one round.
+  yardstick   // Fills a round by itself, and has no result to check.
 };
 
 struct Entrant {

@@ -66,7 +66,7 @@ class MpiContender final : public Contender {
   }
 
   const std::byte* result(const Call& call) const override {
-    return call.collective.pattern == Pattern::kReduceScatter ? scattered_result(call) : call.out;
+    return call.collective.pattern == Pattern::reduce_scatter ? scattered_result(call) : call.out;
   }
 
   void barrier() override { check_mpi(MPI_Barrier(MPI_COMM_WORLD)); }
@@ -92,27 +92,27 @@ class MpiContender final : public Contender {
   int even(const Call& call, int root) const {
     const int count = static_cast<int>(call.count);
     switch (call.collective.pattern) {
-      case Pattern::kAllReduce:
+      case Pattern::all_reduce:
         return MPI_Allreduce(source(call), call.out, count, type_, op_, MPI_COMM_WORLD);
-      case Pattern::kReduce:
+      case Pattern::reduce:
         return MPI_Reduce(rooted_source(call, root), call.rank == root ? call.out : nullptr, count, type_, op_, root,
                           MPI_COMM_WORLD);
-      case Pattern::kBroadcast:
+      case Pattern::broadcast:
         return broadcast(call, root);
-      case Pattern::kAllGather:
+      case Pattern::all_gather:
         return MPI_Allgather(source(call), count, type_, call.out, count, type_, MPI_COMM_WORLD);
-      case Pattern::kReduceScatter:
+      case Pattern::reduce_scatter:
         return MPI_Reduce_scatter_block(source(call), scattered_result(call), count, type_, op_, MPI_COMM_WORLD);
-      case Pattern::kAllToAll:
+      case Pattern::all_to_all:
         return MPI_Alltoall(source(call), count, type_, call.out, count, type_, MPI_COMM_WORLD);
-      case Pattern::kGather:
+      case Pattern::gather:
         return MPI_Gather(rooted_source(call, root), count, type_, call.out, count, type_, root, MPI_COMM_WORLD);
-      case Pattern::kScatter:
+      case Pattern::scatter:
         return MPI_Scatter(call.in, count, type_, rooted_target(call, root), count, type_, root, MPI_COMM_WORLD);
-      case Pattern::kSendRecv:
+      case Pattern::send_recv:
         return MPI_Sendrecv(call.in, count, type_, call.next_rank(), 0, call.out, count, type_, call.previous_rank(), 0,
                             MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-      case Pattern::kBarrier:
+      case Pattern::barrier:
         break;
     }
     return MPI_Barrier(MPI_COMM_WORLD);
@@ -123,14 +123,14 @@ class MpiContender final : public Contender {
     const int* offsets = offsets_.data();
     const int own_count = counts[call.rank];
     switch (call.collective.pattern) {
-      case Pattern::kAllGather:
+      case Pattern::all_gather:
         return MPI_Allgatherv(source(call), own_count, type_, call.out, counts, offsets, type_, MPI_COMM_WORLD);
-      case Pattern::kReduceScatter:
+      case Pattern::reduce_scatter:
         return MPI_Reduce_scatter(source(call), scattered_result(call), counts, type_, op_, MPI_COMM_WORLD);
-      case Pattern::kGather:
+      case Pattern::gather:
         return MPI_Gatherv(rooted_source(call, root), own_count, type_, call.out, counts, offsets, type_, root,
                            MPI_COMM_WORLD);
-      case Pattern::kScatter:
+      case Pattern::scatter:
         return MPI_Scatterv(call.in, counts, offsets, type_, rooted_target(call, root), own_count, type_, root,
                             MPI_COMM_WORLD);
       default:

@@ -17,7 +17,7 @@ namespace po = boost::program_options;
 using launcher::choose;
 using launcher::UsageError;
 
-constexpr const char* kIntroduction = R"(Usage: [mpirun -n RANKS] tutti bench [COLLECTIVE...] [OPTION...]
+constexpr const char* introduction = R"(Usage: [mpirun -n RANKS] tutti bench [COLLECTIVE...] [OPTION...]
 
 Times collectives on all ranks of the job, and checks their results.
 
@@ -25,19 +25,19 @@ Collectives: all_reduce (the default), reduce, broadcast, all_gather, reduce_sca
 scatter, all_gather_v, reduce_scatter_v, all_to_all_v, gather_v, scatter_v, sendrecv, barrier, or all.
 )";
 
-constexpr const char* kExamples = R"(Examples:
+constexpr const char* examples = R"(Examples:
   mpirun -n 4 tutti bench all_reduce -b 1K -e 16M -f 4 -d bfloat16
   mpirun -n 2 tutti bench all_gather broadcast --compare mpi --html bench.html
 )";
 
-constexpr const char* kTuneIntroduction = R"(Usage: mpirun -n RANKS tutti tune [COLLECTIVE...] [OPTION...]
+constexpr const char* tune_introduction = R"(Usage: mpirun -n RANKS tutti tune [COLLECTIVE...] [OPTION...]
 
 Times the algorithms on the job's own hosts, and writes a table of those that beat the cost model's choice.
 
 Collectives: all_reduce, reduce, broadcast, all_gather, reduce_scatter and all_to_all (the default), gather, scatter.
 )";
 
-constexpr const char* kTuneExamples = R"(Example:
+constexpr const char* tune_examples = R"(Example:
   mpirun -n 16 tutti tune -o cluster.json
   mpirun -n 16 -x TUTTI_TUNING_FILE=cluster.json ./program
 )";
@@ -102,12 +102,12 @@ std::vector<std::string> names_of(const char* (*name)(int32_t), int count) {
 }
 
 std::vector<tutti_type_t> choose_types(const std::string& word) {
-  static constexpr std::pair<const char*, tutti_type_t> kNcclTestsNames[] = {{"half", TUTTI_FLOAT16},
-                                                                             {"float", TUTTI_FLOAT32},
-                                                                             {"double", TUTTI_FLOAT64},
-                                                                             {"f8e4m3", TUTTI_FLOAT8_E4M3},
-                                                                             {"f8e5m2", TUTTI_FLOAT8_E5M2}};
-  for (const auto& [name, type] : kNcclTestsNames) {
+  static constexpr std::pair<const char*, tutti_type_t> nccl_tests_names[] = {{"half", TUTTI_FLOAT16},
+                                                                              {"float", TUTTI_FLOAT32},
+                                                                              {"double", TUTTI_FLOAT64},
+                                                                              {"f8e4m3", TUTTI_FLOAT8_E4M3},
+                                                                              {"f8e5m2", TUTTI_FLOAT8_E5M2}};
+  for (const auto& [name, type] : nccl_tests_names) {
     if (word == name) return {type};
   }
   return choose_values("type", word, names_of(tutti_type_name, TUTTI_TYPE_COUNT));
@@ -130,7 +130,7 @@ std::vector<Series> list_series(const std::vector<Collective>& collectives, cons
     const size_t before = series.size();
     for (const tutti_type_t type : types) {
       if (!collective.reduces()) series.push_back({collective, type, TUTTI_SUM});
-      if (collective.pattern == Pattern::kBarrier) break;
+      if (collective.pattern == Pattern::barrier) break;
       for (const tutti_op_t op : ops) {
         if (collective.reduces() && (op < TUTTI_BAND || is_integer(type))) series.push_back({collective, type, op});
       }
@@ -183,13 +183,13 @@ void read_comparisons(const po::variables_map& given, Options& options) {
   options.floor = given.count("floor") > 0;
   options.overlap = given.count("overlap") > 0;
   options.algorithms = given.count("algorithms") > 0;
-  const bool compares = options.floor || options.rival != Rival::kNone;
+  const bool compares = options.floor || options.rival != Rival::none;
   if ((options.overlap && options.algorithms) || (compares && (options.overlap || options.algorithms)))
     throw UsageError("--overlap and --algorithms go neither together nor with --compare or --floor.");
   for (const Series& series : options.series) {
-    if (options.overlap && series.collective.pattern != Pattern::kAllReduce)
+    if (options.overlap && series.collective.pattern != Pattern::all_reduce)
       throw UsageError(fmt::format("--overlap times all_reduce, not {}.", series.collective.name));
-    if (options.rival == Rival::kFloat32 && series.op >= TUTTI_BAND)
+    if (options.rival == Rival::float32 && series.op >= TUTTI_BAND)
       throw UsageError(
           fmt::format("--compare float32 cannot time {}, which takes integers.", tutti_op_name(series.op)));
   }
@@ -198,7 +198,7 @@ void read_comparisons(const po::variables_map& given, Options& options) {
 }  // namespace
 
 std::optional<Options> parse_options(const launcher::Arguments& arguments) {
-  const auto line = launcher::parse_command_line(arguments, describe_options(), {kIntroduction, kExamples});
+  const auto line = launcher::parse_command_line(arguments, describe_options(), {introduction, examples});
   if (!line) return std::nullopt;
   const po::variables_map& given = line->options;
   const auto text = [&](const char* option) { return given[option].as<std::string>(); };
@@ -231,7 +231,7 @@ std::optional<TuneOptions> parse_tune_options(const launcher::Arguments& argumen
   po::options_description described = describe_sizes("64", 4);
   described.add_options()("seconds", number()->default_value(60), "The time to spend at most, roughly")(
       "output,o", word("FILE", "tutti-tuning.json"), "Where rank 0 writes the table");
-  const auto line = launcher::parse_command_line(arguments, described, {kTuneIntroduction, kTuneExamples});
+  const auto line = launcher::parse_command_line(arguments, described, {tune_introduction, tune_examples});
   if (!line) return std::nullopt;
   const launcher::Arguments usual{"all_reduce", "reduce", "broadcast", "all_gather", "reduce_scatter", "all_to_all"};
   launcher::Arguments tunable = usual;

@@ -10,8 +10,8 @@
 
 namespace tutti::bench {
 
-enum class Format { kColumns, kBrief, kJson };
-enum class Rival { kNone, kMpi, kSelf, kFloat32 };
+enum class Format { columns, brief, json };
+enum class Rival { none, mpi, self, float32 };
 
 struct Options {
   std::vector<Series> series;
@@ -25,7 +25,7 @@ struct Options {
   bool out_of_place = true;
   bool in_place = true;
   bool tutti_memory = false;
-  Rival rival = Rival::kNone;
+  Rival rival = Rival::none;
   bool rewrite = false;
   bool floor = false;
   bool overlap = false;

@@ -54,9 +54,9 @@ Measurement measure_overlap(const Call& call, const Options& options, Contender&
 
   Measurement measurement;
   Overlap& overlap = measurement.overlap.emplace();
-  const Entrant entrants[] = {{tutti, call, Part::kPaired, measurement.tutti},
-                              {arithmetic, call, Part::kYardstick, overlap.compute},
-                              {overlapped, call, Part::kPaired, overlap.together}};
+  const Entrant entrants[] = {{tutti, call, Part::paired, measurement.tutti},
+                              {arithmetic, call, Part::yardstick, overlap.compute},
+                              {overlapped, call, Part::paired, overlap.together}};
   measurement.iterations = race(entrants, options);
   return measurement;
 }

@@ -13,9 +13,9 @@
 namespace tutti::bench {
 namespace {
 
-constexpr double kWidth = 560, kHeight = 380;
-constexpr double kLeft = 64, kRight = kWidth - 28, kTop = 76, kBottom = kHeight - 48;
-constexpr double kMostTicks = 7;
+constexpr double plot_width = 560, plot_height = 380;
+constexpr double plot_left = 64, plot_right = plot_width - 28, plot_top = 76, plot_bottom = plot_height - 48;
+constexpr double most_ticks = 7;
 
 // Maps values to pixels. Its ends and its step are logarithms where it is logarithmic.
 struct Axis {
@@ -40,14 +40,14 @@ Axis logarithmic_axis(double least, double most, double base, double first_pixel
   // The margin keeps a power of the base from being rounded into the next step.
   axis.low = std::floor(axis.position(least) + 1e-9);
   axis.high = std::max(std::ceil(axis.position(most) - 1e-9), axis.low + 1);
-  axis.step = std::ceil((axis.high - axis.low) / kMostTicks);
+  axis.step = std::ceil((axis.high - axis.low) / most_ticks);
   return axis;
 }
 
 // From 0, in steps of 1, 2 or 5 times a power of ten.
 Axis linear_axis(double most, double first_pixel, double last_pixel) {
-  double step = std::pow(10, std::floor(std::log10(most / kMostTicks)));
-  for (const double factor : {2.0, 2.5, 2.0}) step *= most / step > kMostTicks ? factor : 1;
+  double step = std::pow(10, std::floor(std::log10(most / most_ticks)));
+  for (const double factor : {2.0, 2.5, 2.0}) step *= most / step > most_ticks ? factor : 1;
   return {0, std::ceil(most / step) * step, step, 0, first_pixel, last_pixel};
 }
 
@@ -59,12 +59,12 @@ std::string label(double x, double y, const char* anchor, std::string_view text,
 std::string grid(const Axis& sizes, const Axis& values) {
   std::string svg;
   for (const double bytes : sizes.ticks()) {
-    svg += fmt::format(R"(<path d="M{:.1f} {}V{}" stroke="#e3e3e3"/>)", sizes.pixel(bytes), kTop, kBottom);
-    svg += label(sizes.pixel(bytes), kBottom + 18, "middle", size_text(static_cast<size_t>(std::llround(bytes))));
+    svg += fmt::format(R"(<path d="M{:.1f} {}V{}" stroke="#e3e3e3"/>)", sizes.pixel(bytes), plot_top, plot_bottom);
+    svg += label(sizes.pixel(bytes), plot_bottom + 18, "middle", size_text(static_cast<size_t>(std::llround(bytes))));
   }
   for (const double value : values.ticks()) {
-    svg += fmt::format(R"(<path d="M{} {:.1f}H{}" stroke="#e3e3e3"/>)", kLeft, values.pixel(value), kRight);
-    svg += label(kLeft - 8, values.pixel(value) + 4, "end", fmt::format("{:.8g}", value));
+    svg += fmt::format(R"(<path d="M{} {:.1f}H{}" stroke="#e3e3e3"/>)", plot_left, values.pixel(value), plot_right);
+    svg += label(plot_left - 8, values.pixel(value) + 4, "end", fmt::format("{:.8g}", value));
   }
   return svg;
 }
@@ -89,7 +89,7 @@ std::string line(const Curve& curve, const char* unit, const Axis& sizes, const 
 std::string legend(const std::vector<Curve>& curves) {
   std::string svg;
   for (size_t index = 0; index < curves.size(); ++index) {
-    const double x = kLeft + static_cast<double>(index % 2) * 200, y = index < 2 ? 42 : 60;
+    const double x = plot_left + static_cast<double>(index % 2) * 200, y = index < 2 ? 42 : 60;
     svg += fmt::format(R"(<path d="M{} {}h24" {}/>)", x, y, stroke_of(curves[index])) +
            label(x + 30, y + 4, "start", curves[index].name);
   }
@@ -113,16 +113,17 @@ std::string draw(const Plot& plot) {
   std::erase_if(curves, [](const Curve& curve) { return curve.points.empty(); });
   if (curves.empty()) return {};
 
-  const Axis sizes = logarithmic_axis(fewest_bytes, most_bytes, 2, kLeft, kRight);
-  const Axis values =
-      plot.is_logarithmic ? logarithmic_axis(least, most, 10, kBottom, kTop) : linear_axis(most, kBottom, kTop);
+  const Axis sizes = logarithmic_axis(fewest_bytes, most_bytes, 2, plot_left, plot_right);
+  const Axis values = plot.is_logarithmic ? logarithmic_axis(least, most, 10, plot_bottom, plot_top)
+                                          : linear_axis(most, plot_bottom, plot_top);
   std::string svg = fmt::format(
       R"(<svg xmlns="http://www.w3.org/2000/svg" width="{0}" height="{1}" viewBox="0 0 {0} {1}" role="img" aria-label="{2}" )"
       R"(font-family="sans-serif" font-size="12" fill="#222"><rect width="{0}" height="{1}" fill="#fff"/>)",
-      kWidth, kHeight, escape_markup(plot.title));
-  svg +=
-      label(kLeft, 22, "start", fmt::format("{}, {}", plot.title, plot.unit), R"( font-size="14" font-weight="bold")");
-  svg += label((kLeft + kRight) / 2, kHeight - 10, "middle", "size") + grid(sizes, values) + legend(curves) + '\n';
+      plot_width, plot_height, escape_markup(plot.title));
+  svg += label(plot_left, 22, "start", fmt::format("{}, {}", plot.title, plot.unit),
+               R"( font-size="14" font-weight="bold")");
+  svg += label((plot_left + plot_right) / 2, plot_height - 10, "middle", "size") + grid(sizes, values) +
+         legend(curves) + '\n';
   for (const Curve& curve : curves) svg += line(curve, plot.unit, sizes, values);
   return svg + "</svg>\n";
 }

@@ -12,7 +12,7 @@ std::optional<Speedups> speedups_of(const std::vector<Row>& rows, const std::str
   int count = 0;
   for (const Row& row : rows) {
     const std::optional<double> speedup = row.*placement ? (row.*placement)->speedup() : std::nullopt;
-    if (!speedup || (collective != kOverall && collective != row.series.collective.name)) continue;
+    if (!speedup || (collective != overall_name && collective != row.series.collective.name)) continue;
     log_sum += std::log(*speedup);
     ++count;
     if (*speedup < speedups.minimum) speedups = {0, *speedup, row.bytes};
@@ -83,7 +83,7 @@ std::vector<Summary> Results::summaries() const {
     const char* name = row.series.collective.name;
     if (std::find(names.begin(), names.end(), name) == names.end()) names.emplace_back(name);
   }
-  names.emplace_back(kOverall);
+  names.emplace_back(overall_name);
   std::vector<Summary> summaries;
   for (const std::string& name : names) {
     Summary summary{name, speedups_of(rows, name, &Row::out_of_place), speedups_of(rows, name, &Row::in_place)};

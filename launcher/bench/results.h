@@ -25,7 +25,7 @@ struct NamedTiming {
   Timing timing;
 };
 
-inline constexpr const char* kHandOver = "hand_over";
+inline constexpr const char* hand_over = "hand_over";
 
 struct Overlap {
   Timing compute;
@@ -69,10 +69,10 @@ struct Speedups {
   size_t bytes_at_minimum;
 };
 
-inline constexpr const char* kOverall = "overall";
+inline constexpr const char* overall_name = "overall";
 
 struct Summary {
-  std::string collective;  // Or kOverall.
+  std::string collective;  // Or overall_name.
   std::optional<Speedups> out_of_place;
   std::optional<Speedups> in_place;
 };

@@ -27,7 +27,7 @@ void check_against_job(const Options& options, const Group& job) {
 
 // Sizes round down to whole elements and blocks, but not to nothing; those that then coincide are timed once.
 void add_rows(const Series& series, const Options& options, int ranks, std::vector<Row>& rows) {
-  if (series.collective.pattern == Pattern::kBarrier) {
+  if (series.collective.pattern == Pattern::barrier) {
     rows.push_back({series});
     return;
   }

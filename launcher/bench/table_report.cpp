@@ -8,26 +8,26 @@
 namespace tutti::bench {
 namespace {
 
-constexpr const char* kAbsent = "N/A";
+constexpr const char* absent_text = "N/A";
 
 std::string time_text(double us) { return fmt::format("{:.{}f}", us, us < 10 ? 3 : us < 1000 ? 2 : 0); }
-std::string wrong_text(const Timing& timing) { return timing.wrong ? std::to_string(*timing.wrong) : kAbsent; }
+std::string wrong_text(const Timing& timing) { return timing.wrong ? std::to_string(*timing.wrong) : absent_text; }
 const char* op_text(const Series& series) { return series.collective.reduces() ? tutti_op_name(series.op) : "none"; }
 
 std::string tutti_cells(const Row& row, const std::optional<Measurement>& measurement) {
-  if (!measurement) return fmt::format(" {0:>9} {0:>7} {0:>7} {0:>6}", kAbsent);
+  if (!measurement) return fmt::format(" {0:>9} {0:>7} {0:>7} {0:>6}", absent_text);
   const Timing& timing = measurement->tutti;
   return fmt::format(" {:>9} {:>7.2f} {:>7.2f} {:>6}", time_text(timing.median_us()), row.algorithm_bandwidth(timing),
                      row.bus_bandwidth(timing), wrong_text(timing));
 }
 
 std::string mpi_cells(const std::optional<Measurement>& measurement) {
-  if (!measurement || !measurement->mpi) return fmt::format(" {0:>9} {0:>8}", kAbsent);
+  if (!measurement || !measurement->mpi) return fmt::format(" {0:>9} {0:>8}", absent_text);
   return fmt::format(" {:>9} {:>8.2f}", time_text(measurement->mpi->median_us()), *measurement->speedup());
 }
 
 std::string speedup_cells(const std::optional<Speedups>& speedups) {
-  if (!speedups) return fmt::format(" {0:>8} {0:>8} {0:>10}", kAbsent);
+  if (!speedups) return fmt::format(" {0:>8} {0:>8} {0:>10}", absent_text);
   return fmt::format(" {:>8.2f} {:>8.2f} {:>10}", speedups->geometric_mean, speedups->minimum,
                      size_text(speedups->bytes_at_minimum));
 }
@@ -86,9 +86,9 @@ class TableReport final : public Report {
   }
 
  private:
-  bool compares() const { return options_.rival != Rival::kNone; }
+  bool compares() const { return options_.rival != Rival::none; }
   std::string rival() const {
-    return options_.rival == Rival::kMpi ? "MPI" : options_.rival == Rival::kSelf ? "self" : "f32";
+    return options_.rival == Rival::mpi ? "MPI" : options_.rival == Rival::self ? "self" : "f32";
   }
 
   void print_brief(const Row& row, const char* placement, const std::optional<Measurement>& measurement) const {

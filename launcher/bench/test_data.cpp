@@ -10,7 +10,7 @@ namespace tutti::bench {
 namespace {
 
 // As an element: NaN, -1 or the largest unsigned value.
-constexpr int kUnwrittenByte = 0xff;
+constexpr int unwritten_byte = 0xff;
 
 uint32_t scramble(uint64_t seed, uint64_t index) {
   uint64_t bits = (seed << 32 | index) * 0x9e3779b97f4a7c15U + 1;
@@ -68,7 +68,7 @@ uint32_t TestData::input_value(int rank, size_t index) const {
 }
 
 long double TestData::expected_value(int source_rank, size_t index) const {
-  if (source_rank != kEveryRank) return input_value(source_rank, index);
+  if (source_rank != every_rank) return input_value(source_rank, index);
   uint64_t total = input_value(0, index);
   for (int rank = 1; rank < ranks_; ++rank) total = combine(series_.op, total, input_value(rank, index));
   const auto exact = static_cast<long double>(total);
@@ -77,15 +77,15 @@ long double TestData::expected_value(int source_rank, size_t index) const {
 }
 
 std::vector<std::byte> TestData::encode_period(int source_rank) const {
-  std::vector<std::byte> period(kPeriod * element_bytes_);
-  for (size_t index = 0; index < kPeriod; ++index) {
+  std::vector<std::byte> period(period_length * element_bytes_);
+  for (size_t index = 0; index < period_length; ++index) {
     store_element(series_.type, expected_value(source_rank, index), &period[index * element_bytes_]);
   }
   return period;
 }
 
 void TestData::fill(const Call& call) const {
-  std::memset(call.out, kUnwrittenByte, call.out_count * element_bytes_);
+  std::memset(call.out, unwritten_byte, call.out_count * element_bytes_);
   const std::vector<std::byte> period = encode_period(call.rank);
   const size_t in_bytes = call.in_count * element_bytes_;
   for (size_t done = 0; done < in_bytes; done += period.size()) {
@@ -102,12 +102,12 @@ size_t TestData::count_wrong(const Call& call, int root, const std::byte* result
 size_t TestData::count_wrong(const Segment& segment, const std::byte* result) const {
   const std::vector<std::byte> period = encode_period(segment.source_rank);
   // Each rank's step of a mean may round twice.
-  const bool rounds = segment.source_rank == kEveryRank && series_.op == TUTTI_AVG && !is_integer(series_.type);
+  const bool rounds = segment.source_rank == every_rank && series_.op == TUTTI_AVG && !is_integer(series_.type);
   const long double tolerance = rounds ? std::min(std::ldexp(2.0L * ranks_, -precision_bits(series_.type)), 0.5L) : 0;
   size_t wrong = 0;
   for (size_t done = 0; done < segment.count;) {
-    const size_t first = (segment.source_offset + done) % kPeriod;
-    const size_t run = std::min(kPeriod - first, segment.count - done);
+    const size_t first = (segment.source_offset + done) % period_length;
+    const size_t run = std::min(period_length - first, segment.count - done);
     const std::byte* actual = result + (segment.offset + done) * element_bytes_;
     done += run;
     if (std::memcmp(actual, &period[first * element_bytes_], run * element_bytes_) == 0) continue;

@@ -24,7 +24,7 @@ class TestData {
  private:
   // Values repeat, so that large buffers are filled and compared at the speed of memcpy. The period is prime, so
   // that a misplaced slice is still noticed.
-  static constexpr size_t kPeriod = 4093;
+  static constexpr size_t period_length = 4093;
 
   uint32_t input_value(int rank, size_t index) const;
   long double expected_value(int source_rank, size_t index) const;

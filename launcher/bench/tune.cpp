@@ -10,7 +10,7 @@
 #include <map>
 
 #include "algorithms.h"
-#include "group/tuning_file.h"
+#include "context/tuning_file.h"
 #include "memory.h"
 #include "rows.h"
 #include "support/output_file.h"
@@ -118,7 +118,7 @@ launcher::ExitCode tune(TuneOptions options) {
     if (measurement.wrong() > 0) {
       fmt::print(stderr, "tutti tune: {} of {} gave wrong results, so no table is written.\n",
                  row.series.collective.name, size_text(row.bytes));
-      return launcher::kWrongResult;
+      return launcher::wrong_result;
     }
     known.findings.push_back({query->bytes, clear_winner(measurement)});
     known.last_seconds = clock.read() - start;
@@ -130,12 +130,12 @@ launcher::ExitCode tune(TuneOptions options) {
   for (const auto& [collective, known] : progress) {
     for (const plan::TuningRule& rule : rules_from(collective, known.findings)) table.rules.push_back(rule);
   }
-  if (job.rank() != 0) return launcher::kSuccess;
+  if (job.rank() != 0) return launcher::exit_success;
   write_table(options.file, to_json_text(table), false);
   if (left_out > 0) fmt::print("{} of {} cases did not fit in the time. Raise --seconds.\n", left_out, rows.size());
   fmt::print("Wrote {} rule{} for {}. Use TUTTI_TUNING_FILE={}\n", table.rules.size(),
              table.rules.size() == 1 ? "" : "s", describe(table.job), printable(options.file, 4096));
-  return launcher::kSuccess;
+  return launcher::exit_success;
 }
 
 }  // namespace
@@ -143,5 +143,5 @@ launcher::ExitCode tune(TuneOptions options) {
 
 tutti::launcher::ExitCode tutti::launcher::run_tune(const Arguments& arguments) {
   const std::optional<bench::TuneOptions> options = bench::parse_tune_options(arguments);
-  return options ? bench::tune(*options) : kSuccess;
+  return options ? bench::tune(*options) : exit_success;
 }

@@ -5,8 +5,8 @@
 namespace tutti::bench {
 namespace {
 
-constexpr double kLeastGain = 1.1;
-constexpr size_t kRoundsForEachLoss = 8;
+constexpr double least_gain = 1.1;
+constexpr size_t rounds_for_each_loss = 8;
 
 bool wins_clearly(const Timing& candidate, const Timing& standing) {
   if (candidate.round_us.size() != standing.round_us.size()) return false;
@@ -14,8 +14,8 @@ bool wins_clearly(const Timing& candidate, const Timing& standing) {
   for (size_t round = 0; round < standing.round_us.size(); ++round) {
     if (candidate.round_us[round] >= standing.round_us[round]) ++losses;
   }
-  return losses <= standing.round_us.size() / kRoundsForEachLoss &&
-         candidate.median_us() * kLeastGain <= standing.median_us();
+  return losses <= standing.round_us.size() / rounds_for_each_loss &&
+         candidate.median_us() * least_gain <= standing.median_us();
 }
 
 double between(const Finding& lower, const Finding& upper) {

@@ -18,28 +18,28 @@ class TuttiContender final : public Contender {
  private:
   tutti_result_t even(const Call& call, int root) const {
     switch (call.collective.pattern) {
-      case Pattern::kAllReduce:
+      case Pattern::all_reduce:
         return tutti_all_reduce(call.in, call.out, call.count, call.type, call.op, world_, nullptr);
-      case Pattern::kReduce:
+      case Pattern::reduce:
         return tutti_reduce(call.in, call.out, call.count, call.type, call.op, root, world_, nullptr);
-      case Pattern::kBroadcast:
+      case Pattern::broadcast:
         return tutti_broadcast(call.in, call.out, call.count, call.type, root, world_, nullptr);
-      case Pattern::kAllGather:
+      case Pattern::all_gather:
         return tutti_all_gather(call.in, call.out, call.count, call.type, world_, nullptr);
-      case Pattern::kReduceScatter:
+      case Pattern::reduce_scatter:
         return tutti_reduce_scatter(call.in, call.out, call.count, call.type, call.op, world_, nullptr);
-      case Pattern::kAllToAll:
+      case Pattern::all_to_all:
         return tutti_all_to_all(call.in, call.out, call.count, call.type, world_, nullptr);
-      case Pattern::kGather:
+      case Pattern::gather:
         return tutti_gather(call.in, call.out, call.count, call.type, root, world_, nullptr);
-      case Pattern::kScatter:
+      case Pattern::scatter:
         return tutti_scatter(call.in, call.out, call.count, call.type, root, world_, nullptr);
-      case Pattern::kSendRecv: {
+      case Pattern::send_recv: {
         const tutti_transfer_t transfers[] = {{TUTTI_SEND, call.in, call.count, call.type, call.next_rank()},
                                               {TUTTI_RECV, call.out, call.count, call.type, call.previous_rank()}};
         return tutti_batch(transfers, 2, world_, nullptr);
       }
-      case Pattern::kBarrier:
+      case Pattern::barrier:
         break;
     }
     return tutti_barrier(world_, nullptr);
@@ -49,13 +49,13 @@ class TuttiContender final : public Contender {
     const size_t* counts = call.counts.data();
     const size_t* offsets = call.offsets.data();
     switch (call.collective.pattern) {
-      case Pattern::kAllGather:
+      case Pattern::all_gather:
         return tutti_all_gather_v(call.in, call.out, counts, offsets, call.type, world_, nullptr);
-      case Pattern::kReduceScatter:
+      case Pattern::reduce_scatter:
         return tutti_reduce_scatter_v(call.in, call.out, counts, offsets, call.type, call.op, world_, nullptr);
-      case Pattern::kGather:
+      case Pattern::gather:
         return tutti_gather_v(call.in, call.in_count, call.out, counts, offsets, call.type, root, world_, nullptr);
-      case Pattern::kScatter:
+      case Pattern::scatter:
         return tutti_scatter_v(call.in, counts, offsets, call.out, call.out_count, call.type, root, world_, nullptr);
       default:
         return tutti_all_to_all_v(call.in, counts, offsets, call.out, counts, offsets, call.type, world_, nullptr);

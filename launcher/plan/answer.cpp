@@ -3,7 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "group/tuning_file.h"
+#include "context/tuning_file.h"
 #include "question.h"
 
 namespace tutti::launcher {
@@ -12,17 +12,17 @@ namespace {
 using PlanJson = nlohmann::ordered_json;
 using plan::Action;
 
-constexpr const char* kActionNames[] = {"send", "recv", "recv_reduce", "copy", "reduce", "network_reduce"};
-constexpr const char* kBufferNames[] = {"input", "output", "scratch"};
-constexpr size_t kStepsAtEachEnd = 20;
-constexpr size_t kOperandsShown = 4;
+constexpr const char* action_names[] = {"send", "recv", "recv_reduce", "copy", "reduce", "network_reduce"};
+constexpr const char* buffer_names[] = {"input", "output", "scratch"};
+constexpr size_t steps_at_each_end = 20;
+constexpr size_t operands_shown = 4;
 
 // Calls show(round, step) for each step that is not abridged, and skip(count) where the others would be.
 void for_shown_steps(const PlanQuestion& question, const plan::Plan& plan, auto show, auto skip) {
   const size_t count = plan.steps.size();
-  const size_t skipped = question.shows_all_steps || count <= 3 * kStepsAtEachEnd ? 0 : count - 2 * kStepsAtEachEnd;
+  const size_t skipped = question.shows_all_steps || count <= 3 * steps_at_each_end ? 0 : count - 2 * steps_at_each_end;
   for (size_t index = 0, round = 0; index < count; ++index) {
-    if (index == kStepsAtEachEnd && skipped > 0) {
+    if (index == steps_at_each_end && skipped > 0) {
       skip(skipped);
       index += skipped;
     }
@@ -47,7 +47,7 @@ std::string counted(size_t count, std::string_view noun) {
 std::string step_text(const PlanQuestion& question, const plan::Plan& plan, const plan::Step& step) {
   const auto run = [&](plan::Chunk chunk) {
     const uint32_t first = chunk.index;
-    const char* buffer = kBufferNames[static_cast<size_t>(chunk.buffer)];
+    const char* buffer = buffer_names[static_cast<size_t>(chunk.buffer)];
     return step.run == 1 ? fmt::format("{}[{}]", buffer, first)
                          : fmt::format("{}[{}..{}]", buffer, first, first + step.run - 1);
   };
@@ -61,8 +61,8 @@ std::string step_text(const PlanQuestion& question, const plan::Plan& plan, cons
   if (step.action == Action::network_reduce) return to + " = " + from + " of every host's leader";
   std::vector<std::string> terms;
   for (const plan::Operand& operand : operands_of(plan, step)) {
-    if (terms.size() == kOperandsShown && !question.shows_all_steps) {
-      terms.push_back(fmt::format("{} more", step.operand_count - kOperandsShown));
+    if (terms.size() == operands_shown && !question.shows_all_steps) {
+      terms.push_back(fmt::format("{} more", step.operand_count - operands_shown));
       break;
     }
     terms.push_back(run(operand.chunk));
@@ -95,11 +95,11 @@ PlanJson tuning_json(const PlanQuestion& question, const PlanAnswer& answer) {
 }
 
 PlanJson chunk_json(plan::Chunk chunk) {
-  return {{"buffer", kBufferNames[static_cast<size_t>(chunk.buffer)]}, {"index", uint32_t{chunk.index}}};
+  return {{"buffer", buffer_names[static_cast<size_t>(chunk.buffer)]}, {"index", uint32_t{chunk.index}}};
 }
 
 PlanJson step_json(const PlanQuestion& question, const plan::Plan& plan, size_t round, const plan::Step& step) {
-  PlanJson json = {{"round", round}, {"action", kActionNames[static_cast<size_t>(step.action)]}};
+  PlanJson json = {{"round", round}, {"action", action_names[static_cast<size_t>(step.action)]}};
   if (step.peer >= 0) json["peer"] = int{step.peer};
   if (question.query.collective == plan::Collective::barrier) return json;
   json["chunks"] = step.run;
@@ -135,7 +135,7 @@ std::string plan_text(const PlanQuestion& question, const PlanAnswer& answer) {
   for_shown_steps(
       question, plan,
       [&](size_t round, const plan::Step& step) {
-        text += fmt::format("{:>7}  {:<15}{}\n", round, kActionNames[static_cast<size_t>(step.action)],
+        text += fmt::format("{:>7}  {:<15}{}\n", round, action_names[static_cast<size_t>(step.action)],
                             step_text(question, plan, step));
       },
       [&](size_t count) { text += fmt::format("         ... {} more steps, which --all-steps shows\n", count); });

@@ -44,7 +44,7 @@ std::optional<std::string> verify_group(const PlanQuestion& question, const plan
 
 ExitCode run_plan(const Arguments& arguments) {
   const std::optional<PlanQuestion> question = read_plan_question(arguments);
-  if (!question) return kSuccess;
+  if (!question) return exit_success;
 
   PlanAnswer answer{.candidates = plan::candidates(question->query, question->shape, question->machine)};
   plan::Query query = question->query;
@@ -61,7 +61,7 @@ ExitCode run_plan(const Arguments& arguments) {
     answer.fault = verify_group(*question, answer.choice);
   }
   fmt::print("{}", question->prints_json ? plan_json(*question, answer) : plan_text(*question, answer));
-  return answer.fault ? kWrongResult : kSuccess;
+  return answer.fault ? wrong_result : exit_success;
 }
 
 }  // namespace tutti::launcher

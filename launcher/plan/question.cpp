@@ -7,7 +7,7 @@
 #include <charconv>
 
 #include "command_line.h"
-#include "group/tuning_file.h"
+#include "context/tuning_file.h"
 #include "plan/layout.h"
 #include "words.h"
 
@@ -16,7 +16,7 @@ namespace {
 
 namespace po = boost::program_options;
 
-constexpr const char* kPlanIntroduction = R"(Usage: tutti plan COLLECTIVE [SIZE] [OPTION...]
+constexpr const char* plan_introduction = R"(Usage: tutti plan COLLECTIVE [SIZE] [OPTION...]
 
 Shows the algorithm that a call would take on any cluster, its rivals' predicted times, and one rank's steps.
 It needs no job. SIZE, 1M by default, is that of the buffer in all_reduce, reduce and broadcast, else of a rank's block.
@@ -24,12 +24,12 @@ It needs no job. SIZE, 1M by default, is that of the buffer in all_reduce, reduc
 Collectives: all_reduce, reduce, broadcast, all_gather, reduce_scatter, all_to_all, gather, scatter, barrier.
 )";
 
-constexpr const char* kPlanExamples = R"(Examples:
+constexpr const char* plan_examples = R"(Examples:
   tutti plan all_reduce 16M --ranks 131072 --hosts 16384 --speed 400000
   tutti plan reduce_scatter 64K --ranks-per-host 8,8,4 --rank 16 --verify
 )";
 
-constexpr int kMostRanks = plan::Shape::most_ranks;
+constexpr int most_ranks = plan::Shape::most_ranks;
 
 po::options_description plan_options() {
   po::options_description options("Options", 110);
@@ -84,15 +84,15 @@ plan::Shape read_shape(const GivenOptions& given) {
     int host = 0;
     for (size_t begin = 0, end = 0; begin <= list.size(); begin = end + 1) {
       end = std::min(list.find(',', begin), list.size());
-      const int ranks = parse_in_range("ranks-per-host", list.substr(begin, end - begin), 1, kMostRanks);
-      if (std::ssize(host_of_rank) + ranks > kMostRanks)
-        throw UsageError(fmt::format("--ranks-per-host adds up to more than {} ranks.", kMostRanks));
+      const int ranks = parse_in_range("ranks-per-host", list.substr(begin, end - begin), 1, most_ranks);
+      if (std::ssize(host_of_rank) + ranks > most_ranks)
+        throw UsageError(fmt::format("--ranks-per-host adds up to more than {} ranks.", most_ranks));
       host_of_rank.insert(host_of_rank.end(), ranks, host++);
     }
     return plan::Shape(host_of_rank);
   }
-  const int hosts = given.number("hosts", 1, 1, kMostRanks);
-  const int ranks = given.number("ranks", hosts > 1 ? hosts : 8, 1, kMostRanks);
+  const int hosts = given.number("hosts", 1, 1, most_ranks);
+  const int ranks = given.number("ranks", hosts > 1 ? hosts : 8, 1, most_ranks);
   if (hosts > ranks) throw UsageError(fmt::format("--hosts is {}, but there are only {} ranks.", hosts, ranks));
   for (int host = 0; host < hosts; ++host)
     host_of_rank.insert(host_of_rank.end(), ranks / hosts + (host < ranks % hosts ? 1 : 0), host);
@@ -103,9 +103,9 @@ plan::Machine read_machine(const GivenOptions& given, const plan::Shape& shape) 
   plan::Machine machine;
   if (given.has("speed")) machine.remote.ns_per_byte = 8000 / given.number("speed", 0.0, 0.001, 1e9);
   if (given.has("latency")) machine.remote.latency_ns = 1000 * given.number("latency", 0.0, 0.0, 1e9);
-  const int cores = given.number("cores", shape.most_on_a_host(), 1, kMostRanks);
+  const int cores = given.number("cores", shape.most_on_a_host(), 1, most_ranks);
   machine.ranks_per_core = std::max(1.0, 1.0 * shape.most_on_a_host() / cores);
-  machine.in_network.servers = given.number("reducers", 0, 0, kMostRanks);
+  machine.in_network.servers = given.number("reducers", 0, 0, most_ranks);
   const int least_rails = machine.in_network.servers > 0 ? 1 : 0;
   machine.in_network.rails = given.number("rails", least_rails, least_rails, 1024);
   return machine;
@@ -134,7 +134,7 @@ plan::Query read_query(const Arguments& operands, const GivenOptions& given) {
 
 std::optional<PlanQuestion> read_plan_question(const Arguments& arguments) {
   const std::optional<CommandLine> line =
-      parse_command_line(arguments, plan_options(), {kPlanIntroduction, kPlanExamples});
+      parse_command_line(arguments, plan_options(), {plan_introduction, plan_examples});
   if (!line) return std::nullopt;
   const GivenOptions given{line->options};
   PlanQuestion question{.query = read_query(line->operands, given), .shape = read_shape(given)};

@@ -7,7 +7,7 @@
 
 #include "../command_line.h"
 #include "../run/process.h"
-#include "control/admission.h"
+#include "peers/admission.h"
 #include "server.h"
 #include "support/input_file.h"
 #include "support/settings.h"
@@ -17,17 +17,17 @@ namespace tutti::launcher {
 namespace {
 
 // Each join is tried against every secret.
-constexpr size_t kMostSecrets = 10000;
-constexpr size_t kMostSecretFileBytes = 1 << 20;
+constexpr size_t most_secrets = 10000;
+constexpr size_t most_secret_file_bytes = 1 << 20;
 
-constexpr const char* kReducerIntroduction = R"(Usage: tutti reducer [OPTION...]
+constexpr const char* reducer_introduction = R"(Usage: tutti reducer [OPTION...]
 
 Reduces for the jobs that name it in TUTTI_REDUCERS, and prints TUTTI_REDUCERS=ADDRESS once it listens. Run it on hosts
 without ranks. A job must have its TUTTI_SECRET, or one from --secret-file. With neither, it must have the same key
 file, ~/.tutti/key.
 )";
 
-constexpr const char* kReducerExamples = R"(Example:
+constexpr const char* reducer_examples = R"(Example:
   export TUTTI_SECRET=$(openssl rand -hex 16)
   tutti reducer --port 9400        # on spare0 and spare1, with that secret
   mpirun -x TUTTI_SECRET -x TUTTI_REDUCERS=spare0:9400,spare1:9400 ./app
@@ -56,13 +56,13 @@ std::vector<Secret> read_keys(const CommandLine& line, const Settings& settings)
   std::vector<Secret> keys;
   if (line.options.count("secret-file") > 0) {
     const auto& path = line.options["secret-file"].as<std::string>();
-    std::string text = read_input_file(path, "the secrets in", kMostSecretFileBytes);
+    std::string text = read_input_file(path, "the secrets in", most_secret_file_bytes);
     std::replace(text.begin(), text.end(), '\r', '\n');
     const std::vector<std::string> secrets = split(text, '\n');
     if (secrets.empty()) fail(TUTTI_ERROR_SETTING, "{} holds no secret. Write one on each line.", printable(path));
-    if (secrets.size() > kMostSecrets) {
+    if (secrets.size() > most_secrets) {
       fail(TUTTI_ERROR_SETTING, "{} holds more than the limit of {} secrets. Check that it is the right file.",
-           printable(path), kMostSecrets);
+           printable(path), most_secrets);
     }
     for (const std::string& secret : secrets) keys.push_back(reducer::key_of(secret));
   }
@@ -96,8 +96,8 @@ void announce(const std::string& addresses) {
 
 ExitCode run_reducer(const Arguments& arguments) {
   const std::optional<CommandLine> line =
-      parse_command_line(arguments, describe_reducer_options(), {kReducerIntroduction, kReducerExamples});
-  if (!line) return kSuccess;
+      parse_command_line(arguments, describe_reducer_options(), {reducer_introduction, reducer_examples});
+  if (!line) return exit_success;
   refuse_extra_operands(line->operands);
   const int port = number_option(*line, "port", 0, UINT16_MAX, 0);
   const auto memory_bytes = static_cast<size_t>(number_option(*line, "memory", 1, 1 << 20, 1024)) << 20;
@@ -113,7 +113,7 @@ ExitCode run_reducer(const Arguments& arguments) {
   announce(post.address);
   for (;;) {
     server.run_until(signals.fd());
-    if (const std::optional<Signal> signal = signals.next(); signal && signal->asks_to_stop()) return kSuccess;
+    if (const std::optional<Signal> signal = signals.next(); signal && signal->asks_to_stop()) return exit_success;
   }
 }
 

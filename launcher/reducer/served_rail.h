@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "cpu/reduce.h"
-#include "link/reducer_wire.h"
+#include "link/in_network/reducer_wire.h"
 #include "peer.h"
 #include "support/mapping.h"
 

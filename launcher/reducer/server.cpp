@@ -4,9 +4,9 @@
 
 #include <cstdio>
 
-#include "control/endpoints.h"
-#include "control/sockets.h"
-#include "link/reducer_connection.h"
+#include "link/in_network/reducer_connection.h"
+#include "peers/endpoints.h"
+#include "peers/sockets.h"
 #include "support/wire.h"
 
 namespace tutti::reducer {

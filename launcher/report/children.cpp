@@ -20,12 +20,12 @@ namespace tutti::report {
 namespace {
 
 // Not standard output, to which the probed libraries may write. python_probes.h has the same number.
-constexpr int kAnswerDescriptor = 3;
+constexpr int answer_descriptor = 3;
 
 // Unlike a pipe, it never blocks its writer.
 Descriptor memory_file() {
   const Descriptor file = Descriptor::checked(memfd_create("tutti-probe", MFD_CLOEXEC), "create a probe's file");
-  return Descriptor::checked(fcntl(file.get(), F_DUPFD_CLOEXEC, kAnswerDescriptor + 1), "create a probe's file");
+  return Descriptor::checked(fcntl(file.get(), F_DUPFD_CLOEXEC, answer_descriptor + 1), "create a probe's file");
 }
 
 std::vector<std::string> last_lines(const Descriptor& file, off_t bytes) {
@@ -40,7 +40,7 @@ std::vector<std::string> last_lines(const Descriptor& file, off_t bytes) {
 class Child {
  public:
   explicit Child(std::vector<std::string> words) {
-    words.insert(words.begin(), {program_path(), "report", kProbeOption});
+    words.insert(words.begin(), {program_path(), "report", probe_option});
     std::vector<char*> pointers;
     for (std::string& word : words) pointers.push_back(word.data());
     pointers.push_back(nullptr);
@@ -49,7 +49,7 @@ class Child {
     posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     posix_spawn_file_actions_adddup2(&actions, output_.get(), STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&actions, output_.get(), STDERR_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, answers_.get(), kAnswerDescriptor);
+    posix_spawn_file_actions_adddup2(&actions, answers_.get(), answer_descriptor);
     const int problem = posix_spawn(&pid_, pointers[0], &actions, nullptr, pointers.data(), environ);
     posix_spawn_file_actions_destroy(&actions);
     if (problem != 0) fail_system("start a probe", problem);
@@ -124,7 +124,7 @@ void become_child() {
 void answer(std::string_view key, std::string_view value) {
   std::string line = fmt::format("{}={}", key, trim(value));
   std::replace(line.begin(), line.end(), '\n', ' ');
-  dprintf(kAnswerDescriptor, "%s\n", line.c_str());
+  dprintf(answer_descriptor, "%s\n", line.c_str());
 }
 
 }  // namespace tutti::report

@@ -12,7 +12,7 @@
 
 namespace tutti::report {
 
-inline constexpr const char* kProbeOption = "--probe";
+inline constexpr const char* probe_option = "--probe";
 
 struct Answer {
   std::map<std::string, std::string> values;

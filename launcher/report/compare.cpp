@@ -5,10 +5,10 @@
 namespace tutti::report {
 namespace {
 
-constexpr double kLowBandwidthShare = 0.5;
-constexpr double kHighLatencyFactor = 4;
+constexpr double low_bandwidth_share = 0.5;
+constexpr double high_latency_factor = 4;
 // A further switch or a sleeping core adds less.
-constexpr double kLatencyNoiseSeconds = 100e-6;
+constexpr double latency_noise_seconds = 100e-6;
 
 using Side = Difference::Side;
 
@@ -68,8 +68,8 @@ void mark_slow_pairs(std::vector<Pair>& pairs) {
   const double bandwidth = typical(bandwidths, std::greater<>());
   for (Pair& pair : pairs) {
     if (!pair.problem.empty()) continue;
-    pair.has_high_latency = pair.latency_seconds > kHighLatencyFactor * latency + kLatencyNoiseSeconds;
-    pair.has_low_bandwidth = pair.bytes_per_second() < kLowBandwidthShare * bandwidth;
+    pair.has_high_latency = pair.latency_seconds > high_latency_factor * latency + latency_noise_seconds;
+    pair.has_low_bandwidth = pair.bytes_per_second() < low_bandwidth_share * bandwidth;
   }
 }
 

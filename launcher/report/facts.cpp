@@ -80,7 +80,7 @@ Fact interface_fact(const std::string& name, bool is_offered) {
 
 // The files say "4: ACTIVE" and "200 Gb/sec (4X HDR)".
 Fact port_fact(const std::string& adapter, const std::string& port) {
-  const std::string folder = fmt::format("{}/{}/ports/{}", kRdmaFolder, adapter, port);
+  const std::string folder = fmt::format("{}/{}/ports/{}", rdma_folder, adapter, port);
   const std::string state = read_first_line(folder + "/state");
   const std::string rate = read_first_line(folder + "/rate");
   return {"network", adapter + ':' + port,
@@ -92,8 +92,8 @@ Fact port_fact(const std::string& adapter, const std::string& port) {
 
 std::vector<Fact> installation_facts() {
   return {{"tutti", "version", tutti_version()},
-          {"tutti", "git hash", kGitHash},
-          {"tutti", "git branch", kGitBranch},
+          {"tutti", "git hash", git_hash},
+          {"tutti", "git branch", git_branch},
           {"tutti", "SIMD", kernels::simd_target()},
           {"tutti", "install path", std::filesystem::path(program_path()).parent_path().parent_path()},
           {"tutti", "libraries", library_folder()}};
@@ -117,8 +117,8 @@ std::vector<Fact> network_facts(const Settings& settings) {
     fact->addresses +=
         fmt::format("{}{}/{}", fact->addresses.empty() ? "" : " ", interface.address.text(), interface.prefix_bits);
   }
-  for (const std::string& adapter : names_in(kRdmaFolder)) {
-    for (const std::string& port : names_in(fmt::format("{}/{}/ports", kRdmaFolder, adapter)))
+  for (const std::string& adapter : names_in(rdma_folder)) {
+    for (const std::string& port : names_in(fmt::format("{}/{}/ports", rdma_folder, adapter)))
       facts.push_back(port_fact(adapter, port));
   }
   if (!has_rdma_hardware()) facts.push_back({"network", "RDMA adapters", "none"});

@@ -12,7 +12,7 @@
 namespace tutti::report {
 namespace {
 
-constexpr size_t kBufferBytes = 32 << 20;
+constexpr size_t buffer_bytes = 32 << 20;
 
 std::string pack(const Host& host) {
   Writer writer;
@@ -53,12 +53,12 @@ std::vector<Host> unpack_hosts(const std::map<int, std::string>& surveys) {
 std::string test_pairs(Links& links, const std::vector<int>& partners) {
   links.connect(partners);
   void* memory = nullptr;
-  check(tutti_mem_alloc(&memory, kBufferBytes));
+  check(tutti_mem_alloc(&memory, buffer_bytes));
   const std::unique_ptr<void, decltype(&tutti_mem_free)> owner(memory, tutti_mem_free);
   Writer results;
   results.put(partners.size());
   for (const int partner : partners) {
-    const Speed speed = links.to(partner).measure({static_cast<std::byte*>(memory), kBufferBytes});
+    const Speed speed = links.to(partner).measure({static_cast<std::byte*>(memory), buffer_bytes});
     results.put(partner).put(speed).put_text(links.to(partner).problem());
   }
   return results.bytes();

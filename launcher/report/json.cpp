@@ -8,7 +8,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr int kFormatVersion = 1;
+constexpr int format_version = 1;
 
 Json json_of(const Part& part) {
   return {{"kind", part.kind},
@@ -62,7 +62,7 @@ Json json_of(const Job& job) {
 }  // namespace
 
 std::string to_json(const Report& report) {
-  Json json = {{"format_version", kFormatVersion}, {"status", name_of(report.status())}};
+  Json json = {{"format_version", format_version}, {"status", name_of(report.status())}};
   for (const Host& host : report.hosts) json["hosts"].push_back(json_of(host));
   json["job"] = report.job ? json_of(*report.job) : Json();
   // Paths and plugins' messages need not be UTF-8.

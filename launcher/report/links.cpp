@@ -9,12 +9,12 @@ namespace tutti::report {
 namespace {
 
 // Many packets long, so that a wrong MTU shows while connecting, where it holds up no other pair.
-constexpr size_t kFirstBytes = 64 << 10;
+constexpr size_t first_bytes = 64 << 10;
 // Long beside a round trip, and short enough for a hundred rounds.
-constexpr Duration kLongEnough = 25ms;
-constexpr int kMostPings = 100;
-constexpr int kRepeats = 2;
-constexpr uint64_t kNoMoreTransfers = UINT64_MAX;
+constexpr Duration long_enough = 25ms;
+constexpr int most_pings = 100;
+constexpr int repeat_count = 2;
+constexpr uint64_t no_more_transfers = UINT64_MAX;
 
 thread_local Instant deadline = Instant::max();
 
@@ -69,7 +69,7 @@ void Link::connect() {
     within_limit(
         " through the network plugin, though the control connection works. Check the plugin's network, and "
         "that the MTU is the same along the path.",
-        [&] { swap_text(std::string(kFirstBytes, '\0')); });
+        [&] { swap_text(std::string(first_bytes, '\0')); });
   });
 }
 
@@ -109,21 +109,21 @@ Duration Link::time_transfer(std::span<std::byte> payload) {
 Speed Link::lead(std::span<std::byte> buffer) {
   Duration round_trip = Duration::max();
   const Instant start = Clock::now();
-  for (int ping = 0; ping < kMostPings && (ping <= kRepeats || Clock::now() - start < 2 * kLongEnough); ++ping)
+  for (int ping = 0; ping < most_pings && (ping <= repeat_count || Clock::now() - start < 2 * long_enough); ++ping)
     round_trip = std::min(round_trip, time_transfer({}));
 
-  size_t bytes = kFirstBytes;
+  size_t bytes = first_bytes;
   Duration best = Duration::max();  // At that size.
   // Twice in a row, so that one delay does not end the growth.
   for (int long_ones = 0; long_ones < 2 && bytes < buffer.size();) {
     const Duration time = time_transfer(buffer.first(bytes));
-    long_ones = time >= kLongEnough + 4 * round_trip ? long_ones + 1 : 0;
+    long_ones = time >= long_enough + 4 * round_trip ? long_ones + 1 : 0;
     best = long_ones == 0 ? Duration::max() : std::min(best, time);
     if (long_ones == 0) bytes = std::min(2 * bytes, buffer.size());
   }
-  for (int repeat = 0; repeat < kRepeats; ++repeat) best = std::min(best, time_transfer(buffer.first(bytes)));
+  for (int repeat = 0; repeat < repeat_count; ++repeat) best = std::min(best, time_transfer(buffer.first(bytes)));
 
-  check(tutti_send(&kNoMoreTransfers, 1, TUTTI_UINT64, other(), group_, nullptr));
+  check(tutti_send(&no_more_transfers, 1, TUTTI_UINT64, other(), group_, nullptr));
   return {static_cast<uint64_t>(round_trip.count() / 2),
           static_cast<uint64_t>(static_cast<double>(bytes) / to_seconds(best))};
 }

@@ -5,9 +5,9 @@
 namespace {
 
 #ifdef OPEN_MPI
-constexpr bool kIsOpenMpi = true;
+constexpr bool is_open_mpi = true;
 #else
-constexpr bool kIsOpenMpi = false;
+constexpr bool is_open_mpi = false;
 #endif
 
 void start(int* rank, int* size) {
@@ -31,4 +31,4 @@ void finish() { MPI_Finalize(); }
 }  // namespace
 
 extern "C" __attribute__((visibility("default")))
-const tutti::report::MpiStar tutti_report_mpi_star{kIsOpenMpi, start, send_to, receive_from, finish};
+const tutti::report::MpiStar tutti_report_mpi_star{is_open_mpi, start, send_to, receive_from, finish};

@@ -12,7 +12,7 @@
 
 namespace tutti::report {
 
-inline constexpr const char* kRdmaFolder = "/sys/class/infiniband";
+inline constexpr const char* rdma_folder = "/sys/class/infiniband";
 
 inline bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 
@@ -36,7 +36,7 @@ inline std::filesystem::path file_of(const void* function) {
 inline std::string program_path() { return std::filesystem::read_symlink("/proc/self/exe"); }
 inline std::string library_folder() { return file_of(reinterpret_cast<void*>(&tutti_version)).parent_path(); }
 
-inline bool has_rdma_hardware() { return !names_in(kRdmaFolder).empty(); }
+inline bool has_rdma_hardware() { return !names_in(rdma_folder).empty(); }
 
 // Of the vendor that a back end serves.
 inline bool has_gpu_driver(const std::string& backend) {

@@ -5,7 +5,7 @@
 #include "children.h"
 #include "device/module_table.h"
 #include "findings.h"
-#include "link/net_plugin.h"
+#include "link/net/plugin.h"
 #include "places.h"
 #include "python_probes.h"
 #include "support/environment.h"
@@ -119,7 +119,7 @@ Verdict try_nccl(const Module& module) {
 
 // Returns only where there is no such Python.
 Verdict try_python(const std::string& name, const std::string& python) {
-  const std::string script = std::string(kPythonPrelude) + (name == "torch" ? kTorchProbe : kPackageProbe);
+  const std::string script = std::string(python_prelude) + (name == "torch" ? torch_probe : package_probe);
   execlp(python.c_str(), python.c_str(), "-B", "-c", script.c_str(), tutti_version(), nullptr);
   return {.detail = fmt::format("Cannot run {}: {}. Name a Python with --python.", python, std::strerror(errno))};
 }

@@ -4,7 +4,7 @@
 
 namespace tutti::report {
 
-inline constexpr const char* kPythonPrelude = R"py(
+inline constexpr const char* python_prelude = R"py(
 import sys
 sys.path = [folder for folder in sys.path if folder]
 import importlib.util, os
@@ -23,7 +23,7 @@ def folder_of(package):
     return os.path.dirname(spec.origin) if spec and spec.origin else None
 )py";
 
-inline constexpr const char* kPackageProbe = R"py(
+inline constexpr const char* package_probe = R"py(
 answer("version Python", sys.version.split()[0])
 if not folder_of("tutti"):
     end("absent", f"Not in {sys.executable}. Install tutti-ccl with pip, or give --python.")
@@ -37,7 +37,7 @@ if version != sys.argv[1]:
 end("OKAY", folder_of("tutti"))
 )py";
 
-inline constexpr const char* kTorchProbe = R"py(
+inline constexpr const char* torch_probe = R"py(
 import glob, re, runpy, shlex, shutil, sysconfig
 
 if not folder_of("torch"):

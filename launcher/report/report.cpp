@@ -21,13 +21,13 @@ namespace {
 namespace po = boost::program_options;
 using launcher::ExitCode;
 
-constexpr const char* kIntroduction = R"(Usage: tutti report [OPTION...]
+constexpr const char* introduction = R"(Usage: tutti report [OPTION...]
 
 Probes every plugin, device back end and binding, and lists this host's versions, networks, limits and settings.
 Under a launcher it prints one report for the job, with what differs between hosts and a test of every pair of them.
 )";
 
-constexpr const char* kExamples =
+constexpr const char* examples =
     R"(Options may have underscores for dashes, as in --hide_operator_status and --hide_errors_and_warnings.
 
 Examples:
@@ -62,7 +62,7 @@ std::optional<Request> read_request(const launcher::Arguments& arguments) {
   add("local", "Report on this host alone, even under a launcher");
   add("python", po::value<std::string>()->value_name("PROGRAM"), "The Python to probe; python3 by default");
   add("timeout", po::value<std::string>()->value_name("SECONDS"), "For the probes and for each pair; 10 by default");
-  const auto line = launcher::parse_command_line(with_dashes(arguments), options, {kIntroduction, kExamples});
+  const auto line = launcher::parse_command_line(with_dashes(arguments), options, {introduction, examples});
   if (!line) return {};
   launcher::refuse_extra_operands(line->operands);
   const auto has = [&](const char* option) { return line->options.count(option) > 0; };
@@ -86,7 +86,7 @@ std::optional<Request> read_request(const launcher::Arguments& arguments) {
 ExitCode show(const Report& report, const Request& request) {
   fmt::print("{}", request.wants_json ? to_json(report) : to_text(report, request.look));
   std::fflush(stdout);
-  return report.status() == Status::fail ? launcher::kFailure : launcher::kSuccess;
+  return report.status() == Status::fail ? launcher::exit_failure : launcher::exit_success;
 }
 
 // Only the ranks that print a report fail, since a launcher ends them all at the first failure.
@@ -94,7 +94,7 @@ ExitCode show_failed_init(const std::string& problem, const Request& request) {
   if (launched_rank().value_or(0) == 0)
     return show({{survey_host(request.options)}, Job{.problems = {"The job did not start. " + problem}}}, request);
   complain_alone(launched_rank(), problem);
-  return launcher::kSuccess;
+  return launcher::exit_success;
 }
 
 // For calls into MPI, which nothing can interrupt: unless the result is destroyed in time, it ends the process with
@@ -129,11 +129,11 @@ std::string join_job(Launch& launch, const Request& request) {
 
 ExitCode report_job(const Request& request) {
   Launch launch(request.options.limit);
-  ExitCode code = launcher::kSuccess;
+  ExitCode code = launcher::exit_success;
   bool has_printed = false;
   if (const std::string problem = join_job(launch, request); !problem.empty()) {
     code = show_failed_init(problem, request);
-    has_printed = code != launcher::kSuccess;
+    has_printed = code != launcher::exit_success;
   } else if (const std::optional<Report> report = survey_job(request.options)) {
     code = show(*report, request);
     has_printed = true;
@@ -149,10 +149,10 @@ ExitCode report_job(const Request& request) {
 namespace tutti::launcher {
 
 ExitCode run_report(const Arguments& arguments) {
-  if (arguments.size() > 2 && arguments[0] == report::kProbeOption)
+  if (arguments.size() > 2 && arguments[0] == report::probe_option)
     report::run_probe({arguments.begin() + 1, arguments.end()});
   const std::optional<report::Request> request = report::read_request(arguments);
-  if (!request) return kSuccess;
+  if (!request) return exit_success;
   if (!request->is_local && report::is_launched()) return report::report_job(*request);
   return report::show({{report::survey_host(request->options)}}, *request);
 }

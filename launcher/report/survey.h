@@ -25,7 +25,7 @@ std::vector<Fact> limit_facts();
 std::vector<Fact> setting_facts(const Settings& settings);
 
 // From cmake/revision.cmake.
-extern const char* const kGitHash;
-extern const char* const kGitBranch;
+extern const char* const git_hash;
+extern const char* const git_branch;
 
 }  // namespace tutti::report

@@ -14,19 +14,19 @@ namespace {
 
 using launcher::Colour;
 
-constexpr size_t kWidth = 120;
-constexpr size_t kMarkWidth = 10;
-constexpr size_t kMostPairRows = 15;
-constexpr size_t kMostPairReasons = 3;
-constexpr size_t kMostHostNames = 4;
+constexpr size_t text_width = 120;
+constexpr size_t mark_width = 10;
+constexpr size_t most_pair_rows = 15;
+constexpr size_t most_pair_reasons = 3;
+constexpr size_t most_host_names = 4;
 
 // The hosts that have each message.
 using Messages = std::map<std::pair<Status, std::string>, std::vector<std::string>>;
 
 std::string list_hosts(const std::vector<std::string>& hosts) {
-  if (hosts.size() <= kMostHostNames) return join(hosts);
-  return fmt::format("{} and {} more", join(std::span(hosts).first(kMostHostNames - 1)),
-                     hosts.size() - kMostHostNames + 1);
+  if (hosts.size() <= most_host_names) return join(hosts);
+  return fmt::format("{} and {} more", join(std::span(hosts).first(most_host_names - 1)),
+                     hosts.size() - most_host_names + 1);
 }
 
 std::string counted(size_t count, const char* noun) {
@@ -45,25 +45,25 @@ class Screen {
   void add_parts(const std::vector<Part>& parts) {
     size_t width = 0;
     for (const Part& part : parts) width = std::max(width, part.kind.size() + part.name.size() + 3);
-    add_heading(fmt::format("{:<{}}{:<{}}compatible", "part", width, "installed", kMarkWidth + 1));
+    add_heading(fmt::format("{:<{}}{:<{}}compatible", "part", width, "installed", mark_width + 1));
     for (const Part& part : parts) {
       const std::string marks = part.is_installed ? mark(Status::okay) + ' ' + mark(part.status) + "  "
-                                                  : mark(Status::warning) + fmt::format(" {:<{}}  ", "-", kMarkWidth);
+                                                  : mark(Status::warning) + fmt::format(" {:<{}}  ", "-", mark_width);
       const bool shows_detail = look_.shows_messages || part.status == Status::okay;
-      add_wrapped(fmt::format("{:<{}}{}", part.kind + ' ' + part.name, width, marks), width + 2 * kMarkWidth + 3,
+      add_wrapped(fmt::format("{:<{}}{}", part.kind + ' ' + part.name, width, marks), width + 2 * mark_width + 3,
                   split(shows_detail ? part.detail : "", ' '));
     }
     text += '\n';
   }
 
   void add_facts(const Host& host) {
-    add_wrapped(label("host"), kMarkWidth, {host.name});
+    add_wrapped(label("host"), mark_width, {host.name});
     std::vector<std::string> items;
     for (auto fact = host.facts.begin(); fact != host.facts.end(); ++fact) {
       const bool is_last = fact + 1 == host.facts.end() || fact[1].section != fact->section;
       items.push_back(fmt::format("{}: {}{}{}{}", fact->name, fact->addresses, fact->addresses.empty() ? "" : ", ",
                                   fact->value, is_last ? "" : ";"));
-      if (is_last) add_wrapped(label(fact->section), kMarkWidth, std::exchange(items, {}));
+      if (is_last) add_wrapped(label(fact->section), mark_width, std::exchange(items, {}));
     }
   }
 
@@ -87,11 +87,11 @@ class Screen {
   // Of many, the worst.
   void add_pairs(std::vector<Pair> pairs) {
     const std::string summary = summarise(pairs);
-    if (pairs.size() > kMostPairRows) {
+    if (pairs.size() > most_pair_rows) {
       std::stable_sort(pairs.begin(), pairs.end(), [](const Pair& a, const Pair& b) {
         return std::pair(b.status(), a.bytes_per_second()) < std::pair(a.status(), b.bytes_per_second());
       });
-      pairs.resize(kMostPairRows);
+      pairs.resize(most_pair_rows);
     }
     size_t width = 0;
     for (const Pair& pair : pairs) width = std::max(width, pair.first.size() + pair.second.size() + 5);
@@ -105,7 +105,7 @@ class Screen {
               ? fmt::format(columns, name, width, fmt::format("{:.1f} us", pair.latency_seconds * 1e6),
                             rate_text(pair.forward_bytes_per_second), rate_text(pair.backward_bytes_per_second))
               : fmt::format(columns, name, width, "-", "-", "-");
-      add_wrapped(row + mark(pair.status()), row.size() + kMarkWidth, {remark(pair)});
+      add_wrapped(row + mark(pair.status()), row.size() + mark_width, {remark(pair)});
     }
     text += summary;
   }
@@ -130,7 +130,7 @@ class Screen {
     for (const auto& [message, hosts] : messages) {
       const bool is_everywhere = hosts.empty() || hosts.size() == report.hosts.size();
       const std::string where = is_everywhere ? "" : fmt::format("On {}: ", list_hosts(hosts));
-      add_wrapped(mark(message.first), kMarkWidth, split(where + message.second, ' '));
+      add_wrapped(mark(message.first), mark_width, split(where + message.second, ' '));
     }
   }
 
@@ -150,7 +150,7 @@ class Screen {
     size_t counts[3] = {};
     for (const Pair& pair : pairs) ++counts[static_cast<size_t>(pair.status())];
     return fmt::format("{}: {} unreachable, {} slow.{}\n", counted(pairs.size(), "pair"), counts[2], counts[1],
-                       pairs.size() > kMostPairRows ? " These are the worst, and --json has all." : "");
+                       pairs.size() > most_pair_rows ? " These are the worst, and --json has all." : "");
   }
 
   static const char* remark(const Pair& pair) {
@@ -165,24 +165,24 @@ class Screen {
         messages.try_emplace({Status::warning,
                               "Some pairs are much slower than others. Check their ports' speeds and error counts, "
                               "and whether other work uses their hosts or links."});
-      } else if (pair.status() == Status::fail && ++reasons <= kMostPairReasons) {
+      } else if (pair.status() == Status::fail && ++reasons <= most_pair_reasons) {
         messages.try_emplace({Status::fail, fmt::format("{} - {}: {}", pair.first, pair.second, pair.problem)});
       }
     }
   }
 
   std::string mark(Status status) const {
-    constexpr Colour colours[] = {Colour::kGreen, Colour::kYellow, Colour::kRed};
+    constexpr Colour colours[] = {Colour::green, Colour::yellow, Colour::red};
     const std::string_view name = name_of(status);
     return paint(look_.has_colour, colours[static_cast<size_t>(status)], name) +
-           std::string(kMarkWidth - name.size(), ' ');
+           std::string(mark_width - name.size(), ' ');
   }
 
   std::string label(const std::string& name) const {
-    return paint(look_.has_colour, Colour::kBold, fmt::format("{:<{}}", name, kMarkWidth));
+    return paint(look_.has_colour, Colour::bold, fmt::format("{:<{}}", name, mark_width));
   }
 
-  void add_heading(const std::string& heading) { text += paint(look_.has_colour, Colour::kBold, heading) + '\n'; }
+  void add_heading(const std::string& heading) { text += paint(look_.has_colour, Colour::bold, heading) + '\n'; }
 
   // `start` takes `indent` columns on the screen. Lines break between items.
   void add_wrapped(const std::string& start, size_t indent, const std::vector<std::string>& items) {
@@ -190,7 +190,7 @@ class Screen {
     size_t column = indent;
     for (const std::string& given : items) {
       const std::string item = printable(given);
-      if (column > indent && column + item.size() > kWidth) {
+      if (column > indent && column + item.size() > text_width) {
         end_line();
         text.append(indent, ' ');
         column = indent;

@@ -103,7 +103,7 @@ std::string cann_version() {
              split(read_input_file(folder + "/ascend_toolkit_install.info", "the file", 1 << 20), '\n')) {
           if (line.starts_with("version=")) return rest_of_line(line, "=");
         }
-      } catch (const std::runtime_error&) {
+      } catch (const std::exception&) {
         // CANN is not installed there.
       }
     }
@@ -111,7 +111,7 @@ std::string cann_version() {
   return {};
 }
 
-constexpr std::pair<const char*, std::string (*)()> kVersionFinders[] = {
+constexpr std::pair<const char*, std::string (*)()> version_finders[] = {
     {"mpirun", mpirun_version},
     {"CUDA driver", cuda_driver_version},
     {"CUDA runtime", cuda_runtime_version},
@@ -126,12 +126,12 @@ constexpr std::pair<const char*, std::string (*)()> kVersionFinders[] = {
 
 std::vector<std::string> versioned_software() {
   std::vector<std::string> names;
-  for (const auto& [name, find] : kVersionFinders) names.emplace_back(name);
+  for (const auto& [name, find] : version_finders) names.emplace_back(name);
   return names;
 }
 
 std::string find_version(const std::string& software) {
-  for (const auto& [name, find] : kVersionFinders) {
+  for (const auto& [name, find] : version_finders) {
     if (name == software) return find();
   }
   return {};

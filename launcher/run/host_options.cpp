@@ -10,13 +10,13 @@
 namespace tutti::launcher {
 namespace {
 
-constexpr size_t kLongestInlineList = 8 << 10;
+constexpr size_t longest_inline_list = 8 << 10;
 // MPICH reads a rank map from no file.
-constexpr size_t kLongestRankMap = 100 << 10;
+constexpr size_t longest_rank_map = 100 << 10;
 
 HostOptions list_or_file(const std::vector<std::string>& entries, Arguments with_list, Arguments with_file) {
   const std::string list = join(entries, ",");
-  if (list.size() > kLongestInlineList) return {std::move(with_file), join(entries, "\n") + '\n'};
+  if (list.size() > longest_inline_list) return {std::move(with_file), join(entries, "\n") + '\n'};
   with_list.back() += list;
   return {std::move(with_list), ""};
 }
@@ -45,7 +45,7 @@ HostOptions mpich_hosts(const std::vector<std::string>& host_of_rank, const std:
   HostOptions options = list_or_file(hosts, {"-hosts", ""}, {"-f", file_path});
   if (std::is_sorted(rank_map.begin(), rank_map.end())) return options;
   const std::string cycle = encode_cycle(rank_map);
-  if (cycle.size() > kLongestRankMap) return mpich_hosts_by_runs(host_of_rank, file_path);
+  if (cycle.size() > longest_rank_map) return mpich_hosts_by_runs(host_of_rank, file_path);
   options.words.insert(options.words.end(), {"-rankmap", cycle});
   return options;
 }
@@ -55,8 +55,8 @@ HostOptions mpich_hosts(const std::vector<std::string>& host_of_rank, const std:
 HostOptions host_options(LauncherKind launcher, const std::vector<std::string>& host_of_rank,
                          const std::string& file_path) {
   if (host_of_rank.empty()) return {};
-  if (launcher == LauncherKind::kMpich) return mpich_hosts(host_of_rank, file_path);
-  if (launcher == LauncherKind::kSlurm) {
+  if (launcher == LauncherKind::mpich) return mpich_hosts(host_of_rank, file_path);
+  if (launcher == LauncherKind::slurm) {
     return list_or_file(host_of_rank, {"--distribution=arbitrary", "--nodelist="},
                         {"--distribution=arbitrary", "--nodelist=" + file_path});
   }

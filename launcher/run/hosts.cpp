@@ -18,9 +18,9 @@ namespace tutti::launcher {
 namespace {
 
 constexpr size_t npos = std::string::npos;
-constexpr size_t kMostHostFileBytes = 32 << 20;
-constexpr size_t kMostLineBytes = 1 << 20;
-constexpr size_t kMostQuotedBytes = 300;
+constexpr size_t most_host_file_bytes = 32 << 20;
+constexpr size_t most_line_bytes = 1 << 20;
+constexpr size_t most_quoted_bytes = 300;
 
 // What one line, or one item of a list, says.
 struct Entry {
@@ -33,7 +33,7 @@ struct Entry {
   int slots_of_each() const { return slots.value_or(max_slots.value_or(1)); }
 };
 
-std::string quoted_input(std::string_view text) { return '"' + printable(text, kMostQuotedBytes) + '"'; }
+std::string quoted_input(std::string_view text) { return '"' + printable(text, most_quoted_bytes) + '"'; }
 
 bool is_number(std::string_view text) { return !text.empty() && text.find_first_not_of("0123456789") == npos; }
 
@@ -110,8 +110,8 @@ class HostList {
       const NodePattern pattern = pattern_of(entry, part);
       checked_host_name(entry.place, pattern.name(0));
       total_slots_ += pattern.count() * entry.slots_of_each();
-      if (total_slots_ > kMostRanks)
-        throw UsageError(fmt::format("{}: that makes over {} slots, which is the limit.", entry.place, kMostRanks));
+      if (total_slots_ > most_ranks)
+        throw UsageError(fmt::format("{}: that makes over {} slots, which is the limit.", entry.place, most_ranks));
     }
     entries_.push_back(std::move(entry));
   }
@@ -143,7 +143,7 @@ class HostList {
     const auto [first, index] = mention->second;
     if (is_new) {
       hosts_.push_back(
-          {name, entry.slots_of_each(), entry.max_slots.value_or(kMostRanks), entry.slots || entry.max_slots});
+          {name, entry.slots_of_each(), entry.max_slots.value_or(most_ranks), entry.slots || entry.max_slots});
     } else if (entry.is_total || first->is_total) {
       throw UsageError(fmt::format("{}: {} is also at {}, and slots= could mean its total or more. List it once.",
                                    entry.place, name, first->place));
@@ -167,9 +167,9 @@ std::vector<std::string_view> lines_of(const std::string& path, std::string_view
     for (const char* letters = text.data(); end < text.size() && letters[end] != '\n' && letters[end] != '\r'; ++end)
       commas += letters[end] == ',' ? 1 : 0;
     lines.push_back(text.substr(start, end - start));
-    if (end - start > kMostLineBytes || std::ssize(lines) + commas > kMostRanks) {
+    if (end - start > most_line_bytes || std::ssize(lines) + commas > most_ranks) {
       throw UsageError(fmt::format("{}:{}: a host file has at most {} lines and commas, and {} MiB on a line.", path,
-                                   lines.size(), kMostRanks, kMostLineBytes >> 20));
+                                   lines.size(), most_ranks, most_line_bytes >> 20));
     }
   }
   return lines;
@@ -209,9 +209,9 @@ std::string checked_host_name(const std::string& place, std::string_view name) {
 int checked_number(const std::string& place, std::string_view what, std::string_view text, int least) {
   int value = 0;
   const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (problem != std::errc{} || end != text.data() + text.size() || value < least || value > kMostRanks) {
+  if (problem != std::errc{} || end != text.data() + text.size() || value < least || value > most_ranks) {
     throw UsageError(fmt::format("{}: {} is {}, but must be a whole number from {} to {}.", place, what,
-                                 quoted_input(text), least, kMostRanks));
+                                 quoted_input(text), least, most_ranks));
   }
   return value;
 }
@@ -227,8 +227,8 @@ std::vector<Host> parse_host_list(std::string_view list) {
 }
 
 std::vector<Host> read_host_file(const std::string& path) {
-  const std::string text = read_text_file(path, kMostHostFileBytes);
-  const std::string name = printable(path, kMostQuotedBytes);
+  const std::string text = read_text_file(path, most_host_file_bytes);
+  const std::string name = printable(path, most_quoted_bytes);
   if (trim(text).starts_with('{')) throw UsageError(fmt::format("{} looks like JSON. Try --rank-table.", name));
   HostList hosts;
   size_t number = 0;

@@ -8,12 +8,12 @@
 
 namespace tutti::launcher {
 
-constexpr int kMostRanks = 1 << 20;
+constexpr int most_ranks = 1 << 20;
 
 struct Host {
   std::string name;
   int slots = 1;
-  int max_slots = kMostRanks;
+  int max_slots = most_ranks;
   bool is_counted = false;  // False for a name that stands once, and alone.
 };
 

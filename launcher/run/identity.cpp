@@ -40,15 +40,15 @@ std::string first_slurm_host() {
 
 Identity read_identity(const Orders& orders) {
   switch (orders.launcher) {
-    case LauncherKind::kOpenMpi4:
-    case LauncherKind::kOpenMpi5:
+    case LauncherKind::open_mpi4:
+    case LauncherKind::open_mpi5:
       return {launcher_number("OMPI_COMM_WORLD_RANK"), launcher_number("OMPI_COMM_WORLD_LOCAL_RANK"),
               launcher_number("OMPI_COMM_WORLD_LOCAL_SIZE")};
-    case LauncherKind::kMpich:
+    case LauncherKind::mpich:
       return {launcher_number("PMI_RANK"), launcher_number("MPI_LOCALRANKID"), launcher_number("MPI_LOCALNRANKS")};
-    case LauncherKind::kSlurm:
+    case LauncherKind::slurm:
       return {launcher_number("SLURM_PROCID"), launcher_number("SLURM_LOCALID"), slurm_local_size()};
-    case LauncherKind::kLocal:
+    case LauncherKind::local:
       break;
   }
   return {orders.rank, orders.rank, orders.size};
@@ -57,7 +57,7 @@ Identity read_identity(const Orders& orders) {
 std::string master_address(const Orders& orders, const Identity& identity) {
   if (!orders.master_address.empty()) return orders.master_address;
   if (identity.local_size == orders.size) return "127.0.0.1";
-  return orders.launcher == LauncherKind::kSlurm ? first_slurm_host() : orders.origin;
+  return orders.launcher == LauncherKind::slurm ? first_slurm_host() : orders.origin;
 }
 
 void set_number(const char* name, int value) { setenv(name, std::to_string(value).c_str(), 1); }

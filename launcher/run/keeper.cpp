@@ -12,8 +12,8 @@
 namespace tutti::launcher {
 namespace {
 
-constexpr Duration kTimeToStop = 5s;
-constexpr Duration kTimeForLeftovers = 500ms;
+constexpr Duration time_to_stop = 5s;
+constexpr Duration time_for_leftovers = 500ms;
 
 class Keeper {
  public:
@@ -41,7 +41,7 @@ class Keeper {
   bool was_stopped() const { return deadline_.has_value(); }
 
   void end_leftovers() {
-    deadline_ = Clock::now() + kTimeForLeftovers;
+    deadline_ = Clock::now() + time_for_leftovers;
     if (reap_children()) {
       kill(-program_, SIGTERM);
       signal_children(SIGTERM);
@@ -65,7 +65,7 @@ class Keeper {
     if (signal.asks_to_stop()) {
       // One Ctrl-C can come by several ways, and a second signal would interrupt the program's clean-up.
       if (deadline_) return;
-      deadline_ = Clock::now() + kTimeToStop;
+      deadline_ = Clock::now() + time_to_stop;
       kill(-program_, signal.number);
       kill(-program_, SIGCONT);
     } else if (signal.number == SIGUSR1 || signal.number == SIGUSR2) {
@@ -97,7 +97,7 @@ void report_failure(const Orders& orders, int rank, int wait_status) {
   const Failure failure{rank, wait_status, Duration(Clock::now().time_since_epoch()).count(), host_name()};
   // Behind unread output the line could be cut in two by the launcher's buffer, and mixed with that of other ranks.
   int unread = 0;
-  for (int tries = 0; tries < 200 && orders.launcher != LauncherKind::kLocal; ++tries) {
+  for (int tries = 0; tries < 200 && orders.launcher != LauncherKind::local; ++tries) {
     if (ioctl(orders.report_fd, FIONREAD, &unread) != 0 || unread == 0) break;
     usleep(1000);
   }

@@ -48,11 +48,11 @@ std::string output_of(const Arguments& command) {
 
 LauncherKind identify(const std::string& path) {
   const std::string version = output_of({path, "--version"});
-  if (version.starts_with("slurm")) return kSlurm;
-  if (contains(version, "HYDRA")) return kMpich;
+  if (version.starts_with("slurm")) return slurm;
+  if (contains(version, "HYDRA")) return mpich;
   for (const std::string_view mark : {"(Open MPI) ", "(OpenRTE) "}) {
     const size_t at = version.find(mark);
-    if (at != std::string::npos) return std::atoi(version.c_str() + at + mark.size()) >= 5 ? kOpenMpi5 : kOpenMpi4;
+    if (at != std::string::npos) return std::atoi(version.c_str() + at + mark.size()) >= 5 ? open_mpi5 : open_mpi4;
   }
   throw std::runtime_error(
       fmt::format("{} is not the launcher of Open MPI, MPICH or Slurm: its --version says \"{}\". Choose another with "
@@ -105,11 +105,11 @@ Arguments open_mpi_options(const Job& job) {
   if (job.hosts.empty()) options.emplace_back("--oversubscribe");
   append(options, job.host_options);
   if (job.oversubscribes) append(options, {"--mca", "mpi_yield_when_idle", "1"});
-  if (job.survives && job.orders.launcher == kOpenMpi5) {
+  if (job.survives && job.orders.launcher == open_mpi5) {
     // Without the second, a status other than 0 on another host still ends the job.
     append(options, {"--runtime-options", "recoverable,error-nonzero-status=false"});
   }
-  if (job.survives && job.orders.launcher == kOpenMpi4) {
+  if (job.survives && job.orders.launcher == open_mpi4) {
     append(options, {"--mca", "orte_enable_recovery", "1", "--mca", "orte_abort_on_non_zero_status", "0", "--mca",
                      "orte_allowed_exit_without_sync", "1"});
   }
@@ -147,7 +147,7 @@ Arguments slurm_options(const Job& job) {
 Arguments shim_command(const Orders& orders) {
   char own_path[PATH_MAX] = {};
   if (readlink("/proc/self/exe", own_path, sizeof own_path - 1) < 0) fail_system("find the path of this program");
-  Arguments command{own_path, "run", kShimOption};
+  Arguments command{own_path, "run", shim_option};
   append(command, encode(orders));
   return command;
 }
@@ -158,30 +158,30 @@ void choose_launcher(Job& job, const std::string& choice) {
   const auto remote = std::find_if_not(job.hosts.begin(), job.hosts.end(), is_this_host);
   const bool can_be_local = choice == "auto" && remote == job.hosts.end() && job.launcher_options.empty();
   job.launcher_path = can_be_local && is_within_rank() ? "" : find_launcher(choice);
-  LauncherKind kind = job.launcher_path.empty() ? kLocal : identify(job.launcher_path);
-  if (can_be_local && kind != kSlurm && !has_module(kind == kMpich ? "mpich" : "openmpi")) {
-    kind = kLocal;
+  LauncherKind kind = job.launcher_path.empty() ? local : identify(job.launcher_path);
+  if (can_be_local && kind != slurm && !has_module(kind == mpich ? "mpich" : "openmpi")) {
+    kind = local;
     job.launcher_path.clear();
   }
-  if (kind == kLocal && remote != job.hosts.end()) {
+  if (kind == local && remote != job.hosts.end()) {
     throw std::runtime_error(
         fmt::format("only mpirun or srun can start ranks on {}. Use one of them, or start the ranks yourself around "
                     "'tutti tracker'.",
                     *remote));
   }
-  if (kind == kLocal && !job.launcher_options.empty()) throw UsageError("--launcher-option needs mpirun or srun.");
+  if (kind == local && !job.launcher_options.empty()) throw UsageError("--launcher-option needs mpirun or srun.");
   job.orders.launcher = kind;
 }
 
 std::vector<Arguments> commands_of(const Job& job) {
   const LauncherKind kind = job.orders.launcher;
-  if (kind == kLocal) {
+  if (kind == local) {
     std::vector<Arguments> commands;
     for (Orders orders = job.orders; orders.rank < orders.size; ++orders.rank) commands.push_back(shim_command(orders));
     return commands;
   }
   Arguments command{job.launcher_path};
-  append(command, kind == kSlurm ? slurm_options(job) : kind == kMpich ? mpich_options(job) : open_mpi_options(job));
+  append(command, kind == slurm ? slurm_options(job) : kind == mpich ? mpich_options(job) : open_mpi_options(job));
   append(command, job.launcher_options);
   append(command, shim_command(job.orders));
   return {command};

@@ -15,10 +15,10 @@
 namespace tutti::launcher {
 namespace {
 
-constexpr std::string_view kFailureMark = "\x1etutti-rank-failed ";
-constexpr size_t kLongestFailure = 400;
-constexpr size_t kLongestUncutList = 256;
-constexpr size_t kListPartBytes = 32 << 10;
+constexpr std::string_view failure_mark = "\x1etutti-rank-failed ";
+constexpr size_t longest_failure = 400;
+constexpr size_t longest_uncut_list = 256;
+constexpr size_t list_part_bytes = 32 << 10;
 
 const std::vector<std::string>& launcher_names() {
   static const std::vector<std::string> names{"local", "openmpi4", "openmpi5", "mpich", "slurm"};
@@ -117,10 +117,10 @@ std::string take_list_parts(int count) {
 }
 
 std::optional<Failure> decode_failure(const std::string& line) {
-  if (!line.starts_with(kFailureMark)) return {};
+  if (!line.starts_with(failure_mark)) return {};
   Failure failure;
   char host[256] = {};
-  const int fields = std::sscanf(line.c_str() + kFailureMark.size(), "rank=%d wait=%d at=%" SCNd64 " host=%255s",
+  const int fields = std::sscanf(line.c_str() + failure_mark.size(), "rank=%d wait=%d at=%" SCNd64 " host=%255s",
                                  &failure.rank, &failure.wait_status, &failure.nanoseconds, host);
   if (fields != 4) return {};
   failure.host = host;
@@ -133,7 +133,7 @@ Arguments encode(const Orders& orders) {
   Arguments words;
   const auto add = [&](const char* key, const std::string& value) { words.push_back(key + ('=' + escape(value))); };
   add("launcher", launcher_names()[static_cast<size_t>(orders.launcher)]);
-  if (orders.launcher == LauncherKind::kLocal) add("rank", std::to_string(orders.rank));
+  if (orders.launcher == LauncherKind::local) add("rank", std::to_string(orders.rank));
   add("size", std::to_string(orders.size));
   if (orders.master_address.empty()) add("origin", orders.origin);
   if (!orders.master_address.empty()) add("master", orders.master_address);
@@ -153,24 +153,24 @@ Orders decode_orders(const Arguments& words) {
   Orders orders;
   apply_all(orders, words);
   apply_all(orders, split(take_list_parts(orders.list_parts), '/'));
-  if (orders.program.empty()) throw UsageError(fmt::format("{} is for the use of 'tutti run' itself.", kShimOption));
+  if (orders.program.empty()) throw UsageError(fmt::format("{} is for the use of 'tutti run' itself.", shim_option));
   return orders;
 }
 
 Arguments move_long_lists(Orders& orders) {
   const std::string lists = join(encode_lists(orders), "/");
-  if (lists.size() <= kListPartBytes) return {};
+  if (lists.size() <= list_part_bytes) return {};
   orders.devices = orders.local_ranks = orders.local_sizes = {};
   Arguments entries;
-  for (size_t at = 0; at < lists.size(); at += kListPartBytes)
-    entries.push_back(list_part_name(orders.list_parts++) + '=' + lists.substr(at, kListPartBytes));
+  for (size_t at = 0; at < lists.size(); at += list_part_bytes)
+    entries.push_back(list_part_name(orders.list_parts++) + '=' + lists.substr(at, list_part_bytes));
   return entries;
 }
 
 std::string encode_cycle(const std::vector<int>& numbers) {
   // Knuth, Morris and Pratt's table: the longest start with which each part of the list also ends.
   std::vector<size_t> border(numbers.size());
-  for (size_t at = 1; numbers.size() > kLongestUncutList && at < numbers.size(); ++at) {
+  for (size_t at = 1; numbers.size() > longest_uncut_list && at < numbers.size(); ++at) {
     size_t length = border[at - 1];
     while (length > 0 && numbers[at] != numbers[length]) length = border[length - 1];
     border[at] = length + (numbers[at] == numbers[length] ? 1 : 0);
@@ -179,7 +179,7 @@ std::string encode_cycle(const std::vector<int>& numbers) {
 }
 
 std::string encode(const Failure& failure) {
-  return fmt::format("{}rank={} wait={} at={} host={}\n", kFailureMark, failure.rank, failure.wait_status,
+  return fmt::format("{}rank={} wait={} at={} host={}\n", failure_mark, failure.rank, failure.wait_status,
                      failure.nanoseconds, escape(failure.host));
 }
 
@@ -187,15 +187,15 @@ std::string FailureFilter::pass(std::string_view bytes, std::vector<Failure>& fa
   if (bytes.empty()) return std::exchange(held_, {});
   std::string passed;
   for (const char letter : bytes) {
-    if (letter == kFailureMark[0]) passed += std::exchange(held_, {});
-    (held_.empty() && letter != kFailureMark[0] ? passed : held_) += letter;
+    if (letter == failure_mark[0]) passed += std::exchange(held_, {});
+    (held_.empty() && letter != failure_mark[0] ? passed : held_) += letter;
     if (held_.empty()) continue;
     const std::optional<Failure> failure = letter == '\n' ? decode_failure(held_) : std::nullopt;
-    const bool may_be_failure = kFailureMark.starts_with(std::string_view(held_).substr(0, kFailureMark.size()));
+    const bool may_be_failure = failure_mark.starts_with(std::string_view(held_).substr(0, failure_mark.size()));
     if (failure) {
       failures.push_back(*failure);
       held_.clear();
-    } else if (letter == '\n' || !may_be_failure || held_.size() > kLongestFailure) {
+    } else if (letter == '\n' || !may_be_failure || held_.size() > longest_failure) {
       passed += std::exchange(held_, {});
     }
   }

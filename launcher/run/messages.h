@@ -14,12 +14,12 @@
 namespace tutti::launcher {
 
 // The first argument of `tutti run` that makes it a shim.
-constexpr const char* kShimOption = "--as-rank";
+constexpr const char* shim_option = "--as-rank";
 
-enum class LauncherKind { kLocal, kOpenMpi4, kOpenMpi5, kMpich, kSlurm };
+enum class LauncherKind { local, open_mpi4, open_mpi5, mpich, slurm };
 
 struct Orders {
-  LauncherKind launcher = LauncherKind::kLocal;
+  LauncherKind launcher = LauncherKind::local;
   int size = 1;
   std::string master_address;  // Empty: the shim finds it, at worst in `origin`.
   int master_port = 0;

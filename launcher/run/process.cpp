@@ -96,7 +96,7 @@ pid_t spawn(const Arguments& command, int orphan_signal, const std::function<voi
   if (child > 0) return child;
 
   prctl(PR_SET_PDEATHSIG, orphan_signal);
-  if (getppid() != parent) _exit(kFailure);
+  if (getppid() != parent) _exit(exit_failure);
   prepare();
   sigset_t none;
   sigemptyset(&none);

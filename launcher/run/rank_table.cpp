@@ -15,7 +15,7 @@ namespace {
 
 using nlohmann::json;
 
-constexpr size_t kMostRankTableBytes = 64 << 20;
+constexpr size_t most_rank_table_bytes = 64 << 20;
 
 class RankTableReader {
  public:
@@ -127,7 +127,7 @@ class RankTableReader {
 
 Placement read_rank_table(const std::string& path) {
   try {
-    return RankTableReader(path).read(parse_json(read_text_file(path, kMostRankTableBytes), path, JsonLines::kept));
+    return RankTableReader(path).read(parse_json(read_text_file(path, most_rank_table_bytes), path, JsonLines::kept));
   } catch (const Error& error) {
     throw UsageError(error.what());
   }

@@ -24,13 +24,13 @@ namespace {
 
 namespace po = boost::program_options;
 
-constexpr const char* kIntroduction = R"(Usage: tutti run [OPTION...] PROGRAM [ARGUMENT...]
+constexpr const char* introduction = R"(Usage: tutti run [OPTION...] PROGRAM [ARGUMENT...]
 
 Starts the ranks of a job through srun or mpirun, or on this host by itself. Each rank gets the TUTTI_* variables, and
 RANK, WORLD_SIZE, LOCAL_RANK, LOCAL_WORLD_SIZE, MASTER_ADDR and MASTER_PORT. Options end at PROGRAM.
 )";
 
-constexpr const char* kExamples = R"(Examples:
+constexpr const char* examples = R"(Examples:
   tutti run -n 4 python train.py --epochs 3
   tutti run --hosts a:4,b:4 --net ib --tag-output ./app
   tutti run -n 16 --hostfile hosts.txt --dry-run ./app
@@ -207,7 +207,7 @@ Job plan_job(const Options& options, Arguments program) {
 
 // Returns the text that the launcher must find at `file_path`, and adds to `assignments` as export_variables does.
 std::string hand_over_placement(Job& job, const std::string& file_path, std::string& assignments) {
-  if (job.orders.launcher == LauncherKind::kLocal) return "";
+  if (job.orders.launcher == LauncherKind::local) return "";
   HostOptions options = host_options(job.orders.launcher, job.hosts, file_path);
   job.host_options = std::move(options.words);
   if (options.splits_hosts) count_local_ranks(job.hosts, job.orders.local_ranks, job.orders.local_sizes);
@@ -235,7 +235,7 @@ int start_job(Job job) {
   if (std::string unused; !write_all(host_file.get(), hand_over_placement(job, path, unused)))
     fail_system("write the launcher's host file");
   // A tracker of the user's would not know a new secret.
-  const bool meets_elsewhere = job.orders.launcher != LauncherKind::kLocal && !variable("TUTTI_TRACKER").empty();
+  const bool meets_elsewhere = job.orders.launcher != LauncherKind::local && !variable("TUTTI_TRACKER").empty();
   if (!meets_elsewhere && trim(variable("TUTTI_SECRET")).empty())
     setenv("TUTTI_SECRET", to_hex(random_value<Secret>()).c_str(), 1);
   return supervise(std::move(job));
@@ -244,13 +244,13 @@ int start_job(Job job) {
 }  // namespace
 
 ExitCode run_job(const Arguments& arguments) {
-  if (!arguments.empty() && arguments[0] == kShimOption) {
+  if (!arguments.empty() && arguments[0] == shim_option) {
     return static_cast<ExitCode>(run_shim(decode_orders({arguments.begin() + 1, arguments.end()})));
   }
   const po::options_description description = describe_options();
   auto [ours, program] = split_at_program(arguments, description);
-  const std::optional<CommandLine> line = parse_command_line(ours, description, {kIntroduction, kExamples});
-  if (!line) return kSuccess;
+  const std::optional<CommandLine> line = parse_command_line(ours, description, {introduction, examples});
+  if (!line) return exit_success;
   const Options options(line->options);
   Job job = plan_job(options, std::move(program));
   leave_outer_job();
@@ -258,7 +258,7 @@ ExitCode run_job(const Arguments& arguments) {
   choose_launcher(job, options.text("launcher", "auto"));
   if (!options.has("dry-run")) return static_cast<ExitCode>(start_job(std::move(job)));
   print_commands(std::move(job), assignments);
-  return kSuccess;
+  return exit_success;
 }
 
 }  // namespace tutti::launcher

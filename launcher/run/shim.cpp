@@ -14,7 +14,7 @@
 namespace tutti::launcher {
 namespace {
 
-constexpr size_t kLongestLine = 1 << 20;
+constexpr size_t longest_line = 1 << 20;
 
 Descriptor create_file(const std::string& path) {
   for (size_t slash = 0; (slash = path.find('/', slash + 1)) != std::string::npos;) {
@@ -35,8 +35,8 @@ class Output {
       source_ = std::move(pipe.reader);
       target_ = std::move(pipe.writer);
       // mpirun gives its ranks a terminal even when its own output is a file.
-      const bool has_colour = orders.launcher == LauncherKind::kLocal && wants_colour(stream);
-      tag_ = paint(has_colour, Colour::kCyan, fmt::format("[{}]", rank)) + ' ';
+      const bool has_colour = orders.launcher == LauncherKind::local && wants_colour(stream);
+      tag_ = paint(has_colour, Colour::cyan, fmt::format("[{}]", rank)) + ' ';
     }
   }
 
@@ -57,7 +57,7 @@ class Output {
       emit(pending_.substr(start, end + 1 - start));
     }
     pending_.erase(0, start);
-    if (pending_.size() > kLongestLine) end_line();
+    if (pending_.size() > longest_line) end_line();
     return true;
   }
 
@@ -129,8 +129,8 @@ int run_shim(const Orders& orders) {
   } catch (const std::exception& error) {
     // A launcher that lets the others survive would not count this as a failure.
     write_all(STDERR_FILENO, fmt::format("tutti run: rank {}: {}\n", identity.rank, error.what()));
-    report_failure(orders, identity.rank, W_EXITCODE(kFailure, 0));
-    return kFailure;
+    report_failure(orders, identity.rank, W_EXITCODE(exit_failure, 0));
+    return exit_failure;
   }
 }
 

@@ -17,12 +17,12 @@ namespace tutti::launcher {
 namespace {
 
 // Longer than a shim gives its program.
-constexpr Duration kTimeBeforeKill = 10s;
+constexpr Duration time_before_kill = 10s;
 // Launchers end a failed job by themselves, and more tidily, except that MPICH's waits for programs that use no MPI.
-constexpr Duration kTimeForLauncher = 10s;
+constexpr Duration time_for_launcher = 10s;
 // `timeout` sends one signal twice.
-constexpr Duration kEchoTime = 500ms;
-constexpr Duration kTimeForOrphans = 2s;
+constexpr Duration echo_time = 500ms;
+constexpr Duration time_for_orphans = 2s;
 
 std::string describe_end(int wait_status) {
   if (!WIFSIGNALED(wait_status)) return fmt::format("exited with status {}", WEXITSTATUS(wait_status));
@@ -53,7 +53,7 @@ class Supervisor {
   }
 
  private:
-  bool is_local() const { return job_.orders.launcher == LauncherKind::kLocal; }
+  bool is_local() const { return job_.orders.launcher == LauncherKind::local; }
 
   void start() {
     const int report_fd = reports_.writer.get();
@@ -86,15 +86,15 @@ class Supervisor {
     if (signal.number == SIGUSR1 || signal.number == SIGUSR2) send(signal.number);
     if (!signal.asks_to_stop()) return;
     if (stop_signal_ != 0) {
-      if (Clock::now() > signal_time_ + kEchoTime) send(SIGKILL);
+      if (Clock::now() > signal_time_ + echo_time) send(SIGKILL);
       return;
     }
     stop_signal_ = signal.number;
     signal_time_ = Clock::now();
     if (kill_time_) return;
-    kill_time_ = Clock::now() + kTimeBeforeKill;
+    kill_time_ = Clock::now() + time_before_kill;
     // srun answers one SIGINT with a status line, and mpirun answers a second signal by leaving at once.
-    if (job_.orders.launcher == LauncherKind::kSlurm || !signal.is_from_terminal) {
+    if (job_.orders.launcher == LauncherKind::slurm || !signal.is_from_terminal) {
       send(is_local() ? signal.number : SIGTERM);
     }
   }
@@ -118,11 +118,11 @@ class Supervisor {
         !failures_.empty() && failure.host == failures_[0].host && failure.nanoseconds < failures_[0].nanoseconds;
     failures_.insert(is_earlier ? failures_.begin() : failures_.end(), failure);
     if (job_.survives) {
-      say(Colour::kYellow, fmt::format("rank {} on {} {}. Any others go on.", failure.rank, failure.host,
-                                       describe_end(failure.wait_status)));
+      say(Colour::yellow, fmt::format("rank {} on {} {}. Any others go on.", failure.rank, failure.host,
+                                      describe_end(failure.wait_status)));
     } else if (!stop_time_) {
-      const bool acts_alone = is_local() || job_.orders.launcher == LauncherKind::kMpich;
-      stop_time_ = Clock::now() + (acts_alone ? 0s : kTimeForLauncher);
+      const bool acts_alone = is_local() || job_.orders.launcher == LauncherKind::mpich;
+      stop_time_ = Clock::now() + (acts_alone ? 0s : time_for_launcher);
     }
   }
 
@@ -139,12 +139,12 @@ class Supervisor {
     const bool is_due = kill_time_ ? Clock::now() >= *kill_time_ : stop_time_ && Clock::now() >= *stop_time_;
     if (!is_due) return;
     send(kill_time_ ? SIGKILL : SIGTERM);
-    kill_time_ = Clock::now() + kTimeBeforeKill;
+    kill_time_ = Clock::now() + time_before_kill;
   }
 
   // Keepers whose fronts were killed are still clearing up. Other orphans, such as ssh's, are meant to stay.
   void await_orphans() {
-    for (const Instant end = Clock::now() + kTimeForOrphans; reap_children() && Clock::now() < end;) {
+    for (const Instant end = Clock::now() + time_for_orphans; reap_children() && Clock::now() < end;) {
       if (!signals_.next()) wait_for_any({signals_.fd(), reports_.reader.get()}, end);
       read_reports();
     }
@@ -165,16 +165,16 @@ class Supervisor {
 
   int conclude() const {
     if (!failures_.empty()) {
-      say(Colour::kRed, describe_failures());
+      say(Colour::red, describe_failures());
       return exit_code_of(failures_[0].wait_status);
     }
     if (stop_signal_ != 0) {
-      say(Colour::kYellow, fmt::format("ended the job on signal {} ({}).", stop_signal_, strsignal(stop_signal_)));
+      say(Colour::yellow, fmt::format("ended the job on signal {} ({}).", stop_signal_, strsignal(stop_signal_)));
       return 128 + stop_signal_;
     }
     if (launcher_status_ != 0) {
-      say(Colour::kRed, fmt::format("{} {}, and no rank reported a failure. --dry-run shows the command.",
-                                    job_.launcher_path, describe_end(launcher_status_)));
+      say(Colour::red, fmt::format("{} {}, and no rank reported a failure. --dry-run shows the command.",
+                                   job_.launcher_path, describe_end(launcher_status_)));
     }
     return exit_code_of(launcher_status_);
   }

@@ -7,8 +7,8 @@
 #include <cstring>
 #include <fstream>
 
-#include "control/sockets.h"
 #include "health/status_address.h"
+#include "peers/sockets.h"
 #include "support/mapping.h"
 
 namespace tutti::status {

@@ -15,15 +15,15 @@ namespace {
 
 namespace po = boost::program_options;
 
-constexpr int kFormatVersion = 1;
-constexpr size_t kMostHostBytes = 256;
+constexpr int format_version = 1;
+constexpr size_t most_host_bytes = 256;
 
-constexpr const char* kIntroduction = R"(Usage: tutti status [FOLDER] [OPTION...]
+constexpr const char* introduction = R"(Usage: tutti status [FOLDER] [OPTION...]
 
 Asks your running jobs that have a rank on this host what every rank is doing, and whom the others wait for.
 With a FOLDER, explains a failed job from the files that it wrote to TUTTI_HISTORY_DIR.
 )";
-constexpr const char* kExamples = R"(Examples:
+constexpr const char* examples = R"(Examples:
   tutti status
   tutti status --json history/
 )";
@@ -55,7 +55,7 @@ std::string activity_of(const RankReport& rank, bool is_live) {
   size_t bytes = 0;
   for (const Stall& stall : rank.stalls) {
     // The line is cut there, and each wait costs a search of the rank's groups.
-    if (bytes > kMaxSentenceBytes) break;
+    if (bytes > max_sentence_bytes) break;
     std::set<int> peers;
     for (const Awaited& awaited : stall.awaited) peers.insert(awaited.world_rank);
     waits.push_back(fmt::format("waits {:.1f} s in {} for {}", static_cast<double>(stall.waited_ms) / 1000,
@@ -70,15 +70,16 @@ std::string activity_of(const RankReport& rank, bool is_live) {
 void print_text(const JobReport& job, bool is_live) {
   size_t host_width = 4;
   for (const RankReport& rank : job.ranks)
-    host_width = std::max(host_width, printable(rank.host, kMostHostBytes).size());
+    host_width = std::max(host_width, printable(rank.host, most_host_bytes).size());
   fmt::print("Job {:016x}, with {} rank(s)\n\nRANK  {:<{}}  {:>7}  STATE\n", job.job_id, job.ranks.size(), "HOST",
              host_width, "PID");
   for (const RankReport& rank : job.ranks) {
-    fmt::print("{:>4}  {:<{}}  {:>7}  {}\n", rank.rank, printable(rank.host, kMostHostBytes), host_width,
-               rank.pid == 0 ? "" : std::to_string(rank.pid), printable(activity_of(rank, is_live), kMaxSentenceBytes));
+    fmt::print("{:>4}  {:<{}}  {:>7}  {}\n", rank.rank, printable(rank.host, most_host_bytes), host_width,
+               rank.pid == 0 ? "" : std::to_string(rank.pid),
+               printable(activity_of(rank, is_live), max_sentence_bytes));
   }
   std::vector<std::string> findings = findings_of(job, is_live);
-  for (std::string& finding : findings) finding = printable(finding, 2 * kMaxSentenceBytes);
+  for (std::string& finding : findings) finding = printable(finding, 2 * max_sentence_bytes);
   fmt::print("\n{}\n", findings.empty() ? "No rank is held up by another." : join(findings, "\n"));
 }
 
@@ -105,8 +106,8 @@ tutti::launcher::ExitCode tutti::launcher::run_status(const Arguments& arguments
   po::options_description options("Options");
   options.add_options()("job", po::value<std::string>()->value_name("ID"), "Only the job whose id starts with this")(
       "json", "Print one JSON document");
-  const std::optional<CommandLine> line = parse_command_line(arguments, options, {kIntroduction, kExamples});
-  if (!line) return kSuccess;
+  const std::optional<CommandLine> line = parse_command_line(arguments, options, {introduction, examples});
+  if (!line) return exit_success;
   if (line->operands.size() > 1) throw UsageError("give at most one folder.");
   const std::string prefix = line->options.count("job") > 0 ? to_lower(line->options["job"].as<std::string>()) : "";
   const auto is_wanted = [&](uint64_t job_id) { return fmt::format("{:016x}", job_id).starts_with(prefix); };
@@ -129,11 +130,11 @@ tutti::launcher::ExitCode tutti::launcher::run_status(const Arguments& arguments
   }
 
   const bool is_json = line->options.count("json") > 0;
-  if (is_json) fmt::print("{{\"format_version\": {}, \"jobs\": [\n", kFormatVersion);
+  if (is_json) fmt::print("{{\"format_version\": {}, \"jobs\": [\n", format_version);
   for (const JobReport& job : jobs) {
     if (&job != &jobs.front()) fmt::print("{}\n", is_json ? "," : "");
     (is_json ? print_json : print_text)(job, is_live);
   }
   if (is_json) fmt::print("\n]}}\n");
-  return all_answered ? kSuccess : kFailure;
+  return all_answered ? exit_success : exit_failure;
 }

@@ -7,13 +7,13 @@
 namespace tutti::ib {
 namespace {
 
-constexpr uint32_t kPollsPerPortCheck = 4096;
-constexpr std::chrono::seconds kPingInterval{1};
+constexpr uint32_t polls_per_port_check = 4096;
+constexpr std::chrono::seconds ping_interval{1};
 
 // How both sides cut a long payload. Each stripe takes its own lane.
 struct Stripes {
   Stripes(size_t payload_bytes, size_t lanes) {
-    const size_t wanted = std::clamp<size_t>(payload_bytes / kLeastStripeBytes, 1, lanes);
+    const size_t wanted = std::clamp<size_t>(payload_bytes / least_stripe_bytes, 1, lanes);
     bytes = ((payload_bytes + wanted - 1) / wanted + 63) / 64 * 64;
     count = (payload_bytes + bytes - 1) / bytes;
   }
@@ -37,15 +37,15 @@ void start(Request& request, uint32_t parts) {
 // ---- Sending ----
 
 Request* Channel::find_idle(uint16_t first) {
-  for (size_t i = first; i < first + kMaxRequests; ++i) {
+  for (size_t i = first; i < first + most_requests; ++i) {
     if (!requests_[i].is_active) return &requests_[i];
   }
   return nullptr;
 }
 
 bool Channel::send(const void* header, const void* data, size_t bytes, const Memory* memory, Request*& request) {
-  if (bytes > kMaxMessageBytes) throw Failure(std::to_string(bytes) + " bytes exceed max_message_bytes");
-  const bool is_offer = bytes > kEagerBytes || (bytes != 0 && memory && memory->is_on_device());
+  if (bytes > most_message_bytes) throw Failure(std::to_string(bytes) + " bytes exceed max_message_bytes");
+  const bool is_offer = bytes > eager_bytes || (bytes != 0 && memory && memory->is_on_device());
   Record record{.bytes = static_cast<uint32_t>(bytes), .is_offer = is_offer, .first_lane = next_lane_};
   const auto can_post = [&] { return is_open() && credit_ >= record.slots() && path_.can_notify(); };
   if (!can_post()) advance();
@@ -54,7 +54,7 @@ bool Channel::send(const void* header, const void* data, size_t bytes, const Mem
   request = nullptr;
   Record& staged = path_.mailbox().outbox.at(next_slot_out_);
   if (is_offer) {
-    request = find_idle(kSends);
+    request = find_idle(first_send);
     if (!request) return false;
     request->payload.assign(data, bytes, memory, 0);
     start(*request, Stripes(bytes, path_.lane_count()).count);
@@ -109,7 +109,7 @@ void Channel::post_stripes(Request& send) {
 const Record& Channel::oldest_record() {
   if (unread_records_ == 0) throw Failure("there is no message to consume. Call probe until it gives OK");
   const Record& record = path_.mailbox().inbox.at(oldest_slot_in_);
-  require_sense(record.is_offer ? record.bytes != 0 && record.send_index < kMaxRequests : record.bytes <= kEagerBytes);
+  require_sense(record.is_offer ? record.bytes != 0 && record.send_index < most_requests : record.bytes <= eager_bytes);
   return record;
 }
 
@@ -129,7 +129,7 @@ void Channel::consume(const Record& record) {
 }
 
 void Channel::return_credit() {
-  if (owed_credit_ < kCreditBatch || inbox_readers_ != 0 || !is_open() || said_goodbye_ || !path_.can_notify()) return;
+  if (owed_credit_ < credit_batch || inbox_readers_ != 0 || !is_open() || said_goodbye_ || !path_.can_notify()) return;
   path_.notify({Notice::credit, static_cast<uint16_t>(owed_credit_)});
   owed_credit_ = 0;
 }
@@ -152,9 +152,9 @@ bool Channel::receive(void* data, const Memory* memory, Request*& request) {
   if (record.is_offer && peer_has_left_) throw PeerGone("it has closed the connection in mid-message");
   Rail& rail = *path_.rails().front();
   if (!(record.is_offer ? path_.can_notify() : rail.loopback().has_room())) return false;
-  request = find_idle(kReceives);
+  request = find_idle(first_receive);
   if (!request) return false;
-  request->payload.assign(data, record.bytes, memory, kWritable);
+  request->payload.assign(data, record.bytes, memory, writable);
   if (record.is_offer) {
     grant(record, *request);
   } else {
@@ -174,7 +174,7 @@ bool Channel::receive(void* data, const Memory* memory, Request*& request) {
 void Channel::grant(const Record& offer, Request& request) {
   start(request, Stripes(offer.bytes, path_.lane_count()).count);
   request.sender_bit = 1U << offer.send_index;
-  const uint32_t index = ticket_of(request) - kReceives;
+  const uint32_t index = ticket_of(request) - first_receive;
   Grant& grant = path_.mailbox().grants_out[index];
   grant = {request.payload.address(), index};
   for (size_t i = 0; i < request.parts_left; ++i) {
@@ -194,7 +194,7 @@ bool Channel::flush(void* data, size_t bytes, const Memory* memory, Request*& re
   if (!failure_.empty()) throw Failure(failure_);
   const auto& rails = path_.rails();
   if (!std::all_of(rails.begin(), rails.end(), [](auto& rail) { return rail->loopback().has_room(); })) return false;
-  request = find_idle(kFlushes);
+  request = find_idle(first_flush);
   if (!request) return false;
   start(*request, rails.size());
   for (const auto& rail : rails) {
@@ -220,7 +220,7 @@ void Channel::advance() {
       post_stripes(requests_[__builtin_ctz(waiting)]);
     }
     return_credit();
-    if (++polls_ % kPollsPerPortCheck == 0) check_health();
+    if (++polls_ % polls_per_port_check == 0) check_health();
   } catch (const Failure& failure) {
     failure_ = failure.what();
   }
@@ -231,7 +231,7 @@ void Channel::check_health() {
   for (const auto& rail : path_.rails()) rail->check_port();
   const auto now = std::chrono::steady_clock::now();
   const auto is_waiting = [](const Request& request) { return request.parts_left != 0; };
-  if (now - last_ping_ < kPingInterval || !path_.can_notify() ||
+  if (now - last_ping_ < ping_interval || !path_.can_notify() ||
       std::none_of(requests_.begin(), requests_.end(), is_waiting))
     return;
   path_.lane(0).post({});
@@ -242,30 +242,30 @@ void Channel::poll(Rail& rail) {
   while (const std::optional<Event> event = rail.poll()) {
     has_news_ = true;
     if (event->notice) take_notice(*event->notice);
-    if (event->ticket != WorkId::kNoTicket) take_ticket(event->ticket);
+    if (event->ticket != WorkId::no_ticket) take_ticket(event->ticket);
   }
 }
 
 void Channel::take_notice(Notice notice) {
   switch (notice.kind) {
     case Notice::record:
-      return require_sense(++unread_records_ <= kSlots);
+      return require_sense(++unread_records_ <= slot_count);
     case Notice::credit:
       credit_ += notice.value;
-      return require_sense(credit_ <= kSlots);
+      return require_sense(credit_ <= slot_count);
     case Notice::grant:
-      require_sense(notice.value < kMaxRequests && requests_[notice.value].is_active);
+      require_sense(notice.value < most_requests && requests_[notice.value].is_active);
       requests_[notice.value].is_granted = true;
       sends_to_post_ |= 1U << notice.value;
       return;
     case Notice::stripe:
-      require_sense(notice.value < kMaxRequests && requests_[kReceives + notice.value].parts_left != 0);
-      --requests_[kReceives + notice.value].parts_left;
+      require_sense(notice.value < most_requests && requests_[first_receive + notice.value].parts_left != 0);
+      --requests_[first_receive + notice.value].parts_left;
       return;
     case Notice::goodbye:
       peer_has_left_ = true;
       // The peer may be gone before its adapter has acknowledged the last stripes.
-      for (size_t i = 0; i < kMaxRequests; ++i) {
+      for (size_t i = 0; i < most_requests; ++i) {
         if (requests_[i].is_granted && !(notice.value >> i & 1)) requests_[i].parts_left = 0;
       }
       return;
@@ -274,7 +274,7 @@ void Channel::take_notice(Notice notice) {
 }
 
 void Channel::take_ticket(uint16_t ticket) {
-  if (ticket == kGoodbyeTicket) {
+  if (ticket == goodbye_ticket) {
     goodbye_arrived_ = true;
   } else if (Request& request = requests_[ticket]; request.parts_left != 0) {
     --request.parts_left;
@@ -292,7 +292,7 @@ bool Channel::wait_or_throw() const {
   if (!peer_has_left_) throw Failure(failure_);
   const auto is_local_work = [](const Request& request) { return request.is_active && request.sender_bit == 0; };
   if (unread_records_ != 0 || has_finished_request() ||
-      (failure_.empty() && std::any_of(requests_.begin() + kReceives, requests_.end(), is_local_work))) {
+      (failure_.empty() && std::any_of(requests_.begin() + first_receive, requests_.end(), is_local_work))) {
     return false;
   }
   throw PeerGone("it has closed the connection");
@@ -308,7 +308,7 @@ bool Channel::test(Request& request) {
 
 bool Channel::arm(int& descriptor) {
   descriptor = path_.arm();
-  polls_ = kPollsPerPortCheck - 1;  // A port event may be what ended the last sleep.
+  polls_ = polls_per_port_check - 1;  // A port event may be what ended the last sleep.
   advance();
   return !std::exchange(has_news_, false) && is_open() && unread_records_ == 0 && !has_finished_request();
 }
@@ -320,7 +320,7 @@ bool Channel::drain() {
   if (said_goodbye_ || !path_.can_notify()) return false;
   uint16_t incomplete = 0;
   for (const Request& request : requests_) incomplete |= request.parts_left != 0 ? request.sender_bit : 0;
-  path_.notify({Notice::goodbye, incomplete}, nullptr, 0, 0, kGoodbyeTicket);
+  path_.notify({Notice::goodbye, incomplete}, nullptr, 0, 0, goodbye_ticket);
   said_goodbye_ = true;
   return false;
 }

@@ -42,8 +42,8 @@ class Channel {
 
  private:
   // A ticket is an index into requests_, which holds the sends, the receives and the flushes.
-  static constexpr uint16_t kSends = 0, kReceives = kMaxRequests, kFlushes = 2 * kMaxRequests;
-  static constexpr uint16_t kGoodbyeTicket = 3 * kMaxRequests;
+  static constexpr uint16_t first_send = 0, first_receive = most_requests, first_flush = 2 * most_requests;
+  static constexpr uint16_t goodbye_ticket = 3 * most_requests;
 
   Request* find_idle(uint16_t first);
   uint16_t ticket_of(const Request& request) const { return &request - requests_.data(); }
@@ -63,7 +63,7 @@ class Channel {
   bool wait_or_throw() const;
 
   // Slots are counted from the start, and wrap.
-  uint32_t next_slot_out_ = 0, credit_ = kSlots;
+  uint32_t next_slot_out_ = 0, credit_ = slot_count;
   uint32_t oldest_slot_in_ = 0, unread_records_ = 0, owed_credit_ = 0;
   uint32_t inbox_readers_ = 0;
   uint16_t next_lane_ = 0;
@@ -73,7 +73,7 @@ class Channel {
   bool has_news_ = false;  // Something happened since the last arm.
   bool said_goodbye_ = false, goodbye_arrived_ = false, peer_has_left_ = false;
   std::string failure_;
-  std::array<Request, kGoodbyeTicket> requests_;
+  std::array<Request, goodbye_ticket> requests_;
   Path path_;  // Last, so that it is destroyed first.
 };
 

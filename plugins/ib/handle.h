@@ -17,17 +17,17 @@ struct PortAddress {
   uint32_t max_write_bytes;
   uint32_t mailbox_key;
   uint32_t greeter;  // This and the following are numbers of queue pairs.
-  uint32_t lanes[kMaxQueuePairs];
+  uint32_t lanes[max_queue_pairs];
 };
 
 struct Handle {
-  static constexpr uint32_t kMagic = 0x54'49'42'01;  // "TIB", and the version of wire.h.
+  static constexpr uint32_t magic_number = 0x54'49'42'01;  // "TIB", and the version of wire.h.
 
-  uint32_t magic = kMagic;
+  uint32_t magic = magic_number;
   uint32_t nonce;  // 24 bits. Keeps out packets meant for an earlier owner of the same queue pair numbers.
   uint64_t mailbox_address;
   uint32_t port_count, queue_pairs;
-  PortAddress ports[kMaxRails];
+  PortAddress ports[max_rails];
 };
 
 // Throws unless the bytes are a handle of this version.

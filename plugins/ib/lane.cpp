@@ -6,10 +6,10 @@
 namespace tutti::ib {
 namespace {
 
-constexpr uint32_t kWantedInlineBytes = 256;
-constexpr int kSignalInterval = kSendDepth / 4;
-constexpr uint8_t kRnrTimer = 12;  // 0.64 ms.
-constexpr uint8_t kEndlessRnrRetries = 7;
+constexpr uint32_t wanted_inline_bytes = 256;
+constexpr int signal_interval = send_depth / 4;
+constexpr uint8_t rnr_timer = 12;  // 0.64 ms.
+constexpr uint8_t endless_rnr_retries = 7;
 
 }  // namespace
 
@@ -28,10 +28,10 @@ ibv_ah_attr route_to(const PortAddress& peer, const Port& port, const Settings& 
 
 Lane::Lane(const Port& port, ibv_cq* completions, uint16_t index, int receive_depth) : port_(&port), index_(index) {
   // No query gives the inline limit, so ask for less until it is granted.
-  for (uint32_t wanted = kWantedInlineBytes; !pair_; wanted = wanted > sizeof(Record) ? wanted / 2 : 0) {
+  for (uint32_t wanted = wanted_inline_bytes; !pair_; wanted = wanted > sizeof(Record) ? wanted / 2 : 0) {
     ibv_qp_init_attr shape{.send_cq = completions,
                            .recv_cq = completions,
-                           .cap = {.max_send_wr = kSendDepth,
+                           .cap = {.max_send_wr = send_depth,
                                    .max_recv_wr = static_cast<uint32_t>(receive_depth),
                                    .max_send_sge = 1,
                                    .max_recv_sge = 1,
@@ -56,7 +56,7 @@ void Lane::connect(const PortAddress& peer, uint32_t peer_number, uint32_t own_n
                         .dest_qp_num = peer_number,
                         .ah_attr = route_to(peer, *port_, settings),
                         .max_dest_rd_atomic = 1,
-                        .min_rnr_timer = kRnrTimer};
+                        .min_rnr_timer = rnr_timer};
   port_->check(ibv_modify_qp(pair_.get(), &receiving,
                              IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
                                  IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER),
@@ -66,7 +66,7 @@ void Lane::connect(const PortAddress& peer, uint32_t peer_number, uint32_t own_n
                       .max_rd_atomic = 1,
                       .timeout = settings.timeout,
                       .retry_cnt = settings.retry_count,
-                      .rnr_retry = kEndlessRnrRetries};
+                      .rnr_retry = endless_rnr_retries};
   port_->check(ibv_modify_qp(pair_.get(), &sending,
                              IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
                                  IBV_QP_MAX_QP_RD_ATOMIC),
@@ -80,7 +80,7 @@ void Lane::post_receives(int count) {
 
 void Lane::post(const Work& work) {
   const uint16_t covered = unsignalled_ + 1;
-  const bool is_signalled = work.ticket != WorkId::kNoTicket || covered == kSignalInterval;
+  const bool is_signalled = work.ticket != WorkId::no_ticket || covered == signal_interval;
   ibv_sge local = work.local;
   ibv_send_wr request{}, *refused = nullptr;
   request.wr_id = std::bit_cast<uint64_t>(WorkId{.lane = index_, .sends_covered = covered, .ticket = work.ticket});

@@ -13,7 +13,7 @@ ibv_ah_attr route_to(const PortAddress& peer, const Port& port, const Settings& 
 
 // The identifier of a work request, which its completion brings back.
 struct WorkId {
-  static constexpr uint16_t kNoTicket = 0xFFFF;
+  static constexpr uint16_t no_ticket = 0xFFFF;
 
   uint16_t lane;  // Within the rail.
   uint16_t is_receive;
@@ -26,7 +26,7 @@ struct Work {
   uint64_t remote_address = 0;
   uint32_t remote_key = 0;
   std::optional<Notice> notice;
-  uint16_t ticket = WorkId::kNoTicket;  // If there is one, it comes back once the work is done.
+  uint16_t ticket = WorkId::no_ticket;  // If there is one, it comes back once the work is done.
   bool may_inline = false;              // Only for host memory.
   bool is_read = false;
 };
@@ -40,7 +40,7 @@ class Lane {
                const Settings& settings);
   void post_receives(int count);
 
-  bool has_room() const { return sends_in_queue_ < kSendDepth; }
+  bool has_room() const { return sends_in_queue_ < send_depth; }
   // Needs room.
   void post(const Work& work);
   void retire(int sends) { sends_in_queue_ -= sends; }

@@ -6,7 +6,7 @@ namespace tutti::ib {
 namespace {
 
 // A flush reads the memory back.
-constexpr int kDeviceAccess = kWritable | IBV_ACCESS_REMOTE_READ;
+constexpr int device_access = writable | IBV_ACCESS_REMOTE_READ;
 
 }  // namespace
 
@@ -20,13 +20,13 @@ Memory::Memory(const Ports& ports, void* data, size_t bytes, uint32_t kind, int 
     : start_(reinterpret_cast<uintptr_t>(data)), bytes_(bytes), kind_(kind) {
   for (const auto& port : ports) {
     if (kind == TUTTI_NET_MEMORY_HOST) {
-      regions_.push_back(register_host_memory(*port, data, bytes, kWritable));
+      regions_.push_back(register_host_memory(*port, data, bytes, writable));
     } else if (kind == TUTTI_NET_MEMORY_DEVICE) {
-      regions_.push_back(port->own(ibv_reg_mr(port->domain(), data, bytes, kDeviceAccess),
+      regions_.push_back(port->own(ibv_reg_mr(port->domain(), data, bytes, device_access),
                                    "register GPU memory, which needs a peer memory module such as nvidia-peermem"));
     } else if (kind == TUTTI_NET_MEMORY_DMABUF) {
       regions_.push_back(
-          port->own(ibv_reg_dmabuf_mr(port->domain(), dmabuf_offset, bytes, start_, dmabuf_fd, kDeviceAccess),
+          port->own(ibv_reg_dmabuf_mr(port->domain(), dmabuf_offset, bytes, start_, dmabuf_fd, device_access),
                     "register a dma-buf, which needs Linux 5.12 and a driver that takes one"));
     } else {
       throw Failure(std::to_string(kind) + " is not one of the TUTTI_NET_MEMORY_* kinds");

@@ -7,7 +7,7 @@
 
 namespace tutti::ib {
 
-constexpr int kWritable = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
+constexpr int writable = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
 
 Owned<ibv_mr> register_host_memory(const Port& port, const void* data, size_t bytes, int access);
 
@@ -43,7 +43,7 @@ class Payload {
   size_t bytes_ = 0;
   const Memory* memory_ = nullptr;
   int access_ = 0;
-  std::array<Owned<ibv_mr>, kMaxRails> passing_regions_;
+  std::array<Owned<ibv_mr>, max_rails> passing_regions_;
 };
 
 }  // namespace tutti::ib

@@ -15,7 +15,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 // A greeting can be lost. After this long the lanes' own retries either get through or report the cause.
-constexpr std::chrono::seconds kGreetingPatience{2};
+constexpr std::chrono::seconds greeting_patience{2};
 
 // Pages of its own, because registering may keep whole pages from a forked child.
 Mailbox* map_mailbox() {
@@ -33,7 +33,7 @@ Path::Path(const Ports& ports, const Settings& settings, const tutti_net_route_t
   if (route.device_count < 1) throw Failure("the route lists no device");
   handle_.nonce = Clock::now().time_since_epoch().count() & 0xFF'FFFF;
   handle_.mailbox_address = reinterpret_cast<uintptr_t>(mailbox_.get());
-  handle_.port_count = std::min<size_t>(route.device_count, kMaxRails);
+  handle_.port_count = std::min<size_t>(route.device_count, max_rails);
   handle_.queue_pairs = settings.queue_pairs;
   for (size_t i = 0; i < handle_.port_count; ++i) {
     const auto device = static_cast<size_t>(route.devices[i]);
@@ -50,7 +50,7 @@ Path::~Path() {
 bool Path::join(const void* peer_handle, size_t handle_bytes) {
   if (is_joined_) return true;
   if (lane_count_ == 0) connect(parse_handle(peer_handle, handle_bytes));
-  is_joined_ = rails_.front()->greeter().is_done() || Clock::now() - greeted_at_ > kGreetingPatience;
+  is_joined_ = rails_.front()->greeter().is_done() || Clock::now() - greeted_at_ > greeting_patience;
   if (is_joined_) rails_.front()->dismiss_greeter();
   return is_joined_;
 }

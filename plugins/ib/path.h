@@ -29,7 +29,7 @@ class Path {
   bool can_notify() { return rails_.front()->lane(0).has_room(); }
   // Copies bytes of this side's mailbox to an offset in the peer's, and then delivers the notice.
   void notify(Notice notice, const void* data = nullptr, size_t bytes = 0, size_t offset = 0,
-              uint16_t ticket = WorkId::kNoTicket);
+              uint16_t ticket = WorkId::no_ticket);
 
   // Gives a descriptor that the next completion or port event makes readable.
   int arm();

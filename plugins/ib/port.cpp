@@ -99,7 +99,7 @@ Port::Port(ibv_device* device, int number, const Settings& settings)
       number_(number) {
   ibv_device_attr limits{};
   context_ = open_adapter(device, limits);
-  if (limits.max_qp_wr < kControlReceives || limits.max_cqe < completions_for(settings.queue_pairs)) {
+  if (limits.max_qp_wr < control_receives || limits.max_cqe < completions_for(settings.queue_pairs)) {
     throw Failure("its queues are too short, at " + std::to_string(limits.max_qp_wr) + " requests and " +
                   std::to_string(limits.max_cqe) + " completions");
   }
@@ -108,7 +108,7 @@ Port::Port(ibv_device* device, int number, const Settings& settings)
   }
   if (attributes_.state == IBV_PORT_INIT) throw Failure("it waits for a subnet manager");
   if (attributes_.state != IBV_PORT_ACTIVE) throw Failure("it is down");
-  if (attributes_.max_msg_sz < kMaxRecordBytes) throw Failure("its largest message is too short");
+  if (attributes_.max_msg_sz < max_record_bytes) throw Failure("its largest message is too short");
   gid_ = choose_gid(context(), number, attributes_, settings.gid_index);
   mtu_ = std::min(attributes_.active_mtu, settings.most_mtu);
   domain_ = own(ibv_alloc_pd(context()), "make a protection domain");
@@ -136,9 +136,9 @@ tutti_net_properties_t Port::properties() const {
           .megabits_per_second = megabits_per_second(attributes_),
           .latency_ns = 2000,  // Typical of one switch. Verbs does not tell.
           .memory_kinds = memory_kinds_,
-          .max_requests = kMaxRequests,
-          .max_message_bytes = kMaxMessageBytes,
-          .slice_bytes = kSliceBytes};
+          .max_requests = most_requests,
+          .max_message_bytes = most_message_bytes,
+          .slice_bytes = best_slice_bytes};
 }
 
 unsigned Port::count_faults() {

@@ -15,7 +15,7 @@ Rail::Rail(Port& port, const Settings& settings, Mailbox& mailbox, uint32_t nonc
       settings_(settings),
       nonce_(nonce),
       known_faults_(port.count_faults()),
-      mailbox_region_(register_host_memory(port, &mailbox, sizeof mailbox, kWritable)),
+      mailbox_region_(register_host_memory(port, &mailbox, sizeof mailbox, writable)),
       wakeups_(port.own(ibv_create_comp_channel(port.context()), "make a completion channel")),
       completions_(
           port.own(ibv_create_cq(port.context(), completions_for(settings.queue_pairs), nullptr, wakeups_.get(), 0),
@@ -35,7 +35,7 @@ Rail::Rail(Port& port, const Settings& settings, Mailbox& mailbox, uint32_t nonc
   // With room for the loopback, lanes never move.
   lanes_.reserve(settings.queue_pairs + 1);
   for (uint16_t index = 0; index < settings.queue_pairs; ++index) {
-    lanes_.emplace_back(port, completions_.get(), index, index == 0 ? kControlReceives : kStripeReceives);
+    lanes_.emplace_back(port, completions_.get(), index, index == 0 ? control_receives : stripe_receives);
     own_.lanes[index] = lanes_.back().number();
   }
 }
@@ -44,7 +44,7 @@ void Rail::connect(const PortAddress& peer, uint32_t peer_nonce, size_t lane_cou
   peer_ = peer;
   while (lanes_.size() > lane_count) lanes_.pop_back();
   for (size_t index = 0; index < lane_count; ++index) {
-    lanes_[index].post_receives(leads && index == 0 ? kControlReceives : kStripeReceives);
+    lanes_[index].post_receives(leads && index == 0 ? control_receives : stripe_receives);
     lanes_[index].connect(peer, peer.lanes[index], nonce_, peer_nonce, settings_);
   }
   if (!leads) dismiss_greeter();
@@ -75,7 +75,7 @@ std::optional<Event> Rail::poll() {
     return Event{std::nullopt, id.ticket};
   }
   lanes_[id.lane].post_receives(1);
-  return Event{std::bit_cast<Notice>(completion.imm_data), WorkId::kNoTicket};
+  return Event{std::bit_cast<Notice>(completion.imm_data), WorkId::no_ticket};
 }
 
 void Rail::check_port() {

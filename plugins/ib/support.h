@@ -14,8 +14,8 @@ using plugin::Failure;
 using plugin::PeerGone;
 
 // The most ports over which one connection stripes, and the most queue pairs on each.
-constexpr size_t kMaxRails = 8;
-constexpr size_t kMaxQueuePairs = 16;
+constexpr size_t max_rails = 8;
+constexpr size_t max_queue_pairs = 16;
 
 struct Destroy {
   void operator()(ibv_device** list) const { ibv_free_device_list(list); }

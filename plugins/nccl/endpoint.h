@@ -4,15 +4,15 @@
 #include <mutex>
 #include <set>
 
+#include "background_calls.h"
 #include "collnet.h"
-#include "errands.h"
 
 struct tutti_net_endpoint {
   tutti_net_endpoint(const tutti_net_host_t& its_host, const char* path)
       : host(its_host),
         vendor(std::make_shared<tutti::nccl::Vendor>(path)),
         devices(vendor->usable_devices()),
-        errands(host) {}
+        background_calls(host) {}
 
   const tutti::nccl::Device& device_at(int index) const {
     if (index < 0 || static_cast<size_t>(index) >= devices.size()) {
@@ -26,7 +26,8 @@ struct tutti_net_endpoint {
   const std::vector<tutti::nccl::Device> devices;
   std::shared_ptr<tutti::nccl::CollNet> collnet;
   std::string why_no_collnet;
-  tutti::nccl::Errands errands;  // Ends first, so that the tables are finalized by close unless an errand is stuck.
+  tutti::nccl::BackgroundCalls
+      background_calls;  // Ends first, so that the tables are finalized by close unless a background call is stuck.
 
   // NCCL drives all comms of a rank from one thread, so a plugin may share state among them without locks.
   std::mutex mutex;

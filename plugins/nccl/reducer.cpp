@@ -18,7 +18,7 @@ char* at(const tutti_net_memory& range, size_t offset) { return static_cast<char
 
 }  // namespace
 
-// What the errands use. Its last owner closes it, which may wait for the other members.
+// What the background calls use. Its last owner closes it, which may wait for the other members.
 struct Reducer::Membership {
   explicit Membership(std::shared_ptr<CollNet> its_collnet) : collnet(std::move(its_collnet)) {}
   Membership(const Membership&) = delete;
@@ -44,10 +44,10 @@ struct Reducer::Membership {
   std::array<char, 1024> failure{};  // Not a string, which could find no memory.
 };
 
-Reducer::Reducer(const std::shared_ptr<CollNet>& collnet, const CollNet::Port& port, Errands& errands,
+Reducer::Reducer(const std::shared_ptr<CollNet>& collnet, const CollNet::Port& port, BackgroundCalls& background_calls,
                  Invitation& invitation)
     : collnet_(*collnet),
-      errands_(errands),
+      background_calls_(background_calls),
       membership_(std::make_shared<Membership>(collnet)),
       max_call_bytes_(port.max_call_bytes),
       registrations_(port.registrar) {
@@ -72,13 +72,13 @@ void Reducer::start_connecting(const void* const* invitations, int rank, int siz
     max_call_bytes_ = std::min<size_t>(max_call_bytes_, invitation.max_call_bytes);
     membership_->handles.push_back(invitation.handle);
   }
-  connected_ = errands_.start(
+  connected_ = background_calls_.start(
       [membership = membership_, listener = *membership_->listener, rank] { membership->connect(listener, rank); });
 }
 
 bool Reducer::join(const void* const* invitations, int rank, int size) {
   if (!connected_) start_connecting(invitations, rank, size);
-  // Acquire: sees what the errand wrote before its release.
+  // Acquire: sees what the background call wrote before its release.
   if (!connected_->load(std::memory_order_acquire)) return false;
   comm_ = membership_->comm;
   if (comm_ == nullptr) throw Failure(membership_->failure.data());
@@ -167,10 +167,10 @@ bool Reducer::leave() {
     left_at_ = now;
     registrations_.clear(comm_);
     if (!connected_) membership_.reset();
-    if (membership_) closed_ = errands_.start([last_owner = std::move(membership_)] {});
+    if (membership_) closed_ = background_calls_.start([last_owner = std::move(membership_)] {});
   }
   if (!closed_ || finished_pieces_ == posted_pieces_) return true;
-  // Acquire: follows the plugin's last write to the buffers, before the errand's release.
+  // Acquire: follows the plugin's last write to the buffers, before the background call's release.
   return closed_->load(std::memory_order_acquire) || now - left_at_ > patience_at_leave;
 }
 

@@ -6,8 +6,8 @@
 
 #include <chrono>
 
+#include "background_calls.h"
 #include "collnet.h"
-#include "errands.h"
 
 namespace tutti::nccl {
 
@@ -20,7 +20,8 @@ class Reducer {
     Handle handle;
   };
 
-  Reducer(const std::shared_ptr<CollNet>& collnet, const CollNet::Port& port, Errands& errands, Invitation& invitation);
+  Reducer(const std::shared_ptr<CollNet>& collnet, const CollNet::Port& port, BackgroundCalls& background_calls,
+          Invitation& invitation);
   Reducer(const Reducer&) = delete;
 
   bool join(const void* const* invitations, int rank, int size);
@@ -56,9 +57,9 @@ class Reducer {
   void finish_pieces();
 
   const CollNet& collnet_;
-  Errands& errands_;
+  BackgroundCalls& background_calls_;
   std::shared_ptr<Membership> membership_;
-  Errands::Done connected_, closed_;
+  BackgroundCalls::Done connected_, closed_;
   std::chrono::steady_clock::time_point left_at_;
   void* comm_ = nullptr;
   size_t max_call_bytes_;

@@ -26,7 +26,7 @@ tutti_net_status_t prepare(tutti_net_endpoint_t* endpoint, int device, tutti_net
     const CollNet::Port port = endpoint->collnet->port_of(endpoint->device_at(device));
     Reducer::Invitation invitation;
     std::unique_ptr<tutti_net_reducer> reducer(
-        new tutti_net_reducer{*endpoint, {endpoint->collnet, port, endpoint->errands, invitation}});
+        new tutti_net_reducer{*endpoint, {endpoint->collnet, port, endpoint->background_calls, invitation}});
     endpoint->reducers.insert(reducer.get());
     std::memcpy(handle, &invitation, sizeof invitation);
     *handle_bytes = sizeof invitation;

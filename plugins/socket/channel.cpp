@@ -8,7 +8,7 @@
 namespace tutti::tcp {
 namespace {
 
-size_t finish_in_order(Ring<Request*, kMaxRequests>& unfinished) {
+size_t finish_in_order(Ring<Request*, most_requests>& unfinished) {
   size_t count = 0;
   for (; !unfinished.empty() && unfinished.front()->open_stripes == 0; ++count) {
     unfinished.front()->finished = true;
@@ -45,20 +45,20 @@ Request* Channel::unless_finished(Request& request) {
 }
 
 bool Channel::send(const void* header, std::span<const std::byte> payload, Request*& request) {
-  if (payload.size() > kMaxMessageBytes) {
+  if (payload.size() > most_message_bytes) {
     throw Failure("a message of " + std::to_string(payload.size()) + " bytes to " + peer_ + " exceeds the limit of " +
-                  std::to_string(kMaxMessageBytes) + ". Cut it into slices");
+                  std::to_string(most_message_bytes) + ". Cut it into slices");
   }
   if (sending_failed()) {
     if (input_exhausted()) report_loss();
     return false;
   }
-  if (unfinished_sends_.size() == kMaxRequests) return false;
+  if (unfinished_sends_.size() == most_requests) return false;
 
   Frame frame;
   std::memcpy(frame.header, header, sizeof frame.header);
   frame.payload_bytes = static_cast<uint32_t>(payload.size());
-  frame.check = frame.payload_bytes ^ kMagic;
+  frame.check = frame.payload_bytes ^ magic_number;
   const Stripes stripes(payload.size(), streams_.size());
   const bool direct = unfinished_sends_.empty() && stripes.count() == 1;
   const size_t written = direct ? streams_[0].write_now(frame, payload) : 0;
@@ -97,10 +97,10 @@ std::optional<size_t> Channel::next_message() const {
   Frame frame;
   std::memcpy(&frame, inbox_.data(), sizeof frame);
   const size_t bytes = frame.payload_bytes;
-  if (frame.check != (bytes ^ kMagic) || bytes > kMaxMessageBytes) {
+  if (frame.check != (bytes ^ magic_number) || bytes > most_message_bytes) {
     throw Failure("a damaged frame, claiming " + std::to_string(bytes) + " bytes, came from " + peer_);
   }
-  if (bytes <= kEagerBytes && inbox_.size() < sizeof frame + bytes) return std::nullopt;
+  if (bytes <= eager_bytes && inbox_.size() < sizeof frame + bytes) return std::nullopt;
   return bytes;
 }
 
@@ -120,7 +120,7 @@ std::optional<size_t> Channel::fetch_message() {
 bool Channel::probe(tutti_net_message_t& message) {
   advance_sends();
   if (const auto bytes = fetch_message()) {
-    message = {inbox_.data(), *bytes, *bytes <= kEagerBytes ? inbox_.data() + sizeof(Frame) : nullptr};
+    message = {inbox_.data(), *bytes, *bytes <= eager_bytes ? inbox_.data() + sizeof(Frame) : nullptr};
     return true;
   }
   const bool ended = unfinished_receives_.empty() ? streams_[0].read_ended() : receiving_failed();
@@ -130,7 +130,7 @@ bool Channel::probe(tutti_net_message_t& message) {
 
 bool Channel::receive(std::byte* into, Request*& request) {
   const size_t bytes = shown_message();
-  if (unfinished_receives_.size() == kMaxRequests) return false;
+  if (unfinished_receives_.size() == most_requests) return false;
   const Stripes stripes(bytes, streams_.size());
   inbox_.consume(sizeof(Frame));
   const size_t present = std::min(inbox_.size(), stripes.bytes(0));
@@ -151,7 +151,7 @@ bool Channel::receive(std::byte* into, Request*& request) {
 
 void Channel::release() {
   const size_t bytes = shown_message();
-  if (bytes > kEagerBytes) {
+  if (bytes > eager_bytes) {
     throw Failure("the " + std::to_string(bytes) + " bytes from " + peer_ + " were not shown as data. Use irecv");
   }
   inbox_.consume(sizeof(Frame) + bytes);

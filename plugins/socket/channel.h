@@ -49,14 +49,14 @@ class Channel {
   std::vector<Stream> streams_;
   Inbox inbox_;
   // Both finish in order, so a finished send never waits behind one that a disconnect abandons.
-  Ring<Request*, kMaxRequests> unfinished_sends_;
-  Ring<Request*, kMaxRequests> unfinished_receives_;
+  Ring<Request*, most_requests> unfinished_sends_;
+  Ring<Request*, most_requests> unfinished_receives_;
   size_t untested_sends_ = 0;  // Finished, and still held by the caller.
   size_t untested_receives_ = 0;
   std::deque<Request> requests_;
   Request* free_requests_ = nullptr;
   Descriptor epoll_;  // Joins several streams into the one descriptor that arm gives.
-  std::array<uint32_t, kMaxStreams> watched_events_{};
+  std::array<uint32_t, max_streams> watched_events_{};
   std::string peer_;
 };
 

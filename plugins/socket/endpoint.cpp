@@ -8,8 +8,8 @@ namespace tutti::tcp {
 namespace {
 
 // One stream is served by one receive queue of the adapter, and so by one core, which carries about this much.
-constexpr uint64_t kMegabitsPerStream = 25'000;
-constexpr uint64_t kMaxAutomaticStreams = 4;
+constexpr uint64_t megabits_per_stream = 25'000;
+constexpr uint64_t max_automatic_streams = 4;
 
 std::optional<uint32_t> parse_number(std::string_view text, uint32_t most) {
   uint32_t value = 0;
@@ -29,8 +29,8 @@ PortRange parse_ports(const std::string& text) {
 }
 
 uint32_t parse_streams(const std::string& text) {
-  if (const auto streams = parse_number(text, kMaxStreams)) return *streams;
-  throw Failure("TUTTI_SOCKET_STREAMS=" + text + " is not a number from 1 to " + std::to_string(kMaxStreams) +
+  if (const auto streams = parse_number(text, max_streams)) return *streams;
+  throw Failure("TUTTI_SOCKET_STREAMS=" + text + " is not a number from 1 to " + std::to_string(max_streams) +
                 ". Unset it to let the interface's speed decide");
 }
 
@@ -61,8 +61,8 @@ Listener& Endpoint::listener(Local& local) {
 
 uint32_t Endpoint::streams(const Local& local) const {
   if (streams_ != 0) return streams_;
-  const uint64_t needed = local.interface.megabits_per_second / kMegabitsPerStream;
-  return static_cast<uint32_t>(std::clamp<uint64_t>(needed, 1, kMaxAutomaticStreams));
+  const uint64_t needed = local.interface.megabits_per_second / megabits_per_stream;
+  return static_cast<uint32_t>(std::clamp<uint64_t>(needed, 1, max_automatic_streams));
 }
 
 void Endpoint::log(tutti_net_log_level_t level, const std::string& message) const {

@@ -9,7 +9,7 @@ namespace tutti::tcp {
 namespace {
 
 // A listener that is crowded by strangers may drop a real caller whose hello has yet to arrive.
-constexpr int kMaxAttempts = 16;
+constexpr int max_attempts = 16;
 
 Token random_token() {
   Token token;
@@ -23,7 +23,7 @@ Token random_token() {
 
 Handshake::Handshake(Endpoint& endpoint, const tutti_net_route_t& route)
     : peer_name_(route.peer_name ? route.peer_name : "the peer"), local_(endpoint.local(route.local_ip)) {
-  handle_ = {.magic = kMagic, .streams = endpoint.streams(local_), .token = random_token()};
+  handle_ = {.magic = magic_number, .streams = endpoint.streams(local_), .token = random_token()};
   if (route.connects) return;
   try {
     Listener& listener = endpoint.listener(local_);
@@ -44,7 +44,7 @@ std::string Handshake::describe() const {
 Handle Handshake::read_handle(const void* data, size_t bytes, bool from_listener) const {
   Handle peer{};
   if (data && bytes == sizeof peer) std::memcpy(&peer, data, sizeof peer);
-  if (peer.magic != kMagic || peer.streams < 1 || peer.streams > kMaxStreams) {
+  if (peer.magic != magic_number || peer.streams < 1 || peer.streams > max_streams) {
     throw Failure("the handle of " + describe() +
                   " is not from this version of the socket plugin. Every rank must load the same plugin");
   }
@@ -87,7 +87,7 @@ bool Handshake::advance(Dial& dial, uint32_t stream, const Handle& peer) {
   if (!dial.socket) start(dial);
   const int fd = dial.socket.get();
   // While TCP's own handshake runs, send gives EAGAIN; if that fails, it gives the cause.
-  const Hello hello{.magic = kMagic, .stream = stream, .token = peer.token};
+  const Hello hello{.magic = magic_number, .stream = stream, .token = peer.token};
   while (dial.answer_bytes < sizeof(Token)) {
     const bool greeting = dial.hello_bytes < sizeof hello;
     size_t& done = greeting ? dial.hello_bytes : dial.answer_bytes;
@@ -114,7 +114,7 @@ void Handshake::start(Dial& dial) {
 
 void Handshake::start_over_or_fail(Dial& dial, int error) {
   const bool dropped = error == ECONNRESET || error == EPIPE;
-  if (!dropped || dial.attempts + 1 == kMaxAttempts) fail_to_connect(error_text(error));
+  if (!dropped || dial.attempts + 1 == max_attempts) fail_to_connect(error_text(error));
   dial = Dial{.attempts = dial.attempts + 1};
 }
 

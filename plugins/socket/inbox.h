@@ -12,8 +12,8 @@
 namespace tutti::tcp {
 
 // Payloads up to this size are shown in the inbox. Of a longer one, at most this much is copied twice.
-constexpr size_t kEagerBytes = 16 << 10;
-static_assert(kEagerBytes < kMinStripedBytes);
+constexpr size_t eager_bytes = 16 << 10;
+static_assert(eager_bytes < min_striped_bytes);
 
 class Inbox {
  public:
@@ -34,7 +34,7 @@ class Inbox {
  private:
   struct alignas(64) Storage {
     std::byte padding[64 - sizeof(Frame)];  // Puts the first payload on a cache line.
-    std::byte bytes[sizeof(Frame) + kEagerBytes];
+    std::byte bytes[sizeof(Frame) + eager_bytes];
   };
 
   // Not zeroed, so that a connection with only small messages touches one page.

@@ -6,8 +6,8 @@ namespace tutti::tcp {
 namespace {
 
 // Callers kept waiting beyond the invited number. The oldest gives way; a real peer that is hit dials again.
-constexpr size_t kSpareCallers = 32;
-constexpr int kAcceptsPerPoll = 256;
+constexpr size_t spare_callers = 32;
+constexpr int accepts_per_poll = 256;
 
 // Gives 0 or the cause of failure.
 int start_listening(const Descriptor& socket, const Address& address) {
@@ -60,11 +60,11 @@ void Listener::poll() {
   for (auto caller = callers_.begin(); caller != callers_.end();) {
     caller = hear(*caller) ? callers_.erase(caller) : caller + 1;
   }
-  for (int i = 0; i < kAcceptsPerPoll; ++i) {
+  for (int i = 0; i < accepts_per_poll; ++i) {
     Caller caller{Descriptor(accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC))};
     if (caller.socket) {
       if (!hear(caller)) callers_.push_back(std::move(caller));
-      while (callers_.size() > invited_streams_ + kSpareCallers) callers_.pop_front();
+      while (callers_.size() > invited_streams_ + spare_callers) callers_.pop_front();
     } else if (errno == EMFILE || errno == ENFILE) {
       if (callers_.empty()) throw Failure(error_text(errno));
       callers_.pop_front();
@@ -82,7 +82,7 @@ bool Listener::hear(Caller& caller) {
   if (caller.hello_bytes < sizeof(Hello)) return false;
 
   const Hello& hello = caller.hello;
-  if (hello.magic != kMagic) return true;
+  if (hello.magic != magic_number) return true;
   for (Invitation* invitation : invitations_) {
     std::vector<Descriptor>& sockets = invitation->sockets_;
     if (same_token(hello.token, invitation->token_) && hello.stream < sockets.size() && !sockets[hello.stream]) {

@@ -23,7 +23,7 @@ using plugin::guarded;
 using Status = tutti_net_status_t;
 using Connection = tutti_net_connection_t;
 
-constexpr size_t kSliceBytes = 512 << 10;
+constexpr size_t best_slice_bytes = 512 << 10;
 
 Channel& channel_of(Connection* connection) {
   if (connection->channel) return *connection->channel;
@@ -48,9 +48,9 @@ Status properties(tutti_net_endpoint_t*, int device, tutti_net_properties_t* out
     if (device != 0) throw Failure("the socket plugin has device 0 only, not " + std::to_string(device));
     *out = {.name = "tcp",
             .memory_kinds = TUTTI_NET_MEMORY_HOST,
-            .max_requests = kMaxRequests,
-            .max_message_bytes = kMaxMessageBytes,
-            .slice_bytes = kSliceBytes};
+            .max_requests = most_requests,
+            .max_message_bytes = most_message_bytes,
+            .slice_bytes = best_slice_bytes};
     return true;
   });
 }

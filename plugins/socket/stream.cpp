@@ -13,9 +13,9 @@ namespace tutti::tcp {
 namespace {
 
 // Up to here, joining frame and payload on the stack is cheaper than having the kernel import an iovec.
-constexpr size_t kJoinedBytes = 2048;
-constexpr size_t kStripesPerWrite = 8;
-constexpr size_t kMostLowWaterBytes = 512 << 10;
+constexpr size_t joined_bytes = 2048;
+constexpr size_t stripes_per_write = 8;
+constexpr size_t most_low_water_bytes = 512 << 10;
 
 iovec as_iovec(const void* data, size_t bytes) { return {const_cast<void*>(data), bytes}; }
 
@@ -52,8 +52,8 @@ size_t Stream::received(ssize_t result) {
 }
 
 size_t Stream::write_now(const Frame& frame, std::span<const std::byte> payload) {
-  if (payload.size() <= kJoinedBytes) {
-    std::byte joined[sizeof frame + kJoinedBytes];
+  if (payload.size() <= joined_bytes) {
+    std::byte joined[sizeof frame + joined_bytes];
     std::memcpy(joined, &frame, sizeof frame);
     std::copy(payload.begin(), payload.end(), joined + sizeof frame);
     return written(send(fd(), joined, sizeof frame + payload.size(), MSG_NOSIGNAL));
@@ -78,9 +78,9 @@ void Stream::queue_read(Request& request, std::span<std::byte> into) {
 
 void Stream::write_queued() {
   if (!wants_to_write()) return;
-  iovec parts[2 * kStripesPerWrite];
+  iovec parts[2 * stripes_per_write];
   size_t count = 0;
-  for (size_t i = 0; i < std::min(outgoing_.size(), kStripesPerWrite); ++i) {
+  for (size_t i = 0; i < std::min(outgoing_.size(), stripes_per_write); ++i) {
     const Outgoing& stripe = outgoing_[i];
     const auto* frame_end = reinterpret_cast<const std::byte*>(&stripe.request->frame + 1);
     if (stripe.frame_bytes != 0) parts[count++] = as_iovec(frame_end - stripe.frame_bytes, stripe.frame_bytes);
@@ -114,7 +114,8 @@ size_t Stream::read_queued(std::span<std::byte> overflow) {
 
 // The kernel also reports input when its buffer is full, or the connection ends.
 void Stream::set_low_water() {
-  const int bytes = wants_to_read() ? static_cast<int>(std::min(incoming_.front().into.size(), kMostLowWaterBytes)) : 1;
+  const int bytes =
+      wants_to_read() ? static_cast<int>(std::min(incoming_.front().into.size(), most_low_water_bytes)) : 1;
   if (bytes != low_water_bytes_ && setsockopt(fd(), SOL_SOCKET, SO_RCVLOWAT, &bytes, sizeof bytes) == 0)
     low_water_bytes_ = bytes;
 }

@@ -9,7 +9,7 @@
 
 namespace tutti::tcp {
 
-constexpr size_t kMaxRequests = 64;
+constexpr size_t most_requests = 64;
 
 struct Request {
   Frame frame;              // Of a send.
@@ -69,8 +69,8 @@ class Stream {
   bool shut_down_ = false;
   int error_ = 0;
   int low_water_bytes_ = 1;
-  Ring<Outgoing, kMaxRequests> outgoing_;
-  Ring<Incoming, kMaxRequests> incoming_;
+  Ring<Outgoing, most_requests> outgoing_;
+  Ring<Incoming, most_requests> incoming_;
 };
 
 }  // namespace tutti::tcp

@@ -14,10 +14,10 @@
 
 namespace tutti::tcp {
 
-constexpr uint32_t kMagic = 0x54637001;  // The low byte is the version of this format.
-constexpr uint32_t kMaxStreams = 16;
-constexpr size_t kMaxMessageBytes = size_t{1} << 30;
-constexpr size_t kMinStripedBytes = 128 << 10;
+constexpr uint32_t magic_number = 0x54637001;  // The low byte is the version of this format.
+constexpr uint32_t max_streams = 16;
+constexpr size_t most_message_bytes = size_t{1} << 30;
+constexpr size_t min_striped_bytes = 128 << 10;
 
 using Token = std::array<uint8_t, 16>;
 
@@ -46,7 +46,7 @@ struct Hello {
 struct Frame {
   std::byte header[TUTTI_NET_HEADER_BYTES];
   uint32_t payload_bytes;
-  uint32_t check;  // payload_bytes ^ kMagic, so that a stream that is out of step is noticed.
+  uint32_t check;  // payload_bytes ^ magic_number, so that a stream that is out of step is noticed.
 };
 
 static_assert(sizeof(Handle) == 44 && sizeof(Hello) == 24 && sizeof(Frame) == 48, "no padding goes on the wire");
@@ -56,7 +56,7 @@ class Stripes {
  public:
   Stripes(size_t payload_bytes, size_t streams)
       : payload_bytes_(payload_bytes),
-        count_(payload_bytes < kMinStripedBytes ? 1 : streams),
+        count_(payload_bytes < min_striped_bytes ? 1 : streams),
         step_(count_ == 1 ? payload_bytes : payload_bytes / count_ / 64 * 64) {}
 
   size_t count() const { return count_; }

@@ -9,10 +9,10 @@ namespace tutti::ucx {
 namespace {
 
 // Less than Linux lets a new TCP socket buffer.
-constexpr uint64_t kMostUnreceiptedBytes = 40 << 10;
-constexpr size_t kEagerOverheadBytes = sizeof(MessageFrame) + 32;
+constexpr uint64_t most_unreceipted_bytes = 40 << 10;
+constexpr size_t eager_overhead_bytes = sizeof(MessageFrame) + 32;
 // The values of `loss_` that do not come from UCX.
-constexpr ucs_status_t kSaidGoodbye = UCS_ERR_NOT_CONNECTED, kGarbled = UCS_ERR_OUT_OF_RANGE;
+constexpr ucs_status_t said_goodbye = UCS_ERR_NOT_CONNECTED, garbled = UCS_ERR_OUT_OF_RANGE;
 
 bool has_landed(const Request& receive) {
   return receive.is_used && !receive.is_in_ucp && !receive.needs_confirmation && !receive.has_failed;
@@ -23,14 +23,14 @@ bool has_landed(const Request& receive) {
 bool Connection::send(const void* header, const void* data, size_t bytes, tutti_net_memory_t* memory, Request*& out) {
   out = nullptr;
   if (stage_ != Stage::open) throw Failure("the connection to " + peer_name_ + " is not open");
-  if (bytes > kMaxMessageBytes) throw Failure("a message of " + std::to_string(bytes) + " bytes exceeds 1 GiB");
+  if (bytes > most_message_bytes) throw Failure("a message of " + std::to_string(bytes) + " bytes exceeds 1 GiB");
   if (is_lost()) return report_loss_once_consumed();
-  Request& request = sends_[started_sends_ % kMaxRequests];
+  Request& request = sends_[started_sends_ % most_requests];
   if (request.is_used) return false;
 
   const bool is_rendezvous = bytes >= worker_.rendezvous_bytes() || (bytes != 0 && memory && memory->is_on_device);
-  if (!is_rendezvous) eager_bytes_ += bytes + kEagerOverheadBytes;
-  const bool is_awaited = !is_rendezvous && eager_bytes_ - receipted_eager_bytes_ > kMostUnreceiptedBytes;
+  if (!is_rendezvous) eager_bytes_ += bytes + eager_overhead_bytes;
+  const bool is_awaited = !is_rendezvous && eager_bytes_ - receipted_eager_bytes_ > most_unreceipted_bytes;
   request.frame.frame = {peer_id_, is_awaited ? Kind::awaited_message : Kind::message, started_sends_++,
                          inbox_.arrived()};
   std::memcpy(request.frame.header, header, TUTTI_NET_HEADER_BYTES);
@@ -41,7 +41,7 @@ bool Connection::send(const void* header, const void* data, size_t bytes, tutti_
   ucp_request_param_t params = parameters(request, memory);
   params.flags = is_rendezvous ? UCP_AM_SEND_FLAG_RNDV : UCP_AM_SEND_FLAG_EAGER;
   track(request,
-        ucp.am_send_nbx(main_.endpoint, kActiveMessageId, &request.frame, sizeof request.frame, data, bytes, &params));
+        ucp.am_send_nbx(main_.endpoint, active_message_id, &request.frame, sizeof request.frame, data, bytes, &params));
   finish_sends();
   request.is_used = finished_sends_ != started_sends_;
   if (request.is_used) out = &request;
@@ -50,7 +50,7 @@ bool Connection::send(const void* header, const void* data, size_t bytes, tutti_
 
 void Connection::finish_sends() {
   for (; finished_sends_ != started_sends_; ++finished_sends_) {
-    Request& send = sends_[finished_sends_ % kMaxRequests];
+    Request& send = sends_[finished_sends_ % most_requests];
     const bool is_receipted = is_before(finished_sends_, receipted_sends_);
     if (send.is_in_ucp) return;
     if (send.needs_confirmation) {
@@ -68,8 +68,8 @@ void Connection::note_receipt(uint32_t arrived) {
   if (!is_before(receipted_sends_, arrived)) return;
   receipted_sends_ = arrived;
   // An older send has lost its slot, and then the count stays on the safe side.
-  if (started_sends_ - arrived < kMaxRequests) {
-    receipted_eager_bytes_ = sends_[(arrived - 1) % kMaxRequests].eager_bytes_so_far;
+  if (started_sends_ - arrived < most_requests) {
+    receipted_eager_bytes_ = sends_[(arrived - 1) % most_requests].eager_bytes_so_far;
   }
 }
 
@@ -77,7 +77,7 @@ void Connection::advance() {
   worker_.progress();
   if (stage_ == Stage::open) finish_sends();
   if (receipt_given_ != receipt_due_ && !is_before(inbox_.arrived(), receipt_due_) && !receipt_.is_in_ucp &&
-      main_.endpoint && (!is_lost() || loss_ == kSaidGoodbye)) {
+      main_.endpoint && (!is_lost() || loss_ == said_goodbye)) {
     receipt_given_ = receipt_due_;
     send_control(main_, receipt_, Kind::receipt, 0);
   }
@@ -92,7 +92,7 @@ bool Connection::take(const MessageFrame& frame, const Payload& payload) noexcep
       ++hellos_;
       return false;
     case Kind::hang_up:
-      note_result(kSaidGoodbye);
+      note_result(said_goodbye);
       return false;
     case Kind::receipt:
       return false;
@@ -109,7 +109,7 @@ bool Connection::take(const MessageFrame& frame, const Payload& payload) noexcep
 bool Connection::file(const MessageFrame& frame, const Payload& payload) {
   try {
     if (!inbox_.add(frame, payload)) {
-      note_result(kGarbled);
+      note_result(garbled);
       return false;
     }
   } catch (const std::bad_alloc&) {
@@ -119,7 +119,7 @@ bool Connection::file(const MessageFrame& frame, const Payload& payload) {
   const uint32_t number = frame.frame.number;
   if (frame.frame.kind != Kind::message && !is_before(number, receipt_due_)) receipt_due_ = number + 1;
   if (frame.frame.kind == Kind::goodbye) goodbye_number_ = number;
-  if (goodbye_number_ && is_before(*goodbye_number_, inbox_.arrived())) note_result(kSaidGoodbye);
+  if (goodbye_number_ && is_before(*goodbye_number_, inbox_.arrived())) note_result(said_goodbye);
   return true;
 }
 
@@ -140,8 +140,8 @@ bool Connection::report_loss_once_consumed() {
     return send.is_used && is_before(send.frame.frame.number, finished_sends_);
   };
   if (std::any_of(sends_.begin(), sends_.end(), is_untested)) return false;
-  if (loss_ == kSaidGoodbye) throw PeerGone(peer_name_ + " closed the connection");
-  if (loss_ == kGarbled) throw Failure(peer_name_ + " sent a damaged frame. All ranks must run the same Tutti");
+  if (loss_ == said_goodbye) throw PeerGone(peer_name_ + " closed the connection");
+  if (loss_ == garbled) throw Failure(peer_name_ + " sent a damaged frame. All ranks must run the same Tutti");
   const std::string reason = "UCX lost " + peer_name_ + ": " + ucp.status_string(loss_);
   if (loss_ != UCS_ERR_CONNECTION_RESET && loss_ != UCS_ERR_ENDPOINT_TIMEOUT) throw Failure(reason);
   throw PeerGone(reason + ". Its process has ended, or the network between is down");
@@ -229,7 +229,7 @@ void Connection::send_control(const Lane& lane, Request& request, Kind kind, uin
   ucp_request_param_t params = parameters(request, nullptr);
   // A frame that can be replied to makes UCX finish wiring, which needs the peer, instead of putting it off.
   params.flags = UCP_AM_SEND_FLAG_EAGER | (kind == Kind::hello ? UCP_AM_SEND_FLAG_REPLY : 0);
-  track(request, ucp.am_send_nbx(lane.endpoint, kActiveMessageId, &request.frame, sizeof(Frame), nullptr, 0, &params));
+  track(request, ucp.am_send_nbx(lane.endpoint, active_message_id, &request.frame, sizeof(Frame), nullptr, 0, &params));
 }
 
 void Connection::track(Request& request, ucs_status_ptr_t started) {

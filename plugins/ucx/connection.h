@@ -18,8 +18,8 @@
 
 namespace tutti::ucx {
 
-constexpr size_t kMaxRequests = 32;
-constexpr size_t kMaxMessageBytes = size_t{1} << 30;
+constexpr size_t most_requests = 32;
+constexpr size_t most_message_bytes = size_t{1} << 30;
 
 // A send, a receive or a control frame. UCP may use it while `is_in_ucp`.
 struct Request {
@@ -98,13 +98,13 @@ class Connection {
   unsigned requests_in_ucp_ = 0;
 
   // Sends finish in order, and each has the slot of its number.
-  std::array<Request, kMaxRequests> sends_{};
+  std::array<Request, most_requests> sends_{};
   uint32_t started_sends_ = 0, finished_sends_ = 0, receipted_sends_ = 0;
   uint64_t eager_bytes_ = 0, receipted_eager_bytes_ = 0;
 
   Inbox inbox_;
   unsigned char shown_header_[TUTTI_NET_HEADER_BYTES] = {};
-  std::array<Request, kMaxRequests> receives_{};
+  std::array<Request, most_requests> receives_{};
   uint32_t receipt_due_ = 0, receipt_given_ = 0;  // Counts of arrivals.
   std::optional<uint32_t> goodbye_number_;        // The peer's.
 

@@ -29,7 +29,7 @@ class Inbox {
   // Gives false for a number that is repeated or far ahead.
   bool add(const MessageFrame& frame, const Payload& payload) {
     const uint32_t number = frame.frame.number;
-    if (number - arrived_ >= kMostOvertaken) return false;
+    if (number - arrived_ >= most_overtaken) return false;
     while (number - consumed_ >= slots_.size()) grow();
     if (slot(number).is_present) return false;
     slot(number) = {frame, payload, true};
@@ -48,7 +48,7 @@ class Inbox {
   }
 
  private:
-  static constexpr uint32_t kMostOvertaken = 1 << 16;
+  static constexpr uint32_t most_overtaken = 1 << 16;
 
   Arrival& slot(uint32_t number) { return slots_[number & (slots_.size() - 1)]; }
 

@@ -27,11 +27,11 @@ class TemporaryDefault {
 };
 
 void* open_without_signal_handlers() {
-  constexpr char kName[] = "libucp.so.0";
-  if (void* loaded = dlopen(kName, RTLD_NOW | RTLD_NOLOAD)) return loaded;
+  constexpr char library_name[] = "libucp.so.0";
+  if (void* loaded = dlopen(library_name, RTLD_NOW | RTLD_NOLOAD)) return loaded;
   // libucs reads these once, in its constructor.
   const TemporaryDefault no_error_signals("UCX_HANDLE_ERRORS", "none"), no_debug_signal("UCX_DEBUG_SIGNO", "0");
-  if (void* loaded = dlopen(kName, RTLD_NOW | RTLD_NODELETE)) return loaded;
+  if (void* loaded = dlopen(library_name, RTLD_NOW | RTLD_NODELETE)) return loaded;
   throw Failure(std::string("cannot load UCX: ") + dlerror() + ". Install it, or add its folder to LD_LIBRARY_PATH");
 }
 

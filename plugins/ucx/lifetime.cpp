@@ -7,9 +7,9 @@ namespace tutti::ucx {
 namespace {
 
 // Finished sends are already in the network. The wait only keeps a TCP reset from overtaking them.
-constexpr std::chrono::milliseconds kDrainPatience{500};
+constexpr std::chrono::milliseconds drain_patience{500};
 // UCX destroys a closed endpoint's transports in deferred steps, for which the close request does not wait.
-constexpr int kClosingSteps = 8;
+constexpr int closing_steps = 8;
 
 }  // namespace
 
@@ -23,7 +23,7 @@ Connection::~Connection() {
 
 size_t Connection::write_handle(void* handle) const {
   const std::string& address = worker_.address();
-  const Handle start{kMagic, id_, address.size()};
+  const Handle start{magic_number, id_, address.size()};
   std::memcpy(handle, &start, sizeof start);
   address.copy(static_cast<char*>(handle) + sizeof start, address.size());
   return sizeof start + address.size();
@@ -32,7 +32,7 @@ size_t Connection::write_handle(void* handle) const {
 void Connection::create_endpoints(const void* peer_handle, size_t handle_bytes) {
   Handle start{};
   if (handle_bytes > sizeof start) std::memcpy(&start, peer_handle, sizeof start);
-  if (start.magic != kMagic || start.address_bytes != handle_bytes - sizeof start) {
+  if (start.magic != magic_number || start.address_bytes != handle_bytes - sizeof start) {
     throw Failure("the handle of " + peer_name_ + " is not one of the ucx plugin. All ranks must use the same plugin");
   }
   peer_id_ = start.connection_id;
@@ -74,12 +74,12 @@ bool Connection::join(const void* peer_handle, size_t handle_bytes) {
 bool Connection::close(bool drain) {
   if (stage_ == Stage::open) {
     stage_ = Stage::draining;
-    drain_deadline_ = Clock::now() + kDrainPatience;
+    drain_deadline_ = Clock::now() + drain_patience;
     if (drain && !is_lost()) send_control(main_, main_.farewell, Kind::goodbye, started_sends_);
   }
   if (stage_ == Stage::draining && drain && !drained()) return false;
   if (stage_ != Stage::closing) begin_closing();
-  for (int step = 0; step < kClosingSteps; ++step) worker_.progress();
+  for (int step = 0; step < closing_steps; ++step) worker_.progress();
   if (requests_in_ucp_ != 0) return false;
   drop_input();
   return true;

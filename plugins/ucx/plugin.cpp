@@ -28,7 +28,7 @@ namespace {
 using plugin::guarded;
 using Status = tutti_net_status_t;
 
-constexpr size_t kSliceBytes = 1 << 20;
+constexpr size_t best_slice_bytes = 1 << 20;
 
 template <typename Body>
 Status locked(Worker& worker, const Body& body) noexcept {
@@ -53,9 +53,9 @@ Status properties(tutti_net_endpoint_t* endpoint, int device, tutti_net_properti
     if (device != 0) throw Failure("the ucx plugin has device 0 only, not " + std::to_string(device));
     *out = {.name = "ucx",
             .memory_kinds = endpoint->memory_kinds(),
-            .max_requests = kMaxRequests,
-            .max_message_bytes = kMaxMessageBytes,
-            .slice_bytes = kSliceBytes};
+            .max_requests = most_requests,
+            .max_message_bytes = most_message_bytes,
+            .slice_bytes = best_slice_bytes};
     return true;
   });
 }

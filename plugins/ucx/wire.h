@@ -7,8 +7,8 @@
 
 namespace tutti::ucx {
 
-constexpr uint32_t kMagic = 0x31'58'55'54;  // "TUX1"
-constexpr unsigned kActiveMessageId = 0;
+constexpr uint32_t magic_number = 0x31'58'55'54;  // "TUX1"
+constexpr unsigned active_message_id = 0;
 
 // The worker's address follows it.
 struct Handle {

@@ -14,24 +14,24 @@
 namespace tutti::ucx {
 namespace {
 
-constexpr size_t kDefaultRendezvousBytes = 16 << 10;
-constexpr char kCheckSettings[] = ". Compare UCX_TLS, UCX_NET_DEVICES and other UCX_* variables with `ucx_info -d`";
+constexpr size_t default_rendezvous_bytes = 16 << 10;
+constexpr char check_settings[] = ". Compare UCX_TLS, UCX_NET_DEVICES and other UCX_* variables with `ucx_info -d`";
 
 // The other schemes let the sender write into a receive buffer, which closing our endpoint would not stop.
-constexpr char kSafeScheme[] = "get_zcopy";
+constexpr char safe_scheme[] = "get_zcopy";
 
 void refuse_unsafe_scheme() {
   const char* scheme = std::getenv("UCX_RNDV_SCHEME");
-  if (!scheme || strcasecmp(scheme, kSafeScheme) == 0) return;
+  if (!scheme || strcasecmp(scheme, safe_scheme) == 0) return;
   throw Failure(std::string("with UCX_RNDV_SCHEME=") + scheme +
-                " a peer could write into a buffer after its call has failed. Unset it, or set it to " + kSafeScheme);
+                " a peer could write into a buffer after its call has failed. Unset it, or set it to " + safe_scheme);
 }
 
 // The sender must know which protocol a message takes, so the plugin applies UCX_RNDV_THRESH itself.
 size_t read_rendezvous_bytes() {
   const char* text = std::getenv("UCX_RNDV_THRESH");
   if (text && strcasecmp(text, "inf") == 0) return SIZE_MAX;
-  if (!text || !std::isdigit(static_cast<unsigned char>(*text))) return kDefaultRendezvousBytes;
+  if (!text || !std::isdigit(static_cast<unsigned char>(*text))) return default_rendezvous_bytes;
   char* unit = nullptr;
   const size_t count = std::strtoull(text, &unit, 10);
   const size_t power = std::string_view("bkmg").find(static_cast<char>(std::tolower(*unit)));
@@ -69,7 +69,7 @@ Worker::Worker(const tutti_net_host_t& host) : rendezvous_bytes_(read_rendezvous
 
 void Worker::create_context() {
   ucp_config_t* read = nullptr;
-  require(ucp.config_read(nullptr, nullptr, &read), "read its configuration", kCheckSettings);
+  require(ucp.config_read(nullptr, nullptr, &read), "read its configuration", check_settings);
   const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> config(read, ucp.config_release);
   // Without this, endpoints that report failure cannot use shared memory.
   if (may_use_shared_memory() && !std::getenv("UCX_POSIX_ERROR_HANDLING") && !std::getenv("UCX_SYSV_ERROR_HANDLING")) {
@@ -83,11 +83,11 @@ void Worker::create_context() {
   }
   // Only keepalive notices a dead peer on shared memory, and UCX's own interval is 20 s.
   set_default(read, "KEEPALIVE_INTERVAL", "1s");
-  set_default(read, "RNDV_SCHEME", kSafeScheme);
+  set_default(read, "RNDV_SCHEME", safe_scheme);
 
   const ucp_params_t params{.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP};
   ucp_context_h context = nullptr;
-  require(ucp.init_version(UCP_API_MAJOR, UCP_API_MINOR, &params, read, &context), "start", kCheckSettings);
+  require(ucp.init_version(UCP_API_MAJOR, UCP_API_MINOR, &params, read, &context), "start", check_settings);
   context_ = {context, ucp.cleanup};
 
   ucp_context_attr_t attributes{.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES};
@@ -101,13 +101,13 @@ void Worker::create_worker() {
   const ucp_worker_params_t params{.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                    .thread_mode = UCS_THREAD_MODE_SERIALIZED};
   ucp_worker_h worker = nullptr;
-  require(ucp.worker_create(context_.get(), &params, &worker), "create a worker", kCheckSettings);
+  require(ucp.worker_create(context_.get(), &params, &worker), "create a worker", check_settings);
   worker_ = {worker, ucp.worker_destroy};
   require(ucp.worker_get_efd(worker, &event_fd_), "give a descriptor to sleep on");
 
   const ucp_am_handler_param_t handler{.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
                                                      UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
-                                       .id = kActiveMessageId,
+                                       .id = active_message_id,
                                        .flags = UCP_AM_FLAG_WHOLE_MSG | UCP_AM_FLAG_PERSISTENT_DATA,
                                        .cb = on_frame,
                                        .arg = this};

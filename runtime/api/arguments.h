@@ -5,7 +5,7 @@
 #include <span>
 
 #include "api/host_memory.h"
-#include "engine/call.h"
+#include "call/call.h"
 #include "health/group_state.h"
 
 namespace tutti {

@@ -5,8 +5,8 @@
 
 #include <cstdint>
 
+#include "context/context.h"
 #include "engine/stream.h"
-#include "group/context.h"
 #include "support/float_mode.h"
 
 namespace tutti {

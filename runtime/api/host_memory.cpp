@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "link/shm_link.h"
+#include "link/shm/link.h"
 
 namespace tutti {
 namespace {

@@ -9,7 +9,7 @@
 #include <string>
 
 #include "bootstrap/launch.h"
-#include "control/rank_table.h"
+#include "peers/rank_table.h"
 #include "support/clock.h"
 #include "support/settings.h"
 

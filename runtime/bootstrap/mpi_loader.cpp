@@ -24,9 +24,9 @@ Module find_mpi_module(bool is_mpich, const Settings& settings) {
 const MpiModule* adopt_mpi_module(const Module& module) {
   const auto* table = static_cast<const MpiModule*>(module ? module.symbol("tutti_mpi_module") : nullptr);
   if (table == nullptr) return nullptr;
-  set_mpi_turns(table->give_turns);
+  set_mpi_progress(table->poll);
   // Now, so that the module learns of an MPI_Finalize that comes during a wait on another thread.
-  table->give_turns();
+  table->poll();
   return table;
 }
 

@@ -208,4 +208,4 @@ void close_session(MpiSession* session) {
 extern "C" __attribute__((visibility("default"))) const tutti::MpiModule tutti_mpi_module{
     tutti::open_session, tutti::test_open,     tutti::announce,      tutti::has_announced,
     tutti::begin_gather, tutti::test_gather,   tutti::send_note,     tutti::poll_note,
-    tutti::end_gathers,  tutti::skip_finalize, tutti::close_session, tutti::give_mpi_turns};
+    tutti::end_gathers,  tutti::skip_finalize, tutti::close_session, tutti::poll_mpi};

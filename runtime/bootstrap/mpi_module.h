@@ -32,11 +32,11 @@ struct MpiModule {
   // A rank has been lost, and MPI_Finalize would wait for it.
   void (*skip_finalize)();
   void (*close)(MpiSession* session);
-  // As MpiTurns in support/mpi_progress.h. It needs no session, and any thread may call at any time.
-  bool (*give_turns)();
+  // As MpiProgress in support/mpi_progress.h. It needs no session, and any thread may call at any time.
+  bool (*poll)();
 };
 
 // Within the module.
-bool give_mpi_turns();
+bool poll_mpi();
 
 }  // namespace tutti

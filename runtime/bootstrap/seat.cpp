@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "control/sockets.h"
+#include "peers/sockets.h"
 
 namespace tutti {
 namespace {

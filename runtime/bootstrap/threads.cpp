@@ -61,8 +61,7 @@ class ThreadBootstrap final : public Bootstrap {
     meeting.arrivals[static_cast<size_t>(rank_)] = mine;
     if (++meeting.arrival_count == meeting.arrivals.size()) end_round();
     for (Stopwatch waited; meeting.round == round; meeting.round_ended.wait_for(lock, 50ms)) {
-      // Not a copy, which would share its text through a count that ThreadSanitizer cannot see.
-      if (meeting.failure) throw Error(meeting.failure->code(), meeting.failure->what());
+      if (meeting.failure) throw Error(*meeting.failure);
       check_interrupt();
       if (waited.lap() > timeout) fail_for_missing_ranks(timeout);
     }

@@ -7,9 +7,9 @@
 #include <mutex>
 #include <set>
 
-#include "control/admission.h"
-#include "control/connection.h"
-#include "control/sockets.h"
+#include "peers/admission.h"
+#include "peers/connection.h"
+#include "peers/sockets.h"
 #include "support/event.h"
 #include "support/mpi_progress.h"
 #include "support/thread.h"
@@ -284,8 +284,7 @@ bool Tracker::wait(Duration limit) const {
     advance_mpi();
     lock.lock();
   }
-  // Not a copy, which would share its text through a count that ThreadSanitizer cannot see.
-  if (const std::optional<Error>& failure = outcome_->failure) throw Error(failure->code(), failure->what());
+  if (const std::optional<Error>& failure = outcome_->failure) throw Error(*failure);
   return outcome_->has_ended;
 }
 

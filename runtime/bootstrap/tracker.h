@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "bootstrap/tracker_meeting.h"
-#include "control/endpoints.h"
+#include "peers/endpoints.h"
 #include "support/clock.h"
 #include "support/settings.h"
 

@@ -7,8 +7,8 @@
 #include <list>
 
 #include "bootstrap/tracker_wire.h"
-#include "control/admission.h"
-#include "control/sockets.h"
+#include "peers/admission.h"
+#include "peers/sockets.h"
 #include "support/text.h"
 
 namespace tutti::tracker {

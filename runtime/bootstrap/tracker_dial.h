@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "control/connection.h"
-#include "control/endpoints.h"
+#include "peers/connection.h"
+#include "peers/endpoints.h"
 #include "support/clock.h"
 
 namespace tutti::tracker {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "control/rank_table.h"
+#include "peers/rank_table.h"
 #include "support/text.h"
 
 namespace tutti::tracker {
@@ -61,7 +61,7 @@ void Meeting::hear(WorkerId id, std::string_view message) {
       const Error cause = get_error(reader);
       const std::string_view sentence = std::string_view(cause.what()).substr(0, most_block_bytes);
       return end_with({cause.code(), fmt::format("{} gave up: {}", describe(worker.applicant),
-                                                 printable(sentence, kMaxSentenceBytes))});
+                                                 printable(sentence, max_sentence_bytes))});
     }
     default:
       refuse_message();

@@ -5,7 +5,7 @@
 #include <map>
 #include <mutex>
 
-#include "device/janitor.h"
+#include "device/deferred_work.h"
 #include "support/error.h"
 #include "support/module.h"
 #include "support/text.h"

@@ -93,7 +93,7 @@ const char* run_aside(const Gpu& gpu, Enqueue enqueue) {
 
 GpuStatus start_kernel(GpuStream stream, uint32_t blocks, kernels::gpu::EntryArgument& argument) {
   void* arguments[] = {&argument};
-  return GPU(LaunchKernel)(kernels::gpu::entry_point(), dim3(blocks), dim3(kernels::gpu::kBlockThreads), arguments, 0,
+  return GPU(LaunchKernel)(kernels::gpu::entry_point(), dim3(blocks), dim3(kernels::gpu::block_threads), arguments, 0,
                            stream);
 }
 
@@ -111,7 +111,7 @@ const char* load_kernels(const Gpu& gpu) {
 const char* launch(const Gpu& gpu, void* stream, Kernel kernel, uint32_t blocks, const void* argument) {
   kernels::gpu::EntryArgument entry{.kernel = kernel};
   if (kernel == Kernel::stages) entry.leg = *static_cast<const kernels::gpu::Leg*>(argument);
-  if (kernel == Kernel::team) entry.call = *static_cast<const kernels::gpu::TeamCall*>(argument);
+  if (kernel == Kernel::fused) entry.call = *static_cast<const kernels::gpu::FusedCall*>(argument);
   if (kernel == Kernel::local) entry.work = *static_cast<const kernels::gpu::LocalWork*>(argument);
   return on_device(gpu, [&] { return problem_of(start_kernel(static_cast<GpuStream>(stream), blocks, entry)); });
 }

@@ -69,7 +69,7 @@ struct ModuleTable {
   // A descriptor that the caller owns, and where in it the allocation starts.
   const char* (*export_dmabuf)(const Gpu& gpu, const Allocation& allocation, int* descriptor, uint64_t* offset);
 
-  // Blocks have kBlockThreads threads. The argument is copied.
+  // Blocks have block_threads threads. The argument is copied.
   const char* (*launch)(const Gpu& gpu, void* stream, kernels::gpu::Kernel kernel, uint32_t blocks,
                         const void* argument);
   // With has_stream_waits: holds the stream, with no kernel, until a word of pinned memory has reached the count,

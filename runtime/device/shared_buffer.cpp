@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "device/janitor.h"
+#include "device/deferred_work.h"
 #include "support/error.h"
 
 namespace tutti::device {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "device/janitor.h"
+#include "device/deferred_work.h"
 #include "device/pinned_words.h"
 #include "device/spares.h"
 
@@ -17,13 +17,13 @@ constexpr size_t mailbox_bytes = size_t{128} << 10;
 static_assert(sizeof(Mailbox) <= mailbox_bytes);
 
 // The arrivals, and then the leaving blocks.
-constexpr size_t counter_bytes = (1 + kCallSlots) * sizeof(uint64_t);
+constexpr size_t counter_bytes = (1 + call_slots) * sizeof(uint64_t);
 
 // A kernel's label for its call also tells the legs, so that one which comes after its call was given up can be ended.
-constexpr int leg_bits = kLabelShift - StageQueue::call_bits;
+constexpr int leg_bits = label_shift - StageQueue::call_bits;
 
 constexpr uint32_t legs_for_outputs(size_t outputs) {
-  return static_cast<uint32_t>(outputs == 0 ? 1 : (outputs - 1) / kOutputsPerLeg + 1);
+  return static_cast<uint32_t>(outputs == 0 ? 1 : (outputs - 1) / outputs_per_leg + 1);
 }
 static_assert(StageQueue::most_legs + legs_for_outputs(StageQueue::most_outputs) < 1 << leg_bits);
 
@@ -73,9 +73,9 @@ void StageQueue::launch(void* stream, uint32_t call, uint32_t legs, std::span<co
   const uint32_t all_legs = legs - 1 + legs_for_outputs(outputs.size());
   for (uint32_t index = 0; index < all_legs; ++index) {
     Leg leg{reinterpret_cast<Mailbox*>(pinned_view_), index == 0 ? arrival_count() : nullptr,
-            call << leg_bits | all_legs, arrival_count() + 1 + call % kCallSlots};
+            call << leg_bits | all_legs, arrival_count() + 1 + call % call_slots};
     if (index + 1 >= legs) {
-      const size_t count = std::min<size_t>(outputs.size(), kOutputsPerLeg);
+      const size_t count = std::min<size_t>(outputs.size(), outputs_per_leg);
       std::copy_n(outputs.begin(), count, leg.outputs);
       outputs = outputs.subspan(count);
     }
@@ -107,9 +107,9 @@ void StageQueue::check() const {
 }
 
 std::optional<StageQueue::Arrival> StageQueue::take_arrival() {
-  const uint64_t label = read(mailbox_.arrivals[arrivals_ % kArrivalSlots]);
+  const uint64_t label = read(mailbox_.arrivals[arrivals_ % arrival_slots]);
   const auto own = static_cast<uint32_t>(label);
-  if (label != ((arrivals_ + 1) << kLabelShift | own)) return std::nullopt;
+  if (label != ((arrivals_ + 1) << label_shift | own)) return std::nullopt;
   ++arrivals_;
   return Arrival{own >> leg_bits, own % (1U << leg_bits)};
 }
@@ -125,10 +125,10 @@ void StageQueue::prepare(Duration timeout, size_t outputs) {
 }
 
 StageNumber StageQueue::post(const Stage& stage) {
-  if (posted_ >= kStageSlots) wait_for(posted_ + 1 - kStageSlots);
-  Mailbox::Slot& slot = mailbox_.slots[posted_ % kStageSlots];
+  if (posted_ >= stage_slots) wait_for(posted_ + 1 - stage_slots);
+  Mailbox::Slot& slot = mailbox_.slots[posted_ % stage_slots];
   slot.stage = stage;
-  publish(slot.label, ++posted_ << kLabelShift | label_);
+  publish(slot.label, ++posted_ << label_shift | label_);
   if (std::exchange(is_parked_, false)) publish(mailbox_.gate, 0);
   return posted_;
 }
@@ -149,9 +149,9 @@ StageNumber StageQueue::scale(tutti_type_t type, void* out, const void* in, Scal
 
 StageNumber StageQueue::reduce(const Arithmetic& arithmetic, void* out, std::span<const Operand> operands,
                                size_t count) {
-  if (operands.size() > kMaxOperands) {
+  if (operands.size() > max_operands) {
     fail(TUTTI_ERROR_DEVICE,
-         "a GPU combines at most {} ranks in one step, not {}. Unset TUTTI_REPRODUCIBLE and TUTTI_ALGO.", kMaxOperands,
+         "a GPU combines at most {} ranks in one step, not {}. Unset TUTTI_REPRODUCIBLE and TUTTI_ALGO.", max_operands,
          operands.size());
   }
   Stage stage{.kind = StageKind::reduce,
@@ -161,7 +161,7 @@ StageNumber StageQueue::reduce(const Arithmetic& arithmetic, void* out, std::spa
               .type = arithmetic.type,
               .op = arithmetic.op,
               .total_terms = arithmetic.total_terms};
-  if (operands.size() <= kInlineOperands) {
+  if (operands.size() <= inline_operands) {
     std::copy(operands.begin(), operands.end(), stage.operands);
     return post(stage);
   }

@@ -23,7 +23,7 @@ class Windows {
     // A step's areas and buffers stay in the private cache. Ranks that share cores gain more from fewer steps.
     const size_t room =
         machine.ranks_per_core > 1 ? shm::board_bytes : std::min(machine.cache_bytes / 8, shm::board_bytes);
-    const size_t longest = std::max(room / areas / 4096 * 4096, size_t{8192}) - kernels::kReadAheadBytes;
+    const size_t longest = std::max(room / areas / 4096 * 4096, size_t{8192}) - kernels::read_ahead_bytes;
     count_ = (part_bytes_ + longest - 1) / longest;
     window_bytes_ = whole_lines((part_bytes_ + count_ - 1) / count_);
   }
@@ -31,7 +31,7 @@ class Windows {
   size_t count() const { return count_; }
   size_t part_bytes() const { return part_bytes_; }
   // Between the starts of two areas. The gap keeps one's prefetching out of the next.
-  size_t area_stride() const { return window_bytes_ + kernels::kReadAheadBytes; }
+  size_t area_stride() const { return window_bytes_ + kernels::read_ahead_bytes; }
 
   size_t length(int rank, size_t window) const {
     const size_t begin = std::min(window * window_bytes_, part_bytes_);

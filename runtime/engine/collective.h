@@ -1,7 +1,7 @@
 // Runs a collective on host buffers, by the path that its plan allows.
 #pragma once
 
-#include "engine/call.h"
+#include "call/call.h"
 #include "engine/waiter.h"
 
 namespace tutti {

@@ -7,8 +7,8 @@
 #include <mutex>
 #include <vector>
 
+#include "call/sequencer.h"
 #include "engine/plan_cache.h"
-#include "engine/sequencer.h"
 #include "engine/services.h"
 #include "health/group_state.h"
 

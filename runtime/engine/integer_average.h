@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "call/call.h"
 #include "cpu/average.h"
-#include "engine/call.h"
 #include "plan/planner.h"
 
 namespace tutti {

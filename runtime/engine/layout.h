@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "engine/call.h"
+#include "call/call.h"
 #include "support/mapping.h"
 
 namespace tutti {

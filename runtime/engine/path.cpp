@@ -1,7 +1,7 @@
 #include "engine/path.h"
 
 #include "engine/plan_cache.h"
-#include "link/shm_layout.h"
+#include "link/shm/layout.h"
 #include "plan/boards.h"
 
 namespace tutti {

@@ -1,7 +1,7 @@
 // The ways to run a plan on host buffers. All give the same bits.
 #pragma once
 
-#include "engine/call.h"
+#include "call/call.h"
 #include "plan/planner.h"
 
 namespace tutti {

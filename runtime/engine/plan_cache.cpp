@@ -9,11 +9,11 @@ namespace {
 constexpr size_t most_plans = 256;
 
 plan::Shape shape_of(const Membership& group, const Mesh& mesh) {
-  std::vector<int> islands, ring_places;
-  islands.reserve(group.world_ranks.size());
-  for (const int world_rank : group.world_ranks) islands.push_back(mesh.island_of(world_rank));
+  std::vector<int> shm_domains, ring_places;
+  shm_domains.reserve(group.world_ranks.size());
+  for (const int world_rank : group.world_ranks) shm_domains.push_back(mesh.shm_domain_of(world_rank));
   for (const int world_rank : group.world_ranks) ring_places.push_back(mesh.ring_place_of(world_rank));
-  return plan::Shape(islands, ring_places);
+  return plan::Shape(shm_domains, ring_places);
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 #include <map>
 #include <tuple>
 
-#include "engine/call.h"
+#include "call/call.h"
 #include "engine/path.h"
 #include "engine/services.h"
 #include "plan/planner.h"

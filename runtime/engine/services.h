@@ -3,9 +3,9 @@
 
 #include <optional>
 
-#include "control/control.h"
 #include "health/health.h"
 #include "link/mesh.h"
+#include "peers/control.h"
 #include "plan/tuning.h"
 #include "support/buffer_pool.h"
 

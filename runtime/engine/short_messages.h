@@ -5,7 +5,7 @@
 #pragma once
 
 #include "engine/driver.h"
-#include "link/shm_link.h"
+#include "link/shm/link.h"
 
 namespace tutti {
 

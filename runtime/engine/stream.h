@@ -7,7 +7,7 @@
 #include <memory>
 #include <span>
 
-#include "engine/call.h"
+#include "call/call.h"
 #include "engine/communicator.h"
 
 namespace tutti {

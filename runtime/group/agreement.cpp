@@ -130,7 +130,7 @@ class Agreement::Attempt {
     std::optional<Duration> gone_since;
     for (read_letters(missing, say, number); !missing.empty(); read_letters(missing, say, number)) {
       const Duration waited = stopwatch.lap();
-      if (owner_.courier_.collect()) continue;
+      if (owner_.transport_.collect()) continue;
       if (waited < time_to_yield_for_letters && owner_.roster_.is_local(missing.front())) {
         lock_.unlock();
         owner_.may_spin_&& waited < time_to_spin_for_letters ? relax_cpu() : void(sched_yield());
@@ -143,8 +143,8 @@ class Agreement::Attempt {
         number_ = random_value<uint64_t>() | 1;
         for (const int member : confidants()) owner_.send(member, name_, Say::ask, number_, list_);
       }
-      const Courier::Asleep asleep(owner_.courier_);
-      if (!owner_.courier_.collect()) owner_.letter_came_.wait_for(lock_, 20ms);
+      const LetterTransport::Asleep asleep(owner_.transport_);
+      if (!owner_.transport_.collect()) owner_.letter_came_.wait_for(lock_, 20ms);
     }
     return number;
   }
@@ -229,10 +229,10 @@ Agreement::Agreement(const Services& services)
       control_(services.control),
       timeout_(services.timeout),
       may_spin_(services.caller_may_spin),
-      courier_(services.control, services.mesh, [this](int from, Reader& letter) { on_letter(from, letter); }) {
+      transport_(services.control, services.mesh, [this](int from, Reader& letter) { on_letter(from, letter); }) {
   control_.subscribe(Topic::group_agreement, [this](int from, Reader& body, Descriptor attachment) {
     const std::lock_guard lock(mutex_);
-    courier_.on_message(from, body, attachment);
+    transport_.on_message(from, body, attachment);
   });
 }
 
@@ -252,7 +252,7 @@ uint64_t Agreement::agree(const std::string& name, const std::vector<int>& world
 void Agreement::send(int to, const std::string& name, Say say, uint64_t number, const std::string& text) {
   // Only the steps of an attempt that goes well can wait until their receiver looks for them.
   const bool is_urgent = say == Say::ask || say == Say::differs || say >= Say::failed;
-  courier_.send(to, Writer().put_text(name).put(say).put(number).put_text(text).bytes(), is_urgent);
+  transport_.send(to, Writer().put_text(name).put(say).put(number).put_text(text).bytes(), is_urgent);
 }
 
 void Agreement::on_letter(int from, Reader& body) {

@@ -14,7 +14,7 @@
 #include <set>
 
 #include "engine/services.h"
-#include "group/courier.h"
+#include "group/letter_transport.h"
 
 namespace tutti {
 
@@ -54,7 +54,7 @@ class Agreement {
   bool may_spin_;
 
   std::mutex mutex_;
-  Courier courier_;
+  LetterTransport transport_;
   std::condition_variable letter_came_;
   std::map<std::string, Mailbox> mailboxes_;
 };

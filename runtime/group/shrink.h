@@ -11,8 +11,8 @@
 #include <mutex>
 #include <optional>
 
-#include "control/control.h"
 #include "health/group_state.h"
+#include "peers/control.h"
 
 namespace tutti {
 

@@ -10,7 +10,7 @@
 #include <ctime>
 #include <vector>
 
-#include "link/signature.h"
+#include "call/signature.h"
 
 namespace tutti {
 

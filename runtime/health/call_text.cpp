@@ -1,17 +1,10 @@
 #include "health/call_text.h"
 
-#include <array>
-
 #include "support/error.h"
 #include "support/types.h"
 
 namespace tutti {
 namespace {
-
-constexpr std::array<const char*, static_cast<size_t>(CallKind::count)> kind_names{
-    "all_reduce", "reduce",    "broadcast", "all_gather",   "reduce_scatter",   "all_to_all",
-    "gather",     "scatter",   "barrier",   "all_gather_v", "reduce_scatter_v", "all_to_all_v",
-    "gather_v",   "scatter_v", "send/recv", "split",        "GPU set-up"};
 
 struct Difference {
   std::string first;
@@ -27,7 +20,7 @@ Difference passed(const char* what, const Value& first, const Value& second) {
 
 Difference first_difference(const Signature& a, const Signature& b) {
   constexpr const char* same_order = "Every rank must make the same calls in the same order.";
-  const bool all_know_counts = a.kind == CallKind::all_gather_v || a.kind == CallKind::reduce_scatter_v;
+  const bool all_know_counts = has(a.kind, CallTraits::shared_counts);
   if (a.sequence != b.sequence) {
     return {fmt::format("is at {} #{}", name_of(a.kind), a.sequence),
             fmt::format("is at {} #{}", name_of(b.kind), b.sequence),
@@ -54,15 +47,12 @@ Difference first_difference(const Signature& a, const Signature& b) {
   }
   if (a.detail != b.detail) return passed("root", a.detail, b.detail);
   Difference difference = passed("count", a.count, b.count);
-  if (a.kind >= CallKind::all_to_all_v) difference.remedy = "A receiver must expect exactly what its sender sends.";
+  if (has(a.kind, CallTraits::private_counts))
+    difference.remedy = "A receiver must expect exactly what its sender sends.";
   return difference;
 }
 
 }  // namespace
-
-const char* name_of(CallKind kind) {
-  return kind < CallKind::count ? kind_names[static_cast<size_t>(kind)] : "an unknown call";
-}
 
 std::string describe_call(const Signature& call, const std::string& group) {
   return fmt::format("{} #{} on group \"{}\"", name_of(call.kind), call.sequence, group);

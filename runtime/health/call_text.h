@@ -4,12 +4,10 @@
 #include <string>
 #include <string_view>
 
+#include "call/signature.h"
 #include "health/call_log.h"
-#include "link/signature.h"
 
 namespace tutti {
-
-const char* name_of(CallKind kind);
 
 // Such as `all_reduce #42 on group "tensor"`.
 std::string describe_call(const Signature& call, const std::string& group);

@@ -6,8 +6,8 @@
 #include <functional>
 #include <map>
 
-#include "control/control.h"
 #include "health/report.h"
+#include "peers/control.h"
 
 namespace tutti {
 

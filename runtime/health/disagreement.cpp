@@ -29,7 +29,8 @@ std::string describe_deed(const Camp& camp, std::span<const Camp> camps) {
       return other.call && std::invoke(field, *other.call) != std::invoke(field, call);
     });
   };
-  const bool all_know_counts = call.kind == CallKind::all_gather_v || call.kind == CallKind::reduce_scatter_v;
+  const bool all_know_counts = has(call.kind, CallTraits::shared_counts);
+  const bool has_private_counts = has(call.kind, CallTraits::private_counts);
   if (differ(&Signature::kind) ||
       std::count_if(camps.begin(), camps.end(), [](const Camp& c) { return c.call.has_value(); }) == 1) {
     return fmt::format("called {}", name_of(call.kind));
@@ -42,9 +43,9 @@ std::string describe_deed(const Camp& camp, std::span<const Camp> camps) {
   if (all_know_counts && (differ(&Signature::detail) || differ(&Signature::count))) {
     parts.push_back(
         fmt::format("counts (checksum {:08x}) that add up to {} {}", call.detail, call.count, type_name(call.type)));
-  } else if (call.kind >= CallKind::all_to_all_v && differ(&Signature::type)) {
+  } else if (has_private_counts && differ(&Signature::type)) {
     parts.push_back(fmt::format("type {}", type_name(call.type)));
-  } else if (call.kind < CallKind::all_to_all_v && (differ(&Signature::count) || differ(&Signature::type))) {
+  } else if (!has_private_counts && (differ(&Signature::count) || differ(&Signature::type))) {
     parts.push_back(fmt::format("{} {}", call.count, type_name(call.type)));
   }
   if (differ(&Signature::op)) parts.push_back(fmt::format("operator {}", op_name(call.op)));
@@ -60,7 +61,7 @@ const char* remedy_for(std::span<const Camp> camps) {
   if (first->on_device != second->on_device) return "use the same kind of buffer";
   if (first->type != second->type) return "pass the same type";
   if (first->op != second->op) return "pass the same operator";
-  if (first->kind == CallKind::all_gather_v || first->kind == CallKind::reduce_scatter_v) return "pass the same counts";
+  if (has(first->kind, CallTraits::shared_counts)) return "pass the same counts";
   return first->detail != second->detail ? "pass the same root" : "pass the same count";
 }
 
@@ -69,7 +70,7 @@ const char* remedy_for(std::span<const Camp> camps) {
 bool calls_conflict(const Signature& first, const Signature& second) {
   Signature comparable = second;
   // Where only the two ends of a block know its length, counts may differ.
-  if (first.kind >= CallKind::all_to_all_v) comparable.count = first.count;
+  if (has(first.kind, CallTraits::private_counts)) comparable.count = first.count;
   return first != comparable;
 }
 

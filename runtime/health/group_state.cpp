@@ -4,26 +4,9 @@
 
 namespace tutti {
 
-std::set<int> neighbours_in(std::span<const int> members, int place) {
-  const auto size = static_cast<int>(members.size());
-  std::set<int> neighbours;
-  for (int distance = 1; distance < size; distance *= 2) {
-    neighbours.insert(members[(place + distance) % size]);
-    neighbours.insert(members[(place + size - distance) % size]);
-  }
-  return neighbours;
-}
-
 void GroupState::throw_cause() const {
   was_told_ = true;
-  throw cause();
-}
-
-Error GroupState::cause() const noexcept try {
-  // Not a copy, which would share its text through a count that ThreadSanitizer cannot see.
-  return {cause_->code(), cause_->what()};
-} catch (const std::bad_alloc&) {
-  return *cause_;
+  throw Error(cause());
 }
 
 void GroupState::note_refused(uint64_t sequence, std::string_view reason) noexcept {

@@ -1,39 +1,19 @@
-// Who is in a group, how far this rank has come in it, and whether it has failed. Any thread may read it.
+// How far this rank has come in a group, and whether the group has failed. Any thread may read it.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
 #include <mutex>
 #include <optional>
-#include <set>
-#include <span>
-#include <string>
-#include <vector>
+#include <string_view>
 
-#include "health/link_table.h"
+#include "call/membership.h"
 #include "health/report.h"
 #include "link/link.h"
+#include "link/link_table.h"
 #include "support/error.h"
 
 namespace tutti {
-
-// Makes a new group's id of random bits. A channel has no room for the top bit, and odd ids leave the even ones to the
-// world and to lanes that derive from a group.
-constexpr uint64_t group_id_from(uint64_t bits) { return bits >> 1 | 1; }
-
-struct Membership {
-  uint64_t id = 0;  // The same on all members, and never that of another group.
-  std::string name;
-  std::vector<int> world_ranks;
-  int rank = TUTTI_NO_RANK;  // This rank's place in world_ranks.
-
-  int size() const { return static_cast<int>(world_ranks.size()); }
-  int world_rank_of(int group_rank) const { return world_ranks[static_cast<size_t>(group_rank)]; }
-};
-
-// The members at a distance of a power of two from the one at `place`. Word that each passes on reaches everyone in
-// log2(size) hops, by so many paths that dead members do not stop it.
-std::set<int> neighbours_in(std::span<const int> members, int place);
 
 class GroupState : public Membership {
  public:
@@ -48,7 +28,7 @@ class GroupState : public Membership {
   }
   [[noreturn]] void throw_cause() const;
   // Of a group that has failed, for passing on to another. No call has been told by it.
-  Error cause() const noexcept;
+  const Error& cause() const { return *cause_; }
   // A mismatch that no call has thrown yet.
   bool has_untold_mismatch() const { return has_failed() && cause_->code() == TUTTI_ERROR_MISMATCH && !was_told_; }
 

@@ -82,8 +82,7 @@ void Health::tell_if_given_up(int member, uint64_t group_id) {
 void Health::record(GroupState& group, const Error& cause, int dead_rank, Level level) noexcept {
   if (group.has_failed()) return;
   try {
-    // Not a copy, which would share its text through a count that ThreadSanitizer cannot see.
-    group.cause_.emplace(cause.code(), printable(cause.what(), kMaxSentenceBytes));
+    group.cause_.emplace(cause.code(), printable(cause.what(), max_sentence_bytes));
   } catch (const std::bad_alloc&) {
     group.cause_.emplace(cause);
   }

@@ -8,11 +8,11 @@
 #include <mutex>
 #include <set>
 
-#include "control/control.h"
 #include "health/group_state.h"
 #include "health/report.h"
 #include "health/timeline.h"
 #include "link/mesh.h"
+#include "peers/control.h"
 
 namespace tutti {
 

@@ -123,11 +123,7 @@ void Prober::confirm_last_call(const GroupState& group, Duration patience) {
   if (own.collectives.empty()) return;
   const Signature& last = own.collectives.back().signature;
   const bool is_root = static_cast<int>(last.detail) == group.rank;
-  const bool root_only_sends =
-      last.kind == CallKind::broadcast || last.kind == CallKind::scatter || last.kind == CallKind::scatter_v;
-  const bool root_only_receives =
-      last.kind == CallKind::reduce || last.kind == CallKind::gather || last.kind == CallKind::gather_v;
-  if (!(root_only_sends && is_root) && !(root_only_receives && !is_root)) return;
+  if (!has(last.kind, is_root ? CallTraits::root_sends : CallTraits::root_receives)) return;
 
   std::unique_lock lock(mutex_);
   confirming_group_ = group.id;

@@ -5,8 +5,8 @@
 #include <mutex>
 #include <string>
 
+#include "call/signature.h"
 #include "health/trace_file.h"
-#include "link/signature.h"
 #include "support/log.h"
 
 namespace tutti {

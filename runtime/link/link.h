@@ -12,10 +12,10 @@
 #include <memory_resource>
 #include <vector>
 
+#include "call/signature.h"
 #include "cpu/copy.h"
 #include "cpu/prefetch.h"
 #include "cpu/reduce.h"
-#include "link/signature.h"
 #include "support/error.h"
 #include "support/types.h"
 
@@ -58,7 +58,7 @@ struct Fold {
 [[gnu::always_inline]] inline void store_or_fold(std::byte* to, const std::byte* data, size_t bytes,
                                                  const std::byte* own, const Fold& fold) {
   if (fold.reduce == nullptr)
-    return bytes < kernels::kLeastPrefetchedBytes ? copy_short(to, data, bytes) : kernels::copy_ahead(to, data, bytes);
+    return bytes < kernels::least_prefetched_bytes ? copy_short(to, data, bytes) : kernels::copy_ahead(to, data, bytes);
   const std::array<kernels::Operand, 2> operands{{{own, fold.own_terms}, {data, fold.peer_terms}}};
   fold.reduce(to, operands, bytes >> fold.element_shift, fold.total_terms);
 }

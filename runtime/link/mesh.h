@@ -4,10 +4,10 @@
 
 #include <memory>
 
-#include "link/net_transport.h"
-#include "link/plugin_reduction.h"
-#include "link/reducer_link.h"
-#include "link/shm_transport.h"
+#include "link/in_network/plugin_reduction.h"
+#include "link/in_network/reducer_link.h"
+#include "link/net/transport.h"
+#include "link/shm/transport.h"
 
 namespace tutti {
 
@@ -32,9 +32,9 @@ class Mesh {
   }
 
   // Ranks with the same number talk through shared memory.
-  int island_of(int world_rank) const { return shm_ ? roster_.of(world_rank).host : world_rank; }
+  int shm_domain_of(int world_rank) const { return shm_ ? roster_.of(world_rank).host : world_rank; }
 
-  // Rings visit an island's ranks by rising place.
+  // Rings visit a shared-memory domain's ranks by rising place.
   int ring_place_of(int world_rank) const {
     return ring_places_.empty() ? 0 : ring_places_[static_cast<size_t>(world_rank)];
   }

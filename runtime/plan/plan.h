@@ -27,6 +27,8 @@ enum class Collective : uint8_t {
   gather,
   scatter,
   barrier,
+  scan,
+  exclusive_scan,
 };
 
 enum class Buffer : uint8_t { input, output, scratch };

@@ -92,8 +92,9 @@ std::span<const Algorithm> all_algorithms() { return algorithms; }
 std::string_view name(Algorithm algorithm) { return table[static_cast<size_t>(algorithm)].name; }
 
 std::string_view name(Collective collective) {
-  constexpr std::string_view names[] = {"all_reduce", "reduce", "broadcast", "all_gather", "reduce_scatter",
-                                        "all_to_all", "gather", "scatter",   "barrier"};
+  constexpr std::string_view names[] = {"all_reduce",     "reduce",     "broadcast",     "all_gather",
+                                        "reduce_scatter", "all_to_all", "gather",        "scatter",
+                                        "barrier",        "scan",       "exclusive_scan"};
   return names[static_cast<size_t>(collective)];
 }
 

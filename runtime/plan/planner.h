@@ -61,6 +61,13 @@ struct Machine {
   InNetwork in_network;
 };
 
+// A program's own operator takes whole items, so its plans reduce only in `reduce` steps, and never in the network.
+enum class Operator : uint8_t {
+  built_in,
+  user_commutative,
+  user_ordered,  // It does not commute: the operands of every step hold consecutive ranks, in rising order.
+};
+
 // What every rank knows about a call.
 struct Query {
   Collective collective = Collective::all_reduce;
@@ -72,6 +79,7 @@ struct Query {
   bool reproducible = false;        // Each element must come from one `reduce` step over all inputs, in rank order.
   std::optional<Algorithm> forced;  // Taken wherever it can serve the call.
   bool network_reduces = false;     // The network has the call's type and operator.
+  Operator op = Operator::built_in;
 };
 
 // The same on every rank, whatever the root and whichever ranks work in place.

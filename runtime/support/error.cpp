@@ -27,7 +27,7 @@ bool is_plain_line(std::string_view text) {
 }  // namespace
 
 void throw_formatted(tutti_result_t code, fmt::string_view format, fmt::format_args args) {
-  throw Error(code, printable(fmt::vformat(format, args), kMaxSentenceBytes));
+  throw Error(code, printable(fmt::vformat(format, args), max_sentence_bytes));
 }
 
 std::string describe_errno(int number) {
@@ -48,7 +48,7 @@ Error current_error() noexcept try {
     throw;
   } catch (const Error& error) {
     try {
-      return {error.code(), printable(error.what(), kMaxSentenceBytes)};
+      return {error.code(), printable(error.what(), max_sentence_bytes)};
     } catch (const std::bad_alloc&) {
       return is_plain_line(error.what()) ? error : out_of_memory();
     }

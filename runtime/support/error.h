@@ -5,24 +5,33 @@
 #include <tutti/tutti.h>
 
 #include <cerrno>
+#include <memory>
 #include <stdexcept>
 #include <string>
 #include <utility>
 
 namespace tutti {
 
-class Error : public std::runtime_error {
+class Error : public std::exception {
  public:
-  Error(tutti_result_t code, const std::string& message) : std::runtime_error(message), code_(code) {}
+  Error(tutti_result_t code, std::string sentence)
+      : code_(code), sentence_(std::make_shared<const std::string>(std::move(sentence))) {}
+  // Declared so that no move leaves an Error without its sentence.
+  Error(const Error&) = default;
+  Error& operator=(const Error&) = default;
+
   tutti_result_t code() const { return code_; }
+  const char* what() const noexcept override { return sentence_->c_str(); }
 
  private:
   tutti_result_t code_;
+  // std::runtime_error shares its text too, but through a count that ThreadSanitizer cannot see.
+  std::shared_ptr<const std::string> sentence_;
 };
 
 // A sentence quotes names, paths and reasons that users gave. Both fail() and current_error() therefore make it one
 // printable line of at most this length.
-inline constexpr size_t kMaxSentenceBytes = 4095;
+inline constexpr size_t max_sentence_bytes = 4095;
 
 [[noreturn]] void throw_formatted(tutti_result_t code, fmt::string_view format, fmt::format_args args);
 

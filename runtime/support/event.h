@@ -13,7 +13,7 @@ namespace tutti {
 class Event {
  public:
   // Closing wakes nobody, so a sleeper looks this often whether it has happened.
-  static constexpr Duration kLongestSleep = 2s;
+  static constexpr Duration longest_sleep = 2s;
 
   Event()
       : descriptor_(Descriptor::checked(guarded_descriptor([] { return eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC); }),

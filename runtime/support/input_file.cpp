@@ -13,8 +13,8 @@
 namespace tutti {
 namespace {
 
-constexpr std::chrono::seconds kPipeTime(10);
-constexpr int kFirstWriterMilliseconds = 500;
+constexpr std::chrono::seconds pipe_time(10);
+constexpr int first_writer_milliseconds = 500;
 
 [[noreturn]] void refuse_input(const std::string& path, std::string_view what, std::string_view cause) {
   fail(TUTTI_ERROR_SETTING, "Cannot read {} {}: {}.", what, printable(path), cause);
@@ -38,8 +38,8 @@ std::string read_input_bytes(const std::string& path, std::string_view what, siz
 
   pollfd event{.fd = file.get(), .events = POLLIN, .revents = 0};
   // A named pipe reads as empty until its writer has opened it.
-  if (S_ISFIFO(facts.st_mode)) poll(&event, 1, kFirstWriterMilliseconds);
-  const auto deadline = std::chrono::steady_clock::now() + kPipeTime;
+  if (S_ISFIFO(facts.st_mode)) poll(&event, 1, first_writer_milliseconds);
+  const auto deadline = std::chrono::steady_clock::now() + pipe_time;
   std::string bytes(stated_bytes + 1, '\0');
   for (size_t filled = 0; filled <= limit_bytes;) {
     if (filled == bytes.size()) bytes.resize(std::min(2 * filled + 4096, limit_bytes + 1));
@@ -53,7 +53,7 @@ std::string read_input_bytes(const std::string& path, std::string_view what, siz
     } else if (errno != EAGAIN && errno != EINTR) {
       refuse_input(path, what, describe_errno(errno));
     } else if (std::chrono::steady_clock::now() > deadline) {
-      refuse_input(path, what, fmt::format("it has not ended after {} s. Save it as a file first", kPipeTime.count()));
+      refuse_input(path, what, fmt::format("it has not ended after {} s. Save it as a file first", pipe_time.count()));
     } else {
       poll(&event, 1, 100);
     }

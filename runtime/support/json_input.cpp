@@ -33,17 +33,17 @@ class JsonSource : public std::streambuf {
       const char letter = text_[at];
       if (letter == '"' || (letter >= '0' && letter <= '9')) stretch_start = at;
       if (letter == '"' || letter == '/') at = end_of_string_or_comment(at);
-      if (at - stretch_start > kMaxJsonStretchBytes) {
+      if (at - stretch_start > max_json_stretch_bytes) {
         refuse(line_at(stretch_start),
-               fmt::format("a string or gap is longer than the limit of {} bytes", kMaxJsonStretchBytes));
+               fmt::format("a string or gap is longer than the limit of {} bytes", max_json_stretch_bytes));
       }
       if (letter == ']' || letter == '}') --depth;
       if (letter != '[' && letter != '{' && letter != ',') continue;
-      if (letter != ',' && ++depth > kMaxJsonDepth) {
-        refuse(line_at(at), fmt::format("this is nested deeper than the limit of {} levels", kMaxJsonDepth));
+      if (letter != ',' && ++depth > max_json_depth) {
+        refuse(line_at(at), fmt::format("this is nested deeper than the limit of {} levels", max_json_depth));
       }
-      if (++values > kMaxJsonValues) {
-        refuse(line_at(at), fmt::format("this holds more than the limit of {} values", kMaxJsonValues));
+      if (++values > max_json_values) {
+        refuse(line_at(at), fmt::format("this holds more than the limit of {} values", max_json_values));
       }
     }
   }

@@ -7,10 +7,10 @@
 
 namespace tutti {
 
-inline constexpr int kMaxJsonDepth = 64;
-inline constexpr size_t kMaxJsonValues = 5'000'000;
+inline constexpr int max_json_depth = 64;
+inline constexpr size_t max_json_values = 5'000'000;
 // From one string or number to the next. The library quotes all of that in an error, at great cost.
-inline constexpr size_t kMaxJsonStretchBytes = 1 << 20;
+inline constexpr size_t max_json_stretch_bytes = 1 << 20;
 
 enum class JsonLines : bool { dropped, kept };
 

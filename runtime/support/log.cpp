@@ -68,7 +68,7 @@ void Log::write_formatted(Level level, Subsystem subsystem, fmt::string_view for
   try {
     const std::string line = fmt::format("{} {} {}: {}\n", prefix_, level_names[static_cast<size_t>(level)],
                                          subsystem_names[static_cast<size_t>(subsystem)],
-                                         printable(fmt::vformat(format, args), 2 * kMaxSentenceBytes));
+                                         printable(fmt::vformat(format, args), 2 * max_sentence_bytes));
     const QuietWrites quiet;
     [[maybe_unused]] const ssize_t written = ::write(file_ ? file_.get() : STDERR_FILENO, line.data(), line.size());
   } catch (const std::exception&) {

@@ -9,13 +9,13 @@
 namespace tutti {
 namespace {
 
-// MPI does not say whether it moved anything, but a copy takes more CPU time than an idle turn.
+// MPI does not say whether it moved anything, but a copy takes more CPU time than an idle poll.
 constexpr Duration least_mpi_work = 15us;
 // The peer needs this long to answer a piece of a message with the next.
 constexpr Duration time_for_next_piece = 200us;
 constexpr Duration longest_mpi_burst = 10ms;
 
-std::atomic<MpiTurns> program_mpi_turns{nullptr};
+std::atomic<MpiProgress> program_mpi_polls{nullptr};
 
 Duration cpu_time_of_thread() {
   timespec time{};
@@ -25,19 +25,19 @@ Duration cpu_time_of_thread() {
 
 }  // namespace
 
-void set_mpi_turns(MpiTurns turns) { program_mpi_turns = turns; }
+void set_mpi_progress(MpiProgress polls) { program_mpi_polls = polls; }
 
 bool advance_mpi() noexcept {
-  const MpiTurns turns = program_mpi_turns;
-  if (turns == nullptr) return false;
+  const MpiProgress polls = program_mpi_polls;
+  if (polls == nullptr) return false;
   thread_local Duration idle_cost = longest_mpi_burst;
   const Instant latest_end = Clock::now() + longest_mpi_burst;
   Instant end;
-  // The first turns after a sleep find cold caches, so their cost says nothing.
-  if (!turns()) return false;
+  // The first polls after a sleep find cold caches, so their cost says nothing.
+  if (!polls()) return false;
   do {
     const Duration before = cpu_time_of_thread();
-    if (!turns()) return false;
+    if (!polls()) return false;
     const Duration cost = cpu_time_of_thread() - before;
     idle_cost = std::min(idle_cost, cost);
     if (cost > 2 * idle_cost + least_mpi_work) end = Clock::now() + time_for_next_piece;

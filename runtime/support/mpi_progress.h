@@ -8,9 +8,9 @@
 
 namespace tutti {
 
-// Gives MPI a few turns. False where this thread may not call MPI now.
-using MpiTurns = bool (*)();
-void set_mpi_turns(MpiTurns turns);
+// Polls MPI a few times. False where this thread may not call MPI now.
+using MpiProgress = bool (*)();
+void set_mpi_progress(MpiProgress polls);
 
 // A wait this long should call advance_mpi, and sleep no longer than this while that returns true.
 inline constexpr Duration mpi_progress_interval = 1ms;

@@ -6,9 +6,9 @@
 namespace tutti {
 
 void check_group_name(std::string_view name) {
-  if (name.size() > kMaxGroupNameBytes) {
+  if (name.size() > max_group_name_bytes) {
     fail(TUTTI_ERROR_ARGUMENT, "The group name \"{}\" has {} bytes. Use one of at most {}.", printable(name, 40),
-         name.size(), kMaxGroupNameBytes);
+         name.size(), max_group_name_bytes);
   }
 }
 

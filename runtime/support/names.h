@@ -5,7 +5,7 @@
 
 namespace tutti {
 
-inline constexpr size_t kMaxGroupNameBytes = 1024;
+inline constexpr size_t max_group_name_bytes = 1024;
 
 // Throws TUTTI_ERROR_ARGUMENT for a name that is too long.
 void check_group_name(std::string_view name);

@@ -18,7 +18,7 @@ class StandardDescriptorGuard {
  public:
   StandardDescriptorGuard() noexcept {
     const int number = errno;
-    state_.fetch_add(kOneGuard, std::memory_order_relaxed);
+    state_.fetch_add(one_guard, std::memory_order_relaxed);
     for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
       if (fcntl(fd, F_GETFD) >= 0) continue;
       const int placeholder = open("/", O_PATH | O_CLOEXEC);
@@ -33,8 +33,8 @@ class StandardDescriptorGuard {
 
   ~StandardDescriptorGuard() {
     unsigned before = state_.load(std::memory_order_relaxed);
-    const auto is_last = [&] { return before < 2 * kOneGuard; };
-    while (!state_.compare_exchange_weak(before, is_last() ? 0 : before - kOneGuard, std::memory_order_relaxed)) {
+    const auto is_last = [&] { return before < 2 * one_guard; };
+    while (!state_.compare_exchange_weak(before, is_last() ? 0 : before - one_guard, std::memory_order_relaxed)) {
     }
     const int number = errno;
     for (int fd = 0; fd <= STDERR_FILENO && is_last(); ++fd) {
@@ -49,7 +49,7 @@ class StandardDescriptorGuard {
 
  private:
   // A bit for each placeholder, and above them the number of guards. Relaxed: it publishes no memory.
-  static constexpr unsigned kOneGuard = 8;
+  static constexpr unsigned one_guard = 8;
   static inline std::atomic<unsigned> state_{0};
 };
 
@@ -57,12 +57,12 @@ class StandardDescriptorGuard {
 // It is a high one if any is free: a program that closes all descriptors gets the lowest for its next files, and Tutti
 // would take those for its own.
 inline int above_standard_descriptors(int fd) noexcept {
-  constexpr rlim_t kFirstHigh = 1024;
-  if (fd < 0 || fd >= static_cast<int>(kFirstHigh)) return fd;
+  constexpr rlim_t first_high = 1024;
+  if (fd < 0 || fd >= static_cast<int>(first_high)) return fd;
   const int number = errno;
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
-  const int first = static_cast<int>(std::clamp<rlim_t>(limit.rlim_cur / 2, STDERR_FILENO + 1, kFirstHigh));
+  const int first = static_cast<int>(std::clamp<rlim_t>(limit.rlim_cur / 2, STDERR_FILENO + 1, first_high));
   if (fd >= first) return fd;
   int moved = fcntl(fd, F_DUPFD_CLOEXEC, first);
   if (moved < 0) moved = fd > STDERR_FILENO ? fd : fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);

@@ -17,8 +17,8 @@ std::string join(std::span<const std::string> parts, std::string_view separator 
 // Other people's text as one line of UTF-8 that cannot drive a terminal. Control characters, line separators, controls
 // of direction and invalid bytes become \n, \x1b, \u202e and so on. Past `limit_bytes` it is cut, and ends in "...".
 // A second pass changes nothing.
-inline constexpr size_t kMaxPrintableBytes = 1024;
-std::string printable(std::string_view text, size_t limit_bytes = kMaxPrintableBytes);
+inline constexpr size_t max_printable_bytes = 1024;
+std::string printable(std::string_view text, size_t limit_bytes = max_printable_bytes);
 // As a JSON string with its quotes, and with the same characters escaped. Invalid bytes become U+FFFD.
 std::string json_string(std::string_view text);
 

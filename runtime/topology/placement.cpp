@@ -47,13 +47,13 @@ void find_nearest_devices(const Topology& topology, std::span<const Place> origi
     if (merit < best) continue;
     if (merit > best) {
       position.nearest_devices.clear();
-      position.wires.clear();
+      position.cables.clear();
       best = merit;
     }
     position.nearest_devices.push_back(index);
-    // The ports of one physical function have a wire each, as has a device without an address.
+    // The ports of one physical function have a cable each, as has a device without an address.
     const bool is_virtual = id && topology.physical_function_of(*id) != *id;
-    position.wires.push_back(is_virtual ? topology.physical_function_of(*id) : BusId{~static_cast<uint64_t>(index)});
+    position.cables.push_back(is_virtual ? topology.physical_function_of(*id) : BusId{~static_cast<uint64_t>(index)});
   }
 }
 
@@ -93,15 +93,15 @@ std::vector<int> choose_devices(std::span<const Position> host, int local_rank) 
   const size_t count = own.nearest_devices.size();
   if (count == 0) return {0};
   const auto competes = [&](const Position& other) {
-    return other.nearest_devices == own.nearest_devices && other.wires == own.wires;
+    return other.nearest_devices == own.nearest_devices && other.cables == own.cables;
   };
   const size_t turn = std::count_if(host.begin(), host.begin() + local_rank, competes);
   const size_t rivals = std::count_if(host.begin(), host.end(), competes);
 
-  // The first function on every wire is dealt before the second on any.
+  // The first function on every cable is dealt before the second on any.
   std::map<BusId, int> functions_on;
   std::vector<std::pair<int, size_t>> deck;
-  for (size_t i = 0; i < count; ++i) deck.emplace_back(functions_on[own.wires[i]]++, i);
+  for (size_t i = 0; i < count; ++i) deck.emplace_back(functions_on[own.cables[i]]++, i);
   std::sort(deck.begin(), deck.end());
   if (rivals >= functions_on.size()) return {own.nearest_devices[deck[turn % count].second]};
   std::vector<int> devices;

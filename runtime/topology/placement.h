@@ -21,7 +21,7 @@ struct Position {
   std::optional<BusId> gpu;
   std::map<BusId, int> speed_to_gpu;  // Higher is faster. It has the hidden GPUs too, which other ranks may use.
   std::vector<int> nearest_devices;   // All are equally near.
-  std::vector<BusId> wires;           // For each of those; virtual functions of one physical function share a value.
+  std::vector<BusId> cables;          // For each of those; virtual functions of one physical function share a value.
 };
 
 // The rank's GPU is the visible one with number `local_rank` modulo their count. `allowed_cpus` is rising.

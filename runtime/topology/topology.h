@@ -85,7 +85,7 @@ struct Topology {
 
   // A virtual function has the place of its physical function.
   Place place_of(BusId id) const;
-  // The function that owns the wire: the physical one behind a virtual one, else `id` itself.
+  // The function that owns the cable: the physical one behind a virtual one, else `id` itself.
   BusId physical_function_of(BusId id) const;
 };
 

@@ -8,8 +8,8 @@
 
 #include "device/backoff.h"
 #include "emulated_memory.h"
+#include "gpu/fused_collective.h"
 #include "gpu/stages.h"
-#include "gpu/team_collective.h"
 
 namespace tutti::emulated {
 namespace {
@@ -42,7 +42,7 @@ class Barrier {
 };
 
 struct Block {
-  static constexpr uint32_t kPausesBetweenLooks = 4;
+  static constexpr uint32_t pauses_between_looks = 4;
 
   uint32_t index() const { return block; }
   uint32_t count() const { return blocks; }
@@ -93,8 +93,8 @@ std::function<void()> prepare(int gpu, uint32_t blocks, uint32_t resident, const
 std::function<void()> prepare_kernel(int gpu, Kernel kernel, uint32_t blocks, const void* argument) {
   if (kernel == Kernel::local) return prepare(gpu, blocks, 1, argument, run_local<Block>);
   if (blocks > multiprocessors) fault("more blocks than can be resident", nullptr, blocks);
-  return kernel == Kernel::team ? prepare(gpu, blocks, blocks, argument, run_team<Block>)
-                                : prepare(gpu, blocks, blocks, argument, run_stages<Block>);
+  return kernel == Kernel::fused ? prepare(gpu, blocks, blocks, argument, run_fused<Block>)
+                                 : prepare(gpu, blocks, blocks, argument, run_stages<Block>);
 }
 
 }  // namespace tutti::emulated

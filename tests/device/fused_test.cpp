@@ -60,7 +60,7 @@ TEST_P(GpuFused, IntegerAveragesAreRightFusedAndStaged) {
         calls.push_back({.kind = kind, .count = 67, .type = TUTTI_INT32, .op = TUTTI_WRAPPING_AVG});
         calls.push_back({.kind = kind, .count = 2003, .type = TUTTI_INT64, .op = TUTTI_AVG, .root = 1});
       }
-      // More than one window of limbs.
+      // More than one arena of limbs.
       calls.push_back({.kind = Kind::reduce_scatter_v, .count = 70001, .type = TUTTI_UINT64, .op = TUTTI_AVG});
       expect_right(gpu, calls);
     });
@@ -122,15 +122,15 @@ TEST(EmulatedGpu, EachCallTakesTheFastestPathThatIsOpen) {
     std::vector<int> gpus;
     Kernel kernel;
   };
-  for (const Case& with : {Case{{.size = 1}, {}, Kernel::local}, Case{{}, {0, 0}, Kernel::team},
-                           Case{{.size = 3}, {0, 1, gpu_like_old_hip}, Kernel::team},
+  for (const Case& with : {Case{{.size = 1}, {}, Kernel::local}, Case{{}, {0, 0}, Kernel::fused},
+                           Case{{.size = 3}, {0, 1, gpu_like_old_hip}, Kernel::fused},
                            Case{{.size = 3}, {0, 1, gpu_without_links}, Kernel::stages},
                            Case{{.settings = {"TUTTI_GPU_PEERS=0"}}, {}, Kernel::stages},
                            Case{{.size = 9}, {}, Kernel::stages}, Case{{.hosts = {0, 1}}, {}, Kernel::stages}}) {
     run_emulated(with.job, with.gpus, [&](GpuRank& gpu) {
       gpu.share_arena(true);
       expect_right(gpu, {{.count = 3}, {.count = 20011}, {.kind = Kind::all_gather, .count = 5003}});
-      for (const Kernel kernel : {Kernel::local, Kernel::team, Kernel::stages})
+      for (const Kernel kernel : {Kernel::local, Kernel::fused, Kernel::stages})
         EXPECT_EQ(probe().launches(gpu.native, kernel) != 0, kernel == with.kernel) << static_cast<int>(kernel);
     });
   }

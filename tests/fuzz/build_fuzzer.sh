@@ -13,9 +13,9 @@ fi
 
 # One translation unit compiles in a fraction of the time.
 for source in "$root"/tests/fuzz/parsers.cpp \
-  "$root"/runtime/control/{connection,endpoints,handshake,rank_table,sockets}.cpp \
+  "$root"/runtime/peers/{connection,endpoints,handshake,rank_table,sockets}.cpp \
   "$root"/runtime/bootstrap/tracker_meeting.cpp \
-  "$root"/runtime/link/reducer_wire.cpp "$root"/launcher/reducer/served_rail.cpp \
+  "$root"/runtime/link/in_network/reducer_wire.cpp "$root"/launcher/reducer/served_rail.cpp \
   "$root"/runtime/health/{call_text,disagreement,report,wait_graph}.cpp \
   "$root"/runtime/support/{error,fork,mapping,secret,text}.cpp "$root"/runtime/topology/interfaces.cpp; do
   echo "#include \"$source\""

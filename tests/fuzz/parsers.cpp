@@ -6,11 +6,11 @@
 
 #include "../../launcher/reducer/served_rail.h"
 #include "bootstrap/tracker_meeting.h"
-#include "control/connection.h"
-#include "control/endpoints.h"
-#include "control/sockets.h"
 #include "health/diagnosis.h"
-#include "link/slice_header.h"
+#include "link/net/slice_header.h"
+#include "peers/connection.h"
+#include "peers/endpoints.h"
+#include "peers/sockets.h"
 
 namespace tutti {
 namespace {

@@ -8,7 +8,7 @@
 namespace tutti::gpu_kit {
 namespace {
 
-using kernels::gpu::kFewOperands;
+using kernels::gpu::few_operands;
 
 void launch(const Lane& lane, const kernels::gpu::LocalWork& work) {
   const Rig& rig = lane.rig;
@@ -45,15 +45,15 @@ void time_reductions(const Rig& rig) {
   const Lane lane{rig, rig.driver->create_stream(), [] {}};
   const Buffer output = plain_buffer(rig, bytes);
   std::vector<Buffer> inputs;
-  for (uint32_t i = 0; i < kFewOperands; ++i) inputs.push_back(plain_buffer(rig, bytes));
+  for (uint32_t i = 0; i < few_operands; ++i) inputs.push_back(plain_buffer(rig, bytes));
 
   std::printf("Sum of inputs of %s each, in GB/s read and written\n", size_text(bytes).c_str());
   std::printf("%-10s %6s %10s %10s %7s\n", "type", "inputs", "reduction", "copy", "share");
   double worst_share = INFINITY;
   for (const tutti_type_t type : {TUTTI_FLOAT32, TUTTI_BFLOAT16}) {
     const Elements out{output.get(), bytes / tutti_type_size(type), type};
-    for (uint32_t i = 0; i < kFewOperands; ++i) fill(lane, {inputs[i].get(), out.count, type}, input_pattern(i));
-    for (uint32_t count = 2; count <= kFewOperands; ++count) {
+    for (uint32_t i = 0; i < few_operands; ++i) fill(lane, {inputs[i].get(), out.count, type}, input_pattern(i));
+    for (uint32_t count = 2; count <= few_operands; ++count) {
       const auto times = race(lane, rig.effort.calls_for(bytes),
                               {reducing(lane, out, inputs, count), copying(lane, out, inputs[0].get())});
       const double reduction = 1e-3 * (count + 1) * bytes / times[0];

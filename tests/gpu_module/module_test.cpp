@@ -95,11 +95,11 @@ TEST_F(GpuModule, LocatesEveryKindOfMemory) {
 }
 
 TEST_F(GpuModule, LaunchesOnTheGpuWithTheWholeArgument) {
-  const kernels::gpu::TeamCall call{.rank = 3, .scalar = {nullptr, 77}};
-  EXPECT_WORKS(table.launch(gpus[2], &stream, kernels::gpu::Kernel::team, 5, &call));
+  const kernels::gpu::FusedCall call{.rank = 3, .scalar = {nullptr, 77}};
+  EXPECT_WORKS(table.launch(gpus[2], &stream, kernels::gpu::Kernel::fused, 5, &call));
   EXPECT_EQ(cuda.launch_device, 2);
   EXPECT_EQ(cuda.launch_blocks, 5);
-  EXPECT_EQ(cuda.launch_argument.kernel, kernels::gpu::Kernel::team);
+  EXPECT_EQ(cuda.launch_argument.kernel, kernels::gpu::Kernel::fused);
   EXPECT_EQ(cuda.launch_argument.call.rank, 3);
   EXPECT_EQ(cuda.launch_argument.call.scalar.bits, 77);
 }

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "api/boundary.h"
-#include "group/tuning_file.h"
+#include "context/tuning_file.h"
 #include "guest/scratch.h"
 #include "runtime/failing_new.h"
 

@@ -6,8 +6,8 @@
 #include <thread>
 
 #include "api/boundary.h"
-#include "control/handshake.h"
 #include "health/status_address.h"
+#include "peers/handshake.h"
 #include "runtime/exercise.h"
 #include "runtime/failing_new.h"
 #include "runtime/job.h"

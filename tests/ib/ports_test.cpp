@@ -91,9 +91,9 @@ int _ibv_query_gid_ex(ibv_context* context, uint32_t, uint32_t index, ibv_gid_en
 namespace tutti::ib {
 namespace {
 
-constexpr ibv_gid_type kV1 = IBV_GID_TYPE_ROCE_V1;
-const std::map<uint32_t, Entry> kLinkLocal{{0, {"fe80::1", kV1}}, {1, {"fe80::1"}}};
-const std::map<uint32_t, Entry> kRoutable{{0, {"::ffff:192.0.2.1"}}};
+constexpr ibv_gid_type v1 = IBV_GID_TYPE_ROCE_V1;
+const std::map<uint32_t, Entry> link_local{{0, {"fe80::1", v1}}, {1, {"fe80::1"}}};
+const std::map<uint32_t, Entry> routable{{0, {"::ffff:192.0.2.1"}}};
 
 class DescribedPorts : public testing::Test {
  protected:
@@ -123,26 +123,26 @@ class DescribedPorts : public testing::Test {
 bool has(const std::string& text, const char* part) { return text.find(part) != std::string::npos; }
 
 TEST_F(DescribedPorts, EachGetsItsRoutableRoceV2GidAndLogsIt) {
-  Adapter both{"both", kLinkLocal}, ipv6{"ipv6", kLinkLocal};
+  Adapter both{"both", link_local}, ipv6{"ipv6", link_local};
   both.gids.insert(
-      {{2, {"::ffff:169.254.0.1"}}, {3, {"2001:db8::1"}}, {4, {"::ffff:192.0.2.1", kV1}}, {5, {"::ffff:192.0.2.1"}}});
-  ipv6.gids.insert({{2, {"2001:db8::2", kV1}}, {3, {"2001:db8::2"}}});
+      {{2, {"::ffff:169.254.0.1"}}, {3, {"2001:db8::1"}}, {4, {"::ffff:192.0.2.1", v1}}, {5, {"::ffff:192.0.2.1"}}});
+  ipv6.gids.insert({{2, {"2001:db8::2", v1}}, {3, {"2001:db8::2"}}});
   EXPECT_EQ(choose({both, ipv6}), "both:1@5 ipv6:1@3 ");
   EXPECT_TRUE(has(log_, "Using ipv6:1: RoCE v2 on IPv6, GID 3 (2001:db8::2)")) << log_;
-  EXPECT_EQ(choose({{"bare", kLinkLocal}}), "bare:1@1 ");
+  EXPECT_EQ(choose({{"bare", link_local}}), "bare:1@1 ");
   settings_["TUTTI_IB_GID_INDEX"] = "4";
   EXPECT_EQ(choose({both, ipv6}), "both:1@4 ");
 }
 
 TEST_F(DescribedPorts, TheOneUsableVirtualFunctionIsFound) {
-  EXPECT_EQ(choose({{"vf0"}, {"vf1", {{7, {"::ffff:192.0.2.1"}}}}, {"vf2", kLinkLocal}, {"vf3"}}), "vf1:1@7 ");
+  EXPECT_EQ(choose({{"vf0"}, {"vf1", {{7, {"::ffff:192.0.2.1"}}}}, {"vf2", link_local}, {"vf3"}}), "vf1:1@7 ");
   EXPECT_EQ(choose({{"vf0", {{0, {"::"}}}}, {"vf1"}, {"vf2"}, {"vf3", {{11, {"::ffff:192.0.2.2"}}}}}), "vf3:1@11 ");
 }
 
 TEST_F(DescribedPorts, ThoseThatAreDownOrClosedArePassedOverWithTheReason) {
-  const Adapter down{"down", kRoutable, IBV_PORT_DOWN}, closed{.name = "closed", .open_error = EACCES};
-  const Adapter infiniband{"ib", kLinkLocal, IBV_PORT_ACTIVE, IBV_LINK_LAYER_INFINIBAND};
-  EXPECT_EQ(choose({down, infiniband, closed, {"eth", kRoutable}}), "ib:1@0 eth:1@0 ");
+  const Adapter down{"down", routable, IBV_PORT_DOWN}, closed{.name = "closed", .open_error = EACCES};
+  const Adapter infiniband{"ib", link_local, IBV_PORT_ACTIVE, IBV_LINK_LAYER_INFINIBAND};
+  EXPECT_EQ(choose({down, infiniband, closed, {"eth", routable}}), "ib:1@0 eth:1@0 ");
   const std::string reasons = choose({down, closed});
   EXPECT_TRUE(has(reasons, "down:1: it is down") && has(reasons, "/dev/infiniband")) << reasons;
   EXPECT_TRUE(has(choose({}), "no RDMA adapter"));
@@ -151,7 +151,7 @@ TEST_F(DescribedPorts, ThoseThatAreDownOrClosedArePassedOverWithTheReason) {
 TEST_F(DescribedPorts, TheSettingSelectsThem) {
   const auto filtered = [&](const char* filter) {
     settings_["TUTTI_IB_HCA"] = filter;
-    return choose({{"m1", kRoutable}, {"m10", kRoutable}, {"x", kRoutable}});
+    return choose({{"m1", routable}, {"m10", routable}, {"x", routable}});
   };
   EXPECT_EQ(filtered("m1"), "m1:1@0 m10:1@0 ");
   EXPECT_EQ(filtered("=m1:1,x:2"), "m1:1@0 ");

@@ -51,22 +51,23 @@ TEST(Verbs, APayloadIsSplitAtThePortsLimit) {
 
 // Pages that the CPU may not touch stand for GPU memory.
 TEST(Verbs, DeviceMemoryIsMovedAndFlushedByTheAdapterAlone) {
-  constexpr size_t kBytes = 140'001;
-  const Buffer from(kBytes), to(kBytes);
+  constexpr size_t fixed_bytes = 140'001;
+  const Buffer from(fixed_bytes), to(fixed_bytes);
   Peers peers;
   tutti_net_memory_t *from_memory = nullptr, *to_memory = nullptr;
-  done(net->register_memory(peers.left_endpoint.get(), from.data(), kBytes, TUTTI_NET_MEMORY_DEVICE, -1, 0,
+  done(net->register_memory(peers.left_endpoint.get(), from.data(), fixed_bytes, TUTTI_NET_MEMORY_DEVICE, -1, 0,
                             &from_memory));
-  done(net->register_memory(peers.right_endpoint.get(), to.data(), kBytes, TUTTI_NET_MEMORY_DEVICE, -1, 0, &to_memory));
+  done(net->register_memory(peers.right_endpoint.get(), to.data(), fixed_bytes, TUTTI_NET_MEMORY_DEVICE, -1, 0,
+                            &to_memory));
   const auto finish = [&](Connection& end, tutti_net_request_t* request) {
     repeat_until("a request", [&] { return !request || done(net->test(end.get(), request)); });
   };
   unsigned char mark = 0;
   for (const auto& [bytes, memory] :
-       {std::pair<size_t, tutti_net_memory_t*>{9, nullptr}, {9, from_memory}, {kBytes, from_memory}}) {
+       {std::pair<size_t, tutti_net_memory_t*>{9, nullptr}, {9, from_memory}, {fixed_bytes, from_memory}}) {
     std::memset(from.data(), ++mark, bytes);
-    mprotect(from.data(), kBytes, memory ? PROT_NONE : PROT_READ);
-    mprotect(to.data(), kBytes, PROT_NONE);
+    mprotect(from.data(), fixed_bytes, memory ? PROT_NONE : PROT_READ);
+    mprotect(to.data(), fixed_bytes, PROT_NONE);
     const char header[TUTTI_NET_HEADER_BYTES] = {};
     tutti_net_request_t *send = nullptr, *receive = nullptr, *flush = nullptr;
     tutti_net_message_t message;
@@ -77,8 +78,8 @@ TEST(Verbs, DeviceMemoryIsMovedAndFlushedByTheAdapterAlone) {
     finish(peers.right, receive);
     ASSERT_TRUE(done(net->flush(peers.right.get(), to.data(), bytes, to_memory, &flush)) && flush);
     finish(peers.right, flush);
-    for (const Buffer* buffer : {&from, &to}) mprotect(buffer->data(), kBytes, PROT_READ | PROT_WRITE);
-    EXPECT_EQ(static_cast<size_t>(std::count(to.data(), to.data() + kBytes, mark)), bytes);
+    for (const Buffer* buffer : {&from, &to}) mprotect(buffer->data(), fixed_bytes, PROT_READ | PROT_WRITE);
+    EXPECT_EQ(static_cast<size_t>(std::count(to.data(), to.data() + fixed_bytes, mark)), bytes);
   }
   net->deregister_memory(peers.left_endpoint.get(), from_memory);
   net->deregister_memory(peers.right_endpoint.get(), to_memory);

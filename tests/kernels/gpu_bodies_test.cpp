@@ -12,12 +12,12 @@ namespace {
 
 using reference::Bytes;
 
-constexpr size_t kThreads = 7;
+constexpr size_t thread_count = 7;
 
 // Bytes that start `offset` past a pack boundary, between margins that show a stray write.
 struct Placed {
   Placed(const Bytes& content, size_t offset)
-      : start(gpu::kPackBytes + offset), storage(content.size() + 4 * gpu::kPackBytes, 0xa5) {
+      : start(gpu::pack_bytes + offset), storage(content.size() + 4 * gpu::pack_bytes, 0xa5) {
     std::copy(content.begin(), content.end(), data());
   }
   uint8_t* data() { return &storage[start]; }
@@ -30,14 +30,14 @@ struct Placed {
 void expect_same_reduction(tutti_type_t type, tutti_op_t op, uint32_t operand_count, size_t count, bool in_step,
                            std::mt19937_64& random) {
   const size_t size = reference::element_bytes(type);
-  const size_t common_offset = random() % gpu::kPackBytes;
+  const size_t common_offset = random() % gpu::pack_bytes;
   std::vector<Placed> inputs;
   std::vector<Operand> cpu_operands;
   std::vector<gpu::Operand> gpu_operands;
   inputs.reserve(operand_count);
   uint32_t total_terms = random() % 2;
   for (uint32_t j = 0; j < operand_count; ++j) {
-    const size_t offset = (in_step ? common_offset : random() % gpu::kPackBytes) / size * size;
+    const size_t offset = (in_step ? common_offset : random() % gpu::pack_bytes) / size * size;
     inputs.emplace_back(reference::random_elements(type, count, random, 2 * operand_count), offset);
     const uint32_t terms = 1 + random() % 3;
     cpu_operands.push_back({inputs[j].data(), terms});
@@ -48,7 +48,7 @@ void expect_same_reduction(tutti_type_t type, tutti_op_t op, uint32_t operand_co
   Placed expected = out;
   find_reduce(type, op)(expected.data(), cpu_operands, count, total_terms);
   const gpu::Reduction job{out.data(), gpu_operands.data(), operand_count, count, total_terms, type, op};
-  for (size_t thread = kThreads; thread-- > 0;) gpu::reduce(job, {thread, kThreads});
+  for (size_t thread = thread_count; thread-- > 0;) gpu::reduce(job, {thread, thread_count});
   EXPECT_TRUE(out.storage == expected.storage) << reference::op_name(op) << " of " << operand_count << ": "
                                                << reference::difference(type, out.data(), expected.data(), count);
 }
@@ -70,26 +70,27 @@ TEST(GpuBodies, ReduceLikeTheCpu) {
 
 TEST(GpuBodies, ReduceTheMostOperandsAllowed) {
   std::mt19937_64 random(5);
-  for (const uint32_t operand_count : {gpu::kMaxOperands - 1, gpu::kMaxOperands}) {
+  for (const uint32_t operand_count : {gpu::max_operands - 1, gpu::max_operands}) {
     expect_same_reduction(TUTTI_FLOAT32, TUTTI_AVG, operand_count, 21, true, random);
   }
 }
 
 TEST(GpuBodies, ScaleLikeTheCpu) {
-  constexpr size_t kCount = 333;
+  constexpr size_t element_count = 333;
   std::mt19937_64 random(6);
   for (tutti_type_t type = 0; type < TUTTI_TYPE_COUNT; ++type) {
     if (type == TUTTI_LONG_DOUBLE) continue;
     const size_t size = reference::element_bytes(type);
     const Bytes factor = reference::random_elements(type, 1, random, 0);
-    Placed in(reference::random_elements(type, kCount, random), size);
+    Placed in(reference::random_elements(type, element_count, random), size);
     for (const size_t offset : {size_t{0}, size}) {
-      Placed out(Bytes(kCount * size), offset), expected = out;
-      scale(type, expected.data(), in.data(), factor.data(), kCount);
-      for (size_t thread = 0; thread < kThreads; ++thread) {
-        gpu::scale(type, out.data(), in.data(), {factor.data(), 0}, kCount, {thread, kThreads});
+      Placed out(Bytes(element_count * size), offset), expected = out;
+      scale(type, expected.data(), in.data(), factor.data(), element_count);
+      for (size_t thread = 0; thread < thread_count; ++thread) {
+        gpu::scale(type, out.data(), in.data(), {factor.data(), 0}, element_count, {thread, thread_count});
       }
-      EXPECT_TRUE(out.storage == expected.storage) << reference::difference(type, out.data(), expected.data(), kCount);
+      EXPECT_TRUE(out.storage == expected.storage)
+          << reference::difference(type, out.data(), expected.data(), element_count);
     }
   }
 }
@@ -98,11 +99,11 @@ TEST(GpuBodies, CopyAnyLengthAtAnyAlignment) {
   std::mt19937_64 random(7);
   for (const size_t bytes : {0, 1, 15, 16, 332, 333}) {
     const Bytes content = reference::random_elements(TUTTI_UINT8, bytes, random);
-    for (size_t from = 0; from < gpu::kPackBytes; ++from) {
-      for (size_t to = 0; to < gpu::kPackBytes; ++to) {
+    for (size_t from = 0; from < gpu::pack_bytes; ++from) {
+      for (size_t to = 0; to < gpu::pack_bytes; ++to) {
         Placed in(content, from), out(Bytes(bytes), to);
-        for (size_t thread = 0; thread < kThreads; ++thread)
-          gpu::copy(out.data(), in.data(), bytes, {thread, kThreads});
+        for (size_t thread = 0; thread < thread_count; ++thread)
+          gpu::copy(out.data(), in.data(), bytes, {thread, thread_count});
         ASSERT_TRUE(out.storage == Placed(content, to).storage) << bytes << " bytes from " << from << " to " << to;
       }
     }

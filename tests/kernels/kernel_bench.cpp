@@ -12,8 +12,8 @@
 namespace tutti::kernels {
 namespace {
 
-constexpr int kRounds = 15;
-constexpr size_t kInCacheBytes = 8 << 10, kOutOfCacheBytes = 128 << 20;
+constexpr int round_count = 15;
+constexpr size_t in_cache_bytes = 8 << 10, out_of_cache_bytes = 128 << 20;
 
 struct Row {
   tutti_type_t type;
@@ -21,7 +21,7 @@ struct Row {
   size_t operand_count;
 };
 
-constexpr Row kRows[] = {
+constexpr Row all_rows[] = {
     {TUTTI_FLOAT32, TUTTI_SUM, 2},     {TUTTI_BFLOAT16, TUTTI_SUM, 2}, {TUTTI_FLOAT16, TUTTI_SUM, 2},
     {TUTTI_FLOAT8_E4M3, TUTTI_SUM, 2}, {TUTTI_FLOAT32, TUTTI_MAX, 2},  {TUTTI_FLOAT32, TUTTI_AVG, 2},
     {TUTTI_INT32, TUTTI_AVG, 2},       {TUTTI_FLOAT32, TUTTI_SUM, 4},  {TUTTI_BFLOAT16, TUTTI_SUM, 4}};
@@ -67,7 +67,7 @@ void compare_with_memcpy(const Row& row, size_t bytes) {
   const size_t count = bytes / reference::element_bytes(row.type);
   const size_t calls = std::max<size_t>(1, (16 << 20) / bytes);
   std::vector<double> copy_seconds, reduce_seconds;
-  for (int round = 0; round < kRounds; ++round) {
+  for (int round = 0; round < round_count; ++round) {
     copy_seconds.push_back(seconds_per_call(calls, [&] { std::memcpy(out.data(), inputs[0].data(), bytes); }));
     reduce_seconds.push_back(seconds_per_call(calls, [&] { reduce(out.data(), operands, count, operands.size()); }));
   }
@@ -82,7 +82,7 @@ void print_latency(size_t operand_count, size_t count) {
   const std::vector<Operand> operands(operand_count, {in.data(), 1});
   const Reduce reduce = find_reduce(TUTTI_FLOAT32, TUTTI_SUM);
   std::vector<double> seconds;
-  for (int round = 0; round < kRounds; ++round) {
+  for (int round = 0; round < round_count; ++round) {
     seconds.push_back(seconds_per_call(20000, [&] { reduce(out.data(), operands, count, operand_count); }));
   }
   std::printf("float32 sum of %zu operands, %3zu elements: %5.1f ns\n", operand_count, count, median(seconds) * 1e9);
@@ -96,8 +96,8 @@ int main() {
   std::printf("SIMD target: %s\n\n", simd_target());
   std::printf("%-12s %-4s %8s %10s %8s %12s %6s\n", "type", "op", "operands", "KiB each", "GB/s", "memcpy GB/s",
               "ratio");
-  for (const size_t bytes : {kInCacheBytes, 16 * kInCacheBytes, kOutOfCacheBytes}) {
-    for (const Row& row : kRows) compare_with_memcpy(row, bytes);
+  for (const size_t bytes : {in_cache_bytes, 16 * in_cache_bytes, out_of_cache_bytes}) {
+    for (const Row& row : all_rows) compare_with_memcpy(row, bytes);
     std::printf("\n");
   }
   for (const size_t operand_count : {2, 4}) {

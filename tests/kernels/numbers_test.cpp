@@ -13,8 +13,8 @@ namespace {
 using reference::Bytes;
 using reference::encode_all;
 
-constexpr tutti_type_t kFloats[] = {TUTTI_FLOAT16,     TUTTI_BFLOAT16,    TUTTI_FLOAT32,    TUTTI_FLOAT64,
-                                    TUTTI_LONG_DOUBLE, TUTTI_FLOAT8_E4M3, TUTTI_FLOAT8_E5M2};
+constexpr tutti_type_t float_types[] = {TUTTI_FLOAT16,     TUTTI_BFLOAT16,    TUTTI_FLOAT32,    TUTTI_FLOAT64,
+                                        TUTTI_LONG_DOUBLE, TUTTI_FLOAT8_E4M3, TUTTI_FLOAT8_E5M2};
 
 // Once in the scalar path, and once in the vector body and tail.
 void expect_value(tutti_type_t type, tutti_op_t op, const std::vector<long double>& values, long double expected) {
@@ -67,7 +67,7 @@ TEST(Numbers, IntegerAveragesAreExactAndRoundTowardZero) {
 }
 
 TEST(Numbers, NanPassesThroughMinAndMaxFromAnyOperand) {
-  for (const tutti_type_t type : kFloats) {
+  for (const tutti_type_t type : float_types) {
     for (const tutti_op_t op : {TUTTI_MIN, TUTTI_MAX}) {
       for (size_t rank = 0; rank < 4; ++rank) {
         std::vector<long double> values = {1, 2, 3, 4};
@@ -79,7 +79,7 @@ TEST(Numbers, NanPassesThroughMinAndMaxFromAnyOperand) {
 }
 
 TEST(Numbers, NegativeZeroIsBelowPositiveZero) {
-  for (const tutti_type_t type : kFloats) {
+  for (const tutti_type_t type : float_types) {
     for (const long double zero : {0.0L, -0.0L}) {
       expect_value(type, TUTTI_MIN, {zero, -zero}, -0.0L);
       expect_value(type, TUTTI_MAX, {zero, -zero}, 0.0L);

@@ -56,20 +56,20 @@ TEST_P(Reduction, TakesThousandsOfOperands) {
 }
 
 TEST_P(Reduction, TakesAnyLengthAndAlignmentAndWritesNothingElse) {
-  constexpr size_t kLongest = 270, kMargin = 64;
+  constexpr size_t longest_count = 270, margin = 64;
   for (const size_t operand_count : {1, 2, 3}) {
-    auto inputs = random_inputs(operand_count, kLongest);
+    auto inputs = random_inputs(operand_count, longest_count);
     const Bytes expected = reference::reduce(type, op, inputs);
     std::vector<Operand> operands;
     for (Bytes& input : inputs) {
-      const size_t offset = random() % kMargin;
+      const size_t offset = random() % margin;
       input.insert(input.begin(), offset, 0);
       operands.push_back({&input[offset], 1});
     }
     on_each_target([&] {
-      for (size_t count = 0; count <= kLongest; ++count) {
-        const size_t offset = random() % kMargin;
-        Bytes out(count * size + 2 * kMargin, 0xa5), wanted = out;
+      for (size_t count = 0; count <= longest_count; ++count) {
+        const size_t offset = random() % margin;
+        Bytes out(count * size + 2 * margin, 0xa5), wanted = out;
         std::copy_n(expected.begin(), count * size, wanted.begin() + offset);
         find_reduce(type, op)(&out[offset], operands, count, operand_count);
         ASSERT_TRUE(out == wanted) << operand_count << " operands of " << count << " elements "
@@ -120,18 +120,18 @@ TEST_P(Reduction, MayOverwriteAnyOperand) {
 }
 
 TEST_P(Reduction, WeighsByTermsAndIsCommutativeInBits) {
-  constexpr size_t kCount = 1001;
-  const Bytes a = reference::random_elements(type, kCount, random, 2);
-  const Bytes b = reference::random_elements(type, kCount, random, 2);
+  constexpr size_t element_count = 1001;
+  const Bytes a = reference::random_elements(type, element_count, random, 2);
+  const Bytes b = reference::random_elements(type, element_count, random, 2);
   // An integer average is complete at 300 terms, which is more than 8 bits hold, and partial at 301.
   for (const uint32_t total_terms : {300, 301}) {
-    const Bytes expected = reference::reduce(type, op, {a.data(), b.data()}, kCount, {101, 199}, total_terms);
+    const Bytes expected = reference::reduce(type, op, {a.data(), b.data()}, element_count, {101, 199}, total_terms);
     std::vector<Operand> operands = {{a.data(), 101}, {b.data(), 199}};
     on_each_target([&] {
       for (int order = 0; order < 2; ++order, std::swap(operands[0], operands[1])) {
         Bytes out(a.size());
-        find_reduce(type, op)(out.data(), operands, kCount, total_terms);
-        EXPECT_EQ(reference::difference(type, out.data(), expected.data(), kCount), "");
+        find_reduce(type, op)(out.data(), operands, element_count, total_terms);
+        EXPECT_EQ(reference::difference(type, out.data(), expected.data(), element_count), "");
       }
     });
   }

@@ -57,8 +57,8 @@ long double reduce_values(tutti_type_t type, tutti_op_t op, const std::vector<lo
 bool applies(tutti_type_t type, tutti_op_t op) { return op <= TUTTI_AVG || is_integer(type); }
 
 const char* op_name(tutti_op_t op) {
-  static constexpr const char* kNames[TUTTI_OP_COUNT] = {"sum", "prod", "min", "max", "avg", "band", "bor", "bxor"};
-  return op == TUTTI_WRAPPING_AVG ? "wrapping_avg" : kNames[op];
+  static constexpr const char* all_names[TUTTI_OP_COUNT] = {"sum", "prod", "min", "max", "avg", "band", "bor", "bxor"};
+  return op == TUTTI_WRAPPING_AVG ? "wrapping_avg" : all_names[op];
 }
 
 Bytes reduce(tutti_type_t type, tutti_op_t op, const std::vector<const void*>& inputs, size_t count,

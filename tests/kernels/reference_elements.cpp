@@ -17,21 +17,21 @@ struct TypeRow {
   size_t bytes;
 };
 
-constexpr TypeRow kTypes[TUTTI_TYPE_COUNT] = {{"int8", 1},
-                                              {"uint8", 1},
-                                              {"int16", 2},
-                                              {"uint16", 2},
-                                              {"int32", 4},
-                                              {"uint32", 4},
-                                              {"int64", 8},
-                                              {"uint64", 8},
-                                              {"float16", 2},
-                                              {"bfloat16", 2},
-                                              {"float32", 4},
-                                              {"float64", 8},
-                                              {"long_double", sizeof(long double)},
-                                              {"float8_e4m3", 1},
-                                              {"float8_e5m2", 1}};
+constexpr TypeRow all_types[TUTTI_TYPE_COUNT] = {{"int8", 1},
+                                                 {"uint8", 1},
+                                                 {"int16", 2},
+                                                 {"uint16", 2},
+                                                 {"int32", 4},
+                                                 {"uint32", 4},
+                                                 {"int64", 8},
+                                                 {"uint64", 8},
+                                                 {"float16", 2},
+                                                 {"bfloat16", 2},
+                                                 {"float32", 4},
+                                                 {"float64", 8},
+                                                 {"long_double", sizeof(long double)},
+                                                 {"float8_e4m3", 1},
+                                                 {"float8_e5m2", 1}};
 
 class NarrowFloat {
  public:
@@ -109,8 +109,8 @@ std::string show(tutti_type_t type, const uint8_t* element) {
 
 }  // namespace
 
-size_t element_bytes(tutti_type_t type) { return kTypes[type].bytes; }
-const char* type_name(tutti_type_t type) { return kTypes[type].name; }
+size_t element_bytes(tutti_type_t type) { return all_types[type].bytes; }
+const char* type_name(tutti_type_t type) { return all_types[type].name; }
 bool is_integer(tutti_type_t type) { return type <= TUTTI_UINT64; }
 
 long double decode(tutti_type_t type, const void* element) {
@@ -144,7 +144,7 @@ Bytes encode_all(tutti_type_t type, const std::vector<long double>& values) {
 }
 
 Bytes random_elements(tutti_type_t type, size_t count, std::mt19937_64& random, unsigned wild_one_in) {
-  static constexpr long double kExtremes[] = {
+  static constexpr long double extremes[] = {
       0, 0, 1, INFINITY, NAN, 65504, FLT_MAX, FLT_TRUE_MIN, DBL_MAX, DBL_TRUE_MIN, LDBL_MAX, LDBL_TRUE_MIN};
   const size_t size = element_bytes(type);
   Bytes bytes(count * size);
@@ -156,7 +156,7 @@ Bytes random_elements(tutti_type_t type, size_t count, std::mt19937_64& random, 
     if (is_integer(type) || (wild && type != TUTTI_LONG_DOUBLE && random() % 2)) {
       write(uint64_t{random()}, element, size);
     } else if (wild) {
-      encode(type, sign * kExtremes[random() % std::size(kExtremes)], element);
+      encode(type, sign * extremes[random() % std::size(extremes)], element);
     } else {
       encode(type, sign * (0.5L + random() * 0x1.4p-64L), element);
     }

@@ -21,13 +21,13 @@ namespace {
 
 using tutti::test::FailingAllocation;
 
-constexpr int kSize = 3;
-constexpr int kEveryRank = -1;
-constexpr int kSteps = 4;
+constexpr int group_size = 3;
+constexpr int every_rank = -1;
+constexpr int step_count = 4;
 
 enum class Shape { all_reduce, broadcast, two_grouped, split, ring };
 enum class Mistake { null_buffer, bad_type, unsupported, simulated, none };
-constexpr std::array kShapes{Shape::all_reduce, Shape::broadcast, Shape::two_grouped, Shape::split, Shape::ring};
+constexpr std::array all_shapes{Shape::all_reduce, Shape::broadcast, Shape::two_grouped, Shape::split, Shape::ring};
 
 struct Trial {
   Shape shape;
@@ -72,23 +72,23 @@ struct Step {
       sum();
     }
     if (shape == Shape::ring) {
-      note(ncclSend(&in, 1, ncclInt, (rank + 1) % kSize, comm, nullptr));
-      note(ncclRecv(target(), 1, type(), (rank + kSize - 1) % kSize, comm, nullptr));
+      note(ncclSend(&in, 1, ncclInt, (rank + 1) % group_size, comm, nullptr));
+      note(ncclRecv(target(), 1, type(), (rank + group_size - 1) % group_size, comm, nullptr));
     }
     // The keys turn the ranks by the step's number.
     if (shape == Shape::split)
-      note(
-          ncclCommSplit(comm, 0, (rank + number) % kSize, mistake == Mistake::null_buffer ? nullptr : &child, nullptr));
+      note(ncclCommSplit(comm, 0, (rank + number) % group_size, mistake == Mistake::null_buffer ? nullptr : &child,
+                         nullptr));
   }
 
   void expect_own_data(Shape shape) const {
     if (shape == Shape::split) {
       int new_rank = -1;
       EXPECT_EQ(ncclCommUserRank(child, &new_rank), ncclSuccess);
-      EXPECT_EQ(new_rank, (rank + number) % kSize);
+      EXPECT_EQ(new_rank, (rank + number) % group_size);
       return;
     }
-    const int expected = shape == Shape::broadcast || shape == Shape::ring ? in : kSize * in;
+    const int expected = shape == Shape::broadcast || shape == Shape::ring ? in : group_size * in;
     EXPECT_EQ(out, (std::array{expected, shape == Shape::two_grouped ? expected : 0}));
   }
 };
@@ -101,7 +101,7 @@ bool applies(Mistake mistake, Shape shape) {
 // False where it failed.
 bool take_step(const Trial& trial, ncclComm_t comm, int rank, int number) {
   SCOPED_TRACE(testing::Message() << "rank " << rank << ", step " << number);
-  const bool is_bad = number == trial.bad_step && (trial.victim == rank || trial.victim == kEveryRank);
+  const bool is_bad = number == trial.bad_step && (trial.victim == rank || trial.victim == every_rank);
   Step step{comm, rank, number, std::max(trial.victim, 0), is_bad ? trial.mistake : Mistake::none};
   const bool is_grouped =
       trial.shape == Shape::two_grouped || trial.shape == Shape::ring || step.mistake == Mistake::simulated;
@@ -122,9 +122,9 @@ void take_steps(Trial& trial, ncclComm_t comm, int rank, std::barrier<>& meeting
   SCOPED_TRACE(testing::Message() << "shape " << static_cast<int>(trial.shape) << ", victim " << trial.victim
                                   << ", bad step " << trial.bad_step << ", mistake " << static_cast<int>(trial.mistake)
                                   << ", allocation " << trial.good_allocations);
-  for (int number = 1; number <= kSteps; ++number) {
+  for (int number = 1; number <= step_count; ++number) {
     const bool has_run = take_step(trial, comm, rank, number);
-    if (trial.victim != kEveryRank) continue;
+    if (trial.victim != every_rank) continue;
     // A refused transfer fails the communicator, which a slower rank's earlier step must not meet.
     meeting.arrive_and_wait();
     EXPECT_EQ(has_run, trial.shape == Shape::ring ? number < trial.bad_step : number != trial.bad_step);
@@ -134,24 +134,24 @@ void take_steps(Trial& trial, ncclComm_t comm, int rank, std::barrier<>& meeting
 
 class NcclOrder : public testing::Test {
  protected:
-  void SetUp() override { ASSERT_EQ(ncclCommInitAll(worlds_.data(), kSize, nullptr), ncclSuccess); }
+  void SetUp() override { ASSERT_EQ(ncclCommInitAll(worlds_.data(), group_size, nullptr), ncclSuccess); }
   void TearDown() override {
     for (ncclComm_t world : worlds_) ncclCommDestroy(world);
   }
 
   // All at once, each on a communicator of its own, since a mismatch takes most of a second to be diagnosed.
   void run(std::vector<Trial>& trials) {
-    std::vector<std::array<ncclComm_t, kSize>> comms(trials.size());
+    std::vector<std::array<ncclComm_t, group_size>> comms(trials.size());
     for (auto& ranks : comms) {
       ncclGroupStart();
-      for (int rank = 0; rank < kSize; ++rank) ncclCommSplit(worlds_[rank], 0, rank, &ranks[rank], nullptr);
+      for (int rank = 0; rank < group_size; ++rank) ncclCommSplit(worlds_[rank], 0, rank, &ranks[rank], nullptr);
       ASSERT_EQ(ncclGroupEnd(), ncclSuccess) << ncclGetLastError(nullptr);
     }
     std::deque<std::barrier<>> meetings;
     std::vector<std::jthread> threads;
     for (size_t i = 0; i < trials.size(); ++i) {
-      std::barrier<>& meeting = meetings.emplace_back(kSize);
-      for (int rank = 0; rank < kSize; ++rank)
+      std::barrier<>& meeting = meetings.emplace_back(group_size);
+      for (int rank = 0; rank < group_size; ++rank)
         threads.emplace_back(take_steps, std::ref(trials[i]), comms[i][rank], rank, std::ref(meeting));
     }
     threads.clear();
@@ -164,17 +164,17 @@ class NcclOrder : public testing::Test {
     std::mt19937 random(11);
     const auto below = [&](int limit) { return static_cast<int>(random() % static_cast<unsigned>(limit)); };
     std::vector<Trial> trials;
-    for (const Shape shape : kShapes) {
+    for (const Shape shape : all_shapes) {
       for (const Mistake mistake :
            {Mistake::null_buffer, Mistake::bad_type, Mistake::unsupported, Mistake::simulated}) {
         if (applies(mistake, shape))
-          trials.push_back({shape, on_all_ranks ? kEveryRank : below(kSize), 1 + below(2), mistake});
+          trials.push_back({shape, on_all_ranks ? every_rank : below(group_size), 1 + below(2), mistake});
       }
     }
     run(trials);
   }
 
-  std::array<ncclComm_t, kSize> worlds_{};
+  std::array<ncclComm_t, group_size> worlds_{};
 };
 
 TEST_F(NcclOrder, NoRankGetsAnotherStepsDataAfterOneRefuses) { run_seeded(false); }
@@ -186,9 +186,9 @@ TEST_F(NcclOrder, NoRankGetsAnotherStepsDataWhicheverAllocationFails) {
   std::vector<Trial> trials;
   for (int good = 0; good <= most_allocations; ++good) {
     for (const Shape shape : {Shape::two_grouped, Shape::split, Shape::ring})
-      trials.push_back({shape, good % kSize, 2, Mistake::none, good});
+      trials.push_back({shape, good % group_size, 2, Mistake::none, good});
     // This one allocates only to word its refusal.
-    trials.push_back({Shape::all_reduce, good % kSize, 2, Mistake::null_buffer, good});
+    trials.push_back({Shape::all_reduce, good % group_size, 2, Mistake::null_buffer, good});
   }
   run(trials);
   for (const Trial& trial : trials) {

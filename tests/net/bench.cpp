@@ -19,7 +19,7 @@
 namespace tutti::net_test {
 namespace {
 
-constexpr int kTrials = 15;
+constexpr int trial_count = 15;
 
 struct Options {
   std::string plugin;
@@ -101,20 +101,20 @@ void measure(const Options& options, int socket, bool leads) {
   const Transfer transfers[] = {through_plugin(connection.get(), out, in, slice_bytes),
                                 through_socket(socket, out, in)};
   if (leads) {
-    std::printf("Median microseconds of %d trials\n%10s %12s %12s %12s %12s\n", kTrials, "bytes", "exchange",
+    std::printf("Median microseconds of %d trials\n%10s %12s %12s %12s %12s\n", trial_count, "bytes", "exchange",
                 "(bare TCP)", "one way", "(bare TCP)");
   }
   for (size_t bytes = options.min_bytes; bytes <= options.max_bytes; bytes *= 2) {
-    double times[4][kTrials];
-    for (int i = 0; i < kTrials; ++i) {
+    double times[4][trial_count];
+    for (int i = 0; i < trial_count; ++i) {
       for (int column = 0; column < 4; ++column)
         times[column][i] = trial(transfers[column % 2], column > 1, leads, bytes);
     }
     if (!leads) continue;
     std::printf("%10zu", bytes);
     for (auto& column : times) {
-      std::sort(column, column + kTrials);
-      std::printf(" %12.2f", column[kTrials / 2]);
+      std::sort(column, column + trial_count);
+      std::printf(" %12.2f", column[trial_count / 2]);
     }
     std::printf("\n");
     std::fflush(stdout);

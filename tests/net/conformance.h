@@ -18,7 +18,7 @@ struct Options {
 inline Options options;
 
 // The descriptor on which a process started with --peer finds the one that started it.
-constexpr int kPeerSocket = 100;
+constexpr int peer_socket = 100;
 
 struct Pair {
   Pair(Endpoint& connecting, Endpoint& accepting)

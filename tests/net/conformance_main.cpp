@@ -11,7 +11,7 @@
 namespace tutti::net_test {
 namespace {
 
-constexpr int kSkipped = 77;
+constexpr int exit_skipped = 77;
 
 bool host_has_address(const std::string& ip) {
   const addrinfo hints{.ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_STREAM};
@@ -29,7 +29,7 @@ bool host_has_address(const std::string& ip) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   Endpoint endpoint({}, options.device);
   Connection connection(endpoint, true, options.ip);
-  join_over(kPeerSocket, connection);
+  join_over(peer_socket, connection);
   Traffic traffic(connection);
   traffic.send({100});
   for (;; usleep(1000)) traffic.step();
@@ -58,7 +58,7 @@ int run(int argc, char** argv) {
   if (is_peer) live_until_killed();
   if (!host_has_address(options.ip)) {
     std::printf("Skipped: this host does not have the address %s.\n", options.ip.c_str());
-    return kSkipped;
+    return exit_skipped;
   }
   return RUN_ALL_TESTS();
 }

@@ -51,7 +51,7 @@ class PeerProcess {
     char* argv[] = {words[0].data(), words[1].data(), words[2].data(), words[3].data(), words[4].data(), nullptr};
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, ends_[1], kPeerSocket);
+    posix_spawn_file_actions_adddup2(&actions, ends_[1], peer_socket);
     const int error = posix_spawn(&pid_, "/proc/self/exe", &actions, nullptr, argv, environ);
     posix_spawn_file_actions_destroy(&actions);
     close(ends_[1]);
@@ -109,19 +109,19 @@ TEST_F(Lifetime, TheSideThatJoinsFirstMaySendAtOnce) {
 }
 
 TEST_F(Lifetime, HandshakesThatOverlapFindTheirOwnPeers) {
-  constexpr size_t kCount = 12;
+  constexpr size_t element_count = 12;
   std::deque<Connection> connecting, accepting;
-  for (size_t i = 0; i < kCount; ++i) {
+  for (size_t i = 0; i < element_count; ++i) {
     connecting.emplace_back(left_, true, options.ip);
     accepting.emplace_back(right_, false, options.ip);
   }
   repeat_until("all handshakes", [&] {
     bool all = true;
-    for (size_t i = kCount; i-- > 0;) all &= connecting[i].join(accepting[i].handle());
-    for (size_t i = 0; i < kCount; ++i) all &= accepting[i].join(connecting[i].handle());
+    for (size_t i = element_count; i-- > 0;) all &= connecting[i].join(accepting[i].handle());
+    for (size_t i = 0; i < element_count; ++i) all &= accepting[i].join(connecting[i].handle());
     return all;
   });
-  for (size_t i = 0; i < kCount; ++i) {
+  for (size_t i = 0; i < element_count; ++i) {
     Traffic left(connecting[i]), right(accepting[i]);
     exchange(left, right, {i});
   }
@@ -221,13 +221,13 @@ TEST_F(Lifetime, AForcedDisconnectHandsBackItsBuffers) {
   repeat_until("a forced disconnect", [&] { return pair.left.disconnect(false); });
 
   // A late write changes the mark; a late read hands it to the peer, whose check of the payload fails.
-  constexpr unsigned char kMark = 0xA5;
+  constexpr unsigned char mark = 0xA5;
   const std::vector<Buffer*> buffers = left.buffers_in_flight();
   if (buffers.empty()) GTEST_SKIP() << "The plugin finished every request at once.";
-  for (Buffer* buffer : buffers) std::memset(buffer->data(), kMark, buffer->size());
+  for (Buffer* buffer : buffers) std::memset(buffer->data(), mark, buffer->size());
   expect_loss_while_sending(right, 1000);
   for (Buffer* buffer : buffers) {
-    EXPECT_EQ(static_cast<size_t>(std::count(buffer->data(), buffer->data() + buffer->size(), kMark)), buffer->size());
+    EXPECT_EQ(static_cast<size_t>(std::count(buffer->data(), buffer->data() + buffer->size(), mark)), buffer->size());
   }
 }
 

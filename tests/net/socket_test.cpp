@@ -15,7 +15,7 @@ namespace tutti::net_test {
 namespace {
 
 using tcp::Descriptor;
-constexpr char kIp[] = "127.0.0.1";
+constexpr char loopback_ip[] = "127.0.0.1";
 
 sockaddr_in loopback(uint16_t port) { return {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}}; }
 
@@ -62,7 +62,7 @@ class Socket : public testing::Test {
   static void SetUpTestSuite() { load_plugin(SOCKET_PLUGIN_PATH); }
 
   Endpoint left_{{{"TUTTI_SOCKET_STREAMS", "1"}}}, right_{{{"TUTTI_SOCKET_STREAMS", "1"}}};
-  Connection connecting_{left_, true, kIp}, accepting_{right_, false, kIp};
+  Connection connecting_{left_, true, loopback_ip}, accepting_{right_, false, loopback_ip};
 };
 
 TEST_F(Socket, RejectsBadSettingsByName) {
@@ -79,25 +79,26 @@ TEST_F(Socket, SharesOnePortOfTheRangeAndSaysWhenItIsFull) {
   uint16_t port = 0;
   {
     Endpoint scout;
-    port = decode(Connection(scout, false, kIp).handle()).port;
+    port = decode(Connection(scout, false, loopback_ip).handle()).port;
   }
   const std::string range = std::to_string(port) + "-" + std::to_string(port);
   const Settings settings{{"TUTTI_PORT_RANGE", range}};
   // The second job finds the port in TIME_WAIT.
   for (int job = 0; job < 2; ++job) {
     Endpoint owner(settings), late(settings);
-    Connection connecting(late, true, kIp), first(owner, false, kIp), second(owner, false, kIp);
+    Connection connecting(late, true, loopback_ip), first(owner, false, loopback_ip), second(owner, false, loopback_ip);
     EXPECT_EQ(decode(first.handle()).port, port);
     EXPECT_EQ(decode(second.handle()).port, port);
     expect_working(connecting, second);
-    expect_failure({"TUTTI_PORT_RANGE=" + range, "rank 1", kIp}, [&] { Connection connection(late, false, kIp); });
+    expect_failure({"TUTTI_PORT_RANGE=" + range, "rank 1", loopback_ip},
+                   [&] { Connection connection(late, false, loopback_ip); });
   }
 }
 
 TEST_F(Socket, AgreesOnTheNumberOfStreams) {
   Endpoint two(Settings{{"TUTTI_SOCKET_STREAMS", "2"}}), many(Settings{{"TUTTI_SOCKET_STREAMS", "16"}});
   for (const auto& [from, to] : {std::pair{&two, &many}, {&many, &two}, {&many, &many}}) {
-    Connection connecting(*from, true, kIp), accepting(*to, false, kIp);
+    Connection connecting(*from, true, loopback_ip), accepting(*to, false, loopback_ip);
     expect_working(connecting, accepting);
   }
 }
@@ -123,7 +124,8 @@ TEST_F(Socket, RejectsAHandleOfAnotherPlugin) {
 }
 
 TEST_F(Socket, DropsCallersWithoutTheToken) {
-  const tcp::Hello wrong_token{tcp::kMagic, 0, {}}, wrong_stream{tcp::kMagic, 1, decode(accepting_.handle()).token};
+  const tcp::Hello wrong_token{tcp::magic_number, 0, {}},
+      wrong_stream{tcp::magic_number, 1, decode(accepting_.handle()).token};
   const std::string garbled(500, '?');
   const Descriptor strangers[] = {call(accepting_, &wrong_token, sizeof wrong_token),
                                   call(accepting_, &wrong_stream, sizeof wrong_stream),
@@ -149,10 +151,10 @@ TEST_F(Socket, KeepsFewSilentOrSlowCallersAndOnlyWhileItExpectsAPeer) {
 }
 
 TEST_F(Socket, RejectsFramesWithBadLengths) {
-  constexpr uint32_t kTooLong = 0xFFFF'FFF0;
-  for (const tcp::Frame& frame : {tcp::Frame{{}, 8, 0}, tcp::Frame{{}, kTooLong, kTooLong ^ tcp::kMagic}}) {
-    Connection accepting(right_, false, kIp);
-    const tcp::Hello hello{tcp::kMagic, 0, decode(accepting.handle()).token};
+  constexpr uint32_t too_long = 0xFFFF'FFF0;
+  for (const tcp::Frame& frame : {tcp::Frame{{}, 8, 0}, tcp::Frame{{}, too_long, too_long ^ tcp::magic_number}}) {
+    Connection accepting(right_, false, loopback_ip);
+    const tcp::Hello hello{tcp::magic_number, 0, decode(accepting.handle()).token};
     const Descriptor peer = call(accepting, &hello, sizeof hello);
     repeat_until("accept", [&] { return accepting.join(connecting_.handle()); });
     ASSERT_GT(send(peer.get(), &frame, sizeof frame, MSG_NOSIGNAL), 0);

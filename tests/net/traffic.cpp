@@ -6,8 +6,8 @@
 namespace tutti::net_test {
 namespace {
 
-constexpr size_t kGuardBytes = 32;
-constexpr uint64_t kHeaderSeed = uint64_t{1} << 40;
+constexpr size_t guard_bytes = 32;
+constexpr uint64_t header_seed = uint64_t{1} << 40;
 
 uint64_t pattern_word(uint64_t seed, size_t offset) {
   const uint64_t word = (seed * 0xD1342543DE82EF95 + offset + 1) * 0x9E3779B97F4A7C15;
@@ -29,7 +29,7 @@ void check_pattern(const void* data, size_t bytes, uint64_t seed) {
   for (size_t offset = 0; offset < bytes; offset += 8) {
     const uint64_t word = pattern_word(seed, offset);
     if (std::memcmp(static_cast<const char*>(data) + offset, &word, std::min<size_t>(8, bytes - offset)) == 0) continue;
-    fail(seed % kHeaderSeed, std::string(seed < kHeaderSeed ? "the payload" : "the header") + " is wrong near byte " +
+    fail(seed % header_seed, std::string(seed < header_seed ? "the payload" : "the header") + " is wrong near byte " +
                                  std::to_string(offset) + " of " + std::to_string(bytes));
   }
 }
@@ -52,7 +52,7 @@ Traffic::~Traffic() {
 
 Traffic::Transfer Traffic::prepare(uint64_t number, size_t bytes) {
   Endpoint* registrar = style_.registered ? &connection_.endpoint() : nullptr;
-  return {number, bytes, std::make_unique<Buffer>(bytes + kGuardBytes, registrar)};
+  return {number, bytes, std::make_unique<Buffer>(bytes + guard_bytes, registrar)};
 }
 
 bool Traffic::start_send() {
@@ -64,7 +64,7 @@ bool Traffic::start_send() {
   }
   // isend must copy the header, so one place serves all messages.
   thread_local unsigned char header[TUTTI_NET_HEADER_BYTES];
-  write_pattern(header, sizeof header, kHeaderSeed + send.number);
+  write_pattern(header, sizeof header, header_seed + send.number);
   const bool started =
       done(net->isend(connection_.get(), header, send.payload(), send.bytes, send.buffer->memory(), &send.request));
   std::memset(header, 0, sizeof header);
@@ -79,7 +79,7 @@ bool Traffic::start_send() {
 bool Traffic::start_receive() {
   tutti_net_message_t message{};
   if (to_receive_.empty() || !done(net->probe(connection_.get(), &message))) return false;
-  check_pattern(message.header, TUTTI_NET_HEADER_BYTES, kHeaderSeed + next_receive_);
+  check_pattern(message.header, TUTTI_NET_HEADER_BYTES, header_seed + next_receive_);
   if (message.bytes != to_receive_.front()) {
     fail(next_receive_, std::to_string(message.bytes) + " bytes instead of " + std::to_string(to_receive_.front()));
   }

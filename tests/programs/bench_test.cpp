@@ -16,7 +16,7 @@
 namespace tutti::bench {
 namespace {
 
-constexpr Series kSum{{"all_reduce", Pattern::kAllReduce}, TUTTI_FLOAT32, TUTTI_SUM};
+constexpr Series sum_series{{"all_reduce", Pattern::all_reduce}, TUTTI_FLOAT32, TUTTI_SUM};
 
 std::byte* bytes_of(std::vector<float>& values) { return reinterpret_cast<std::byte*>(values.data()); }
 
@@ -32,34 +32,34 @@ TEST(Element, NarrowFloatsHaveTheirStandardBits) {
 }
 
 TEST(TestData, CountsUnwrittenMissingChangedAndShiftedElements) {
-  constexpr int kRanks = 3;
-  constexpr size_t kCount = 10'007;
-  const TestData data(kSum, kRanks);
-  std::vector<float> in(kCount), out(kCount), sum(kCount);
+  constexpr int rank_count = 3;
+  constexpr size_t element_count = 10'007;
+  const TestData data(sum_series, rank_count);
+  std::vector<float> in(element_count), out(element_count), sum(element_count);
   Call call;
-  for (int rank = 0; rank < kRanks; ++rank) {
-    call = make_call(kSum, kCount, false, rank, kRanks, bytes_of(in), bytes_of(out));
+  for (int rank = 0; rank < rank_count; ++rank) {
+    call = make_call(sum_series, element_count, false, rank, rank_count, bytes_of(in), bytes_of(out));
     data.fill(call);
-    EXPECT_EQ(data.count_wrong(call, 0, bytes_of(sum)), kCount) << "a rank's term is missing";
-    for (size_t i = 0; i < kCount; ++i) sum[i] += in[i];
+    EXPECT_EQ(data.count_wrong(call, 0, bytes_of(sum)), element_count) << "a rank's term is missing";
+    for (size_t i = 0; i < element_count; ++i) sum[i] += in[i];
   }
-  EXPECT_EQ(data.count_wrong(call, 0, bytes_of(out)), kCount);
+  EXPECT_EQ(data.count_wrong(call, 0, bytes_of(out)), element_count);
   EXPECT_EQ(data.count_wrong(call, 0, bytes_of(sum)), 0U);
   sum.back() += 1;
   EXPECT_EQ(data.count_wrong(call, 0, bytes_of(sum)), 1U);
   std::rotate(sum.begin(), sum.begin() + 4096, sum.end());
-  EXPECT_GT(data.count_wrong(call, 0, bytes_of(sum)), kCount * 99 / 100);
+  EXPECT_GT(data.count_wrong(call, 0, bytes_of(sum)), element_count * 99 / 100);
 }
 
 TEST(TestData, SumsOfManyRanksStayExactInTheNarrowestType) {
-  constexpr int kRanks = 64;
-  constexpr size_t kCount = 100;
-  const Series series{kSum.collective, TUTTI_FLOAT8_E5M2, TUTTI_SUM};
-  std::vector<std::byte> in(kCount), out(kCount);
-  std::vector<long double> sums(kCount);
-  for (int rank = 0; rank < kRanks; ++rank) {
-    TestData(series, kRanks).fill(make_call(series, kCount, false, rank, kRanks, in.data(), out.data()));
-    for (size_t i = 0; i < kCount; ++i) sums[i] += load_element(series.type, &in[i]);
+  constexpr int rank_count = 64;
+  constexpr size_t element_count = 100;
+  const Series series{sum_series.collective, TUTTI_FLOAT8_E5M2, TUTTI_SUM};
+  std::vector<std::byte> in(element_count), out(element_count);
+  std::vector<long double> sums(element_count);
+  for (int rank = 0; rank < rank_count; ++rank) {
+    TestData(series, rank_count).fill(make_call(series, element_count, false, rank, rank_count, in.data(), out.data()));
+    for (size_t i = 0; i < element_count; ++i) sums[i] += load_element(series.type, &in[i]);
   }
   EXPECT_GT(*std::min_element(sums.begin(), sums.end()), 0);
   EXPECT_LE(*std::max_element(sums.begin(), sums.end()), 8);
@@ -90,10 +90,10 @@ TEST(Measure, ChecksEachContenderAndSwapsWhoGoesFirst) {
   std::string log;
   FakeContender faulty('t', 5, log), sound('m', 0, log);
   std::vector<float> in(100), out(100);
-  const Call call = make_call(kSum, in.size(), false, 0, 1, bytes_of(in), bytes_of(out));
+  const Call call = make_call(sum_series, in.size(), false, 0, 1, bytes_of(in), bytes_of(out));
 
   Results results;
-  results.rows.push_back({kSum});
+  results.rows.push_back({sum_series});
   results.rows[0].out_of_place =
       measure(call, {.iterations = 2, .warmup_iterations = 0, .rounds = 3}, faulty, &sound, call);
   EXPECT_EQ(results.wrong(), 5U);
@@ -108,7 +108,7 @@ TEST(Measure, RewritesTheInputBeforeEachCall) {
   std::string log;
   FakeContender copier('t', 0, log);
   std::vector<float> in(100), out(100), last_outputs;
-  const Call call = make_call(kSum, in.size(), false, 0, 1, bytes_of(in), bytes_of(out));
+  const Call call = make_call(sum_series, in.size(), false, 0, 1, bytes_of(in), bytes_of(out));
   for (const int calls : {1, 2}) {
     measure(call, {.iterations = calls, .warmup_iterations = 0, .rounds = 1, .rewrite = true}, copier, nullptr, call);
     last_outputs.push_back(out.back());
@@ -165,7 +165,7 @@ TEST(Progress, IsShownOnlyOnceARunHasTakenLong) {
     std::FILE* file = fmemopen(text, sizeof text, "w");
     const auto report = make_progress_report(2, std::chrono::milliseconds(interval_ms), file);
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
-    report->add({kSum, 4096});
+    report->add({sum_series, 4096});
     std::fclose(file);
     EXPECT_EQ(std::string(text).starts_with("tutti bench: 1 of 2 measured") && std::strstr(text, "all_reduce of 4 KiB"),
               interval_ms == 1)

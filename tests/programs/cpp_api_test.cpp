@@ -13,7 +13,7 @@ namespace {
 
 using Ints = std::vector<int>;
 using Sizes = std::vector<size_t>;
-constexpr int kRanks = 3;
+constexpr int rank_count = 3;
 
 static_assert(tutti::type_of<long long> == TUTTI_INT64 && tutti::type_of<uint16_t> == TUTTI_UINT16);
 static_assert(std::is_convertible_v<const Ints&, tutti::Input> && std::is_convertible_v<double (&)[2], tutti::Output>);
@@ -24,12 +24,12 @@ static_assert(!std::is_convertible_v<std::span<const int>, tutti::Output>, "an o
 static_assert(!std::is_convertible_v<Ints, tutti::Input>, "a temporary would be gone before a queued call runs");
 static_assert(!std::is_convertible_v<std::vector<std::string>&, tutti::Input>, "a string is no element");
 
-constexpr const char* kSettings[] = {"TUTTI_SOCKET_IFNAME=lo", "TUTTI_TIMEOUT=60", nullptr};
+constexpr const char* test_settings[] = {"TUTTI_SOCKET_IFNAME=lo", "TUTTI_TIMEOUT=60", nullptr};
 
 tutti_config_t config_of(int rank, int size) {
   tutti_config_t config =
       tutti::thread_config(testing::UnitTest::GetInstance()->current_test_info()->name(), rank, size);
-  config.settings = kSettings;
+  config.settings = test_settings;
   return config;
 }
 
@@ -44,7 +44,7 @@ void run_rank(const tutti_config_t& config, const std::function<void(const tutti
 
 void on_every_rank(const std::function<void(const tutti::Group& world, int rank)>& body) {
   std::vector<std::jthread> threads;
-  for (int rank = 0; rank < kRanks; ++rank) threads.emplace_back(run_rank, config_of(rank, kRanks), body);
+  for (int rank = 0; rank < rank_count; ++rank) threads.emplace_back(run_rank, config_of(rank, rank_count), body);
 }
 
 void expect_error(tutti_result_t code, const std::string& text, const std::function<void()>& call) {
@@ -60,7 +60,7 @@ void expect_error(tutti_result_t code, const std::string& text, const std::funct
 TEST(CppApi, EvenCollectives) {
   on_every_rank([](const tutti::Group& world, int rank) {
     const Ints own{rank + 1}, row{10 * rank, 10 * rank + 1, 10 * rank + 2};
-    Ints one(1), all(kRanks);
+    Ints one(1), all(rank_count);
     world.all_reduce(row, all, TUTTI_SUM);
     EXPECT_EQ(all, (Ints{30, 33, 36}));
     world.broadcast(rank == 2 ? tutti::Input(row) : tutti::Input(), all, 2);
@@ -83,12 +83,12 @@ TEST(CppApi, EvenCollectives) {
 
 TEST(CppApi, UnevenCollectives) {
   on_every_rank([](const tutti::Group& world, int rank) {
-    const Sizes counts{0, 1, 2}, backwards{3, 2, 0}, own_counts(kRanks, rank);
-    Ints own(rank, rank), all(3), exchanged(kRanks * rank);
+    const Sizes counts{0, 1, 2}, backwards{3, 2, 0}, own_counts(rank_count, rank);
+    Ints own(rank, rank), all(3), exchanged(rank_count * rank);
     world.all_gather_v(own, all, {counts});
     EXPECT_EQ(all, (Ints{1, 2, 2}));
     world.all_to_all_v(all, {counts}, exchanged, {own_counts});
-    EXPECT_EQ(exchanged, Ints(kRanks * rank, rank));
+    EXPECT_EQ(exchanged, Ints(rank_count * rank, rank));
     world.reduce_scatter_v(all, {counts}, own, TUTTI_SUM);
     EXPECT_EQ(own, Ints(rank, 3 * rank));
     world.gather_v(own, all, {counts, backwards}, 0);
@@ -102,8 +102,8 @@ TEST(CppApi, PointToPoint) {
   on_every_rank([](const tutti::Group& world, int rank) {
     const std::array<int, 1> own{rank};
     int got[1] = {-1};
-    world.batch({tutti::send_to((rank + 1) % kRanks, own), tutti::recv_from((rank + 2) % kRanks, got)});
-    EXPECT_EQ(got[0], (rank + 2) % kRanks);
+    world.batch({tutti::send_to((rank + 1) % rank_count, own), tutti::recv_from((rank + 2) % rank_count, got)});
+    EXPECT_EQ(got[0], (rank + 2) % rank_count);
     if (rank == 2) world.send(own, 1);
     if (rank != 1) return;
     world.recv(got, 2);
@@ -115,7 +115,7 @@ TEST(CppApi, RefusesBuffersOfTheWrongSizeOrTypeAndStaysUsable) {
   on_every_rank([](const tutti::Group& world, int rank) {
     Ints two(2), four(4);
     std::vector<float> floats(2);
-    const Sizes twos(kRanks, 2), ones(kRanks, 1), too_few(2, 1), far{0, 1, SIZE_MAX};
+    const Sizes twos(rank_count, 2), ones(rank_count, 1), too_few(2, 1), far{0, 1, SIZE_MAX};
     const auto refused = [](const char* text, const std::function<void()>& call) {
       expect_error(TUTTI_ERROR_ARGUMENT, text, call);
     };
@@ -129,7 +129,7 @@ TEST(CppApi, RefusesBuffersOfTheWrongSizeOrTypeAndStaysUsable) {
     refused("in has 2 elements, but needs 1", [&] { world.all_gather_v(two, four, {ones}); });
     refused("2 counts", [&] { world.reduce_scatter_v(four, {too_few}, two, TUTTI_SUM); });
     refused("overflow", [] { const tutti::Memory<double> memory(SIZE_MAX / 2); });
-    refused("root", [&] { world.broadcast(two, kRanks); });
+    refused("root", [&] { world.broadcast(two, rank_count); });
     world.barrier();
   });
 }
@@ -177,7 +177,7 @@ TEST(CppApi, PreMulSumAtReadsItsScalarForEachCall) {
     const tutti::PreMulSum op = tutti::PreMulSum::at(&scalar);
     scalar = 2;
     world.all_reduce(value, op);
-    EXPECT_EQ(value[0], 2 * kRanks);
+    EXPECT_EQ(value[0], 2 * rank_count);
   });
 }
 
@@ -194,7 +194,7 @@ TEST(CppApi, NotifyTellsHowTheQueuedCallsEnded) {
     Ints ones(2, 1);
     world.all_reduce(ones, TUTTI_SUM, stream);
     EXPECT_FALSE(outcome().has_value());
-    EXPECT_EQ(ones, Ints(2, kRanks));
+    EXPECT_EQ(ones, Ints(2, rank_count));
 
     if (rank == 0) {
       all.barrier(stream);
@@ -210,7 +210,7 @@ TEST(CppApi, NotifyTellsHowTheQueuedCallsEnded) {
 TEST(CppApi, InterruptCheckEndsAWait) {
   on_every_rank([](const tutti::Group& world, int rank) {
     // Nobody else waits inside Tutti while the check is set.
-    static std::barrier meeting(kRanks);
+    static std::barrier meeting(rank_count);
     meeting.arrive_and_wait();
     if (rank == 0) {
       tutti::set_interrupt_check([] { return 1; });

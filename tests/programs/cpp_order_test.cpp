@@ -17,12 +17,12 @@ using tutti::Input;
 using tutti::Output;
 using tutti::test::FailingAllocation;
 
-constexpr int kSize = 3;
-constexpr int kEveryRank = -1;
-constexpr int kSteps = 4;
-constexpr size_t kBlock = 2;
-constexpr size_t kWhole = kSize * kBlock;
-constexpr size_t kCounts[kSize] = {kBlock, kBlock, kBlock};
+constexpr int group_size = 3;
+constexpr int every_rank = -1;
+constexpr int step_count = 4;
+constexpr size_t block_length = 2;
+constexpr size_t whole_length = group_size * block_length;
+constexpr size_t block_counts[group_size] = {block_length, block_length, block_length};
 
 struct Operands {
   const Group& group;
@@ -42,23 +42,28 @@ struct Collective {
 };
 
 using O = const Operands&;
-const Collective kCollectives[] = {
-    {"all_reduce", kBlock, kBlock, kSize, false, [](O o) { o.group.all_reduce(o.in, o.out, TUTTI_SUM, o.stream); }},
-    {"reduce", kBlock, kBlock, kSize, true, [](O o) { o.group.reduce(o.in, o.out, TUTTI_SUM, o.root, o.stream); }},
-    {"broadcast", kBlock, kBlock, 1, false, [](O o) { o.group.broadcast(o.in, o.out, o.root, o.stream); }},
-    {"all_gather", kBlock, kWhole, 1, false, [](O o) { o.group.all_gather(o.in, o.out, o.stream); }},
-    {"reduce_scatter", kWhole, kBlock, kSize, false,
+const Collective all_collectives[] = {
+    {"all_reduce", block_length, block_length, group_size, false,
+     [](O o) { o.group.all_reduce(o.in, o.out, TUTTI_SUM, o.stream); }},
+    {"reduce", block_length, block_length, group_size, true,
+     [](O o) { o.group.reduce(o.in, o.out, TUTTI_SUM, o.root, o.stream); }},
+    {"broadcast", block_length, block_length, 1, false, [](O o) { o.group.broadcast(o.in, o.out, o.root, o.stream); }},
+    {"all_gather", block_length, whole_length, 1, false, [](O o) { o.group.all_gather(o.in, o.out, o.stream); }},
+    {"reduce_scatter", whole_length, block_length, group_size, false,
      [](O o) { o.group.reduce_scatter(o.in, o.out, TUTTI_SUM, o.stream); }},
-    {"all_to_all", kWhole, kWhole, 1, false, [](O o) { o.group.all_to_all(o.in, o.out, o.stream); }},
-    {"gather", kBlock, kWhole, 1, true, [](O o) { o.group.gather(o.in, o.out, o.root, o.stream); }},
-    {"scatter", kWhole, kBlock, 1, false, [](O o) { o.group.scatter(o.in, o.out, o.root, o.stream); }},
-    {"all_gather_v", kBlock, kWhole, 1, false, [](O o) { o.group.all_gather_v(o.in, o.out, {kCounts}, o.stream); }},
-    {"reduce_scatter_v", kWhole, kBlock, kSize, false,
-     [](O o) { o.group.reduce_scatter_v(o.in, {kCounts}, o.out, TUTTI_SUM, o.stream); }},
-    {"all_to_all_v", kWhole, kWhole, 1, false,
-     [](O o) { o.group.all_to_all_v(o.in, {kCounts}, o.out, {kCounts}, o.stream); }},
-    {"gather_v", kBlock, kWhole, 1, true, [](O o) { o.group.gather_v(o.in, o.out, {kCounts}, o.root, o.stream); }},
-    {"scatter_v", kWhole, kBlock, 1, false, [](O o) { o.group.scatter_v(o.in, {kCounts}, o.out, o.root, o.stream); }},
+    {"all_to_all", whole_length, whole_length, 1, false, [](O o) { o.group.all_to_all(o.in, o.out, o.stream); }},
+    {"gather", block_length, whole_length, 1, true, [](O o) { o.group.gather(o.in, o.out, o.root, o.stream); }},
+    {"scatter", whole_length, block_length, 1, false, [](O o) { o.group.scatter(o.in, o.out, o.root, o.stream); }},
+    {"all_gather_v", block_length, whole_length, 1, false,
+     [](O o) { o.group.all_gather_v(o.in, o.out, {block_counts}, o.stream); }},
+    {"reduce_scatter_v", whole_length, block_length, group_size, false,
+     [](O o) { o.group.reduce_scatter_v(o.in, {block_counts}, o.out, TUTTI_SUM, o.stream); }},
+    {"all_to_all_v", whole_length, whole_length, 1, false,
+     [](O o) { o.group.all_to_all_v(o.in, {block_counts}, o.out, {block_counts}, o.stream); }},
+    {"gather_v", block_length, whole_length, 1, true,
+     [](O o) { o.group.gather_v(o.in, o.out, {block_counts}, o.root, o.stream); }},
+    {"scatter_v", whole_length, block_length, 1, false,
+     [](O o) { o.group.scatter_v(o.in, {block_counts}, o.out, o.root, o.stream); }},
 };
 
 enum class Mistake { short_output, other_type, null_output, own_refusal, none };
@@ -76,7 +81,7 @@ struct Trial {
 // False where it threw.
 bool take_step(const Trial& trial, const Group& group, const tutti::Stream& stream, int step) {
   const int rank = group.rank();
-  const bool is_bad = step == trial.bad_step && (trial.victim == rank || trial.victim == kEveryRank);
+  const bool is_bad = step == trial.bad_step && (trial.victim == rank || trial.victim == every_rank);
   const Mistake mistake = is_bad ? trial.mistake : Mistake::none;
   const std::vector<int> in(trial.collective.in_count, 100 * step);
   std::vector<int> out(trial.collective.out_count);
@@ -109,20 +114,20 @@ void take_steps(Trial& trial, const Group& group, const tutti::Stream& stream) {
   SCOPED_TRACE(testing::Message() << trial.collective.name << ", victim " << trial.victim << ", step " << trial.bad_step
                                   << ", mistake " << static_cast<int>(trial.mistake) << ", queued " << trial.is_queued
                                   << ", allocation " << trial.good_allocations);
-  for (int step = 1; step <= kSteps; ++step) {
+  for (int step = 1; step <= step_count; ++step) {
     const bool has_run = take_step(trial, group, stream, step);
-    EXPECT_TRUE(trial.victim != kEveryRank || has_run == (step != trial.bad_step)) << "step " << step;
+    EXPECT_TRUE(trial.victim != every_rank || has_run == (step != trial.bad_step)) << "step " << step;
   }
   if (group.rank() == trial.victim) trial.has_reached_allocation = FailingAllocation::has_happened();
 }
 
 void on_every_rank(const std::function<void(const Group& world, std::barrier<>& meeting)>& body) {
   static constexpr const char* settings[] = {"TUTTI_SOCKET_IFNAME=lo", "TUTTI_TIMEOUT=60", "TUTTI_DEBUG=none", nullptr};
-  std::barrier meeting(kSize);
+  std::barrier meeting(group_size);
   std::vector<std::jthread> threads;
-  for (int rank = 0; rank < kSize; ++rank) {
+  for (int rank = 0; rank < group_size; ++rank) {
     threads.emplace_back([&, rank] {
-      tutti_config_t config = tutti::thread_config("order", rank, kSize);
+      tutti_config_t config = tutti::thread_config("order", rank, group_size);
       config.settings = settings;
       const tutti::Context context(config);
       body(tutti::world(), meeting);
@@ -153,10 +158,11 @@ void run_seeded(bool on_all_ranks) {
   std::mt19937 random(7);
   const auto below = [&](int limit) { return static_cast<int>(random() % static_cast<unsigned>(limit)); };
   std::vector<Trial> trials;
-  for (const Collective& collective : kCollectives) {
+  for (const Collective& collective : all_collectives) {
     for (const Mistake mistake :
          {Mistake::short_output, Mistake::other_type, Mistake::null_output, Mistake::own_refusal})
-      trials.push_back({collective, on_all_ranks ? kEveryRank : below(kSize), 1 + below(2), mistake, below(2) == 0});
+      trials.push_back(
+          {collective, on_all_ranks ? every_rank : below(group_size), 1 + below(2), mistake, below(2) == 0});
   }
   run(trials);
 }
@@ -168,12 +174,12 @@ TEST(CppOrder, AGroupStaysUsableAfterAllRefuse) { run_seeded(true); }
 TEST(CppOrder, NoRankGetsAnotherStepsDataWhicheverAllocationFails) {
   constexpr int most_allocations = 12;
   std::vector<Trial> trials;
-  for (const Collective& collective : kCollectives) {
+  for (const Collective& collective : all_collectives) {
     const std::string_view name = collective.name;
     if (name != "all_reduce" && name != "all_to_all_v" && name != "scatter") continue;
     for (const Mistake mistake : {Mistake::none, Mistake::short_output}) {
       for (int good = 0; good <= most_allocations; ++good)
-        trials.push_back({collective, good % kSize, 2, mistake, true, good});
+        trials.push_back({collective, good % group_size, 2, mistake, true, good});
     }
   }
   run(trials);

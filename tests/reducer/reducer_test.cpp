@@ -1,6 +1,6 @@
 #include <fstream>
 
-#include "link/reducer_wire.h"
+#include "link/in_network/reducer_wire.h"
 #include "reducer/rig.h"
 #include "runtime/exercise.h"
 #include "support/wire.h"

@@ -9,10 +9,10 @@
 #include <filesystem>
 #include <thread>
 
-#include "control/endpoints.h"
-#include "control/sockets.h"
 #include "kernels/reference.h"
-#include "link/reducer_link.h"
+#include "link/in_network/reducer_link.h"
+#include "peers/endpoints.h"
+#include "peers/sockets.h"
 #include "runtime/job.h"
 
 namespace tutti::test {

@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "control/sockets.h"
+#include "peers/sockets.h"
 #include "runtime/exercise.h"
 #include "runtime/job.h"
 #include "topology/cpus.h"

@@ -1,7 +1,7 @@
 // The paths that bypass the interpreter on one host: short calls, and boards.
 #include <thread>
 
-#include "link/shm_layout.h"
+#include "link/shm/layout.h"
 #include "runtime/exercise.h"
 #include "runtime/job.h"
 #include "topology/cpus.h"

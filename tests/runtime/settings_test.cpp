@@ -5,7 +5,7 @@
 #include <sstream>
 #include <thread>
 
-#include "group/enrolment.h"
+#include "context/enrolment.h"
 #include "plan/planner.h"
 #include "runtime/exercise.h"
 #include "runtime/job.h"

@@ -1,7 +1,7 @@
 // What steers the choice of algorithms: tuning tables and the link speed.
 #include <fstream>
 
-#include "group/tuning_file.h"
+#include "context/tuning_file.h"
 #include "runtime/exercise.h"
 #include "runtime/job.h"
 

@@ -4,8 +4,8 @@
 #include <cstdlib>
 #include <random>
 
-#include "group/enrolment.h"
-#include "health/link_table.h"
+#include "context/enrolment.h"
+#include "link/link_table.h"
 #include "runtime/job.h"
 
 namespace {

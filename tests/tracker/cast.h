@@ -12,7 +12,7 @@
 
 #include "bootstrap/tracker_dial.h"
 #include "bootstrap/tracker_wire.h"
-#include "control/sockets.h"
+#include "peers/sockets.h"
 #include "runtime/job.h"
 
 namespace tutti::test {

@@ -11,7 +11,7 @@
 namespace tutti::net_test {
 namespace {
 
-constexpr char kIp[] = "127.0.0.1";
+constexpr char loopback_ip[] = "127.0.0.1";
 
 class Variable {
  public:
@@ -26,7 +26,7 @@ class Variable {
 struct Pair {
   Pair() { join(connecting, accepting); }
   Endpoint left, right;
-  Connection connecting{left, true, kIp}, accepting{right, false, kIp};
+  Connection connecting{left, true, loopback_ip}, accepting{right, false, loopback_ip};
 };
 
 std::vector<void (*)(int)> signal_handlers() {
@@ -99,13 +99,13 @@ TEST_F(Ucx, NamesAPeerWithNoTransportInCommon) {
   Endpoint left;
   const Variable other("UCX_TLS", "sm");
   Endpoint right;
-  Connection connecting(left, true, kIp), accepting(right, false, kIp);
+  Connection connecting(left, true, loopback_ip), accepting(right, false, loopback_ip);
   expect_failure("reach rank 0", [&] { connecting.join(accepting.handle()); });
 }
 
 TEST_F(Ucx, RejectsAHandleOfAnotherPlugin) {
   Endpoint endpoint;
-  Connection connection(endpoint, true, kIp);
+  Connection connection(endpoint, true, loopback_ip);
   Handle cut = connection.handle();
   cut.pop_back();
   for (const Handle& handle : {Handle(3), Handle(100, 'x'), cut}) {
@@ -167,7 +167,7 @@ TEST_F(Ucx, DrainsWithoutThePeerWhichLosesNoInput) {
 
 TEST_F(Ucx, WakesASleeperWhoseMessageAnotherConnectionPolled) {
   Pair pair;
-  Connection other_left(pair.left, true, kIp), other_right(pair.right, false, kIp);
+  Connection other_left(pair.left, true, loopback_ip), other_right(pair.right, false, loopback_ip);
   join(other_left, other_right);
   pollfd wake{};
   repeat_until("arm", [&] { return done(net->arm(pair.accepting.get(), &wake.fd, &wake.events)); });

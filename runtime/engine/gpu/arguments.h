@@ -3,8 +3,8 @@
 
 #include <span>
 
+#include "call/call.h"
 #include "device/shared_buffer.h"
-#include "engine/call.h"
 #include "engine/communicator.h"
 
 namespace tutti {

@@ -2,7 +2,7 @@
 
 #include "engine/driver.h"
 #include "engine/gpu/exchange.h"
-#include "engine/gpu/team_call.h"
+#include "engine/gpu/fused_call.h"
 #include "engine/integer_average.h"
 #include "engine/network_reduction.h"
 #include "engine/passes.h"

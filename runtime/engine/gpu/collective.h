@@ -1,7 +1,7 @@
 // Runs a collective on device buffers, with the plans and passes of the host path, and therefore with its bits.
 #pragma once
 
-#include "engine/call.h"
+#include "call/call.h"
 #include "engine/gpu/exchange.h"
 
 namespace tutti {

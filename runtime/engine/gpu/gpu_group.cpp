@@ -19,18 +19,18 @@ struct Card {
 };
 
 // The same on every member.
-bool could_have_team(const Communicator& communicator) {
+bool could_be_fused(const Communicator& communicator) {
   const Services& services = communicator.services();
   const Membership& group = communicator.group();
   return services.gpu.settings().uses_peers && !services.forced_algorithm && group.size() > 1 &&
-         group.world_ranks.size() <= kernels::gpu::kTeamRanks &&
+         group.world_ranks.size() <= kernels::gpu::most_fused_ranks &&
          std::all_of(group.world_ranks.begin(), group.world_ranks.end(),
                      [&](int world_rank) { return services.mesh.shares_memory_with(world_rank); });
 }
 
 // Ranks that share a GPU wait for each other's blocks, so all must fit at once, and leave room for a second group's.
 uint32_t blocks_for(std::span<const Card> cards) {
-  uint32_t blocks = kernels::gpu::kChannels;
+  uint32_t blocks = kernels::gpu::channel_count;
   for (const Card& card : cards) {
     const auto sharers = static_cast<uint32_t>(std::count_if(
         cards.begin(), cards.end(), [&](const Card& other) { return other.gpu_identity == card.gpu_identity; }));
@@ -39,17 +39,17 @@ uint32_t blocks_for(std::span<const Card> cards) {
   return std::max(blocks, 1U);
 }
 
-// The members swap their windows, and then whether they could map them all.
-class TeamSetUp {
+// The members swap their arenas, and then whether they could map them all.
+class FusedSetUp {
  public:
-  TeamSetUp(Communicator& communicator, const device::Device& device)
+  FusedSetUp(Communicator& communicator, const device::Device& device)
       : communicator_(communicator),
         device_(device),
         rank_(static_cast<size_t>(communicator.group().rank)),
         cards_(communicator.group().world_ranks.size()),
         driver_(communicator, Runner::caller) {}
 
-  std::shared_ptr<Team> run() {
+  std::shared_ptr<FusedGroup> run() {
     const Ticket ticket = Sequencer::Entry(communicator_.sequencer()).take_ticket_for_set_up();
     Communicator::Turn turn(communicator_, ticket);
     communicator_.group().check();
@@ -57,24 +57,24 @@ class TeamSetUp {
     signature.kind = CallKind::gpu_set_up;
     signature.on_device = 1;
     turn.begin(signature);
-    std::shared_ptr<Team> team;
+    std::shared_ptr<FusedGroup> fused;
     try {
-      team = agree(signature);
+      fused = agree(signature);
     } catch (...) {
       driver_.give_up(signature, transfers_);
     }
     turn.complete(signature);
-    return team;
+    return fused;
   }
 
  private:
-  std::shared_ptr<Team> agree(const Signature& signature) {
+  std::shared_ptr<FusedGroup> agree(const Signature& signature) {
     const Services& services = communicator_.services();
-    std::shared_ptr<device::TeamMemory> memory;
+    std::shared_ptr<device::FusedMemory> memory;
     cards_[rank_] = {
-        {}, device_.gpu().identity, device_.gpu().multiprocessors, services.gpu.settings().most_team_blocks};
+        {}, device_.gpu().identity, device_.gpu().multiprocessors, services.gpu.settings().most_fused_blocks};
     attempt(Level::warn, [&] {
-      memory = device::TeamMemory::obtain(device_);
+      memory = device::FusedMemory::obtain(device_);
       cards_[rank_].share = memory->share();
     });
     if (!all_are_able(signature)) return nullptr;
@@ -84,7 +84,7 @@ class TeamSetUp {
       for (const Card& card : cards_) shares.push_back(card.share);
       memory->attach(shares, rank_);
     });
-    // If the swap fails here, it may still succeed on a peer, whose kernels then write to this window.
+    // If the swap fails here, it may still succeed on a peer, whose kernels then write to this arena.
     memory->set_in_use(cards_[rank_].is_able != 0);
     if (!all_are_able(signature)) {
       memory->set_in_use(false);
@@ -93,7 +93,7 @@ class TeamSetUp {
     const uint32_t blocks = blocks_for(cards_);
     services.log.write(Level::info, Subsystem::device, "Group \"{}\" uses fused kernels of up to {} blocks on {}.",
                        communicator_.group().name, blocks, device_.name());
-    return std::make_shared<Team>(communicator_, device_, std::move(memory), blocks);
+    return std::make_shared<FusedGroup>(communicator_, device_, std::move(memory), blocks);
   }
 
   template <typename Step>
@@ -139,15 +139,15 @@ class TeamSetUp {
 
 }  // namespace
 
-const std::shared_ptr<Team>& GpuGroup::team(const device::Device& device) {
+const std::shared_ptr<FusedGroup>& GpuGroup::fused(const device::Device& device) {
   const std::lock_guard lock(mutex_);
-  if (!is_set_up_ && could_have_team(communicator_)) team_ = TeamSetUp(communicator_, device).run();
+  if (!is_set_up_ && could_be_fused(communicator_)) fused_ = FusedSetUp(communicator_, device).run();
   is_set_up_ = true;
-  if (team_ && !watch_) {
-    communicator_.sequencer().add_fused_lane(*team_);
-    watch_.emplace(communicator_, *team_, has_graphs_);
+  if (fused_ && !watch_) {
+    communicator_.sequencer().add_fused_lane(*fused_);
+    watch_.emplace(communicator_, *fused_, has_graphs_);
   }
-  return team_;
+  return fused_;
 }
 
 void GpuGroup::note_capture(const std::shared_ptr<NativeStream>& stream) {
@@ -177,14 +177,14 @@ void GpuGroup::await_replays() noexcept try {
 
 void GpuGroup::finish() {
   const std::lock_guard lock(mutex_);
-  if (team_) team_->finish();
+  if (fused_) fused_->finish();
 }
 
 GpuGroup::~GpuGroup() {
-  if (!team_) return;
-  team_->finish();
+  if (!fused_) return;
+  fused_->finish();
   watch_.reset();
-  team_->close();
+  fused_->close();
 }
 
 }  // namespace tutti

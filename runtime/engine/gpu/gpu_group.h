@@ -1,8 +1,8 @@
-// A group's side on the GPU: its set-up, and its team if it has one. Any thread may call.
+// A group's side on the GPU: its set-up, and its fused group if it has one. Any thread may call.
 #pragma once
 
+#include "engine/gpu/fused_watch.h"
 #include "engine/gpu/native_stream.h"
-#include "engine/gpu/team_watch.h"
 
 namespace tutti {
 
@@ -14,10 +14,10 @@ class GpuGroup {
   GpuGroup(const GpuGroup&) = delete;
   GpuGroup& operator=(const GpuGroup&) = delete;
 
-  // Null where the group's calls are staged. The first call in a group that could have a team waits for all its
+  // Null where the group's calls are staged. The first call in a group that could have a fused group waits for all its
   // members.
-  const std::shared_ptr<Team>& team(const device::Device& device);
-  // As Team::finish.
+  const std::shared_ptr<FusedGroup>& fused(const device::Device& device);
+  // As FusedGroup::finish.
   void finish();
 
   // Whether all the calls through links that came before are counted, which a replay is only when it starts.
@@ -38,9 +38,9 @@ class GpuGroup {
   Communicator& communicator_;
   std::mutex mutex_;
   bool is_set_up_ = false;
-  std::shared_ptr<Team> team_;
+  std::shared_ptr<FusedGroup> fused_;
   std::atomic<bool> has_graphs_{false};  // Now or earlier.
-  std::optional<TeamWatch> watch_;
+  std::optional<FusedWatch> watch_;
 
   std::mutex captures_mutex_;
   std::vector<std::weak_ptr<NativeStream>> capturing_streams_;

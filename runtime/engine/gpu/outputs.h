@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/call.h"
+#include "call/call.h"
 #include "gpu/operand.h"
 
 namespace tutti {

@@ -1,6 +1,6 @@
 #include "engine/gpu/peer_views.h"
 
-#include "device/janitor.h"
+#include "device/deferred_work.h"
 
 namespace tutti {
 namespace {
@@ -9,7 +9,7 @@ enum class Say : uint8_t { offer, mapped, withdraw, unmapped };
 
 }  // namespace
 
-// The peers' buffers. It runs on the janitor, and so may outlive the rank.
+// The peers' buffers. It runs as deferred work, and so may outlive the rank.
 class PeerViews::Mapper {
  public:
   Mapper(Control& control, const Log& log) : control_(&control), log_(&log) {}

@@ -1,14 +1,14 @@
 // Where the other ranks of this host map this rank's shared buffers, and the mapping of theirs. Any thread may call.
 //
-// A buffer is offered to a peer on first use, and the peer's janitor maps it when it can. No call waits for that: it is
+// A buffer is offered to a peer on first use, and the peer maps it when it can. No call waits for that: it is
 // staged until the answer has come. Staging never changes a result, so neither does the timing.
 #pragma once
 
 #include <map>
 #include <mutex>
 
-#include "control/control.h"
 #include "device/shared_buffer.h"
+#include "peers/control.h"
 
 namespace tutti {
 

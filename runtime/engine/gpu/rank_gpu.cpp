@@ -1,6 +1,6 @@
 #include "engine/gpu/rank_gpu.h"
 
-#include "engine/gpu/team_watch.h"
+#include "engine/gpu/fused_watch.h"
 
 namespace tutti {
 namespace {
@@ -15,7 +15,7 @@ RankGpu::RankGpu(Control& control, const Settings& settings, const Log& log)
       settings_{.uses_peers = settings.flag("TUTTI_GPU_PEERS"),
                 .uses_network = settings.flag("TUTTI_GPU_NET"),
                 .uses_stream_waits = settings.flag("TUTTI_GPU_STREAM_WAITS"),
-                .most_team_blocks = static_cast<uint32_t>(settings.number("TUTTI_GPU_BLOCKS"))},
+                .most_fused_blocks = static_cast<uint32_t>(settings.number("TUTTI_GPU_BLOCKS"))},
       views_(control, log) {
   control.subscribe(Topic::gpu_position, [this](int from, Reader& body, Descriptor) {
     const std::lock_guard lock(mutex_);
@@ -34,7 +34,7 @@ void RankGpu::bind(const device::Device& device) {
   }
 }
 
-void RankGpu::add(uint64_t group_id, TeamWatch& watch) {
+void RankGpu::add(uint64_t group_id, FusedWatch& watch) {
   const std::lock_guard lock(mutex_);
   watches_[group_id] = &watch;
   control_.wake();

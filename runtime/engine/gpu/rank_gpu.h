@@ -8,13 +8,13 @@
 
 namespace tutti {
 
-class TeamWatch;
+class FusedWatch;
 
 struct GpuSettings {
   bool uses_peers;
   bool uses_network;
   bool uses_stream_waits;
-  uint32_t most_team_blocks;
+  uint32_t most_fused_blocks;
 };
 
 class RankGpu {
@@ -35,7 +35,7 @@ class RankGpu {
   void bind(const device::Device& device);
 
   // The control thread runs a watch between these two.
-  void add(uint64_t group_id, TeamWatch& watch);
+  void add(uint64_t group_id, FusedWatch& watch);
   void remove(uint64_t group_id);
 
  private:
@@ -50,7 +50,7 @@ class RankGpu {
   std::optional<device::Device> device_;
 
   std::mutex mutex_;
-  std::map<uint64_t, TeamWatch*> watches_;
+  std::map<uint64_t, FusedWatch*> watches_;
   Instant next_look_{};
 };
 

@@ -16,7 +16,7 @@ constexpr uint32_t captured_bit = uint32_t{1} << (device::StageQueue::call_bits 
 // The kernels of all the ranks of a process must fit one GPU at once, with room for a second stream each.
 uint32_t stage_blocks(const device::Device& device) {
   const uint32_t share = device.gpu().multiprocessors / (2 * std::max(RankGpu::ranks_in_process(), 1U));
-  return std::clamp(share, 1U, kernels::gpu::kMaxBlocks);
+  return std::clamp(share, 1U, kernels::gpu::max_blocks);
 }
 
 template <typename Action>
@@ -44,7 +44,7 @@ bool has_ended(const std::weak_ptr<DeviceJob>& job) { return job.expired(); }
 Stager::Stager(const device::Device& device)
     : device_(device), stages_(device::StageQueue::obtain(device, stage_blocks(device), device_scratch_bytes)) {
   // So that no arrival is lost for want of memory.
-  arrived_.reserve(kernels::gpu::kArrivalSlots);
+  arrived_.reserve(kernels::gpu::arrival_slots);
   progress_ = start_thread("tutti-gpu", [this] { serve(); });
 }
 

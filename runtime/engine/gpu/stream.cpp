@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "engine/gpu/fused_call.h"
 #include "engine/gpu/gpu_group.h"
 #include "engine/gpu/rank_gpu.h"
-#include "engine/gpu/team_call.h"
 #include "support/mpi_progress.h"
 #include "topology/home.h"
 
@@ -24,7 +24,7 @@ void* DeviceStream::native_for_a_call() const {
 
 void DeviceStream::prepare(Communicator& communicator) {
   communicator.services().gpu.bind(device_);
-  communicator.on_gpu().team(device_);
+  communicator.on_gpu().fused(device_);
 }
 
 void DeviceStream::enqueue(Communicator& communicator, GroupHold hold, Call call, Sequencer::Entry& entry) {
@@ -34,16 +34,16 @@ void DeviceStream::enqueue(Communicator& communicator, GroupHold hold, Call call
   CallBuffers buffers = check_for_device(device_, communicator, call, is_captured);
   if (members.size() == 1) return run_alone(call, native, is_captured, entry);
   GpuGroup& group = communicator.on_gpu();
-  const std::shared_ptr<Team>& team = group.team(device_);
+  const std::shared_ptr<FusedGroup>& fused = group.fused(device_);
   if (is_captured) group.note_capture(native_);
-  if (!team || call.is_uneven()) {
+  if (!fused || call.is_uneven()) {
     FloatOutputs outputs = float_outputs_of(call, members.rank, members.size());
     return stage(communicator, hold, {std::move(call), std::move(buffers), std::move(outputs)}, native, is_captured,
                  &entry);
   }
-  note_use_of(team);
-  if (!is_captured) return team->launch(call, buffers, entry, group.knows_position(), native);
-  team->capture(call, buffers, native);
+  note_use_of(fused);
+  if (!is_captured) return fused->launch(call, buffers, entry, group.knows_position(), native);
+  fused->capture(call, buffers, native);
   entry.end_as_capture();
 }
 
@@ -71,12 +71,15 @@ void DeviceStream::stage(Communicator& communicator, const GroupHold& hold, Devi
   if (entry != nullptr) entry->end_as_capture();
 }
 
-void DeviceStream::note_use_of(const std::shared_ptr<Team>& team) {
+void DeviceStream::note_use_of(const std::shared_ptr<FusedGroup>& fused) {
   const std::lock_guard lock(mutex_);
-  if (std::any_of(teams_.begin(), teams_.end(), [&](const UsedTeam& used) { return used.team == team; })) return;
-  std::erase_if(teams_,
-                [](const UsedTeam& used) { return used.team->is_over() && used.team->abandoned() == used.abandoned; });
-  teams_.push_back({team, 0});
+  if (std::any_of(fused_groups_.begin(), fused_groups_.end(),
+                  [&](const UsedGroup& used) { return used.fused == fused; }))
+    return;
+  std::erase_if(fused_groups_, [](const UsedGroup& used) {
+    return used.fused->is_over() && used.fused->abandoned() == used.abandoned;
+  });
+  fused_groups_.push_back({fused, 0});
 }
 
 bool DeviceStream::test() {
@@ -100,18 +103,18 @@ void DeviceStream::ask_device(Question ask) {
   } catch (const Error& error) {
     stager_->abort(error);
     const std::lock_guard lock(mutex_);
-    for (const UsedTeam& used : teams_) used.team->fail(error);
+    for (const UsedGroup& used : fused_groups_) used.fused->fail(error);
     throw;
   }
   if (is_capturing)
     fail(TUTTI_ERROR_ARGUMENT, "A stream cannot be tested or waited for while it is captured. End the capture first.");
 
-  std::shared_ptr<Team> failed;
+  std::shared_ptr<FusedGroup> failed;
   {
     const std::lock_guard lock(mutex_);
-    for (UsedTeam& used : teams_) {
-      const uint64_t abandoned = used.team->abandoned();
-      if (abandoned > used.abandoned && !failed) failed = used.team;
+    for (UsedGroup& used : fused_groups_) {
+      const uint64_t abandoned = used.fused->abandoned();
+      if (abandoned > used.abandoned && !failed) failed = used.fused;
       used.abandoned = std::max(used.abandoned, abandoned);
     }
   }

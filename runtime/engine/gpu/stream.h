@@ -1,10 +1,10 @@
 // A stream for device buffers. It sends each call down one of three paths: one local kernel in a group of one, one
-// fused kernel where the group has a team and the call is even, and stages otherwise.
+// fused kernel where the group has a fused group and the call is even, and stages otherwise.
 #pragma once
 
+#include "engine/gpu/fused_group.h"
 #include "engine/gpu/native_stream.h"
 #include "engine/gpu/stager.h"
-#include "engine/gpu/team.h"
 
 namespace tutti {
 
@@ -31,8 +31,8 @@ class DeviceStream final : public Stream {
   void prepare(Communicator& communicator);
 
  private:
-  struct UsedTeam {
-    std::shared_ptr<Team> team;
+  struct UsedGroup {
+    std::shared_ptr<FusedGroup> fused;
     uint64_t abandoned;  // As last reported.
   };
 
@@ -46,7 +46,7 @@ class DeviceStream final : public Stream {
   void stage(Communicator& communicator, const GroupHold& hold, DeviceJob::Work work, void* native, bool is_captured,
              Sequencer::Entry* entry);
   void run_alone(const Call& call, void* native, bool is_captured, Sequencer::Entry& entry);
-  void note_use_of(const std::shared_ptr<Team>& team);
+  void note_use_of(const std::shared_ptr<FusedGroup>& fused);
   template <typename Question>
   void ask_device(Question ask);
 
@@ -56,7 +56,7 @@ class DeviceStream final : public Stream {
   const std::shared_ptr<Stager> stager_;
 
   std::mutex mutex_;
-  std::vector<UsedTeam> teams_;
+  std::vector<UsedGroup> fused_groups_;
 };
 
 }  // namespace tutti

@@ -54,7 +54,7 @@ enum {
   TUTTI_TYPE_COUNT = 15
 };
 
-/* One of the values below, or the result of tutti_op_create_premul_sum. */
+/* One of the values below, or an operator that the program has created. */
 typedef int32_t tutti_op_t;
 enum {
   TUTTI_SUM = 0,
@@ -73,6 +73,7 @@ typedef struct tutti_context* tutti_context_t;
 typedef struct tutti_group* tutti_group_t;
 /* NULL: host buffers, and the call blocks. Otherwise the call is queued on the stream and returns. */
 typedef struct tutti_stream* tutti_stream_t;
+typedef struct tutti_request* tutti_request_t;
 
 /* ---- Starting and stopping ---- */
 
@@ -139,7 +140,8 @@ TUTTI_API tutti_result_t tutti_group_find(const char* name, tutti_group_t* out);
 /* Collective on the parent. Ranks of one color form a group, ordered by key and then by their rank in the parent.
  * TUTTI_NO_COLOR gives NULL. */
 TUTTI_API tutti_result_t tutti_group_split(tutti_group_t parent, int color, int key, tutti_group_t* out);
-/* Completes the group's queued calls and frees its name. It does not wait for the other members. */
+/* Completes the group's queued calls and sends, cancels its open receives, ends its requests' handles and frees its
+ * name. It does not wait for the other members. */
 TUTTI_API tutti_result_t tutti_group_destroy(tutti_group_t group);
 
 /* The name lives as long as the group. */
@@ -207,6 +209,12 @@ TUTTI_API tutti_result_t tutti_gather(const void* in, void* out, size_t count_pe
 TUTTI_API tutti_result_t tutti_scatter(const void* in, void* out, size_t count_per_rank, tutti_type_t type, int root,
                                        tutti_group_t group, tutti_stream_t stream);
 TUTTI_API tutti_result_t tutti_barrier(tutti_group_t group, tutti_stream_t stream);
+/* Rank r gets the reduction of the inputs of ranks 0 to r. Scans take no average. */
+TUTTI_API tutti_result_t tutti_scan(const void* in, void* out, size_t count, tutti_type_t type, tutti_op_t op,
+                                    tutti_group_t group, tutti_stream_t stream);
+/* The same for ranks 0 to r - 1. Rank 0 does not use out. */
+TUTTI_API tutti_result_t tutti_exclusive_scan(const void* in, void* out, size_t count, tutti_type_t type, tutti_op_t op,
+                                              tutti_group_t group, tutti_stream_t stream);
 
 /* ---- Uneven collectives ----
  * counts and offsets hold one number of elements for each rank, and are read before the call returns.
@@ -231,8 +239,8 @@ TUTTI_API tutti_result_t tutti_scatter_v(const void* in, const size_t* counts, c
                                          tutti_stream_t stream);
 
 /* ---- Point to point ----
- * Messages between two ranks match in order, and must agree in count and type. A send may wait for its receive,
- * so ranks that exchange put both in one batch. */
+ * Messages match by peer and tag, then in the order of their calls, and must agree in count and type. Those of the next
+ * three functions have tag 0. A send may wait for its receive, so ranks that exchange use one batch, or requests. */
 
 TUTTI_API tutti_result_t tutti_send(const void* in, size_t count, tutti_type_t type, int peer, tutti_group_t group,
                                     tutti_stream_t stream);
@@ -254,7 +262,40 @@ typedef struct {
 TUTTI_API tutti_result_t tutti_batch(const tutti_transfer_t* transfers, size_t transfer_count, tutti_group_t group,
                                      tutti_stream_t stream);
 
+/* ---- Requests ----
+ * Sends and receives of host buffers that go on while the program does. The buffer belongs to Tutti until the request
+ * has ended, and the handle is stale from then on. A rank may send to itself. A tag is 0 or more. */
+
+#define TUTTI_ANY_RANK (-2)
+#define TUTTI_ANY_TAG (-1)
+
+typedef struct {
+  int peer;
+  int tag;
+} tutti_message_t;
+
+TUTTI_API tutti_result_t tutti_isend(const void* in, size_t count, tutti_type_t type, int peer, int tag,
+                                     tutti_group_t group, tutti_request_t* out);
+/* It takes the two wildcards. It has no time limit until it is waited for. */
+TUTTI_API tutti_result_t tutti_irecv(void* out, size_t count, tutti_type_t type, int peer, int tag, tutti_group_t group,
+                                     tutti_request_t* request);
+/* The request ends where it is done or has failed. `info` may be NULL. */
+TUTTI_API tutti_result_t tutti_request_test(tutti_request_t request, int* done, tutti_message_t* info);
+TUTTI_API tutti_result_t tutti_request_wait(tutti_request_t request, tutti_message_t* info);
+/* Ends a receive that has no message yet; a thread that waits for it gets TUTTI_ERROR_ABORTED, and the group goes on.
+ * A send, or a receive that has its message, gives TUTTI_ERROR_ARGUMENT and stays open, so that no message is lost. */
+TUTTI_API tutti_result_t tutti_request_cancel(tutti_request_t request);
+
 /* ---- Operators ---- */
+
+/* out[i] = left[i] op right[i] for each item. `out` overlaps neither operand. It may run on any thread, also on several
+ * at once, and must not call Tutti. */
+typedef void (*tutti_combine_t)(const void* left, const void* right, void* out, size_t items, void* user);
+/* An associative operator for host buffers. An item is that many elements of the call's type, and is never cut: a
+ * struct is sizeof(struct) of TUTTI_UINT8. Counts are still elements, and multiples of an item. Unless the operator
+ * commutes, `left` always comes from lower ranks than `right`. `user` must last until the last call has run. */
+TUTTI_API tutti_result_t tutti_op_create(tutti_combine_t combine, void* user, size_t elements_per_item,
+                                         int is_commutative, tutti_op_t* out);
 
 /* A sum in which each rank first multiplies its input by its own scalar: one element of `type`, in host memory. */
 TUTTI_API tutti_result_t tutti_op_create_premul_sum(const void* scalar, tutti_type_t type, tutti_op_t* out);
@@ -266,7 +307,7 @@ TUTTI_API tutti_result_t tutti_op_destroy(tutti_op_t op);
 /* ---- Streams ----
  * Calls on a stream run in order. Their buffers belong to Tutti until they have run. */
 
-/* A stream for host buffers. */
+/* A stream for host buffers. It has no thread of its own, so a program may have thousands. */
 TUTTI_API tutti_result_t tutti_stream_create(tutti_stream_t* out);
 /* A stream for GPU buffers. backend is "cuda" or "hip", and native a cudaStream_t or hipStream_t of the current
  * device, which must outlive the wrapper. */
@@ -280,9 +321,9 @@ TUTTI_API tutti_result_t tutti_stream_set_native(tutti_stream_t stream, void* na
  * moving, and so does testing the NULL stream, which is for a loop that waits for Tutti in another way. */
 TUTTI_API tutti_result_t tutti_stream_test(tutti_stream_t stream, int* done);
 TUTTI_API tutti_result_t tutti_stream_wait(tutti_stream_t stream);
-/* For a host stream: once the calls queued so far have ended, calls `ended` on the stream's thread with the first of
- * their failures that was not reported yet. tutti_last_error has its sentence there. `ended` holds up the stream, and
- * must neither wait for it nor destroy it. */
+/* For a host stream: once the calls queued so far have ended, calls `ended` on a thread of Tutti's with the first of
+ * their failures that was not reported yet. tutti_last_error has its sentence there. `ended` holds up this stream
+ * alone, and must neither wait for it nor destroy it. */
 typedef void (*tutti_stream_callback_t)(void* user, tutti_result_t result);
 TUTTI_API tutti_result_t tutti_stream_notify(tutti_stream_t stream, tutti_stream_callback_t ended, void* user);
 /* Completes the queued calls first. */

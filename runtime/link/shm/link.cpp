@@ -1,0 +1,208 @@
+#include "link/shm/link.h"
+
+#include <sys/uio.h>
+
+#include <algorithm>
+
+#include "support/sanitizer.h"
+
+namespace tutti::shm {
+namespace {
+
+// Enough to keep both ends busy, and few enough to stay in cache.
+constexpr uint32_t slots_in_flight = 8;
+// Below these sizes the reply that an offer needs, and the system call, cost more than the copy that they save.
+constexpr size_t least_region_bytes = 8 << 10;
+constexpr size_t least_process_bytes = 64 << 10;
+// Between two looks at the other links and at the group's health.
+constexpr size_t most_bytes_at_once = 4 << 20;
+
+int acquire_slot(Segment& segment) {
+  for (uint32_t index = 0; index < slot_count; ++index) {
+    std::atomic<uint32_t>& busy = segment.slot_states[index].busy;
+    // Acquire: the last reader has finished; pairs with the release in receive().
+    if (busy.load(std::memory_order_relaxed) == 0 && busy.exchange(1, std::memory_order_acquire) == 0) {
+      return static_cast<int>(index);
+    }
+  }
+  return -1;
+}
+
+[[noreturn]] void fail_garbled(const Transfer& transfer) {
+  fail(TUTTI_ERROR_INTERNAL, "the memory shared with rank {} was overwritten.", transfer.peer);
+}
+
+}  // namespace
+
+bool read_process(pid_t pid, uint64_t address, void* out, size_t bytes) {
+  const iovec local{out, bytes};
+  const iovec remote{reinterpret_cast<void*>(address), bytes};  // NOLINT(performance-no-int-to-ptr)
+  return process_vm_readv(pid, &local, 1, &remote, 1, 0) == static_cast<ssize_t>(bytes);
+}
+
+Progress ShmLink::send(Transfer& transfer) {
+  if (!out_) [[unlikely]] {
+    out_ = transport_.create_ring(neighbour_, channel_);
+    if (!out_) return Progress::none;
+  }
+  if (offer_is_open_) return await_offer(transfer);
+
+  Progress progress = Progress::none;
+  while (!transfer.all_moved()) {
+    const size_t rest = transfer.bytes - transfer.moved;
+    if (!has_room(rest <= inline_bytes ? cell_count : slots_in_flight)) return progress;
+    Cell& cell = next_cell_out();
+    if (rest > inline_bytes) offer_is_open_ = !transfer.begun && fill_offer(cell, transfer);
+    // Cells alone carry a message when other groups hold every slot: groups never block each other.
+    if (!offer_is_open_ && (rest <= inline_bytes || !fill_slot(cell, transfer))) {
+      const size_t bytes = std::min(rest, inline_bytes);
+      fill_inline(cell, transfer.from + transfer.moved, bytes);
+      transfer.pass(bytes);
+    }
+    publish(cell, transfer.signature);
+    if (offer_is_open_) return Progress::some;
+    progress = Progress::some;
+  }
+  return Progress::done;
+}
+
+bool ShmLink::fill_offer(Cell& cell, const Transfer& transfer) {
+  if (transfer.device != nullptr) {
+    show_order_to_sanitizer();
+    cell.carrier = Carrier::device;
+    cell.reference = {transfer.device->view, transfer.bytes, 0};
+    return true;
+  }
+  if (transfer.bytes < least_region_bytes) return false;
+  if (const auto region = MemoryRegistry::instance().find(transfer.from, transfer.bytes); region && region->file >= 0) {
+    transport_.export_region(neighbour_, *region);
+    cell.carrier = Carrier::region;
+    cell.reference = {static_cast<uint64_t>(transfer.from - region->data), transfer.bytes, region->id};
+    return true;
+  }
+  // Relaxed: either value leads to a way that works.
+  if (transfer.bytes < least_process_bytes || out_->ring().can_read_process.load(std::memory_order_relaxed) == 0) {
+    return false;
+  }
+  cell.carrier = Carrier::process;
+  cell.reference = {reinterpret_cast<uint64_t>(transfer.from), transfer.bytes, 0};
+  return true;
+}
+
+bool ShmLink::fill_slot(Cell& cell, Transfer& transfer) {
+  Segment& segment = out_->segment();
+  const int index = acquire_slot(segment);
+  if (index < 0) return false;
+  const size_t bytes = std::min(transfer.bytes - transfer.moved, slot_bytes);
+  kernels::copy_ahead(segment.slots[static_cast<size_t>(index)].data(), transfer.from + transfer.moved, bytes);
+#ifdef __SANITIZE_THREAD__
+  // The slot's next filling follows this one by way of the receiver's mapping, which the sanitizer cannot connect.
+  segment.slot_states[static_cast<size_t>(index)].busy.store(1, std::memory_order_release);
+#endif
+  cell.carrier = Carrier::slot;
+  cell.reference = {static_cast<uint64_t>(index), bytes, 0};
+  transfer.pass(bytes);
+  return true;
+}
+
+Progress ShmLink::await_offer(Transfer& transfer) {
+  if (!has_room(1)) return Progress::none;
+  offer_is_open_ = false;
+  if (transfer.device != nullptr) show_order_to_sanitizer();
+  transfer.pass(transfer.bytes - std::min<size_t>(out_->ring().unread_bytes, transfer.bytes));
+  return transfer.all_moved() ? Progress::done : Progress::some;
+}
+
+Progress ShmLink::receive(Transfer& transfer) {
+  if (!in_) [[unlikely]] {
+    in_ = transport_.claim_ring(neighbour_, channel_);
+    if (!in_) return Progress::none;
+  }
+  const uint32_t position = first_position + consumed_;
+  const Cell& cell = in_->ring().at(position);
+  // Acquire: pairs with the release in publish().
+  if (cell.stamp.load(std::memory_order_acquire) != position + 1) return Progress::none;
+
+  if (cell.carrier == Carrier::cell) {
+    const size_t bytes = cell.bytes;
+    transfer.check(cell.signature, bytes);
+    if (bytes > inline_bytes) fail_garbled(transfer);
+    transfer.take(cell.payload.data(), bytes);
+  } else if (cell.carrier == Carrier::slot) {
+    const Reference slot = cell.reference;
+    transfer.check(cell.signature, slot.bytes);
+    if (slot.where >= slot_count || slot.bytes > slot_bytes) fail_garbled(transfer);
+    transfer.take(in_->segment().slots[slot.where].data(), slot.bytes);
+    // Release: this read precedes the slot's next filling; pairs with the acquire in acquire_slot().
+    in_->segment().slot_states[slot.where].busy.store(0, std::memory_order_release);
+  } else if (const Reading reading = read_offer(cell, transfer); reading != Reading::finished) {
+    return reading == Reading::waiting ? Progress::none : Progress::some;
+  }
+  consume();
+  return transfer.all_moved() ? Progress::done : Progress::some;
+}
+
+ShmLink::Reading ShmLink::read_offer(const Cell& cell, Transfer& transfer) {
+  const Reference offer = cell.reference;
+  Ring& ring = in_->ring();
+  const bool is_on_device = cell.carrier == Carrier::device;
+  transfer.check(cell.signature, is_on_device ? 0 : offer.bytes - offer_bytes_read_);
+  if (ring.withdrawn.load(std::memory_order_relaxed) != 0) return Reading::waiting;
+  const size_t moved_before = transfer.moved;
+  const Reading reading = is_on_device                      ? read_from_device(offer, transfer)
+                          : cell.carrier == Carrier::region ? read_from_region(offer, transfer)
+                                                            : read_from_process(offer, transfer);
+  offer_bytes_read_ += transfer.moved - moved_before;
+  if (reading != Reading::finished) return reading;
+  // A sender that gave up may have changed the buffer during the read, so the call must wait for the failure instead.
+  // Release, as a read-modify-write: keeps the reads of the buffer before it; pairs with the exchange in abandon().
+  if (ring.withdrawn.fetch_or(0, std::memory_order_acq_rel) != 0) return Reading::waiting;
+  ring.unread_bytes = is_on_device ? 0 : offer.bytes - offer_bytes_read_;
+  offer_bytes_read_ = 0;
+  return Reading::finished;
+}
+
+ShmLink::Reading ShmLink::read_from_process(const Reference& offer, Transfer& transfer) {
+  const bool folds = transfer.fold.reduce != nullptr;
+  BufferPool& pool = transport_.bounce_buffers();
+  const size_t bytes = std::min(offer.bytes - offer_bytes_read_, folds ? pool.buffer_bytes() : most_bytes_at_once);
+  // Out of place, a fold lands in its own result, which is then in cache.
+  const BufferPool::Lease bounce = folds && transfer.from == transfer.to ? pool.borrow() : BufferPool::Lease();
+  std::byte* landing = bounce ? bounce.get() : transfer.to + transfer.moved;
+  if (!read_process(neighbour_.pid, offer.where + offer_bytes_read_, landing, bytes)) {
+    // Some memory cannot be attached, such as what a driver has mapped. The sender sends the rest through slots.
+    if (errno == EPERM) in_->ring().can_read_process.store(0, std::memory_order_relaxed);
+    return Reading::finished;
+  }
+  if (folds) transfer.take(landing, bytes);
+  if (!folds) transfer.pass(bytes);
+  return offer_bytes_read_ + bytes == offer.bytes ? Reading::finished : Reading::partly;
+}
+
+ShmLink::Reading ShmLink::read_from_region(const Reference& offer, Transfer& transfer) {
+  const std::shared_ptr<const Mapping> region = transport_.find_region(neighbour_, offer.region_id);
+  if (!region) return Reading::waiting;
+  if (offer.where > region->bytes() || offer.bytes > region->bytes() - offer.where) fail_garbled(transfer);
+  const size_t bytes = std::min(offer.bytes - offer_bytes_read_, most_bytes_at_once);
+  transfer.take(region->data() + offer.where + offer_bytes_read_, bytes);
+  return offer_bytes_read_ + bytes == offer.bytes ? Reading::finished : Reading::partly;
+}
+
+ShmLink::Reading ShmLink::read_from_device(const Reference& offer, Transfer& transfer) {
+  if (transfer.device == nullptr) fail_garbled(transfer);
+  DeviceSide& side = *transfer.device;
+  show_order_to_sanitizer();
+  if (side.has_read_view) {
+    transfer.pass(transfer.bytes - transfer.moved);
+    return Reading::finished;
+  }
+  side.view_bytes = offer.bytes;
+  return std::exchange(side.view, offer.where) == 0 ? Reading::partly : Reading::waiting;
+}
+
+void ShmLink::abandon(Transfer& transfer) noexcept {
+  // Acquire: later writes to the buffer stay after it; pairs with the fetch_or in read_offer().
+  if (transfer.is_send && offer_is_open_) out_->ring().withdrawn.exchange(1, std::memory_order_acq_rel);
+}
+
+}  // namespace tutti::shm

@@ -1,0 +1,104 @@
+// A link through shared memory. Small messages travel in the ring's cells and medium ones in the sender's slots.
+// Large ones are offered where they lie, and the receiver reads them. No rank ever writes to another's buffers.
+#pragma once
+
+#include "cpu/prefetch.h"
+#include "link/shm/transport.h"
+
+namespace tutti::shm {
+
+// Cross-memory attach. False where the kernel refuses.
+bool read_process(pid_t pid, uint64_t address, void* out, size_t bytes);
+
+class ShmLink final : public Link {
+ public:
+  ShmLink(Transport& transport, Neighbour& neighbour, ChannelId channel)
+      : transport_(transport), neighbour_(neighbour), channel_(channel) {}
+
+  Progress send(Transfer& transfer) override;
+  Progress receive(Transfer& transfer) override;
+  void abandon(Transfer& transfer) noexcept override;
+  void prepare_to_sleep(WakeSources& sources) override { sources.doorbell = true; }
+
+  // Shortcuts for a message of at most inline_bytes, while the link has no transfer. They refuse whatever is unusual,
+  // which a transfer then deals with.
+  [[gnu::always_inline]] bool send_at_once(const Signature& signature, const std::byte* data, size_t bytes) {
+    if (!out_ || !has_room(cell_count)) return false;
+    Cell& cell = next_cell_out();
+    fill_inline(cell, data, bytes);
+    publish(cell, signature);
+    // The peer read these lines a lap ago, and taking them back would otherwise delay the next message.
+    if (bytes > first_line_bytes && has_room(cell_count))
+      kernels::prefetch_to_write(next_cell_out().payload.data() + first_line_bytes, bytes - first_line_bytes);
+    return true;
+  }
+  // The payload, until consume().
+  const std::byte* peek_short(const Signature& signature, size_t bytes, int polls) const {
+    if (!in_) return nullptr;
+    const uint32_t position = first_position + consumed_;
+    const Cell& cell = in_->ring().at(position);
+    // Acquire: pairs with the release in publish().
+    while (cell.stamp.load(std::memory_order_acquire) != position + 1) {
+      if (--polls == 0) return nullptr;
+    }
+    const bool is_expected = cell.carrier == Carrier::cell && cell.bytes == bytes && cell.signature == signature;
+    return is_expected ? cell.payload.data() : nullptr;
+  }
+  void consume() {
+    // Release: pairs with the acquire in has_room().
+    in_->ring().consumed.store(++consumed_, std::memory_order_release);
+    neighbour_.wake();
+  }
+
+  // Once a message has been received.
+  Segment& peer_segment() const { return in_->segment(); }
+
+ private:
+  // The receiver's counter is read only when the last value seen leaves no room, which keeps its line out of the way.
+  bool has_room(uint32_t cells) {
+    if (filled_ - known_consumed_ < cells) return true;
+    // Acquire: the receiver has finished with the cells; pairs with the release in consume().
+    known_consumed_ = out_->ring().consumed.load(std::memory_order_acquire);
+    return filled_ - known_consumed_ < cells;
+  }
+  Cell& next_cell_out() const { return out_->ring().at(first_position + filled_); }
+  // The receiver polls the first line, so that is written last, all at once.
+  [[gnu::always_inline]] static void fill_inline(Cell& cell, const std::byte* data, size_t bytes) {
+    if (bytes > first_line_bytes)
+      copy_short(cell.payload.data() + first_line_bytes, data + first_line_bytes, bytes - first_line_bytes);
+    copy_short(cell.payload.data(), data, std::min(bytes, first_line_bytes));
+    cell.carrier = Carrier::cell;
+    cell.bytes = static_cast<uint16_t>(bytes);
+  }
+  void publish(Cell& cell, const Signature& signature) {
+    cell.signature = signature;
+    // Release: publishes the cell and its slot to the acquires in receive() and peek_short().
+    cell.stamp.store(first_position + ++filled_, std::memory_order_release);
+    neighbour_.wake();
+  }
+
+  bool fill_offer(Cell& cell, const Transfer& transfer);
+  bool fill_slot(Cell& cell, Transfer& transfer);
+  Progress await_offer(Transfer& transfer);
+
+  enum class Reading { waiting, partly, finished };
+  Reading read_offer(const Cell& cell, Transfer& transfer);
+  Reading read_from_process(const Reference& offer, Transfer& transfer);
+  Reading read_from_region(const Reference& offer, Transfer& transfer);
+  static Reading read_from_device(const Reference& offer, Transfer& transfer);
+
+  Transport& transport_;
+  Neighbour& neighbour_;
+  ChannelId channel_;
+
+  std::unique_ptr<RingEnd> out_;
+  uint32_t filled_ = 0;
+  uint32_t known_consumed_ = 0;
+  bool offer_is_open_ = false;
+
+  std::unique_ptr<RingEnd> in_;
+  uint32_t consumed_ = 0;
+  size_t offer_bytes_read_ = 0;
+};
+
+}  // namespace tutti::shm

@@ -1,0 +1,114 @@
+#include "peers/connection.h"
+
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+
+#include "peers/sockets.h"
+#include "support/wire.h"
+
+namespace tutti {
+namespace {
+
+struct Frame {
+  uint32_t body_bytes;
+  uint32_t topic;
+};
+
+// Room for the members of a group of millions.
+constexpr uint32_t most_body_bytes = 64 << 20;
+
+}  // namespace
+
+Error socket_error(int number) {
+  const bool is_closed = number == ECONNREFUSED || number == ECONNRESET || number == EPIPE;
+  const bool is_out = number == EHOSTUNREACH || number == ENETUNREACH || number == ENETDOWN || number == ETIMEDOUT;
+  return {is_closed ? TUTTI_ERROR_PEER : is_out ? TUTTI_ERROR_TIMEOUT : TUTTI_ERROR_NETWORK, describe_errno(number)};
+}
+
+Connection::Connection(Descriptor socket, const Handshake& handshake, std::string greeting)
+    : socket_(std::move(socket)), handshake_(handshake) {
+  if (!greeting.empty()) output_.push_back({std::move(greeting)});
+}
+
+void Connection::shake_hands() {
+  while (!is_proven()) {
+    flush();
+    if (!fill_input(handshake_.wanted_bytes())) return;
+    Handshake next = handshake_;
+    std::string answer = next.advance(input_);
+    if (!answer.empty()) output_.push_back({std::move(answer)});
+    handshake_ = next;
+    input_.clear();
+  }
+}
+
+void Connection::queue(Message&& message) {
+  const Frame frame{static_cast<uint32_t>(message.body.size()), static_cast<uint32_t>(message.topic)};
+  output_.push_back({Writer().put(frame).bytes() + message.body});
+  output_.back().attachment = std::move(message.attachment);
+  output_.back().receipt = std::move(message.receipt);
+}
+
+void Connection::queue_shared(Topic topic, std::shared_ptr<const std::string> body) {
+  output_.push_back({Writer().put(Frame{static_cast<uint32_t>(body->size()), static_cast<uint32_t>(topic)}).bytes()});
+  try {
+    output_.push_back({.shared_bytes = std::move(body)});
+  } catch (const std::bad_alloc&) {
+    output_.pop_back();
+    throw;
+  }
+}
+
+void Connection::flush() {
+  throttled_ = false;
+  while (!output_.empty()) {
+    Output& next = output_.front();
+    const std::string_view bytes = next.shared_bytes ? *next.shared_bytes : next.bytes;
+    const ssize_t sent = send_with(socket_, bytes.substr(next.sent), next.attachment.get());
+    if (sent < 0) {
+      throttled_ = errno == ETOOMANYREFS;
+      if (throttled_ || errno == EAGAIN || errno == EINTR) return;
+      const int number = errno;
+      output_.clear();
+      // Unlike a refusal, these come from a listener that took the connection and then dropped it.
+      has_sent_ |= number == EPIPE || number == ECONNRESET;
+      // What the peer sent before it closed must still be read, and reading then reports the end.
+      if (is_proven()) return;
+      throw socket_error(number);
+    }
+    has_sent_ = true;
+    next.attachment = {};
+    next.sent += static_cast<size_t>(sent);
+    if (next.sent == bytes.size()) output_.pop_front();
+  }
+}
+
+std::optional<Message> Connection::receive() {
+  if (!fill_input(sizeof(Frame))) return {};
+  const auto frame = Reader(input_).get<Frame>();
+  if (frame.body_bytes > most_body_bytes || frame.topic >= static_cast<uint32_t>(Topic::count)) {
+    fail(TUTTI_ERROR_NETWORK, "it sent a garbled message");
+  }
+  if (!fill_input(sizeof frame + frame.body_bytes)) return {};
+  Message message{static_cast<Topic>(frame.topic), input_.substr(sizeof frame), std::move(attachment_)};
+  input_.clear();
+  return message;
+}
+
+bool Connection::fill_input(size_t bytes) {
+  std::array<char, 4096> buffer;
+  while (input_.size() < bytes) {
+    const std::span room(buffer.data(), std::min(buffer.size(), bytes - input_.size()));
+    input_.reserve(input_.size() + room.size());
+    const ssize_t received = receive_with(socket_.get(), room, is_proven() ? &attachment_ : nullptr);
+    if (received < 0 && (errno == EAGAIN || errno == EINTR)) return false;
+    if (received < 0) throw socket_error(errno);
+    if (received == 0) fail(TUTTI_ERROR_PEER, "the connection closed");
+    input_.append(buffer.data(), static_cast<size_t>(received));
+  }
+  return true;
+}
+
+}  // namespace tutti

@@ -1,0 +1,135 @@
+// The control plane: ordered, authenticated messages between any two ranks, and word of ranks that have gone.
+// Connections open on first use. One background thread serves them all and sleeps when there is nothing to do.
+// Any thread may call, except where noted; nothing but `stop` blocks. While there is no memory the thread pauses, and
+// then goes on where it was.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <functional>
+#include <list>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <thread>
+
+#include "peers/acceptor.h"
+#include "peers/dialer.h"
+#include "support/event.h"
+#include "support/wire.h"
+
+namespace tutti {
+
+// Why a rank is no longer there.
+struct Departure {
+  enum class Kind {
+    finalized,
+    died,         // It had a connection to this rank, and ended it without a goodbye.
+    exited,       // Either of the above: its host says that it is not there.
+    unreachable,  // It may still be running.
+  };
+  Kind kind;
+  Error cause;  // A phrase that follows the rank's name, such as "has finalized".
+};
+
+class Control {
+ public:
+  // Runs on the control thread. If it throws, the sender counts as lost; but see can_be_handled_again().
+  using Handler = std::function<void(int from, Reader& body, Descriptor&& attachment)>;
+  // Runs on the control thread after every event, and returns when it wants to run at the latest.
+  // It may add descriptors to wait for. After std::bad_alloc it runs again once there is memory.
+  using Chore = std::function<Instant(std::vector<pollfd>& events)>;
+
+  Control(const Roster& roster, Listeners listeners, const Log& log);
+  ~Control() { stop({}); }
+
+  // Before `start` only.
+  void subscribe(Topic topic, Handler handler) { handlers_[static_cast<size_t>(topic)] = std::move(handler); }
+  void add_chore(Chore chore) { chores_.push_back(std::move(chore)); }
+
+  void start();
+  // Says goodbye, sends what is queued for no longer than `patience`, and ends the thread.
+  void stop(Duration patience);
+
+  // A message to a rank that has gone is dropped.
+  void post(int world_rank, Topic topic, const Writer& body, Descriptor attachment = {},
+            std::shared_ptr<void> receipt = {});
+  // Connects, so that the rank's departure will be noticed.
+  void watch(int world_rank);
+  // Makes the chores run soon.
+  void wake();
+
+  // The first reason given for a rank is kept, unless a more definite one comes.
+  void note_departure(int world_rank, const Departure& departure);
+  void note_unreachable(int world_rank, const Error& reason);
+  std::optional<Departure> departure_of(int world_rank) const;
+  // Whether the rank is proven to have left the job.
+  bool is_gone(int world_rank) const;
+  bool has_lost_a_rank() const;
+
+  // On the control thread only, and null unless connected.
+  const Descriptor* socket_to(int world_rank) const;
+  // On the control thread only. Whether the descriptor had an event when the thread last woke.
+  bool is_ready(const Descriptor& descriptor) const;
+  // On the control thread only. Whether not even the kernel of the rank's host answers.
+  bool is_host_silent(int world_rank) const;
+
+ private:
+  struct Peer {
+    std::list<Message> unsent;
+    std::optional<Message> unhandled;
+    // Kept here until they are noted, which needs memory.
+    std::optional<Error> handlers_error;
+    std::optional<Departure> trouble;
+    bool is_wanted = false;  // It is to be dialled.
+    std::optional<Dialer> dialer;
+    // Both sides may have dialled. Each sends on its first connection only, which keeps the order.
+    std::vector<std::unique_ptr<Connection>> connections;
+    bool has_spoken = false;
+    bool said_goodbye = false;
+  };
+  struct Outgoing {
+    int world_rank;
+    std::optional<Message> message;
+  };
+
+  void run();
+  // False once the thread is to end.
+  bool take_a_turn(std::optional<Instant> stop_by);
+  std::optional<Instant> time_to_stop() const;
+  // False if the thread is to end first.
+  bool await_memory() const;
+  void take_outgoing();
+  void dial(int world_rank, Peer& peer);
+  void serve(int world_rank, Peer& peer, bool is_leaving);
+  void read_from(int world_rank, Peer& peer, Connection& connection);
+  void handle(int world_rank, Peer& peer);
+  bool is_flushed() const;
+  void sleep(Instant until);
+
+  const Roster& roster_;
+  const Log& log_;
+  Acceptor acceptor_;
+  Event wake_event_;
+  // The program has closed the event, and so presumably all of Tutti's descriptors. Relaxed: it publishes nothing.
+  std::atomic<bool> has_lost_descriptors_{false};
+  std::array<Handler, static_cast<size_t>(Topic::count)> handlers_;
+  std::vector<Chore> chores_;
+
+  // The control thread's own.
+  std::map<int, Peer> peers_;
+  std::list<Outgoing> taken_;
+  std::vector<pollfd> events_;
+  std::vector<int> ready_sockets_;  // Sorted.
+
+  mutable std::mutex mutex_;
+  std::list<Outgoing> outgoing_;
+  std::set<int> watched_;
+  std::map<int, Departure> departures_;
+  std::optional<Instant> stop_by_;
+
+  std::jthread thread_;
+};
+
+}  // namespace tutti
