@@ -86,31 +86,31 @@ struct VectorCodec {
 };
 
 template <class Format>
-requires(Format::kDroppedBits > 0) struct VectorCodec<Format> {
+requires(Format::dropped_bits > 0) struct VectorCodec<Format> {
   using Stored = hn::Rebind<typename Format::Bits, Tag<float>>;
 
   static HWY_INLINE Vector<float> load(const uint8_t* from) {
     const Words bits = hn::PromoteTo(Tag<int32_t>(), load_lanes(Stored(), from));
-    const Words code = hn::And(bits, words(Format::kMagnitude));
-    const Words anchor = words(Format::kSubnormalAnchor);
+    const Words code = hn::And(bits, words(Format::magnitude_mask));
+    const Words anchor = words(Format::subnormal_anchor);
     const Words subnormal = as<int32_t>(hn::Sub(as<float>(hn::Add(anchor, code)), as<float>(anchor)));
     const Words special =
-        hn::IfThenElse(hn::Eq(code, words(Format::kInfinity)), words(float32_infinity), words(Float32::nan_bits));
-    Words wide = hn::Add(hn::ShiftLeft<Format::kDroppedBits>(code), words(Format::kRebias));
-    wide = hn::IfThenElse(hn::Lt(code, words(Format::kFirstNormal)), subnormal, wide);
-    wide = hn::IfThenElse(hn::Gt(code, words(Format::kLargest)), special, wide);
-    return as<float>(hn::Or(wide, hn::ShiftLeft<31 - Format::kSignBit>(hn::Xor(bits, code))));
+        hn::IfThenElse(hn::Eq(code, words(Format::infinity_bits)), words(float32_infinity), words(Float32::nan_bits));
+    Words wide = hn::Add(hn::ShiftLeft<Format::dropped_bits>(code), words(Format::rebias));
+    wide = hn::IfThenElse(hn::Lt(code, words(Format::first_normal)), subnormal, wide);
+    wide = hn::IfThenElse(hn::Gt(code, words(Format::largest_bits)), special, wide);
+    return as<float>(hn::Or(wide, hn::ShiftLeft<31 - Format::sign_bit>(hn::Xor(bits, code))));
   }
 
   static HWY_INLINE void store(Vector<float> value, uint8_t* to) {
     const Words magnitude = hn::And(as<int32_t>(value), words(float32_magnitude));
-    const Words anchor = words(Format::kSubnormalAnchor);
+    const Words anchor = words(Format::subnormal_anchor);
     const Words subnormal = hn::Sub(as<int32_t>(hn::Add(as<float>(magnitude), as<float>(anchor))), anchor);
-    const Words rounded = add_rounding<Format::kDroppedBits>(hn::Sub(magnitude, words(Format::kRebias)));
-    Words code = hn::Min(hn::ShiftRight<Format::kDroppedBits>(rounded), words(Format::kOverflow));
-    code = hn::IfThenElse(hn::Lt(magnitude, words(Format::kSmallestNormal)), subnormal, code);
-    code = hn::IfThenElse(hn::Eq(magnitude, words(float32_infinity)), words(Format::kInfinity), code);
-    code = hn::Or(code, shift_in_zeros<31 - Format::kSignBit>(hn::Xor(as<int32_t>(value), magnitude)));
+    const Words rounded = add_rounding<Format::dropped_bits>(hn::Sub(magnitude, words(Format::rebias)));
+    Words code = hn::Min(hn::ShiftRight<Format::dropped_bits>(rounded), words(Format::overflow_bits));
+    code = hn::IfThenElse(hn::Lt(magnitude, words(Format::smallest_normal)), subnormal, code);
+    code = hn::IfThenElse(hn::Eq(magnitude, words(float32_infinity)), words(Format::infinity_bits), code);
+    code = hn::Or(code, shift_in_zeros<31 - Format::sign_bit>(hn::Xor(as<int32_t>(value), magnitude)));
     code = hn::IfThenElse(hn::Gt(magnitude, words(float32_infinity)), words(Format::nan_bits), code);
     store_lanes(hn::DemoteTo(Stored(), code), to);
   }

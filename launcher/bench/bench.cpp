@@ -87,8 +87,8 @@ Reports start_reports(const Options& options, const Job& description, const Resu
   }
   // First, so that a page which cannot be written does not cost the figures.
   reports.insert(reports.begin(),
-                 (options.format == Format::kJson ? make_json_report : make_table_report)(options, description));
-  if (options.format == Format::kJson || isatty(STDOUT_FILENO) == 0)
+                 (options.format == Format::json ? make_json_report : make_table_report)(options, description));
+  if (options.format == Format::json || isatty(STDOUT_FILENO) == 0)
     reports.push_back(make_progress_report(results.rows.size(), std::chrono::seconds(5), stderr));
   return reports;
 }

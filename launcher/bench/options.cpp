@@ -220,8 +220,8 @@ std::optional<Options> parse_options(const launcher::Arguments& arguments) {
   options.rewrite = given.count("rewrite") > 0;
   read_comparisons(given, options);
   if (given.count("brief") > 0 && given.count("json") > 0) throw UsageError("give either --brief or --json.");
-  if (given.count("brief") > 0) options.format = Format::kBrief;
-  if (given.count("json") > 0) options.format = Format::kJson;
+  if (given.count("brief") > 0) options.format = Format::brief;
+  if (given.count("json") > 0) options.format = Format::json;
   if (given.count("html") != 0) options.html_file = given["html"].as<std::string>();
   if (given.count("html") != 0 && options.html_file.empty()) throw UsageError("--html needs the name of a file.");
   return options;

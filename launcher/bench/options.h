@@ -30,7 +30,7 @@ struct Options {
   bool floor = false;
   bool overlap = false;
   bool algorithms = false;
-  Format format = Format::kColumns;
+  Format format = Format::columns;
   std::string html_file;  // Empty: none.
 };
 

@@ -55,14 +55,14 @@ class TableReport final : public Report {
     fmt::print("# {}{} on {} rank{}, {} buffers, median of {} round{}\n", job.tutti,
                job.mpi.empty() ? "" : " and " + job.mpi, job.ranks, job.ranks == 1 ? "" : "s",
                options.tutti_memory ? "tutti_mem_alloc" : "malloc", options.rounds, options.rounds == 1 ? "" : "s");
-    if (options.format == Format::kBrief) {
+    if (options.format == Format::brief) {
       fmt::print("# {:<16} {:>10} {:>11} {:>6} {:>5} {:>9}{}\n", "collective", "size", "type", "redop", "place",
                  "Tutti us", compares() ? fmt::format(" {:>6} us speed-up", rival()) : "");
     }
   }
 
   void add(const Row& row) override {
-    if (options_.format == Format::kBrief) {
+    if (options_.format == Format::brief) {
       print_brief(row, "out", row.out_of_place);
       print_brief(row, "in", row.in_place);
     } else {
@@ -76,7 +76,7 @@ class TableReport final : public Report {
   void finish(const Results& results) override {
     print_speedups(results.summaries());
     fmt::print("#\n");
-    if (options_.format == Format::kColumns) print_memory(results.memory);
+    if (options_.format == Format::columns) print_memory(results.memory);
     if (options_.checks == 0) {
       fmt::print("# Results were not checked.\n");
     } else {

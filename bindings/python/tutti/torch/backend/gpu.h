@@ -67,9 +67,9 @@ class GpuWork final : public c10d::Work {
   }
 
   bool wait(Milliseconds timeout) override {
-    if (timeout <= no_timeout) timeout = timeout_;
+    if (timeout <= kNoTimeout) timeout = timeout_;
     const Clock::time_point deadline = deadline_after(timeout);
-    while (timeout > no_timeout && !ended_.query()) {
+    while (timeout > kNoTimeout && !ended_.query()) {
       if (Clock::now() >= deadline) time_out(peers_, name_, timeout);
       serve_program();
       std::this_thread::sleep_for(Milliseconds(1));

@@ -36,7 +36,7 @@ class Launcher {
   // Null where the caller has nothing to wait for, which PyTorch allows unless it asked for an asynchronous call.
   WorkPointer run(const Launch& launch, Issue issue) {
     if (!launch.device.is_cpu()) return run_on_gpu(launch, issue);
-    const bool has_timeout = launch.timeout > no_timeout;
+    const bool has_timeout = launch.timeout > kNoTimeout;
     if (!launch.is_async && !has_timeout) [[likely]] {
       run_here(issue);
       return {};
@@ -51,7 +51,7 @@ class Launcher {
       run_on_stream(work, issue);
     }
     if (launch.is_async) return work;
-    work->wait(no_timeout);
+    work->wait(kNoTimeout);
     return {};
   }
 
@@ -106,7 +106,7 @@ class Launcher {
     const std::lock_guard lock(order_);
     if (!gpu_) gpu_.emplace(gpu_module_, launch.device);
     gpu_->run(launch.device, launch.is_async, issue);
-    if (!launch.is_async && launch.timeout <= no_timeout) return {};
+    if (!launch.is_async && launch.timeout <= kNoTimeout) return {};
     return c10::make_intrusive<GpuWork>(peers_, launch.name, launch.results.vec(), gpu_->stream(), launch.timeout);
   }
 

@@ -140,7 +140,7 @@ class Transfers {
     message->envelope = {tag, static_cast<int64_t>(tensor.nbytes())};
     message->bytes = tensor;
     // Tutti times every other wait.
-    const Milliseconds timeout = peer == peers_.rank ? timeout_ : no_timeout;
+    const Milliseconds timeout = peer == peers_.rank ? timeout_ : kNoTimeout;
     message->work = c10::make_intrusive<HostWork>(peers_, name, Tensors{tensor}, Tensors{tensor}, timeout);
     return message;
   }

@@ -43,7 +43,7 @@ inline thread_local bool is_in_callback = false;
 class HostWork final : public c10d::Work {
  public:
   // `timeout` is that of a wait which gives none. `sample` is what the profiler shows.
-  HostWork(const Peers& peers, CallName name, const Tensors& sample, Tensors results, Milliseconds timeout = no_timeout)
+  HostWork(const Peers& peers, CallName name, const Tensors& sample, Tensors results, Milliseconds timeout = kNoTimeout)
       : Work(peers.rank, name.type, c10::str("tutti:", name.text).c_str(), sample),
         peers_(peers),
         name_(name.text),
@@ -77,7 +77,7 @@ class HostWork final : public c10d::Work {
 
   bool wait(Milliseconds timeout) override {
     constexpr Milliseconds between_signal_checks(50);
-    if (timeout <= no_timeout) timeout = timeout_;
+    if (timeout <= kNoTimeout) timeout = timeout_;
     const Clock::time_point deadline = deadline_after(timeout);
     std::unique_lock lock(mutex_);
     while (
