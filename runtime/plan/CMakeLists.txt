@@ -18,6 +18,7 @@ add_library(tutti_plan STATIC
   planner.cpp
   shape.cpp
   team.cpp
+  user_operator.cpp
   verifier.cpp
   verify/expressions.cpp
   verify/form.cpp

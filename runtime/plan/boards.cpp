@@ -1,5 +1,7 @@
 #include "plan/boards.h"
 
+#include "plan/layout.h"
+
 namespace tutti::plan {
 namespace {
 
@@ -28,6 +30,7 @@ size_t most_bytes_in_messages(Collective collective, int ranks, size_t cache_byt
 
 bool runs_on_boards(const Query& query, Algorithm algorithm, const Shape& shape, const Machine& machine) {
   if (shape.host_count() > 1 || shape.size() < 2 || shape.size() > most_board_ranks || query.uneven) return false;
+  if (query.op != Operator::built_in && reduces(query.collective)) return false;
   if (query.collective == Collective::all_reduce) return algorithm == Algorithm::two_shot && query.bytes > 0;
   return algorithm == Algorithm::direct &&
          query.bytes > most_bytes_in_messages(query.collective, shape.size(), machine.cache_bytes);

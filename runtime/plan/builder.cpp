@@ -5,14 +5,15 @@
 
 namespace tutti::plan {
 
-Builder::Builder(Collective collective, const Choice& choice, const Shape& group_shape, const Role& role)
-    : shape(group_shape),
+Builder::Builder(Collective built, const Choice& choice, const Shape& group_shape, const Role& role)
+    : collective(built),
+      op(choice.op),
+      shape(group_shape),
       rank(role.rank),
       size(group_shape.size()),
       root(role.root),
       pipeline_depth(static_cast<int>(choice.pipeline_depth)),
       rails(static_cast<int>(choice.rails)),
-      collective_(collective),
       in_place_(role.in_place),
       expected_steps_(choice.steps) {}
 
@@ -45,13 +46,18 @@ void Builder::reduce(std::span<const Operand> operands, Chunk to, Run run) {
   plan_.operands.insert(plan_.operands.end(), operands.begin(), operands.end());
 }
 
+void Builder::deliver(Operand result, Chunk to, Run run) {
+  if (result.terms > 1) return copy(result.chunk, to, run);
+  reduce({&result, 1}, to, run);
+}
+
 void Builder::end_round() {
   const auto end = static_cast<uint32_t>(plan_.steps.size());
   if (end > (plan_.round_ends.empty() ? 0 : plan_.round_ends.back())) plan_.round_ends.push_back(end);
 }
 
 bool Builder::same_memory(Chunk a, Chunk b) const {
-  return in_place_ ? in_place_name(collective_, rank, a) == in_place_name(collective_, rank, b) : a == b;
+  return in_place_ ? in_place_name(collective, rank, a) == in_place_name(collective, rank, b) : a == b;
 }
 
 Plan Builder::finish() {

@@ -16,8 +16,10 @@ struct Run {
 
 class Builder {
  public:
-  Builder(Collective collective, const Choice& choice, const Shape& group_shape, const Role& role);
+  Builder(Collective built, const Choice& choice, const Shape& group_shape, const Role& role);
 
+  const Collective collective;
+  const Operator op;
   const Shape& shape;
   const int rank;
   const int size;
@@ -34,6 +36,8 @@ class Builder {
   // Adds nothing where the data is already there, as in place.
   void copy(Chunk from, Chunk to, Run run = {});
   void reduce(std::span<const Operand> operands, Chunk to, Run run = {});
+  // Moves a finished result. One rank's input passes through a reduction, since an operator may change even that.
+  void deliver(Operand result, Chunk to, Run run = {});
   // Adds nothing after an empty round.
   void end_round();
 
@@ -46,7 +50,6 @@ class Builder {
  private:
   void add(Step step, Run run);
 
-  const Collective collective_;
   const bool in_place_;
   const size_t expected_steps_;
   Plan plan_;

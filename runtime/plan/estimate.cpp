@@ -29,13 +29,15 @@ constexpr double network_reduction_slice_bytes = 128 << 10;
 }  // namespace
 
 Estimate::Estimate(Algorithm algorithm, const Query& query, const Shape& group_shape, const Machine& machine)
-    : shape(group_shape),
+    : collective(query.collective),
+      op(reduces(collective) ? query.op : Operator::built_in),
+      shape(group_shape),
       size(group_shape.size()),
       hosts(group_shape.host_count()),
       per_host(group_shape.most_on_a_host()),
       query_(query),
       machine_(machine),
-      choice_{.algorithm = algorithm},
+      choice_{.algorithm = algorithm, .op = op},
       is_on_boards_(runs_on_boards(query, algorithm, group_shape, machine)),
       chunk_bytes_(query.collective == Collective::barrier ? 0 : static_cast<double>(query.bytes)) {}
 
@@ -70,7 +72,7 @@ void Estimate::add(const Phase& phase, bool is_streamed) {
   if (phase.times <= 0 || phase.sends + phase.receives <= 0) return;
   const LinkCost &local = machine_.local, &remote = machine_.remote;
   // A window of a run of blocks is not contiguous, so it travels as one message for each block.
-  const double pieces = passes_ > 1 && !cuts_buffers(query_.collective) ? phase.chunks : 1;
+  const double pieces = passes_ > 1 && !cuts_buffers(collective) ? phase.chunks : 1;
   const double overhead_ns = pieces * (phase.remote * remote.overhead_ns + (1 - phase.remote) * local.overhead_ns);
   const double one_way_messages = std::max(phase.sends, phase.receives);
   const double bytes = one_way_messages * phase.chunks * chunk_bytes_;
@@ -78,8 +80,9 @@ void Estimate::add(const Phase& phase, bool is_streamed) {
   const double queueing_ns = (phase.sharers - 1) * one_way_messages * pieces * remote.overhead_ns * serial_overhead;
   const double turbulence = keeps_its_flows_ || hosts <= 2 ? 1 : changing_flows_penalty;
   const double network_ns = phase.remote * (bytes * phase.sharers * remote.ns_per_byte * turbulence + queueing_ns);
-  const double compute_ns = chunk_bytes_ * (phase.reduced * machine_.reduce_ns_per_byte +
-                                            (is_on_boards_ ? 0 : phase.copied) * machine_.copy_ns_per_byte);
+  const double copied = is_on_boards_ ? 0 : std::max(phase.copied, landing(phase.reduced));
+  const double compute_ns =
+      chunk_bytes_ * (phase.reduced * machine_.reduce_ns_per_byte + copied * machine_.copy_ns_per_byte);
 
   // An adapter works beside the CPU: the first messages are under way while the later ones are sent.
   const double all_overhead_ns = (phase.sends + phase.receives) * overhead_ns;
@@ -128,7 +131,7 @@ int Estimate::pipeline_around_network(int local_hops) {
 void Estimate::add_network_reduction(double times, double chunks) {
   const LinkCost& link = machine_.remote;
   const int servers = machine_.in_network.servers;
-  const double pieces = passes_ > 1 && !cuts_buffers(query_.collective) ? chunks : 1;
+  const double pieces = passes_ > 1 && !cuts_buffers(collective) ? chunks : 1;
   const double host_bytes = choice_.rails * chunks * chunk_bytes_;
   // A server takes its share from every host, and answers only once it has a whole slice.
   const double busiest_link_bytes = servers == 0 ? host_bytes : host_bytes * std::max(1.0, 1.0 * hosts / servers);

@@ -23,6 +23,8 @@ class Estimate {
  public:
   Estimate(Algorithm algorithm, const Query& query, const Shape& group_shape, const Machine& machine);
 
+  const Collective collective;
+  const Operator op;
   const Shape& shape;
   const int size;
   const int hosts;
@@ -30,6 +32,8 @@ class Estimate {
 
   // Comes before the phases, since it sets the number of passes.
   void needs(double scratch_chunks, int chunk_count = 1);
+  // The further scratch of a round that takes so many chunks by recv_reduce: a user operator must receive them first.
+  double landing(double chunks) const { return op == Operator::built_in ? 0 : chunks; }
   // Sets the pipeline depth that suits a path of `stages` hops, and returns it. Comes before needs().
   int pipeline(int stages);
   void add(const Phase& phase);

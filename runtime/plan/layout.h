@@ -12,15 +12,19 @@ constexpr Chunk operator+(Chunk chunk, int offset) {
   return {chunk.buffer, static_cast<uint32_t>(chunk.index + offset)};
 }
 
+constexpr bool is_scan(Collective collective) {
+  return collective == Collective::scan || collective == Collective::exclusive_scan;
+}
+
 constexpr bool reduces(Collective collective) {
   return collective == Collective::all_reduce || collective == Collective::reduce ||
-         collective == Collective::reduce_scatter;
+         collective == Collective::reduce_scatter || is_scan(collective);
 }
 
 // Whether the plan cuts the buffers into chunks. Otherwise a chunk is a rank's block.
 constexpr bool cuts_buffers(Collective collective) {
   return collective == Collective::all_reduce || collective == Collective::reduce ||
-         collective == Collective::broadcast;
+         collective == Collective::broadcast || is_scan(collective);
 }
 
 constexpr bool has_single_input_block(Collective collective) {
@@ -37,6 +41,12 @@ constexpr bool only_root_has_input(Collective collective) {
 
 constexpr bool only_root_has_output(Collective collective) {
   return collective == Collective::reduce || collective == Collective::gather;
+}
+
+// How many ranks, from rank 0 on, contribute to a rank's output in a collective that reduces. With none it has no
+// output.
+constexpr int contributors(Collective collective, int rank, int size) {
+  return collective == Collective::scan ? rank + 1 : collective == Collective::exclusive_scan ? rank : size;
 }
 
 // For a rank that works in place: one name for each piece of memory, whichever buffer it was reached through.

@@ -1,8 +1,9 @@
 // An algorithm as data: which chunk goes where, in rounds. Plans know nothing of bytes, links or devices.
 //
-// Chunks. all_reduce, reduce and broadcast cut both buffers into Plan::chunk_count chunks of equal length; the last
-// ones may be short or empty. In the other collectives a chunk is one rank's block: a buffer holds either a block for
-// each rank or a single block, which has index 0. A barrier's steps move no chunks. Scratch chunks have full length.
+// Chunks. all_reduce, reduce, broadcast and the scans cut both buffers into Plan::chunk_count chunks of equal length;
+// the last ones may be short or empty. In the other collectives a chunk is one rank's block: a buffer holds either a
+// block for each rank or a single block, which has index 0. A barrier's steps move no chunks. Scratch chunks have full
+// length.
 //
 // Rounds. The steps of a round progress together and in any order, and a round starts when the one before has ended.
 // So no step may write a chunk that another step of its round reads or writes; a step's own `to` may be one of its own
@@ -30,6 +31,7 @@ enum class Collective : uint8_t {
   scan,
   exclusive_scan,
 };
+inline constexpr size_t collective_count = static_cast<size_t>(Collective::exclusive_scan) + 1;
 
 enum class Buffer : uint8_t { input, output, scratch };
 
@@ -50,7 +52,7 @@ enum class Action : uint8_t {
   recv,         // `to` comes from `peer`.
   recv_reduce,  // to = from op (what `peer` sends).
   copy,         // to = from.
-  reduce,       // to = Plan::operands[first_operand...] along the kernels' fixed tree.
+  reduce,       // to = Plan::operands[first_operand...] along the kernels' fixed tree; a user operator folds left.
   // to = the reduction of `from` over one leader of each host, made by the network. `peer` is the next leader, round
   // the hosts. The leaders' steps match in order.
   network_reduce,
@@ -64,7 +66,7 @@ struct Step {
   Chunk to;
   uint32_t run = 1;  // Chunks moved, as one message.
   // Which of the collective's chunks the run starts with, wherever it is stored. It gives the length where lengths
-  // differ: always in all_reduce, reduce and broadcast, and in uneven all_gather and reduce_scatter.
+  // differ: always where buffers are cut, and in uneven all_gather and reduce_scatter.
   uint32_t logical = 0;
   union {
     uint32_t from_terms = 1;  // recv_reduce and network_reduce: the contributions in `from`.

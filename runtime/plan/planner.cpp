@@ -6,6 +6,7 @@
 #include <string>
 
 #include "plan/recipe.h"
+#include "plan/user_operator.h"
 
 namespace tutti::plan {
 namespace {
@@ -42,16 +43,16 @@ constexpr auto algorithms = [] {
 static_assert(std::is_sorted(algorithms.begin(), algorithms.end()) &&
               static_cast<size_t>(algorithms.back()) == algorithms.size() - 1);
 
-const Recipe* find_recipe(Algorithm algorithm, Collective collective) {
+const Recipe* find_recipe(Algorithm algorithm, Collective collective, Operator op = Operator::built_in) {
   for (const Recipe& recipe : table[static_cast<size_t>(algorithm)].recipes()) {
-    if (recipe.collective == collective) return &recipe;
+    if (recipe.collective == collective && (op <= recipe.op || !reduces(collective))) return &recipe;
   }
   return nullptr;
 }
 
 // Nothing if the algorithm cannot serve the call.
 std::optional<Choice> assess(Algorithm algorithm, const Query& query, const Shape& shape, const Machine& machine) {
-  const Recipe* recipe = find_recipe(algorithm, query.collective);
+  const Recipe* recipe = find_recipe(algorithm, query.collective, query.op);
   if (recipe == nullptr) return std::nullopt;
   const bool has_blocks = !cuts_buffers(query.collective) && query.collective != Collective::barrier;
   if (query.uneven && has_blocks && !recipe->uneven) return std::nullopt;
@@ -70,11 +71,11 @@ bool is_better(const Choice& a, const Choice& b) {
   return std::max(a.steps, b.steps) > most_preferred_steps ? a.steps < b.steps : a.predicted_ns < b.predicted_ns;
 }
 
-void build_alone(Builder& plan, Collective collective) {
-  if (reduces(collective)) {
-    const Operand own[] = {{input(0)}};
-    plan.reduce(own, output(0));
-  } else if (collective != Collective::barrier) {
+void build_alone(Builder& plan) {
+  if (plan.collective == Collective::barrier || plan.collective == Collective::exclusive_scan) return;
+  if (reduces(plan.collective)) {
+    plan.deliver({input(0)}, output(0));
+  } else {
     plan.copy(input(0), output(0));
   }
 }
@@ -95,6 +96,7 @@ std::string_view name(Collective collective) {
   constexpr std::string_view names[] = {"all_reduce",     "reduce",     "broadcast",     "all_gather",
                                         "reduce_scatter", "all_to_all", "gather",        "scatter",
                                         "barrier",        "scan",       "exclusive_scan"};
+  static_assert(std::size(names) == collective_count);
   return names[static_cast<size_t>(collective)];
 }
 
@@ -134,10 +136,11 @@ Choice choose(const Query& query, const Shape& shape, const Machine& machine) {
 }
 
 Plan build(Collective collective, const Choice& choice, const Shape& shape, const Role& role) {
-  const Recipe* recipe = find_recipe(choice.algorithm, collective);
+  const Recipe* recipe = find_recipe(choice.algorithm, collective, choice.op);
   if (recipe == nullptr) {
-    throw std::invalid_argument(std::string(name(choice.algorithm)) + " has no form for " +
-                                std::string(name(collective)) + ". Take the choice from choose().");
+    throw std::invalid_argument(
+        std::string(name(choice.algorithm)) + " has no form for " + std::string(name(collective)) +
+        (choice.op == Operator::built_in ? "" : " with this operator") + ". Take the choice from choose().");
   }
   if (choice.pipeline_depth == 0) throw std::invalid_argument("A plan's pipeline depth must be at least 1.");
   require_member("rank", role.rank, shape);
@@ -145,11 +148,12 @@ Plan build(Collective collective, const Choice& choice, const Shape& shape, cons
 
   Builder plan(collective, choice, shape, role);
   if (shape.size() == 1) {
-    build_alone(plan, collective);
+    build_alone(plan);
   } else {
     recipe->build(plan);
   }
-  return plan.finish();
+  if (choice.op == Operator::built_in) return plan.finish();
+  return receive_then_reduce(plan.finish(), role.rank);
 }
 
 }  // namespace tutti::plan

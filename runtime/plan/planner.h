@@ -71,12 +71,12 @@ enum class Operator : uint8_t {
 // What every rank knows about a call.
 struct Query {
   Collective collective = Collective::all_reduce;
-  size_t bytes = 0;  // Of the buffer in all_reduce, reduce and broadcast, else of a block. Uneven: see below.
+  size_t bytes = 0;  // Of the buffer where plans cut it (see plan.h), else of a block. Uneven: see below.
   // Blocks differ in length. In all_gather and reduce_scatter every rank knows them all, and `bytes` is the longest.
   // In all_to_all, gather and scatter only the two ends know a block's length, and `bytes` is 0. Steps have run 1.
   // In an uneven all_to_all `logical` is the peer, which gives the length of a receive into scratch (in place).
   bool uneven = false;
-  bool reproducible = false;        // Each element must come from one `reduce` step over all inputs, in rank order.
+  bool reproducible = false;        // Each element must come from one `reduce` step over its inputs, in rank order.
   std::optional<Algorithm> forced;  // Taken wherever it can serve the call.
   bool network_reduces = false;     // The network has the call's type and operator.
   Operator op = Operator::built_in;
@@ -85,6 +85,7 @@ struct Query {
 // The same on every rank, whatever the root and whichever ranks work in place.
 struct Choice {
   Algorithm algorithm = Algorithm::direct;
+  Operator op = Operator::built_in;
   uint32_t pipeline_depth = 1;  // The chunks of a pipelined tree or chain, or the peers in a round of pairwise.
   uint32_t scratch_chunks = 0;  // The most that any rank uses.
   uint32_t rails = 0;           // Of in_network.
@@ -116,7 +117,8 @@ struct Role {
 
 // A plan never writes the input (unless through the output, in place), nor the output of a rank that has none.
 // In a reducing collective the output always comes from a reduction, also in a group of one.
-// Throws std::invalid_argument if the algorithm has no form for the collective, or a rank is not in the group.
+// Throws std::invalid_argument if the algorithm has no form for the collective and operator, or a rank is not in the
+// group.
 Plan build(Collective collective, const Choice& choice, const Shape& shape, const Role& role);
 
 }  // namespace tutti::plan

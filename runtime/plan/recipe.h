@@ -15,6 +15,8 @@ struct Recipe {
   void (*estimate)(Estimate&);
   bool uneven = false;        // Serves Query::uneven.
   bool reproducible = false;  // Serves Query::reproducible. It matters only where the collective reduces.
+  // The most demanding kind that it serves. For a user operator, receive_then_reduce() replaces its recv_reduce steps.
+  Operator op = Operator::built_in;
 };
 
 std::span<const Recipe> direct_recipes();

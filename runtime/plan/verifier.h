@@ -7,10 +7,12 @@
 // - every send meets a receive of the same run, and no rank waits for ever;
 // - nothing uninitialised is read, and no input is written, or read after an in-place output has replaced it;
 // - terms and `logical` describe the data (in an even all_to_all `logical` means nothing);
-// - each output chunk holds the right block, or each rank's contribution exactly once;
-// - all ranks of an all_reduce get the same expression, up to the order of two operands, and so the same bits;
+// - each output chunk holds the right block, or each rank's contribution exactly once (in a scan: of the ranks up to
+//   its own, or before it);
+// - all ranks of an all_reduce get the same expression, and so the same bits (only a built-in operator may have two
+//   operands either way round);
 // - no rank leaves a barrier before all have entered it;
-// - the promises of Query::uneven and Query::reproducible hold.
+// - the promises of Query::uneven, Query::reproducible and Query::op hold.
 #pragma once
 
 #include <optional>

@@ -42,20 +42,23 @@ void verify_candidates(const Query& query, int kind, int size, int root, InPlace
   for (const Choice& choice : candidates(with_network, shape, {.in_network = {.rails = 1 + size % 4}})) {
     ASSERT_EQ(GroupPlans(query, choice, shape, root, in_place).fault(), "")
         << name(choice.algorithm) << " " << name(query.collective) << ", " << size << " ranks, layout " << kind
-        << ", root " << root << ", in-place mode " << static_cast<int>(in_place) << ", depth " << choice.pipeline_depth;
+        << ", root " << root << ", in-place mode " << static_cast<int>(in_place) << ", depth " << choice.pipeline_depth
+        << ", operator " << static_cast<int>(query.op);
   }
 }
 
-void verify_every_combination(int first_size, int last_size) {
+void verify_every_combination(int first_size, int last_size, Operator op = Operator::built_in) {
   for (int size = first_size; size <= last_size; ++size) {
     for (const Collective collective : all_collectives) {
+      if (op != Operator::built_in && !reduces(collective)) continue;
       const std::set<int> roots = has_root(collective) ? std::set{0, size / 3, size / 2, size - 1} : std::set{0};
-      const bool pipelines = collective <= Collective::broadcast;
+      const bool pipelines = cuts_buffers(collective);
       for (int kind = 0; kind < layout_count; ++kind) {
         for (const int root : roots) {
           for (const InPlace in_place : in_place_modes) {
             for (const size_t bytes : std::span(lengths).first(pipelines ? 3 : 1)) {
-              ASSERT_NO_FATAL_FAILURE(verify_candidates({collective, bytes}, kind, size, root, in_place));
+              ASSERT_NO_FATAL_FAILURE(
+                  verify_candidates({.collective = collective, .bytes = bytes, .op = op}, kind, size, root, in_place));
             }
           }
         }
@@ -68,13 +71,24 @@ TEST(Algorithms, SmallGroupsAreRightInEveryCombination) { verify_every_combinati
 
 TEST(SlowAlgorithms, LargeGroupsAreRightInEveryCombination) { verify_every_combination(8, 64); }
 
+TEST(Algorithms, UserOperatorsAreRightInEveryCombination) {
+  for (const Operator op : user_operators) verify_every_combination(1, 7, op);
+}
+
+TEST(SlowAlgorithms, UserOperatorsAreRightInLargeGroups) {
+  for (const Operator op : user_operators) verify_every_combination(8, 64, op);
+}
+
 TEST(Algorithms, LargeGroupsAreRightOnEveryLayout) {
   std::mt19937 random(1);
   for (const int size : {8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 21, 27, 32, 33, 64}) {
     for (const Collective collective : all_collectives) {
       for (int kind = 0; kind < layout_count; ++kind) {
-        const Query query{collective, lengths[random() % 3]};
+        Query query{collective, lengths[random() % 3]};
         const int root = static_cast<int>(random() % size);
+        ASSERT_NO_FATAL_FAILURE(verify_candidates(query, kind, size, root, in_place_modes[random() % 3]));
+        if (!reduces(collective)) continue;
+        query.op = user_operators[random() % 2];
         ASSERT_NO_FATAL_FAILURE(verify_candidates(query, kind, size, root, in_place_modes[random() % 3]));
       }
     }
@@ -84,12 +98,16 @@ TEST(Algorithms, LargeGroupsAreRightOnEveryLayout) {
 TEST(Algorithms, UnevenAndReproducibleCallsKeepTheirPromises) {
   for (const int size : {1, 2, 3, 4, 5, 7, 8, 12, 33}) {
     for (const Collective collective : all_collectives) {
-      const bool has_blocks = collective > Collective::broadcast && collective != Collective::barrier;
+      const bool has_blocks = !cuts_buffers(collective) && collective != Collective::barrier;
       for (const InPlace in_place : in_place_modes) {
         for (const auto& [uneven, reproducible] : {std::pair{has_blocks, false}, {false, true}, {has_blocks, true}}) {
-          const Query query{.collective = collective, .uneven = uneven, .reproducible = reproducible};
+          Query query{.collective = collective, .uneven = uneven, .reproducible = reproducible};
           ASSERT_NO_FATAL_FAILURE(verify_candidates(query, 5, size, size / 2, in_place));
           ASSERT_NO_FATAL_FAILURE(verify_candidates(query, 7, size, size / 2, in_place));
+          for (const Operator op : user_operators) {
+            query.op = op;
+            ASSERT_NO_FATAL_FAILURE(verify_candidates(query, 5, size, size / 2, in_place));
+          }
         }
       }
     }
@@ -123,6 +141,26 @@ TEST(Algorithms, EachCollectiveOffersTheDocumentedOnes) {
   EXPECT_EQ(offered({.collective = all_to_all, .uneven = true}), "pairwise");
   EXPECT_EQ(offered({.collective = gather, .uneven = true}), "direct");
   EXPECT_EQ(offered({.collective = scatter, .uneven = true}), "direct");
+  for (const Collective collective : {scan, exclusive_scan}) {
+    EXPECT_EQ(offered({collective}), "direct recursive_doubling ring");
+    EXPECT_EQ(offered({.collective = collective, .reproducible = true}), "direct");
+    EXPECT_EQ(offered({.collective = collective, .op = Operator::user_ordered}), "direct recursive_doubling ring");
+  }
+}
+
+TEST(Algorithms, UserOperatorsAreOfferedTheDocumentedOnes) {
+  using enum Collective;
+  using enum Operator;
+  EXPECT_EQ(offered({.collective = all_reduce, .op = user_commutative}),
+            "direct halving_doubling recursive_doubling ring star tree two_level two_shot");
+  EXPECT_EQ(offered({.collective = all_reduce, .op = user_ordered}),
+            "direct halving_doubling recursive_doubling star two_shot");
+  EXPECT_EQ(offered({.collective = reduce, .op = user_commutative}), "direct ring tree two_level two_shot");
+  EXPECT_EQ(offered({.collective = reduce, .op = user_ordered}), "direct tree two_shot");
+  EXPECT_EQ(offered({.collective = reduce_scatter, .op = user_commutative}), "bruck direct pairwise ring star");
+  EXPECT_EQ(offered({.collective = reduce_scatter, .op = user_ordered}), "direct pairwise star");
+  EXPECT_EQ(offered({.collective = reduce_scatter, .uneven = true, .op = user_ordered}), "direct pairwise");
+  EXPECT_EQ(offered({.collective = broadcast, .op = user_ordered}), offered({broadcast}));
 }
 
 // Unused scratch would shorten the passes. The verifier checks the other direction.
@@ -130,13 +168,16 @@ TEST(Algorithms, ChoicesAskForNoScratchThatNobodyUses) {
   for (int size = 1; size <= 17; ++size) {
     const Shape shape = one_host(size);
     for (const Collective collective : all_collectives) {
-      const Query query{collective, 1 << 20};
-      for (const Choice& choice : candidates(query, shape, {})) {
-        // A tree of few ranks has no inner node with two children, but its bound allows for one.
-        if ((choice.algorithm == Algorithm::tree || choice.algorithm == Algorithm::double_tree) && size < 6) continue;
-        const uint32_t used = std::max(GroupPlans(query, choice, shape, 0, InPlace::all).most_scratch(),
-                                       GroupPlans(query, choice, shape, size - 1).most_scratch());
-        EXPECT_EQ(choice.scratch_chunks, used) << name(choice.algorithm) << " " << name(collective) << " " << size;
+      for (const Operator op : {Operator::built_in, Operator::user_commutative, Operator::user_ordered}) {
+        const Query query{.collective = collective, .bytes = 1 << 20, .op = op};
+        for (const Choice& choice : candidates(query, shape, {})) {
+          // A tree of few ranks has no inner node with two children, but its bound allows for one.
+          if ((choice.algorithm == Algorithm::tree || choice.algorithm == Algorithm::double_tree) && size < 6) continue;
+          const uint32_t used = std::max(GroupPlans(query, choice, shape, 0, InPlace::all).most_scratch(),
+                                         GroupPlans(query, choice, shape, size - 1).most_scratch());
+          EXPECT_EQ(choice.scratch_chunks, used) << name(choice.algorithm) << " " << name(collective) << " " << size
+                                                 << ", operator " << static_cast<int>(op);
+        }
       }
     }
   }
@@ -173,6 +214,8 @@ TEST(Algorithms, TwoRanksTakeTheFewestSteps) {
   EXPECT_EQ(of(Collective::all_to_all, pairwise), "send recv copy");
   EXPECT_EQ(of(Collective::broadcast, direct), "send copy");
   EXPECT_EQ(of(Collective::broadcast, direct, InPlace::all), "send");
+  EXPECT_EQ(of(Collective::scan, direct), "send reduce");
+  EXPECT_EQ(of(Collective::exclusive_scan, direct), "send");
 }
 
 TEST(Algorithms, DirectExchangesStartWithDifferentPeers) {

@@ -5,14 +5,19 @@
 #include <string>
 #include <vector>
 
+#include "plan/layout.h"
 #include "plan/verifier.h"
 
 namespace tutti::plan {
 
 inline constexpr Collective all_collectives[] = {
-    Collective::all_reduce, Collective::reduce,         Collective::broadcast,
-    Collective::all_gather, Collective::reduce_scatter, Collective::all_to_all,
-    Collective::gather,     Collective::scatter,        Collective::barrier};
+    Collective::all_reduce,     Collective::reduce,     Collective::broadcast,     Collective::all_gather,
+    Collective::reduce_scatter, Collective::all_to_all, Collective::gather,        Collective::scatter,
+    Collective::barrier,        Collective::scan,       Collective::exclusive_scan};
+inline constexpr Collective reducing_collectives[] = {Collective::all_reduce, Collective::reduce,
+                                                      Collective::reduce_scatter, Collective::scan,
+                                                      Collective::exclusive_scan};
+inline constexpr Operator user_operators[] = {Operator::user_commutative, Operator::user_ordered};
 
 enum class InPlace { none, all, mixed };
 
@@ -52,8 +57,8 @@ struct GroupPlans {
 };
 
 inline GroupPlans forced_plans(Collective collective, Algorithm algorithm, const Shape& shape,
-                               InPlace in_place = InPlace::none, size_t bytes = 64) {
-  const Query query{.collective = collective, .bytes = bytes, .forced = algorithm};
+                               InPlace in_place = InPlace::none, size_t bytes = 64, Operator op = Operator::built_in) {
+  const Query query{.collective = collective, .bytes = bytes, .forced = algorithm, .op = op};
   return {query, choose(query, shape, {}), shape, 0, in_place};
 }
 

@@ -4,6 +4,7 @@
 #include <set>
 #include <stdexcept>
 
+#include "plan/boards.h"
 #include "plan/group_plans.h"
 
 namespace tutti::plan {
@@ -71,6 +72,14 @@ TEST(CostModel, ClustersCrossTheNetworkSparingly) {
   EXPECT_EQ(picked(broadcast, large, hosts_of(1, 8)), "double_tree");
   EXPECT_EQ(picked(all_to_all, 8, hosts_of(1, 64)), "bruck");
   EXPECT_NE(picked(all_to_all, 1 << 20, hosts_of(1, 64)), "bruck");
+}
+
+TEST(CostModel, ScansDoubleWhenShortAndFormAChainWhenLong) {
+  for (const Collective collective : {scan, exclusive_scan}) {
+    EXPECT_EQ(picked(collective, 8, hosts_of(1, 64)), "recursive_doubling");
+    EXPECT_EQ(picked(collective, large, hosts_of(1, 16)), "ring");
+    EXPECT_EQ(picked(collective, large, one_host(8)), "ring");
+  }
 }
 
 TEST(CostModel, AReducerForEachHostMovesTheBufferOverALinkOnce) {
@@ -151,6 +160,23 @@ TEST(Planner, TakesAForcedAlgorithmWhereverItCanServe) {
             Algorithm::ring);
   EXPECT_EQ(choose({.collective = all_to_all, .uneven = true, .forced = Algorithm::direct}, shape, {}).algorithm,
             Algorithm::pairwise);
+  EXPECT_EQ(choose({.collective = scan, .forced = Algorithm::tree}, shape, {}).algorithm,
+            choose({scan}, shape, {}).algorithm);
+  EXPECT_NE(
+      choose({.collective = all_reduce, .forced = Algorithm::ring, .op = Operator::user_ordered}, shape, {}).algorithm,
+      Algorithm::ring);
+}
+
+TEST(Planner, ScansAndUserOperatorsNeverRunOnBoards) {
+  const Shape shape = one_host(4);
+  for (const auto& [collective, algorithm] :
+       {std::pair{all_reduce, Algorithm::two_shot}, {reduce_scatter, Algorithm::direct}}) {
+    EXPECT_TRUE(runs_on_boards({collective, large}, algorithm, shape, {}));
+    for (const Operator op : user_operators)
+      EXPECT_FALSE(runs_on_boards({.collective = collective, .bytes = large, .op = op}, algorithm, shape, {}));
+  }
+  for (const Collective collective : {scan, exclusive_scan})
+    EXPECT_FALSE(runs_on_boards({collective, large}, Algorithm::direct, shape, {}));
 }
 
 TEST(Planner, NamesParseBack) {
@@ -181,6 +207,8 @@ TEST(Planner, RefusesWhatItCannotBuild) {
   EXPECT_THROW(build(gather, {}, shape, {.rank = 3}), std::invalid_argument);
   EXPECT_THROW(build(gather, {}, shape, {.root = -1}), std::invalid_argument);
   EXPECT_THROW(build(reduce, {.algorithm = Algorithm::tree, .pipeline_depth = 0}, shape, {}), std::invalid_argument);
+  EXPECT_THROW(build(reduce, {.algorithm = Algorithm::ring, .op = Operator::user_ordered}, shape, {}),
+               std::invalid_argument);
   EXPECT_THROW(Shape(std::vector<int>{}), std::invalid_argument);
 }
 

@@ -123,6 +123,41 @@ TEST(Scale, APlanOfHalfAMillionStepsIsTakenOnlyWhenForced) {
   EXPECT_LT(build(all_reduce, choose(query, shape, {}), shape, {}).steps.size(), 1000u);
 }
 
+// The most buffers that a rank receives from other hosts.
+double most_received(const GroupPlans& group, const Shape& shape) {
+  uint32_t most = 0;
+  for (int rank = 0; rank < shape.size(); ++rank) {
+    uint32_t chunks = 0;
+    for (const Step& step : group.plans[rank].steps) {
+      if (step.action == Action::recv && shape.host_of(step.peer) != shape.host_of(rank)) chunks += step.run;
+    }
+    most = std::max(most, chunks);
+  }
+  return 1.0 * most / group.plans[0].chunk_count;
+}
+
+TEST(Scale, UserOperatorsOn1000RanksTakeLogarithmicStepsAndFewBytes) {
+  constexpr int size = 1000, levels = 10;
+  for (const Placement placement : {Placement::one_each, Placement::blocks, Placement::scattered}) {
+    const Shape shape = Cluster(placement, size).shape();
+    for (const Collective collective : {all_reduce, reduce, scan, exclusive_scan}) {
+      for (const Operator op : user_operators) {
+        Query query{.collective = collective, .bytes = 16, .op = op};
+        const GroupPlans brief(query, choose(query, shape, {}), shape, 333, InPlace::mixed);
+        SCOPED_TRACE(std::string(name(collective)) + " by " + std::string(name(brief.choice.algorithm)));
+        EXPECT_EQ(brief.fault(), "");
+        for (const Plan& plan : brief.plans) ASSERT_LE(plan.steps.size(), 6u * levels);
+        query.bytes = 64 << 20;
+        const Choice choice = choose(query, shape, {});
+        // Every rank of a ring takes the same share, and a thousand of its plans are slow to build.
+        if (choice.algorithm == Algorithm::ring && collective == all_reduce) continue;
+        EXPECT_LE(most_received({query, choice, shape, 333}, shape), is_scan(collective) ? levels + 1 : 3)
+            << name(choice.algorithm);
+      }
+    }
+  }
+}
+
 void verify_within(const Query& query, const Choice& choice, const Shape& shape, size_t most_mebibytes) {
   const Peak peak;
   EXPECT_EQ(GroupPlans(query, choice, shape, 1234, InPlace::mixed).fault(), "")
@@ -132,7 +167,7 @@ void verify_within(const Query& query, const Choice& choice, const Shape& shape,
 
 TEST(Scale, VerifierProves4096Ranks) {
   const Shape shape = hosts_of(8, 4096);
-  for (const Collective collective : {all_reduce, reduce, broadcast, gather, scatter, barrier})
+  for (const Collective collective : {all_reduce, reduce, broadcast, gather, scatter, barrier, scan})
     verify_within({collective, 8}, choose({collective, 8}, shape, {}), shape, 64);
   const Query trees{.collective = all_reduce, .bytes = 64 << 10, .forced = Algorithm::double_tree};
   verify_within(trees, choose(trees, shape, {}), shape, 64);

@@ -57,6 +57,71 @@ TEST(Verifier, CatchesAnOrderThatIsNotReproducible) {
   EXPECT_TRUE(caught(shuffled, "not reproducible"));
 }
 
+TEST(Verifier, CatchesAScanOfTheWrongRanks) {
+  GroupPlans too_many = sound(Collective::all_reduce, direct, 3);
+  too_many.query.collective = Collective::scan;
+  EXPECT_EQ(too_many.fault(), "Rank 0 ends with output chunk 0 holding rank 1's contribution 1 times.");
+  GroupPlans too_few = sound(Collective::scan, direct, 3);
+  too_few.plans[2].steps.back().operand_count = 2;
+  EXPECT_TRUE(caught(too_few, "Rank 2 ends with output chunk 0 holding rank 2's contribution 0 times"));
+  GroupPlans with_own = sound(Collective::exclusive_scan, direct, 3);
+  with_own.plans[2].operands.push_back({input(0)});
+  ++with_own.plans[2].steps.back().operand_count;
+  EXPECT_TRUE(caught(with_own, "rank 2's contribution 1 times"));
+}
+
+TEST(Verifier, CatchesAnOutputOnRankZeroOfAnExclusiveScan) {
+  GroupPlans group = sound(Collective::exclusive_scan, direct, 2);
+  append_round(group.plans[0], {.action = Action::copy, .from = input(0), .to = output(0)});
+  EXPECT_TRUE(caught(group, "out of bounds"));
+}
+
+TEST(Verifier, CatchesEverySwapOfOperandsThatDoNotCommute) {
+  const Shape shape(std::vector{0, 1, 0, 1, 0});
+  for (const Collective collective : reducing_collectives) {
+    const Query query{.collective = collective, .bytes = 64, .op = Operator::user_ordered};
+    for (const Choice& choice : candidates(query, shape, {})) {
+      SCOPED_TRACE(std::string(name(collective)) + " by " + std::string(name(choice.algorithm)));
+      const GroupPlans good(query, choice, shape, 2);
+      ASSERT_EQ(good.fault(), "");
+      int swaps = 0;
+      for (size_t rank = 0; rank < good.plans.size(); ++rank) {
+        for (const Step& step : good.plans[rank].steps) {
+          if (step.action != Action::reduce || step.operand_count < 2) continue;
+          GroupPlans swapped = good;
+          std::vector<Operand>& operands = swapped.plans[rank].operands;
+          std::swap(operands[step.first_operand], operands[step.first_operand + 1]);
+          EXPECT_TRUE(caught(swapped, "of rank " + std::to_string(rank) + " breaks the rank order"));
+          ++swaps;
+        }
+      }
+      EXPECT_GT(swaps, 0);
+    }
+  }
+}
+
+TEST(Verifier, CatchesASumThatSkipsARank) {
+  GroupPlans group = forced_plans(Collective::all_reduce, two_level, Shape(std::vector{0, 1, 0, 1}), InPlace::none, 64,
+                                  Operator::user_commutative);
+  EXPECT_EQ(group.fault(), "");
+  group.query.op = Operator::user_ordered;
+  EXPECT_TRUE(caught(group, "breaks the rank order: it puts rank 3 after rank 1"));
+}
+
+TEST(Verifier, CatchesPartnersThatGiveAUserOperatorItsOperandsEitherWayRound) {
+  GroupPlans group =
+      forced_plans(Collective::all_reduce, direct, one_host(2), InPlace::none, 64, Operator::user_commutative);
+  EXPECT_EQ(group.fault(), "");
+  std::swap(group.plans[1].operands[0], group.plans[1].operands[1]);
+  EXPECT_TRUE(caught(group, "Rank 1 may get other bits"));
+}
+
+TEST(Verifier, CatchesAUserOperatorOutsideAReduceStep) {
+  GroupPlans group = sound(Collective::all_reduce, direct, 2);
+  group.query.op = Operator::user_commutative;
+  EXPECT_TRUE(caught(group, "(recv_reduce) of rank 0 cannot apply a user operator"));
+}
+
 TEST(Verifier, CatchesWrongTerms) {
   GroupPlans group = sound(Collective::all_reduce, ring, 4);
   group.plans[2].steps[3].peer_terms = 1;

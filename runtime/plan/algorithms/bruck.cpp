@@ -128,7 +128,8 @@ void estimate_all_reduce(Estimate& cost) {
 
 void estimate_reduce_scatter(Estimate& cost) {
   const int farthest = static_cast<int>(std::bit_floor(cost.size - 1u));
-  cost.needs(cost.size == 2 ? 0 : std::max(cost.size - farthest, farthest / 2));
+  const int most_blocks = std::max(cost.size - farthest, farthest / 2);
+  cost.needs((cost.size == 2 ? 0 : most_blocks) + cost.landing(most_blocks));
   estimate_bruck_reduce_scatter(cost, false);
 }
 
@@ -147,7 +148,10 @@ void estimate_all_to_all(Estimate& cost) {
 
 constexpr Recipe recipes[] = {
     {.collective = Collective::all_reduce, .build = all_reduce, .estimate = estimate_all_reduce},
-    {.collective = Collective::reduce_scatter, .build = reduce_scatter, .estimate = estimate_reduce_scatter},
+    {.collective = Collective::reduce_scatter,
+     .build = reduce_scatter,
+     .estimate = estimate_reduce_scatter,
+     .op = Operator::user_commutative},
     {.collective = Collective::all_gather, .build = all_gather, .estimate = estimate_all_gather},
     {.collective = Collective::all_to_all, .build = all_to_all, .estimate = estimate_all_to_all},
 };

@@ -14,6 +14,10 @@ uint32_t terms_before(const Team& team, const Fold& fold, int seat, int distance
   return terms;
 }
 
+// How far away the partner is with which an all_reduce exchanges `share` chunks. For a user operator the nearest comes
+// first, so that every sum is of neighbouring ranks.
+int distance_for(int share, int seats, Operator op) { return op == Operator::built_in ? share : seats / 2 / share; }
+
 void all_reduce(Builder& plan) {
   const Team team = in_rank_order(plan);
   const Fold fold(plan.size);
@@ -31,20 +35,26 @@ void all_reduce(Builder& plan) {
     sums = output(0);
   }
   const int seat = fold.seat_of(plan.rank);
-  for (int distance = fold.seats / 2; distance > 0; distance /= 2) {
-    const int peer_seat = seat ^ distance, peer = fold.place_of(peer_seat);
-    const int mine = seat & -distance, theirs = peer_seat & -distance;
-    plan.send(peer, sums + theirs, {theirs, distance});
-    plan.recv_reduce(peer, terms_before(team, fold, peer_seat, distance),
-                     {sums + mine, terms_before(team, fold, seat, distance)}, output(mine), {mine, distance});
+  int mine = 0;  // The first chunk of what it holds.
+  for (int share = fold.seats / 2; share > 0; share /= 2) {
+    const int distance = distance_for(share, fold.seats, plan.op), peer = fold.place_of(seat ^ distance);
+    const auto terms_of = [&](int holder) {
+      if (plan.op == Operator::built_in) return terms_before(team, fold, holder, distance);
+      return static_cast<uint32_t>(fold.members(holder & -distance, distance));
+    };
+    if ((seat & distance) != 0) mine += share;
+    const int theirs = mine ^ share;
+    plan.send(peer, sums + theirs, {theirs, share});
+    plan.recv_reduce(peer, terms_of(seat ^ distance), {sums + mine, terms_of(seat)}, output(mine), {mine, share});
     plan.end_round();
     sums = output(0);
   }
-  for (int distance = 1; distance < fold.seats; distance *= 2) {
-    const int peer = fold.place_of(seat ^ distance), mine = seat & -distance, theirs = mine ^ distance;
-    plan.send(peer, output(mine), {mine, distance});
-    plan.recv(peer, output(theirs), {theirs, distance});
+  for (int share = 1; share < fold.seats; share *= 2) {
+    const int peer = fold.place_of(seat ^ distance_for(share, fold.seats, plan.op)), theirs = mine ^ share;
+    plan.send(peer, output(mine), {mine, share});
+    plan.recv(peer, output(theirs), {theirs, share});
     plan.end_round();
+    mine &= ~share;
   }
   if (fold.stands_in(plan.rank)) plan.send(plan.rank + 1, output(0), all);
 }
@@ -111,12 +121,12 @@ void reduce_scatter(Builder& plan) { halving_reduce_scatter(plan, in_rank_order(
 void estimate_all_reduce(Estimate& cost) {
   const Level level(cost, false);
   const int seats = Fold(cost.size).seats;
-  cost.needs(0, seats);
+  cost.needs(cost.landing(seats < cost.size ? seats : seats / 2), seats);
   cost.add(level.fold(seats, seats));
-  for (int distance = 1; distance < seats; distance *= 2) {
+  for (int share = 1; share < seats; share *= 2) {
     // The way there and the way back, of which only the first reduces.
-    cost.add(
-        level.at(distance, {.times = 2, .chunks = 1.0 * distance, .reduced = distance / 2.0, .ranks = 1.0 * seats}));
+    cost.add(level.at(distance_for(share, seats, cost.op),
+                      {.times = 2, .chunks = 1.0 * share, .reduced = share / 2.0, .ranks = 1.0 * seats}));
   }
   cost.add(level.fold(seats, 0));
 }
@@ -127,7 +137,10 @@ void estimate_reduce_scatter(Estimate& cost) {
 }
 
 constexpr Recipe recipes[] = {
-    {.collective = Collective::all_reduce, .build = all_reduce, .estimate = estimate_all_reduce},
+    {.collective = Collective::all_reduce,
+     .build = all_reduce,
+     .estimate = estimate_all_reduce,
+     .op = Operator::user_ordered},
     {.collective = Collective::reduce_scatter, .build = reduce_scatter, .estimate = estimate_reduce_scatter},
 };
 

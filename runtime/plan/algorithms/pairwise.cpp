@@ -10,7 +10,28 @@ namespace {
 constexpr int large_group = 1024;
 constexpr int peers_in_large_group = 32;
 
+// Blocks arrive from falling ranks, first from those below and then from those above, so each joins the left of one of
+// two sums.
+void reduce_scatter_in_rank_order(Builder& plan) {
+  const Run own{plan.rank};
+  Operand sums[] = {{input(plan.rank)}, {scratch(1), 0}};
+  for (int hop = 1; hop < plan.size; ++hop) {
+    const int peer = plan.ahead(-hop);
+    Operand& sum = sums[peer < plan.rank ? 0 : 1];
+    const Chunk to = peer < plan.rank ? output(0) : scratch(1);
+    plan.send(plan.ahead(hop), input(plan.ahead(hop)), {plan.ahead(hop)});
+    plan.recv(peer, sum.terms == 0 ? to : scratch(0), own);
+    plan.end_round();
+    const Operand operands[] = {{scratch(0)}, sum};
+    if (sum.terms > 0) plan.reduce(operands, to, own);
+    plan.end_round();
+    sum = {to, sum.terms + 1};
+  }
+  if (sums[1].terms > 0) plan.reduce(sums, output(0), own);
+}
+
 void reduce_scatter(Builder& plan) {
+  if (plan.op != Operator::built_in) return reduce_scatter_in_rank_order(plan);
   for (int hop = 1; hop < plan.size; ++hop) {
     const Operand sum{hop == 1 ? input(plan.rank) : output(0), static_cast<uint32_t>(hop)};
     plan.send(plan.ahead(hop), input(plan.ahead(hop)), {plan.ahead(hop)});
@@ -62,7 +83,10 @@ void estimate_turns(Estimate& cost, double reduced, double peers = 1) {
   cost.opens_links(cost.size - 1);
 }
 
-void estimate_reduce_scatter(Estimate& cost) { estimate_turns(cost, 1); }
+void estimate_reduce_scatter(Estimate& cost) {
+  cost.needs(cost.landing(2));
+  estimate_turns(cost, 1);
+}
 
 void estimate_all_to_all(Estimate& cost) {
   const double peers = cost.peers_at_once(cost.size > large_group ? peers_in_large_group : 1);
@@ -75,7 +99,8 @@ constexpr Recipe recipes[] = {
     {.collective = Collective::reduce_scatter,
      .build = reduce_scatter,
      .estimate = estimate_reduce_scatter,
-     .uneven = true},
+     .uneven = true,
+     .op = Operator::user_ordered},
     {.collective = Collective::all_to_all, .build = all_to_all, .estimate = estimate_all_to_all, .uneven = true},
 };
 

@@ -1,4 +1,6 @@
-// Ranks exchange all that they have with a partner 1, 2, 4, ... seats away.
+// Ranks exchange all that they have with a partner 1, 2, 4, ... seats away. In a scan, sums only go up the ranks.
+#include <algorithm>
+
 #include "plan/algorithms/stages.h"
 
 namespace tutti::plan {
@@ -36,6 +38,34 @@ void all_gather(Builder& plan) {
 
 void barrier(Builder& plan) { disseminate(plan, in_rank_order(plan)); }
 
+// An exclusive scan moves every input one rank up, and is then a scan that starts at rank 1.
+void scan(Builder& plan) {
+  const int first = plan.collective == Collective::exclusive_scan ? 1 : 0;
+  Operand sum{input(0)};
+  // Returns where the round's sum lands, which is not where its operand is being sent from.
+  const auto send_up = [&](int distance) {
+    if (plan.rank + distance >= plan.size) return output(0);
+    plan.send(plan.rank + distance, sum.chunk);
+    return plan.same_memory(sum.chunk, output(0)) ? scratch(0) : output(0);
+  };
+  if (first == 1) {
+    sum = {send_up(1)};
+    if (plan.rank == 0) return;
+    plan.recv(plan.rank - 1, sum.chunk);
+    plan.end_round();
+  }
+  for (int distance = 1; distance < plan.size - first; distance *= 2) {
+    const Chunk landing = send_up(distance);
+    if (const int peer = plan.rank - distance; peer >= first) {
+      const auto peer_terms = static_cast<uint32_t>(std::min(distance, peer - first + 1));
+      plan.recv_reduce(peer, peer_terms, sum, landing);
+      sum = {landing, sum.terms + peer_terms};
+    }
+    plan.end_round();
+  }
+  plan.deliver(sum, output(0));
+}
+
 void estimate_all_reduce(Estimate& cost) {
   cost.needs(1);
   estimate_doubling_all_reduce(cost, false);
@@ -54,10 +84,32 @@ void estimate_all_gather(Estimate& cost) {
 
 void estimate_barrier(Estimate& cost) { estimate_dissemination(cost, false); }
 
+void estimate_scan(Estimate& cost) {
+  const int first = cost.collective == Collective::exclusive_scan ? 1 : 0;
+  const double forwards = cost.size > 2 ? 1 : 0;
+  // Only a rank that adds and then sends needs a chunk for each.
+  cost.needs(cost.size - first > 2 ? 1 + cost.landing(1) : std::max(forwards, cost.landing(cost.size - first - 1)));
+  const auto add_round = [&](int distance, double reduced) {
+    const double crossing = cost.shape.consecutive() ? std::min(1.0 * distance, cost.per_host) : cost.per_host;
+    cost.add({.sends = forwards,
+              .reduced = reduced,
+              .remote = cost.any_remote(),
+              .sharers = crossing,
+              .ranks = 1.0 * cost.size - distance});
+  };
+  if (first == 1) add_round(1, cost.size == 2 ? 1 : 0);
+  for (int distance = 1; distance < cost.size - first; distance *= 2) add_round(distance, 1);
+}
+
 constexpr Recipe recipes[] = {
-    {.collective = Collective::all_reduce, .build = all_reduce, .estimate = estimate_all_reduce},
+    {.collective = Collective::all_reduce,
+     .build = all_reduce,
+     .estimate = estimate_all_reduce,
+     .op = Operator::user_ordered},
     {.collective = Collective::all_gather, .build = all_gather, .estimate = estimate_all_gather},
     {.collective = Collective::barrier, .build = barrier, .estimate = estimate_barrier},
+    {.collective = Collective::scan, .build = scan, .estimate = estimate_scan, .op = Operator::user_ordered},
+    {.collective = Collective::exclusive_scan, .build = scan, .estimate = estimate_scan, .op = Operator::user_ordered},
 };
 
 }  // namespace
@@ -72,29 +124,29 @@ void doubling_all_reduce(Builder& plan, const Team& team, Chunk own) {
   }
   // A sum cannot land where its operand is being sent from, so it alternates and ends in the output.
   int exchanges_left = std::countr_zero(static_cast<unsigned>(fold.seats));
-  const auto landing = [&] { return exchanges_left % 2 == 0 ? output(0) : scratch(0); };
+  const bool is_built_in = plan.op == Operator::built_in;
   Operand sum{own, team.terms(team.me)};
-  if (fold.stands_in(team.me)) {
-    plan.recv_reduce(team.rank(team.me + 1), team.terms(team.me + 1), sum, landing());
+  const auto add_sum_of = [&](int peer, uint32_t peer_terms, bool is_sending) {
+    const Chunk landing = is_built_in && exchanges_left % 2 == 1 ? scratch(0) : output(0);
+    if (is_built_in && !(is_sending && plan.same_memory(sum.chunk, landing))) {
+      plan.recv_reduce(peer, peer_terms, sum, landing);
+    } else {
+      Operand operands[] = {sum, {scratch(0), peer_terms}};
+      if (peer < plan.rank) std::swap(operands[0], operands[1]);
+      plan.recv(peer, scratch(0));
+      plan.end_round();
+      plan.reduce(operands, landing);
+    }
     plan.end_round();
-    sum = {landing(), team.terms(team.me, 2)};
-  }
+    sum = {landing, sum.terms + peer_terms};
+  };
+  if (fold.stands_in(team.me)) add_sum_of(team.rank(team.me + 1), team.terms(team.me + 1), false);
   for (int distance = 1; distance < fold.seats; distance *= 2) {
     --exchanges_left;
     const int peer_seat = fold.seat_of(team.me) ^ distance, first_seat = peer_seat & -distance;
     const int peer = team.rank(fold.place_of(peer_seat));
-    const uint32_t peer_terms = team.terms(fold.place_of(first_seat), fold.members(first_seat, distance));
     plan.send(peer, sum.chunk);
-    if (plan.same_memory(sum.chunk, landing())) {
-      const Operand operands[] = {sum, {scratch(0), peer_terms}};
-      plan.recv(peer, scratch(0));
-      plan.end_round();
-      plan.reduce(operands, landing());
-    } else {
-      plan.recv_reduce(peer, peer_terms, sum, landing());
-    }
-    plan.end_round();
-    sum = {landing(), sum.terms + peer_terms};
+    add_sum_of(peer, team.terms(fold.place_of(first_seat), fold.members(first_seat, distance)), true);
   }
   if (fold.stands_in(team.me)) plan.send(team.rank(team.me + 1), output(0));
   plan.end_round();

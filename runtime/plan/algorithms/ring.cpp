@@ -1,4 +1,5 @@
-// Each rank talks to its two neighbours, and the ring leaves each host once. With a root it is a pipelined chain.
+// Each rank talks to its two neighbours, and the ring leaves each host once. With a root it is a pipelined chain,
+// and in a scan a pipelined chain in rank order.
 #include <algorithm>
 
 #include "plan/algorithms/stages.h"
@@ -52,6 +53,46 @@ void reduce_scatter(Builder& plan) {
   }
 }
 
+// A chunk's sum leaves in the round after it was made, while the next one arrives.
+void scan(Builder& plan) {
+  const bool is_last = plan.rank == plan.size - 1;
+  plan.cut_into(plan.pipeline_depth);
+  for (int chunk = 0; chunk < plan.pipeline_depth; ++chunk) {
+    if (plan.rank == 0) {
+      plan.send(1, input(chunk), {chunk});
+      plan.end_round();
+      plan.deliver({input(chunk)}, output(chunk), {chunk});
+    } else {
+      plan.recv_reduce(plan.rank - 1, plan.rank, {input(chunk)}, output(chunk), {chunk});
+      plan.end_round();
+      if (!is_last) plan.send(plan.rank + 1, output(chunk), {chunk});
+    }
+  }
+}
+
+// A rank keeps what arrives, and passes on the sum of that and its input.
+void exclusive_scan(Builder& plan) {
+  const bool is_last = plan.rank == plan.size - 1;
+  plan.cut_into(plan.pipeline_depth);
+  for (int chunk = 0; chunk < plan.pipeline_depth; ++chunk) {
+    if (plan.rank == 0) {
+      plan.send(1, input(chunk), {chunk});
+      plan.end_round();
+      continue;
+    }
+    const bool needs_input = !is_last && plan.same_memory(input(chunk), output(chunk));
+    const Operand below{needs_input ? scratch(1) : output(chunk), static_cast<uint32_t>(plan.rank)};
+    plan.recv(plan.rank - 1, below.chunk, {chunk});
+    plan.end_round();
+    const Operand operands[] = {below, {input(chunk)}};
+    if (!is_last) plan.reduce(operands, scratch(0), {chunk});
+    plan.end_round();
+    plan.deliver(below, output(chunk), {chunk});
+    plan.end_round();
+    if (!is_last) plan.send(plan.rank + 1, scratch(0), {chunk});
+  }
+}
+
 // Every round uses the network, but a chunk meets its latency only where it leaves a host.
 void estimate_lap(Estimate& cost, double reduced) {
   cost.keeps_its_flows();
@@ -60,7 +101,7 @@ void estimate_lap(Estimate& cost, double reduced) {
 }
 
 void estimate_all_reduce(Estimate& cost) {
-  cost.needs(0, cost.size);
+  cost.needs(cost.landing(1), cost.size);
   estimate_lap(cost, 1);
   estimate_lap(cost, 0);
 }
@@ -76,19 +117,45 @@ void estimate_broadcast(Estimate& cost) { estimate_pipeline(cost, chain_size(cos
 void estimate_all_gather(Estimate& cost) { estimate_lap(cost, 0); }
 
 void estimate_reduce_scatter(Estimate& cost) {
-  cost.needs(std::min(cost.size - 2, 2));
+  cost.needs(std::min(cost.size - 2, 2) + cost.landing(1));
   estimate_lap(cost, 1);
 }
 
+// Where the hosts' ranks interleave, any hop may cross the network.
+void estimate_scan(Estimate& cost) {
+  const bool is_exclusive = cost.collective == Collective::exclusive_scan, in_blocks = cost.shape.consecutive();
+  const double hops = cost.size - 1, remote_hops = in_blocks ? cost.hosts - 1 : hops, forwards = cost.size > 2 ? 1 : 0;
+  const int depth = cost.pipeline(cost.size - 1);
+  cost.needs(is_exclusive ? 2 * forwards : cost.landing(1), depth);
+  cost.add({.times = hops - remote_hops, .sends = 0, .reduced = 1, .ranks = 1});
+  cost.add({.times = remote_hops, .sends = 0, .reduced = 1, .remote = 1, .ranks = 1});
+  cost.add({.times = depth - 1.0,
+            .sends = forwards,
+            .reduced = 1,
+            .remote = cost.any_remote(),
+            .sharers = in_blocks ? 1 : cost.per_host,
+            .ranks = hops});
+  cost.takes_steps(4.0 * depth);
+}
+
 constexpr Recipe recipes[] = {
-    {.collective = Collective::all_reduce, .build = all_reduce, .estimate = estimate_all_reduce},
-    {.collective = Collective::reduce, .build = reduce, .estimate = estimate_reduce},
+    {.collective = Collective::all_reduce,
+     .build = all_reduce,
+     .estimate = estimate_all_reduce,
+     .op = Operator::user_commutative},
+    {.collective = Collective::reduce, .build = reduce, .estimate = estimate_reduce, .op = Operator::user_commutative},
     {.collective = Collective::broadcast, .build = broadcast, .estimate = estimate_broadcast},
     {.collective = Collective::all_gather, .build = all_gather, .estimate = estimate_all_gather, .uneven = true},
     {.collective = Collective::reduce_scatter,
      .build = reduce_scatter,
      .estimate = estimate_reduce_scatter,
-     .uneven = true},
+     .uneven = true,
+     .op = Operator::user_commutative},
+    {.collective = Collective::scan, .build = scan, .estimate = estimate_scan, .op = Operator::user_ordered},
+    {.collective = Collective::exclusive_scan,
+     .build = exclusive_scan,
+     .estimate = estimate_scan,
+     .op = Operator::user_ordered},
 };
 
 }  // namespace

@@ -13,7 +13,9 @@ namespace tutti::plan {
 // `to_is_busy` says that the current round reads `to`.
 void reduce_from_all(Builder& plan, const Team& team, Chunk own, Chunk to, Run run, bool to_is_busy = false);
 // The scratch chunks that it needs when `to` is free. Each costs a copy that recv_reduce would have saved.
-constexpr double staged_chunks(double members) { return members > 2 ? members - 1 : 0; }
+inline double staged_chunks(const Estimate& cost, double members) {
+  return members > 2 ? members - 1 : cost.landing(members - 1);
+}
 // Every rank exchanges a chunk with every other, and reduces or copies that many.
 void estimate_exchange(Estimate& cost, double reduced, double copied);
 

@@ -56,7 +56,7 @@ void estimate_in_and_out(Estimate& cost, const Phase& inward, double outward_chu
 }
 
 void estimate_all_reduce(Estimate& cost) {
-  cost.needs(staged_chunks(cost.size));
+  cost.needs(staged_chunks(cost, cost.size));
   estimate_in_and_out(cost, {.reduced = 1, .copied = cost.size > 2 ? 1.0 : 0.0}, 1);
 }
 
@@ -71,12 +71,17 @@ void estimate_reduce_scatter(Estimate& cost) {
 void estimate_barrier(Estimate& cost) { estimate_in_and_out(cost, {}, 1); }
 
 constexpr Recipe recipes[] = {
-    {.collective = Collective::all_reduce, .build = all_reduce, .estimate = estimate_all_reduce, .reproducible = true},
+    {.collective = Collective::all_reduce,
+     .build = all_reduce,
+     .estimate = estimate_all_reduce,
+     .reproducible = true,
+     .op = Operator::user_ordered},
     {.collective = Collective::all_gather, .build = all_gather, .estimate = estimate_all_gather},
     {.collective = Collective::reduce_scatter,
      .build = reduce_scatter,
      .estimate = estimate_reduce_scatter,
-     .reproducible = true},
+     .reproducible = true,
+     .op = Operator::user_ordered},
     {.collective = Collective::barrier, .build = barrier, .estimate = estimate_barrier},
 };
 

@@ -61,7 +61,28 @@ void through_tree(Builder& plan, int root, Flow flow) {
 
 void all_reduce(Builder& plan) { through_tree(plan, 0, Flow::up_and_down); }
 
-void reduce(Builder& plan) { through_tree(plan, plan.root, Flow::up); }
+// The ranks below the root form one tree and those above it another, so every sum is of neighbouring ranks.
+TreeNode node_in_rank_order(const Builder& plan) {
+  const int below = plan.root, above = plan.size - plan.root - 1;
+  TreeNode node;
+  if (plan.rank == plan.root) {
+    if (below > 0) node.children.push_back({0, static_cast<uint32_t>(below)});
+    if (above > 0) node.children.push_back({plan.root + 1, static_cast<uint32_t>(above)});
+    return node;
+  }
+  const bool is_below = plan.rank < plan.root;
+  const int first = is_below ? 0 : plan.root + 1;
+  const Team side{is_below ? below : above, plan.rank - first, [first](int place) { return first + place; }};
+  node = tree_node(side, side.me, 2);
+  if (node.parent < 0) node.parent = plan.root;
+  node.up_tick -= is_below && above > 0 ? 2 : 1;
+  return node;
+}
+
+void reduce(Builder& plan) {
+  if (plan.op == Operator::user_ordered) return pipeline_through(plan, node_in_rank_order(plan), Flow::up);
+  through_tree(plan, plan.root, Flow::up);
+}
 
 void broadcast(Builder& plan) { through_tree(plan, plan.root, Flow::down); }
 
@@ -137,7 +158,17 @@ TreeSize tree_size(const Estimate& cost) {
 
 void estimate_all_reduce(Estimate& cost) { estimate_pipeline(cost, tree_size(cost), Flow::up_and_down); }
 
-void estimate_reduce(Estimate& cost) { estimate_pipeline(cost, tree_size(cost), Flow::up); }
+void estimate_reduce(Estimate& cost) {
+  TreeSize tree = tree_size(cost);
+  if (cost.op == Operator::user_ordered) {
+    tree.height = static_cast<int>(std::bit_width(cost.size - 1u));
+    if (!cost.shape.consecutive()) {
+      tree.remote_hops = tree.height;
+      tree.network_fan_out = tree.fan_out * cost.shape.most_on_a_host();
+    }
+  }
+  estimate_pipeline(cost, tree, Flow::up);
+}
 
 void estimate_broadcast(Estimate& cost) { estimate_pipeline(cost, tree_size(cost), Flow::down); }
 
@@ -164,8 +195,11 @@ void estimate_all_gather(Estimate& cost) {
 }
 
 constexpr Recipe recipes[] = {
-    {.collective = Collective::all_reduce, .build = all_reduce, .estimate = estimate_all_reduce},
-    {.collective = Collective::reduce, .build = reduce, .estimate = estimate_reduce},
+    {.collective = Collective::all_reduce,
+     .build = all_reduce,
+     .estimate = estimate_all_reduce,
+     .op = Operator::user_commutative},
+    {.collective = Collective::reduce, .build = reduce, .estimate = estimate_reduce, .op = Operator::user_ordered},
     {.collective = Collective::broadcast, .build = broadcast, .estimate = estimate_broadcast},
     {.collective = Collective::all_gather, .build = all_gather, .estimate = estimate_all_gather},
     {.collective = Collective::gather, .build = gather, .estimate = estimate_binomial},
@@ -221,7 +255,8 @@ void estimate_pipeline(Estimate& cost, const TreeSize& tree, Flow flow) {
   const double up = flow == Flow::down ? 0 : 1, down = flow == Flow::up ? 0 : 1, fan_out = tree.fan_out;
   const int depth = cost.pipeline(flow == Flow::up_and_down ? 2 * tree.height : tree.height);
   const bool forwards = tree.height > 1;
-  cost.needs(flow == Flow::up && forwards ? std::min(depth, tree.fan_out + 1) : 0, depth);
+  const int sums = flow == Flow::up && forwards ? std::min(depth, tree.fan_out + 1) : 0;
+  cost.needs(sums + cost.landing(std::min(depth, tree.fan_out)), depth);
 
   // Each round has the messages of the busiest rank; the network carries only those that cross hosts.
   const auto add = [&](Phase phase, double edges, bool is_remote) {

@@ -76,8 +76,8 @@ void estimate_spread(Estimate& cost, double chunks) {
 }
 
 void estimate_all_reduce(Estimate& cost) {
-  cost.needs(std::max(staged_chunks(cost.per_host), cost.hosts > 1 ? 1.0 : 0.0));
-  estimate_arrival(cost, cost.per_host - 1, staged_chunks(cost.per_host));
+  cost.needs(std::max(staged_chunks(cost, cost.per_host), cost.hosts > 1 ? 1.0 : 0.0));
+  estimate_arrival(cost, cost.per_host - 1, staged_chunks(cost, cost.per_host));
   estimate_doubling_all_reduce(cost, true);
   estimate_spread(cost, 1);
 }
@@ -118,8 +118,11 @@ void estimate_barrier(Estimate& cost) {
 }
 
 constexpr Recipe recipes[] = {
-    {.collective = Collective::all_reduce, .build = all_reduce, .estimate = estimate_all_reduce},
-    {.collective = Collective::reduce, .build = reduce, .estimate = estimate_reduce},
+    {.collective = Collective::all_reduce,
+     .build = all_reduce,
+     .estimate = estimate_all_reduce,
+     .op = Operator::user_commutative},
+    {.collective = Collective::reduce, .build = reduce, .estimate = estimate_reduce, .op = Operator::user_commutative},
     {.collective = Collective::broadcast, .build = broadcast, .estimate = estimate_broadcast},
     {.collective = Collective::all_gather, .build = all_gather, .estimate = estimate_all_gather},
     {.collective = Collective::reduce_scatter, .build = reduce_scatter, .estimate = estimate_reduce_scatter},

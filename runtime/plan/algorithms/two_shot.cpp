@@ -50,14 +50,14 @@ void broadcast(Builder& plan) {
 }
 
 void estimate_all_reduce(Estimate& cost) {
-  cost.needs(staged_chunks(cost.size), cost.size);
-  estimate_exchange(cost, cost.size - 1, staged_chunks(cost.size));
+  cost.needs(staged_chunks(cost, cost.size), cost.size);
+  estimate_exchange(cost, cost.size - 1, staged_chunks(cost, cost.size));
   estimate_exchange(cost, 0, 0);
 }
 
 void estimate_reduce(Estimate& cost) {
   cost.needs(cost.size - 1, cost.size);
-  estimate_exchange(cost, cost.size - 1, staged_chunks(cost.size));
+  estimate_exchange(cost, cost.size - 1, staged_chunks(cost, cost.size));
   cost.add({.sends = 0, .receives = cost.size - 1.0, .remote = cost.remote_share(), .ranks = 1});
 }
 
@@ -74,8 +74,16 @@ void estimate_broadcast(Estimate& cost) {
 }
 
 constexpr Recipe recipes[] = {
-    {.collective = Collective::all_reduce, .build = all_reduce, .estimate = estimate_all_reduce, .reproducible = true},
-    {.collective = Collective::reduce, .build = reduce, .estimate = estimate_reduce, .reproducible = true},
+    {.collective = Collective::all_reduce,
+     .build = all_reduce,
+     .estimate = estimate_all_reduce,
+     .reproducible = true,
+     .op = Operator::user_ordered},
+    {.collective = Collective::reduce,
+     .build = reduce,
+     .estimate = estimate_reduce,
+     .reproducible = true,
+     .op = Operator::user_ordered},
     {.collective = Collective::broadcast, .build = broadcast, .estimate = estimate_broadcast},
 };
 

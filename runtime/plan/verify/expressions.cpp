@@ -8,7 +8,8 @@ int Expressions::combine(std::span<const int> operands) {
   int& slot = slot_of(operands);
   if (slot != empty_slot) return slot;
   const int added = slot = ranks_ + static_cast<int>(reductions_.size());
-  Reduction reduction{0, static_cast<uint32_t>(operands_.size()), static_cast<uint32_t>(operands.size())};
+  Reduction reduction{0, first_rank(operands[0]), static_cast<uint32_t>(operands_.size()),
+                      static_cast<uint32_t>(operands.size())};
   for (const int operand : operands) reduction.terms += terms(operand);
   reductions_.push_back(reduction);
   operands_.insert(operands_.end(), operands.begin(), operands.end());

@@ -16,6 +16,10 @@ class Expressions {
   int combine(std::span<const int> operands);
   bool is_input(int expression) const { return expression < ranks_; }
   uint32_t terms(int expression) const { return is_input(expression) ? 1 : reductions_[expression - ranks_].terms; }
+  // The rank whose input is its leftmost term.
+  int first_rank(int expression) const {
+    return is_input(expression) ? expression : reductions_[expression - ranks_].first_rank;
+  }
   // None for an input.
   std::span<const int> operands(int expression) const;
   // How often it holds each rank's input.
@@ -26,6 +30,7 @@ class Expressions {
 
   struct Reduction {
     uint32_t terms;
+    int first_rank;
     uint32_t first_operand;
     uint32_t operand_count;
   };

@@ -53,6 +53,9 @@ class FormCheck {
     }
     if (step.run == 0) subject_.fail(rank_, step, "has an empty run");
     if (subject_.query.uneven) check_uneven(step);
+    const bool reduces_in_transit = step.action == Action::recv_reduce || step.action == Action::network_reduce;
+    if (reduces_in_transit && subject_.query.op != Operator::built_in)
+      subject_.fail(rank_, step, "cannot apply a user operator, which only a reduce step does");
 
     const bool writes = step.action != Action::send;
     if (writes) {

@@ -14,6 +14,7 @@ uint32_t Subject::chunks_in(int rank, Buffer buffer) const {
   if (buffer == Buffer::scratch) return plans[rank].scratch_chunks;
   const bool is_input = buffer == Buffer::input;
   if (rank != root() && (is_input ? only_root_has_input(collective()) : only_root_has_output(collective()))) return 0;
+  if (!is_input && contributors(collective(), rank, size()) == 0) return 0;
   if (is_input ? has_single_input_block(collective()) : has_single_output_block(collective())) return 1;
   return chunks_in_whole_buffer(*this);
 }

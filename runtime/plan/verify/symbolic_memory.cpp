@@ -113,13 +113,28 @@ void SymbolicMemory::check_terms(int rank, const Step& step, Value value, uint32
     subject_.fail(rank, step, "claims " + to_string(claimed) + " terms for an operand of " + to_string(terms));
 }
 
+// Every operand has passed this check itself, so it holds a rising range of ranks.
+void SymbolicMemory::check_rank_order(int rank, const Step& step, std::span<const Value> operands) const {
+  int next = expressions_.first_rank(operands[0].expression);
+  for (const Value& operand : operands) {
+    if (const int first = expressions_.first_rank(operand.expression); first != next) {
+      subject_.fail(rank, step,
+                    "breaks the rank order: it puts rank " + to_string(first) + " after rank " + to_string(next - 1));
+    }
+    next += static_cast<int>(expressions_.terms(operand.expression));
+  }
+}
+
 SymbolicMemory::Value SymbolicMemory::combine(int rank, const Step& step, std::span<const Value> operands) {
   if (!reduces(subject_.collective())) subject_.fail(rank, step, "reduces in a collective that has no operator");
+  if (subject_.query.op == Operator::user_ordered) check_rank_order(rank, step, operands);
   const uint32_t logical = operands[0].logical;
   bool is_repeat = operands.size() == last_operands_.size();
   last_operands_.resize(operands.size());
-  // Operators commute but do not associate, so only a pair has no order.
-  const bool swaps = operands.size() == 2 && operands[0].expression > operands[1].expression;
+  // Built-in operators commute but do not associate, so only a pair has no order. A user's may commute in value and not
+  // in bits, as a maximum of 0.0 and -0.0 does.
+  const bool swaps = subject_.query.op == Operator::built_in && operands.size() == 2 &&
+                     operands[0].expression > operands[1].expression;
   for (size_t i = 0; i < operands.size(); ++i) {
     const Value operand = operands[swaps ? 1 - i : i];
     if (operand.logical != logical) subject_.fail(rank, step, "combines different logical chunks");
@@ -169,14 +184,15 @@ void SymbolicMemory::check_reduced(int rank, uint32_t index, Value value) const 
   if (value.logical != logical) fail("holding the wrong data, of logical chunk " + to_string(value.logical));
   if (expressions_.is_input(value.expression)) fail("not coming from a reduction");
   const std::vector<int> count_of_rank = expressions_.contributions(value.expression);
+  const int sources = contributors(subject_.collective(), rank, subject_.size());
   for (int source = 0; source < subject_.size(); ++source) {
-    if (count_of_rank[source] == 1) continue;
+    if (count_of_rank[source] == (source < sources ? 1 : 0)) continue;
     fail("holding rank " + to_string(source) + "'s contribution " + to_string(count_of_rank[source]) + " times");
   }
   if (!subject_.query.reproducible) return;
   int source = 0;
   for (const int operand : expressions_.operands(value.expression)) {
-    if (operand != source++) fail("not reproducible: it must be one reduction over all inputs in rank order");
+    if (operand != source++) fail("not reproducible: it must be one reduction over its inputs in rank order");
   }
 }
 

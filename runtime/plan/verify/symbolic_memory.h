@@ -37,6 +37,7 @@ class SymbolicMemory final : public Effects {
   void check_logical(int rank, const Step& step, uint32_t offset, Value value) const;
 
   void check_terms(int rank, const Step& step, Value value, uint32_t claimed) const;
+  void check_rank_order(int rank, const Step& step, std::span<const Value> operands) const;
   Value combine(int rank, const Step& step, std::span<const Value> operands);
   void check_moved(int rank, uint32_t index, Value value) const;
   void check_reduced(int rank, uint32_t index, Value value) const;
