@@ -9,6 +9,7 @@ _tutti_options() {
 _tutti_values() {
   case $1:$2 in
     run:--net) echo socket ib ucx ;;
+    plan:--operator) echo built_in commutative ordered ;;
     bench:--compare) echo mpi self float32 ;;
     bench:--placement) echo out in both ;;
     bench:--memory) echo malloc tutti ;;

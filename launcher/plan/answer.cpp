@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "context/tuning_file.h"
+#include "plan/layout.h"
 #include "question.h"
 
 namespace tutti::launcher {
@@ -120,6 +121,8 @@ std::string plan_text(const PlanQuestion& question, const PlanAnswer& answer) {
                                  counted(question.query.bytes, "byte"), counted(question.shape.size(), "rank"),
                                  counted(question.shape.host_count(), "host"), plan::name(answer.choice.algorithm));
   if (question.tuning) text += outcome_of(*question.tuning, question, answer).sentence + "\n";
+  text += fmt::format("On host buffers, rank {}'s executor is {}: {}.\n", question.role.rank, answer.executor->name,
+                      answer.executor->description);
   text += fmt::format("\n  {:<20}{:>14}\n", "Algorithm", "Predicted");
   for (const plan::Choice& choice : answer.candidates) {
     text += fmt::format("{} {:<20}{:>14}{}\n", choice.algorithm == answer.choice.algorithm ? '*' : ' ',
@@ -166,7 +169,11 @@ std::string plan_json(const PlanQuestion& question, const PlanAnswer& answer) {
       {"root", question.role.root},
       {"in_place", question.role.in_place},
       {"reproducible", question.query.reproducible},
+      {"operator", plan::reduces(question.query.collective)
+                       ? PlanJson(operator_names[static_cast<size_t>(question.query.op)])
+                       : PlanJson()},
       {"algorithm", plan::name(answer.choice.algorithm)},
+      {"executor", answer.executor->name},
       {"tuning", tuning_json(question, answer)},
       {"candidates", candidates},
       {"rank", question.role.rank},

@@ -1,6 +1,7 @@
 // `tutti plan`: what the planner does for a call on a described cluster.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <chrono>
 
 #include "plan/layout.h"
@@ -17,6 +18,20 @@ void require_forced(const PlanQuestion& question, const PlanAnswer& answer) {
   for (const plan::Choice& choice : answer.candidates) names.push_back(plan::name(choice.algorithm));
   throw UsageError(fmt::format("{} cannot serve this call. Choose from: {}.", plan::name(*question.query.forced),
                                fmt::join(names, ", ")));
+}
+
+const ExecutorRow& executor_of(const PlanQuestion& question, const PlanAnswer& answer) {
+  // The table has each collective's even form first.
+  const auto traits = std::find_if(call_traits.begin(), call_traits.end(),
+                                   [&](const CallTraits& row) { return row.collective == question.query.collective; });
+  return select_executor({.kind = static_cast<CallKind>(traits - call_traits.begin()),
+                          .bytes = question.query.bytes,
+                          .is_plain = question.query.op == plan::Operator::built_in,
+                          .ranks = question.shape.size(),
+                          .shape = &question.shape,
+                          .machine = &question.machine,
+                          .choice = &answer.choice,
+                          .plan = &answer.plan});
 }
 
 // The verifier holds every rank's steps and a symbol for each of its chunks.
@@ -55,6 +70,7 @@ ExitCode run_plan(const Arguments& arguments) {
   require_forced(*question, answer);
   answer.plan = plan::build(question->query.collective, answer.choice, question->shape, question->role);
   answer.build_ns = std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count();
+  answer.executor = &executor_of(*question, answer);
 
   if (question->verifies) {
     require_room_to_verify(*question, answer);

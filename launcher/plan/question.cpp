@@ -19,9 +19,10 @@ namespace po = boost::program_options;
 constexpr const char* plan_introduction = R"(Usage: tutti plan COLLECTIVE [SIZE] [OPTION...]
 
 Shows the algorithm that a call would take on any cluster, its rivals' predicted times, and one rank's steps.
-It needs no job. SIZE, 1M by default, is that of the buffer in all_reduce, reduce and broadcast, else of a rank's block.
+It needs no job. SIZE, 1M by default, is that of a rank's block where a buffer has one for each, else of the buffer.
 
-Collectives: all_reduce, reduce, broadcast, all_gather, reduce_scatter, all_to_all, gather, scatter, barrier.
+Collectives: all_reduce, reduce, broadcast, all_gather, reduce_scatter, all_to_all, gather, scatter, barrier,
+scan, exclusive_scan.
 )";
 
 constexpr const char* plan_examples = R"(Examples:
@@ -45,6 +46,7 @@ po::options_description plan_options() {
   add("reducers", takes("N"), "Reduction servers; without them, --rails stands for switches that reduce");
   add("root", takes("RANK"), "The call's root; 0 by default");
   add("in-place", "Input and output are the same memory");
+  add("operator", takes("KIND"), "built_in (the default), or the program's own: commutative or ordered");
   add("reproducible", "As with TUTTI_REPRODUCIBLE=1");
   add("algo", takes("NAME"), "Take this algorithm instead of the best");
   add("tuning-file", takes("FILE"), "A table from `tutti tune`, as with TUTTI_TUNING_FILE");
@@ -115,7 +117,7 @@ plan::Query read_query(const Arguments& operands, const GivenOptions& given) {
   if (operands.empty()) throw UsageError("Name a collective, such as all_reduce.");
   refuse_extra_operands(operands, 2);
   std::vector<std::string> collectives, algorithms;
-  for (int i = 0; i <= static_cast<int>(plan::Collective::barrier); ++i)
+  for (size_t i = 0; i < plan::collective_count; ++i)
     collectives.emplace_back(plan::name(static_cast<plan::Collective>(i)));
   for (const plan::Algorithm algorithm : plan::all_algorithms()) algorithms.emplace_back(plan::name(algorithm));
 
@@ -124,6 +126,12 @@ plan::Query read_query(const Arguments& operands, const GivenOptions& given) {
     query.bytes = parse_bytes("The size", operands.size() > 1 ? operands[1] : "1M");
   } else if (operands.size() > 1) {
     throw UsageError("A barrier has no size.");
+  }
+  if (given.has("operator")) {
+    if (!plan::reduces(query.collective))
+      throw UsageError(fmt::format("{} has no operator. Leave out --operator.", plan::name(query.collective)));
+    query.op = static_cast<plan::Operator>(
+        choose("operator", given.text("operator"), {std::begin(operator_names), std::end(operator_names)}));
   }
   query.reproducible = given.has("reproducible");
   if (given.has("algo")) query.forced = plan::all_algorithms()[choose("algorithm", given.text("algo"), algorithms)];

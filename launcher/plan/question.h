@@ -6,9 +6,13 @@
 #include <vector>
 
 #include "command.h"
+#include "engine/select.h"
 #include "plan/tuning.h"
 
 namespace tutti::launcher {
+
+// In the order of plan::Operator.
+inline constexpr const char* operator_names[] = {"built_in", "commutative", "ordered"};
 
 struct PlanQuestion {
   plan::Query query;
@@ -26,6 +30,7 @@ struct PlanAnswer {
   plan::Choice choice;
   std::optional<plan::Algorithm> tuned;  // What the table names for the call.
   plan::Plan plan;
+  const ExecutorRow* executor = nullptr;  // For host buffers.
   double build_ns = 0;
   std::optional<std::string> fault;
 };

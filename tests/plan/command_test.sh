@@ -23,6 +23,14 @@ expect 0 'ring *too many steps' all_reduce 16M --ranks 131072 --hosts 16384
 expect 0 'has 396 steps in 198 rounds*356 more steps' all_reduce --hosts 100 --algo ring
 expect 0 '"format_version": 1,*"verified": true,*"omitted_steps": 0,*"round": 197' \
   all_reduce --hosts 100 --algo ring --all-steps --verify --json
+expect 0 'takes recursive_doubling*verifier proved' scan 8 --hosts 64 --verify
+expect 0 'takes ring*verifier proved' exclusive_scan 64M --hosts 8 --in-place --verify
+expect 0 'takes tree*verifier proved' reduce 8 --hosts 100 --root 40 --operator ordered --verify
+expect 0 'executor is short_messages: ' all_reduce 8 --ranks 2
+expect 0 'executor is relayed_boards: ' all_reduce 1M --ranks 2
+expect 0 '"operator": null,*"executor": "shared_board"' broadcast 1M --ranks 4 --algo direct --json
+expect 0 '"operator": "commutative",*"executor": "messages"' all_reduce 1M --ranks 2 --operator commutative --json
+expect 0 'executor is messages: ' all_reduce 8 --hosts 2
 # One message of 1 GiB at 1 Gbit/s, and one empty one with a latency of 2 s.
 expect 0 'direct * 8.59 s' broadcast 1G --hosts 2 --speed 1000
 expect 0 'direct * 2.00 s' barrier --hosts 2 --latency 2000000
@@ -56,4 +64,7 @@ expect 2 'Give either' all_reduce --ranks-per-host 8,8 --hosts 2
 expect 2 'only 2 ranks' all_reduce --ranks 2 --hosts 3
 expect 2 'has no root' all_reduce --root 1
 expect 2 'ring cannot serve this call*two_shot' all_reduce --algo ring --reproducible
+expect 2 'ring cannot serve this call*halving_doubling' all_reduce --algo ring --operator ordered
+expect 2 'gather has no operator' gather --operator ordered
+expect 2 'built_in, commutative, ordered' reduce --operator sum
 expect 2 'Give fewer ranks' all_gather 8 --hosts 131072 --verify
