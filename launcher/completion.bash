@@ -10,7 +10,7 @@ _tutti_values() {
   case $1:$2 in
     run:--net) echo socket ib ucx ;;
     plan:--operator) echo built_in commutative ordered ;;
-    bench:--compare) echo mpi self float32 ;;
+    bench:--compare) echo mpi self float32 plain ;;
     bench:--placement) echo out in both ;;
     bench:--memory) echo malloc tutti ;;
     bench:-o | bench:--op) echo sum prod min max avg band bor bxor all ;;
@@ -29,7 +29,7 @@ _tutti() {
     choices=$(_tutti_values "$command" "$before")
   fi
   if [[ $command =~ ^(bench|plan)$ && -z $choices && ($before != -* || $before == --brief || $before == --json) ]]; then
-    choices=$("$program" "$command" --help | sed -n '/^Collectives:/,/^$/p' | sed -E 's/^Collectives:|\(.*\)| or |[,.]/ /g')
+    choices=$("$program" "$command" --help | sed -n '/^Collectives:/,/^$/p' | sed -E 's/^Collectives:|\([^)]*\)| or |[,.]/ /g')
   fi
   mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$word")
 }

@@ -13,11 +13,12 @@ from .settings import COLLECTIVES, GROUPS, MPIS, SETTINGS, Case
 
 
 def parse_arguments() -> argparse.Namespace:
+    collectives = [*COLLECTIVES, "exchange"]
     parser = argparse.ArgumentParser(prog="./dev bench", description="Measures Tutti against its speed targets.")
     parser.add_argument("settings", nargs="*", metavar="SETTING", help=", ".join([*SETTINGS, *GROUPS]) + "; or a case")
     parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--quick", action="store_true", help="fewer sizes and rounds")
-    parser.add_argument("--collectives", metavar="LIST", help="some of " + ",".join(COLLECTIVES))
+    parser.add_argument("--collectives", metavar="LIST", help="some of " + ",".join(collectives))
     parser.add_argument("--rivals", metavar="LIST", help="some of " + ",".join([*MPIS, "self"]))
     parser.add_argument("--cells", action="store_true", help="print every cell")
     parser.add_argument("--report", action="store_true", help="measure nothing, and use the results that are kept")
@@ -26,7 +27,7 @@ def parse_arguments() -> argparse.Namespace:
     case_names = [case.name for cases in SETTINGS.values() for case in cases]
     for words, known in (
         (arguments.settings, list(dict.fromkeys([*SETTINGS, *GROUPS, *case_names]))),
-        (arguments.collectives.split(",") if arguments.collectives else [], list(COLLECTIVES)),
+        (arguments.collectives.split(",") if arguments.collectives else [], collectives),
         (arguments.rivals.split(",") if arguments.rivals else [], [*MPIS, "self"]),
     ):
         for word in words:

@@ -21,7 +21,7 @@ class Case:
     title: str
     layout: Layout
     sizes: tuple[int, ...]
-    against: tuple[str, ...]  # MPI builds; or "self", "float32", "algorithms" or "overlap".
+    against: tuple[str, ...]  # MPI builds; or "self", "float32", "plain", "algorithms" or "overlap".
     collectives: tuple[str, ...] = COLLECTIVES
     flags: tuple[str, ...] = ("--placement", "out")
     repetitions: int = 1
@@ -62,6 +62,28 @@ HOSTS = [
         ("uneven", "Hosts with 3, 2 and 1 ranks", on_hosts(3, 2, 1)),
     ]
 ]
+EXCHANGES = [
+    replace(
+        case,
+        name=f"exchange-{case.name}",
+        title=f"Exchange by requests, {case.title}",
+        sizes=powers(8, 4 * MIB, 2),
+        collectives=("exchange",),
+    )
+    for case in (SHM, TCP)
+]
+
+
+def beside_plain(name: str, title: str, case: Case, *flags: str) -> Case:
+    """The case with these flags, against itself without them."""
+    return replace(
+        case,
+        name=f"{name}-{'tcp' if case.layout.tcp else 'shm'}",
+        title=f"{title}, {(TCP if case.layout.tcp else SHM).title}",
+        against=("plain",),
+        flags=(*OUT, *flags),
+        rounds=10,
+    )
 
 
 def variant(name: str, title: str, sizes: tuple[int, ...], *flags: str) -> Case:
@@ -101,10 +123,22 @@ SETTINGS: dict[str, list[Case]] = {
         )
     ],
     "tcp": [TCP],
+    "exchange": EXCHANGES,
+    "open-receives": [
+        beside_plain("open-receives", "Exchange with 1,000 receives open", case, "--open-receives", "1000")
+        for case in EXCHANGES
+    ],
+    "async": [
+        beside_plain("async", "Asynchronous all-reduce", replace(case, sizes=(8,), collectives=ALL_REDUCE), "--stream")
+        for case in (SHM, TCP)
+    ],
     "crowded": CROWDED,
     "overlap": [Case("overlap", "2 hosts", on_hosts(1, 1), (4 * MIB, 16 * MIB), ("overlap",), ALL_REDUCE)],
     "link": [LINK],
     "hosts": HOSTS,
     "choice": [choice(case) for case in (SHM, TCP, *CROWDED, LINK, *HOSTS)],
 }
-GROUPS = {"variants": ["odd", "in-place", "rewritten", "bfloat16", "mem-alloc"]}
+GROUPS = {
+    "variants": ["odd", "in-place", "rewritten", "bfloat16", "mem-alloc"],
+    "requests": ["exchange", "open-receives", "async"],
+}

@@ -42,7 +42,7 @@ def targets(results: dict[str, Result], padded: bool = False) -> str:
 def summary(results: dict[str, Result], padded: bool = False) -> str:
     rows = []
     for result in results.values():
-        if not result.cells or "algorithms" in result.case.against:
+        if not result.cells or {"algorithms", "plain"} & set(result.case.against):
             continue
         means = [f"{geometric_mean(result.of(name)):.2f}×" if result.of(name) else "" for name in COLLECTIVES]
         worst = min(cell.ratio for cell in result.cells)
@@ -73,7 +73,7 @@ def times(result: Result, padded: bool = False) -> str:
     }
     sizes = sorted({size for _, size in entries})
     shown = sizes if padded else sorted({*sizes[::3], *sizes[-1:]})
-    names = [name for name in COLLECTIVES if result.of(name)]
+    names = [name for name in result.case.collectives if result.of(name)]
     rows = ([size_text(size), *(entries.get((name, size), "") for name in names)] for size in shown)
     return table(["Size", *names], rows, padded)
 

@@ -36,6 +36,14 @@ def none_slower(setting: str, target: str, results: list[Result]) -> Iterator[Ve
         yield Verdict(setting, target, measured, slower == 0)
 
 
+def within(result: Result, baseline: str, most: float) -> Iterator[Verdict]:
+    """For a case whose rival is Tutti's plain call: at no size may it take over `most` times as long."""
+    if result.cells:
+        worst = min(result.cells, key=lambda cell: cell.ratio)
+        measured = f"at most {1 / worst.ratio:.2f}×, {place(worst)}"
+        yield Verdict(result.case.title, f"within {most}× of {baseline}", measured, 1 / worst.ratio <= most)
+
+
 def floor_verdicts(result: Result) -> Iterator[Verdict]:
     def over(floor: str) -> float:
         return statistics.median(
@@ -90,6 +98,13 @@ def verdicts(results: dict[str, Result]) -> Iterator[Verdict]:
     for result in having("tcp"):
         yield from mean_of(result.case.title, "geometric mean", result.cells, 1.25)
         yield from none_slower(result.case.title, "no cell slower beyond noise", [result])
+    for result in having("exchange"):
+        yield from mean_of(result.case.title, "geometric mean", result.cells, 1.2)
+        yield from none_slower(result.case.title, "no size slower beyond noise", [result])
+    for result in having("open-receives"):
+        yield from within(result, "none open", 1.5)
+    for result in having("async"):
+        yield from within(result, "the blocking call", 3)
     yield from mean_of("3, 4 and 8 ranks", "geometric mean", cells("crowded"), 1.6)
     yield from network_verdicts(results)
     yield from mean_of("5, 6, 7 and uneven hosts", "geometric mean", cells("hosts"), 1.2)

@@ -34,7 +34,7 @@ plan::Shape shape_of_world() {
 }  // namespace
 
 std::optional<plan::Query> query_of(const Call& call) {
-  for (int value = 0; value <= static_cast<int>(plan::Collective::barrier); ++value) {
+  for (size_t value = 0; value < plan::collective_count; ++value) {
     const auto collective = static_cast<plan::Collective>(value);
     if (plan::name(collective) == call.collective.name)
       return plan::Query{collective, call.count * tutti_type_size(call.type)};

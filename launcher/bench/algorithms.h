@@ -9,7 +9,7 @@
 
 namespace tutti::bench {
 
-// The planner's name for the call and its size. Empty for sendrecv and the uneven collectives.
+// The planner's name for the call and its size. Empty for sendrecv, exchange and the uneven collectives.
 std::optional<plan::Query> query_of(const Call& call);
 
 // All calls are collective on the world, which must outlive it.

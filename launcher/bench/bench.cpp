@@ -33,7 +33,7 @@ class Field {
  public:
   Field(const Options& options, size_t buffer_bytes, Contender* mpi)
       : options_(options), buffers_(buffer_bytes, options.tutti_memory), rival_(mpi) {
-    if (options.rival == Rival::self || options.rival == Rival::float32) rival_ = tutti_.get();
+    if (options.rival != Rival::none && options.rival != Rival::mpi) rival_ = tutti_.get();
     // An MPI program would not have Tutti's memory.
     if (mpi && options.tutti_memory) mpi_buffers_.emplace(buffer_bytes, false);
     if (options.floor) floors_ = make_floors(buffers_.first.get(), buffers_.second.get());
@@ -41,22 +41,31 @@ class Field {
   }
 
   Job describe() const {
-    const char* suffix = options_.rival == Rival::float32 ? " on float32" : "";
+    const char* suffix = options_.rival == Rival::float32 ? " on float32"
+                         : options_.rival == Rival::plain ? " with plain calls"
+                                                          : "";
     return {world().size(), tutti_->description(), rival_ ? rival_->description() + suffix : ""};
   }
 
   Measurement measure(const Row& row, bool in_place) {
-    const Call call = buffers_.call(row.series, row.count, in_place);
+    const Call call = as_asked(buffers_.call(row.series, row.count, in_place));
     if (algorithms_) return algorithms_->measure(call, options_);
     if (options_.overlap) return measure_overlap(call, options_, *tutti_);
     Series series = row.series;
     if (options_.rival == Rival::float32) series.type = TUTTI_FLOAT32;
     const size_t count = row.count * tutti_type_size(row.series.type) / tutti_type_size(series.type);
-    const Call rival_call = (mpi_buffers_ ? *mpi_buffers_ : buffers_).call(series, count, in_place);
+    const Call plain_call = (mpi_buffers_ ? *mpi_buffers_ : buffers_).call(series, count, in_place);
+    const Call rival_call = options_.rival == Rival::plain ? plain_call : as_asked(plain_call);
     return bench::measure(call, options_, *tutti_, count == 0 && row.count > 0 ? nullptr : rival_, rival_call, floors_);
   }
 
  private:
+  Call as_asked(Call call) const {
+    call.open_receives = options_.open_receives;
+    call.on_stream = options_.on_stream;
+    return call;
+  }
+
   const Options& options_;
   std::unique_ptr<Contender> tutti_ = make_tutti_contender();
   Buffers buffers_;

@@ -56,7 +56,12 @@ std::vector<Segment> expected_segments(const Call& call, int root) {
       if (call.rank != root) break;
       [[fallthrough]];
     case Pattern::all_reduce:
-      return {{0, call.count, every_rank, 0}};
+      return {{0, call.count, 0, 0, call.ranks}};
+    case Pattern::scan:
+      return {{0, call.count, 0, 0, call.rank + 1}};
+    case Pattern::exclusive_scan:
+      if (call.rank == 0) break;
+      return {{0, call.count, 0, 0, call.rank}};
     case Pattern::broadcast:
       return {{0, call.count, root, 0}};
     case Pattern::gather:
@@ -67,7 +72,7 @@ std::vector<Segment> expected_segments(const Call& call, int root) {
         segments.push_back({call.offsets[peer], call.counts[peer], peer, 0});
       break;
     case Pattern::reduce_scatter:
-      return {{0, call.out_count, every_rank, call.offsets[call.rank]}};
+      return {{0, call.out_count, 0, call.offsets[call.rank], call.ranks}};
     case Pattern::scatter:
       return {{0, call.out_count, root, call.offsets[call.rank]}};
     case Pattern::all_to_all:
@@ -77,6 +82,7 @@ std::vector<Segment> expected_segments(const Call& call, int root) {
       }
       break;
     case Pattern::send_recv:
+    case Pattern::exchange:
       return {{0, call.count, call.previous_rank(), 0}};
     case Pattern::barrier:
       break;

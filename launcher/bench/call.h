@@ -28,6 +28,8 @@ struct Call : Series {
   size_t out_count = 0;
   std::vector<size_t> counts;  // For each rank, where there are blocks.
   std::vector<size_t> offsets;
+  int open_receives = 0;   // From the previous rank, on tags from 1 on. No message comes for them.
+  bool on_stream = false;  // Tutti queues the call on a host stream, and waits for that.
 
   int next_rank() const { return (rank + 1) % ranks; }
   int previous_rank() const { return (rank + ranks - 1) % ranks; }
@@ -37,14 +39,14 @@ struct Call : Series {
 Call make_call(const Series& series, size_t count, bool in_place, int rank, int ranks, std::byte* first,
                std::byte* second);
 
-inline constexpr int every_rank = -1;
-
-// `count` output elements at `offset` are those at `source_offset` of one rank's input, or reduced over every rank's.
+// `count` output elements at `offset` are those at `source_offset` of the inputs of `sources` ranks from
+// `source_rank` on, reduced.
 struct Segment {
   size_t offset;
   size_t count;
   int source_rank;
   size_t source_offset;
+  int sources = 1;
 };
 
 std::vector<Segment> expected_segments(const Call& call, int root);

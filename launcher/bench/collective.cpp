@@ -30,6 +30,9 @@ std::span<const Collective> all_collectives() {
       {"scatter_v", Pattern::scatter, true},
       {"sendrecv", Pattern::send_recv},
       {"barrier", Pattern::barrier},
+      {"scan", Pattern::scan},
+      {"exclusive_scan", Pattern::exclusive_scan},
+      {"exchange", Pattern::exchange},
   };
   return all_collectives;
 }

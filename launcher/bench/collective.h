@@ -15,7 +15,10 @@ enum class Pattern {
   gather,
   scatter,
   send_recv,
-  barrier
+  barrier,
+  scan,
+  exclusive_scan,
+  exchange  // As send_recv, but by two requests.
 };
 
 struct Collective {
@@ -23,14 +26,20 @@ struct Collective {
   Pattern pattern;
   bool uneven = false;
 
+  bool scans() const { return pattern == Pattern::scan || pattern == Pattern::exclusive_scan; }
+  // Whether the word "all" takes it.
+  bool is_among_all() const { return !scans() && pattern != Pattern::exchange; }
   bool reduces() const {
-    return pattern == Pattern::all_reduce || pattern == Pattern::reduce || pattern == Pattern::reduce_scatter;
+    return pattern == Pattern::all_reduce || pattern == Pattern::reduce || pattern == Pattern::reduce_scatter ||
+           scans();
   }
   bool rooted() const {
     return pattern == Pattern::reduce || pattern == Pattern::broadcast || pattern == Pattern::gather ||
            pattern == Pattern::scatter;
   }
-  bool has_in_place_form() const { return pattern != Pattern::send_recv && pattern != Pattern::barrier; }
+  bool has_in_place_form() const {
+    return pattern != Pattern::send_recv && pattern != Pattern::exchange && pattern != Pattern::barrier;
+  }
   // The larger buffer holds a block for each rank, and the size on the command line is that of all blocks.
   bool has_blocks() const;
   // Bus bandwidth over algorithm bandwidth: the share of the size that the busiest link must carry.

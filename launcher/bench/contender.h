@@ -14,6 +14,9 @@ class Contender {
   virtual std::string description() const = 0;
   // Does the work that a program would do once for many equal calls. False, on every rank, where it has no such call.
   virtual bool prepare(const Call& call) = 0;
+  // These two enclose each series of calls, outside its timing.
+  virtual void begin_round(const Call& /*call*/) {}
+  virtual void end_round() {}
   virtual void run(const Call& call, int root) = 0;
   virtual const std::byte* result(const Call& call) const { return call.out; }
   virtual void barrier() = 0;

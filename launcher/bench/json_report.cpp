@@ -66,6 +66,8 @@ class JsonReport final : public Report {
                   {"memory", options.tutti_memory ? "tutti" : "malloc"},
                   {"root", or_null(options.root)},
                   {"rewrite", options.rewrite},
+                  {"stream", options.on_stream},
+                  {"open_receives", options.open_receives},
                   {"results", Json::array()},
                   {"speedups", Json::object()},
                   {"memory_growth", Json::array()}},

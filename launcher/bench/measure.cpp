@@ -29,6 +29,7 @@ int fewest_calls(const Call& call) {
 double time_calls(Contender& contender, const Call& call, const Options& options, int iterations) {
   int root = options.root.value_or(0);
   const size_t in_bytes = call.in_count * tutti_type_size(call.type);
+  contender.begin_round(call);
   contender.barrier();
   auto start = Clock::now();
   for (int i = 0; i < iterations; ++i) {
@@ -44,11 +45,13 @@ double time_calls(Contender& contender, const Call& call, const Options& options
   }
   const std::chrono::duration<double, std::micro> elapsed = Clock::now() - start;
   contender.barrier();
+  contender.end_round();
   return elapsed.count() / iterations;
 }
 
 uint64_t count_wrong(Contender& contender, const Call& call, const Options& options, const TestData& data) {
   uint64_t wrong = 0;
+  contender.begin_round(call);
   for (int i = 0; i < options.checks; ++i) {
     // Rank 0 is the root that a fault is least likely to show on, so it comes last.
     const int root = options.root.value_or(call.ranks - 1 - i % call.ranks);
@@ -57,6 +60,7 @@ uint64_t count_wrong(Contender& contender, const Call& call, const Options& opti
     wrong += data.count_wrong(call, root, contender.result(call));
     contender.barrier();
   }
+  contender.end_round();
   world().all_reduce(std::span(&wrong, 1), TUTTI_SUM);
   return wrong;
 }

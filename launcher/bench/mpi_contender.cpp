@@ -61,6 +61,20 @@ class MpiContender final : public Contender {
     return true;
   }
 
+  void begin_round(const Call& call) override {
+    open_receives_.resize(call.open_receives);
+    int tag = 0;
+    for (OpenReceive& open : open_receives_)
+      check_mpi(MPI_Irecv(&open.byte, 1, MPI_UINT8_T, call.previous_rank(), ++tag, MPI_COMM_WORLD, &open.request));
+  }
+
+  void end_round() override {
+    for (OpenReceive& open : open_receives_) {
+      check_mpi(MPI_Cancel(&open.request));
+      check_mpi(MPI_Wait(&open.request, MPI_STATUS_IGNORE));
+    }
+  }
+
   void run(const Call& call, int root) override {
     check_mpi(call.collective.uneven ? uneven(call, root) : even(call, root));
   }
@@ -72,6 +86,11 @@ class MpiContender final : public Contender {
   void barrier() override { check_mpi(MPI_Barrier(MPI_COMM_WORLD)); }
 
  private:
+  struct OpenReceive {
+    MPI_Request request;
+    uint8_t byte;
+  };
+
   // MPI leaves the result of a reduce-scatter in place at the start of the buffer, not in the rank's block.
   static std::byte* scattered_result(const Call& call) { return call.in_place ? call.in : call.out; }
   static void* source(const Call& call) { return call.in_place ? MPI_IN_PLACE : call.in; }
@@ -87,6 +106,14 @@ class MpiContender final : public Contender {
         MPI_Bcast(copies ? call.in : call.out, static_cast<int>(call.count), type_, root, MPI_COMM_WORLD);
     if (copies) std::memcpy(call.out, call.in, call.count * element_bytes_);
     return status;
+  }
+
+  int exchange(const Call& call) const {
+    const int count = static_cast<int>(call.count);
+    MPI_Request requests[2];
+    check_mpi(MPI_Irecv(call.out, count, type_, call.previous_rank(), 0, MPI_COMM_WORLD, &requests[0]));
+    check_mpi(MPI_Isend(call.in, count, type_, call.next_rank(), 0, MPI_COMM_WORLD, &requests[1]));
+    return MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
   }
 
   int even(const Call& call, int root) const {
@@ -112,6 +139,12 @@ class MpiContender final : public Contender {
       case Pattern::send_recv:
         return MPI_Sendrecv(call.in, count, type_, call.next_rank(), 0, call.out, count, type_, call.previous_rank(), 0,
                             MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+      case Pattern::scan:
+        return MPI_Scan(source(call), call.out, count, type_, op_, MPI_COMM_WORLD);
+      case Pattern::exclusive_scan:
+        return MPI_Exscan(source(call), call.out, count, type_, op_, MPI_COMM_WORLD);
+      case Pattern::exchange:
+        return exchange(call);
       case Pattern::barrier:
         break;
     }
@@ -143,6 +176,7 @@ class MpiContender final : public Contender {
   int element_bytes_ = 0;
   std::vector<int> counts_;
   std::vector<int> offsets_;
+  std::vector<OpenReceive> open_receives_;
 };
 
 }  // namespace

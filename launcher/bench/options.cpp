@@ -22,7 +22,8 @@ constexpr const char* introduction = R"(Usage: [mpirun -n RANKS] tutti bench [CO
 Times collectives on all ranks of the job, and checks their results.
 
 Collectives: all_reduce (the default), reduce, broadcast, all_gather, reduce_scatter, all_to_all, gather,
-scatter, all_gather_v, reduce_scatter_v, all_to_all_v, gather_v, scatter_v, sendrecv, barrier, or all.
+scatter, all_gather_v, reduce_scatter_v, all_to_all_v, gather_v, scatter_v, sendrecv, barrier, scan,
+exclusive_scan, exchange, or all (which leaves out the last three).
 )";
 
 constexpr const char* examples = R"(Examples:
@@ -72,8 +73,11 @@ po::options_description describe_options() {
   add("placement", word("KIND", "both"), "out (of place), in (place) or both");
   add("memory", word("KIND", "malloc"), "Buffers from malloc, or from tutti (tutti_mem_alloc)");
   add("rewrite", "Write the input anew before each call, outside the timing");
+  add("stream", "Queue each of Tutti's calls on a host stream, and wait for it");
+  add("open-receives", number()->default_value(0), "Receives that stay open on other tags meanwhile");
   add("compare", po::value<std::string>()->value_name("RIVAL"),
-      "Also time, in alternating rounds, mpi, self (for the noise) or float32 (on equal bytes)");
+      "Also time, in alternating rounds, mpi, self (for the noise), float32 (on equal bytes) or plain (without "
+      "--stream and --open-receives)");
   add("floor", "Also time a cache line, TCP and memcpy between two ranks of one host");
   add("overlap", "Find the share of an all-reduce that a stream hides behind equal compute");
   add("algorithms", "Also time every algorithm that can serve the call");
@@ -118,7 +122,10 @@ std::vector<Collective> choose_collectives(const launcher::Arguments& words) {
   for (const Collective& collective : all_collectives()) names.emplace_back(collective.name);
   std::vector<Collective> chosen;
   for (const std::string& word : words.empty() ? launcher::Arguments{"all_reduce"} : words) {
-    for (const int index : choose_values("collective", word, names)) chosen.push_back(all_collectives()[index]);
+    const std::vector<int> indices = choose_values("collective", word, names);
+    for (const int index : indices) {
+      if (indices.size() == 1 || all_collectives()[index].is_among_all()) chosen.push_back(all_collectives()[index]);
+    }
   }
   return chosen;
 }
@@ -132,10 +139,13 @@ std::vector<Series> list_series(const std::vector<Collective>& collectives, cons
       if (!collective.reduces()) series.push_back({collective, type, TUTTI_SUM});
       if (collective.pattern == Pattern::barrier) break;
       for (const tutti_op_t op : ops) {
+        if (collective.scans() && op == TUTTI_AVG) continue;
         if (collective.reduces() && (op < TUTTI_BAND || is_integer(type))) series.push_back({collective, type, op});
       }
     }
     if (series.size() == before) {
+      if (ops[0] == TUTTI_AVG)
+        throw UsageError(fmt::format("{} takes no average. Give another --op.", collective.name));
       throw UsageError(
           fmt::format("{} takes integers, not {}. Add '-d int32'.", tutti_op_name(ops[0]), tutti_type_name(types[0])));
     }
@@ -177,8 +187,8 @@ std::vector<size_t> read_sizes(const po::variables_map& given) {
 
 void read_comparisons(const po::variables_map& given, Options& options) {
   if (given.count("compare") > 0) {
-    options.rival =
-        static_cast<Rival>(1 + choose("rival", given["compare"].as<std::string>(), {"mpi", "self", "float32"}));
+    options.rival = static_cast<Rival>(
+        1 + choose("rival", given["compare"].as<std::string>(), {"mpi", "self", "float32", "plain"}));
   }
   options.floor = given.count("floor") > 0;
   options.overlap = given.count("overlap") > 0;
@@ -186,7 +196,14 @@ void read_comparisons(const po::variables_map& given, Options& options) {
   const bool compares = options.floor || options.rival != Rival::none;
   if ((options.overlap && options.algorithms) || (compares && (options.overlap || options.algorithms)))
     throw UsageError("--overlap and --algorithms go neither together nor with --compare or --floor.");
+  const bool is_plain = !options.on_stream && options.open_receives == 0;
+  if (!is_plain && (options.overlap || options.algorithms))
+    throw UsageError("--stream and --open-receives go with neither --overlap nor --algorithms.");
+  if (is_plain && options.rival == Rival::plain)
+    throw UsageError("--compare plain needs --stream or --open-receives, which it leaves out.");
   for (const Series& series : options.series) {
+    if (options.on_stream && series.collective.pattern == Pattern::exchange)
+      throw UsageError("--stream cannot time exchange, whose requests take no stream. Time sendrecv instead.");
     if (options.overlap && series.collective.pattern != Pattern::all_reduce)
       throw UsageError(fmt::format("--overlap times all_reduce, not {}.", series.collective.name));
     if (options.rival == Rival::float32 && series.op >= TUTTI_BAND)
@@ -218,6 +235,11 @@ std::optional<Options> parse_options(const launcher::Arguments& arguments) {
   options.in_place = placement != 0;
   options.tutti_memory = choose("memory", text("memory"), {"malloc", "tutti"}) == 1;
   options.rewrite = given.count("rewrite") > 0;
+  options.on_stream = given.count("stream") > 0;
+  options.open_receives = *number_from(given, "open-receives", 0);
+  // The largest tag that every MPI has.
+  if (constexpr int most_tags = 32767; options.open_receives > most_tags)
+    throw UsageError(fmt::format("--open-receives is {}, but must be at most {}.", options.open_receives, most_tags));
   read_comparisons(given, options);
   if (given.count("brief") > 0 && given.count("json") > 0) throw UsageError("give either --brief or --json.");
   if (given.count("brief") > 0) options.format = Format::brief;

@@ -11,7 +11,7 @@
 namespace tutti::bench {
 
 enum class Format { columns, brief, json };
-enum class Rival { none, mpi, self, float32 };
+enum class Rival { none, mpi, self, float32, plain };
 
 struct Options {
   std::vector<Series> series;
@@ -27,6 +27,8 @@ struct Options {
   bool tutti_memory = false;
   Rival rival = Rival::none;
   bool rewrite = false;
+  int open_receives = 0;
+  bool on_stream = false;
   bool floor = false;
   bool overlap = false;
   bool algorithms = false;

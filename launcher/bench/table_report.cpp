@@ -55,6 +55,8 @@ class TableReport final : public Report {
     fmt::print("# {}{} on {} rank{}, {} buffers, median of {} round{}\n", job.tutti,
                job.mpi.empty() ? "" : " and " + job.mpi, job.ranks, job.ranks == 1 ? "" : "s",
                options.tutti_memory ? "tutti_mem_alloc" : "malloc", options.rounds, options.rounds == 1 ? "" : "s");
+    if (options.on_stream) fmt::print("# Tutti's calls go through a host stream\n");
+    if (options.open_receives > 0) fmt::print("# Open receives on other tags: {}\n", options.open_receives);
     if (options.format == Format::brief) {
       fmt::print("# {:<16} {:>10} {:>11} {:>6} {:>5} {:>9}{}\n", "collective", "size", "type", "redop", "place",
                  "Tutti us", compares() ? fmt::format(" {:>6} us speed-up", rival()) : "");
@@ -88,7 +90,8 @@ class TableReport final : public Report {
  private:
   bool compares() const { return options_.rival != Rival::none; }
   std::string rival() const {
-    return options_.rival == Rival::mpi ? "MPI" : options_.rival == Rival::self ? "self" : "f32";
+    constexpr const char* names[] = {"", "MPI", "self", "f32", "plain"};
+    return names[static_cast<size_t>(options_.rival)];
   }
 
   void print_brief(const Row& row, const char* placement, const std::optional<Measurement>& measurement) const {

@@ -67,26 +67,26 @@ uint32_t TestData::input_value(int rank, size_t index) const {
   }
 }
 
-long double TestData::expected_value(int source_rank, size_t index) const {
-  if (source_rank != every_rank) return input_value(source_rank, index);
-  uint64_t total = input_value(0, index);
-  for (int rank = 1; rank < ranks_; ++rank) total = combine(series_.op, total, input_value(rank, index));
+long double TestData::expected_value(int source_rank, int sources, size_t index) const {
+  uint64_t total = input_value(source_rank, index);
+  for (int rank = source_rank + 1; rank < source_rank + sources; ++rank)
+    total = combine(series_.op, total, input_value(rank, index));
   const auto exact = static_cast<long double>(total);
   if (series_.op != TUTTI_AVG) return exact;
-  return is_integer(series_.type) ? std::trunc(exact / ranks_) : exact / ranks_;
+  return is_integer(series_.type) ? std::trunc(exact / sources) : exact / sources;
 }
 
-std::vector<std::byte> TestData::encode_period(int source_rank) const {
+std::vector<std::byte> TestData::encode_period(int source_rank, int sources) const {
   std::vector<std::byte> period(period_length * element_bytes_);
   for (size_t index = 0; index < period_length; ++index) {
-    store_element(series_.type, expected_value(source_rank, index), &period[index * element_bytes_]);
+    store_element(series_.type, expected_value(source_rank, sources, index), &period[index * element_bytes_]);
   }
   return period;
 }
 
 void TestData::fill(const Call& call) const {
   std::memset(call.out, unwritten_byte, call.out_count * element_bytes_);
-  const std::vector<std::byte> period = encode_period(call.rank);
+  const std::vector<std::byte> period = encode_period(call.rank, 1);
   const size_t in_bytes = call.in_count * element_bytes_;
   for (size_t done = 0; done < in_bytes; done += period.size()) {
     std::memcpy(call.in + done, period.data(), std::min(period.size(), in_bytes - done));
@@ -100,9 +100,9 @@ size_t TestData::count_wrong(const Call& call, int root, const std::byte* result
 }
 
 size_t TestData::count_wrong(const Segment& segment, const std::byte* result) const {
-  const std::vector<std::byte> period = encode_period(segment.source_rank);
+  const std::vector<std::byte> period = encode_period(segment.source_rank, segment.sources);
   // Each rank's step of a mean may round twice.
-  const bool rounds = segment.source_rank == every_rank && series_.op == TUTTI_AVG && !is_integer(series_.type);
+  const bool rounds = series_.op == TUTTI_AVG && !is_integer(series_.type);
   const long double tolerance = rounds ? std::min(std::ldexp(2.0L * ranks_, -precision_bits(series_.type)), 0.5L) : 0;
   size_t wrong = 0;
   for (size_t done = 0; done < segment.count;) {
@@ -112,7 +112,7 @@ size_t TestData::count_wrong(const Segment& segment, const std::byte* result) co
     done += run;
     if (std::memcmp(actual, &period[first * element_bytes_], run * element_bytes_) == 0) continue;
     for (size_t i = 0; i < run; ++i) {
-      const long double expected = expected_value(segment.source_rank, first + i);
+      const long double expected = expected_value(segment.source_rank, segment.sources, first + i);
       const long double error = std::abs(load_element(series_.type, actual + i * element_bytes_) - expected);
       if (!(error <= tolerance * expected)) ++wrong;
     }

@@ -27,8 +27,8 @@ class TestData {
   static constexpr size_t period_length = 4093;
 
   uint32_t input_value(int rank, size_t index) const;
-  long double expected_value(int source_rank, size_t index) const;
-  std::vector<std::byte> encode_period(int source_rank) const;
+  long double expected_value(int source_rank, int sources, size_t index) const;
+  std::vector<std::byte> encode_period(int source_rank, int sources) const;
   size_t count_wrong(const Segment& segment, const std::byte* result) const;
 
   Series series_;

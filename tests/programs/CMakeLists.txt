@@ -30,6 +30,8 @@ function(add_mpirun_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 900 SKIP_RETURN_CODE 77)
 endfunction()
 
+add_mpirun_test(bench_requests_test ${CMAKE_CURRENT_SOURCE_DIR}/bench_requests_test.sh $<TARGET_FILE:tutti_launcher>)
+
 foreach(example example_all_reduce example_integrate example_overlap example_sub_groups)
   add_mpirun_test(${example} ${mpirun} 5 $<TARGET_FILE:${example}>)
 endforeach()

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 from targets import page, rivals, settings
 from targets.cells import Result
+from targets.verdicts import verdicts
 
 
 def report(*cells):
@@ -43,6 +44,27 @@ class Targets(unittest.TestCase):
 
     def test_a_cell_is_slower_only_beyond_the_noise(self):
         self.assertEqual([cell.size for cell in result().slower_cells()], [32])
+
+    def verdicts_of(self, setting, **reports):
+        case = settings.SETTINGS[setting][0]
+        raw = {"machine": "", "reports": {name: [one] for name, one in reports.items()}, "absent": {}}
+        return [(verdict.measured, verdict.is_met) for verdict in verdicts({case.name: Result(case, raw)})]
+
+    def test_an_exchange_needs_its_mean_and_no_slower_size(self):
+        found = self.verdicts_of(
+            "exchange", ompi4=report(([1], [2]), ([1], [2])), mpich=report(([1], [3]), ([2], [1.8]))
+        )
+        self.assertEqual(found, [("1.34×", True), ("1 of 2 slower; worst 0.90×, all_reduce of 16 B", False)])
+
+    def test_the_worst_size_counts_against_the_plain_call(self):
+        for setting, ours, is_met in (
+            ("open-receives", 1.4, True),
+            ("open-receives", 1.6, False),
+            ("async", 2.9, True),
+            ("async", 3.1, False),
+        ):
+            found = self.verdicts_of(setting, plain=report(([1], [1]), ([ours], [1])))
+            self.assertEqual(found, [(f"at most {ours:.2f}×, all_reduce of 16 B", is_met)])
 
     def test_the_page_gets_verdicts_and_plots(self):
         with tempfile.TemporaryDirectory() as folder:

@@ -51,6 +51,27 @@ TEST(TestData, CountsUnwrittenMissingChangedAndShiftedElements) {
   EXPECT_GT(data.count_wrong(call, 0, bytes_of(sum)), element_count * 99 / 100);
 }
 
+TEST(TestData, TellsTheTwoScansApart) {
+  constexpr int rank_count = 4;
+  constexpr size_t element_count = 100;
+  const Series inclusive{{"scan", Pattern::scan}, TUTTI_FLOAT32, TUTTI_SUM};
+  const Series exclusive{{"exclusive_scan", Pattern::exclusive_scan}, TUTTI_FLOAT32, TUTTI_SUM};
+  std::vector<float> in(element_count), out(element_count), sum(element_count);
+  for (int rank = 0; rank < rank_count; ++rank) {
+    const auto wrong_for = [&](const Series& series) {
+      const Call call = make_call(series, element_count, false, rank, rank_count, bytes_of(in), bytes_of(out));
+      const TestData data(series, rank_count);
+      data.fill(call);
+      return data.count_wrong(call, 0, bytes_of(sum));
+    };
+    EXPECT_EQ(wrong_for(exclusive), 0U);
+    EXPECT_EQ(wrong_for(inclusive), element_count);
+    for (size_t i = 0; i < element_count; ++i) sum[i] += in[i];
+    EXPECT_EQ(wrong_for(exclusive), rank == 0 ? 0 : element_count);
+    EXPECT_EQ(wrong_for(inclusive), 0U);
+  }
+}
+
 TEST(TestData, SumsOfManyRanksStayExactInTheNarrowestType) {
   constexpr int rank_count = 64;
   constexpr size_t element_count = 100;
