@@ -6,6 +6,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(sodium REQUIRED IMPORTED_TARGET libsodium)
 
 find_package(nlohmann_json REQUIRED)
+find_package(Boost REQUIRED CONFIG)
 
 # What the `tutti` command shares with the library.
 add_library(tutti_base STATIC
@@ -32,7 +33,7 @@ set_target_properties(tutti_reducer_link PROPERTIES UNITY_BUILD ON)
 add_library(tutti_objects OBJECT
   api/admission.cpp api/arguments.cpp api/boundary.cpp api/collectives.cpp api/contexts.cpp api/devices.cpp api/host_memory.cpp
   api/groups.cpp api/memory.cpp
-  api/operators.cpp api/streams.cpp api/trackers.cpp api/transfers.cpp
+  api/operators.cpp api/requests.cpp api/streams.cpp api/trackers.cpp api/transfers.cpp
   bootstrap/bootstrap.cpp bootstrap/mpi.cpp bootstrap/mpi_loader.cpp bootstrap/threads.cpp
   bootstrap/tracker.cpp bootstrap/tracker_dial.cpp bootstrap/tracker_meeting.cpp
   bootstrap/tracker_worker.cpp
@@ -41,10 +42,14 @@ add_library(tutti_objects OBJECT
   device/device.cpp device/deferred_work.cpp device/shared_buffer.cpp device/stage_queue.cpp device/fused_memory.cpp
   engine/gpu/arguments.cpp engine/gpu/batch.cpp engine/gpu/collective.cpp engine/gpu/exchange.cpp
   engine/gpu/gpu_group.cpp engine/gpu/job.cpp engine/gpu/outputs.cpp engine/gpu/peer_views.cpp engine/gpu/rank_gpu.cpp engine/gpu/stager.cpp
-  engine/gpu/stream.cpp engine/gpu/fused_group.cpp engine/gpu/fused_call.cpp engine/gpu/fused_watch.cpp
-  engine/batch.cpp engine/board_call.cpp call/call.cpp engine/collective.cpp engine/communicator.cpp engine/driver.cpp
-  engine/host_stream.cpp engine/interpreter.cpp engine/path.cpp engine/network_reduction.cpp engine/plan_cache.cpp
-  call/sequencer.cpp engine/waiter.cpp
+  engine/gpu/stream.cpp engine/gpu/fused_group.cpp engine/gpu/fused_call.cpp
+  engine/gpu/fused_watch.cpp
+  engine/callback_threads.cpp engine/communicator.cpp engine/monitor.cpp engine/operation.cpp engine/plan_cache.cpp
+  engine/progress_thread.cpp engine/waiter.cpp
+  engine/host/board_call.cpp engine/host/collective.cpp engine/host/message_call.cpp engine/host/network_entry.cpp
+  engine/host/stream.cpp
+  engine/p2p/directory.cpp engine/p2p/mailbox.cpp engine/p2p/protocol.cpp engine/p2p/transfer_call.cpp
+  call/call.cpp call/sequencer.cpp
   group/agreement.cpp context/calibration.cpp
   context/context.cpp context/enrolment.cpp group/group.cpp group/groups.cpp context/routes.cpp
   group/shrink.cpp
@@ -53,7 +58,7 @@ add_library(tutti_objects OBJECT
   health/timeline.cpp health/watchdog.cpp
   link/memory_registry.cpp link/net/transport.cpp link/net/multiplexer.cpp link/shm/link.cpp
   link/in_network/plugin_reduction.cpp link/shm/transport.cpp)
-target_link_libraries(tutti_objects PUBLIC tutti_base tutti_plan tutti_topology tutti_cpu_kernels tutti_reducer_link)
+target_link_libraries(tutti_objects PUBLIC tutti_base tutti_plan tutti_topology tutti_cpu_kernels tutti_reducer_link Boost::headers)
 
 # Each folder is one translation unit: that builds in a third of the time, and lets a small call's path be inlined.
 if(NOT CMAKE_UNITY_BUILD)

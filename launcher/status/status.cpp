@@ -59,7 +59,8 @@ std::string activity_of(const RankReport& rank, bool is_live) {
     std::set<int> peers;
     for (const Awaited& awaited : stall.awaited) peers.insert(awaited.world_rank);
     waits.push_back(fmt::format("waits {:.1f} s in {} for {}", static_cast<double>(stall.waited_ms) / 1000,
-                                describe_stall(rank, stall), format_ranks(std::vector(peers.begin(), peers.end()))));
+                                describe_stall(rank, stall),
+                                peers.empty() ? "any rank" : format_ranks(std::vector(peers.begin(), peers.end()))));
     bytes += waits.back().size();
   }
   if (!waits.empty()) return join(waits, "; ");

@@ -15,7 +15,7 @@ class HeldGroup {
       : pin_(pin_group(handle)), group(*pin_), communicator(group.communicator()) {}
 
   // For a call that outlasts the API call. Once.
-  GroupHold share() { return shared_ = std::make_shared<GroupPin>(std::move(pin_)); }
+  GroupHold share() { return shared_ = std::allocate_shared<GroupPin>(PoolAllocator<GroupPin>(), std::move(pin_)); }
 
   const Group& group;
   Communicator& communicator;

@@ -30,7 +30,7 @@ bool has_conflict(std::span<Stretch> stretches) {
   return false;
 }
 
-void add_stretches(std::vector<Stretch>& stretches, const void* data, std::span<const Block> blocks, tutti_type_t type,
+void add_stretches(PooledVector<Stretch>& stretches, const void* data, std::span<const Block> blocks, tutti_type_t type,
                    bool is_written) {
   for (const Block& block : blocks) {
     const uintptr_t begin = reinterpret_cast<uintptr_t>(data) + block.offset * type_bytes(type);
@@ -73,20 +73,33 @@ void check_own_transfers(std::span<const tutti_transfer_t> transfers, int rank) 
 }  // namespace
 
 Arguments& Arguments::op(tutti_op_t op) {
+  if ((op == TUTTI_AVG || op == TUTTI_WRAPPING_AVG) && has(call_.kind, CallTraits::prefix)) [[unlikely]]
+    fail(TUTTI_ERROR_ARGUMENT, "a scan takes no average. Use TUTTI_SUM, and divide by the number of terms.");
   if (op == TUTTI_WRAPPING_AVG) {
-    call_.op = is_integer(call_.type) ? op : TUTTI_AVG;
+    call_.reduction.op = is_integer(call_.type) ? op : TUTTI_AVG;
   } else if (op < 0 || op >= TUTTI_OP_COUNT) {
-    resolve_premul_sum(op, call_);
+    call_.reduction = find_operator(op, call_.type);
   } else if (op >= TUTTI_BAND && kernels::find_reduce(call_.type, op) == nullptr) {
     fail(TUTTI_ERROR_ARGUMENT, "the operator {} takes integers, not {}.", op_name(op), type_name(call_.type));
   } else {
-    call_.op = op;
+    call_.reduction.op = op;
   }
   return *this;
 }
 
+void Arguments::check_items() const {
+  const size_t item = call_.reduction.item_elements;
+  const auto check = [&](size_t count) {
+    if (count % item == 0) return;
+    fail(TUTTI_ERROR_ARGUMENT, "the count {} is no multiple of the operator's item, which has {} elements.", count,
+         item);
+  };
+  check(call_.count);
+  for (const Block& block : call_.in_blocks) check(block.count);
+}
+
 size_t Arguments::read_blocks(const char* role, const void* data, const size_t* counts, const size_t* offsets,
-                              std::vector<Block>& blocks) const {
+                              Blocks& blocks) const {
   if (counts == nullptr)
     fail(TUTTI_ERROR_ARGUMENT, "the {} counts are NULL. Pass one for each of the {} ranks.", role, size());
   blocks.resize(size());
@@ -114,7 +127,7 @@ Arguments& Arguments::output_blocks(void* data, const size_t* counts, const size
   call_.out = static_cast<std::byte*>(data);
   out_bytes_ = read_blocks("output", data, counts, offsets, call_.out_blocks);
   if (offsets == nullptr) return *this;
-  std::vector<Stretch> stretches;
+  PooledVector<Stretch> stretches;
   add_stretches(stretches, data, call_.out_blocks, call_.type, true);
   if (has_conflict(stretches)) fail(TUTTI_ERROR_ARGUMENT, "two of the output's blocks overlap. Check the offsets.");
   return *this;
@@ -123,7 +136,7 @@ Arguments& Arguments::output_blocks(void* data, const size_t* counts, const size
 // Uneven blocks may leave gaps, and the other buffer may lie in one.
 bool Arguments::blocks_overlap() const {
   const Block single[] = {{0, call_.count}};
-  std::vector<Stretch> stretches;
+  PooledVector<Stretch> stretches;
   add_stretches(stretches, call_.in, call_.in_blocks.empty() ? std::span<const Block>(single) : call_.in_blocks,
                 call_.type, false);
   add_stretches(stretches, call_.out, call_.out_blocks.empty() ? std::span<const Block>(single) : call_.out_blocks,
@@ -133,7 +146,7 @@ bool Arguments::blocks_overlap() const {
 
 void Arguments::check_overlap() {
   const auto own = static_cast<size_t>(rank());
-  const auto own_block = [&](const std::byte* data, const std::vector<Block>& blocks) {
+  const auto own_block = [&](const std::byte* data, const Blocks& blocks) {
     return data + (blocks.empty() ? own * call_.count : blocks[own].offset) * type_bytes(call_.type);
   };
   const char* rule = "the two must be the same buffer";

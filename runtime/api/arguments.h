@@ -50,6 +50,8 @@ class Arguments {
 
   // Decides whether the call is in place, and refuses any other overlap.
   void finish() {
+    if (call_.reduction.is_users()) [[unlikely]]
+      check_items();
     const auto in = reinterpret_cast<uintptr_t>(call_.in);
     const auto out = reinterpret_cast<uintptr_t>(call_.out);
     if (in_bytes_ != 0 && out_bytes_ != 0 && in < out + out_bytes_ && out < in + in_bytes_) check_overlap();
@@ -58,7 +60,7 @@ class Arguments {
   [[gnu::always_inline]] void check_on_host() const {
     check_host_memory("input", call_.in, in_bytes_);
     check_host_memory("output", call_.out, out_bytes_);
-    if (call_.scalar_at != nullptr) check_host_memory("operator's scalar", call_.scalar_at, 1);
+    if (call_.reduction.scalar_at != nullptr) check_host_memory("operator's scalar", call_.reduction.scalar_at, 1);
   }
 
   static void check_type(tutti_type_t type) {
@@ -85,7 +87,8 @@ class Arguments {
 
  private:
   size_t read_blocks(const char* role, const void* data, const size_t* counts, const size_t* offsets,
-                     std::vector<Block>& blocks) const;
+                     Blocks& blocks) const;
+  void check_items() const;
   void check_overlap();
   bool blocks_overlap() const;
 

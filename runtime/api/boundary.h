@@ -55,7 +55,7 @@ void require_init();
 
 HandleTable<Stream>::Pin pin_stream(tutti_stream_t stream);
 
-// Resolves a PreMulSum handle into the call, which must have its type.
-void resolve_premul_sum(tutti_op_t op, Call& call);
+// One that the program has created, for a call of that type.
+Reduction find_operator(tutti_op_t op, tutti_type_t type);
 
 }  // namespace tutti

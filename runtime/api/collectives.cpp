@@ -1,7 +1,7 @@
 // The collectives. Each says what its arguments mean; `submit` does the rest.
 #include "api/admission.h"
 #include "api/arguments.h"
-#include "engine/collective.h"
+#include "engine/host/collective.h"
 
 using namespace tutti;
 
@@ -27,7 +27,8 @@ tutti_result_t submit(CallKind kind, tutti_group_t group, tutti_stream_t stream,
     } catch (...) {
       refuse_collective(communicator, entry, kind);
     }
-    run_collective(communicator, call, entry.take_ticket(), Runner::caller);
+    communicator.await_queue();
+    run_collective(communicator.workspace(), call, entry.take_ticket());
   });
 }
 
@@ -101,6 +102,20 @@ tutti_result_t tutti_scatter(const void* in, void* out, size_t count_per_rank, t
 
 tutti_result_t tutti_barrier(tutti_group_t group, tutti_stream_t stream) {
   return submit(CallKind::barrier, group, stream, [](Arguments&) {});
+}
+
+tutti_result_t tutti_scan(const void* in, void* out, size_t count, tutti_type_t type, tutti_op_t op,
+                          tutti_group_t group, tutti_stream_t stream) {
+  return submit(CallKind::scan, group, stream,
+                [&](Arguments& a) { a.type(type).op(op).input(in, count).output(out, count); });
+}
+
+tutti_result_t tutti_exclusive_scan(const void* in, void* out, size_t count, tutti_type_t type, tutti_op_t op,
+                                    tutti_group_t group, tutti_stream_t stream) {
+  return submit(CallKind::exclusive_scan, group, stream, [&](Arguments& a) {
+    a.type(type).op(op).input(in, count);
+    if (a.rank() != 0) a.output(out, count);
+  });
 }
 
 tutti_result_t tutti_all_gather_v(const void* in, void* out, const size_t* counts, const size_t* offsets,

@@ -141,7 +141,8 @@ tutti_result_t tutti_group_abort(tutti_group_t group, const char* reason) {
     const Roster& roster = communicator.services().roster;
     // The group fails even where there is no memory for the sentence.
     const Sequencer::Pledge never_kept(communicator.sequencer());
-    communicator.fail(
+    communicator.services().health.abort(
+        communicator.monitor().group,
         {TUTTI_ERROR_ABORTED, fmt::format("Group \"{}\" was aborted by rank {} ({}): {}", communicator.group().name,
                                           communicator.group().rank, roster.host_name_of(roster.own_rank),
                                           reason == nullptr ? "no reason was given." : printable(reason))});

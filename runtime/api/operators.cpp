@@ -1,4 +1,4 @@
-// PreMulSum operators.
+// The operators that a program creates.
 #include <cstring>
 #include <limits>
 #include <map>
@@ -10,60 +10,78 @@
 namespace tutti {
 namespace {
 
-struct PremulSum {
-  tutti_type_t type;
-  std::array<std::byte, max_element_bytes> scalar;
-  const void* scalar_at = nullptr;
+struct CreatedOperator {
+  Reduction reduction;
+  tutti_type_t scalar_type = TUTTI_UINT8;
 };
+
+// Scratch memory holds several items.
+constexpr size_t most_item_elements = size_t{1} << 30;
 
 // Far from the built-in operators, so that a mistaken small number is not taken for a handle.
 constexpr tutti_op_t first_handle = 1 << 16;
 
 std::mutex mutex;
-std::map<tutti_op_t, PremulSum> operators;
+std::map<tutti_op_t, CreatedOperator> operators;
 tutti_op_t last_handle = first_handle;
 
 [[noreturn]] void fail_for_unknown(tutti_op_t op) {
   if (op > first_handle && op <= last_handle) fail(TUTTI_ERROR_STALE_HANDLE, "the operator was destroyed.");
-  fail(TUTTI_ERROR_ARGUMENT, "{} is not an operator. Use one such as TUTTI_SUM, or tutti_op_create_premul_sum.", op);
+  fail(TUTTI_ERROR_ARGUMENT, "{} is not an operator. Use one such as TUTTI_SUM, or create one.", op);
 }
 
-tutti_op_t add_operator(const PremulSum& premul) {
+tutti_op_t add_operator(const CreatedOperator& created) {
   const std::lock_guard lock(mutex);
   do {
     last_handle = (last_handle == std::numeric_limits<tutti_op_t>::max() ? first_handle : last_handle) + 1;
-  } while (!operators.emplace(last_handle, premul).second);
+  } while (!operators.emplace(last_handle, created).second);
   return last_handle;
 }
 
 }  // namespace
 
-void resolve_premul_sum(tutti_op_t op, Call& call) {
+Reduction find_operator(tutti_op_t op, tutti_type_t type) {
   const std::lock_guard lock(mutex);
   const auto found = operators.find(op);
   if (found == operators.end()) fail_for_unknown(op);
-  if (found->second.type != call.type) {
+  const auto& [reduction, scalar_type] = found->second;
+  if (reduction.scales() && scalar_type != type) {
     fail(TUTTI_ERROR_ARGUMENT, "the operator's scalar is {}, but the call's type is {}. They must be the same.",
-         type_name(found->second.type), type_name(call.type));
+         type_name(scalar_type), type_name(type));
   }
-  call.op = premul_sum;
-  call.scalar = found->second.scalar;
-  call.scalar_at = found->second.scalar_at;
+  return reduction;
 }
 
 }  // namespace tutti
 
 using namespace tutti;
 
+tutti_result_t tutti_op_create(tutti_combine_t combine, void* user, size_t elements_per_item, int is_commutative,
+                               tutti_op_t* out) {
+  return guarded([&] {
+    require_init();
+    required(out, "tutti_op_create", "out");
+    if (combine == nullptr) fail(TUTTI_ERROR_ARGUMENT, "tutti_op_create: `combine` is NULL.");
+    if (elements_per_item == 0 || elements_per_item > most_item_elements) {
+      fail(TUTTI_ERROR_ARGUMENT, "tutti_op_create: an item has {} elements, but must have 1 to {}.", elements_per_item,
+           most_item_elements);
+    }
+    *out = add_operator({{.op = is_commutative != 0 ? commutative_user_op : ordered_user_op,
+                          .combine = combine,
+                          .user = user,
+                          .item_elements = elements_per_item}});
+  });
+}
+
 tutti_result_t tutti_op_create_premul_sum(const void* scalar, tutti_type_t type, tutti_op_t* out) {
   return guarded([&] {
     require_init();
     required(out, "tutti_op_create_premul_sum", "out");
     Arguments::check_type(type);
-    PremulSum premul{type, {}};
+    CreatedOperator premul{{.op = premul_sum}, type};
     const char& first_byte = required(static_cast<const char*>(scalar), "tutti_op_create_premul_sum", "scalar");
     check_host_memory("scalar of tutti_op_create_premul_sum", scalar, type_bytes(type));
-    std::memcpy(premul.scalar.data(), &first_byte, type_bytes(type));
+    std::memcpy(premul.reduction.scalar.data(), &first_byte, type_bytes(type));
     *out = add_operator(premul);
   });
 }
@@ -73,8 +91,8 @@ tutti_result_t tutti_op_create_premul_sum_at(const void* scalar, tutti_type_t ty
     require_init();
     required(out, "tutti_op_create_premul_sum_at", "out");
     Arguments::check_type(type);
-    *out = add_operator(
-        {type, {}, &required(static_cast<const char*>(scalar), "tutti_op_create_premul_sum_at", "scalar")});
+    required(static_cast<const char*>(scalar), "tutti_op_create_premul_sum_at", "scalar");
+    *out = add_operator({{.op = premul_sum, .scalar_at = scalar}, type});
   });
 }
 

@@ -1,21 +1,13 @@
 // Sends, receives and batches of them.
 #include "api/admission.h"
 #include "api/arguments.h"
-#include "engine/batch.h"
-#include "support/stack_arena.h"
+#include "engine/p2p/transfer_call.h"
 
 using namespace tutti;
 
 namespace {
 
-void run_blocking(Communicator& communicator, std::span<const tutti_transfer_t> batch) {
-  StackArena<16 * sizeof(Transfer)> arena;
-  std::pmr::vector<Transfer> transfers(batch.size(), arena.resource());
-  issue_batch(communicator, batch, transfers);
-  run_batch(communicator, transfers, Runner::caller);
-}
-
-tutti_result_t submit(const char* name, const tutti_transfer_t* requests, size_t count, tutti_group_t group,
+tutti_result_t submit(const char* name, const tutti_transfer_t* transfers, size_t count, tutti_group_t group,
                       tutti_stream_t stream) {
   return guarded([&] {
     HeldGroup held(group);
@@ -24,11 +16,11 @@ tutti_result_t submit(const char* name, const tutti_transfer_t* requests, size_t
     if (count == 0) return;
     Sequencer::Pledge pledge(communicator.sequencer());
     try {
-      if (requests == nullptr) fail(TUTTI_ERROR_ARGUMENT, "`transfers` is NULL.");
-      const std::span batch(requests, count);
+      if (transfers == nullptr) fail(TUTTI_ERROR_ARGUMENT, "`transfers` is NULL.");
+      const std::span batch(transfers, count);
       const auto queue = stream != nullptr ? pin_stream(stream) : HandleTable<Stream>::Pin();
       check_batch(batch, communicator.group(), !queue || queue->is_for_host());
-      queue ? queue->enqueue(communicator, held.share(), batch) : run_blocking(communicator, batch);
+      queue ? queue->enqueue(communicator, held.share(), batch) : run_batch(communicator.mailbox(), batch);
     } catch (...) {
       refuse_transfers(communicator, name);
     }

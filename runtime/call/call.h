@@ -1,14 +1,12 @@
 // A collective call whose arguments have been checked. It holds everything by value, so it can wait on a stream.
 #pragma once
 
-#include <array>
-#include <cstddef>
-#include <vector>
+#include <algorithm>
 
+#include "call/reduction.h"
 #include "call/sequencer.h"
 #include "call/signature.h"
-#include "plan/plan.h"
-#include "support/types.h"
+#include "support/pool_allocator.h"
 
 namespace tutti {
 
@@ -18,6 +16,8 @@ struct Block {
   size_t count = 0;
 };
 
+using Blocks = PooledVector<Block>;
+
 struct Call {
   CallKind kind = CallKind::barrier;
   const std::byte* in = nullptr;
@@ -25,15 +25,12 @@ struct Call {
   // As passed. In uneven calls, that of the buffer with a single block.
   size_t count = 0;
   tutti_type_t type = TUTTI_UINT8;
-  tutti_op_t op = TUTTI_SUM;  // A built-in one, or one of support/types.h.
+  Reduction reduction;
   int root = 0;
   bool in_place = false;
-  bool is_split = false;                            // The all-gather of a split.
-  std::array<std::byte, max_element_bytes> scalar;  // Of premul_sum. Clearing it makes GCC use `rep stos`: 13 ns.
-  const void* scalar_at = nullptr;                  // Where it is read when the call runs, if not null.
   // Uneven calls only, for a buffer with a block for each rank.
-  std::vector<Block> in_blocks;
-  std::vector<Block> out_blocks;
+  Blocks in_blocks;
+  Blocks out_blocks;
 
   bool is_uneven() const { return has(kind, CallTraits::shared_counts | CallTraits::private_counts); }
   bool has_private_counts() const { return has(kind, CallTraits::private_counts); }
@@ -41,11 +38,9 @@ struct Call {
   bool reduces() const { return has(kind, CallTraits::reduces); }
 
   // No kernel combines these in pairs. See engine/integer_average.h.
-  bool averages_integers() const { return op == TUTTI_AVG && is_integer(type); }
-  // The kernels' operator, which combines the ranks' inputs once a premul_sum has scaled them.
-  tutti_op_t combining_op() const {
-    return op < TUTTI_OP_COUNT ? op : op == TUTTI_WRAPPING_AVG ? TUTTI_AVG : TUTTI_SUM;
-  }
+  bool averages_integers() const { return reduction.op == TUTTI_AVG && is_integer(type); }
+  // What a reduction never cuts.
+  size_t item_bytes() const { return type_bytes(type) * reduction.item_elements; }
 
   plan::Collective collective() const { return collective_of(kind); }
 
@@ -66,12 +61,14 @@ inline Signature signature_of(const Call& call, const Ticket& ticket) {
   Signature signature{ticket.sequence(),
                       call.count,
                       static_cast<uint32_t>(call.root),
-                      call.is_split ? CallKind::split : call.kind,
+                      call.kind,
                       static_cast<uint8_t>(call.type),
-                      static_cast<uint8_t>(call.op),
+                      static_cast<uint8_t>(call.reduction.op),
                       0,
                       static_cast<uint8_t>(ticket.refusals % 128)};
   if (call.is_uneven() && !call.has_private_counts()) sign_counts(call, signature);
+  if (call.reduction.is_users()) [[unlikely]]
+    signature.detail ^= static_cast<uint32_t>(call.reduction.item_elements % 251) << Signature::root_bits;
   return signature;
 }
 

@@ -2,17 +2,11 @@
 
 #include <algorithm>
 
-#include "device/backoff.h"
-#include "health/call_text.h"
-#include "support/interrupt.h"
-
 namespace tutti {
 
-Ticket Sequencer::Entry::take_ticket_for_set_up() noexcept {
-  const Ticket ticket = take_ticket();
-  const std::lock_guard lock(sequencer_.mutex_);
-  sequencer_.set_up_number_ = ticket.sequence();
-  return ticket;
+void Sequencer::note_set_up(const Ticket& ticket) noexcept {
+  const std::lock_guard lock(mutex_);
+  set_up_number_ = ticket.sequence();
 }
 
 Ticket Sequencer::Entry::defer() noexcept {
@@ -48,12 +42,12 @@ void Sequencer::refuse(std::string_view reason, uint64_t calls) noexcept {
     const std::lock_guard lock(mutex_);
     refusals_ += calls;
     fused_before_refusal_ = fused_calls_;
-    if (!group_.has_failed()) group_.note_refused(current_position().numbers, reason);
+    owner_.note_refused(current_position().numbers, reason);
   }
   try {
     if (FusedLane* lane = fused_lane_) lane->show_refusals();
   } catch (...) {
-    health_.fail(group_, current_error());
+    owner_.fail(current_error());
   }
 }
 
@@ -67,60 +61,27 @@ Position Sequencer::current_position() const {
   return {tickets + deferred_ + refusals(), tickets - staged_tickets_, refusals()};
 }
 
-void Sequencer::await_head_of_queue(uint64_t place) noexcept {
-  Stopwatch waited;
-  progressed_.wait_until([&] {
-    if (dequeued_ >= place) return true;
-    if (waited.lap() > 20ms) check_interrupt();
-    return false;
-  });
-}
-
-void Sequencer::leave_queue() noexcept {
-  ++dequeued_;
-  progressed_.ring();
-}
-
-// A turn cannot be given up, but after a failure the calls before it end soon.
-void Sequencer::await_turn(uint64_t turn) noexcept {
-  Stopwatch waited;
-  progressed_.wait_until([&] {
-    if (waited.lap() > 20ms) check_interrupt();
-    // Acquire: as in begin_turn().
-    return serving_.load(std::memory_order_acquire) == turn;
-  });
-}
-
-// The lane's watch fails the group if they never complete.
-void Sequencer::await_fused_calls(uint64_t calls) noexcept {
-  const FusedLane* lane = fused_lane_;
-  for (device::Backoff backoff; lane != nullptr && lane->completed().direct < calls && !group_.has_failed();
-       backoff.pause()) {
-    if (backoff.waited() > 20ms) check_interrupt();
-  }
+bool Sequencer::has_completed_fused(uint64_t calls) noexcept {
+  if (const FusedLane* lane = fused_lane_; lane != nullptr && lane->completed().direct < calls) return false;
   awaited_fused_calls_ = calls;
+  return true;
 }
 
-void Sequencer::check_interrupt() noexcept try {
-  if (group_.has_failed()) return;
-  try {
-    tutti::check_interrupt();
-  } catch (const Error& error) {
-    health_.fail(group_, {error.code(), describe_failure(group_.name, group_.rank, error.what())});
-  }
-} catch (const std::bad_alloc&) {
-  fail_group();
-}
-
-void Sequencer::fail_turn(uint64_t turn) noexcept {
-  fail_group();
+void Sequencer::end_failed_turn(uint64_t turn, bool was_held) noexcept {
   const std::lock_guard lock(mutex_);
   first_failed_turn_ = std::min(first_failed_turn_, turn);
+  ++(was_held ? serving_ : abandoned_turns_);
+  doorbell_.ring();
 }
 
-// Any other cause has been put into words, and has failed the group by now.
-void Sequencer::fail_group() noexcept {
-  if (!group_.has_failed()) health_.fail(group_, out_of_memory());
+uint64_t Sequencer::ended_calls() const {
+  const FusedLane* lane = fused_lane_;
+  return serving_ + (lane != nullptr ? lane->completed().direct : 0);
+}
+
+bool Sequencer::have_all_ended() const {
+  const std::lock_guard lock(mutex_);
+  return dequeued_ == queued_ && serving_ + abandoned_turns_ == tickets_;
 }
 
 uint64_t Sequencer::completed_turns() const { return std::min<uint64_t>(serving_, first_failed_turn_); }
@@ -143,7 +104,7 @@ uint64_t Sequencer::completed() const {
   const std::lock_guard lock(mutex_);
   const auto [direct, replayed] = completed_fused();
   const uint64_t turns = completed_turns();
-  uint64_t numbers = group_.completed();
+  uint64_t numbers = owner_.last_completed();
   uint64_t fused = 0;
   for (auto run = fused_runs_.begin(); run != fused_runs_.end(); ++run) {
     if (turns < run->turns_before) {

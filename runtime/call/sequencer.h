@@ -1,5 +1,5 @@
 // The one owner of a group's order. It admits, refuses and completes every call, so that a call either runs, uses up
-// its number or fails the group, and no later call can pass for it. Any thread may call.
+// its number or fails the group, and no later call can pass for it. Any thread may call, and nothing waits.
 //
 // Collectives run in one of two lanes. Those through links take tickets, and run one at a time in their order. Fused
 // GPU calls run without the host, so their kernels compare what came before them instead.
@@ -10,8 +10,8 @@
 #include <mutex>
 #include <string_view>
 
-#include "health/health.h"
 #include "support/doorbell.h"
+#include "support/error.h"
 
 namespace tutti {
 
@@ -47,7 +47,18 @@ class FusedLane {
 
 class Sequencer {
  public:
-  Sequencer(Health& health, GroupState& group) : health_(health), group_(group) {}
+  // The group whose order it keeps.
+  class Owner {
+   public:
+    virtual ~Owner() = default;
+    // It does nothing where the group has failed already.
+    virtual void fail(const Error& cause) noexcept = 0;
+    virtual void note_refused(uint64_t sequence, std::string_view reason) noexcept = 0;
+    virtual uint64_t last_completed() const = 0;
+  };
+
+  // It rings the doorbell whenever a waiting call may go on.
+  Sequencer(Owner& owner, Doorbell& doorbell) : owner_(owner), doorbell_(doorbell) {}
 
   // A collective, from where it enters Tutti until it has a place. One that ends without a place was refused.
   class Entry {
@@ -64,15 +75,12 @@ class Sequencer {
 
     // At most one of the following.
 
-    // For a call on the host. It waits for the queue. A turn must follow, or later calls wait for ever.
+    // For a call on the host, once the queue is empty. end_turn() must follow.
     Ticket take_ticket() noexcept {
-      sequencer_.await_queue();
       is_open_ = false;
       // Relaxed: the turn orders the calls' work.
       return sequencer_.ticket_for(sequencer_.tickets_.fetch_add(1, std::memory_order_relaxed));
     }
-    // The same for the set-up of the GPUs, which happens once and does not count among the program's collectives.
-    Ticket take_ticket_for_set_up() noexcept;
     // For a staged call, which gets its turn from redeem().
     Ticket defer() noexcept;
     // For a call that is one kernel. Without a fused lane, it counts as completed.
@@ -96,7 +104,7 @@ class Sequencer {
     explicit Pledge(Sequencer& sequencer) : sequencer_(sequencer) {}
     ~Pledge() {
       if (!is_kept_) [[unlikely]]
-        sequencer_.fail_group();
+        sequencer_.owner_.fail(out_of_memory());
     }
     Pledge(const Pledge&) = delete;
     Pledge& operator=(const Pledge&) = delete;
@@ -114,40 +122,41 @@ class Sequencer {
   uint64_t refusals() const { return refusals_.load(std::memory_order_relaxed); }
   Position position() const;
   Ticket redeem(Ticket deferred) noexcept;
+  // The set-up of the GPUs happens once, and does not count among the program's collectives.
+  void note_set_up(const Ticket& ticket) noexcept;
 
   // Staged GPU calls beside a graph take their tickets and turns only when they run. They form a queue, so that they
   // do it in the order in which they were made, and before any host call that was made later.
   uint64_t join_queue() noexcept { return queued_++; }
-  void await_head_of_queue(uint64_t place) noexcept;
-  void leave_queue() noexcept;
-  void await_queue() noexcept {
-    if (const uint64_t calls = queued_; dequeued_ < calls) [[unlikely]]
-      await_head_of_queue(calls);
+  uint64_t queue_length() const { return queued_; }
+  bool heads_queue(uint64_t place) const { return dequeued_ >= place; }
+  void leave_queue() noexcept {
+    ++dequeued_;
+    doorbell_.ring();
   }
 
-  // Waits for the collectives with earlier tickets, and keeps later ones out until end_turn().
-  void begin_turn(const Ticket& ticket) noexcept {
+  // Whether the collectives before the ticket have ended. From then on it holds the turn, until end_turn().
+  bool has_come(const Ticket& ticket) noexcept {
     // Acquire: pairs with the release in end_turn().
-    if (serving_.load(std::memory_order_acquire) != ticket.turn) [[unlikely]]
-      await_turn(ticket.turn);
-    if (ticket.fused_before_refusal > awaited_fused_calls_) [[unlikely]]
-      await_fused_calls(ticket.fused_before_refusal);
+    return serving_.load(std::memory_order_acquire) == ticket.turn &&
+           (ticket.fused_before_refusal <= awaited_fused_calls_ || has_completed_fused(ticket.fused_before_refusal));
   }
-  // A call that did not complete fails the group, if nothing has yet.
-  void end_turn(uint64_t turn, bool is_complete) noexcept {
+  // A call that is not complete must have failed the group. Then it need not have waited for its turn.
+  void end_turn(const Ticket& ticket, bool was_held, bool is_complete) noexcept {
     if (!is_complete) [[unlikely]]
-      fail_turn(turn);
-    serving_.store(turn + 1, std::memory_order_release);
-    progressed_.ring();
+      return end_failed_turn(ticket.turn, was_held);
+    serving_.store(ticket.turn + 1, std::memory_order_release);
+    doorbell_.ring();
   }
+  // Grows whenever a call ends, in either lane.
+  uint64_t ended_calls() const;
+  // Of those that go through links.
+  bool have_all_ended() const;
 
   // The lane must last as long as the group has calls.
   void add_fused_lane(FusedLane& lane) { fused_lane_ = &lane; }
   // The program's collectives up to this number have all completed or been refused, in either lane.
   uint64_t completed() const;
-
-  // Fails the group if the program wants the wait to end.
-  void check_interrupt() noexcept;
 
  private:
   // The first of some fused calls in a row.
@@ -161,27 +170,25 @@ class Sequencer {
   Ticket ticket_for(uint64_t turn) const {
     return {turn, refusals(), fused_before_refusal_.load(std::memory_order_relaxed)};
   }
-  void await_turn(uint64_t turn) noexcept;
-  void await_fused_calls(uint64_t calls) noexcept;
-  void fail_turn(uint64_t turn) noexcept;
-  void fail_group() noexcept;
+  bool has_completed_fused(uint64_t calls) noexcept;
+  void end_failed_turn(uint64_t turn, bool was_held) noexcept;
   // These need the lock.
   Position current_position() const;
   uint64_t completed_turns() const;
   FusedLane::Completed completed_fused() const;
   void forget_completed_runs();
 
-  Health& health_;
-  GroupState& group_;
+  Owner& owner_;
+  Doorbell& doorbell_;
 
   std::atomic<uint64_t> tickets_{0};
   std::atomic<uint64_t> refusals_{0};
   std::atomic<uint64_t> fused_before_refusal_{0};
   std::atomic<uint64_t> serving_{0};
+  std::atomic<uint64_t> abandoned_turns_{0};
   uint64_t awaited_fused_calls_ = 0;  // For the holder of the turn.
   std::atomic<uint64_t> queued_{0};
   std::atomic<uint64_t> dequeued_{0};
-  Doorbell progressed_;
   std::atomic<FusedLane*> fused_lane_{nullptr};
 
   // No host call that goes well takes it.

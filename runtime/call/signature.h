@@ -10,6 +10,9 @@
 namespace tutti {
 
 struct Signature {
+  // Above them, `detail` has a digest of a user operator's item size.
+  static constexpr uint32_t root_bits = 24;
+
   uint64_t sequence = 0;
   uint64_t count = 0;   // As passed. Where only two ranks know it, theirs; where all know all counts, the total.
   uint32_t detail = 0;  // The root, a digest of all the counts, or a tag.
@@ -19,6 +22,8 @@ struct Signature {
   uint8_t on_device : 1 = 0;
   // How many collectives were refused before it, wrapped. One refusal may stand for several of a peer's calls.
   uint8_t refusals : 7 = 0;
+
+  uint32_t root() const { return detail % (1U << root_bits); }
 
   // In three words, rather than eight fields.
   bool operator==(const Signature& other) const { return std::memcmp(this, &other, sizeof other) == 0; }

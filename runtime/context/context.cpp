@@ -81,6 +81,12 @@ void Context::start_services(Enrolment& enrolment, std::unique_ptr<net::Plugin> 
     health_ = std::make_unique<Health>(roster_, *control_, *mesh_, settings_, *log_);
     watchdog_ = std::make_unique<Watchdog>(roster_, *control_, *health_, settings_, *log_, slowness);
     gpu_ = std::make_unique<RankGpu>(*control_, settings_, *log_);
+    mailboxes_ = std::make_unique<MailboxDirectory>(*control_);
+    const Pace pace{.timeout = settings_.duration("TUTTI_TIMEOUT"),
+                    .caller_may_spin = enrolment.own_ranks_per_core() <= 1,
+                    .helper_may_spin = enrolment.own_ranks_per_core() <= 0.5,
+                    .slowness = slowness};
+    progress_ = std::make_unique<ProgressThread>(pace, mesh_->doorbell());
     // NOLINTNEXTLINE(modernize-make-unique): it cannot take designated initializers
     services_.reset(new Services{
         .log = *log_,
@@ -90,14 +96,10 @@ void Context::start_services(Enrolment& enrolment, std::unique_ptr<net::Plugin> 
         .health = *health_,
         .watchdog = *watchdog_,
         .gpu = *gpu_,
-        .machine = calibration.machine,
-        .tuning = std::move(calibration.tuning),
-        .forced_algorithm = plan::parse_algorithm(settings_.text("TUTTI_ALGO")),
-        .reproducible = settings_.flag("TUTTI_REPRODUCIBLE"),
-        .timeout = settings_.duration("TUTTI_TIMEOUT"),
-        .caller_may_spin = enrolment.own_ranks_per_core() <= 1,
-        .helper_may_spin = enrolment.own_ranks_per_core() <= 0.5,
-        .slowness = slowness,
+        .progress = *progress_,
+        .mailboxes = *mailboxes_,
+        .planning = {calibration.machine, std::move(calibration.tuning),
+                     plan::parse_algorithm(settings_.text("TUTTI_ALGO")), settings_.flag("TUTTI_REPRODUCIBLE")},
     });
     if (const topology::Home& home = topology::home_of_this_thread(); home.numa_node >= 0) {
       // The pool lends this buffer to every call that runs alone.
@@ -110,7 +112,7 @@ void Context::start_services(Enrolment& enrolment, std::unique_ptr<net::Plugin> 
 
 Context::~Context() {
   despite_failure(*log_, [&] { groups_->destroy_all(); });
-  const Duration timeout = services_->timeout;
+  const Duration timeout = progress_->pace.timeout;
   const bool has_failed = health_->has_seen_failure();
   despite_failure(*log_, [&] { mesh_->drain(has_failed ? std::min(timeout, data_patience_after_failure) : timeout); });
   control_->stop(has_failed ? control_patience_after_failure : timeout);

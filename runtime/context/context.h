@@ -39,6 +39,8 @@ class Context {
   std::unique_ptr<Health> health_;
   std::unique_ptr<Watchdog> watchdog_;
   std::unique_ptr<RankGpu> gpu_;
+  std::unique_ptr<MailboxDirectory> mailboxes_;
+  std::unique_ptr<ProgressThread> progress_;
   std::unique_ptr<Services> services_;
   std::unique_ptr<Groups> groups_;
 };

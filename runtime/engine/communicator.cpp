@@ -1,26 +1,50 @@
 #include "engine/communicator.h"
 
 #include "engine/gpu/gpu_group.h"
+#include "support/interrupt.h"
 
 namespace tutti {
 
 Communicator::Communicator(Services& services, Membership membership)
     : services_(services),
       group_(std::move(membership)),
-      sequencer_(services.health, group_),
-      plans_(services, group_) {
+      monitor_(group_, services.health, services.watchdog, services.control, services.roster, services.progress),
+      sequencer_(monitor_, services.mesh.doorbell()),
+      links_(services.mesh, group_),
+      workspace_{monitor_,     sequencer_,       links_,
+                 services.log, services.scratch, PlanCache(services.planning, services.log, group_, services.mesh)},
+      mailbox_(std::make_shared<Mailbox>(monitor_, links_, services.mailboxes)) {
   services_.health.add(group_);
+  try {
+    services_.mailboxes.add(group_.id, *mailbox_);
+  } catch (...) {
+    services_.health.remove(group_);
+    throw;
+  }
 }
 
 Communicator::~Communicator() {
+  mailbox_->close();
   gpu_.reset();
   services_.health.remove(group_);
-  open_links_.clear();
-  services_.mesh.retire(group_.id);
+}
+
+void Communicator::await_head_of_queue(uint64_t place, Runner runner) noexcept {
+  await_own_rank(monitor_, runner, [&] { return sequencer_.heads_queue(place); });
 }
 
 void Communicator::await_end_of_calls() {
-  { const Turn after_queued_calls(*this, Sequencer::Entry(sequencer_).take_ticket()); }
+  for (Waiter waiter(services_.progress, Runner::caller); !sequencer_.have_all_ended();) {
+    if (!waiter.has_spun()) continue;
+    if (waiter.waited() > check_interval_of_waits) check_interrupt();
+    if (waiter.waited() > services_.progress.pace.timeout) {
+      tutti::fail(TUTTI_ERROR_TIMEOUT,
+                  "Group \"{}\" still has a call queued on a stream of rank {} after {} s (TUTTI_TIMEOUT). Let the "
+                  "calls before it end.",
+                  group_.name, group_.rank, to_seconds(services_.progress.pace.timeout));
+    }
+    waiter.rest([](WakeSources&) {});
+  }
   on_gpu().finish();
 }
 
@@ -34,15 +58,6 @@ GpuGroup& Communicator::on_gpu() {
 
 void Communicator::await_replays() noexcept {
   if (is_on_gpu_) gpu_->await_replays();
-}
-
-Link& Communicator::open_link(Lane lane, int peer) {
-  const std::lock_guard lock(opening_);
-  std::atomic<Link*>& entry = group_.links().for_writing(lane, peer);
-  if (Link* found = entry.load(std::memory_order_relaxed)) return *found;
-  Link& link = *open_links_.emplace_back(services_.mesh.open(group_.world_rank_of(peer), channel_of(group_.id, lane)));
-  entry.store(&link, std::memory_order_release);
-  return link;
 }
 
 }  // namespace tutti

@@ -22,37 +22,36 @@ class LimbWindow {
         limbs_(kernels::limbs_for(call.type, static_cast<uint32_t>(ranks))),
         limb_bytes_(limbs_.count * type_bytes(limbs_.type)),
         most_elements_(plan::scratch_limit_bytes / limb_bytes_ / (call.is_elementwise() ? 1 : ranks + 1)),
-        sum_{.kind = call.kind, .in = memory, .type = limbs_.type, .op = limb_sum, .root = call.root},
+        sum_{.kind = call.kind, .in = memory, .type = limbs_.type, .reduction = {.op = limb_sum}, .root = call.root},
         memory_(memory) {
     if (most_elements_ == 0) fail(TUTTI_ERROR_ARGUMENT, "an integer average cannot be scattered to {} ranks.", ranks);
     sum_.in_blocks.resize(call.in_blocks.size());
   }
 
-  // The executor has:
-  //   split(limbs, in, count)    As split_into_limbs. It has finished when the next sum begins.
-  //   sum(call)
-  //   divide(out, sums, count)   As divide_limbs. It has finished when it returns.
-  template <typename Executor>
-  void run(Executor& executor) {
-    const size_t total = call_.longest_count();
-    do {
-      size_t packed = 0;
-      for (size_t index = 0; index < blocks_; ++index) {
-        const Block block = input_block(index);
-        if (block.count != 0)
-          executor.split(memory_ + packed * limb_bytes_, call_.in + block.offset * type_bytes(call_.type), block.count);
-        if (call_.is_uneven()) sum_.in_blocks[index] = {packed * limbs_.count, block.count * limbs_.count};
-        packed += block.count;
-      }
-      const size_t own_count = input_block(call_.is_elementwise() ? 0 : own_rank_).count;
-      const bool has_result = call_.kind != CallKind::reduce || static_cast<size_t>(call_.root) == own_rank_;
-      sum_.count = own_count * limbs_.count;
-      sum_.in_place = call_.is_elementwise() && has_result;
-      sum_.out = !has_result ? nullptr : sum_.in_place ? memory_ : memory_ + packed * limb_bytes_;
-      executor.sum(sum_);
-      if (has_result && own_count != 0)
-        executor.divide(call_.out + begin_ * type_bytes(call_.type), sum_.out, own_count);
-    } while ((begin_ += most_elements_) < total);
+  // Has split(limbs, in, count) do as split_into_limbs, and gives the call that sums the limbs.
+  template <typename Split>
+  const Call& begin(Split split) {
+    size_t packed = 0;
+    for (size_t index = 0; index < blocks_; ++index) {
+      const Block block = input_block(index);
+      if (block.count != 0)
+        split(memory_ + packed * limb_bytes_, call_.in + block.offset * type_bytes(call_.type), block.count);
+      if (call_.is_uneven()) sum_.in_blocks[index] = {packed * limbs_.count, block.count * limbs_.count};
+      packed += block.count;
+    }
+    const bool has_result = call_.kind != CallKind::reduce || static_cast<size_t>(call_.root) == own_rank_;
+    sum_.count = input_block(call_.is_elementwise() ? 0 : own_rank_).count * limbs_.count;
+    sum_.in_place = call_.is_elementwise() && has_result;
+    sum_.out = !has_result ? nullptr : sum_.in_place ? memory_ : memory_ + packed * limb_bytes_;
+    return sum_;
+  }
+
+  // After the sum. Has divide(out, sums, count) do as divide_limbs, and moves to the next window; false after the last.
+  template <typename Divide>
+  bool end(Divide divide) {
+    if (sum_.out != nullptr && sum_.count != 0)
+      divide(call_.out + begin_ * type_bytes(call_.type), sum_.out, sum_.count / limbs_.count);
+    return (begin_ += most_elements_) < call_.longest_count();
   }
 
  private:

@@ -14,15 +14,17 @@ namespace tutti {
 
 class Layout {
  public:
-  // No chunk of a pass is longer than `most_chunk_bytes`.
+  // No chunk of a pass is longer than `most_chunk_bytes`, unless one item is.
   Layout(const Call& call, uint32_t chunk_count, size_t most_chunk_bytes)
       : call_(call),
         shift_(static_cast<uint32_t>(std::countr_zero(type_bytes(call.type)))),
         chunk_count_(call.is_elementwise() ? chunk_count : 1),
         total_bytes_((call.is_uneven() ? call.longest_count() : call.count) << shift_),
         input_(const_cast<std::byte*>(call.in)) {
-    const size_t unit = most_chunk_bytes >= cache_line_bytes ? cache_line_bytes : max_element_bytes;
-    most_chunk_bytes = std::max(most_chunk_bytes & ~(unit - 1), unit);
+    const size_t unit = call.reduction.is_users()              ? call.item_bytes()
+                        : most_chunk_bytes >= cache_line_bytes ? cache_line_bytes
+                                                               : max_element_bytes;
+    most_chunk_bytes = std::max(most_chunk_bytes / unit, size_t{1}) * unit;
     const bool fits = total_bytes_ <= most_chunk_bytes || (total_bytes_ - 1) / chunk_count_ < most_chunk_bytes;
     pass_bytes_ = fits ? total_bytes_ : most_chunk_bytes * chunk_count_;
     cut();
@@ -55,7 +57,7 @@ class Layout {
     if (is_input && staged_input_ != nullptr) return staged_input_ + index * chunk_bytes_;
     std::byte* base = is_input ? input_ : call_.out;
     if (call_.is_elementwise()) return base + begin_ + std::min(index * chunk_bytes_, window_bytes_);
-    const std::vector<Block>& blocks = is_input ? call_.in_blocks : call_.out_blocks;
+    const Blocks& blocks = is_input ? call_.in_blocks : call_.out_blocks;
     const Block block = blocks.empty() ? Block{index * call_.count, call_.count} : blocks[index];
     return base + (block.offset << shift_) + std::min(begin_, block.count << shift_);
   }
@@ -82,7 +84,7 @@ class Layout {
     if (step.action == plan::Action::recv && step.to.buffer == plan::Buffer::scratch)
       return call_.out_blocks[step.logical].count;
     if (chunk.buffer == plan::Buffer::scratch) return call_.in_blocks[step.logical].count;
-    const std::vector<Block>& blocks = chunk.buffer == plan::Buffer::input ? call_.in_blocks : call_.out_blocks;
+    const Blocks& blocks = chunk.buffer == plan::Buffer::input ? call_.in_blocks : call_.out_blocks;
     return blocks.empty() ? call_.count : blocks[chunk.index].count;
   }
 
@@ -99,9 +101,9 @@ class Layout {
     window_bytes_ = std::min(pass_bytes_, total_bytes_ - begin_);
     chunk_bytes_ = window_bytes_;
     if (chunk_count_ == 1) return;
-    chunk_bytes_ = ((window_bytes_ >> shift_) + chunk_count_ - 1) / chunk_count_ << shift_;
+    chunk_bytes_ = (window_bytes_ / call_.item_bytes() + chunk_count_ - 1) / chunk_count_ * call_.item_bytes();
     // Long chunks start on cache lines, so that two ranks never work on the same line.
-    if (chunk_bytes_ > 16 * cache_line_bytes)
+    if (chunk_bytes_ > 16 * cache_line_bytes && !call_.reduction.is_users())
       chunk_bytes_ = (chunk_bytes_ + cache_line_bytes - 1) & ~(cache_line_bytes - 1);
   }
 

@@ -7,22 +7,30 @@
 #include <tuple>
 
 #include "call/call.h"
-#include "engine/path.h"
-#include "engine/services.h"
-#include "plan/planner.h"
+#include "call/membership.h"
+#include "engine/select.h"
+#include "link/mesh.h"
+#include "plan/tuning.h"
 
 namespace tutti {
+
+// The same on every rank.
+struct Planning {
+  plan::Machine machine;
+  plan::TuningTable tuning;
+  std::optional<plan::Algorithm> forced_algorithm;
+  bool reproducible = false;
+};
 
 struct PreparedPlan {
   plan::Choice choice;
   plan::Plan plan;
-  uint32_t longest_run = 1;
 };
 
 struct Decision {
   const PreparedPlan* prepared = nullptr;
-  Path path = Path::interpreter;     // On host buffers,
-  kernels::Reduce reduce = nullptr;  // with this kernel.
+  Executor executor = Executor::messages;  // On host buffers,
+  kernels::Reduce reduce = nullptr;        // with this kernel.
 };
 
 // For each type, a bit for each built-in operator.
@@ -31,15 +39,18 @@ static_assert(TUTTI_OP_COUNT <= 8);
 
 class PlanCache {
  public:
-  PlanCache(const Services& services, const Membership& group);
+  PlanCache(const Planning& rank_planning, const Log& log, const Membership& group, const Mesh& mesh);
 
+  const Planning& planning;
   const plan::Shape& shape() const { return shape_; }
 
   // What the network reduces, the same on all members. Until they have asked it, everything.
   void set_network_operators(const OperatorSets& operators) {
+    has_asked_network_ = true;
     network_operators_ = operators;
     recent_ = {};
   }
+  bool has_asked_network() const { return has_asked_network_; }
 
   // Valid until the next call. A premul_sum call gets an out-of-place plan, since its input is staged.
   [[gnu::always_inline]] const Decision& find(const Call& call) {
@@ -62,7 +73,7 @@ class PlanCache {
   static Request request_for(const Call& call) {
     const size_t count = !call.is_uneven() ? call.count : call.has_private_counts() ? 0 : call.longest_count();
     return {count, uint64_t{static_cast<uint32_t>(call.root)} << 32 | static_cast<uint32_t>(call.kind) << 24 |
-                       static_cast<uint32_t>(call.type) << 16 | static_cast<uint32_t>(call.op) << 8 |
+                       static_cast<uint32_t>(call.type) << 16 | static_cast<uint32_t>(call.reduction.op) << 8 |
                        (call.in_place ? 2U : 1U)};
   }
   struct Recent {
@@ -73,12 +84,13 @@ class PlanCache {
   Decision decide(const Call& call, size_t count);
   const PreparedPlan& prepare(const Call& call, size_t bytes);
 
-  const Services& services_;
+  const Log& log_;
   const Membership& group_;
   plan::Shape shape_;
+  bool has_asked_network_ = false;
   OperatorSets network_operators_{};
   std::array<Recent, 64> recent_{};
-  std::map<std::tuple<CallKind, plan::Algorithm, uint32_t, uint32_t, int, bool>, PreparedPlan> plans_;
+  std::map<std::tuple<CallKind, plan::Algorithm, plan::Operator, uint32_t, uint32_t, int, bool>, PreparedPlan> plans_;
 };
 
 }  // namespace tutti

@@ -15,9 +15,8 @@ bool is_plain_on_one_host(const Situation& call) {
 }
 
 bool fits_boards(const Situation& call) {
-  return is_plain_on_one_host(call) &&
-         plan::runs_on_boards({collective_of(call.kind), call.bytes}, call.choice->algorithm, *call.shape,
-                              *call.machine);
+  return is_plain_on_one_host(call) && plan::runs_on_boards({collective_of(call.kind), call.bytes},
+                                                            call.choice->algorithm, *call.shape, *call.machine);
 }
 
 bool has_many_readers(const Situation& call) {

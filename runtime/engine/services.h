@@ -1,12 +1,10 @@
-// What all of a rank's groups share. The context owns it, and it outlives them.
+// What a rank's groups are built from. The context owns it, and it outlives them. The parts of a group get only what
+// they need of it.
 #pragma once
 
-#include <optional>
-
+#include "engine/p2p/directory.h"
+#include "engine/plan_cache.h"
 #include "health/health.h"
-#include "link/mesh.h"
-#include "peers/control.h"
-#include "plan/tuning.h"
 #include "support/buffer_pool.h"
 
 namespace tutti {
@@ -22,22 +20,9 @@ struct Services {
   Health& health;
   Watchdog& watchdog;
   RankGpu& gpu;
-
-  // The same on every rank.
-  plan::Machine machine;
-  plan::TuningTable tuning;
-  std::optional<plan::Algorithm> forced_algorithm;
-  bool reproducible = false;
-  Duration timeout{};
-
-  // Whether a thread has a core to itself, and so may spin: the caller's, and a second one beside it.
-  bool caller_may_spin = false;
-  bool helper_may_spin = false;
-  // Stretches the intervals at which a wait is looked into. Above 1 only where so many ranks share a core that looking
-  // would leave it no time for work.
-  int slowness = 1;
-
-  std::atomic<bool> has_lacked_a_board{false};
+  ProgressThread& progress;
+  MailboxDirectory& mailboxes;
+  Planning planning;
   BufferPool scratch{plan::scratch_limit_bytes};
 };
 

@@ -36,7 +36,7 @@ class Stream {
   virtual void wait() = 0;
 };
 
-// A stream for host buffers, with a thread of its own.
+// A stream for host buffers. The progress threads of its calls' ranks run it.
 std::unique_ptr<Stream> make_host_stream();
 
 }  // namespace tutti

@@ -1,64 +1,60 @@
-// The one way in which a call waits: it spins briefly, then yields, then sleeps. Every wait notices a failed group, a
-// peer that has gone, and the timeout, and a long one is shown to the watchdog.
+// The one way in which a thread waits: it spins briefly, then yields, then sleeps.
 #pragma once
 
-#include <span>
+#include <condition_variable>
 
-#include "engine/communicator.h"
+#include "engine/progress_thread.h"
+#include "health/group_state.h"
+#include "support/stack_arena.h"
 
 namespace tutti {
 
-// Who runs a call: the application's thread, or a thread of the runtime that works beside it.
-enum class Runner : uint8_t { caller, helper };
-
-inline bool may_spin(const Services& services, Runner runner) {
-  return runner == Runner::caller ? services.caller_may_spin : services.helper_may_spin;
-}
-
-// A wait of this length is shown to the watchdog.
-inline constexpr Duration stall_time = 100ms;
-// A peer that has gone may have sent data, or the true cause, that is still on its way.
-inline constexpr Duration grace_for_the_gone = 250ms;
-// At the timeout the watchdog fails the call and names the culprit. This is for when it finds none.
-inline constexpr Duration time_for_a_diagnosis = 1500ms;
-
-// Peers are ranks of the group.
-void fail_for_departure(Communicator& communicator, const std::string& call, int peer, const Departure& departure);
-std::string describe_timeout(const Communicator& communicator, std::span<const int> peers);
-
 class Waiter {
  public:
-  Waiter(Communicator& communicator, Runner runner)
-      : communicator_(communicator), may_spin_(may_spin(communicator.services(), runner)), runner_(runner) {}
+  Waiter(ProgressThread& progress, Runner runner)
+      : progress_(progress), may_spin_(progress.pace.may_spin(runner)), runner_(runner) {}
 
   void note_progress() {
     idle_sweeps_ = 0;
-    if (stall_) [[unlikely]]
-      stall_.reset();
+    hurry_.reset();
   }
 
-  // After a sweep over the transfers in which nothing moved. Throws where waiting has become pointless.
-  void pause(std::span<const Transfer> transfers) {
+  // After a sweep in which nothing moved. Once it is true, rest() should follow.
+  bool has_spun() {
     // The clock is read only now and then: reading it takes as long as a small message does.
     if (++idle_sweeps_ % spins_between_checks != 0 && may_spin_ &&
         (idle_sweeps_ < spins_between_checks || waited_ < spin_time)) {
       relax_cpu();
-    } else {
-      rest(transfers);
+      return false;
     }
+    return read_clock();
+  }
+  Duration waited() const { return waited_; }
+
+  // `prepare` fills in the WakeSources.
+  template <typename Prepare>
+  void rest(Prepare prepare) noexcept {
+    if (has_yielded()) return;
+    StackArena<32 * sizeof(pollfd)> arena;
+    WakeSources sources{.descriptors = std::pmr::vector<pollfd>(arena.resource())};
+    try {
+      prepare(sources);
+    } catch (const std::exception&) {
+      sources.polling = true;
+    }
+    sleep(sources);
   }
 
  private:
   static constexpr uint64_t spins_between_checks = 64;
   static constexpr Duration spin_time = 100us;
 
-  void rest(std::span<const Transfer> transfers);
-  void sleep(std::span<const Transfer> transfers);
-  void show_stall(std::span<const Transfer> transfers);
-  void check_peers(std::span<const Transfer> transfers);
-  [[noreturn]] void time_out(std::span<const Transfer> transfers) const;
+  bool read_clock();
+  bool is_beside_computation() const;
+  bool has_yielded();
+  void sleep(WakeSources& sources);
 
-  Communicator& communicator_;
+  ProgressThread& progress_;
   bool may_spin_;
   Runner runner_;
   uint64_t idle_sweeps_ = 0;
@@ -66,11 +62,26 @@ class Waiter {
   // Since the last progress.
   Stopwatch stopwatch_;
   Duration waited_{};
-  Duration next_peer_check_{};
-  Duration gone_since_{};
   bool is_listening_ = false;
   bool was_ready_ = false;
-  std::unique_ptr<Health::StallNote> stall_;
+  std::optional<ProgressThread::Hurry> hurry_;
+};
+
+// For a wait on the control plane, which belongs to no group's order. It ends with an error on an interrupt, or where
+// the program aborts the world or `group` meanwhile.
+class ControlWaiter {
+ public:
+  ControlWaiter(ProgressThread& progress, const GroupState& world, const GroupState& group)
+      : progress_(progress), groups_{&world, &group}, aborts_{world.aborts(), group.aborts()} {}
+
+  void sleep(std::unique_lock<std::mutex>& lock, std::condition_variable& news, Duration limit);
+
+ private:
+  ProgressThread& progress_;
+  std::array<const GroupState*, 2> groups_;
+  std::array<uint64_t, 2> aborts_;
+  Stopwatch since_first_sleep_;
+  Stopwatch since_abort_;
 };
 
 }  // namespace tutti

@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "engine/waiter.h"
-#include "support/interrupt.h"
 #include "support/text.h"
 
 namespace tutti {
@@ -28,13 +26,14 @@ constexpr Duration time_to_yield_for_letters = 1ms;
 class Agreement::Attempt {
  public:
   Attempt(Agreement& owner, std::unique_lock<std::mutex>& lock, const std::string& name,
-          const std::vector<int>& world_ranks)
+          const std::vector<int>& world_ranks, ControlWaiter& waiter)
       : owner_(owner),
         lock_(lock),
+        waiter_(waiter),
         name_(name),
         list_(format_ranges(world_ranks)),
         members_(world_ranks),
-        mailbox_(owner.mailboxes_[name]) {
+        inbox_(owner.inboxes_[name]) {
     std::sort(members_.begin(), members_.end());
     const size_t place = own_place();
     if (place != 0) parent_ = {members_[(place - 1) / fan_out]};
@@ -46,25 +45,24 @@ class Agreement::Attempt {
   // Taken back any sooner, a failure would reach a late member from some ranks only, and come back to spoil this
   // attempt.
   void retract_failure() {
-    while (!mailbox_.behind.empty() && Clock::now() < mailbox_.failed_at + time_to_be_late)
-      owner_.letter_came_.wait_for(lock_, 1ms);
-    tell(std::vector(mailbox_.behind.begin(), mailbox_.behind.end()), Say::retract);
+    while (!inbox_.behind.empty() && Clock::now() < inbox_.failed_at + time_to_be_late) sleep(1ms);
+    tell(std::vector(inbox_.behind.begin(), inbox_.behind.end()), Say::retract);
   }
 
   // Word of an attempt that failed long before this one began may be about to be taken back.
   void await_retractions() {
     const Instant long_ago = Clock::now() - time_to_be_late;
     const auto has_failure = [&] {
-      return std::any_of(mailbox_.letters.begin(), mailbox_.letters.end(),
+      return std::any_of(inbox_.letters.begin(), inbox_.letters.end(),
                          [&](const Letter& letter) { return letter.say == Say::failed && letter.came_at < long_ago; });
     };
-    for (Stopwatch waited; has_failure() && waited.lap() < time_to_retract;) owner_.letter_came_.wait_for(lock_, 5ms);
+    for (Stopwatch waited; has_failure() && waited.lap() < time_to_retract;) sleep(5ms);
   }
 
   uint64_t run() {
     retract_failure();
     await_retractions();
-    mailbox_.is_underway = true;
+    inbox_.is_underway = true;
     tell(parent_, Say::propose, 0, list_);
     await(children_, Say::ready);
     tell(parent_, Say::ready);
@@ -75,28 +73,28 @@ class Agreement::Attempt {
     tell(parent_, Say::confirmed);
     await(parent_, Say::released);
     tell(children_, Say::released);
-    mailbox_.is_underway = false;
-    std::erase_if(mailbox_.letters,
-                  [&](const Letter& letter) { return letter.say == Say::ask && letter.text == list_; });
+    inbox_.is_underway = false;
+    std::erase_if(inbox_.letters, [&](const Letter& letter) { return letter.say == Say::ask && letter.text == list_; });
     return id;
   }
 
   void fail_all(const Error& error) {
-    mailbox_.is_underway = false;
-    mailbox_.failed_at = Clock::now();
+    inbox_.is_underway = false;
+    inbox_.failed_at = Clock::now();
     for (const int member : confidants()) {
       owner_.send(member, name_, Say::failed, error.code(), error.what());
-      if (member != failed_first_) mailbox_.behind.insert(member);
+      if (member != failed_first_) inbox_.behind.insert(member);
     }
-    std::erase_if(mailbox_.letters, [&](const Letter& letter) {
-      const auto behind = mailbox_.behind.find(letter.from);
-      if (behind == mailbox_.behind.end()) return false;
-      if (letter.say == Say::failed) mailbox_.behind.erase(behind);
+    std::erase_if(inbox_.letters, [&](const Letter& letter) {
+      const auto behind = inbox_.behind.find(letter.from);
+      if (behind == inbox_.behind.end()) return false;
+      if (letter.say == Say::failed) inbox_.behind.erase(behind);
       return true;
     });
   }
 
  private:
+  void sleep(Duration limit) { waiter_.sleep(lock_, owner_.letter_came_, limit); }
   int own_rank() const { return owner_.roster_.own_rank; }
   size_t own_place() const {
     return static_cast<size_t>(std::lower_bound(members_.begin(), members_.end(), own_rank()) - members_.begin());
@@ -112,7 +110,7 @@ class Agreement::Attempt {
     ranks.insert(children_.begin(), children_.end());
     ranks.insert(proposers_.begin(), proposers_.end());
     if (failed_first_ >= 0) ranks.insert(failed_first_);
-    for (const Letter& letter : mailbox_.letters) {
+    for (const Letter& letter : inbox_.letters) {
       if (is_member(letter.from)) ranks.insert(letter.from);
     }
     ranks.erase(own_rank());
@@ -138,13 +136,12 @@ class Agreement::Attempt {
         continue;
       }
       check_patience(missing, waited, gone_since);
-      if (waited > 10ms) check_interrupt();
       if (is_comparing_ && waited > time_before_asking && number_ == 0) {
         number_ = random_value<uint64_t>() | 1;
         for (const int member : confidants()) owner_.send(member, name_, Say::ask, number_, list_);
       }
       const LetterTransport::Asleep asleep(owner_.transport_);
-      if (!owner_.transport_.collect()) owner_.letter_came_.wait_for(lock_, 20ms);
+      if (!owner_.transport_.collect()) sleep(20ms);
     }
     return number;
   }
@@ -170,7 +167,7 @@ class Agreement::Attempt {
   }
 
   void read_letters(std::vector<int>& missing, Say say, uint64_t& number) {
-    for (auto letter = mailbox_.letters.begin(); letter != mailbox_.letters.end() && !missing.empty();) {
+    for (auto letter = inbox_.letters.begin(); letter != inbox_.letters.end() && !missing.empty();) {
       const bool is_from_missing = std::find(missing.begin(), missing.end(), letter->from) != missing.end();
       const bool is_awaited = letter->say == say && is_from_missing;
       // Once the lists are settled, other letters may belong to the name's next creation.
@@ -181,7 +178,7 @@ class Agreement::Attempt {
         continue;
       }
       const Letter taken = std::move(*letter);
-      letter = mailbox_.letters.erase(letter);
+      letter = inbox_.letters.erase(letter);
       if (is_awaited) {
         number = taken.number;
         std::erase(missing, taken.from);
@@ -212,10 +209,11 @@ class Agreement::Attempt {
 
   Agreement& owner_;
   std::unique_lock<std::mutex>& lock_;
+  ControlWaiter& waiter_;
   const std::string& name_;
   std::string list_;
   std::vector<int> members_;  // Sorted.
-  Mailbox& mailbox_;
+  Inbox& inbox_;
   std::vector<int> parent_;  // None or one.
   std::vector<int> children_;
   std::set<int> proposers_;
@@ -224,24 +222,24 @@ class Agreement::Attempt {
   bool is_comparing_ = true;
 };
 
-Agreement::Agreement(const Services& services)
-    : roster_(services.roster),
-      control_(services.control),
-      timeout_(services.timeout),
-      may_spin_(services.caller_may_spin),
-      transport_(services.control, services.mesh, [this](int from, Reader& letter) { on_letter(from, letter); }) {
+Agreement::Agreement(const Roster& roster, Control& control, Mesh& mesh, const Pace& pace)
+    : roster_(roster),
+      control_(control),
+      timeout_(pace.timeout),
+      may_spin_(pace.caller_may_spin),
+      transport_(control, mesh, [this](int from, Reader& letter) { on_letter(from, letter); }) {
   control_.subscribe(Topic::group_agreement, [this](int from, Reader& body, Descriptor attachment) {
     const std::lock_guard lock(mutex_);
     transport_.on_message(from, body, attachment);
   });
 }
 
-uint64_t Agreement::agree(const std::string& name, const std::vector<int>& world_ranks) {
+uint64_t Agreement::agree(const std::string& name, const std::vector<int>& world_ranks, ControlWaiter& waiter) {
   std::unique_lock lock(mutex_);
-  Attempt attempt(*this, lock, name, world_ranks);
+  Attempt attempt(*this, lock, name, world_ranks, waiter);
   try {
     const uint64_t id = attempt.run();
-    if (mailboxes_[name].letters.empty() && mailboxes_[name].behind.empty()) mailboxes_.erase(name);
+    if (inboxes_[name].letters.empty() && inboxes_[name].behind.empty()) inboxes_.erase(name);
     return id;
   } catch (...) {
     attempt.fail_all(current_error());
@@ -258,22 +256,22 @@ void Agreement::send(int to, const std::string& name, Say say, uint64_t number, 
 void Agreement::on_letter(int from, Reader& body) {
   const std::string name = body.get_text();
   Letter letter{from, body.get<Say>(), body.get<uint64_t>(), body.get_text()};
-  Mailbox& mailbox = mailboxes_[name];
-  if (const auto behind = mailbox.behind.find(from); behind != mailbox.behind.end()) {
-    if (letter.say == Say::failed || letter.say == Say::retracted) mailbox.behind.erase(behind);
+  Inbox& inbox = inboxes_[name];
+  if (const auto behind = inbox.behind.find(from); behind != inbox.behind.end()) {
+    if (letter.say == Say::failed || letter.say == Say::retracted) inbox.behind.erase(behind);
     return;
   }
   if (letter.say == Say::retract) {
-    const auto failure = std::find_if(mailbox.letters.begin(), mailbox.letters.end(), [&](const Letter& unread) {
+    const auto failure = std::find_if(inbox.letters.begin(), inbox.letters.end(), [&](const Letter& unread) {
       return unread.from == from && unread.say == Say::failed;
     });
-    if (failure == mailbox.letters.end() || mailbox.is_underway) return;
-    for (auto unread = mailbox.letters.begin(), end = std::next(failure); unread != end;) {
-      unread = unread->from == from ? mailbox.letters.erase(unread) : std::next(unread);
+    if (failure == inbox.letters.end() || inbox.is_underway) return;
+    for (auto unread = inbox.letters.begin(), end = std::next(failure); unread != end;) {
+      unread = unread->from == from ? inbox.letters.erase(unread) : std::next(unread);
     }
     return send(from, name, Say::retracted);
   }
-  mailbox.letters.push_back(std::move(letter));
+  inbox.letters.push_back(std::move(letter));
   letter_came_.notify_all();
 }
 

@@ -13,17 +13,17 @@
 #include <mutex>
 #include <set>
 
-#include "engine/services.h"
+#include "engine/waiter.h"
 #include "group/letter_transport.h"
 
 namespace tutti {
 
 class Agreement {
  public:
-  explicit Agreement(const Services& services);
+  Agreement(const Roster& roster, Control& control, Mesh& mesh, const Pace& pace);
 
   // Blocks until every member has called, and returns the group's id. Calls with different names may overlap.
-  uint64_t agree(const std::string& name, const std::vector<int>& world_ranks);
+  uint64_t agree(const std::string& name, const std::vector<int>& world_ranks, ControlWaiter& waiter);
 
  private:
   enum class Say : uint8_t { propose, ask, differs, ready, agreed, confirmed, released, failed, retract, retracted };
@@ -35,7 +35,7 @@ class Agreement {
     std::string text;     // The list, or a failure's sentence.
     Instant came_at = Clock::now();
   };
-  struct Mailbox {
+  struct Inbox {
     std::list<Letter> letters;
     // Members whose word of an attempt that has failed here is still to come. Until then their letters belong to it.
     std::multiset<int> behind;
@@ -56,7 +56,7 @@ class Agreement {
   std::mutex mutex_;
   LetterTransport transport_;
   std::condition_variable letter_came_;
-  std::map<std::string, Mailbox> mailboxes_;
+  std::map<std::string, Inbox> inboxes_;
 };
 
 }  // namespace tutti

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "engine/collective.h"
+#include "engine/host/collective.h"
 #include "health/watchdog.h"
 #include "support/names.h"
 #include "support/text.h"
@@ -40,10 +40,13 @@ std::vector<int> ranks_of_color(const Membership& parent, std::span<const Wish> 
 }  // namespace
 
 Groups::Groups(Services& services)
-    : services_(services), agreement_(services), shrinker_(services.roster, services.control, services.timeout) {
+    : services_(services),
+      agreement_(services.roster, services.control, services.mesh, services.progress.pace),
+      shrinker_(services.roster, services.control, services.progress.pace.timeout) {
   std::vector<int> everyone(services.roster.ranks.size());
   std::iota(everyone.begin(), everyone.end(), 0);
   world_ = add(0, "world", std::move(everyone));
+  world_state_ = &group_table().pin(world_)->communicator().group();
 }
 
 void Groups::check_ranks(const std::string& name, std::span<const int> world_ranks) const {
@@ -88,7 +91,8 @@ GroupHandle Groups::create(const std::string& name, std::span<const int> world_r
     }
   } const reserved{*this, reservation};
   const bool is_member = std::find(ranks.begin(), ranks.end(), services_.roster.own_rank) != ranks.end();
-  const uint64_t id = is_member ? agreement_.agree(name, ranks) : 0;
+  ControlWaiter waiter(services_.progress, *world_state_, *world_state_);
+  const uint64_t id = is_member ? agreement_.agree(name, ranks, waiter) : 0;
   return add(id, name, std::move(ranks));
 }
 
@@ -97,18 +101,18 @@ GroupHandle Groups::split(const Group& parent, Sequencer::Entry& entry, int colo
   const Membership& members = parent.membership();
   const Wish own{color, key};
   std::vector<Wish> wishes(members.world_ranks.size());
-  const Call call{.kind = CallKind::all_gather,
+  const Call call{.kind = CallKind::split,
                   .in = reinterpret_cast<const std::byte*>(&own),
                   .out = reinterpret_cast<std::byte*>(wishes.data()),
                   .count = 2,
-                  .type = TUTTI_INT32,
-                  .is_split = true};
+                  .type = TUTTI_INT32};
+  communicator.await_queue();
   const Ticket ticket = entry.take_ticket();
   // The gather is the agreement: every member derives the same id from it.
   const std::array<uint64_t, 3> origin{members.id, ticket.sequence(), static_cast<uint64_t>(color)};
   const uint64_t id = group_id_from(digest({reinterpret_cast<const char*>(origin.data()), sizeof origin}));
   try {
-    run_collective(communicator, call, ticket, Runner::caller);
+    run_collective(communicator.workspace(), call, ticket);
     std::vector<int> world_ranks = ranks_of_color(members, wishes, color);
     if (color == TUTTI_NO_COLOR) return 0;
     return add(id, unused_name(fmt::format("{}/split{}.{}", members.name, ticket.sequence(), color)),
@@ -128,9 +132,10 @@ GroupHandle Groups::shrink(const Group& group) {
   lock.unlock();
   // Members that are still in a call must come out of it, and so must this rank's streams.
   communicator.fail({TUTTI_ERROR_ABORTED, fmt::format("Group \"{}\" is being shrunk by rank {}.", old.name, old.rank)});
+  ControlWaiter waiter(services_.progress, *world_state_, old);
   communicator.await_end_of_calls();
 
-  Survivors survivors = shrinker_.agree(old, communicator.sequencer().completed());
+  Survivors survivors = shrinker_.agree(old, communicator.sequencer().completed(), waiter);
   std::vector<int> sorted = survivors.world_ranks;
   std::sort(sorted.begin(), sorted.end());
   const auto survives = [&](int rank) { return std::binary_search(sorted.begin(), sorted.end(), rank); };
@@ -188,9 +193,18 @@ GroupHandle Groups::find(const std::string& name) {
        printable(name), join(names), names.size() < entries_.size() ? " and more" : "");
 }
 
+// A thread that waits for a receive holds the group until that is cancelled.
+std::unique_ptr<Group> Groups::remove(GroupHandle handle) {
+  if (const GroupPin pin = group_table().pin(handle); pin && pin->is_member())
+    pin->communicator().mailbox().cancel_receives();
+  std::unique_ptr<Group> group = group_table().remove(handle);
+  if (group && group->is_member()) group->communicator().mailbox().close();
+  return group;
+}
+
 bool Groups::destroy(GroupHandle handle) {
   if (handle == world_) fail(TUTTI_ERROR_ARGUMENT, "The world cannot be destroyed. It ends with tutti_finalize.");
-  const std::unique_ptr<Group> group = group_table().remove(handle);
+  const std::unique_ptr<Group> group = remove(handle);
   if (!group) return false;
   const std::lock_guard lock(mutex_);
   entries_.erase(group->membership().name);
@@ -204,7 +218,7 @@ std::unique_ptr<Group> Groups::remove_any() {
     if (entries_.empty()) return nullptr;
     const GroupHandle handle = entries_.extract(entries_.begin()).mapped().handle;
     lock.unlock();
-    if (std::unique_ptr<Group> group = group_table().remove(handle)) return group;
+    if (std::unique_ptr<Group> group = remove(handle)) return group;
   }
 }
 

@@ -44,6 +44,7 @@ class Groups {
   GroupHandle add(uint64_t id, const std::string& name, std::vector<int> world_ranks,
                   std::optional<uint64_t> shrink_point = {});
   std::string unused_name(std::string name);
+  static std::unique_ptr<Group> remove(GroupHandle handle);
   std::unique_ptr<Group> remove_any();
 
   Services& services_;
@@ -54,6 +55,7 @@ class Groups {
   std::set<std::string> being_created_;
   std::set<uint64_t> shrunk_;
   GroupHandle world_ = 0;
+  const GroupState* world_state_ = nullptr;
   std::optional<Error> abort_of_world_;
 };
 

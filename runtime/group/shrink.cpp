@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "support/interrupt.h"
 #include "support/text.h"
 
 namespace tutti {
@@ -17,8 +16,14 @@ constexpr Duration longest_silence = 10s;
 // One rank's part. It runs under the lock, and gives it up only to wait.
 class Shrinker::Attempt {
  public:
-  Attempt(Shrinker& owner, std::unique_lock<std::mutex>& lock, const Membership& group, uint64_t last_completed)
-      : owner_(owner), lock_(lock), group_(group), round_(owner.rounds_[group.id]), last_completed_(last_completed) {}
+  Attempt(Shrinker& owner, std::unique_lock<std::mutex>& lock, const Membership& group, uint64_t last_completed,
+          ControlWaiter& waiter)
+      : owner_(owner),
+        lock_(lock),
+        waiter_(waiter),
+        group_(group),
+        round_(owner.rounds_[group.id]),
+        last_completed_(last_completed) {}
 
   Survivors run() {
     for (int ballot = std::max(round_.ballot, 0); !round_.decision; ++ballot) {
@@ -51,12 +56,11 @@ class Shrinker::Attempt {
         return is_done(rank) || owner_.control_.is_gone(rank) || waited - last_heard[rank] > silence_limit;
       });
       if (ranks.empty()) return;
-      check_interrupt();
       if (waited >= next_ping) {
         for (const int rank : ranks) owner_.send(rank, group_.id, Say::ping);
         next_ping = waited + ping_interval;
       }
-      owner_.changed_.wait_for(lock_, 10ms);
+      waiter_.sleep(lock_, owner_.changed_, 10ms);
     }
   }
 
@@ -119,6 +123,7 @@ class Shrinker::Attempt {
 
   Shrinker& owner_;
   std::unique_lock<std::mutex>& lock_;
+  ControlWaiter& waiter_;
   const Membership& group_;
   Round& round_;
   uint64_t last_completed_;
@@ -129,9 +134,9 @@ Shrinker::Shrinker(const Roster& roster, Control& control, Duration timeout)
   control.subscribe(Topic::shrink, [this](int from, Reader& body, Descriptor) { on_message(from, body); });
 }
 
-Survivors Shrinker::agree(const Membership& group, uint64_t last_completed) {
+Survivors Shrinker::agree(const Membership& group, uint64_t last_completed, ControlWaiter& waiter) {
   std::unique_lock lock(mutex_);
-  return Attempt(*this, lock, group, last_completed).run();
+  return Attempt(*this, lock, group, last_completed, waiter).run();
 }
 
 void Shrinker::send(int to, uint64_t group_id, Say say, const Proposal& proposal, uint64_t last_completed) {

@@ -11,7 +11,7 @@
 #include <mutex>
 #include <optional>
 
-#include "health/group_state.h"
+#include "engine/waiter.h"
 #include "peers/control.h"
 
 namespace tutti {
@@ -27,7 +27,7 @@ class Shrinker {
   Shrinker(const Roster& roster, Control& control, Duration timeout);
 
   // Blocks until the survivors agree. They need not include this rank, if the others had given up on it.
-  Survivors agree(const Membership& group, uint64_t last_completed);
+  Survivors agree(const Membership& group, uint64_t last_completed, ControlWaiter& waiter);
 
  private:
   enum class Say : uint8_t { ping, pong, join, propose, accept, decided };

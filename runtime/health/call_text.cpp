@@ -45,23 +45,37 @@ Difference first_difference(const Signature& a, const Signature& b) {
     return {fmt::format("passed counts that add up to {}", a.count),
             fmt::format("passed other counts, which add up to {}", b.count), "Every rank must pass the same counts."};
   }
-  if (a.detail != b.detail) return passed("root", a.detail, b.detail);
+  if (a.root() != b.root()) return passed("root", a.root(), b.root());
+  if (a.detail != b.detail)
+    return {"passed an operator with one size of item", "with another", "Every rank must pass the same operator."};
   Difference difference = passed("count", a.count, b.count);
   if (has(a.kind, CallTraits::private_counts))
     difference.remedy = "A receiver must expect exactly what its sender sends.";
   return difference;
 }
 
+std::string describe_tag(const Signature& call) {
+  const auto tag = static_cast<int>(call.detail);
+  if (call.kind != CallKind::transfer || tag == 0) return "";
+  return tag == TUTTI_ANY_TAG ? " with any tag" : fmt::format(" with tag {}", tag);
+}
+
 }  // namespace
 
 std::string describe_call(const Signature& call, const std::string& group) {
-  return fmt::format("{} #{} on group \"{}\"", name_of(call.kind), call.sequence, group);
+  return fmt::format("{} #{}{} on group \"{}\"", name_of(call.kind), call.sequence, describe_tag(call), group);
+}
+
+std::string describe_wait(const Signature& call, bool is_send, const std::string& group) {
+  if (call.kind != CallKind::transfer) return describe_call(call, group);
+  return fmt::format("{} #{}{} on group \"{}\"", is_send ? "send" : "recv", call.sequence, describe_tag(call), group);
 }
 
 std::string describe_record(const CallRecord& record, const std::string& group) {
-  if (record.peer < 0) return describe_call(record.signature, group);
-  return fmt::format("{} #{} {} rank {} on group \"{}\"", record.is_send != 0 ? "send" : "recv",
-                     record.signature.sequence, record.is_send != 0 ? "to" : "from", record.peer, group);
+  if (record.signature.kind != CallKind::transfer) return describe_call(record.signature, group);
+  return fmt::format("{} #{}{} {} {} on group \"{}\"", record.is_send != 0 ? "send" : "recv", record.signature.sequence,
+                     describe_tag(record.signature), record.is_send != 0 ? "to" : "from",
+                     record.peer < 0 ? "any rank" : fmt::format("rank {}", record.peer), group);
 }
 
 std::string describe_failure(const std::string& group, int rank, std::string_view sentence) {

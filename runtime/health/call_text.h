@@ -11,7 +11,9 @@ namespace tutti {
 
 // Such as `all_reduce #42 on group "tensor"`.
 std::string describe_call(const Signature& call, const std::string& group);
-// The same, but a send or receive gets its peer.
+// The same, but a transfer is named as a send or receive, with its tag,
+std::string describe_wait(const Signature& call, bool is_send, const std::string& group);
+// or with its peer too.
 std::string describe_record(const CallRecord& record, const std::string& group);
 
 // Such as `Group "tensor", rank 3: ` and the sentence, for a failure that belongs to no one call.

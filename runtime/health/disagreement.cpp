@@ -49,7 +49,10 @@ std::string describe_deed(const Camp& camp, std::span<const Camp> camps) {
     parts.push_back(fmt::format("{} {}", call.count, type_name(call.type)));
   }
   if (differ(&Signature::op)) parts.push_back(fmt::format("operator {}", op_name(call.op)));
-  if (!all_know_counts && differ(&Signature::detail)) parts.push_back(fmt::format("root {}", call.detail));
+  if (!all_know_counts && differ(&Signature::root)) parts.push_back(fmt::format("root {}", call.root()));
+  if (parts.empty())
+    parts.push_back(
+        fmt::format("an operator whose item size has the checksum {}", call.detail >> Signature::root_bits));
   return "passed " + join(parts, " and ");
 }
 
@@ -62,7 +65,8 @@ const char* remedy_for(std::span<const Camp> camps) {
   if (first->type != second->type) return "pass the same type";
   if (first->op != second->op) return "pass the same operator";
   if (has(first->kind, CallTraits::shared_counts)) return "pass the same counts";
-  return first->detail != second->detail ? "pass the same root" : "pass the same count";
+  if (first->root() != second->root()) return "pass the same root";
+  return first->detail != second->detail ? "pass the same operator" : "pass the same count";
 }
 
 }  // namespace

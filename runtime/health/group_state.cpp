@@ -46,9 +46,12 @@ GroupReport GroupState::report(const ReportRequest& request) const {
   for (std::vector<CallRecord>* lane : {&report.collectives, &report.transfers}) {
     for (CallRecord& call : *lane) call.milliseconds = now - call.milliseconds;
   }
-  links_.for_each(Lane::point_to_point, [&](int peer, const Link& open) {
-    report.transfer_counts.push_back({world_rank_of(peer), open.sends.issued, open.receives.issued});
-  });
+  for (const Lane lane : {Lane::host_transfers, Lane::gpu_transfers}) {
+    links_.for_each(lane, [&](int peer, const Link& open) {
+      report.transfer_counts.push_back(
+          {world_rank_of(peer), open.sends.issued, open.receives.issued, lane == Lane::gpu_transfers});
+    });
+  }
   return report;
 }
 

@@ -49,8 +49,11 @@ class GroupState : public Membership {
   void note_transfer(const Signature& call, int peer, bool is_send) { transfers_.add(call, peer, is_send); }
   uint64_t completed() const { return completed_.load(std::memory_order_acquire); }
 
-  // Null until the link is opened. The communicator owns the links.
-  const std::atomic<Link*>& link(Lane lane, int peer) const { return links_.at(lane, peer); }
+  bool is_in_a_collective() const { return begun_.load(std::memory_order_acquire) > completed(); }
+  // How often this rank has called tutti_group_abort, and once more where another's call failed the group.
+  uint64_t aborts() const { return aborts_; }
+
+  // It does not own them.
   const LinkTable& links() const { return links_; }
   LinkTable& links() { return links_; }
 
@@ -61,6 +64,7 @@ class GroupState : public Membership {
 
   std::atomic<bool> failed_{false};
   mutable std::atomic<bool> was_told_{false};
+  std::atomic<uint64_t> aborts_{0};
   std::optional<Error> cause_;
   LinkTable links_;
 

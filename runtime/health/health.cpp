@@ -11,6 +11,8 @@ namespace {
 
 constexpr size_t most_early_notices = 64;
 constexpr size_t most_destroyed_groups = 8;
+// Stands for the dead rank in the notice of an abort.
+constexpr int by_abort = -2;
 
 Writer notice_of(uint64_t group_id, const Error& cause, int dead_rank) {
   Writer notice;
@@ -28,7 +30,8 @@ Health::Health(const Roster& roster, Control& control, Mesh& mesh, const Setting
   control.subscribe(Topic::group_failed, [this](int /*from*/, Reader& body, Descriptor) {
     const auto group_id = body.get<uint64_t>();
     const int dead_rank = body.get<int>();
-    on_notice(group_id, get_error(body), dead_rank >= 0 && dead_rank < roster_.size() ? dead_rank : TUTTI_NO_RANK);
+    on_notice(group_id, get_error(body),
+              dead_rank >= by_abort && dead_rank < roster_.size() ? dead_rank : TUTTI_NO_RANK);
   });
   control.add_chore([this](std::vector<pollfd>&) { return tell_what_is_owed(); });
 }
@@ -57,6 +60,11 @@ void Health::fail(GroupState& group, const Error& cause, int dead_rank) noexcept
   const std::lock_guard lock(mutex_);
   record(group, cause, dead_rank, Level::error);
   fail_groups_with(dead_rank);
+}
+
+void Health::abort(GroupState& group, const Error& cause) noexcept {
+  fail(group, cause, by_abort);
+  ++group.aborts_;
 }
 
 void Health::fail_through(int member, uint64_t group_id, const Error& cause) {
@@ -90,6 +98,7 @@ void Health::record(GroupState& group, const Error& cause, int dead_rank, Level 
   // Release: publishes the cause to the acquire in has_failed().
   group.failed_.store(true, std::memory_order_release);
   has_seen_failure_ = true;
+  if (dead_rank == by_abort) ++group.aborts_;
   log_.write(level, Subsystem::health, "{}", kept.what());
   mesh_.discard(group.id);
   if (const auto found = groups_.find(group.id); found != groups_.end()) {
@@ -140,7 +149,7 @@ void Health::on_notice(uint64_t group_id, const Error& cause, int dead_rank) {
 }
 
 void Health::fail_groups_with(int dead_rank) noexcept {
-  if (dead_rank == TUTTI_NO_RANK || dead_rank == roster_.own_rank) return;
+  if (dead_rank < 0 || dead_rank == roster_.own_rank) return;
   has_lost_a_rank_ = true;
   for (const auto& [id, entry] : groups_) {
     GroupState& group = *entry.group;

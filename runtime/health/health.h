@@ -28,6 +28,8 @@ class Health {
   // A `dead_rank` also fails the other groups that it is in. Without memory the group fails here all the same, and the
   // other members are told once there is some, even if the group has been removed by then.
   void fail(GroupState& group, const Error& cause, int dead_rank = TUTTI_NO_RANK) noexcept;
+  // The same for tutti_group_abort, which also ends the waits for new groups.
+  void abort(GroupState& group, const Error& cause) noexcept;
   // Fails a group, of which this rank need not be a member, through the world rank `member`.
   void fail_through(int member, uint64_t group_id, const Error& cause);
   // This rank has failed to make a group that other members may have. It needs no memory.

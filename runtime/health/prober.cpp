@@ -122,7 +122,7 @@ void Prober::confirm_last_call(const GroupState& group, Duration patience) {
   const GroupReport own = group.report({});
   if (own.collectives.empty()) return;
   const Signature& last = own.collectives.back().signature;
-  const bool is_root = static_cast<int>(last.detail) == group.rank;
+  const bool is_root = static_cast<int>(last.root()) == group.rank;
   if (!has(last.kind, is_root ? CallTraits::root_sends : CallTraits::root_receives)) return;
 
   std::unique_lock lock(mutex_);

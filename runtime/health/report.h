@@ -16,7 +16,7 @@ namespace tutti {
 struct Awaited {
   int32_t world_rank = 0;
   uint32_t is_send = 0;
-  uint64_t turn = 0;  // Its place on the link.
+  uint64_t turn = 0;  // A transfer needs the peer's TransferCounts to pass it.
 };
 
 // A call that has made no progress for a while.
@@ -25,14 +25,16 @@ struct Stall {
   uint64_t group_id = 0;
   Signature call;
   int64_t waited_ms = 0;
-  std::vector<Awaited> awaited;
+  std::vector<Awaited> awaited;  // None in a receive from any rank.
 };
 
-// How many sends and receives a rank has issued to one peer.
+// How many sends and receives a rank has issued to one peer. On the host, only the receives that have answered an
+// offer.
 struct TransferCounts {
   int64_t world_rank = 0;
   uint64_t sends = 0;
   uint64_t receives = 0;
+  uint64_t on_device = 0;
 };
 
 struct GroupReport {

@@ -29,7 +29,7 @@ class ReportIndex {
       for (const GroupReport& group : rank.groups) {
         if (!begun_.emplace(std::pair(rank.rank, group.id), group.begun).second) continue;
         for (const TransferCounts& counts : group.transfer_counts)
-          counts_.emplace(std::tuple(rank.rank, group.id, counts.world_rank), &counts);
+          counts_.emplace(std::tuple(rank.rank, group.id, counts.world_rank, counts.on_device), &counts);
       }
     }
   }
@@ -40,14 +40,15 @@ class ReportIndex {
       const auto begun = begun_.find({awaited.world_rank, stall.group_id});
       return begun != begun_.end() && begun->second >= stall.call.sequence;
     }
-    const auto counts = counts_.find({awaited.world_rank, stall.group_id, stalled_rank});
+    const auto counts =
+        counts_.find({awaited.world_rank, stall.group_id, stalled_rank, uint64_t{stall.call.on_device}});
     return counts != counts_.end() &&
            (awaited.is_send != 0 ? counts->second->receives : counts->second->sends) > awaited.turn;
   }
 
  private:
   std::map<std::pair<int, uint64_t>, uint64_t> begun_;
-  std::map<std::tuple<int, uint64_t, int64_t>, const TransferCounts*> counts_;
+  std::map<std::tuple<int, uint64_t, int64_t, uint64_t>, const TransferCounts*> counts_;
 };
 
 struct WaitNode {
@@ -259,10 +260,8 @@ std::vector<Culprit> find_culprits(const JobReport& job) {
 
 std::string describe_stall(const RankReport& rank, const Stall& stall) {
   const GroupReport* group = rank.find_group(stall.group_id);
-  const std::string name = group != nullptr ? group->name : "?";
-  if (stall.call.kind != CallKind::transfer || stall.awaited.empty()) return describe_call(stall.call, name);
-  return fmt::format("{} #{} on group \"{}\"", stall.awaited[0].is_send != 0 ? "send" : "recv", stall.call.sequence,
-                     name);
+  return describe_wait(stall.call, !stall.awaited.empty() && stall.awaited[0].is_send != 0,
+                       group != nullptr ? group->name : "?");
 }
 
 std::optional<std::string> describe_last_call(const RankReport& rank) {

@@ -15,7 +15,7 @@ namespace tutti {
 
 class Watchdog {
  public:
-  // `slowness` is that of Services.
+  // `slowness` is that of Pace.
   Watchdog(const Roster& roster, Control& control, Health& health, const Settings& settings, const Log& log,
            int slowness);
 

@@ -16,15 +16,17 @@
 #include "cpu/copy.h"
 #include "cpu/prefetch.h"
 #include "cpu/reduce.h"
+#include "support/clock.h"
 #include "support/error.h"
 #include "support/types.h"
 
 namespace tutti {
 
-// A group's id with the lane in the lowest bit.
+// A group's id with the lane in the lowest two bits.
 using ChannelId = uint64_t;
-enum class Lane : uint8_t { collective, point_to_point };
-constexpr ChannelId channel_of(uint64_t group_id, Lane lane) { return group_id << 1 | static_cast<uint64_t>(lane); }
+enum class Lane : uint8_t { collective, host_transfers, gpu_transfers };
+inline constexpr std::array all_lanes{Lane::collective, Lane::host_transfers, Lane::gpu_transfers};
+constexpr ChannelId channel_of(uint64_t group_id, Lane lane) { return group_id << 2 | static_cast<uint64_t>(lane); }
 
 class Link;
 
@@ -82,7 +84,7 @@ struct DeviceSide {
 // One message, on its way out or in.
 struct Transfer {
   Link* link = nullptr;
-  uint64_t turn = 0;  // Its place among the link's messages in this direction.
+  uint64_t position = 0;  // Among the link's messages in this direction.
   Signature signature;
   const std::byte* from = nullptr;  // A send's data, or a fold's own operand.
   std::byte* to = nullptr;
@@ -126,13 +128,15 @@ enum class Progress : uint8_t { none, some, done };
 // What a waiting thread can sleep on.
 struct WakeSources {
   bool doorbell = false;
-  bool polling = false;  // Some link gives no notice, so sleeps must be short.
-  bool ready = false;    // There is no need to sleep.
+  bool polling = false;   // Some link gives no notice, so sleeps must be short.
+  bool ready = false;     // A link has something.
+  bool has_work = false;  // There is no need to sleep.
+  Duration time_limit = Duration::max();
   std::pmr::vector<pollfd> descriptors;
 };
 
 // Keeps the messages of one direction in the order in which their calls were made.
-struct TurnCounter {
+struct MessageOrder {
   std::atomic<uint64_t> issued{0};
   std::atomic<uint64_t> finished{0};
 };
@@ -144,39 +148,41 @@ class Link {
   // A peer that has gone just makes no more progress; the control plane has the reason.
   virtual Progress send(Transfer& transfer) = 0;
   virtual Progress receive(Transfer& transfer) = 0;
-  // Gives up a transfer whose turn it is. Afterwards nothing writes to its buffers, and no peer takes what it reads
+  // The signature of the next message, if that has begun to arrive. No receive may be under way.
+  virtual bool peek(Signature& /*signature*/) { return false; }
+  // Gives up the transfer that is next. Afterwards nothing writes to its buffers, and no peer takes what it reads
   // from them for valid.
   virtual void abandon(Transfer& transfer) noexcept = 0;
   virtual void prepare_to_sleep(WakeSources& sources) = 0;
 
-  TurnCounter sends;
-  TurnCounter receives;
+  MessageOrder sends;
+  MessageOrder receives;
 };
 
 // Acquire: takes the link over from the transfer before, which may be another thread's; pairs with advance().
-inline bool has_its_turn(const Transfer& transfer) {
-  const TurnCounter& turns = transfer.is_send ? transfer.link->sends : transfer.link->receives;
-  return turns.finished.load(std::memory_order_acquire) == transfer.turn;
+inline bool is_next(const Transfer& transfer) {
+  const MessageOrder& order = transfer.is_send ? transfer.link->sends : transfer.link->receives;
+  return order.finished.load(std::memory_order_acquire) == transfer.position;
 }
 
 // Moves a transfer as far as it goes without waiting.
 inline Progress advance(Transfer& transfer) {
-  if (!has_its_turn(transfer)) return Progress::none;
+  if (!is_next(transfer)) return Progress::none;
   Link& link = *transfer.link;
   const Progress progress = transfer.is_send ? link.send(transfer) : link.receive(transfer);
   if (progress == Progress::done) {
     transfer.done = true;
-    // Release: pairs with the acquire in has_its_turn().
-    (transfer.is_send ? link.sends : link.receives).finished.store(transfer.turn + 1, std::memory_order_release);
+    // Release: pairs with the acquire in is_next().
+    (transfer.is_send ? link.sends : link.receives).finished.store(transfer.position + 1, std::memory_order_release);
   }
   return progress;
 }
 
-// The transfer that has just been done also stood for the `turns` after it.
-inline void pass_turns(const Transfer& transfer, uint64_t turns) {
+// The transfer that has just been done also stood for the `count` after it.
+inline void pass_positions(const Transfer& transfer, uint64_t count) {
   // Release: as in advance().
   (transfer.is_send ? transfer.link->sends : transfer.link->receives)
-      .finished.store(transfer.turn + 1 + turns, std::memory_order_release);
+      .finished.store(transfer.position + 1 + count, std::memory_order_release);
 }
 
 }  // namespace tutti

@@ -33,7 +33,7 @@ class LinkTable {
   template <typename Visit>
   void for_each(Lane lane, Visit visit) const {
     for (size_t page = 0; page < pages_.size(); ++page) {
-      // Relaxed: entry() looks again. Acquire: pairs with the release in Communicator::open_link().
+      // Relaxed: entry() looks again. Acquire: pairs with the release in Links::open().
       if (pages_[page].load(std::memory_order_relaxed) == &empty_page_) continue;
       for (size_t peer = page * page_peers; peer < (page + 1) * page_peers; ++peer) {
         if (const Link* link = entry(lane, peer).load(std::memory_order_acquire)) visit(static_cast<int>(peer), *link);
@@ -43,12 +43,12 @@ class LinkTable {
 
  private:
   static constexpr size_t page_peers = 32;
-  using Page = std::array<std::atomic<Link*>, page_peers * 2>;
+  using Page = std::array<std::atomic<Link*>, page_peers * all_lanes.size()>;
 
   std::atomic<Link*>& entry(Lane lane, size_t peer) const {
     // Acquire: pairs with the release in for_writing().
     Page& page = *pages_[peer / page_peers].load(std::memory_order_acquire);
-    return page[peer % page_peers * 2 + static_cast<size_t>(lane)];
+    return page[peer % page_peers * all_lanes.size() + static_cast<size_t>(lane)];
   }
 
   static inline Page empty_page_{};

@@ -59,12 +59,15 @@ class Mesh {
   // Only where memory is shared.
   shm::Segment& segment() const { return shm_->segment(); }
 
+  // True the first time.
+  bool note_lack_of_a_board() { return !has_lacked_a_board_.exchange(true); }
+
   // Rung for news through shared memory.
   Doorbell& doorbell() { return shm_ ? shm_->doorbell() : lone_doorbell_; }
 
   // The group has failed: its messages are no longer wanted.
   void discard(uint64_t group_id) {
-    for (const Lane lane : {Lane::collective, Lane::point_to_point}) {
+    for (const Lane lane : all_lanes) {
       if (net_) net_->discard(channel_of(group_id, lane));
     }
     doorbell().ring();
@@ -72,7 +75,7 @@ class Mesh {
 
   // The group's links are gone.
   void retire(uint64_t group_id) {
-    for (const Lane lane : {Lane::collective, Lane::point_to_point}) {
+    for (const Lane lane : all_lanes) {
       if (shm_) shm_->retire(channel_of(group_id, lane));
       if (net_) net_->retire(channel_of(group_id, lane));
     }
@@ -89,6 +92,7 @@ class Mesh {
   std::unique_ptr<shm::Transport> shm_;
   std::unique_ptr<net::Transport> net_;
   Doorbell lone_doorbell_;
+  std::atomic<bool> has_lacked_a_board_{false};
 };
 
 }  // namespace tutti

@@ -21,6 +21,7 @@ enum class Topic : uint16_t {
   group_failed,
   group_agreement,
   shrink,
+  mail,
   // From here on: questions and remarks, which a rank that leaves does not wait to deliver.
   gpu_view,
   gpu_position,

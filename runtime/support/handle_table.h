@@ -87,6 +87,15 @@ class HandleTable {
     return generation_of(state) == generation_of(handle) ? std::move(pin) : Pin();
   }
 
+  // Whichever object is in the slot now. A handle's low bits are its slot, which is below 2^20.
+  [[gnu::always_inline]] Pin pin_slot(uint32_t index) {
+    Slot* slot = find(index);
+    if (slot == nullptr) return {};
+    const uint64_t state = slot->state.fetch_add(1, std::memory_order_acquire);
+    Pin pin(slot);
+    return (state & one_generation) != 0 ? std::move(pin) : Pin();
+  }
+
   // Makes the handle stale, waits for its pins and returns the object. Null where it was stale already.
   std::unique_ptr<T> remove(Handle handle) {
     Slot* slot = find(handle);

@@ -36,11 +36,16 @@ inline constexpr size_t max_element_bytes = 16;
 // How every PreMulSum operator appears in a signature, whatever its handle and scalar.
 inline constexpr tutti_op_t premul_sum = TUTTI_OP_COUNT;
 
-// The sum inside an exact integer average. No signature has it.
-inline constexpr tutti_op_t limb_sum = TUTTI_WRAPPING_AVG + 1;
+// The same for the program's own operators.
+inline constexpr tutti_op_t commutative_user_op = TUTTI_WRAPPING_AVG + 1;
+inline constexpr tutti_op_t ordered_user_op = commutative_user_op + 1;
 
-inline constexpr std::array<const char*, TUTTI_WRAPPING_AVG + 1> op_names{
-    "sum", "prod", "min", "max", "avg", "band", "bor", "bxor", "premul_sum", "wrapping_avg"};
+// The sum inside an exact integer average. No signature has it.
+inline constexpr tutti_op_t limb_sum = ordered_user_op + 1;
+
+inline constexpr std::array<const char*, limb_sum> op_names{
+    "sum",         "prod", "min", "max", "avg", "band", "bor", "bxor", "premul_sum", "wrapping_avg", "user_commutative",
+    "user_ordered"};
 
 constexpr bool is_type(tutti_type_t type) { return type >= 0 && type < TUTTI_TYPE_COUNT; }
 constexpr bool is_integer(tutti_type_t type) { return type <= TUTTI_UINT64; }
@@ -50,7 +55,7 @@ constexpr const char* type_name(tutti_type_t type) {
 }
 constexpr bool is_built_in(tutti_op_t op) { return (op >= 0 && op < TUTTI_OP_COUNT) || op == TUTTI_WRAPPING_AVG; }
 constexpr const char* op_name(tutti_op_t op) {
-  return op >= 0 && op <= TUTTI_WRAPPING_AVG ? op_names[static_cast<size_t>(op)] : "an unknown operator";
+  return op >= 0 && op < limb_sum ? op_names[static_cast<size_t>(op)] : "an unknown operator";
 }
 
 }  // namespace tutti

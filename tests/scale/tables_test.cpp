@@ -143,12 +143,12 @@ TEST(LinkTables, Of100000MembersTakeUnderAByteForEach) {
   const auto link_to = [](int peer) { return reinterpret_cast<Link*>(uintptr_t{64} * peer); };
   heap_count = {.is_on = true};
   LinkTable table(size);
-  for (int peer = 1; peer < size; peer *= 2) table.for_writing(Lane::point_to_point, peer) = link_to(peer);
+  for (int peer = 1; peer < size; peer *= 2) table.for_writing(Lane::host_transfers, peer) = link_to(peer);
   heap_count.is_on = false;
   EXPECT_LT(heap_count.peak_bytes, size);
   for (int peer = 0; peer < size; ++peer) {
     ASSERT_EQ(table.at(Lane::collective, peer), nullptr);
-    ASSERT_EQ(table.at(Lane::point_to_point, peer), std::has_single_bit(unsigned(peer)) ? link_to(peer) : nullptr);
+    ASSERT_EQ(table.at(Lane::host_transfers, peer), std::has_single_bit(unsigned(peer)) ? link_to(peer) : nullptr);
   }
 }
 

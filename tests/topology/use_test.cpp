@@ -91,7 +91,7 @@ TEST(Jobs, ThreadsStayOnTheNodeOfTheirGpuAndTheCallerIsLeftAlone) {
     EXPECT_EQ(topology::allowed_cpus(), cpus);
     self.meet();
     EXPECT_THAT(cpus_of_threads("tutti-control"), testing::UnorderedElementsAre("0", "1", "1"));
-    EXPECT_THAT(cpus_of_threads("tutti-stream"), testing::UnorderedElementsAre("0", "1", "1"));
+    EXPECT_THAT(cpus_of_threads("tutti-progress"), testing::UnorderedElementsAre("0", "1", "1"));
     self.meet();
     EXPECT_OK(tutti_stream_destroy(stream));
   });

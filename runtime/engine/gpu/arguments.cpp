@@ -114,15 +114,14 @@ const device::SharedBuffer* CallBuffers::find(const std::byte* data, size_t byte
 
 CallBuffers check_for_device(const device::Device& device, Communicator& communicator, const Call& call,
                              bool is_captured) {
-  using enum CallKind;
+  if (call.reduction.is_users())
+    fail(TUTTI_ERROR_ARGUMENT, "an operator of tutti_op_create needs host buffers. Use a built-in one on a GPU.");
   const size_t all = call.count * communicator.group().world_ranks.size();
-  const bool takes_all = call.kind == reduce_scatter || call.kind == all_to_all || call.kind == scatter;
-  const bool gives_all = call.kind == all_gather || call.kind == all_to_all || call.kind == gather;
   return check(device, communicator, is_captured, [&](DeviceArguments& arguments) {
     arguments.set_type(call.type);
-    arguments.add("input", call.in, call.in_blocks, takes_all ? all : call.count);
-    arguments.add("output", call.out, call.out_blocks, gives_all ? all : call.count);
-    arguments.check("operator's scalar", call.scalar_at, 0, 1);
+    arguments.add("input", call.in, call.in_blocks, has(call.kind, CallTraits::takes_all) ? all : call.count);
+    arguments.add("output", call.out, call.out_blocks, has(call.kind, CallTraits::gives_all) ? all : call.count);
+    arguments.check("operator's scalar", call.reduction.scalar_at, 0, 1);
   });
 }
 
@@ -148,7 +147,7 @@ Error error_for_late_replay() {
 Error error_for_late_kernel(const Communicator& communicator) {
   const std::string sentence = fmt::format(
       "The GPU did not reach a call in {} s. Check the work before it on its stream, or raise TUTTI_TIMEOUT.",
-      to_seconds(communicator.services().timeout));
+      to_seconds(communicator.services().progress.pace.timeout));
   return {TUTTI_ERROR_TIMEOUT, describe_failure(communicator.group().name, communicator.group().rank, sentence)};
 }
 

@@ -12,9 +12,7 @@ DeviceBatch::DeviceBatch(Communicator& communicator, std::span<const tutti_trans
     const size_t bytes = request.count * type_bytes(request.type);
     if (request.peer != rank) {
       messages_.push_back({
-          .link = &communicator.link(Lane::point_to_point, request.peer),
-          .peer = request.peer,
-          .is_send = request.direction == TUTTI_SEND,
+          .link = &communicator.links().to(Lane::gpu_transfers, request.peer),
           .signature = {.count = request.count,
                         .kind = CallKind::transfer,
                         .type = static_cast<uint8_t>(request.type),
@@ -22,6 +20,8 @@ DeviceBatch::DeviceBatch(Communicator& communicator, std::span<const tutti_trans
           .from = buffer,
           .to = buffer,
           .bytes = bytes,
+          .peer = request.peer,
+          .is_send = request.direction == TUTTI_SEND,
       });
     } else if (request.direction == TUTTI_SEND) {
       own_receive = std::find_if(own_receive, requests.end(), [&](const tutti_transfer_t& other) {
@@ -33,10 +33,10 @@ DeviceBatch::DeviceBatch(Communicator& communicator, std::span<const tutti_trans
   }
 }
 
-void DeviceBatch::take_turns(const Communicator& communicator) {
+void DeviceBatch::take_positions(const Communicator& communicator) {
   for (DeviceMessage& message : messages_) {
-    tutti::take_turns(message, communicator.group().size());
-    message.signature.sequence = message.first_turn + 1;
+    tutti::take_positions(message, communicator.group().size());
+    message.signature.sequence = message.position + 1;
   }
 }
 
@@ -51,7 +51,7 @@ void DeviceBatch::run(Communicator& communicator, const Workplace& place) const 
   Sequencer::Pledge pledge(communicator.sequencer());
   communicator.group().check();
   for (const DeviceMessage& message : messages_)
-    communicator.note_transfer(message.signature, message.peer, message.is_send);
+    communicator.monitor().group.note_transfer(message.signature, message.peer, message.is_send);
   DeviceExchange exchange(communicator, place, {});
   try {
     // They come first and one by one, since a later receive may overwrite their source.

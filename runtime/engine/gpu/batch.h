@@ -18,7 +18,7 @@ class DeviceBatch {
   size_t bytes() const;
 
   // Once before each run.
-  void take_turns(const Communicator& communicator);
+  void take_positions(const Communicator& communicator);
 
   // For a stream's progress thread, as run_device_collective.
   void run(Communicator& communicator, const Workplace& place) const;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/driver.h"
+#include "engine/gpu/blocking.h"
 #include "engine/gpu/rank_gpu.h"
 
 namespace tutti {
@@ -28,12 +28,12 @@ std::pair<int, bool> route_of(const DeviceMessage* message) { return {message->p
 
 }  // namespace
 
-void take_turns(DeviceMessage& message, int group_size) {
+void take_positions(DeviceMessage& message, int group_size) {
   // Even an empty message has a slice, which carries its signature.
   const size_t slices = message.bytes == 0 ? 1 : (message.bytes - 1) / slice_bytes_for(group_size) + 1;
   // Relaxed: `finished` orders the work on the link.
-  message.first_turn = (message.is_send ? message.link->sends : message.link->receives)
-                           .issued.fetch_add(slices, std::memory_order_relaxed);
+  message.position = (message.is_send ? message.link->sends : message.link->receives)
+                         .issued.fetch_add(slices, std::memory_order_relaxed);
 }
 
 DeviceExchange::DeviceExchange(Communicator& communicator, const Workplace& place, const device::Arithmetic& arithmetic)
@@ -46,7 +46,7 @@ DeviceExchange::DeviceExchange(Communicator& communicator, const Workplace& plac
 void DeviceExchange::run(std::span<const DeviceMessage> messages) {
   stages_.check();
   lay_out_routes(messages);
-  Waiter waiter(communicator_, Runner::helper);
+  TransferWaiter waiter(communicator_.monitor(), Runner::helper);
   device::Backoff backoff;
   for (;;) {
     // Looked at before the sweep, so that a stage which ends during it is never taken for a silent peer.
@@ -69,13 +69,13 @@ void DeviceExchange::run(std::span<const DeviceMessage> messages) {
   }
 }
 
-void DeviceExchange::give_up(const Signature& call) { Driver(communicator_, Runner::helper).give_up(call, transfers_); }
+void DeviceExchange::give_up(const Signature& call) { give_up_now(communicator_.monitor(), call, transfers_); }
 
 void DeviceExchange::lay_out_routes(std::span<const DeviceMessage> messages) {
   by_route_.clear();
   for (const DeviceMessage& message : messages) by_route_.push_back(&message);
   std::sort(by_route_.begin(), by_route_.end(), [](const DeviceMessage* a, const DeviceMessage* b) {
-    return std::pair(route_of(a), a->first_turn) < std::pair(route_of(b), b->first_turn);
+    return std::pair(route_of(a), a->position) < std::pair(route_of(b), b->position);
   });
   routes_.clear();
   for (auto first = by_route_.begin(); first != by_route_.end();) {
@@ -128,7 +128,7 @@ void DeviceExchange::load_slice(Route& route, size_t slot_index) {
   std::byte* staged = stages_.staging_for_host() + slot.staging_offset;
   Transfer& transfer = transfers_[slot_index] = {
       .link = message.link,
-      .turn = message.first_turn + slice,
+      .position = message.position + slice,
       .signature = message.signature,
       .from = message.is_send ? staged : nullptr,
       .to = message.is_send ? nullptr : staged,
@@ -140,7 +140,7 @@ void DeviceExchange::load_slice(Route& route, size_t slot_index) {
   };
   if (message.is_send) {
     if (transfer.bytes != 0) load_send(slot, transfer);
-  } else if (message.own_terms == 0) {
+  } else if (message.fold.reduce == nullptr) {
     slot.side.landing = message.to + slot.offset;
     slot.side.registration = registration_for(message, slot.side.landing, transfer.bytes);
   }
@@ -178,11 +178,12 @@ void DeviceExchange::read_view(Slot& slot, const Transfer& transfer) {
 void DeviceExchange::unpack(Slot& slot, size_t first_byte, const std::byte* source, size_t bytes) {
   const DeviceMessage& message = *slot.message;
   const size_t offset = slot.offset + first_byte;
-  if (message.own_terms == 0) {
+  if (message.fold.reduce == nullptr) {
     slot.stage = stages_.copy(message.to + offset, source, bytes);
     return;
   }
-  const device::Operand operands[] = {{message.from + offset, message.own_terms}, {source, message.peer_terms}};
+  const device::Operand operands[] = {{message.from + offset, message.fold.own_terms},
+                                      {source, message.fold.peer_terms}};
   slot.stage = stages_.reduce(arithmetic_, message.to + offset, operands, bytes / type_bytes(arithmetic_.type));
 }
 
@@ -193,7 +194,7 @@ void DeviceExchange::pass_other_slices(size_t slot_index) {
   if (slots_[slot_index ^ 1].message == message) transfers_[slot_index ^ 1].done = true;
   Route& route = routes_[slot_index / slots_per_route];
   if (!route.waiting.empty() && route.waiting.front() == message) route = {route.waiting.subspan(1)};
-  pass_turns(transfers_[slot_index], (message->bytes - 1) / slice_bytes_);
+  pass_positions(transfers_[slot_index], (message->bytes - 1) / slice_bytes_);
 }
 
 const device::SharedBuffer* DeviceExchange::buffer_of(const std::byte* data, size_t bytes) const {
@@ -215,7 +216,7 @@ tutti_net_memory_t* DeviceExchange::registration_for(const DeviceMessage& messag
   if (!services.gpu.settings().uses_network ||
       services.mesh.shares_memory_with(communicator_.group().world_rank_of(message.peer)))
     return nullptr;
-  if (message.is_in_network && !communicator_.network_reduction().link->takes_device_memory()) return nullptr;
+  if (message.is_in_network && !communicator_.workspace().network->takes_device_memory()) return nullptr;
   const device::SharedBuffer* buffer = buffer_of(data, bytes);
   return buffer == nullptr ? nullptr : services.mesh.network()->registration_on_device(buffer->region());
 }

@@ -25,23 +25,12 @@ struct Workplace {
   const CallBuffers& buffers;
 };
 
-// Its addresses are the device's. On the link, each of its slices is a message of its own.
-struct DeviceMessage {
-  Link* link = nullptr;
-  int peer = 0;
-  bool is_send = false;
-  bool is_in_network = false;  // The link is the group's ReductionLink.
-  Signature signature;
-  const std::byte* from = nullptr;  // A send's data, or the own operand of a receive that reduces.
-  std::byte* to = nullptr;
-  size_t bytes = 0;
-  uint32_t own_terms = 0;  // Not 0 where a receive reduces.
-  uint32_t peer_terms = 0;
-  uint64_t first_turn = 0;
-};
+// Its addresses are the device's, and its position is that of its first slice. On the link, each slice is a transfer of
+// its own.
+using DeviceMessage = Transfer;
 
 // Gives the message's slices their places in its link's order. It must then be run, unless the group fails.
-void take_turns(DeviceMessage& message, int group_size);
+void take_positions(DeviceMessage& message, int group_size);
 
 class DeviceExchange {
  public:
@@ -50,7 +39,7 @@ class DeviceExchange {
   // Blocks until the links have moved everything. The last stages may still be running.
   void run(std::span<const DeviceMessage> messages);
 
-  // As Driver::give_up.
+  // As give_up_now.
   [[noreturn]] void give_up(const Signature& call);
 
  private:

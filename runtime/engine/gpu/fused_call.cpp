@@ -24,8 +24,8 @@ size_t share_of(size_t bytes, size_t parts) { return divide_up(divide_up(bytes, 
 }  // namespace
 
 Scalar scalar_of(const Call& call) {
-  Scalar scalar{call.scalar_at, 0};
-  std::memcpy(&scalar.bits, call.scalar.data(), sizeof scalar.bits);
+  Scalar scalar{call.reduction.scalar_at, 0};
+  std::memcpy(&scalar.bits, call.reduction.scalar.data(), sizeof scalar.bits);
   return scalar;
 }
 
@@ -36,15 +36,15 @@ uint32_t describe_fused_call(const Call& call, uint32_t most_blocks, FusedCall& 
   const uint32_t root = 1U << call.root;
   fused_call.in = reinterpret_cast<const uint8_t*>(call.in);
   fused_call.out = call.kind == broadcast && call.in_place ? nullptr : reinterpret_cast<uint8_t*>(call.out);
-  fused_call.senders = call.kind == broadcast || call.kind == scatter ? root : everyone;
-  fused_call.receivers = call.kind == reduce || call.kind == gather ? root : everyone;
+  fused_call.senders = has(call.kind, CallTraits::root_sends) ? root : everyone;
+  fused_call.receivers = has(call.kind, CallTraits::root_receives) ? root : everyone;
   fused_call.segment_bytes = bytes;
-  fused_call.in_stride = call.kind == reduce_scatter || call.kind == all_to_all || call.kind == scatter ? bytes : 0;
-  fused_call.out_stride = call.kind == all_gather || call.kind == all_to_all || call.kind == gather ? bytes : 0;
+  fused_call.in_stride = has(call.kind, CallTraits::takes_all) ? bytes : 0;
+  fused_call.out_stride = has(call.kind, CallTraits::gives_all) ? bytes : 0;
   fused_call.combines = call.reduces();
-  fused_call.scales = call.op == premul_sum;
+  fused_call.scales = call.reduction.scales();
   fused_call.type = call.type;
-  fused_call.op = call.combining_op();
+  fused_call.op = call.reduction.combining_op();
   fused_call.averages_integers = call.averages_integers();
   fused_call.scalar = scalar_of(call);
   find_float_outputs(call, static_cast<int>(fused_call.rank), static_cast<int>(fused_call.size),
@@ -66,15 +66,15 @@ LocalWork describe_lone_call(const Call& call) {
   const size_t element_bytes = type_bytes(call.type);
   const std::byte* in = call.in + (call.in_blocks.empty() ? 0 : call.in_blocks[0].offset * element_bytes);
   std::byte* out = call.out + (call.out_blocks.empty() ? 0 : call.out_blocks[0].offset * element_bytes);
-  LocalWork work{.kind = call.op == premul_sum ? StageKind::scale
-                         : call.reduces()      ? StageKind::reduce
-                                               : StageKind::copy,
+  LocalWork work{.kind = call.reduction.scales() ? StageKind::scale
+                         : call.reduces()        ? StageKind::reduce
+                                                 : StageKind::copy,
                  .operand_count = 1,
                  .out = out,
-                 .count = call.longest_count(),
+                 .count = call.out == nullptr ? 0 : call.longest_count(),
                  .operands = {{in, 1}},
                  .type = call.type,
-                 .op = call.op,
+                 .op = call.reduction.op,
                  .scalar = scalar_of(call)};
   if (work.kind == StageKind::copy) work.count = in == out ? 0 : work.count * element_bytes;
   // With one operand every operator only makes NaNs canonical, and a sum has the fastest code.

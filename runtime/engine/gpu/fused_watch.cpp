@@ -5,7 +5,6 @@
 
 #include "device/pinned_words.h"
 #include "engine/gpu/rank_gpu.h"
-#include "engine/waiter.h"
 #include "health/call_text.h"
 
 namespace tutti {
@@ -107,13 +106,14 @@ void FusedWatch::look_for_waits() {
   if (peers.empty() && !fused_.has_work_left()) return wait_.reset();
   Wait& wait = wait_ && wait_->fingerprint == fingerprint ? *wait_ : wait_.emplace(fingerprint);
   const Duration waited = wait.stopwatch.lap();
-  const Duration timeout = communicator_.services().timeout;
+  const Duration timeout = communicator_.services().progress.pace.timeout;
   if (!peers.empty() && waited >= stall_time) follow_stall(wait, peers, waited);
   if (peers.empty() && waited > timeout) communicator_.fail(error_for_late_kernel(communicator_));
 }
 
 void FusedWatch::follow_stall(Wait& wait, const std::vector<int>& peers, Duration waited) {
   Services& services = communicator_.services();
+  Monitor& monitor = communicator_.monitor();
   const Signature positioned = read_signature(fused_.status().call);
   const Signature call = numbered(positioned, call_number_);
   if (std::exchange(logged_number_, call_number_) != call_number_) lane_.note_begun(call);
@@ -134,17 +134,14 @@ void FusedWatch::follow_stall(Wait& wait, const std::vector<int>& peers, Duratio
       services.control.post(world_rank, Topic::gpu_position,
                             Writer().put(communicator_.group().id).put(call).put(positioned.sequence).put(refusals));
     }
-    services.control.watch(world_rank);
-    const std::optional<Departure> departure = services.control.departure_of(world_rank);
+    const std::optional<Departure> departure = monitor.departure_of(peer);
     if (!departure) continue;
     if (!wait.gone_since) wait.gone_since = waited;
     if (waited - *wait.gone_since >= grace_for_the_gone)
-      return fail_for_departure(communicator_, describe_call(call, lane_.name), peer, *departure);
+      return monitor.fail_for_departure(describe_call(call, lane_.name), peer, *departure);
   }
-  if (waited > services.timeout + time_for_a_diagnosis) {
-    communicator_.fail({TUTTI_ERROR_TIMEOUT, fmt::format("{}: {}", describe_call(call, lane_.name),
-                                                         describe_timeout(communicator_, peers))});
-  }
+  if (waited > services.progress.pace.timeout + time_for_a_diagnosis)
+    monitor.time_out(describe_call(call, lane_.name), monitor.describe_peers(peers));
 }
 
 void FusedWatch::on_position(int from, Reader& body) {

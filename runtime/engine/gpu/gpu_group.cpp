@@ -3,8 +3,9 @@
 #include <algorithm>
 
 #include "device/backoff.h"
-#include "engine/driver.h"
+#include "engine/gpu/blocking.h"
 #include "engine/gpu/rank_gpu.h"
+#include "engine/host/message_call.h"
 
 namespace tutti {
 namespace {
@@ -22,7 +23,7 @@ struct Card {
 bool could_be_fused(const Communicator& communicator) {
   const Services& services = communicator.services();
   const Membership& group = communicator.group();
-  return services.gpu.settings().uses_peers && !services.forced_algorithm && group.size() > 1 &&
+  return services.gpu.settings().uses_peers && !services.planning.forced_algorithm && group.size() > 1 &&
          group.world_ranks.size() <= kernels::gpu::most_fused_ranks &&
          std::all_of(group.world_ranks.begin(), group.world_ranks.end(),
                      [&](int world_rank) { return services.mesh.shares_memory_with(world_rank); });
@@ -46,29 +47,29 @@ class FusedSetUp {
       : communicator_(communicator),
         device_(device),
         rank_(static_cast<size_t>(communicator.group().rank)),
-        cards_(communicator.group().world_ranks.size()),
-        driver_(communicator, Runner::caller) {}
+        cards_(communicator.group().world_ranks.size()) {}
 
   std::shared_ptr<FusedGroup> run() {
-    const Ticket ticket = Sequencer::Entry(communicator_.sequencer()).take_ticket_for_set_up();
-    Communicator::Turn turn(communicator_, ticket);
-    communicator_.group().check();
-    Signature signature = signature_of({}, ticket);
-    signature.kind = CallKind::gpu_set_up;
+    communicator_.await_queue();
+    const Ticket ticket = Sequencer::Entry(communicator_.sequencer()).take_ticket();
+    communicator_.sequencer().note_set_up(ticket);
+    Signature signature = signature_of({.kind = CallKind::gpu_set_up}, ticket);
     signature.on_device = 1;
-    turn.begin(signature);
-    std::shared_ptr<FusedGroup> fused;
+    Turn turn(communicator_.workspace(), ticket, signature);
+    finish(turn, Runner::caller);
+    communicator_.group().check();
+    turn.begin();
     try {
-      fused = agree(signature);
+      std::shared_ptr<FusedGroup> fused = agree(turn);
+      turn.complete();
+      return fused;
     } catch (...) {
-      driver_.give_up(signature, transfers_);
+      give_up_now(turn.monitor(), signature, {});
     }
-    turn.complete(signature);
-    return fused;
   }
 
  private:
-  std::shared_ptr<FusedGroup> agree(const Signature& signature) {
+  std::shared_ptr<FusedGroup> agree(Turn& turn) {
     const Services& services = communicator_.services();
     std::shared_ptr<device::FusedMemory> memory;
     cards_[rank_] = {
@@ -77,7 +78,7 @@ class FusedSetUp {
       memory = device::FusedMemory::obtain(device_);
       cards_[rank_].share = memory->share();
     });
-    if (!all_are_able(signature)) return nullptr;
+    if (!all_are_able(turn)) return nullptr;
 
     attempt(Level::info, [&] {
       std::vector<device::Share> shares;
@@ -86,7 +87,7 @@ class FusedSetUp {
     });
     // If the swap fails here, it may still succeed on a peer, whose kernels then write to this arena.
     memory->set_in_use(cards_[rank_].is_able != 0);
-    if (!all_are_able(signature)) {
+    if (!all_are_able(turn)) {
       memory->set_in_use(false);
       return nullptr;
     }
@@ -108,24 +109,14 @@ class FusedSetUp {
     }
   }
 
-  bool all_are_able(const Signature& signature) {
-    transfers_.clear();
-    transfers_.reserve(2 * cards_.size());
-    for (size_t peer = 0; peer < cards_.size(); ++peer) {
-      if (peer == rank_) continue;
-      Link& link = communicator_.link(Lane::collective, static_cast<int>(peer));
-      for (const bool is_send : {true, false}) {
-        transfers_.push_back({.link = &link,
-                              .turn = (is_send ? link.sends : link.receives).issued++,
-                              .signature = signature,
-                              .from = reinterpret_cast<std::byte*>(&cards_[rank_]),
-                              .to = reinterpret_cast<std::byte*>(&cards_[peer]),
-                              .bytes = sizeof(Card),
-                              .peer = static_cast<int>(peer),
-                              .is_send = is_send});
-      }
-    }
-    driver_.finish(transfers_);
+  bool all_are_able(Turn& turn) {
+    const Call call{.kind = CallKind::gpu_set_up,
+                    .in = reinterpret_cast<std::byte*>(&cards_[rank_]),
+                    .out = reinterpret_cast<std::byte*>(cards_.data()),
+                    .count = sizeof(Card),
+                    .in_place = true};
+    MessageCall swap(turn, call, turn.workspace.plans.find(call));
+    run_steps(swap, turn, Runner::caller);
     return std::all_of(cards_.begin(), cards_.end(), [](const Card& card) { return card.is_able != 0; });
   }
 
@@ -133,8 +124,6 @@ class FusedSetUp {
   const device::Device& device_;
   size_t rank_;
   std::vector<Card> cards_;
-  std::vector<Transfer> transfers_;
-  Driver driver_;
 };
 
 }  // namespace
@@ -166,9 +155,9 @@ void GpuGroup::await_replays() noexcept try {
     std::unique_lock lock(captures_mutex_);
     if (std::none_of(capturing_streams_.begin(), capturing_streams_.end(), is_busy)) return;
     lock.unlock();
-    if (backoff.waited() > 20ms) communicator_.check_interrupt();
+    if (backoff.waited() > 20ms) communicator_.monitor().check_interrupt();
     // Later than a replay's own wait would time out, which names the cause.
-    if (backoff.waited() > communicator_.services().timeout + 2 * time_for_a_diagnosis)
+    if (backoff.waited() > communicator_.services().progress.pace.timeout + 2 * time_for_a_diagnosis)
       throw error_for_late_kernel(communicator_);
   }
 } catch (...) {

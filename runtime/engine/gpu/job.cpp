@@ -57,9 +57,9 @@ void DeviceJob::admit(Sequencer::Entry* entry) noexcept {
 
 void DeviceJob::take_place() noexcept {
   Sequencer& sequencer = communicator_.sequencer();
-  if (place_in_queue_) sequencer.await_head_of_queue(*place_in_queue_);
+  if (place_in_queue_) communicator_.await_head_of_queue(*place_in_queue_, Runner::helper);
   if (auto* batch = std::get_if<DeviceBatch>(&work_.call)) {
-    batch->take_turns(communicator_);
+    batch->take_positions(communicator_);
   } else {
     ticket_ = sequencer.redeem(finder_ ? Sequencer::Entry(sequencer).defer() : ticket_);
   }
@@ -73,7 +73,7 @@ void DeviceJob::run(device::StageQueue& stages) {
   const Health::Counted busy(communicator_.services().health.busy_streams);
   if (!has_place_) take_place();
   has_place_ = false;
-  stages.prepare(communicator_.services().timeout, work_.outputs.size());
+  stages.prepare(communicator_.services().progress.pace.timeout, work_.outputs.size());
   const Workplace place{stages, work_.buffers};
   if (const auto* batch = std::get_if<DeviceBatch>(&work_.call)) return batch->run(communicator_, place);
   run_device_collective(communicator_, std::get<Call>(work_.call), ticket_, place);

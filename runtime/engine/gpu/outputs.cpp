@@ -28,9 +28,8 @@ void append_output(FloatOutputs& outputs, const FloatOutput& output) {
 }  // namespace
 
 void find_float_outputs(const Call& call, int rank, int size, std::span<FloatOutput, 2> outputs) {
-  using enum CallKind;
   if (call.out == nullptr || is_integer(call.type)) return;
-  const bool gives_all = call.kind == all_gather || call.kind == all_to_all || call.kind == gather;
+  const bool gives_all = has(call.kind, CallTraits::gives_all) && !call.is_uneven();
   const size_t total = gives_all ? call.count * static_cast<size_t>(size) : call.count;
   if (!passes_own_block_on(call)) {
     outputs[0] = {call.out, total, call.type};

@@ -36,7 +36,9 @@ void DeviceStream::enqueue(Communicator& communicator, GroupHold hold, Call call
   GpuGroup& group = communicator.on_gpu();
   const std::shared_ptr<FusedGroup>& fused = group.fused(device_);
   if (is_captured) group.note_capture(native_);
-  if (!fused || call.is_uneven()) {
+  const Situation situation{
+      .kind = call.kind, .ranks = members.size(), .is_on_gpu = true, .gpus_map_each_other = fused != nullptr};
+  if (select_executor(situation).executor == Executor::staged_kernel) {
     FloatOutputs outputs = float_outputs_of(call, members.rank, members.size());
     return stage(communicator, hold, {std::move(call), std::move(buffers), std::move(outputs)}, native, is_captured,
                  &entry);

@@ -1,5 +1,5 @@
-// A stream for device buffers. It sends each call down one of three paths: one local kernel in a group of one, one
-// fused kernel where the group has a fused group and the call is even, and stages otherwise.
+// A stream for device buffers. It runs each call as one local kernel, as one fused kernel or in stages: see
+// engine/select.h.
 #pragma once
 
 #include "engine/gpu/fused_group.h"

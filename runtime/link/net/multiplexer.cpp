@@ -186,6 +186,24 @@ bool Multiplexer::clear_the_way() {
   return set_aside(header, message);
 }
 
+bool Multiplexer::peek(Channel& channel, Signature& signature) {
+  const auto peek_buffered = [&] {
+    if (!channel.buffered.empty()) signature = channel.buffered.front().signature;
+    return !channel.buffered.empty();
+  };
+  return guarded(peek_buffered, [&] {
+    if (peek_buffered()) return true;
+    if (channel.owed_credit >= credit_bytes / 4) return_credit(channel);
+    SliceHeader header;
+    for (tutti_net_message_t message; !channel.is_discarded && peek(header, message);) {
+      signature = header.signature;
+      if (header.channel == channel.id) return true;
+      if (!clear_the_way()) break;
+    }
+    return false;
+  });
+}
+
 Progress Multiplexer::receive(Channel& channel, Transfer& transfer, tutti_net_memory_t* memory) {
   // What was set aside is still good after the peer has closed.
   const auto if_down = [&] {

@@ -59,6 +59,7 @@ class Multiplexer {
   // `memory` is the registration of the transfer's buffer, or null.
   Progress send(Channel& channel, Transfer& transfer, tutti_net_memory_t* memory);
   Progress receive(Channel& channel, Transfer& transfer, tutti_net_memory_t* memory);
+  bool peek(Channel& channel, Signature& signature);
   // True once the plugin no longer uses the transfer's buffer.
   bool try_abandon(Channel& channel, const Transfer& transfer);
   // Takes what has arrived off the connection, so that the peer's sends finish.

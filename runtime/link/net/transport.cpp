@@ -33,6 +33,8 @@ class NetLink final : public Link {
     return multiplexer_.receive(channel_, transfer, receive_memory_);
   }
 
+  bool peek(Signature& signature) override { return multiplexer_.peek(channel_, signature); }
+
   void abandon(Transfer& transfer) noexcept override {
     try {
       for (Stopwatch waited; waited.lap() < abandon_patience; std::this_thread::sleep_for(50us)) {

@@ -113,16 +113,28 @@ Progress ShmLink::await_offer(Transfer& transfer) {
   return transfer.all_moved() ? Progress::done : Progress::some;
 }
 
-Progress ShmLink::receive(Transfer& transfer) {
+// Null until it has been filled.
+const Cell* ShmLink::next_cell_in() {
   if (!in_) [[unlikely]] {
     in_ = transport_.claim_ring(neighbour_, channel_);
-    if (!in_) return Progress::none;
+    if (!in_) return nullptr;
   }
   const uint32_t position = first_position + consumed_;
   const Cell& cell = in_->ring().at(position);
   // Acquire: pairs with the release in publish().
-  if (cell.stamp.load(std::memory_order_acquire) != position + 1) return Progress::none;
+  return cell.stamp.load(std::memory_order_acquire) == position + 1 ? &cell : nullptr;
+}
 
+bool ShmLink::peek(Signature& signature) {
+  const Cell* cell = next_cell_in();
+  if (cell != nullptr) signature = cell->signature;
+  return cell != nullptr;
+}
+
+Progress ShmLink::receive(Transfer& transfer) {
+  const Cell* next = next_cell_in();
+  if (next == nullptr) return Progress::none;
+  const Cell& cell = *next;
   if (cell.carrier == Carrier::cell) {
     const size_t bytes = cell.bytes;
     transfer.check(cell.signature, bytes);

@@ -17,6 +17,7 @@ class ShmLink final : public Link {
 
   Progress send(Transfer& transfer) override;
   Progress receive(Transfer& transfer) override;
+  bool peek(Signature& signature) override;
   void abandon(Transfer& transfer) noexcept override;
   void prepare_to_sleep(WakeSources& sources) override { sources.doorbell = true; }
 
@@ -72,11 +73,12 @@ class ShmLink final : public Link {
   }
   void publish(Cell& cell, const Signature& signature) {
     cell.signature = signature;
-    // Release: publishes the cell and its slot to the acquires in receive() and peek_short().
+    // Release: publishes the cell and its slot to the acquires in next_cell_in() and peek_short().
     cell.stamp.store(first_position + ++filled_, std::memory_order_release);
     neighbour_.wake();
   }
 
+  const Cell* next_cell_in();
   bool fill_offer(Cell& cell, const Transfer& transfer);
   bool fill_slot(Cell& cell, Transfer& transfer);
   Progress await_offer(Transfer& transfer);

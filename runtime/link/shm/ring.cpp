@@ -5,7 +5,7 @@
 namespace tutti::shm {
 namespace {
 
-// For each neighbour: both lanes of a group that is made again and again, while the other end lags behind.
+// For each neighbour: two lanes of a group that is made again and again, while the other end lags behind.
 constexpr size_t most_spare_rings = 4;
 
 struct PooledRing {

@@ -1,0 +1,82 @@
+// The boards of one call on one host: shared memory that a rank lends to all the others. For the holder of the turn.
+//
+// A call on boards goes in steps. Between two of them all ranks exchange a short message, which is checked and waited
+// for like any other, and hands the boards' contents on.
+#pragma once
+
+#include "engine/host/short_messages.h"
+#include "plan/boards.h"
+#include "support/sanitizer.h"
+
+namespace tutti {
+
+class Boards {
+ public:
+  explicit Boards(Turn& turn)
+      : rank(turn.group().rank),
+        size(turn.group().size()),
+        turn_(turn),
+        segment_(turn.workspace.links.mesh.segment()) {}
+
+  const int rank;
+  const int size;
+
+  int peer_at(int hop) const { return rank + hop < size ? rank + hop : rank + hop - size; }
+
+  // `users` will leave it, this rank among them. There may be none to spare. A board is not given back when its call
+  // fails, since a peer may still write to it.
+  void take_own(int users) {
+    indices_[rank] = segment_.take_board(users);
+    show_order_to_sanitizer();
+    if (indices_[rank] != shm::no_board) users_ = users;
+    if (!has_own() && turn_.workspace.links.mesh.note_lack_of_a_board()) {
+      turn_.workspace.log.write(Level::warn, Subsystem::shm,
+                                "This rank has no board to spare: its {} are in use, or were lost to failed "
+                                "calls. Long calls on this host take a slower path.",
+                                shm::board_count);
+    }
+  }
+  bool has_own() const { return users_ != 0; }
+  // Makes end_exchange() fail.
+  void decline() { indices_[rank] = shm::no_board; }
+
+  // It is over once the workspace's transfers are done.
+  template <typename Work>
+  void begin_exchange(Work meanwhile) {
+    show_order_to_sanitizer();
+    for (int hop = 1; hop < size; ++hop) send_short(turn_, peer_at(hop), bytes_of(rank), sizeof(int32_t));
+    turn_.begin();
+    meanwhile();
+    for (int hop = 1; hop < size; ++hop) receive_short(turn_, peer_at(hop), bytes_of(peer_at(hop)), sizeof(int32_t));
+  }
+
+  // False on all ranks, after the first exchange, where any has declined or found no board.
+  bool end_exchange() {
+    show_order_to_sanitizer();
+    const auto is_board = [](int32_t index) { return index >= 0 && index < shm::board_count; };
+    was_declined_ = !std::all_of(indices_.begin(), indices_.begin() + size, is_board);
+    if (was_declined_ && has_own()) segment_.leave_board(indices_[rank], users_);
+    return !was_declined_;
+  }
+  // Then no input has changed.
+  bool was_declined() const { return was_declined_; }
+
+  // Another rank's only after the first exchange.
+  std::byte* of(int owner) const { return segment_of(owner).boards[static_cast<size_t>(indices_[owner])].data(); }
+  void leave(int owner) const {
+    show_order_to_sanitizer();
+    segment_of(owner).leave_board(indices_[owner]);
+  }
+
+ private:
+  std::byte* bytes_of(int owner) { return reinterpret_cast<std::byte*>(&indices_[owner]); }
+  shm::Segment& segment_of(int owner) const { return owner == rank ? segment_ : shm_link(turn_, owner).peer_segment(); }
+
+  Turn& turn_;
+  shm::Segment& segment_;
+  int users_ = 0;
+  bool was_declined_ = false;
+  std::array<int32_t, plan::most_board_ranks> indices_{};  // A rank that lends none says 0.
+};
+
+}  // namespace tutti

@@ -1,0 +1,81 @@
+#include "engine/host/collective.h"
+
+namespace tutti {
+namespace {
+
+// A few microseconds. There is no pause between them, since one takes a third of a hand-over on Skylake.
+constexpr int polls_before_waiting = 4096;
+
+}  // namespace
+
+bool PlanRun::begin(const Decision& decision, bool is_in_network) {
+  if (decision.prepared->choice.algorithm == plan::Algorithm::in_network && !is_in_network)
+    return executor_.emplace<NetworkEntry>(turn_, decision).step();
+  if (decision.executor == Executor::shared_board) return executor_.emplace<PublishedCall>(turn_, call_).step();
+  if (decision.executor == Executor::relayed_boards)
+    return executor_.emplace<RelayedCall>(turn_, call_, decision).step();
+  return executor_.emplace<MessageCall>(turn_, call_, decision).step();
+}
+
+bool PlanRun::step_on() {
+  if (auto* messages = std::get_if<MessageCall>(&executor_)) return messages->step();
+  if (auto* cells = std::get_if<ShortCall>(&executor_)) return cells->step();
+  if (auto* entry = std::get_if<NetworkEntry>(&executor_))
+    return entry->step() || begin(turn_.workspace.plans.find(call_), true);
+  const auto step_on_boards = [&](auto& boards) {
+    return boards.step() || (boards.was_declined() &&
+                             executor_.emplace<MessageCall>(turn_, call_, turn_.workspace.plans.find(call_)).step());
+  };
+  auto* relayed = std::get_if<RelayedCall>(&executor_);
+  return relayed != nullptr ? step_on_boards(*relayed) : step_on_boards(std::get<PublishedCall>(executor_));
+}
+
+bool HostCollective::step_average() {
+  const auto ranks = static_cast<uint32_t>(group().size());
+  if (!window_) {
+    limbs_ = workspace.scratch.borrow();
+    window_.emplace(call_, ranks, static_cast<size_t>(group().rank), limbs_.get());
+  }
+  if (!run_) {
+    run_.emplace(*this, window_->begin([&](std::byte* limbs, const std::byte* in, size_t count) {
+      kernels::split_into_limbs(call_.type, ranks, limbs, in, count);
+    }));
+  }
+  if (run_->step()) return true;
+  run_.reset();
+  return window_->end([&](std::byte* out, const std::byte* sums, size_t count) {
+    kernels::divide_limbs(call_.type, ranks, out, sums, count);
+  });
+}
+
+Progress HostCollective::give_up() noexcept {
+  has_given_up_ = true;
+  begin();
+  monitor().give_up(signature);
+  return end_in_failure();
+}
+
+Progress HostCollective::end_in_failure() noexcept {
+  if (monitor().awaits_verdict()) return Progress::none;
+  if (is_held()) abandon_all(workspace.transfers);
+  return Progress::done;
+}
+
+void HostCollective::prepare_to_sleep(WakeSources& sources) {
+  is_held() && !has_given_up_ ? prepare_all_to_sleep(workspace.transfers, sources) : Turn::prepare_to_sleep(sources);
+}
+
+void HostCollective::list(Needs& needs) {
+  needs.call = signature;
+  if (is_held() && !has_given_up_) needs.add(workspace.transfers);
+}
+
+void run_collective(Workspace& workspace, const Call& call, const Ticket& ticket) {
+  HostCollective collective(workspace, call, ticket);
+  if (workspace.monitor.progress.pace.caller_may_spin) collective.polls = polls_before_waiting;
+  if (collective.advance() != Progress::done) finish(collective, Runner::caller);
+  if (!collective.is_complete()) [[unlikely]]
+    collective.group().throw_cause();
+}
+
+}  // namespace tutti

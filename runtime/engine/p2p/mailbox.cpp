@@ -1,0 +1,244 @@
+#include "engine/p2p/mailbox.h"
+
+#include "engine/p2p/transfer_call.h"
+#include "health/call_text.h"
+
+namespace tutti {
+namespace {
+
+constexpr uint32_t generation_count = 1 << 24;
+static_assert(uint64_t{generation_count} * TransferProtocol::most_requests == uint64_t{1} << Mailbox::handle_bits);
+
+// After this long without a message, open receives are looked at less often.
+constexpr Duration time_to_fall_quiet = 200ms;
+
+}  // namespace
+
+// Generations start anywhere, so that a handle of a destroyed group is none of the next.
+Mailbox::Mailbox(Monitor& monitor, Links& links, MailboxDirectory& directory)
+    : monitor_(monitor),
+      directory_(directory),
+      protocol_(monitor.group, links, directory),
+      generation_(static_cast<uint32_t>(Clock::now().time_since_epoch().count())) {}
+
+// ---- Requests ----
+
+std::optional<Mailbox::Handle> Mailbox::open(const tutti_transfer_t& transfer, int tag) {
+  const std::lock_guard lock(mutex_);
+  if (is_closing_) return {};
+  Request& request = protocol_.make(transfer, tag);
+  request.has_handle = true;
+  request.generation = generation_ = generation_ % (generation_count - 1) + 1;
+  request.began_ns = monitor_.health.timeline() != nullptr ? Timeline::now_ns() : 0;
+  attempt([&] {
+    protocol_.start(request);
+    if (!request.has_ended() || protocol_.has_data_under_way()) stay_in_progress();
+  });
+  tell_waiters();
+  return uint64_t{request.generation} * TransferProtocol::most_requests + request.index;
+}
+
+Request& Mailbox::find(Handle handle) {
+  Request* request = protocol_.find(static_cast<uint32_t>(handle % TransferProtocol::most_requests));
+  if (request == nullptr || !request->has_handle || request->generation != handle / TransferProtocol::most_requests)
+    fail_for_stale_request();
+  return *request;
+}
+
+void Mailbox::end(Request& request, tutti_message_t* info) {
+  const Request::State state = request.state;
+  protocol_.recycle(request);
+  if (state == Request::State::cancelled) {
+    fail(TUTTI_ERROR_ABORTED, "{} was cancelled.", describe_wait(request.signature, false, monitor_.group.name));
+  }
+  if (state != Request::State::done) monitor_.group.throw_cause();
+  if (info != nullptr) *info = {request.peer, request.tag()};
+  if (request.began_ns != 0) [[unlikely]]
+    monitor_.health.timeline()->add_call(request.signature, monitor_.group.name, request.began_ns);
+}
+
+bool Mailbox::test(Handle handle, tutti_message_t* info) {
+  const std::lock_guard lock(mutex_);
+  Request& request = find(handle);
+  if (!request.has_ended()) sweep(&request);
+  was_visited_ = true;
+  if (request.is_awaited || !is_over(request)) return false;
+  end(request, info);
+  return true;
+}
+
+void Mailbox::wait(Handle handle, tutti_message_t* info) {
+  std::unique_lock lock(mutex_);
+  Request& request = find(handle);
+  if (request.is_awaited) fail(TUTTI_ERROR_ARGUMENT, "Another thread waits for the request. Only one may.");
+  // Without the lock's cost between them, while a reply is likely to come soon.
+  for (int polls = monitor_.progress.pace.caller_may_spin && waiters_ == 0 ? 64 : 1; polls > 0 && !is_over(request);
+       --polls)
+    sweep(&request);
+  was_visited_ = true;
+  if (!is_over(request)) {
+    request.is_awaited = true;
+    lock.unlock();
+    TransferCall call(*this, &request, TransferCall::Kind::open_requests);
+    finish(call, Runner::caller);
+    lock.lock();
+  }
+  end(request, info);
+}
+
+void Mailbox::cancel(Handle handle) {
+  const std::lock_guard lock(mutex_);
+  Request& request = find(handle);
+  if (monitor_.group.has_failed()) sweep(nullptr);
+  const bool has_nothing = has_failed_ ? !request.is_send && request.state != Request::State::done
+                                       : request.state == Request::State::cancelled || protocol_.cancel(request);
+  if (!has_nothing) {
+    fail(TUTTI_ERROR_ARGUMENT, "{} cannot be cancelled, since {}. Wait for it.",
+         describe_wait(request.signature, request.is_send, monitor_.group.name),
+         request.is_send ? "its peer may have it" : "its message has come");
+  }
+  request.is_awaited ? tell_waiters() : protocol_.recycle(request);
+}
+
+Request& Mailbox::hold(std::span<const tutti_transfer_t> batch) {
+  const std::lock_guard lock(mutex_);
+  Request* first = nullptr;
+  Request** last = &first;
+  for (const tutti_transfer_t& transfer : batch) {
+    Request& request = protocol_.make(transfer, 0);
+    if (transfer.peer != monitor_.group.rank) protocol_.hold(request);
+    *std::exchange(last, &request.next_in_call) = &request;
+  }
+  return *first;
+}
+
+// ---- Progress ----
+
+bool Mailbox::sweep(const Request* goal) noexcept {
+  bool has_moved = false;
+  attempt([&] {
+    has_moved = protocol_.sweep(goal);
+    if (has_moved && is_closed_) refuse_offers();
+  });
+  return has_moved;
+}
+
+// Another thread may have ended what they wait for.
+void Mailbox::tell_waiters() const {
+  if (waiters_ != 0) monitor_.progress.doorbell.ring();
+}
+
+void Mailbox::stay_in_progress() {
+  was_visited_ = true;
+  if (!std::exchange(is_listed_, true)) monitor_.progress.add(shared_from_this());
+}
+
+// Sequentially consistent: either this sees a receive from any rank, or whoever sweeps for that sees the news.
+void Mailbox::note_news(bool is_stuck) noexcept try {
+  has_news_ = true;
+  monitor_.progress.doorbell.ring();
+  if (is_stuck || protocol_.receives_from_any_rank != 0) monitor_.progress.add(shared_from_this());
+} catch (const std::exception&) {
+  // The messages then wait for this rank's next call.
+}
+
+void Mailbox::take_news() {
+  has_news_ = false;
+  for (const auto& [sender, is_stuck] : directory_.take_news(monitor_.group.id))
+    protocol_.note_sender(sender, is_stuck);
+}
+
+ProgressThread::Task::State Mailbox::serve(ProgressThread& thread) noexcept {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return State::attended;
+  if (is_closed_) return State::empty;
+  const Instant now = Clock::now();
+  const bool was_visited = std::exchange(was_visited_, false);
+  if (now >= next_look_) {
+    next_look_ = now + 1ms;
+    attempt([&] {
+      protocol_.look_for_stuck_sends();
+      look_for_departures();
+    });
+  }
+  if (was_visited) last_moved_ = now;
+  if (waiters_ > 0 || (was_visited && !thread.is_hurried())) return State::attended;
+  if (sweep(nullptr)) {
+    last_moved_ = now;
+    return State::moved;
+  }
+  is_listed_ = !protocol_.active_peers().empty();
+  if (!is_listed_) return State::empty;
+  if (thread.is_hurried() || protocol_.has_data_under_way()) return State::waiting;
+  return now - last_moved_ < time_to_fall_quiet ? State::attended : State::listening;
+}
+
+void Mailbox::prepare_to_sleep(ProgressThread& /*thread*/, WakeSources& sources) {
+  const std::lock_guard lock(mutex_);
+  if (!is_closed_) protocol_.prepare_to_sleep(sources);
+}
+
+// For requests that the program only tests. A receive from a rank that has finalized may yet be cancelled.
+void Mailbox::look_for_departures() {
+  for (const TransferProtocol::Peer* peer : protocol_.active_peers()) {
+    const bool is_owed_something = peer->has_data_under_way() || peer->open_offers != 0;
+    if (waiters_ > 0 || (!is_owed_something && peer->open_receives == 0)) continue;
+    const std::optional<Departure> departure = monitor_.departure_of(peer->rank);
+    if (!departure || (!is_owed_something && departure->kind != Departure::Kind::died)) continue;
+    if (!gone_since_ || gone_since_->second != peer->moves) gone_since_.emplace(Clock::now(), peer->moves);
+    if (Clock::now() - gone_since_->first >= grace_for_the_gone)
+      monitor_.fail_for_departure(fmt::format("A request on group \"{}\"", monitor_.group.name), peer->rank,
+                                  *departure);
+    return;
+  }
+  gone_since_.reset();
+}
+
+// ---- The group's end ----
+
+void Mailbox::cancel_receives() noexcept {
+  const std::lock_guard lock(mutex_);
+  is_closing_ = true;
+  attempt([&] {
+    for (uint32_t index = 0; Request* request = protocol_.find(index); ++index) {
+      if (request->has_handle) protocol_.cancel(*request);
+    }
+  });
+  tell_waiters();
+}
+
+// Or two ranks that each have a send left would wait for each other.
+void Mailbox::refuse_offers() {
+  if (const Request* offer = protocol_.find_unanswered_offer()) {
+    monitor_.fail(
+        {TUTTI_ERROR_MISMATCH,
+         fmt::format("{}: rank {} has destroyed the group without receiving this message from rank {}.",
+                     describe_wait(offer->signature, true, monitor_.group.name), monitor_.group.rank, offer->peer)});
+  }
+}
+
+void Mailbox::close() noexcept {
+  std::unique_lock lock(mutex_);
+  if (std::exchange(is_closed_, true)) return;
+  Request* open = nullptr;
+  attempt([&] {
+    for (uint32_t index = 0; Request* request = protocol_.find(index); ++index) {
+      if (request->has_handle && !protocol_.cancel(*request) && !request->has_ended())
+        request->next_in_call = std::exchange(open, request);
+    }
+    refuse_offers();
+  });
+  lock.unlock();
+  TransferCall call(*this, open, TransferCall::Kind::open_requests);
+  if (open != nullptr) finish(call, Runner::caller);
+  lock.lock();
+  protocol_.abandon();
+  directory_.remove(monitor_.group.id);
+}
+
+void fail_for_stale_request() {
+  fail(TUTTI_ERROR_STALE_HANDLE,
+       "The request handle is stale: the request has ended or was cancelled, or its group was destroyed.");
+}
+
+}  // namespace tutti

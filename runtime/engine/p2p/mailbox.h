@@ -1,0 +1,94 @@
+// A group's sends and receives of host buffers: the program's requests, and the transfers of its blocking and queued
+// calls. Any thread may call, and whichever does moves them all. Arguments have been checked. Any failure of a transfer
+// fails the group.
+#pragma once
+
+#include <mutex>
+
+#include "engine/operation.h"
+#include "engine/p2p/protocol.h"
+
+namespace tutti {
+
+class Mailbox final : public ProgressThread::Task, public std::enable_shared_from_this<Mailbox> {
+ public:
+  // An index and a generation.
+  using Handle = uint64_t;
+  static constexpr int handle_bits = 44;
+
+  Mailbox(Monitor& monitor, Links& links, MailboxDirectory& directory);
+
+  // Nothing where the group is being destroyed.
+  std::optional<Handle> open(const tutti_transfer_t& transfer, int tag);
+  // These end the request where it is done or has failed, which they throw. `info` may be null.
+  bool test(Handle handle, tutti_message_t* info);
+  void wait(Handle handle, tutti_message_t* info);
+  void cancel(Handle handle);
+
+  // Gives a batch its place in the order of tag 0. A TransferCall must follow, unless the group fails. A rank's sends
+  // to itself pair with its receives in the batch.
+  Request& hold(std::span<const tutti_transfer_t> batch);
+
+  // The group is about to be destroyed: cancels the open receives, and takes no more requests.
+  void cancel_receives() noexcept;
+  // Once no call is left. Completes the open requests, and lets go of the group.
+  void close() noexcept;
+
+  // For the directory.
+  void note_news(bool is_stuck) noexcept;
+
+ private:
+  friend class TransferCall;
+
+  State serve(ProgressThread& thread) noexcept override;
+  void prepare_to_sleep(ProgressThread& thread, WakeSources& sources) override;
+
+  // These need the lock.
+  template <typename Work>
+  void attempt(Work work) noexcept;
+  bool sweep(const Request* goal) noexcept;
+  bool is_over(const Request& request) const { return request.has_ended() || has_failed_; }
+  Request& find(Handle handle);
+  void end(Request& request, tutti_message_t* info);
+  void take_news();
+  void stay_in_progress();
+  void look_for_departures();
+  void refuse_offers();
+  void tell_waiters() const;
+
+  Monitor& monitor_;
+  MailboxDirectory& directory_;
+  std::atomic<bool> has_news_{false};
+
+  std::mutex mutex_;
+  TransferProtocol protocol_;
+  uint32_t generation_;
+  int waiters_ = 0;
+  bool was_visited_ = false;  // By the program, since the progress thread last looked.
+  bool is_listed_ = false;
+  bool has_failed_ = false;  // And no buffer is in use any more.
+  bool is_closing_ = false;
+  bool is_closed_ = false;
+  Instant last_moved_{};
+  Instant next_look_{};
+  std::optional<std::pair<Instant, uint64_t>> gone_since_;  // With the moves of the peer that has gone.
+};
+
+[[noreturn]] void fail_for_stale_request();
+
+// Where the group has failed or fails now, it frees all buffers instead.
+template <typename Work>
+void Mailbox::attempt(Work work) noexcept {
+  if (!monitor_.group.has_failed()) [[likely]] {
+    try {
+      if (has_news_) [[unlikely]]
+        take_news();
+      return work();
+    } catch (...) {
+      monitor_.give_up(protocol_.subject());
+    }
+  }
+  if (!std::exchange(has_failed_, true)) protocol_.abandon();
+}
+
+}  // namespace tutti

@@ -1,0 +1,100 @@
+// The one thread of a rank that advances its queued calls and open requests, of all groups and peers, while the program
+// is elsewhere. It starts with the first of them. Any thread may call.
+//
+// A program's thread that waits for such work advances it itself. So work that the program is likely to come back to is
+// only looked at between naps, which spares short calls the cost of waking a thread.
+#pragma once
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "engine/pace.h"
+#include "link/link.h"
+#include "support/doorbell.h"
+#include "support/event.h"
+#include "topology/home.h"
+
+namespace tutti {
+
+class ProgressThread {
+ public:
+  // A stream's queue, or a group's mailbox.
+  class Task {
+   public:
+    // In rising order of urgency.
+    enum class State : uint8_t {
+      empty,      // It leaves the list, and must be added again.
+      listening,  // It has long had nothing to do.
+      attended,   // Another thread sees to it.
+      waiting,
+      moved,
+    };
+    virtual ~Task() = default;
+    virtual State serve(ProgressThread& thread) noexcept = 0;
+    // After `waiting`.
+    virtual void prepare_to_sleep(ProgressThread& thread, WakeSources& sources) = 0;
+  };
+
+  // Says, while it lives, that a thread of the program waits, so that no work is put off.
+  class Hurry {
+   public:
+    explicit Hurry(ProgressThread& thread) : thread_(thread) {
+      if (thread.hurries_++ == 0 && thread.has_tasks_) thread.wake();
+    }
+    ~Hurry() { --thread_.hurries_; }
+    Hurry(const Hurry&) = delete;
+    Hurry& operator=(const Hurry&) = delete;
+
+   private:
+    ProgressThread& thread_;
+  };
+
+  ProgressThread(const Pace& rank_pace, Doorbell& rank_doorbell) : pace(rank_pace), doorbell(rank_doorbell) {}
+  // Its tasks must be empty.
+  ~ProgressThread();
+
+  const Pace pace;
+  Doorbell& doorbell;
+
+  // Starts the thread, so that a call can be refused where that fails.
+  void start() {
+    if (!has_started_) [[unlikely]]
+      start_once();
+  }
+  // Adding a task twice does no harm.
+  void add(std::shared_ptr<Task> task);
+  // Ends a nap or sleep.
+  void wake() noexcept;
+  bool is_hurried() const { return hurries_ > 0; }
+
+ private:
+  void start_once();
+  void run();
+  bool take_added();
+  Task::State serve_all();
+  void nap(Duration time);
+
+  const topology::Home home_ = topology::home_of_this_thread();
+  std::atomic<int> hurries_{0};
+  std::atomic<bool> has_started_{false};
+  std::atomic<bool> has_tasks_{false};
+  std::atomic<bool> has_news_{false};
+  enum class Rest : uint8_t { none, nap, on_doorbell, on_descriptors };
+  std::atomic<Rest> rest_{Rest::none};
+
+  // The thread's own, each with its last state.
+  std::vector<std::pair<std::shared_ptr<Task>, Task::State>> tasks_;
+
+  std::mutex mutex_;
+  std::condition_variable news_;
+  std::vector<std::shared_ptr<Task>> added_;
+  bool is_closing_ = false;
+  std::optional<Event> event_;
+  std::jthread thread_;
+};
+
+}  // namespace tutti

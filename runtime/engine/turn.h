@@ -1,0 +1,93 @@
+// A collective's turn in its group, and what only the holder of the turn may use. Executors get nothing else.
+#pragma once
+
+#include "engine/links.h"
+#include "engine/operation.h"
+#include "engine/plan_cache.h"
+
+namespace tutti {
+
+// Kept from call to call.
+struct Workspace {
+  Monitor& monitor;
+  Sequencer& sequencer;
+  Links& links;
+  const Log& log;
+  BufferPool& scratch;
+  PlanCache plans;
+
+  std::vector<Transfer> transfers;  // Those of the round that is under way.
+  std::vector<kernels::Operand> operands;
+  std::unique_ptr<ReductionLink> network;  // On a leader that has joined the network's reduction.
+};
+
+// As an operation, it is done once the turn is held or the group has failed. Later collectives are kept out while it
+// lives. Unless its call is completed, the group fails.
+class Turn : public Operation {
+ public:
+  Turn(Workspace& group_workspace, const Ticket& ticket, const Signature& call)
+      : Operation(group_workspace.monitor), workspace(group_workspace), signature(call), ticket_(ticket) {}
+  ~Turn() override {
+    if (!is_complete_ && !group().has_failed()) [[unlikely]]
+      monitor().fail(out_of_memory());
+    workspace.sequencer.end_turn(ticket_, is_held_, is_complete_);
+  }
+
+  Workspace& workspace;
+  const Signature signature;
+  // How often a short message is looked for before it becomes a transfer.
+  int polls = 1;
+
+  const GroupState& group() const { return monitor().group; }
+  Link& link(int peer) const { return workspace.links.to(Lane::collective, peer); }
+  bool is_held() const { return is_held_; }
+  bool is_complete() const { return is_complete_; }
+
+  Progress advance() noexcept override {
+    is_held_ = is_held_ || workspace.sequencer.has_come(ticket_);
+    if (is_held_ || group().has_failed()) [[likely]]
+      return Progress::done;
+    const uint64_t ended = workspace.sequencer.ended_calls();
+    return std::exchange(ended_before_, ended) != ended ? Progress::some : Progress::none;
+  }
+
+  void prepare_to_sleep(WakeSources& sources) override { sources.doorbell = true; }
+
+  // Adds a transfer to the round, next in its link's order.
+  Transfer& post(const Transfer& transfer) {
+    Transfer& posted = workspace.transfers.emplace_back(transfer);
+    // Relaxed: only the holder of the turn uses this lane.
+    std::atomic<uint64_t>& issued = (transfer.is_send ? transfer.link->sends : transfer.link->receives).issued;
+    posted.position = issued.load(std::memory_order_relaxed);
+    issued.store(posted.position + 1, std::memory_order_relaxed);
+    return posted;
+  }
+
+  // Enter the call in the group's history, and in the timeline if there is one. Only the first `begin` counts.
+  void begin() {
+    if (std::exchange(has_begun_, true)) return;
+    monitor().group.note_begun(signature);
+    if (monitor().health.timeline() != nullptr) [[unlikely]]
+      began_ns_ = Timeline::now_ns();
+  }
+  void complete() {
+    begin();
+    is_complete_ = true;
+    monitor().group.note_completed(signature.sequence);
+    if (began_ns_ != 0) [[unlikely]]
+      monitor().health.timeline()->add_call(signature, group().name, began_ns_);
+  }
+
+ protected:
+  void list(Needs& needs) override { needs.call = signature; }
+
+ private:
+  Ticket ticket_;
+  uint64_t ended_before_ = 0;
+  int64_t began_ns_ = 0;
+  bool is_held_ = false;
+  bool has_begun_ = false;
+  bool is_complete_ = false;
+};
+
+}  // namespace tutti
