@@ -11,7 +11,8 @@ find_package(Boost REQUIRED CONFIG)
 # What the `tutti` command shares with the library.
 add_library(tutti_base STATIC
   bootstrap/launch.cpp bootstrap/lineage.cpp bootstrap/seat.cpp
-  peers/endpoints.cpp peers/sockets.cpp context/tuning_file.cpp engine/select.cpp
+  peers/connection.cpp peers/dialer.cpp peers/endpoints.cpp peers/handshake.cpp peers/sockets.cpp
+  context/tuning_file.cpp engine/select.cpp
   health/call_text.cpp health/disagreement.cpp health/history_file.cpp health/report.cpp health/wait_graph.cpp
   support/error.cpp support/fork.cpp support/interrupt.cpp support/log.cpp support/mapping.cpp
   support/input_file.cpp support/json_input.cpp support/names.cpp support/output_file.cpp
@@ -37,7 +38,7 @@ add_library(tutti_objects OBJECT
   bootstrap/bootstrap.cpp bootstrap/mpi.cpp bootstrap/mpi_loader.cpp bootstrap/threads.cpp
   bootstrap/tracker.cpp bootstrap/tracker_dial.cpp bootstrap/tracker_meeting.cpp
   bootstrap/tracker_worker.cpp
-  peers/acceptor.cpp peers/connection.cpp peers/control.cpp peers/dialer.cpp peers/handshake.cpp
+  peers/control.cpp peers/rank_dialer.cpp
   peers/rank_table.cpp group/letter_transport.cpp link/shm/ring.cpp
   device/device.cpp device/deferred_work.cpp device/shared_buffer.cpp device/stage_queue.cpp device/fused_memory.cpp
   engine/gpu/arguments.cpp engine/gpu/batch.cpp engine/gpu/collective.cpp engine/gpu/exchange.cpp

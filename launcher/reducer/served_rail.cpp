@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "support/text.h"
 #include "support/types.h"
 #include "support/wire.h"
 
@@ -53,7 +54,7 @@ void ServedRail::seat(Peer& peer, const Seat& seat, const Proof& welcome) {
   }
   Leader& leader = leaders_[seat.place];
   if (leader.peer != nullptr) fail(TUTTI_ERROR_MISMATCH, "place {} is taken by {}.", seat.place, leader.name);
-  leader = {&peer, printable({seat.name.data(), seat.name.size()}), seat.own_terms, welcome};
+  leader = {&peer, printable({seat.name.data(), strnlen(seat.name.data(), seat.name.size())}), seat.own_terms, welcome};
   has_started_ = ++seated_ == leaders_.size();
   if (!has_started_) return;
   for (const Leader& each : leaders_)

@@ -1,13 +1,14 @@
 // The reducer: one thread that admits leaders, seats them in their rails, and lets the rails take turns.
 #pragma once
 
-#include <list>
 #include <map>
 #include <memory>
 #include <set>
 #include <vector>
 
+#include "peers/acceptor.h"
 #include "served_rail.h"
+#include "support/poller.h"
 
 namespace tutti::reducer {
 
@@ -20,11 +21,9 @@ class Server {
   void run_until(int fd);
 
  private:
-  // A connection is a visitor until it has a seat.
+  // The acceptor keeps it until it has a seat.
   struct Guest {
     Peer peer;
-    Instant arrival;
-    std::list<int>::iterator in_visitors;
     std::string inbox;
     bool is_greeted = false;
     Challenge challenge;
@@ -32,25 +31,21 @@ class Server {
     std::shared_ptr<ServedRail> rail;
   };
 
-  bool watch(int fd, uint32_t events) const;
+  Acceptor<Guest>::Rules rules_for_visitors();
   void handle(int fd, uint32_t events);
-  void accept_visitors();
-  bool accept_one(const Descriptor& listener);
-  bool make_room();
-  bool interview(Guest& guest);
+  void interview(std::unique_ptr<Guest>& visitor);
   void seat(Guest& guest);
   void drop(int fd);
   void tick();
 
-  std::vector<Descriptor> listeners_;
   std::vector<Secret> keys_;
   Budget budget_;
-  Descriptor epoll_;
-  std::map<int, Guest> guests_;
-  std::list<int> visitors_;  // The oldest first.
+  Poller poller_;  // Edge-triggered, with descriptors for ids.
+  Acceptor<Guest> acceptor_;
+  std::map<int, std::unique_ptr<Guest>> guests_;
   std::map<RailName, std::shared_ptr<ServedRail>> forming_;
   std::set<std::shared_ptr<ServedRail>> busy_;
-  bool may_accept_ = true;
+  Instant accept_by_;
   Instant next_tick_;
   Instant next_warning_;
 };

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "peers/sockets.h"
+#include "support/secret.h"
 
 namespace tutti {
 namespace {

@@ -1,17 +1,15 @@
 #include "bootstrap/tracker.h"
 
-#include <sys/epoll.h>
-
 #include <algorithm>
 #include <condition_variable>
 #include <mutex>
-#include <set>
 
+#include "peers/acceptor.h"
 #include "peers/admission.h"
 #include "peers/connection.h"
-#include "peers/sockets.h"
 #include "support/event.h"
 #include "support/mpi_progress.h"
+#include "support/poller.h"
 #include "support/thread.h"
 
 namespace tutti::tracker {
@@ -34,11 +32,6 @@ struct Outcome {
 
 namespace {
 
-constexpr size_t most_unproven = 256;
-constexpr int most_accepts_at_once = 32;
-constexpr Duration time_to_join = 30s;
-constexpr Duration time_to_join_without_descriptors = 1s;
-constexpr Duration pause_without_descriptors = 50ms;
 // How long a failed job waits to tell those that have not come yet.
 constexpr Duration time_for_latecomers = 30s;
 constexpr Duration longest_sleep = 200ms;
@@ -51,13 +44,14 @@ class Server {
         tag_(job_tag(charter.job)),
         timeout_(charter.timeout),
         outcome_(outcome),
-        listeners_(std::move(listeners)) {
-    watch(EPOLL_CTL_ADD, outcome_.stop_event.descriptor(), stop_id, EPOLLIN);
-    watch_listeners(EPOLL_CTL_ADD, EPOLLIN);
+        acceptor_(std::move(listeners),
+                  {std::bind_front(&Server::greet, this), std::bind_front(&Server::interview, this),
+                   std::bind_front(&Server::note_shortage, this)}) {
+    poller_.watch(outcome_.stop_event.get(), stop_id, EPOLLIN);
+    for (const Descriptor& listener : acceptor_.listeners())
+      poller_.watch(listener.get(), acceptor_id, EPOLLIN | EPOLLET);
     open_meeting();
   }
-  // The port is free before any worker sees its connection close.
-  ~Server() { listeners_.clear(); }
 
   void run() {
     for (check_time(); !is_done(); check_time()) {
@@ -66,35 +60,43 @@ class Server {
   }
 
  private:
-  struct Visitor {
+  // A connection that has proven the key.
+  struct Guest {
     std::unique_ptr<Connection> connection;
-    Instant arrival;
     std::shared_ptr<Meeting> meeting;  // Null until its first message.
     bool awaits_room = false;
   };
 
-  // What events carry where they are not a visitor's. The listeners count down from the second.
+  // What events carry where they are not a guest's. So guests are served by age, and the order to stop comes last.
+  static constexpr WorkerId acceptor_id = UINT64_MAX - 1;
   static constexpr WorkerId stop_id = UINT64_MAX;
-  static constexpr WorkerId first_listener_id = stop_id - 1;
 
-  void watch(int operation, const Descriptor& socket, WorkerId id, uint32_t events) {
-    epoll_event event{.events = events, .data = {.u64 = id}};
-    if (epoll_ctl(poller_.get(), operation, socket.get(), &event) != 0) fail_system("watch the tracker's sockets");
+  std::unique_ptr<Connection> greet(Descriptor socket) const {
+    keep_alive(socket);
+    poller_.watch(socket.get(), acceptor_id, EPOLLIN | EPOLLET);
+    return std::make_unique<Connection>(std::move(socket), Handshake::as_acceptor(key_, tag_, 1), "");
   }
 
-  void watch_listeners(int operation, uint32_t events) {
-    for (size_t i = 0; i < listeners_.size(); ++i) watch(operation, listeners_[i], first_listener_id - i, events);
+  // A worker that is dropped before this greeting tries again.
+  void interview(std::unique_ptr<Connection>& connection) {
+    connection->shake_hands();
+    if (!connection->is_proven()) return;
+    poller_.watch(connection->socket().get(), next_id_, EPOLLIN);
+    guests_[next_id_].connection = std::move(connection);
+    send(next_id_++, begin(Kind::greeting).bytes());
   }
 
-  void watch_for_room(WorkerId id, Visitor& visitor) {
-    const bool has_output = visitor.connection->has_output();
-    if (std::exchange(visitor.awaits_room, has_output) != has_output)
-      watch(EPOLL_CTL_MOD, visitor.connection->socket(), id, has_output ? EPOLLIN | EPOLLOUT : EPOLLIN);
+  void note_shortage(int problem) {
+    const auto has_joined = [](const auto& entry) { return entry.second.meeting != nullptr; };
+    if (acceptor_.has_visitors() || !meeting_->expects_workers() || !std::ranges::all_of(guests_, has_joined)) return;
+    meeting_->end_with({TUTTI_ERROR_SYSTEM, fmt::format("init: the tracker cannot accept more than {} workers: {}.",
+                                                        guests_.size(), describe_errno(problem))});
   }
 
-  void dismiss(WorkerId id) {
-    strangers_.erase(id);
-    visitors_.erase(id);
+  void watch_for_room(WorkerId id, Guest& guest) const {
+    const bool has_output = guest.connection->has_output();
+    if (std::exchange(guest.awaits_room, has_output) != has_output)
+      poller_.watch(guest.connection->socket().get(), id, has_output ? EPOLLIN | EPOLLOUT : EPOLLIN);
   }
 
   void open_meeting() {
@@ -120,8 +122,8 @@ class Server {
   }
 
   void send(WorkerId id, const std::string& body) {
-    const auto found = visitors_.find(id);
-    if (found == visitors_.end()) return;
+    const auto found = guests_.find(id);
+    if (found == guests_.end()) return;
     // A gather's answer goes to every worker, and waits in one copy for those that are slow to read.
     if (!last_sent_ || *last_sent_ != body) last_sent_ = std::make_shared<std::string>(body);
     found->second.connection->queue_shared(Message().topic, last_sent_);
@@ -131,94 +133,39 @@ class Server {
 
   // False once the tracker is stopped. Its work grows with the events, not with the workers.
   bool serve_once() {
-    if (paused_until_ && Clock::now() >= *paused_until_) {
-      paused_until_.reset();
-      watch_listeners(EPOLL_CTL_MOD, EPOLLIN);
-    }
-    events_.resize(visitors_.size() + listeners_.size() + 1);
-    const Duration sleep = paused_until_ ? pause_without_descriptors : longest_sleep;
-    const int count =
-        epoll_wait(poller_.get(), events_.data(), static_cast<int>(events_.size()), static_cast<int>(sleep / 1ms));
-    if (count < 0 && errno != EINTR) fail_system("wait for the tracker's sockets");
-    // Visitors by age, then listeners, and the order to stop last.
-    const std::span ready(events_.data(), static_cast<size_t>(std::max(count, 0)));
-    std::sort(ready.begin(), ready.end(), [](const auto& a, const auto& b) { return a.data.u64 < b.data.u64; });
-    for (const epoll_event& event : ready) {
+    const Instant until = std::min(accept_by_, Clock::now() + longest_sleep);
+    for (const epoll_event& event : poller_.wait(until, guests_.size() + 2)) {
       const WorkerId id = event.data.u64;
       if (id == stop_id) return false;
-      if (first_listener_id - id < listeners_.size()) {
-        accept_from(listeners_[first_listener_id - id]);
-      } else if (const auto visitor = visitors_.find(id); visitor != visitors_.end()) {
-        serve(id, visitor->second) ? watch_for_room(id, visitor->second) : dismiss(id);
-      }
+      if (id == acceptor_id) accept_by_ = {};
+      const auto guest = guests_.find(id);
+      if (guest != guests_.end() && !serve(id, guest->second)) guests_.erase(guest);
     }
+    if (Clock::now() >= accept_by_) accept_by_ = acceptor_.advance();
     return true;
   }
 
   // False where the connection has ended.
-  bool serve(WorkerId id, Visitor& visitor) {
-    Connection& connection = *visitor.connection;
+  bool serve(WorkerId id, Guest& guest) {
+    Connection& connection = *guest.connection;
     bool stays = true;
     try {
-      if (!connection.is_proven()) {
-        connection.shake_hands();
-        if (connection.is_proven()) connection.queue({.body = begin(Kind::greeting).bytes()});
-      }
       connection.flush();
-      // One message a turn, so that nobody holds the others up.
-      const std::optional<Message> message = connection.is_proven() ? connection.receive() : std::nullopt;
+      watch_for_room(id, guest);
+      // One message at a time, so that nobody holds the others up.
+      const std::optional<Message> message = connection.receive();
       if (!message) return true;
-      if (!visitor.meeting) visitor.meeting = meeting_to_join();
-      strangers_.erase(id);
-      visitor.meeting->hear(id, message->body);
+      if (!guest.meeting) guest.meeting = meeting_to_join();
+      guest.meeting->hear(id, message->body);
     } catch (const Error& error) {
-      if (visitor.meeting) visitor.meeting->lose(id, error.what());
+      if (guest.meeting) guest.meeting->lose(id, error.what());
       stays = false;
     }
-    if (visitor.meeting && visitor.meeting->failure()) outcome_.report(visitor.meeting->failure(), false);
+    if (guest.meeting && guest.meeting->failure()) outcome_.report(guest.meeting->failure(), false);
     return stays;
   }
 
-  void accept_from(const Descriptor& listener) {
-    for (int i = 0; i < most_accepts_at_once; ++i) {
-      Descriptor socket =
-          open_descriptor([&] { return accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
-      // After the first, nobody need be waiting.
-      if (!socket && i == 0 && (errno == EMFILE || errno == ENFILE)) make_room(errno);
-      if (!socket) break;
-      hide_from_children(socket.get());
-      tune_tcp(socket);
-      keep_alive(socket);
-      watch(EPOLL_CTL_ADD, socket, next_id_, EPOLLIN);
-      auto connection = std::make_unique<Connection>(std::move(socket), Handshake::as_acceptor(key_, tag_, 1), "");
-      visitors_.emplace(next_id_, Visitor{std::move(connection), Clock::now()});
-      strangers_.insert(next_id_++);
-    }
-    // The oldest go. A worker among them has had no greeting, and so tries again.
-    std::vector<WorkerId> unproven;
-    for (const WorkerId id : strangers_) {
-      if (!visitors_.at(id).connection->is_proven()) unproven.push_back(id);
-    }
-    for (size_t i = 0; i + most_unproven < unproven.size(); ++i) dismiss(unproven[i]);
-  }
-
-  void make_room(int problem) {
-    paused_until_ = Clock::now() + pause_without_descriptors;
-    watch_listeners(EPOLL_CTL_MOD, 0);
-    if (strangers_.empty() && meeting_->expects_workers()) {
-      meeting_->end_with({TUTTI_ERROR_SYSTEM, fmt::format("init: the tracker cannot accept more than {} workers: {}.",
-                                                          visitors_.size(), describe_errno(problem))});
-    }
-    drop_strangers(time_to_join_without_descriptors);
-  }
-
-  void drop_strangers(Duration age) {
-    const Instant limit = Clock::now() - age;
-    while (!strangers_.empty() && visitors_.at(*strangers_.begin()).arrival < limit) dismiss(*strangers_.begin());
-  }
-
   void check_time() {
-    drop_strangers(time_to_join);
     if (timeout_ != Duration{} && since_start_.lap() > timeout_ && !meeting_->has_assigned_ranks()) {
       meeting_->give_up(fmt::format("{} s (the tracker's timeout)", to_seconds(timeout_)));
     }
@@ -229,9 +176,9 @@ class Server {
 
   void end_all(const Error& cause) {
     meeting_->end_with(cause);
-    for (const auto& [id, visitor] : visitors_) {
-      if (visitor.meeting) visitor.meeting->end_with(cause);
-      if (!visitor.meeting && visitor.connection->is_proven()) send(id, failure_message(cause));
+    for (const auto& [id, guest] : guests_) {
+      if (guest.meeting) guest.meeting->end_with(cause);
+      if (!guest.meeting) send(id, failure_message(cause));
     }
     if (!is_done() || meeting_->failure()) outcome_.report(meeting_->failure().value_or(cause), false);
   }
@@ -241,17 +188,15 @@ class Server {
   const int tag_;
   Duration timeout_;
   Outcome& outcome_;
-  std::vector<Descriptor> listeners_;
-  const Descriptor poller_ = Descriptor::checked(epoll_create1(EPOLL_CLOEXEC), "watch the tracker's sockets");
-  std::vector<epoll_event> events_;
-  std::map<WorkerId, Visitor> visitors_;
-  std::set<WorkerId> strangers_;  // The visitors that have not joined.
+  Poller poller_;
+  std::map<WorkerId, Guest> guests_;
   std::shared_ptr<const std::string> last_sent_;
   WorkerId next_id_ = 0;
   std::shared_ptr<Meeting> meeting_;  // The latest. Earlier ones live as long as their workers stay.
   Stopwatch since_start_;
   Stopwatch since_failure_;
-  std::optional<Instant> paused_until_;
+  Instant accept_by_{};
+  Acceptor<Connection> acceptor_;  // Ends first, so that the port is free before any worker sees its connection close.
 };
 
 }  // namespace

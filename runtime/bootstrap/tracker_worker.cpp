@@ -159,7 +159,7 @@ class Worker final : public Bootstrap {
       fail(TUTTI_ERROR_PEER, "init: lost the tracker: {}. Its process must run until every rank has ended init.",
            error.what());
     }
-    pollfd event{connection_->socket().get(), static_cast<short>(POLLIN | (connection_->has_output() ? POLLOUT : 0))};
+    pollfd event = connection_->awaited_events();
     poll(&event, 1, longest_sleep_ms);
     return {};
   }

@@ -123,7 +123,8 @@ void Enrolment::introduce() {
 Answers Enrolment::gather_whereabouts() {
   const uint64_t own_mark = digest(Writer().put(prove(roster_.secret, "mark")).bytes());
   Answers answers = together([&](Writer& writer) {
-    listeners_ = listen_locally(roster_.local_name_of(roster_.own_rank));
+    if (!listeners_.sockets.emplace_back(listen_on_name(roster_.local_name_of(roster_.own_rank))))
+      fail_system("listen on a Unix socket");
     std::error_code ignored;
     const std::string boot = read_first_line("/proc/sys/kernel/random/boot_id");
     const std::string machine = boot.empty() ? host_name() : boot;

@@ -7,8 +7,8 @@
 
 #include "bootstrap/bootstrap.h"
 #include "link/net/plugin.h"
+#include "peers/endpoints.h"
 #include "peers/roster.h"
-#include "peers/sockets.h"
 #include "support/log.h"
 #include "support/wire.h"
 

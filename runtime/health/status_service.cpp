@@ -9,23 +9,32 @@ namespace {
 constexpr size_t most_askers = 8;
 constexpr uint64_t calls_shown = 8;
 
+// None where the name is taken.
+std::vector<Descriptor> listen_for_askers(const Roster& roster) {
+  std::vector<Descriptor> listeners;
+  if (Descriptor socket = listen_on_name(status_socket_name(geteuid(), roster.job_id(), roster.own_rank)))
+    listeners.push_back(std::move(socket));
+  return listeners;
+}
+
 }  // namespace
 
-StatusService::StatusService(const Roster& roster, const Control& control, Census& census)
-    : control_(control),
-      census_(census),
-      listener_(listen_on_name(status_socket_name(geteuid(), roster.job_id(), roster.own_rank))) {}
+StatusService::StatusService(const Roster& roster, const Control& /*control*/, Census& census)
+    : census_(census),
+      acceptor_(listen_for_askers(roster),
+                {[](Descriptor socket) { return std::make_unique<Descriptor>(std::move(socket)); },
+                 std::bind_front(&StatusService::admit, this)}) {}
 
 void StatusService::advance(std::vector<pollfd>& events) {
-  if (!listener_ || askers_.size() == most_askers) return;
-  const bool may_have_asker = !is_watching_ || control_.is_ready(listener_);
-  Descriptor asker = may_have_asker ? accept_on(listener_) : Descriptor();
-  // Without a descriptor to spare the listener would stay ready for ever.
-  is_watching_ = !may_have_asker || asker || errno == EAGAIN;
-  if (is_watching_) events.push_back({listener_.get(), POLLIN, 0});
-  if (!asker || peer_of(asker).uid != geteuid()) return;
+  if (askers_.size() < most_askers) acceptor_.advance();
+  if (askers_.size() < most_askers) acceptor_.watch(events);
+}
+
+void StatusService::admit(std::unique_ptr<Descriptor>& visitor) {
+  const std::unique_ptr<Descriptor> asker = std::move(visitor);
+  if (peer_of(*asker).uid != geteuid()) return;
   if (askers_.empty()) census_.begin({.depth = calls_shown}, [this](const JobReport& job) { answer(job); });
-  askers_.push_back(std::move(asker));
+  askers_.push_back(std::move(*asker));
 }
 
 // A file, so that an asker that never reads costs nothing.

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "health/census.h"
+#include "peers/acceptor.h"
 
 namespace tutti {
 
@@ -15,12 +16,11 @@ class StatusService {
   void advance(std::vector<pollfd>& events);
 
  private:
+  void admit(std::unique_ptr<Descriptor>& visitor);
   void answer(const JobReport& job);
 
-  const Control& control_;
   Census& census_;
-  Descriptor listener_;
-  bool is_watching_ = false;        // The listener was among the last events to wait for.
+  Acceptor<Descriptor> acceptor_;
   std::vector<Descriptor> askers_;  // One census serves them all.
 };
 

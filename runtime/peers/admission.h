@@ -1,4 +1,5 @@
 // Nobody gets into a tracker or reducer beyond loopback without a secret. Where none is given, the user's key is it.
+// Nor does a client trust a server on another host that proves no secret.
 #pragma once
 
 #include <string>
@@ -15,12 +16,6 @@ inline constexpr const char* remedy_without_secret =
 // For the server. Empty where every process of this host may come.
 inline std::string secret_to_demand(const std::string& given, const Post& post) {
   return given.empty() && !post.is_loopback ? user_key() : given;
-}
-
-// For the client, which must not trust a server on another host that proves no secret.
-inline bool may_go_without_secret(const IpAddress& server) {
-  const std::string text = server.text();
-  return text.starts_with("127.") || text == "::1";
 }
 
 }  // namespace tutti

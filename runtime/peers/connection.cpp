@@ -22,6 +22,7 @@ constexpr uint32_t most_body_bytes = 64 << 20;
 }  // namespace
 
 Error socket_error(int number) {
+  if (number == EMFILE || number == ENFILE) return {TUTTI_ERROR_SYSTEM, describe_errno(number)};
   const bool is_closed = number == ECONNREFUSED || number == ECONNRESET || number == EPIPE;
   const bool is_out = number == EHOSTUNREACH || number == ENETUNREACH || number == ENETDOWN || number == ETIMEDOUT;
   return {is_closed ? TUTTI_ERROR_PEER : is_out ? TUTTI_ERROR_TIMEOUT : TUTTI_ERROR_NETWORK, describe_errno(number)};
@@ -72,13 +73,10 @@ void Connection::flush() {
       if (throttled_ || errno == EAGAIN || errno == EINTR) return;
       const int number = errno;
       output_.clear();
-      // Unlike a refusal, these come from a listener that took the connection and then dropped it.
-      has_sent_ |= number == EPIPE || number == ECONNRESET;
       // What the peer sent before it closed must still be read, and reading then reports the end.
       if (is_proven()) return;
       throw socket_error(number);
     }
-    has_sent_ = true;
     next.attachment = {};
     next.sent += static_cast<size_t>(sent);
     if (next.sent == bytes.size()) output_.pop_front();

@@ -3,6 +3,8 @@
 // After std::bad_alloc nothing is lost, and the call can be made again.
 #pragma once
 
+#include <poll.h>
+
 #include <deque>
 #include <optional>
 #include <string>
@@ -13,22 +15,23 @@
 namespace tutti {
 
 // TUTTI_ERROR_PEER where the other host says that nothing is there, TUTTI_ERROR_TIMEOUT where the way to it is out,
-// which may pass, and TUTTI_ERROR_NETWORK otherwise.
+// which may pass, TUTTI_ERROR_SYSTEM where this process has no descriptor left, and TUTTI_ERROR_NETWORK otherwise.
 Error socket_error(int number);
 
 class Connection {
  public:
-  // `greeting` goes out once the socket is connected.
+  // `greeting` goes out first.
   Connection(Descriptor socket, const Handshake& handshake, std::string greeting);
 
   const Descriptor& socket() const { return socket_; }
   int peer_rank() const { return handshake_.peer_rank(); }
   bool is_proven() const { return handshake_.wanted_bytes() == 0; }
-  // Whether a send has shown that the connect succeeded.
-  bool has_sent() const { return has_sent_; }
   bool has_output() const { return !output_.empty(); }
   // Too many descriptors are in flight, and poll would not tell when that ends.
   bool is_throttled() const { return throttled_; }
+  pollfd awaited_events() const {
+    return {socket_.get(), static_cast<short>(has_output() && !throttled_ ? POLLIN | POLLOUT : POLLIN), 0};
+  }
 
   // Reads no further than the handshake's end. Its last answer is only queued, so the caller can still drop it.
   void shake_hands();
@@ -56,7 +59,6 @@ class Connection {
   std::deque<Output> output_;
   std::string input_;
   Descriptor attachment_;
-  bool has_sent_ = false;
   bool throttled_ = false;
 };
 

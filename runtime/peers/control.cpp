@@ -31,7 +31,35 @@ Departure departure_after(const Error& error, bool has_spoken) {
 }  // namespace
 
 Control::Control(const Roster& roster, Listeners listeners, const Log& log)
-    : roster_(roster), log_(log), acceptor_(roster, std::move(listeners), log) {}
+    : roster_(roster),
+      log_(log),
+      interfaces_(std::move(listeners.interfaces)),
+      acceptor_(std::move(listeners.sockets), rules_for_visitors()) {}
+
+Acceptor<Connection>::Rules Control::rules_for_visitors() {
+  const auto greet = [this](Descriptor socket) {
+    const Handshake handshake = Handshake::as_acceptor(roster_.secret, roster_.own_rank, roster_.size());
+    return std::make_unique<Connection>(std::move(socket), handshake, "");
+  };
+  const auto warn = [this](int problem) {
+    if (!std::exchange(has_warned_of_shortage_, true))
+      log_.write(Level::warn, Subsystem::net, "Cannot accept a connection: {}.", describe_errno(problem));
+  };
+  return {greet, std::bind_front(&Control::interview, this), warn};
+}
+
+void Control::interview(std::unique_ptr<Connection>& connection) try {
+  connection->shake_hands();
+  if (!connection->is_proven()) return;
+  Peer& peer = peers_[connection->peer_rank()];
+  peer.connections.reserve(peer.connections.size() + 1);
+  connection->queue({Topic::welcome});
+  peer.has_spoken = true;
+  peer.connections.push_back(std::move(connection));
+} catch (const Error& error) {
+  log_.write(Level::debug, Subsystem::net, "Dropped a connection that proved nothing: {}.", error.what());
+  throw;
+}
 
 void Control::start() {
   thread_ = start_thread("tutti-control", [this] { run(); });
@@ -137,7 +165,7 @@ void Control::run() {
   while (!wake_event_.was_closed() && !has_lost_descriptors_.load(std::memory_order_relaxed)) {
     const std::optional<Instant> stop_by = time_to_stop();
     try {
-      if (!take_a_turn(stop_by)) return;
+      if (!serve_once(stop_by)) return;
     } catch (const std::bad_alloc&) {
       if (!await_memory()) return;
     } catch (...) {
@@ -161,17 +189,10 @@ bool Control::await_memory() const {
   return true;
 }
 
-bool Control::take_a_turn(std::optional<Instant> stop_by) {
+bool Control::serve_once(std::optional<Instant> stop_by) {
   take_outgoing();
-  acceptor_.advance([this](std::unique_ptr<Connection>& connection) {
-    Peer& peer = peers_[connection->peer_rank()];
-    peer.connections.reserve(peer.connections.size() + 1);
-    connection->queue({Topic::welcome});
-    peer.has_spoken = true;
-    peer.connections.push_back(std::move(connection));
-  });
+  Instant next = std::min(acceptor_.advance(), stop_by.value_or(Instant::max()));
   for (auto& [world_rank, peer] : peers_) serve(world_rank, peer, stop_by.has_value());
-  Instant next = stop_by.value_or(Instant::max());
   events_.assign(1, {wake_event_.get(), POLLIN, 0});
   for (const Chore& chore : chores_) next = std::min(next, chore(events_));
   if (stop_by && (is_flushed() || Clock::now() >= *stop_by)) return false;
@@ -195,8 +216,8 @@ void Control::take_outgoing() {
 void Control::dial(int world_rank, Peer& peer) {
   try {
     if (peer.connections.empty()) {
-      if (!peer.dialer) peer.dialer.emplace(roster_, acceptor_.interfaces(), world_rank);
-      std::unique_ptr<Connection> connection = peer.dialer->advance();
+      if (!peer.dialer) peer.dialer.emplace(roster_, interfaces_, world_rank);
+      std::unique_ptr<Connection> connection = peer.dialer->connect();
       if (!connection) return;
       peer.connections.push_back(std::move(connection));
     }
@@ -283,12 +304,11 @@ bool Control::is_flushed() const {
 }
 
 void Control::sleep(Instant until) {
-  until = std::min(until, acceptor_.watch(events_));
+  acceptor_.watch(events_);
   for (const auto& [world_rank, peer] : peers_) {
-    if (peer.dialer) until = std::min(until, peer.dialer->watch(events_));
+    if (peer.dialer) until = std::min(until, peer.dialer->add_events(events_));
     for (const auto& connection : peer.connections) {
-      const bool writes = connection->has_output() && !connection->is_throttled();
-      events_.push_back({connection->socket().get(), static_cast<short>(writes ? POLLIN | POLLOUT : POLLIN), 0});
+      events_.push_back(connection->awaited_events());
       if (connection->is_throttled()) until = std::min(until, Clock::now() + 1ms);
     }
   }

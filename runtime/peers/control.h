@@ -15,8 +15,9 @@
 #include <thread>
 
 #include "peers/acceptor.h"
-#include "peers/dialer.h"
+#include "peers/rank_dialer.h"
 #include "support/event.h"
+#include "support/log.h"
 #include "support/wire.h"
 
 namespace tutti {
@@ -83,7 +84,7 @@ class Control {
     std::optional<Error> handlers_error;
     std::optional<Departure> trouble;
     bool is_wanted = false;  // It is to be dialled.
-    std::optional<Dialer> dialer;
+    std::optional<RankDialer> dialer;
     // Both sides may have dialled. Each sends on its first connection only, which keeps the order.
     std::vector<std::unique_ptr<Connection>> connections;
     bool has_spoken = false;
@@ -94,9 +95,11 @@ class Control {
     std::optional<Message> message;
   };
 
+  Acceptor<Connection>::Rules rules_for_visitors();
+  void interview(std::unique_ptr<Connection>& connection);
   void run();
   // False once the thread is to end.
-  bool take_a_turn(std::optional<Instant> stop_by);
+  bool serve_once(std::optional<Instant> stop_by);
   std::optional<Instant> time_to_stop() const;
   // False if the thread is to end first.
   bool await_memory() const;
@@ -110,7 +113,9 @@ class Control {
 
   const Roster& roster_;
   const Log& log_;
-  Acceptor acceptor_;
+  const std::vector<Interface> interfaces_;
+  Acceptor<Connection> acceptor_;
+  bool has_warned_of_shortage_ = false;
   Event wake_event_;
   // The program has closed the event, and so presumably all of Tutti's descriptors. Relaxed: it publishes nothing.
   std::atomic<bool> has_lost_descriptors_{false};

@@ -1,58 +1,82 @@
-// Reaches one rank. It tries the rank's addresses a moment apart and takes the first that proves to be that rank, so
-// an address that is unreachable, or that leads somewhere else from here, costs little. Only the control thread calls.
+// Reaches a rank, a tracker or a reducer. It tries several addresses side by side and takes the first that works, so
+// one that is unreachable, or that leads somewhere else from here, costs little. As it stands it tries each once and
+// asks for no proof; a subclass says what to prove and when to try again. Only the name service blocks. One thread
+// calls, and times count from the start of dialling, on a clock of the caller's choice.
 #pragma once
 
 #include <poll.h>
 
 #include <list>
-#include <map>
 #include <memory>
 #include <optional>
-#include <span>
-#include <string>
 #include <vector>
 
 #include "peers/connection.h"
-#include "peers/roster.h"
-#include "support/clock.h"
+#include "peers/endpoints.h"
 
 namespace tutti {
 
 class Dialer {
  public:
-  Dialer(const Roster& roster, std::span<const Interface> own_interfaces, int peer_rank);
+  static constexpr Duration never = Duration::max();
 
-  // The proven connection, or null so far. Throws once every address has failed: TUTTI_ERROR_PEER where the rank's
-  // host says that it is no longer there.
-  std::unique_ptr<Connection> advance();
-  bool has_reached_host() const;
+  struct Pace {
+    Duration stagger = 200ms;    // Between the starts of attempts, unless one fails.
+    Duration patience = never;   // With one attempt.
+    bool avoids_pacing = false;  // As for dial_tcp.
+  };
+
+  struct Target {
+    Endpoint endpoint;                 // Without a port, the name of an abstract Unix socket.
+    std::optional<IpAddress> address;  // None until the name has resolved.
+    Descriptor socket;                 // Until a connection takes it.
+    std::unique_ptr<Connection> connection;
+    Duration due{};            // When to try again, or to give the attempt up.
+    bool has_reached = false;  // The last attempt found a listener.
+    bool tries_user_key = false;
+    int failures = 0;
+    Error problem{TUTTI_ERROR_TIMEOUT, "no answer"};
+    int repeats = 0;           // How many failures in a row have had the problem's code,
+    Duration problem_since{};  // and since when.
+
+    bool is_active() const { return socket || connection; }
+  };
+
+  explicit Dialer(const Pace& pace) : pace_(pace) {}
+  virtual ~Dialer() = default;
+
+  // The best first.
+  void add(const Endpoint& endpoint) { targets_.push_back({endpoint}); }
+  void add(const IpAddress& address) { targets_.push_back({{address.text(), address.port}, address}); }
+  const std::list<Target>& targets() const { return targets_; }
+
+  // The target that works, or null so far. The caller takes its connection, or without a handshake its socket.
+  Target* advance(Duration now);
   // Adds what to wait for, and returns when to advance at the latest.
-  Instant watch(std::vector<pollfd>& events) const;
+  Duration watch(std::vector<pollfd>& events) const;
+  bool is_spent() const;
+  // "host:port (problem)" for each target.
+  std::string problems() const;
+  // A stopwatch would take a slow name service for a suspended process, and leave its time out.
+  Duration time_resolving() const { return time_resolving_; }
+
+ protected:
+  // These two end the dialling where they throw.
+  virtual std::optional<Handshake> handshake_with(Target& /*target*/) { return {}; }
+  virtual Duration pause_after_failure(Target& /*target*/, Duration /*now*/) { return never; }
+  // Whether the connection is ready. What it throws is the target's problem.
+  virtual bool shake_hands(Connection& connection);
 
  private:
-  struct Target {
-    std::optional<IpAddress> address;  // None: the Unix socket.
-    int tries_left = 20;
-    bool has_failed = false;
-  };
-  struct Attempt {
-    Target target;
-    std::unique_ptr<Connection> connection;
-  };
+  template <typename Step>
+  bool attempt(Target& target, Duration now, Step step);
+  void start(Target& target, Duration now);
+  void find_addresses(Target& target);
 
-  void start(Target target);
-  void note_failure(Target target, bool was_busy, const Error& cause);
-  [[noreturn]] void give_up() const;
-
-  const Roster& roster_;
-  std::span<const Interface> own_interfaces_;
-  int peer_rank_;
-  std::list<Target> untried_;
-  std::list<Attempt> attempts_;
-  Instant next_start_{};
-  Instant give_up_at_;
-  bool was_refused_ = false;
-  std::map<std::string, std::string> failures_;  // By address.
+  Pace pace_;
+  std::list<Target> targets_;  // It grows while it is walked.
+  Duration next_start_{};
+  Duration time_resolving_{};
 };
 
 }  // namespace tutti

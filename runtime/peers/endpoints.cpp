@@ -1,55 +1,23 @@
 #include "peers/endpoints.h"
 
 #include <netdb.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 
 #include <algorithm>
 #include <charconv>
 #include <memory>
 
-#include "peers/sockets.h"
 #include "support/text.h"
 
 namespace tutti {
 namespace {
 
-void set_socket_option(const Descriptor& socket, int level, int option, int value) {
-  setsockopt(socket.get(), level, option, &value, sizeof value);
-}
-
 bool is_wildcard(const IpAddress& address) { return address.bytes == IpAddress().bytes; }
-
-bool is_loopback(const IpAddress& address) {
-  return address.family == AF_INET ? address.bytes[0] == 127 : address.text() == "::1";
-}
 
 // 0 where the text is no port.
 int to_port(std::string_view digits) {
   int port = 0;
   const auto [end, problem] = std::from_chars(digits.data(), digits.data() + digits.size(), port);
   return problem == std::errc{} && end == digits.data() + digits.size() && port > 0 && port <= UINT16_MAX ? port : 0;
-}
-
-// Returns 0 or an errno value.
-int listen_on_first_free(IpAddress address, Ports ports, Descriptor& socket) {
-  int problem = EADDRINUSE;
-  for (int port = ports.first; port <= ports.last && (problem == EADDRINUSE || problem == EACCES); ++port) {
-    socket = open_descriptor([&] { return ::socket(address.family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
-    if (!socket) return errno;
-    hide_from_children(socket.get());
-    set_socket_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
-    if (address.family == AF_INET6) set_socket_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-    address.port = static_cast<uint16_t>(port);
-    sockaddr_storage storage{};
-    const socklen_t length = address.to(storage);
-    if (bind(socket.get(), reinterpret_cast<const sockaddr*>(&storage), length) == 0 &&
-        listen(socket.get(), SOMAXCONN) == 0) {
-      return 0;
-    }
-    problem = errno;
-  }
-  return problem;
 }
 
 [[noreturn]] void fail_to_listen(const char* server, const IpAddress& address, Ports ports, int problem) {
@@ -135,13 +103,13 @@ Post open_post(const char* server, const std::string& host, Ports ports, std::st
   std::vector<std::string> texts;
   const std::vector<IpAddress> addresses = addresses_to_try(server, host, interface_filter);
   for (const IpAddress& address : addresses) {
-    Descriptor socket;
-    const int problem = listen_on_first_free(address, ports, socket);
+    Descriptor socket = listen_on_first_free(address, ports);
+    const int problem = socket ? 0 : errno;
     const bool others_may_do = !post.sockets.empty() || &address != &addresses.back();
     if ((problem == EADDRNOTAVAIL || problem == EAFNOSUPPORT) && others_may_do) continue;
     if (problem != 0) fail_to_listen(server, address, ports, problem);
     advertise(local_address_of(socket), interface_filter, texts);
-    post.is_loopback = post.is_loopback && is_loopback(address);
+    post.is_loopback = post.is_loopback && address.is_loopback();
     post.sockets.push_back(std::move(socket));
     if (!host.empty()) break;
   }
@@ -149,11 +117,23 @@ Post open_post(const char* server, const std::string& host, Ports ports, std::st
   return post;
 }
 
-void keep_alive(const Descriptor& socket) {
-  set_socket_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
-  set_socket_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 30);
-  set_socket_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 10);
-  set_socket_option(socket, IPPROTO_TCP, TCP_KEEPCNT, 6);
+void listen_on_interfaces(Listeners& listeners, const std::vector<Interface>& interfaces, std::string_view port_range) {
+  for (Interface interface : interfaces) {
+    Descriptor socket = listen_on_first_free(interface.address, parse_ports(port_range));
+    const int problem = socket ? 0 : errno;
+    // An IPv6 address cannot be used while the kernel checks it for duplicates.
+    const bool others_may_do = !listeners.interfaces.empty() || !interface.address.same_ip(interfaces.back().address);
+    if (problem == EADDRNOTAVAIL && others_may_do) continue;
+    if (problem != 0) {
+      const bool range_is_full = problem == EADDRINUSE && !port_range.empty();
+      fail(TUTTI_ERROR_NETWORK, "Cannot listen on {} ({}): {}.", interface.name, interface.address.text(),
+           range_is_full ? fmt::format("every port of TUTTI_PORT_RANGE={} is taken; widen it", port_range)
+                         : describe_errno(problem));
+    }
+    interface.address = local_address_of(socket);
+    listeners.interfaces.push_back(std::move(interface));
+    listeners.sockets.push_back(std::move(socket));
+  }
 }
 
 }  // namespace tutti

@@ -1,12 +1,12 @@
-// Where a tracker or a reducer is: lists of host:port, the addresses behind a name, and the sockets that it listens on.
+// Where a rank, a tracker or a reducer is: lists of host:port, the addresses behind a name, and the sockets that it
+// listens on.
 #pragma once
 
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "support/descriptor.h"
-#include "topology/interfaces.h"
+#include "peers/sockets.h"
 
 namespace tutti {
 
@@ -23,12 +23,6 @@ std::vector<Endpoint> parse_endpoints(std::string_view text);
 // IPv4 first. It waits for the name service, and throws its phrase where there is no address.
 std::vector<IpAddress> resolve(const Endpoint& endpoint);
 
-// Both ends are included. 0 is any free port.
-struct Ports {
-  int first = 0;
-  int last = 0;
-};
-
 // From the canonical value of TUTTI_PORT_RANGE.
 Ports parse_ports(std::string_view range);
 
@@ -42,7 +36,13 @@ struct Post {
 // for every address. Errors name `server`, such as "tracker".
 Post open_post(const char* server, const std::string& host, Ports ports, std::string_view interface_filter);
 
-// Makes a connection end when the other host has been silent for a minute or two.
-void keep_alive(const Descriptor& socket);
+// A rank's listening sockets.
+struct Listeners {
+  std::vector<Descriptor> sockets;    // Its Unix socket, and one for each interface.
+  std::vector<Interface> interfaces;  // With their ports.
+};
+
+// Adds those of the interfaces that work. `port_range` is as for parse_ports.
+void listen_on_interfaces(Listeners& listeners, const std::vector<Interface>& interfaces, std::string_view port_range);
 
 }  // namespace tutti

@@ -31,8 +31,8 @@ struct Roster {
   // Tells the job from others, and reveals nothing of its secret.
   uint64_t job_id() const { return std::bit_cast<std::array<uint64_t, 4>>(prove(secret, "job id"))[0]; }
   // Of the rank's abstract Unix socket. Nobody can take it first without the secret.
-  Nonce local_name_of(int world_rank) const {
-    return std::bit_cast<std::array<Nonce, 2>>(prove(secret, fmt::format("socket {}", world_rank)))[0];
+  std::string local_name_of(int world_rank) const {
+    return "tutti-" + to_hex(prove(secret, fmt::format("socket {}", world_rank))).substr(0, 32);
   }
   // Of its TCP listeners; none in a job on one host.
   std::vector<IpAddress> addresses_of(int world_rank) const {

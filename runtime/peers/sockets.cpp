@@ -2,6 +2,7 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/un.h>
 
@@ -9,25 +10,23 @@
 #include <cstring>
 
 #include "support/mapping.h"
-#include "support/text.h"
 
 namespace tutti {
 namespace {
-
-Descriptor open_socket(int family) {
-  Descriptor opened = open_descriptor([&] { return socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
-  if (opened) hide_from_children(opened.get());
-  return opened;
-}
 
 void set_option(const Descriptor& socket, int level, int option, int value) {
   setsockopt(socket.get(), level, option, &value, sizeof value);
 }
 
-std::string socket_name(const Nonce& nonce) {
-  std::string name = "tutti-";
-  for (const uint8_t byte : nonce) name += fmt::format("{:02x}", byte);
-  return name;
+// A Unix socket just refuses the option.
+Descriptor prepared(Descriptor socket) {
+  if (socket) hide_from_children(socket.get());
+  if (socket) set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+  return socket;
+}
+
+Descriptor open_socket(int family) {
+  return prepared(open_descriptor([&] { return socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); }));
 }
 
 socklen_t abstract_address(const std::string& name, sockaddr_storage& storage) {
@@ -50,30 +49,19 @@ Descriptor listen_at(const sockaddr_storage& address, socklen_t length) {
   Descriptor socket = open_socket(address.ss_family);
   if (!socket) return {};
   set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  if (address.ss_family == AF_INET6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   const bool listens = bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), length) == 0 &&
                        listen(socket.get(), SOMAXCONN) == 0;
   return listens ? std::move(socket) : give_up(socket);
 }
 
-Descriptor dial(const sockaddr_storage& address, socklen_t length) {
+Descriptor dial(const sockaddr_storage& address, socklen_t length, bool avoids_pacing) {
   Descriptor socket = open_socket(address.ss_family);
   if (!socket) return {};
+  if (avoids_pacing) avoid_pacing(socket);
   const bool begun =
       connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), length) == 0 || errno == EINPROGRESS;
   return begun ? std::move(socket) : give_up(socket);
-}
-
-Descriptor listen_in_range(IpAddress address, std::string_view port_range) {
-  const std::vector<std::string> ends = split(port_range, '-');
-  const int first = ends.empty() ? 0 : std::stoi(ends[0]);
-  const int last = ends.empty() ? 0 : std::stoi(ends[1]);
-  for (int port = first;; ++port) {
-    address.port = static_cast<uint16_t>(port);
-    sockaddr_storage storage{};
-    const socklen_t length = address.to(storage);
-    Descriptor socket = listen_at(storage, length);
-    if (socket || (errno != EADDRINUSE && errno != EACCES) || port == last) return socket;
-  }
 }
 
 }  // namespace
@@ -84,51 +72,46 @@ Descriptor listen_on_name(const std::string& name) {
   return listen_at(address, length);
 }
 
-Listeners listen_locally(const Nonce& name) {
-  Listeners listeners{.local = listen_on_name(socket_name(name))};
-  if (!listeners.local) fail_system("listen on a Unix socket");
-  return listeners;
-}
-
-void listen_on_interfaces(Listeners& listeners, const std::vector<Interface>& interfaces, std::string_view port_range) {
-  for (Interface interface : interfaces) {
-    Descriptor socket = listen_in_range(interface.address, port_range);
-    // An IPv6 address cannot be used while the kernel checks it for duplicates.
-    const bool others_may_do = !listeners.tcp.empty() || !interface.address.same_ip(interfaces.back().address);
-    if (!socket && errno == EADDRNOTAVAIL && others_may_do) continue;
-    if (!socket) {
-      const int number = errno;
-      const bool range_is_full = number == EADDRINUSE && !port_range.empty();
-      fail(TUTTI_ERROR_NETWORK, "Cannot listen on {} ({}): {}.", interface.name, interface.address.text(),
-           range_is_full ? fmt::format("every port of TUTTI_PORT_RANGE={} is taken; widen it", port_range)
-                         : describe_errno(number));
-    }
-    interface.address = local_address_of(socket);
-    listeners.interfaces.push_back(std::move(interface));
-    listeners.tcp.push_back(std::move(socket));
+Descriptor listen_on_first_free(IpAddress address, Ports ports) {
+  for (int port = ports.first;; ++port) {
+    address.port = static_cast<uint16_t>(port);
+    sockaddr_storage storage{};
+    Descriptor socket = listen_at(storage, address.to(storage));
+    if (socket || (errno != EADDRINUSE && errno != EACCES) || port >= ports.last) return socket;
   }
 }
 
 Descriptor accept_on(const Descriptor& listener) {
-  return open_descriptor([&] { return accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
+  return prepared(
+      open_descriptor([&] { return accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); }));
 }
 
 Descriptor dial_name(const std::string& name) {
   sockaddr_storage address{};
-  return dial(address, abstract_address(name, address));
+  return dial(address, abstract_address(name, address), false);
 }
 
-Descriptor dial_local(const Nonce& name) { return dial_name(socket_name(name)); }
-
-Descriptor dial_tcp(const IpAddress& address) {
+Descriptor dial_tcp(const IpAddress& address, bool avoids_pacing) {
   sockaddr_storage storage{};
-  return dial(storage, address.to(storage));
+  return dial(storage, address.to(storage), avoids_pacing);
 }
 
-bool can_pass_memory_to(const Nonce& name) {
+int connect_result(const Descriptor& socket) {
+  pollfd event{socket.get(), POLLOUT, 0};
+  if (poll(&event, 1, 0) <= 0) return EINPROGRESS;
+  int problem = 0;
+  socklen_t length = sizeof problem;
+  return getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &problem, &length) == 0 ? problem : errno;
+}
+
+bool is_shortage(int problem) {
+  return problem == EMFILE || problem == ENFILE || problem == ENOMEM || problem == ENOBUFS;
+}
+
+bool can_pass_memory_to(const std::string& name) {
   const Descriptor memory = create_memory_file("tutti-probe", 0);
-  const Descriptor socket = dial_local(name);
-  if (!socket && (errno == EMFILE || errno == ENFILE || errno == ENOMEM)) fail_system("open a Unix socket");
+  const Descriptor socket = dial_name(name);
+  if (!socket && is_shortage(errno)) fail_system("open a Unix socket");
   return socket && send_with(socket, "?", memory.get()) == 1;
 }
 
@@ -168,7 +151,15 @@ ssize_t receive_with(int socket, std::span<char> buffer, Descriptor* attachment)
   return received;
 }
 
-void tune_tcp(const Descriptor& socket) { set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1); }
+void keep_alive(const Descriptor& socket) {
+  set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 30);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 10);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, 6);
+}
+
+// Every process may choose Reno.
+void avoid_pacing(const Descriptor& socket) { setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, "reno", 4); }
 
 IpAddress local_address_of(const Descriptor& socket) {
   sockaddr_storage address{};

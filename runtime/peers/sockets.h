@@ -1,42 +1,39 @@
-// The sockets of the control plane. All are non-blocking and close on exec.
+// The sockets of ranks, trackers and reducers. All are non-blocking, send at once, and are hidden from children.
 #pragma once
 
 #include <sys/types.h>
 
 #include <span>
 #include <string_view>
-#include <vector>
 
 #include "support/clock.h"
 #include "support/descriptor.h"
-#include "support/secret.h"
 #include "topology/interfaces.h"
 
 namespace tutti {
 
-// A rank's listening sockets.
-struct Listeners {
-  Descriptor local;  // An abstract Unix socket, which leaves nothing behind.
-  std::vector<Interface> interfaces;
-  std::vector<Descriptor> tcp;  // One for each interface.
+// Both ends are included. 0 is any free port.
+struct Ports {
+  int first = 0;
+  int last = 0;
 };
 
-Listeners listen_locally(const Nonce& name);
-// Listens on those of the interfaces that work, and fills in their ports. `port_range` is "first-last" or empty.
-void listen_on_interfaces(Listeners& listeners, const std::vector<Interface>& interfaces, std::string_view port_range);
-
-// An abstract Unix socket. Empty, with errno set, where that fails.
+// These give an empty descriptor and set errno where they fail. A name is that of an abstract Unix socket, which
+// leaves nothing behind.
 Descriptor listen_on_name(const std::string& name);
-// Empty, with errno set, where nobody waits.
+Descriptor listen_on_first_free(IpAddress address, Ports ports);
 Descriptor accept_on(const Descriptor& listener);
-
-// These begin to connect. Where that fails at once they return an empty descriptor and set errno.
+// These only begin to connect.
 Descriptor dial_name(const std::string& name);
-Descriptor dial_local(const Nonce& name);
-Descriptor dial_tcp(const IpAddress& address);
+Descriptor dial_tcp(const IpAddress& address, bool avoids_pacing = false);
+
+// 0 once the socket has connected, EINPROGRESS until then, or why it has not.
+int connect_result(const Descriptor& socket);
+// Whether the errno value means that descriptors or memory have run out.
+bool is_shortage(int problem);
 
 // Passes a memory file to the socket of that name. Success proves that its owner shares this host.
-bool can_pass_memory_to(const Nonce& name);
+bool can_pass_memory_to(const std::string& name);
 
 // Sends what fits, with a descriptor if `attachment` is not -1. Like send(2), but never raises SIGPIPE.
 ssize_t send_with(const Descriptor& socket, std::string_view bytes, int attachment);
@@ -44,7 +41,11 @@ ssize_t send_with(const Descriptor& socket, std::string_view bytes, int attachme
 // null.
 ssize_t receive_with(int socket, std::span<char> buffer, Descriptor* attachment);
 
-void tune_tcp(const Descriptor& socket);
+// Makes a connection end when the other host has been silent for a minute or two.
+void keep_alive(const Descriptor& socket);
+// For a listener whose clients bound what is in flight themselves. BBR's pacing on top of that made 16 MiB at
+// 1 Gbit/s take 188 ms instead of 144.
+void avoid_pacing(const Descriptor& socket);
 IpAddress local_address_of(const Descriptor& socket);
 // The pid is in this process's PID namespace, and 0 where the peer is outside it.
 ucred peer_of(const Descriptor& socket);

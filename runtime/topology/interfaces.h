@@ -22,6 +22,7 @@ struct IpAddress {
   socklen_t to(sockaddr_storage& address) const;
   // Without the port.
   std::string text() const;
+  bool is_loopback() const { return family == AF_INET ? bytes[0] == 127 : text() == "::1"; }
   bool same_ip(const IpAddress& other) const { return family == other.family && bytes == other.bytes; }
 };
 

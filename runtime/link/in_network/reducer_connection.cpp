@@ -1,12 +1,9 @@
 #include "link/in_network/reducer_connection.h"
 
-#include <netinet/in.h>
-#include <netinet/tcp.h>
-
 #include <algorithm>
 
 #include "peers/admission.h"
-#include "peers/sockets.h"
+#include "support/text.h"
 #include "support/wire.h"
 
 namespace tutti::reducer {
@@ -22,34 +19,16 @@ bool must_wait() { return errno == EAGAIN || errno == EINTR; }
        "cannot reach the reducer at {}: {}. Check that `tutti reducer` runs there, and TUTTI_REDUCERS.", name, reason);
 }
 
-// Like dial_tcp, which leaves no moment to choose the congestion control.
-Descriptor dial_unpaced(const IpAddress& address, int& problem) {
-  Descriptor socket(::socket(address.family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  if (socket) {
-    hide_from_children(socket.get());
-    avoid_pacing(socket);
-    sockaddr_storage storage{};
-    const socklen_t length = address.to(storage);
-    if (connect(socket.get(), reinterpret_cast<const sockaddr*>(&storage), length) == 0 || errno == EINPROGRESS)
-      return socket;
-  }
-  problem = errno;
-  return {};
-}
-
 }  // namespace
-
-// Every process may choose Reno.
-void avoid_pacing(const Descriptor& socket) { setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, "reno", 4); }
 
 Connection::Connection(const Endpoint& endpoint, const std::string& secret, const Limits& limits)
     : name_(endpoint.text()), key_(key_of(secret)), limits_(limits), challenge_{.of_leader = random_value<Nonce>()} {
   try {
-    untried_ = resolve(endpoint);
+    addresses_ = resolve(endpoint);
   } catch (const Error& error) {
     fail_to_reach(name_, error.what());
   }
-  if (secret.empty() && !std::ranges::all_of(untried_, may_go_without_secret)) start_with_user_key();
+  if (secret.empty() && !std::ranges::all_of(addresses_, &IpAddress::is_loopback)) start_with_user_key();
 }
 
 bool Connection::join(const Seat& seat, const Secret& rail_key) {
@@ -83,26 +62,20 @@ void Connection::start_with_user_key() {
   frame_header_bytes_ = 0;
 }
 
-// Tries the name's addresses in turn. A socket takes the greeting once it has connected.
 void Connection::dial() {
-  int problem = 0;
-  if (!socket_) {
-    socket_ = dial_unpaced(untried_.front(), problem);
+  if (!dialer_) {
+    dialer_ = std::make_unique<Dialer>(Dialer::Pace{.patience = time_to_connect, .avoids_pacing = true});
+    for (const IpAddress& address : addresses_) dialer_->add(address);
     silence_.reset();
   }
-  const std::string greeting = Writer().put(Greeting{.nonce = challenge_.of_leader}).bytes();
-  const ssize_t sent = socket_ ? send_with(socket_, greeting, -1) : -1;
-  if (sent > 0) {
-    tune_tcp(socket_);
-    outbox_ = greeting.substr(static_cast<size_t>(sent));
-    stage_ = Stage::greeting;
-    return silence_.reset();
-  }
-  if (socket_) problem = must_wait() ? ETIMEDOUT : errno;
-  if (problem == ETIMEDOUT && silence_.lap() < time_to_connect) return;
-  socket_ = {};
-  if (untried_.size() == 1) fail_to_reach(name_, describe_errno(problem));
-  untried_.erase(untried_.begin());
+  Dialer::Target* target = dialer_->advance(silence_.lap());
+  if (dialer_->is_spent()) fail_to_reach(name_, dialer_->targets().front().problem.what());
+  if (target == nullptr) return;
+  socket_ = std::move(target->socket);
+  dialer_ = nullptr;
+  outbox_ = Writer().put(Greeting{.nonce = challenge_.of_leader}).bytes();
+  stage_ = Stage::greeting;
+  silence_.reset();
 }
 
 void Connection::answer_greeting(const Seat& seat, const Secret& rail_key) {

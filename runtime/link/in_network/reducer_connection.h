@@ -10,13 +10,9 @@
 #include <vector>
 
 #include "link/in_network/reducer_wire.h"
-#include "peers/endpoints.h"
+#include "peers/dialer.h"
 
 namespace tutti::reducer {
-
-// For both ends, before they connect. The credit already bounds what is in flight, and BBR's pacing on top of it made
-// 16 MiB at 1 Gbit/s take 188 ms instead of 144.
-void avoid_pacing(const Descriptor& socket);
 
 class Connection {
  public:
@@ -64,7 +60,8 @@ class Connection {
   Secret key_;
   bool has_tried_user_key_ = false;
   Limits limits_;
-  std::vector<IpAddress> untried_;  // The first is in use.
+  std::vector<IpAddress> addresses_;
+  std::unique_ptr<Dialer> dialer_;  // Only while it dials.
   Descriptor socket_;
   Stage stage_ = Stage::dialing;
   Challenge challenge_;

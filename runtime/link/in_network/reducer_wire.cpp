@@ -73,11 +73,4 @@ std::string failure_note(const Error& error) {
   return make_note(FrameKind::failure, writer.bytes());
 }
 
-std::string printable(std::string_view text) {
-  std::string clean(text.substr(0, text.find('\0')));
-  std::replace_if(
-      clean.begin(), clean.end(), [](char letter) { return letter < ' ' || letter > '~'; }, '?');
-  return clean;
-}
-
 }  // namespace tutti::reducer

@@ -96,7 +96,4 @@ Proof welcome_proof(const Secret& key, const Challenge& challenge);
 std::string make_note(FrameKind kind, std::string_view body = {});
 std::string failure_note(const Error& error);
 
-// Text from another host, made fit for a terminal. It ends at a zero byte.
-std::string printable(std::string_view text);
-
 }  // namespace tutti::reducer
