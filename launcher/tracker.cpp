@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "command_line.h"
-#include "run/process.h"
+#include "process.h"
 #include "words.h"
 
 namespace tutti::launcher {

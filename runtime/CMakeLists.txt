@@ -16,7 +16,7 @@ add_library(tutti_base STATIC
   health/call_text.cpp health/disagreement.cpp health/history_file.cpp health/report.cpp health/wait_graph.cpp
   support/error.cpp support/fork.cpp support/interrupt.cpp support/log.cpp support/mapping.cpp
   support/input_file.cpp support/json_input.cpp support/names.cpp support/output_file.cpp
-  support/module.cpp support/secret.cpp
+  support/module.cpp support/secret.cpp support/system_files.cpp
   support/setting_table.cpp support/setting_value.cpp support/settings.cpp support/text.cpp
   support/key_exchange.cpp support/mpi_progress.cpp support/node_list.cpp support/user_key.cpp
   link/net/plugin.cpp topology/cpus.cpp topology/interfaces.cpp)

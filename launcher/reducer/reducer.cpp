@@ -6,7 +6,7 @@
 #include <cstdio>
 
 #include "../command_line.h"
-#include "../run/process.h"
+#include "../process.h"
 #include "peers/admission.h"
 #include "server.h"
 #include "support/input_file.h"

@@ -1,9 +1,7 @@
 #include "children.h"
 
 #include <fcntl.h>
-#include <spawn.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -12,8 +10,7 @@
 #include <list>
 #include <thread>
 
-#include "places.h"
-#include "support/descriptor.h"
+#include "../process.h"
 #include "support/text.h"
 
 namespace tutti::report {
@@ -40,19 +37,17 @@ std::vector<std::string> last_lines(const Descriptor& file, off_t bytes) {
 class Child {
  public:
   explicit Child(std::vector<std::string> words) {
-    words.insert(words.begin(), {program_path(), "report", probe_option});
-    std::vector<char*> pointers;
-    for (std::string& word : words) pointers.push_back(word.data());
-    pointers.push_back(nullptr);
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_adddup2(&actions, output_.get(), STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, output_.get(), STDERR_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, answers_.get(), answer_descriptor);
-    const int problem = posix_spawn(&pid_, pointers[0], &actions, nullptr, pointers.data(), environ);
-    posix_spawn_file_actions_destroy(&actions);
-    if (problem != 0) fail_system("start a probe", problem);
+    words.insert(words.begin(), {launcher::own_program(), "report", probe_option});
+    // The group lets the parent end what a probe has started. Ctrl-C misses that group, hence the signal.
+    pid_ = launcher::spawn(words, SIGKILL, [&] {
+      setpgid(0, 0);
+      const rlimit no_core{};
+      setrlimit(RLIMIT_CORE, &no_core);
+      dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+      dup2(output_.get(), STDOUT_FILENO);
+      dup2(output_.get(), STDERR_FILENO);
+      dup2(answers_.get(), answer_descriptor);
+    });
   }
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
@@ -111,14 +106,6 @@ std::vector<Answer> run_children(const std::vector<std::vector<std::string>>& pr
     answers.push_back(child.read(limit));
   }
   return answers;
-}
-
-void become_child() {
-  // The group lets the parent end what a probe has started. Ctrl-C misses that group, hence the signal.
-  setpgid(0, 0);
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  const rlimit no_core{};
-  setrlimit(RLIMIT_CORE, &no_core);
 }
 
 void answer(std::string_view key, std::string_view value) {

@@ -23,7 +23,6 @@ struct Answer {
 std::vector<Answer> run_children(const std::vector<std::vector<std::string>>& probes, Duration limit);
 
 // In the child.
-void become_child();
 void answer(std::string_view key, std::string_view value);
 
 }  // namespace tutti::report

@@ -2,6 +2,7 @@
 #include <sys/resource.h>
 #include <sys/statvfs.h>
 
+#include "../process.h"
 #include "cpu/reduce.h"
 #include "places.h"
 #include "support/environment.h"
@@ -69,11 +70,10 @@ Fact quota_fact(const CpuAllowance& cpus) {
 }
 
 Fact interface_fact(const std::string& name, bool is_offered) {
-  const std::string folder = "/sys/class/net/" + name;
   std::vector<std::string> traits;
-  if (const double megabits = std::strtod(read_first_line(folder + "/speed").c_str(), nullptr); megabits > 0)
-    traits.push_back(fmt::format("{} Gbit/s", megabits / 1000));
-  if (const std::string mtu = read_first_line(folder + "/mtu"); !mtu.empty()) traits.push_back("MTU " + mtu);
+  if (const uint64_t megabits = interface_megabits(name))
+    traits.push_back(fmt::format("{} Gbit/s", static_cast<double>(megabits) / 1000));
+  if (const uint64_t mtu = read_number("/sys/class/net/" + name + "/mtu")) traits.push_back(fmt::format("MTU {}", mtu));
   traits.emplace_back(is_offered ? "used" : "unused");
   return {"network", name, join(traits)};
 }
@@ -95,7 +95,7 @@ std::vector<Fact> installation_facts() {
           {"tutti", "git hash", git_hash},
           {"tutti", "git branch", git_branch},
           {"tutti", "SIMD", kernels::simd_target()},
-          {"tutti", "install path", std::filesystem::path(program_path()).parent_path().parent_path()},
+          {"tutti", "install path", std::filesystem::path(launcher::own_program()).parent_path().parent_path()},
           {"tutti", "libraries", library_folder()}};
 }
 
@@ -117,8 +117,8 @@ std::vector<Fact> network_facts(const Settings& settings) {
     fact->addresses +=
         fmt::format("{}{}/{}", fact->addresses.empty() ? "" : " ", interface.address.text(), interface.prefix_bits);
   }
-  for (const std::string& adapter : names_in(rdma_folder)) {
-    for (const std::string& port : names_in(fmt::format("{}/{}/ports", rdma_folder, adapter)))
+  for (const std::string& adapter : list_folder(rdma_folder)) {
+    for (const std::string& port : list_folder(fmt::format("{}/{}/ports", rdma_folder, adapter)))
       facts.push_back(port_fact(adapter, port));
   }
   if (!has_rdma_hardware()) facts.push_back({"network", "RDMA adapters", "none"});

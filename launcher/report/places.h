@@ -5,26 +5,16 @@
 #include <tutti/tutti.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <filesystem>
 #include <string>
-#include <vector>
+
+#include "support/system_files.h"
 
 namespace tutti::report {
 
 inline constexpr const char* rdma_folder = "/sys/class/infiniband";
 
 inline bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
-
-// Sorted, and empty where the folder cannot be read.
-inline std::vector<std::string> names_in(const std::string& folder) {
-  std::vector<std::string> names;
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored))
-    names.push_back(entry.path().filename());
-  std::sort(names.begin(), names.end());
-  return names;
-}
 
 // The library that holds a function, with links resolved.
 inline std::filesystem::path file_of(const void* function) {
@@ -33,10 +23,9 @@ inline std::filesystem::path file_of(const void* function) {
   return dladdr(function, &library) == 0 ? "" : std::filesystem::weakly_canonical(library.dli_fname, ignored);
 }
 
-inline std::string program_path() { return std::filesystem::read_symlink("/proc/self/exe"); }
 inline std::string library_folder() { return file_of(reinterpret_cast<void*>(&tutti_version)).parent_path(); }
 
-inline bool has_rdma_hardware() { return !names_in(rdma_folder).empty(); }
+inline bool has_rdma_hardware() { return !list_folder(rdma_folder).empty(); }
 
 // Of the vendor that a back end serves.
 inline bool has_gpu_driver(const std::string& backend) {

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "../process.h"
 #include "children.h"
 #include "device/module_table.h"
 #include "findings.h"
@@ -120,8 +121,8 @@ Verdict try_nccl(const Module& module) {
 // Returns only where there is no such Python.
 Verdict try_python(const std::string& name, const std::string& python) {
   const std::string script = std::string(python_prelude) + (name == "torch" ? torch_probe : package_probe);
-  execlp(python.c_str(), python.c_str(), "-B", "-c", script.c_str(), tutti_version(), nullptr);
-  return {.detail = fmt::format("Cannot run {}: {}. Name a Python with --python.", python, std::strerror(errno))};
+  const int problem = launcher::become({python, "-B", "-c", script, tutti_version()});
+  return {.detail = fmt::format("Cannot run {}: {}. Name a Python with --python.", python, std::strerror(problem))};
 }
 
 Verdict try_part(const std::string& kind, const std::string& name, const std::string& file) {
@@ -138,7 +139,6 @@ Verdict try_part(const std::string& kind, const std::string& name, const std::st
 }  // namespace
 
 void run_probe(const std::vector<std::string>& words) {
-  become_child();
   if (words.at(0) == "version") {
     answer("version " + words.at(1), find_version(words.at(1)));
   } else {

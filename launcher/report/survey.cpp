@@ -30,12 +30,7 @@ class Inventory {
   }
 
   void add_all(const std::string& kind, const std::string& prefix) {
-    for (const std::string& folder : folders_) {
-      for (const std::string& file : names_in(folder)) {
-        if (file.starts_with(prefix) && file.ends_with(".so"))
-          add_module(kind, file.substr(prefix.size(), file.size() - prefix.size() - 3), file);
-      }
-    }
+    for (const std::string& name : list_modules(prefix, folders_)) add_module(kind, name, prefix + name + ".so");
   }
 
   void add_named_plugin(const std::string& name) {

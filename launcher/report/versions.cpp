@@ -2,8 +2,7 @@
 #include <fmt/core.h>
 #include <sys/utsname.h>
 
-#include <cstdio>
-
+#include "../process.h"
 #include "places.h"
 #include "probes.h"
 #include "support/environment.h"
@@ -42,13 +41,10 @@ std::string cuda_version(const Module& library, const char* function) {
   return fmt::format("{}.{}{}", number / 1000, number % 1000 / 10, file_adds ? " (" + file + ")" : "");
 }
 
-std::string output_of(const char* command) {
-  std::FILE* pipe = popen(command, "r");
-  if (pipe == nullptr) return {};
-  std::string text(4096, '\0');
-  text.resize(std::fread(text.data(), 1, text.size(), pipe));
-  pclose(pipe);
-  return text;
+// Empty where there is no such program.
+std::string version_text_of(const std::string& program) {
+  const std::string path = launcher::find_program(program);
+  return path.empty() ? "" : launcher::output_of({path, "--version"}, false);
 }
 
 std::string rest_of_line(const std::string& text, std::string_view marker) {
@@ -59,7 +55,7 @@ std::string rest_of_line(const std::string& text, std::string_view marker) {
 }
 
 std::string mpirun_version() {
-  const std::string text = output_of("mpirun --version");
+  const std::string text = version_text_of("mpirun");
   if (const std::string open = rest_of_line(text, "(Open MPI)"); !open.empty()) return "Open MPI " + open;
   if (const std::string hydra = rest_of_line(text, "Version:"); !hydra.empty()) return "Hydra " + hydra;
   return text.substr(0, text.find('\n'));
@@ -74,7 +70,8 @@ std::string cuda_runtime_version() {
 }
 
 std::string nvcc_version() {
-  return rest_of_line(output_of("PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin; nvcc --version"), ", V");
+  const std::string home = variable("CUDA_HOME").empty() ? "/usr/local/cuda" : variable("CUDA_HOME");
+  return rest_of_line(version_text_of(launcher::find_program("nvcc").empty() ? home + "/bin/nvcc" : "nvcc"), ", V");
 }
 
 // Without a GPU, hipRuntimeGetVersion fails.

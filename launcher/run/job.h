@@ -1,8 +1,8 @@
 // A job as `tutti run` plans, starts and watches it.
 #pragma once
 
+#include "../process.h"
 #include "messages.h"
-#include "process.h"
 
 namespace tutti::launcher {
 

@@ -1,13 +1,10 @@
 // Finds out which launcher there is, and builds its command.
-#include <dlfcn.h>
 #include <fmt/format.h>
-#include <sys/wait.h>
 
 #include <algorithm>
-#include <climits>
-#include <csignal>
 #include <set>
 
+#include "../report/places.h"
 #include "../words.h"
 #include "hosts.h"
 #include "job.h"
@@ -24,30 +21,8 @@ using enum LauncherKind;
 bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string::npos; }
 void append(Arguments& command, const Arguments& words) { command.insert(command.end(), words.begin(), words.end()); }
 
-// Empty where there is none.
-std::string find_program(const std::string& name) {
-  if (contains(name, "/")) return access(name.c_str(), X_OK) == 0 ? name : "";
-  for (const std::string& folder : split(variable("PATH"), ':')) {
-    if (std::string path = find_program(folder + '/' + name); !path.empty()) return path;
-  }
-  return "";
-}
-
-std::string output_of(const Arguments& command) {
-  Pipe pipe;
-  const pid_t child = spawn(command, SIGKILL, [&] {
-    dup2(pipe.writer.get(), STDOUT_FILENO);
-    dup2(pipe.writer.get(), STDERR_FILENO);
-  });
-  pipe.writer = {};
-  std::string output;
-  for (std::string more; !(more = read_some(pipe.reader)).empty();) output += more;
-  waitpid(child, nullptr, 0);
-  return output;
-}
-
 LauncherKind identify(const std::string& path) {
-  const std::string version = output_of({path, "--version"});
+  const std::string version = output_of({path, "--version"}, true);
   if (version.starts_with("slurm")) return slurm;
   if (contains(version, "HYDRA")) return mpich;
   for (const std::string_view mark : {"(Open MPI) ", "(OpenRTE) "}) {
@@ -63,10 +38,7 @@ LauncherKind identify(const std::string& path) {
 // Whether libtutti can join a job of that MPI.
 bool has_module(const std::string& mpi) {
   std::vector<std::string> folders = split(variable("TUTTI_PLUGIN_PATH"), ':');
-  if (Dl_info library{}; dladdr(reinterpret_cast<void*>(&tutti_version), &library) != 0) {
-    const std::string path = library.dli_fname;
-    folders.push_back(path.substr(0, path.rfind('/')) + "/tutti");
-  }
+  folders.push_back(report::library_folder() + "/tutti");
   const std::vector<std::string> modules = list_modules("libtutti-mpi-", folders);
   return std::find(modules.begin(), modules.end(), mpi) != modules.end();
 }
@@ -127,7 +99,7 @@ Arguments mpich_options(const Job& job) {
 
 // With "none", ranks meet as they do under torchrun.
 std::string slurm_mpi_type(const Job& job) {
-  const std::string offered = output_of({job.launcher_path, "--mpi=list"});
+  const std::string offered = output_of({job.launcher_path, "--mpi=list"}, true);
   if (has_module("openmpi") && contains(offered, "pmix")) return "pmix";
   return has_module("mpich") && contains(offered, "pmi2") ? "pmi2" : "none";
 }
@@ -145,9 +117,7 @@ Arguments slurm_options(const Job& job) {
 }
 
 Arguments shim_command(const Orders& orders) {
-  char own_path[PATH_MAX] = {};
-  if (readlink("/proc/self/exe", own_path, sizeof own_path - 1) < 0) fail_system("find the path of this program");
-  Arguments command{own_path, "run", shim_option};
+  Arguments command{own_program(), "run", shim_option};
   append(command, encode(orders));
   return command;
 }

@@ -2,13 +2,13 @@
 #include "shim.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <csignal>
 #include <cstdio>
 
 #include "../colour.h"
+#include "support/output_file.h"
 #include "support/text.h"
 
 namespace tutti::launcher {
@@ -17,9 +17,7 @@ namespace {
 constexpr size_t longest_line = 1 << 20;
 
 Descriptor create_file(const std::string& path) {
-  for (size_t slash = 0; (slash = path.find('/', slash + 1)) != std::string::npos;) {
-    mkdir(path.substr(0, slash).c_str(), 0777);
-  }
+  make_folders(path.substr(0, path.rfind('/')));
   return Descriptor::checked(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666),
                              fmt::format("write {} on {}", path, host_name()));
 }
@@ -88,17 +86,15 @@ int run_front(const Orders& orders, const Identity& identity, const Signals& sig
   Output out(orders, identity.rank, stdout), err(orders, identity.rank, stderr);
   Pipe lifeline;
   adopt_orphans();
-  const pid_t keeper = fork();
-  if (keeper < 0) fail_system(fmt::format("start rank {}", identity.rank));
-  if (keeper == 0) {
+  const pid_t keeper = start_child(fmt::format("rank {}", identity.rank), 0, [&] {
     lifeline.writer = {};
     out.close_source();
     err.close_source();
-    _exit(keep_program(orders, identity.rank, signals, lifeline.reader, [&] {
+    return keep_program(orders, identity.rank, signals, lifeline.reader, [&] {
       out.redirect();
       err.redirect();
-    }));
-  }
+    });
+  });
 
   std::optional<int> code;
   while (!code) {

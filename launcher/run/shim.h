@@ -5,8 +5,8 @@
 
 #include <functional>
 
+#include "../process.h"
 #include "messages.h"
-#include "process.h"
 
 namespace tutti::launcher {
 

@@ -1,11 +1,10 @@
 #include "context/calibration.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "context/tuning_file.h"
 #include "link/in_network/reducer_link.h"
-#include "support/text.h"
+#include "support/system_files.h"
 
 namespace tutti {
 namespace {
@@ -18,15 +17,6 @@ struct HostFacts {
   uint16_t adapters = 0;
   uint16_t reduces = 0;  // The plugin has a reduction table.
 };
-
-// For a plugin that follows the routes of the control plane, and so has no speed of its own.
-uint32_t megabits_of_interface(const Settings& settings) {
-  const std::string name = choose_interfaces(list_interfaces(), settings.text("TUTTI_SOCKET_IFNAME")).front().name;
-  const std::string speed = read_first_line("/sys/class/net/" + name + "/speed");
-  uint32_t megabits = 0;  // Stays 0 for the "-1" of a virtual interface.
-  std::from_chars(speed.data(), speed.data() + speed.size(), megabits);
-  return megabits;
-}
 
 HostFacts own_facts(const Roster& roster, const Settings& settings, const net::Plugin* plugin, const Routes& routes) {
   HostFacts facts{.cache_bytes = static_cast<uint32_t>(read_cache_bytes())};
@@ -41,7 +31,9 @@ HostFacts own_facts(const Roster& roster, const Settings& settings, const net::P
   if (roster.host_names.size() == 1) {
     facts.megabits_per_second = 0;  // Its messages pass no adapter.
   } else if (facts.megabits_per_second == 0) {
-    facts.megabits_per_second = megabits_of_interface(settings);
+    // The plugin follows the routes of the control plane, and so has no speed of its own.
+    const Interface best = choose_interfaces(list_interfaces(), settings.text("TUTTI_SOCKET_IFNAME")).front();
+    facts.megabits_per_second = static_cast<uint32_t>(interface_megabits(best.name));
   }
   return facts;
 }

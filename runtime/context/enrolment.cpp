@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "support/system_files.h"
 #include "support/text.h"
 #include "topology/cpus.h"
 

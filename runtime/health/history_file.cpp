@@ -185,12 +185,7 @@ std::string json_of_stall(const Stall& stall) {
 }  // namespace
 
 void prepare_history_folder(const std::string& folder) {
-  int problem = 0;
-  // Not fs::create_directories, which corrupts the heap in libstdc++ where an allocation fails.
-  for (size_t end = 0; end != std::string::npos;) {
-    end = folder.find('/', end + 1);
-    if (mkdir(folder.substr(0, end).c_str(), 0777) != 0 && errno != EEXIST && problem == 0) problem = errno;
-  }
+  const int problem = make_folders(folder);
   if (access((folder + "/.").c_str(), W_OK) == 0) return;
   const std::string cause = describe_errno(errno == ENOENT && problem != 0 ? problem : errno);
   fail(TUTTI_ERROR_SETTING, "Cannot write to {}, which TUTTI_HISTORY_DIR names: {}.", folder, cause);

@@ -68,4 +68,14 @@ std::error_code replace_private_file(const std::string& path, std::string_view t
   return write_through_draft(path, text, 0600);
 }
 
+// Not fs::create_directories, which corrupts the heap in libstdc++ where an allocation fails.
+int make_folders(const std::string& path) {
+  int problem = 0;
+  for (size_t end = 0; end != std::string::npos;) {
+    end = path.find('/', end + 1);
+    if (mkdir(path.substr(0, end).c_str(), 0777) != 0 && errno != EEXIST && problem == 0) problem = errno;
+  }
+  return problem;
+}
+
 }  // namespace tutti

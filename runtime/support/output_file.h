@@ -16,4 +16,7 @@ namespace tutti {
 // The file gets mode 0600, and takes the place of whatever has its name, links included.
 [[nodiscard]] std::error_code replace_private_file(const std::string& path, std::string_view text);
 
+// Like `mkdir -p`. Gives 0, or the errno value of the first that could not be made.
+int make_folders(const std::string& path);
+
 }  // namespace tutti

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <fstream>
 #include <numeric>
 #include <utility>
 
@@ -145,14 +144,6 @@ size_t edit_distance(std::string_view first, std::string_view second) {
     }
   }
   return row.back();
-}
-
-std::string read_first_line(const std::string& path) {
-  std::ifstream file(path);
-  std::string line;
-  // Not getline, which would take a failed allocation for an empty file.
-  for (char letter = 0; file.get(letter) && letter != '\n';) line += letter;
-  return std::string(trim(line));
 }
 
 std::string expand_file_pattern(std::string_view pattern, int world_rank) {

@@ -29,9 +29,6 @@ std::string format_ranks(std::span<const int> ranks);
 
 size_t edit_distance(std::string_view first, std::string_view second);
 
-// The trimmed first line of a small file; empty where it cannot be read.
-std::string read_first_line(const std::string& path);
-
 // Printable.
 std::string host_name();
 

@@ -64,7 +64,7 @@ std::vector<Adapter> read_adapters(const std::string& root) {
       };
       if (!has_rdma && std::any_of(adapters.begin(), adapters.end(), is_its_rdma_side)) continue;
       adapter->has_rdma = has_rdma;
-      adapter->megabits_per_second = has_rdma ? rdma_megabits(folder + name) : read_number(folder + name + "/speed");
+      adapter->megabits_per_second = has_rdma ? rdma_megabits(folder + name) : interface_megabits(name, root);
       adapters.push_back(std::move(*adapter));
     }
   }

@@ -9,6 +9,7 @@
 #include <fstream>
 
 #include "support/error.h"
+#include "support/system_files.h"
 #include "support/text.h"
 
 namespace tutti {

@@ -7,6 +7,7 @@
 #include <initializer_list>
 #include <stdexcept>
 
+#include "support/system_files.h"
 #include "topology/topology.h"
 
 namespace tutti::topology {
@@ -30,18 +31,17 @@ GpuSurvey ask_gpu_runtime(const Sources& sources);
 // The indices of the GPUs that the environment leaves to the vendor's runtime, in its order.
 std::vector<int> select_visible(const std::vector<Gpu>& gpus);
 
-// Empty where it cannot be read.
-std::string read_file(const std::string& path);
-// The decimal or 0x number at the start of a file. 0 where there is none, or it is negative.
-uint64_t read_number(const std::string& path);
-// Shorter names first, so that numbered ones are in order.
-std::vector<std::string> list_folder(const std::string& path);
-
 // A vendor's library. It stays loaded, since these leave hooks behind that do not survive dlclose.
 class Library {
  public:
   // Opens the first name that loads.
-  Library(const std::string& folder, std::initializer_list<const char*> names);
+  Library(const std::string& folder, std::initializer_list<const char*> names) {
+    for (const char* name : names) {
+      name_ = folder.empty() ? name : folder + "/" + name;
+      handle_ = dlopen(name_.c_str(), RTLD_NOW | RTLD_LOCAL);
+      if (handle_ != nullptr) return;
+    }
+  }
   explicit operator bool() const { return handle_ != nullptr; }
   bool has(const char* function) const { return dlsym(handle_, function) != nullptr; }
 

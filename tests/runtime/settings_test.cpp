@@ -11,6 +11,7 @@
 #include "runtime/job.h"
 #include "support/log.h"
 #include "support/setting_value.h"
+#include "support/system_files.h"
 #include "support/text.h"
 
 namespace tutti::test {

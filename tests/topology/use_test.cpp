@@ -66,8 +66,8 @@ TEST(Jobs, GoOnWithoutATopologyThatCannotBeRead) {
 // For each thread of this process with that name, the CPUs that it may use.
 std::vector<std::string> cpus_of_threads(const std::string& name) {
   std::vector<std::string> lists;
-  for (const std::string& thread : topology::list_folder("/proc/self/task")) {
-    std::istringstream status(topology::read_file("/proc/self/task/" + thread + "/status"));
+  for (const std::string& thread : list_folder("/proc/self/task")) {
+    std::istringstream status(read_file("/proc/self/task/" + thread + "/status"));
     std::map<std::string, std::string> fields;
     for (std::string line, key; std::getline(status, line);) {
       std::istringstream words(line);

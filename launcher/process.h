@@ -9,7 +9,7 @@
 #include <string>
 #include <string_view>
 
-#include "../command.h"
+#include "command.h"
 #include "support/clock.h"
 #include "support/descriptor.h"
 
@@ -50,9 +50,20 @@ class Signals {
   Descriptor fd_;
 };
 
-// Starts a command that gets `orphan_signal` when the calling thread ends. `prepare` runs in the child. A command that
-// cannot be run says so and exits with 127 or 126, as in a shell.
+// Empty where there is none. A name without a slash is looked for in PATH.
+std::string find_program(const std::string& name);
+std::string own_program();
+
+// Every child starts here. It exits with what `body` returns, and gets `orphan_signal`, unless that is 0, when the
+// calling thread ends. `what` names it in an error.
+pid_t start_child(const std::string& what, int orphan_signal, const std::function<int()>& body);
+// Replaces this process. Returns an errno value where it cannot.
+int become(const Arguments& command);
+// A child that runs `prepare`, and then the command. One that cannot be run says so and exits with 127 or 126, as in a
+// shell.
 pid_t spawn(const Arguments& command, int orphan_signal, const std::function<void()>& prepare);
+// The start of what the command prints.
+std::string output_of(const Arguments& command, bool includes_errors);
 
 // As a shell gives it: 128 and the number for a signal.
 int exit_code_of(int wait_status);

@@ -1,6 +1,5 @@
 #include "process.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/prctl.h>
@@ -10,7 +9,11 @@
 #include <algorithm>
 #include <csignal>
 #include <cstring>
-#include <memory>
+#include <filesystem>
+
+#include "support/environment.h"
+#include "support/system_files.h"
+#include "support/text.h"
 
 namespace tutti::launcher {
 
@@ -86,25 +89,57 @@ std::optional<Signal> Signals::next() const {
   return Signal{static_cast<int>(info.ssi_signo), info.ssi_code == SI_KERNEL && info.ssi_signo != SIGHUP};
 }
 
-pid_t spawn(const Arguments& command, int orphan_signal, const std::function<void()>& prepare) {
+std::string find_program(const std::string& name) {
+  if (name.find('/') != std::string::npos) return access(name.c_str(), X_OK) == 0 ? name : "";
+  for (const std::string& folder : split(variable("PATH"), ':')) {
+    if (std::string path = find_program(folder + '/' + name); !path.empty()) return path;
+  }
+  return "";
+}
+
+std::string own_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
+
+pid_t start_child(const std::string& what, int orphan_signal, const std::function<int()>& body) {
+  const pid_t parent = getpid();
+  const pid_t child = fork();
+  if (child < 0) fail_system("start " + what);
+  if (child > 0) return child;
+  prctl(PR_SET_PDEATHSIG, orphan_signal);
+  _exit(getppid() == parent ? body() : exit_failure);
+}
+
+int become(const Arguments& command) {
   std::vector<char*> words;
   for (const std::string& word : command) words.push_back(const_cast<char*>(word.c_str()));
   words.push_back(nullptr);
-  const pid_t parent = getpid();
-  const pid_t child = fork();
-  if (child < 0) fail_system("start " + command[0]);
-  if (child > 0) return child;
-
-  prctl(PR_SET_PDEATHSIG, orphan_signal);
-  if (getppid() != parent) _exit(exit_failure);
-  prepare();
   sigset_t none;
   sigemptyset(&none);
   pthread_sigmask(SIG_SETMASK, &none, nullptr);
   execvp(words[0], words.data());
-  const int problem = errno;
-  write_all(STDERR_FILENO, fmt::format("tutti run: cannot run '{}': {}.\n", words[0], std::strerror(problem)));
-  _exit(problem == ENOENT ? 127 : 126);
+  return errno;
+}
+
+pid_t spawn(const Arguments& command, int orphan_signal, const std::function<void()>& prepare) {
+  return start_child(command[0], orphan_signal, [&] {
+    prepare();
+    const int problem = become(command);
+    write_all(STDERR_FILENO, fmt::format("tutti: cannot run '{}': {}.\n", command[0], std::strerror(problem)));
+    return problem == ENOENT ? 127 : 126;
+  });
+}
+
+std::string output_of(const Arguments& command, bool includes_errors) {
+  Pipe pipe;
+  const pid_t child = spawn(command, SIGKILL, [&] {
+    dup2(pipe.writer.get(), STDOUT_FILENO);
+    if (includes_errors) dup2(pipe.writer.get(), STDERR_FILENO);
+  });
+  pipe.writer = {};
+  std::string output;
+  for (std::string more; output.size() < 64 << 10 && !(more = read_some(pipe.reader)).empty();) output += more;
+  pipe.reader = {};
+  waitpid(child, nullptr, 0);
+  return output;
 }
 
 int exit_code_of(int wait_status) {
@@ -123,11 +158,10 @@ bool reap_children(const std::function<void(pid_t, int)>& on_end) {
 }
 
 int signal_children(int number) {
-  const std::unique_ptr<DIR, int (*)(DIR*)> processes(opendir("/proc"), closedir);
   int reached = 0;
-  while (const dirent* entry = processes ? readdir(processes.get()) : nullptr) {
+  for (const std::string& name : list_folder("/proc")) {
     // Only a child can be waited for, and its pid passes to no other process until it has been.
-    const pid_t pid = std::atoi(entry->d_name);
+    const pid_t pid = std::atoi(name.c_str());
     siginfo_t info{};
     if (pid > 0 && waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0 && kill(pid, number) == 0) ++reached;
   }

@@ -1,23 +1,28 @@
-#include "topology/probes.h"
+#include "support/system_files.h"
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
+#include <memory>
 
-namespace tutti::topology {
+#include "support/descriptor.h"
+#include "support/text.h"
+
+namespace tutti {
 
 std::string read_file(const std::string& path) {
   // sysfs gives a whole attribute in one read, and none of those that matter is longer than this.
   std::string text(4096, '\0');
-  const int file = open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-  if (file < 0) return {};
-  const ssize_t bytes = read(file, text.data(), text.size());
-  close(file);
-  text.resize(std::max<ssize_t>(bytes, 0));
+  const Descriptor file = open_descriptor([&] { return open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC); });
+  text.resize(std::max<ssize_t>(read(file.get(), text.data(), text.size()), 0));
   return text;
+}
+
+std::string read_first_line(const std::string& path) {
+  const std::string text = read_file(path);
+  return std::string(trim(std::string_view(text).substr(0, text.find('\n'))));
 }
 
 uint64_t read_number(const std::string& path) {
@@ -37,12 +42,4 @@ std::vector<std::string> list_folder(const std::string& path) {
   return names;
 }
 
-Library::Library(const std::string& folder, std::initializer_list<const char*> names) {
-  for (const char* name : names) {
-    name_ = folder.empty() ? name : folder + "/" + name;
-    handle_ = dlopen(name_.c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (handle_ != nullptr) return;
-  }
-}
-
-}  // namespace tutti::topology
+}  // namespace tutti
