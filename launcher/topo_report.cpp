@@ -3,10 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <set>
 #include <utility>
 
+#include "support/json.h"
 #include "support/text.h"
 
 namespace tutti::launcher {
@@ -66,16 +66,6 @@ std::string cell(const Topology& host, const Device& a, const Device& b) {
   return names[std::min<int>(nearness(a.place, b.place), same_switch)];
 }
 
-std::string format_cpus(const std::vector<int>& cpus) {
-  std::string text;
-  for (size_t first = 0, last = 0; first < cpus.size(); first = ++last) {
-    while (last + 1 < cpus.size() && cpus[last + 1] == cpus[last] + 1) ++last;
-    text += fmt::format("{}{}", first == 0 ? "" : ",", cpus[first]);
-    if (last > first) text += fmt::format("-{}", cpus[last]);
-  }
-  return text;
-}
-
 std::string align(const Rows& rows) {
   std::vector<size_t> widths(rows[0].size());
   for (const auto& row : rows) {
@@ -130,7 +120,7 @@ std::string quote(const std::string& text) { return Json(text).dump(-1, ' ', fal
 std::string topo_table(const Topology& host) {
   const std::vector<Device> devices = list_devices(host);
   Rows nodes{{"NUMA node", "CPUs"}}, list{{"Device", "Bus id", "NUMA node", "Kind"}}, matrix{{""}};
-  for (const NumaNode& node : host.numa_nodes) nodes.push_back({std::to_string(node.id), format_cpus(node.cpus)});
+  for (const NumaNode& node : host.numa_nodes) nodes.push_back({std::to_string(node.id), format_ranges(node.cpus)});
   if (devices.empty()) return align(nodes) + "\nNo GPU is visible, and no network adapter is on the PCI bus.\n";
   for (const Device& device : devices) {
     const int node = device.place.numa_node;
@@ -150,7 +140,7 @@ std::string topo_json(const Topology& host) {
   for (const char* list : {"numa_nodes", "gpus", "gpu_links", "adapters", "matrix"}) json[list] = Json::array();
   for (const NumaNode& node : host.numa_nodes)
     json["numa_nodes"].push_back(
-        {{"id", node.id}, {"package", or_null(node.package)}, {"cpus", format_cpus(node.cpus)}});
+        {{"id", node.id}, {"package", or_null(node.package)}, {"cpus", format_ranges(node.cpus)}});
   const std::vector<Device> devices = list_devices(host);
   for (size_t from = 0; from < devices.size(); ++from) {
     const Device& a = devices[from];
@@ -166,7 +156,7 @@ std::string topo_json(const Topology& host) {
     json["matrix"].push_back(row);
   }
   json["problems"] = host.problems;
-  return json.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
+  return json_text(json, 2) + "\n";
 }
 
 std::string topo_dot(const Topology& host) {

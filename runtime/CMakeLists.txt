@@ -15,7 +15,7 @@ add_library(tutti_base STATIC
   context/tuning_file.cpp engine/select.cpp
   health/call_text.cpp health/disagreement.cpp health/history_file.cpp health/report.cpp health/wait_graph.cpp
   support/error.cpp support/fork.cpp support/interrupt.cpp support/log.cpp support/mapping.cpp
-  support/input_file.cpp support/json_input.cpp support/names.cpp support/output_file.cpp
+  support/input_file.cpp support/json.cpp support/names.cpp support/output_file.cpp
   support/module.cpp support/secret.cpp support/system_files.cpp
   support/setting_table.cpp support/setting_value.cpp support/settings.cpp support/text.cpp
   support/key_exchange.cpp support/mpi_progress.cpp support/node_list.cpp support/user_key.cpp
@@ -23,7 +23,7 @@ add_library(tutti_base STATIC
 target_include_directories(tutti_base PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(tutti_base PUBLIC TUTTI_VERSION="${PROJECT_VERSION}" TUTTI_KEEP_TRACE=$<BOOL:${TUTTI_TRACE}>)
 target_link_libraries(tutti_base
-  PUBLIC tutti_headers tutti_plan fmt::fmt PkgConfig::sodium Threads::Threads ${CMAKE_DL_LIBS} PRIVATE nlohmann_json::nlohmann_json)
+  PUBLIC tutti_headers tutti_plan fmt::fmt PkgConfig::sodium Threads::Threads ${CMAKE_DL_LIBS} nlohmann_json::nlohmann_json)
 
 # The link to reducers, and the wire format that it shares with `tutti reducer`.
 add_library(tutti_reducer_link STATIC link/in_network/reducer_connection.cpp link/in_network/reducer_link.cpp link/in_network/reducer_wire.cpp)

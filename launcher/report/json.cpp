@@ -1,5 +1,5 @@
 // The report as one JSON document. docs/report.md describes the fields.
-#include <nlohmann/json.hpp>
+#include "support/json.h"
 
 #include "print.h"
 
@@ -65,8 +65,7 @@ std::string to_json(const Report& report) {
   Json json = {{"format_version", format_version}, {"status", name_of(report.status())}};
   for (const Host& host : report.hosts) json["hosts"].push_back(json_of(host));
   json["job"] = report.job ? json_of(*report.job) : Json();
-  // Paths and plugins' messages need not be UTF-8.
-  return json.dump(2, ' ', true, Json::error_handler_t::replace) + '\n';
+  return json_text(json, 2) + '\n';
 }
 
 }  // namespace tutti::report

@@ -7,7 +7,7 @@
 #include "../command.h"
 #include "hosts.h"
 #include "support/error.h"
-#include "support/json_input.h"
+#include "support/json.h"
 #include "support/text.h"
 
 namespace tutti::launcher {

@@ -8,12 +8,14 @@
 #include "health/diagnosis.h"
 #include "health/history_file.h"
 #include "live_jobs.h"
+#include "support/json.h"
 #include "support/text.h"
 
 namespace tutti::status {
 namespace {
 
 namespace po = boost::program_options;
+using Json = nlohmann::ordered_json;
 
 constexpr int format_version = 1;
 constexpr size_t most_host_bytes = 256;
@@ -84,19 +86,30 @@ void print_text(const JobReport& job, bool is_live) {
   fmt::print("\n{}\n", findings.empty() ? "No rank is held up by another." : join(findings, "\n"));
 }
 
-// Rank by rank, so that a large job needs little memory.
-void print_json(const JobReport& job, bool is_live) {
-  std::vector<std::string> findings = findings_of(job, is_live), awaited;
-  for (std::string& finding : findings) finding = json_string(finding);
-  for (const Culprit& culprit : find_culprits(job)) {
-    awaited.push_back(fmt::format(R"({{"rank": {}, "waiting_ranks": [{}], "waited_ms": {}}})", culprit.rank,
-                                  fmt::join(culprit.waiting_ranks, ", "), culprit.longest->waited_ms));
+// Prints the object with one more member, a list whose items are printed one by one, so that a large job needs little
+// memory.
+template <typename Item, typename Print>
+void print_with_list(Json object, const char* key, const std::vector<Item>& items, Print print_item) {
+  object[key] = Json::array();
+  const std::string text = json_text(object);
+  const size_t inside_list = text.rfind(']');
+  fmt::print("{}", text.substr(0, inside_list));
+  for (const Item& item : items) {
+    fmt::print("{}\n", &item == items.data() ? "" : ",");
+    print_item(item);
   }
-  fmt::print(R"({{"job": "{:016x}", "findings": [{}], "awaited": [{}], "ranks": [)", job.job_id, join(findings),
-             join(awaited));
-  for (const RankReport& rank : job.ranks)
-    fmt::print("{}\n{}", &rank == job.ranks.data() ? "" : ",", to_json_text(rank));
-  fmt::print("]}}");
+  fmt::print("{}", text.substr(inside_list));
+}
+
+void print_json(const JobReport& job, bool is_live) {
+  Json head{
+      {"job", fmt::format("{:016x}", job.job_id)}, {"findings", findings_of(job, is_live)}, {"awaited", Json::array()}};
+  for (const Culprit& culprit : find_culprits(job)) {
+    head["awaited"].push_back(
+        {{"rank", culprit.rank}, {"waiting_ranks", culprit.waiting_ranks}, {"waited_ms", culprit.longest->waited_ms}});
+  }
+  print_with_list(std::move(head), "ranks", job.ranks,
+                  [](const RankReport& rank) { fmt::print("{}", to_json_text(rank)); });
 }
 
 }  // namespace
@@ -130,12 +143,15 @@ tutti::launcher::ExitCode tutti::launcher::run_status(const Arguments& arguments
                 : "that folder holds no such history. A job writes one on failure, if TUTTI_HISTORY_DIR is set.");
   }
 
-  const bool is_json = line->options.count("json") > 0;
-  if (is_json) fmt::print("{{\"format_version\": {}, \"jobs\": [\n", format_version);
-  for (const JobReport& job : jobs) {
-    if (&job != &jobs.front()) fmt::print("{}\n", is_json ? "," : "");
-    (is_json ? print_json : print_text)(job, is_live);
+  if (line->options.count("json") > 0) {
+    print_with_list({{"format_version", format_version}}, "jobs", jobs,
+                    [&](const JobReport& job) { print_json(job, is_live); });
+    fmt::print("\n");
+  } else {
+    for (const JobReport& job : jobs) {
+      if (&job != jobs.data()) fmt::print("\n");
+      print_text(job, is_live);
+    }
   }
-  if (is_json) fmt::print("\n]}}\n");
   return all_answered ? exit_success : exit_failure;
 }

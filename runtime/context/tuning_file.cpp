@@ -7,7 +7,7 @@
 
 #include "support/error.h"
 #include "support/input_file.h"
-#include "support/json_input.h"
+#include "support/json.h"
 #include "support/setting_value.h"
 #include "support/text.h"
 
@@ -145,18 +145,22 @@ plan::TuningTable table_at(const Place& document) {
 
 // One rule to a line, so that people can read and edit it.
 std::string to_json_text(const plan::TuningTable& table) {
+  using Line = nlohmann::ordered_json;
   const plan::JobShape& job = table.job;
-  const std::string shape = fmt::format(R"({{"ranks":{},"hosts":{},"fewest_on_a_host":{},"most_on_a_host":{}}})",
-                                        job.ranks, job.hosts, job.fewest_on_a_host, job.most_on_a_host);
+  const Line shape{{"ranks", job.ranks},
+                   {"hosts", job.hosts},
+                   {"fewest_on_a_host", job.fewest_on_a_host},
+                   {"most_on_a_host", job.most_on_a_host}};
   std::vector<std::string> lines;
-  lines.reserve(table.rules.size());
   for (const plan::TuningRule& rule : table.rules) {
-    lines.push_back("\n    " + fmt::format(R"({{"collective":"{}","min_bytes":{},"max_bytes":{},"algorithm":"{}"}})",
-                                           name(rule.collective), rule.min_bytes, rule.max_bytes,
-                                           name(rule.algorithm)));
+    const Line line{{"collective", name(rule.collective)},
+                    {"min_bytes", rule.min_bytes},
+                    {"max_bytes", rule.max_bytes},
+                    {"algorithm", name(rule.algorithm)}};
+    lines.push_back("\n    " + line.dump());
   }
   return fmt::format("{{\n  \"format_version\": {},\n  \"job\": {},\n  \"rules\": [{}\n  ]\n}}\n",
-                     tuning_format_version, shape, join(lines, ","));
+                     tuning_format_version, shape.dump(), join(lines, ","));
 }
 
 plan::TuningTable read_tuning_file(const std::string& path, const char* source) {

@@ -9,7 +9,7 @@
 
 #include "health/call_text.h"
 #include "support/input_file.h"
-#include "support/json_input.h"
+#include "support/json.h"
 #include "support/output_file.h"
 #include "support/text.h"
 #include "support/types.h"
@@ -47,7 +47,7 @@ Signature signature_from(const Json& json) {
   const auto kind_name = [](int kind) { return name_of(static_cast<CallKind>(kind)); };
   return {json.at("sequence"),
           json.at("count"),
-          json.at("root"),
+          json.value("tag", json.at("root").get<uint32_t>()),
           static_cast<CallKind>(number_named(json.at("call"), static_cast<int>(CallKind::count), kind_name)),
           number_named(json.at("type"), TUTTI_TYPE_COUNT, type_name),
           number_named(json.at("op"), static_cast<int>(op_names.size()), op_name),
@@ -139,47 +139,66 @@ std::multimap<int64_t, std::string, std::greater<>> list_history_files(const std
   return files;
 }
 
-// Reports are written as text, not through the JSON library, whose destructors end the process without memory.
-template <typename Item, typename Write>
-std::string json_list(const std::vector<Item>& items, Write write) {
-  std::string list = "[";
-  for (const Item& item : items) list.append(list.size() > 1 ? ",\n " : "\n ").append(write(item));
-  return list + ']';
+Json& put_call(Json& place, const Signature& call) {
+  const bool has_tag = call.kind == CallKind::transfer;
+  make_object(place, {{"call", name_of(call.kind)},
+                      {"sequence", call.sequence},
+                      {"count", call.count},
+                      {"type", type_name(call.type)},
+                      {"op", op_name(call.op)},
+                      {"root", has_tag ? 0 : call.detail},
+                      {"gpu", call.on_device != 0}});
+  if (has_tag) place["tag"] = call.detail;
+  return place;
 }
 
-std::string fields_of(const Signature& call) {
-  return fmt::format(R"("call": "{}", "sequence": {}, "count": {}, "type": "{}", "op": "{}", "root": {}, "gpu": {})",
-                     name_of(call.kind), call.sequence, call.count, type_name(call.type), op_name(call.op), call.detail,
-                     call.on_device != 0);
+void put_calls(Json& list, const std::vector<CallRecord>& calls) {
+  list = Json::array();
+  for (const CallRecord& call : calls) {
+    Json& entry = put_call(list.emplace_back(), call.signature);
+    entry["age_ms"] = call.milliseconds;
+    if (call.peer < 0) continue;
+    entry["peer"] = call.peer;
+    entry["send"] = call.is_send != 0;
+  }
 }
 
-std::string json_of_record(const CallRecord& call) {
-  const std::string peer =
-      call.peer < 0 ? "" : fmt::format(R"(, "peer": {}, "send": {})", call.peer, call.is_send != 0);
-  return fmt::format(R"({{{}, "age_ms": {}{}}})", fields_of(call.signature), call.milliseconds, peer);
+void put_group(Json& place, const GroupReport& group) {
+  make_object(place, {{"id", id_text(group.id)},
+                      {"name", group.name},
+                      {"rank", group.rank},
+                      {"size", group.size},
+                      {"begun", group.begun},
+                      {"completed", group.completed},
+                      {"refused", group.refused},
+                      {"failure", group.failure},
+                      {"transfer_counts", Json::array()}});
+  put_calls(place["collectives"], group.collectives);
+  put_calls(place["transfers"], group.transfers);
+  for (const TransferCounts& peer : group.transfer_counts) {
+    make_object(place["transfer_counts"].emplace_back(),
+                {{"world_rank", peer.world_rank}, {"sends", peer.sends}, {"receives", peer.receives}});
+  }
 }
 
-std::string json_of_counts(const TransferCounts& peer) {
-  return fmt::format(R"({{"world_rank": {}, "sends": {}, "receives": {}}})", peer.world_rank, peer.sends,
-                     peer.receives);
+void put_stall(Json& place, const Stall& stall) {
+  make_object(place, {{"group", id_text(stall.group_id)}, {"waited_ms", stall.waited_ms}, {"for", Json::array()}});
+  put_call(place["call"], stall.call);
+  for (const Awaited& one : stall.awaited)
+    make_object(place["for"].emplace_back(),
+                {{"world_rank", one.world_rank}, {"send", one.is_send != 0}, {"turn", one.turn}});
 }
 
-std::string json_of_group(const GroupReport& group) {
-  return fmt::format(
-      R"({{"id": "{}", "name": {}, "rank": {}, "size": {}, "begun": {}, "completed": {}, "refused": {}, )"
-      R"("failure": {}, "collectives": {}, "transfers": {}, "transfer_counts": {}}})",
-      id_text(group.id), json_string(group.name), group.rank, group.size, group.begun, group.completed, group.refused,
-      json_string(group.failure), json_list(group.collectives, json_of_record),
-      json_list(group.transfers, json_of_record), json_list(group.transfer_counts, json_of_counts));
-}
-
-std::string json_of_awaited(const Awaited& one) {
-  return fmt::format(R"({{"world_rank": {}, "send": {}, "turn": {}}})", one.world_rank, one.is_send != 0, one.turn);
-}
-
-std::string json_of_stall(const Stall& stall) {
-  return fmt::format(R"({{"group": "{}", "call": {{{}}}, "waited_ms": {}, "for": {}}})", id_text(stall.group_id),
-                     fields_of(stall.call), stall.waited_ms, json_list(stall.awaited, json_of_awaited));
+void put_rank(Json& place, const RankReport& report) {
+  make_object(place, {{"rank", report.rank},
+                      {"presence", presence_names[static_cast<size_t>(report.presence)]},
+                      {"host", report.host},
+                      {"pid", report.pid},
+                      {"blocked", report.is_blocked},
+                      {"waits", Json::array()},
+                      {"groups", Json::array()}});
+  for (const Stall& stall : report.stalls) put_stall(place["waits"].emplace_back(), stall);
+  for (const GroupReport& group : report.groups) put_group(place["groups"].emplace_back(), group);
 }
 
 }  // namespace
@@ -193,9 +212,11 @@ void prepare_history_folder(const std::string& folder) {
 
 void write_history_file(const std::string& folder, uint64_t job_id, int world_size, const RankReport& report) {
   const std::string path = fmt::format("{}/{}{}-{}.json", folder, file_prefix, id_text(job_id), report.rank);
-  const std::string text = fmt::format(R"({{"format_version": {}, "job": "{}", "world_size": {}, "report": {}}})",
-                                       history_format_version, id_text(job_id), world_size, to_json_text(report));
-  if (const std::error_code problem = replace_private_file(path, text + '\n'))
+  JsonDocument file;
+  make_object(file.root,
+              {{"format_version", history_format_version}, {"job", id_text(job_id)}, {"world_size", world_size}});
+  put_rank(file.root["report"], report);
+  if (const std::error_code problem = replace_private_file(path, json_text(file.root) + '\n'))
     fail_system("write " + path, problem.value());
 }
 
@@ -228,10 +249,9 @@ std::vector<JobReport> read_history_folder(const std::string& folder, std::strin
 }
 
 std::string to_json_text(const RankReport& report) {
-  return fmt::format(
-      R"({{"rank": {}, "presence": "{}", "host": {}, "pid": {}, "blocked": {}, "waits": {}, "groups": {}}})",
-      report.rank, presence_names[static_cast<size_t>(report.presence)], json_string(report.host), report.pid,
-      report.is_blocked, json_list(report.stalls, json_of_stall), json_list(report.groups, json_of_group));
+  JsonDocument document;
+  put_rank(document.root, report);
+  return json_text(document.root);
 }
 
 }  // namespace tutti

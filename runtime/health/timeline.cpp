@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "health/call_text.h"
+#include "support/json.h"
 #include "support/text.h"
 #include "support/types.h"
 
@@ -14,8 +15,15 @@ constexpr size_t most_pending_bytes = 32 << 20;
 constexpr Duration lock_patience_at_failure = 250ms;
 constexpr Duration lock_patience_at_end = 3s;
 
-std::string microseconds(int64_t nanoseconds) {
-  return fmt::format("{}.{:03}", nanoseconds / 1000, nanoseconds % 1000);
+std::string event_text(JsonMembers members, JsonMembers arguments) {
+  JsonDocument event;
+  make_object(make_object(event.root, members)["args"], arguments);
+  return json_text(event.root);
+}
+
+// The library would round the microseconds since 1970 to a double, and write that with an exponent.
+std::string with_time(int64_t nanoseconds, std::string event) {
+  return event.insert(1, fmt::format(R"("ts":{}.{:03},)", nanoseconds / 1000, nanoseconds % 1000));
 }
 
 }  // namespace
@@ -27,8 +35,8 @@ Timeline::Timeline(const std::string& pattern, int world_rank, Duration timeout,
       file_(expand_file_pattern(pattern, world_rank)),
       next_flush_bytes_(flush_bytes) {
   if (const int problem = file_.start_over()) give_up(problem);
-  add(fmt::format(R"({{"ph":"M","name":"process_name","pid":{},"args":{{"name":{}}}}})", world_rank,
-                  json_string(fmt::format("rank {} ({})", world_rank, host_name()))));
+  add(event_text({{"ph", "M"}, {"name", "process_name"}, {"pid", world_rank}},
+                 {{"name", fmt::format("rank {} ({})", world_rank, host_name())}}));
 }
 
 Timeline::~Timeline() {
@@ -39,12 +47,14 @@ Timeline::~Timeline() {
 int64_t Timeline::now_ns() { return std::chrono::system_clock::now().time_since_epoch() / 1ns; }
 
 void Timeline::add_call(const Signature& call, const std::string& group, int64_t began_ns) noexcept try {
-  const int64_t duration_ns = std::max<int64_t>(now_ns() - began_ns, 0);
+  const double microseconds = static_cast<double>(std::max<int64_t>(now_ns() - began_ns, 0)) / 1000;
+  const std::string event = with_time(
+      began_ns,
+      event_text(
+          {{"ph", "X"}, {"name", name_of(call.kind)}, {"pid", world_rank_}, {"tid", gettid()}, {"dur", microseconds}},
+          {{"group", group}, {"sequence", call.sequence}, {"count", call.count}, {"type", type_name(call.type)}}));
   const std::lock_guard lock(mutex_);
-  add(fmt::format(
-      R"({{"ph":"X","name":"{}","pid":{},"tid":{},"ts":{},"dur":{},"args":{{"group":{},"sequence":{},"count":{},"type":"{}"}}}})",
-      name_of(call.kind), world_rank_, gettid(), microseconds(began_ns), microseconds(duration_ns), json_string(group),
-      call.sequence, call.count, type_name(call.type)));
+  add(event);
   if (pending_.size() >= next_flush_bytes_) flush({});
 } catch (const std::exception&) {
   // Without memory the event is lost, and the call goes on.
@@ -53,8 +63,9 @@ void Timeline::add_call(const Signature& call, const std::string& group, int64_t
 void Timeline::add_failure(const char* sentence) noexcept {
   const std::lock_guard lock(mutex_);
   try {
-    add(fmt::format(R"({{"ph":"i","s":"p","name":"failure","pid":{},"tid":{},"ts":{},"args":{{"cause":{}}}}})",
-                    world_rank_, gettid(), microseconds(now_ns()), json_string(sentence)));
+    add(with_time(now_ns(),
+                  event_text({{"ph", "i"}, {"s", "p"}, {"name", "failure"}, {"pid", world_rank_}, {"tid", gettid()}},
+                             {{"cause", sentence}})));
   } catch (const std::exception&) {
     // The failure itself is reported elsewhere.
   }

@@ -66,20 +66,6 @@ std::string printable(std::string_view text, size_t limit_bytes) {
   return shown.size() <= limit_bytes ? shown : shown.substr(0, cut).append(mark);
 }
 
-std::string json_string(std::string_view text) {
-  std::string json = "\"";
-  while (!text.empty()) {
-    const auto [value, bytes] = first_code_point(text);
-    if (bytes == 0 || is_control(value)) {
-      json += fmt::format("\\u{:04x}", bytes == 0 ? 0xfffdU : static_cast<unsigned>(value));
-    } else {
-      json.append(value == '"' || value == '\\' ? 1 : 0, '\\').append(text.substr(0, bytes));
-    }
-    text.remove_prefix(std::max(bytes, size_t{1}));
-  }
-  return json + '"';
-}
-
 std::string_view trim(std::string_view text) {
   constexpr std::string_view blanks = " \t\r\n";
   const size_t first = text.find_first_not_of(blanks);

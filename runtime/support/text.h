@@ -19,8 +19,6 @@ std::string join(std::span<const std::string> parts, std::string_view separator 
 // A second pass changes nothing.
 inline constexpr size_t max_printable_bytes = 1024;
 std::string printable(std::string_view text, size_t limit_bytes = max_printable_bytes);
-// As a JSON string with its quotes, and with the same characters escaped. Invalid bytes become U+FFFD.
-std::string json_string(std::string_view text);
 
 // "0-4,6-7", in the order given.
 std::string format_ranges(std::span<const int> numbers);

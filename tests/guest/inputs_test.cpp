@@ -6,7 +6,7 @@
 #include "guest/scratch.h"
 #include "health/history_file.h"
 #include "support/input_file.h"
-#include "support/json_input.h"
+#include "support/json.h"
 #include "topology/topology.h"
 
 namespace tutti::test {

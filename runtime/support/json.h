@@ -1,4 +1,4 @@
-// Parses JSON that a user supplied, in linear time and bounded memory. Comments are allowed.
+// Uses the JSON library safely: on text that a user supplied, on bytes that are no UTF-8, and without memory.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -14,6 +14,7 @@ inline constexpr size_t max_json_stretch_bytes = 1 << 20;
 
 enum class JsonLines : bool { dropped, kept };
 
+// In linear time and bounded memory. Comments are allowed.
 // Throws TUTTI_ERROR_SETTING with "<path>:<line>: <cause>." for bad syntax, for a key that stands twice in an object,
 // and past the limits above. With JsonLines::kept, every object gains members whose keys start with a newline.
 // Without a path, errors start with "line <line>".
@@ -29,6 +30,17 @@ class JsonDocument {
 
   nlohmann::json root;
 };
+
+// Makes `place` an object. The members must be scalars or empty lists, to be filled in place: a JsonDocument that is
+// built so never has a part outside it, and survives std::bad_alloc.
+using JsonMembers = std::initializer_list<std::pair<const char*, nlohmann::json>>;
+nlohmann::json& make_object(nlohmann::json& place, JsonMembers members);
+
+// In ASCII, so that it cannot drive a terminal. Bytes that are no UTF-8 become U+FFFD.
+template <typename Json>
+std::string json_text(const Json& value, int indent = -1) {
+  return value.dump(indent, ' ', true, Json::error_handler_t::replace);
+}
 
 // After JsonLines::kept: the line of one of the object's keys, or for "" that of the object.
 size_t line_of(const nlohmann::json& object, const std::string& key);

@@ -1,4 +1,4 @@
-#include "support/json_input.h"
+#include "support/json.h"
 
 #include <algorithm>
 #include <istream>
@@ -149,6 +149,12 @@ json parse_json(std::string_view text, std::string_view path, JsonLines lines) {
   std::istream stream(&source);
   json::sax_parse(stream, &builder, json::input_format_t::json, /*strict=*/true, /*ignore_comments=*/true);
   return std::move(document.root);
+}
+
+json& make_object(json& place, JsonMembers members) {
+  place = json::object();
+  for (const auto& [key, value] : members) place[key] = value;
+  return place;
 }
 
 size_t line_of(const json& object, const std::string& key) { return object.at('\n' + key).get<size_t>(); }
