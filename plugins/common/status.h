@@ -8,6 +8,7 @@
 #include <stdexcept>
 #include <string>
 #include <system_error>
+#include <type_traits>
 
 namespace tutti::plugin {
 
@@ -32,11 +33,16 @@ inline thread_local char last_error_text[2048];
 
 inline const char* last_error() { return last_error_text; }
 
-// `body` gives false for AGAIN. With a `peer_name`, the error says which connection failed.
+// `body` gives false for AGAIN, or nothing. With a `peer_name`, the error says which connection failed.
 template <typename Body>
 tutti_net_status_t guarded(const char* peer_name, const Body& body) noexcept {
   try {
-    return body() ? TUTTI_NET_OK : TUTTI_NET_AGAIN;
+    if constexpr (std::is_void_v<decltype(body())>) {
+      body();
+      return TUTTI_NET_OK;
+    } else {
+      return body() ? TUTTI_NET_OK : TUTTI_NET_AGAIN;
+    }
   } catch (const std::bad_alloc&) {
     std::snprintf(last_error_text, sizeof last_error_text, "Out of memory.");
     return TUTTI_NET_ERROR;

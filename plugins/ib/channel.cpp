@@ -298,15 +298,15 @@ bool Channel::wait_or_throw() const {
   throw PeerGone("it has closed the connection");
 }
 
-bool Channel::test(Request& request) {
+bool Channel::test(Request* request) {
   advance();
-  if (!request.is_finished()) return wait_or_throw();
-  request.payload.reset();
-  request.is_active = request.is_granted = false;
+  if (!request->is_finished()) return wait_or_throw();
+  request->payload.reset();
+  request->is_active = request->is_granted = false;
   return true;
 }
 
-bool Channel::arm(int& descriptor) {
+bool Channel::arm(int& descriptor, short& /*events*/) {
   descriptor = path_.arm();
   polls_ = polls_per_port_check - 1;  // A port event may be what ended the last sleep.
   advance();

@@ -35,8 +35,8 @@ class Channel {
   bool receive(void* data, const Memory* memory, Request*& request);
   void release();
   bool flush(void* data, size_t bytes, const Memory* memory, Request*& request);
-  bool test(Request& request);
-  bool arm(int& descriptor);
+  bool test(Request* request);
+  bool arm(int& descriptor, short& events);
   // True once the peer has everything that was sent, or can take no more.
   bool drain();
 

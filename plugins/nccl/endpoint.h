@@ -37,7 +37,7 @@ struct tutti_net_endpoint {
 
 namespace tutti::nccl {
 
-// The body gives false for AGAIN.
+// The body gives false for AGAIN, or nothing.
 template <typename Body>
 tutti_net_status_t guarded(const tutti_net_host_t& host, const Body& body) {
   const LogScope scope(host);

@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "../common/table.h"
 #include "connection.h"
 #include "endpoint.h"
 
@@ -50,7 +51,6 @@ tutti_net_status_t open(const tutti_net_host_t* host, tutti_net_endpoint_t** out
     note(*host, "Loaded " + endpoint->vendor->description());
     open_collnet(*endpoint, path);
     *out = endpoint.release();
-    return true;
   });
 }
 
@@ -66,7 +66,6 @@ tutti_net_status_t properties(tutti_net_endpoint_t* endpoint, int index, tutti_n
     out->name = device.name.c_str();
     out->pci_path = device.pci_path.empty() ? nullptr : device.pci_path.c_str();
     out->max_requests = Lane::depth;
-    return true;
   });
 }
 
@@ -81,7 +80,6 @@ tutti_net_status_t listen(tutti_net_endpoint_t* endpoint, const tutti_net_route_
     std::memcpy(handle, &invitation, sizeof invitation);
     *handle_bytes = sizeof invitation;
     *out = connection.release();
-    return true;
   });
 }
 
@@ -95,7 +93,6 @@ tutti_net_status_t disconnect(tutti_net_connection_t* connection, int /*drain*/)
   return locked(connection->endpoint, [&] {
     connection->endpoint.connections.erase(connection);
     delete connection;
-    return true;
   });
 }
 
@@ -114,7 +111,6 @@ tutti_net_status_t register_memory(tutti_net_endpoint_t* endpoint, void* data, s
       dmabuf = plugin::Descriptor(copy);
     }
     *out = new tutti_net_memory{data, bytes, kind != TUTTI_NET_MEMORY_HOST, std::move(dmabuf), dmabuf_offset};
-    return true;
   });
 }
 
@@ -122,48 +118,24 @@ void deregister_memory(tutti_net_endpoint_t* endpoint, tutti_net_memory_t* memor
   locked(*endpoint, [&] {
     for (tutti_net_connection* connection : endpoint->connections) connection->link.forget(memory);
     forget_in_reducers(*endpoint, memory);
-    return true;
   });
   delete memory;
 }
 
-tutti_net_status_t isend(tutti_net_connection_t* connection, const void* header, const void* data, size_t bytes,
-                         tutti_net_memory_t* memory, tutti_net_request_t** request) {
-  return locked(connection->endpoint, [&] { return connection->link.send(header, data, bytes, memory, *request); });
-}
+struct Entry {
+  using Channel = Connection;
+  using Request = tutti_net_request_t;
 
-tutti_net_status_t probe(tutti_net_connection_t* connection, tutti_net_message_t* out) {
-  return locked(connection->endpoint, [&] { return connection->link.probe(*out); });
-}
-
-tutti_net_status_t irecv(tutti_net_connection_t* connection, void* data, tutti_net_memory_t* memory,
-                         tutti_net_request_t** request) {
-  return locked(connection->endpoint, [&] { return connection->link.receive(data, memory, *request); });
-}
-
-tutti_net_status_t release(tutti_net_connection_t* connection) {
-  return locked(connection->endpoint, [&] {
-    connection->link.release();
-    return true;
-  });
-}
-
-tutti_net_status_t test(tutti_net_connection_t* connection, tutti_net_request_t* request) {
-  return locked(connection->endpoint, [&] { return connection->link.test(request); });
-}
-
-tutti_net_status_t flush(tutti_net_connection_t* connection, void* data, size_t bytes, tutti_net_memory_t* memory,
-                         tutti_net_request_t** request) {
-  return locked(connection->endpoint, [&] { return connection->link.flush(data, bytes, memory, *request); });
-}
+  template <typename Body>
+  static tutti_net_status_t enter(tutti_net_connection_t* connection, const Body& body) {
+    return locked(connection->endpoint, [&] { return body(connection->link); });
+  }
+};
 
 }  // namespace
 
-constinit tutti_net_v1_t exported_table = {
-    .abi_version = TUTTI_NET_ABI_VERSION,
-    .struct_size = sizeof(tutti_net_v1_t),
+constinit tutti_net_v1_t exported_table = plugin::with_messages<Entry>({
     .name = "nccl",
-    .last_error = plugin::last_error,
     .open = open,
     .close = close,
     .device_count = [](tutti_net_endpoint_t* endpoint) { return static_cast<int>(endpoint->devices.size()); },
@@ -174,12 +146,6 @@ constinit tutti_net_v1_t exported_table = {
     .disconnect = disconnect,
     .register_memory = register_memory,
     .deregister_memory = deregister_memory,
-    .isend = isend,
-    .probe = probe,
-    .irecv = irecv,
-    .release = release,
-    .test = test,
-    .flush = flush,
-};
+});
 
 }  // namespace tutti::nccl

@@ -31,7 +31,6 @@ tutti_net_status_t prepare(tutti_net_endpoint_t* endpoint, int device, tutti_net
     std::memcpy(handle, &invitation, sizeof invitation);
     *handle_bytes = sizeof invitation;
     *out = reducer.release();
-    return true;
   });
 }
 

@@ -44,7 +44,9 @@ Request* Channel::unless_finished(Request& request) {
   return nullptr;
 }
 
-bool Channel::send(const void* header, std::span<const std::byte> payload, Request*& request) {
+bool Channel::send(const void* header, const void* data, size_t bytes, tutti_net_memory_t* /*memory*/,
+                   Request*& request) {
+  const std::span payload(static_cast<const std::byte*>(data), bytes);
   if (payload.size() > most_message_bytes) {
     throw Failure("a message of " + std::to_string(payload.size()) + " bytes to " + peer_ + " exceeds the limit of " +
                   std::to_string(most_message_bytes) + ". Cut it into slices");
@@ -128,7 +130,8 @@ bool Channel::probe(tutti_net_message_t& message) {
   return false;
 }
 
-bool Channel::receive(std::byte* into, Request*& request) {
+bool Channel::receive(void* data, tutti_net_memory_t* /*memory*/, Request*& request) {
+  auto* const into = static_cast<std::byte*>(data);
   const size_t bytes = shown_message();
   if (unfinished_receives_.size() == most_requests) return false;
   const Stripes stripes(bytes, streams_.size());
@@ -157,13 +160,13 @@ void Channel::release() {
   inbox_.consume(sizeof(Frame) + bytes);
 }
 
-bool Channel::test(Request& request) {
-  if (!request.finished) {
+bool Channel::test(Request* request) {
+  if (!request->finished) {
     advance_sends();
     advance_receives();
   }
-  if (!unless_finished(request)) return true;
-  if (request.is_send ? sending_failed() && input_exhausted() : receiving_failed()) report_loss();
+  if (!unless_finished(*request)) return true;
+  if (request->is_send ? sending_failed() && input_exhausted() : receiving_failed()) report_loss();
   return false;
 }
 

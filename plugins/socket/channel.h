@@ -18,11 +18,11 @@ class Channel {
  public:
   Channel(std::vector<Descriptor> sockets, std::string peer);
 
-  bool send(const void* header, std::span<const std::byte> payload, Request*& request);
+  bool send(const void* header, const void* data, size_t bytes, tutti_net_memory_t* memory, Request*& request);
   bool probe(tutti_net_message_t& message);
-  bool receive(std::byte* into, Request*& request);
+  bool receive(void* data, tutti_net_memory_t* memory, Request*& request);
   void release();
-  bool test(Request& request);
+  bool test(Request* request);
   bool arm(int& fd, short& events);
   bool drain();
 

@@ -2,6 +2,7 @@
 #include <cstring>
 #include <memory>
 
+#include "../common/table.h"
 #include "channel.h"
 #include "handshake.h"
 
@@ -25,20 +26,19 @@ using Connection = tutti_net_connection_t;
 
 constexpr size_t best_slice_bytes = 512 << 10;
 
-Channel& channel_of(Connection* connection) {
-  if (connection->channel) return *connection->channel;
-  throw Failure("the connection to " + connection->handshake->describe() +
-                " is not ready. Repeat connect or accept until it gives OK");
-}
+struct Entry {
+  using Channel = tcp::Channel;
+  using Request = tcp::Request;
 
-Status open(const tutti_net_host_t* host, tutti_net_endpoint_t** out) {
-  return guarded([&] {
-    *out = new tutti_net_endpoint(*host);
-    return true;
-  });
-}
-
-void close(tutti_net_endpoint_t* endpoint) { delete endpoint; }
+  template <typename Body>
+  static Status enter(Connection* connection, const Body& body) noexcept {
+    return guarded([&] {
+      if (connection->channel) return body(*connection->channel);
+      throw Failure("the connection to " + connection->handshake->describe() +
+                    " is not ready. Repeat connect or accept until it gives OK");
+    });
+  }
+};
 
 int device_count(tutti_net_endpoint_t*) { return 1; }
 
@@ -51,7 +51,6 @@ Status properties(tutti_net_endpoint_t*, int device, tutti_net_properties_t* out
             .max_requests = most_requests,
             .max_message_bytes = most_message_bytes,
             .slice_bytes = best_slice_bytes};
-    return true;
   });
 }
 
@@ -62,7 +61,6 @@ Status listen(tutti_net_endpoint_t* endpoint, const tutti_net_route_t* route, Co
     std::memcpy(handle, &connection->handshake.emplace(*endpoint, *route).handle(), sizeof(Handle));
     *handle_bytes = sizeof(Handle);
     *out = connection.release();
-    return true;
   });
 }
 
@@ -93,62 +91,19 @@ Status disconnect(Connection* connection, int drain) {
   return TUTTI_NET_OK;
 }
 
-Status isend(Connection* connection, const void* header, const void* data, size_t bytes, tutti_net_memory_t*,
-             tutti_net_request_t** out) {
-  Request* request = nullptr;
-  const Status status = guarded([&] {
-    return channel_of(connection).send(header, {static_cast<const std::byte*>(data), bytes}, request);
-  });
-  *out = reinterpret_cast<tutti_net_request_t*>(request);
-  return status;
-}
-
-Status probe(Connection* connection, tutti_net_message_t* out) {
-  return guarded([&] { return channel_of(connection).probe(*out); });
-}
-
-Status irecv(Connection* connection, void* data, tutti_net_memory_t*, tutti_net_request_t** out) {
-  Request* request = nullptr;
-  const Status status = guarded([&] { return channel_of(connection).receive(static_cast<std::byte*>(data), request); });
-  *out = reinterpret_cast<tutti_net_request_t*>(request);
-  return status;
-}
-
-Status release(Connection* connection) {
-  return guarded([&] {
-    channel_of(connection).release();
-    return true;
-  });
-}
-
-Status test(Connection* connection, tutti_net_request_t* request) {
-  return guarded([&] { return channel_of(connection).test(*reinterpret_cast<Request*>(request)); });
-}
-
-Status arm(Connection* connection, int* fd, short* events) {
-  return guarded([&] { return channel_of(connection).arm(*fd, *events); });
-}
+constexpr tutti_net_v1_t table = plugin::with_messages<Entry>({
+    .name = "socket",
+    .open = plugin::open_endpoint,
+    .close = plugin::close_endpoint,
+    .device_count = device_count,
+    .properties = properties,
+    .listen = listen,
+    .connect = connect,
+    .accept = accept,
+    .disconnect = disconnect,
+});
 
 }  // namespace
 }  // namespace tutti::tcp
 
-const tutti_net_v1_t tutti_net_v1 = {
-    .abi_version = TUTTI_NET_ABI_VERSION,
-    .struct_size = sizeof(tutti_net_v1_t),
-    .name = "socket",
-    .last_error = tutti::plugin::last_error,
-    .open = tutti::tcp::open,
-    .close = tutti::tcp::close,
-    .device_count = tutti::tcp::device_count,
-    .properties = tutti::tcp::properties,
-    .listen = tutti::tcp::listen,
-    .connect = tutti::tcp::connect,
-    .accept = tutti::tcp::accept,
-    .disconnect = tutti::tcp::disconnect,
-    .isend = tutti::tcp::isend,
-    .probe = tutti::tcp::probe,
-    .irecv = tutti::tcp::irecv,
-    .release = tutti::tcp::release,
-    .test = tutti::tcp::test,
-    .arm = tutti::tcp::arm,
-};
+const tutti_net_v1_t tutti_net_v1 = tutti::tcp::table;

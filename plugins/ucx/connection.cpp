@@ -193,16 +193,16 @@ void Connection::release() {
   inbox_.pop();
 }
 
-bool Connection::test(Request& request) {
+bool Connection::test(Request* request) {
   advance();
   const bool is_finished =
-      request.is_send ? is_before(request.frame.frame.number, finished_sends_) : has_landed(request);
+      request->is_send ? is_before(request->frame.frame.number, finished_sends_) : has_landed(*request);
   if (!is_finished) return is_lost() && report_loss_once_consumed();
-  request.is_used = false;
+  request->is_used = false;
   return true;
 }
 
-bool Connection::arm(int& fd) {
+bool Connection::arm(int& fd, short& /*events*/) {
   if (!alarm_) alarm_.emplace(worker_.event_fd());
   fd = alarm_->fd();
   advance();

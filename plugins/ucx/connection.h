@@ -42,7 +42,7 @@ class Connection {
   Worker& worker() const { return worker_; }
   size_t write_handle(void* handle) const;
   bool join(const void* peer_handle, size_t handle_bytes);
-  bool is_half_wired() const { return stage_ == Stage::joining && !is_lost(); }
+  bool is_half_joined() const { return stage_ == Stage::joining && !is_lost(); }
   // Once it gives true, the connection may be destroyed.
   bool close(bool drain);
 
@@ -50,8 +50,8 @@ class Connection {
   bool probe(tutti_net_message_t& out);
   bool receive(void* data, tutti_net_memory_t* memory, Request*& out);
   void release();
-  bool test(Request& request);
-  bool arm(int& fd);
+  bool test(Request* request);
+  bool arm(int& fd, short& events);
 
   // From the worker. Gives whether the payload is kept.
   bool take(const MessageFrame& frame, const Payload& payload) noexcept;

@@ -53,7 +53,7 @@ void Connection::create_endpoints(const void* peer_handle, size_t handle_bytes) 
   }
 }
 
-// The hellos prove that UCX has wired both directions, so neither side needs the other to poll for that later.
+// The hellos prove that UCX has connected both directions, so neither side needs the other to poll for that later.
 bool Connection::join(const void* peer_handle, size_t handle_bytes) {
   if (stage_ == Stage::listening) {
     create_endpoints(peer_handle, handle_bytes);

@@ -1,8 +1,7 @@
 // The table of net.h: the one place where the worker's lock is taken, and where failures become statuses.
-#include <poll.h>
-
 #include <mutex>
 
+#include "../common/table.h"
 #include "connection.h"
 
 struct tutti_net_connection : tutti::ucx::Connection {
@@ -17,8 +16,8 @@ struct tutti_net_endpoint : tutti::ucx::Worker {
     }
   }
 
-  // Closing an endpoint that UCX is still wiring can fail an assertion in the peer's UCX 1.13. Such connections hold
-  // no buffers, so they stay until the end.
+  // Closing an endpoint that UCX is still connecting can fail an assertion in the peer's UCX 1.13. Such connections
+  // hold no buffers, so they stay until the end.
   std::vector<std::unique_ptr<tutti_net_connection>> abandoned;
 };
 
@@ -36,14 +35,15 @@ Status locked(Worker& worker, const Body& body) noexcept {
   return guarded(body);
 }
 
-Status open(const tutti_net_host_t* host, tutti_net_endpoint_t** out) {
-  return guarded([&] {
-    *out = new tutti_net_endpoint(*host);
-    return true;
-  });
-}
+struct Entry {
+  using Channel = Connection;
+  using Request = ucx::Request;
 
-void close(tutti_net_endpoint_t* endpoint) { delete endpoint; }
+  template <typename Body>
+  static Status enter(tutti_net_connection_t* connection, const Body& body) noexcept {
+    return locked(connection->worker(), [&] { return body(*connection); });
+  }
+};
 
 int device_count(tutti_net_endpoint_t*) { return 1; }
 
@@ -56,7 +56,6 @@ Status properties(tutti_net_endpoint_t* endpoint, int device, tutti_net_properti
             .max_requests = most_requests,
             .max_message_bytes = most_message_bytes,
             .slice_bytes = best_slice_bytes};
-    return true;
   });
 }
 
@@ -65,7 +64,6 @@ Status listen(tutti_net_endpoint_t* endpoint, const tutti_net_route_t* route, tu
   return locked(*endpoint, [&] {
     *out = new tutti_net_connection(*endpoint, route->peer_name);
     *handle_bytes = (*out)->write_handle(handle);
-    return true;
   });
 }
 
@@ -75,7 +73,7 @@ Status join(tutti_net_connection_t* connection, const void* peer_handle, size_t 
 
 Status disconnect(tutti_net_connection_t* connection, int drain) {
   return locked(connection->worker(), [&] {
-    if (connection->is_half_wired()) {
+    if (connection->is_half_joined()) {
       static_cast<tutti_net_endpoint&>(connection->worker()).abandoned.emplace_back(connection);
       return true;
     }
@@ -87,10 +85,7 @@ Status disconnect(tutti_net_connection_t* connection, int drain) {
 
 Status register_memory(tutti_net_endpoint_t* endpoint, void* data, size_t bytes, uint32_t kind, int, uint64_t,
                        tutti_net_memory_t** out) {
-  return locked(*endpoint, [&] {
-    *out = endpoint->register_memory(data, bytes, kind);
-    return true;
-  });
+  return locked(*endpoint, [&] { *out = endpoint->register_memory(data, bytes, kind); });
 }
 
 void deregister_memory(tutti_net_endpoint_t* endpoint, tutti_net_memory_t* memory) {
@@ -98,64 +93,21 @@ void deregister_memory(tutti_net_endpoint_t* endpoint, tutti_net_memory_t* memor
   endpoint->deregister_memory(memory);
 }
 
-Status isend(tutti_net_connection_t* connection, const void* header, const void* data, size_t bytes,
-             tutti_net_memory_t* memory, tutti_net_request_t** out) {
-  Request* request = nullptr;
-  const Status status =
-      locked(connection->worker(), [&] { return connection->send(header, data, bytes, memory, request); });
-  *out = reinterpret_cast<tutti_net_request_t*>(request);
-  return status;
-}
-
-Status probe(tutti_net_connection_t* connection, tutti_net_message_t* out) {
-  return locked(connection->worker(), [&] { return connection->probe(*out); });
-}
-
-Status irecv(tutti_net_connection_t* connection, void* data, tutti_net_memory_t* memory, tutti_net_request_t** out) {
-  Request* request = nullptr;
-  const Status status = locked(connection->worker(), [&] { return connection->receive(data, memory, request); });
-  *out = reinterpret_cast<tutti_net_request_t*>(request);
-  return status;
-}
-
-Status release(tutti_net_connection_t* connection) {
-  return locked(connection->worker(), [&] {
-    connection->release();
-    return true;
-  });
-}
-
-Status test(tutti_net_connection_t* connection, tutti_net_request_t* request) {
-  return locked(connection->worker(), [&] { return connection->test(*reinterpret_cast<Request*>(request)); });
-}
-
-Status arm(tutti_net_connection_t* connection, int* fd, short* events) {
-  *events = POLLIN;
-  return locked(connection->worker(), [&] { return connection->arm(*fd); });
-}
+constexpr tutti_net_v1_t table = plugin::with_messages<Entry>({
+    .name = "ucx",
+    .open = plugin::open_endpoint,
+    .close = plugin::close_endpoint,
+    .device_count = device_count,
+    .properties = properties,
+    .listen = listen,
+    .connect = join,
+    .accept = join,
+    .disconnect = disconnect,
+    .register_memory = register_memory,
+    .deregister_memory = deregister_memory,
+});
 
 }  // namespace
 }  // namespace tutti::ucx
 
-const tutti_net_v1_t tutti_net_v1 = {
-    .abi_version = TUTTI_NET_ABI_VERSION,
-    .struct_size = sizeof(tutti_net_v1_t),
-    .name = "ucx",
-    .last_error = tutti::plugin::last_error,
-    .open = tutti::ucx::open,
-    .close = tutti::ucx::close,
-    .device_count = tutti::ucx::device_count,
-    .properties = tutti::ucx::properties,
-    .listen = tutti::ucx::listen,
-    .connect = tutti::ucx::join,
-    .accept = tutti::ucx::join,
-    .disconnect = tutti::ucx::disconnect,
-    .register_memory = tutti::ucx::register_memory,
-    .deregister_memory = tutti::ucx::deregister_memory,
-    .isend = tutti::ucx::isend,
-    .probe = tutti::ucx::probe,
-    .irecv = tutti::ucx::irecv,
-    .release = tutti::ucx::release,
-    .test = tutti::ucx::test,
-    .arm = tutti::ucx::arm,
-};
+const tutti_net_v1_t tutti_net_v1 = tutti::ucx::table;

@@ -95,7 +95,7 @@ std::vector<int> choose_devices(std::span<const Position> host, int local_rank) 
   const auto competes = [&](const Position& other) {
     return other.nearest_devices == own.nearest_devices && other.cables == own.cables;
   };
-  const size_t turn = std::count_if(host.begin(), host.begin() + local_rank, competes);
+  const size_t place = std::count_if(host.begin(), host.begin() + local_rank, competes);
   const size_t rivals = std::count_if(host.begin(), host.end(), competes);
 
   // The first function on every cable is dealt before the second on any.
@@ -103,9 +103,9 @@ std::vector<int> choose_devices(std::span<const Position> host, int local_rank) 
   std::vector<std::pair<int, size_t>> deck;
   for (size_t i = 0; i < count; ++i) deck.emplace_back(functions_on[own.cables[i]]++, i);
   std::sort(deck.begin(), deck.end());
-  if (rivals >= functions_on.size()) return {own.nearest_devices[deck[turn % count].second]};
+  if (rivals >= functions_on.size()) return {own.nearest_devices[deck[place % count].second]};
   std::vector<int> devices;
-  for (size_t i = turn; i < functions_on.size(); i += rivals) devices.push_back(own.nearest_devices[deck[i].second]);
+  for (size_t i = place; i < functions_on.size(); i += rivals) devices.push_back(own.nearest_devices[deck[i].second]);
   return devices;
 }
 
