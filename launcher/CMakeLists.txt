@@ -23,7 +23,7 @@ target_link_libraries(tutti_reducer PRIVATE tutti_reducer_link Boost::program_op
 set_target_properties(tutti_reducer PROPERTIES UNITY_BUILD ON)
 
 add_executable(tutti_launcher
-  command_line.cpp main.cpp process.cpp topo.cpp topo_report.cpp words.cpp
+  command_line.cpp main.cpp manual.cpp process.cpp topo.cpp topo_report.cpp words.cpp
   bench/bench.cpp bench/json_report.cpp bench/memory.cpp bench/mpi_loader.cpp bench/options.cpp bench/table_report.cpp
   bench/algorithms.cpp bench/floors.cpp bench/job_settings.cpp bench/rows.cpp bench/tune.cpp
   status/live_jobs.cpp status/status.cpp)
@@ -39,10 +39,7 @@ install(FILES completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completi
 if(CMAKE_CROSSCOMPILING)
   message(STATUS "The manual page is left out, since writing it runs the program")
 else()
-  set(settings_page ${PROJECT_SOURCE_DIR}/docs/settings.md)
-  add_custom_command(OUTPUT tutti.1
-    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/write_manual $<TARGET_FILE:tutti_launcher> ${settings_page} tutti.1
-    DEPENDS write_manual tutti_launcher ${settings_page})
+  add_custom_command(OUTPUT tutti.1 COMMAND tutti_launcher --manual > tutti.1 DEPENDS tutti_launcher)
   add_custom_target(tutti_manual ALL DEPENDS tutti.1)
   install(FILES ${CMAKE_CURRENT_BINARY_DIR}/tutti.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 endif()

@@ -3,6 +3,7 @@
 #include <boost/program_options/parsers.hpp>
 #include <iostream>
 
+#include "manual.h"
 #include "words.h"
 
 namespace tutti::launcher {
@@ -12,6 +13,10 @@ namespace po = boost::program_options;
 std::optional<CommandLine> parse_command_line(const Arguments& arguments, po::options_description options,
                                               const Help& help) {
   options.add_options()("help,h", "Show this text");
+  if (arguments == Arguments{manual_option}) {
+    print_manual_section(options, help);
+    return std::nullopt;
+  }
   CommandLine line;
   try {
     // An abbreviation would stop working as soon as another option shares it.

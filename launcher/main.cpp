@@ -5,7 +5,7 @@
 #include <csignal>
 #include <cstdio>
 
-#include "command.h"
+#include "manual.h"
 #include "support/standard_descriptors.h"
 #include "support/text.h"
 #include "words.h"
@@ -31,18 +31,29 @@ constexpr Command all_commands[] = {
     {"tune", "Time the algorithms on a job's hosts, and write a tuning table", run_tune},
 };
 
-void print_help(std::FILE* file) {
-  fmt::print(file, "Usage: tutti COMMAND [OPTION...]\n       tutti --help | --version\n\nCommands:\n");
-  for (const Command& command : all_commands) fmt::print(file, "  {:<10}{}\n", command.name, command.summary);
-  fmt::print(file,
-             "\nExample:\n  mpirun -n 2 tutti bench all_reduce -b 8 -e 1M\n\n"
-             "'tutti COMMAND --help' describes a command.\n"
-             "Exit codes: 0 success, 1 failure, 2 bad usage, 3 wrong results.\n");
+std::string overview() {
+  std::string text = "Usage: tutti COMMAND [OPTION...]\n       tutti --help | --version\n\nCommands:\n";
+  for (const Command& command : all_commands) text += fmt::format("  {:<10}{}\n", command.name, command.summary);
+  return text +
+         "\nExample:\n  mpirun -n 2 tutti bench all_reduce -b 8 -e 1M\n\n"
+         "'tutti COMMAND --help' describes a command.\n"
+         "Exit codes: 0 success, 1 failure, 2 bad usage, 3 wrong results.\n";
+}
+
+void print_manual() {
+  print_manual_start(overview());
+  for (const Command& command : all_commands) {
+    fmt::print(".SS tutti {}\n", command.name);
+    command.run({manual_option});
+  }
+  print_manual_end();
 }
 
 ExitCode run_option(const std::string& option) {
-  if (option == "-h" || choose("option", option, {"--help", "--version"}) == 0) {
-    print_help(stdout);
+  if (option == manual_option) {
+    print_manual();
+  } else if (option == "-h" || choose("option", option, {"--help", "--version"}) == 0) {
+    fmt::print("{}", overview());
   } else {
     fmt::print("tutti {}\n", tutti_version());
   }
@@ -64,7 +75,7 @@ ExitCode run(const Arguments& arguments) {
   std::string program = "tutti";
   try {
     if (arguments.empty()) {
-      print_help(stderr);
+      fmt::print(stderr, "{}", overview());
       return exit_bad_usage;
     }
     if (arguments[0].starts_with('-')) return run_option(arguments[0]);

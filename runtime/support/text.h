@@ -1,6 +1,8 @@
 // Small helpers for reading settings and writing messages.
 #pragma once
 
+#include <charconv>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -13,6 +15,14 @@ std::string to_lower(std::string_view text);
 // The trimmed parts that are not empty.
 std::vector<std::string> split(std::string_view text, char separator);
 std::string join(std::span<const std::string> parts, std::string_view separator = ", ");
+
+// Nothing unless all of the text is a number that fits. An integer may be given a base.
+template <typename Number, typename... Base>
+std::optional<Number> parse_number(std::string_view text, Base... base) {
+  Number number{};
+  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), number, base...);
+  return problem == std::errc{} && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
+}
 
 // Other people's text as one line of UTF-8 that cannot drive a terminal. Control characters, line separators, controls
 // of direction and invalid bytes become \n, \x1b, \u202e and so on. Past `limit_bytes` it is cut, and ends in "...".
