@@ -4,7 +4,9 @@
 
 #include <csignal>
 #include <cstdio>
+#include <iostream>
 
+#include "bench/plot.h"
 #include "manual.h"
 #include "support/standard_descriptors.h"
 #include "support/text.h"
@@ -52,6 +54,8 @@ void print_manual() {
 ExitCode run_option(const std::string& option) {
   if (option == manual_option) {
     print_manual();
+  } else if (option == "--plot") {
+    fmt::print("{}", bench::draw_json(std::cin));
   } else if (option == "-h" || choose("option", option, {"--help", "--version"}) == 0) {
     fmt::print("{}", overview());
   } else {

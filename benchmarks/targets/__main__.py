@@ -51,10 +51,15 @@ def choose_cases(arguments: argparse.Namespace) -> list[Case]:
     return chosen
 
 
-def make_runner(arguments: argparse.Namespace, cases: list[Case]) -> Runner:
-    tutti = arguments.build.resolve() / "bin/tutti"
+def find_tutti(arguments: argparse.Namespace) -> Path:
+    tutti: Path = arguments.build.resolve() / "bin/tutti"
     if not tutti.exists():
         sys.exit(f"dev bench: there is no {tutti}. Build it, or leave BUILD_DIR unset.")
+    return tutti
+
+
+def make_runner(arguments: argparse.Namespace, cases: list[Case]) -> Runner:
+    tutti = find_tutti(arguments)
     installed, missing = {}, {}
     for name in MPIS:
         if name == "ompi4" or any(name in case.against for case in cases):
@@ -94,7 +99,11 @@ def main() -> int:
     parts += [table(results, True) for table in (tables.floors, tables.each_rival, tables.summary, tables.targets)]
     print("\n\n".join(part for part in [*parts, tables.machine(results), f"Raw results: {folder}"] if part))
     if is_whole:
-        page.update(rivals.ROOT / "docs", load(folder, [case for cases in SETTINGS.values() for case in cases]))
+        page.update(
+            rivals.ROOT / "docs",
+            load(folder, [case for cases in SETTINGS.values() for case in cases]),
+            find_tutti(arguments),
+        )
     return 0 if len(results) == len(cases) and all(result.reports for result in results.values()) else 1
 
 

@@ -16,7 +16,7 @@ def replace_part(page: str, name: str, text: str) -> str:
     return page
 
 
-def update(docs: Path, results: dict[str, Result]) -> None:
+def update(docs: Path, results: dict[str, Result], tutti: Path) -> None:
     parts = {
         "machine": tables.machine(results),
         "targets": tables.targets(results),
@@ -27,9 +27,9 @@ def update(docs: Path, results: dict[str, Result]) -> None:
     for name in ("shm", "tcp"):
         if name in results and results[name].cells:
             parts[name] = f"{tables.times(results[name])}\n\n![Speed-up at each size](speedup_{name}.svg)"
-            (docs / f"speedup_{name}.svg").write_text(plots.speedups(results[name]))
+            (docs / f"speedup_{name}.svg").write_bytes(plots.speedups(tutti, results[name]))
     if "shm" in parts:
-        (docs / "all_reduce.svg").write_text(plots.all_reduce_bandwidth(results["shm"]))
+        (docs / "all_reduce.svg").write_bytes(plots.all_reduce_bandwidth(tutti, results["shm"]))
     page = (docs / "performance.md").read_text()
     for name, text in parts.items():
         if text:

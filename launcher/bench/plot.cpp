@@ -8,6 +8,7 @@
 
 #include "results.h"
 
+#include "support/json.h"
 #include "support/text.h"
 
 namespace tutti::bench {
@@ -70,26 +71,30 @@ std::string grid(const Axis& sizes, const Axis& values) {
 }
 
 std::string stroke_of(const Curve& curve) {
-  return fmt::format(R"(fill="none" stroke="{}" stroke-width="2"{})", curve.colour,
+  return fmt::format(R"(fill="none" stroke="{}" stroke-width="2"{})", escape_markup(curve.colour),
                      curve.is_dashed ? R"( stroke-dasharray="5 4")" : "");
 }
 
-std::string line(const Curve& curve, const char* unit, const Axis& sizes, const Axis& values) {
+std::string line(const Curve& curve, const std::string& unit, const Axis& sizes, const Axis& values) {
   std::string corners, dots;
   for (const auto [bytes, value] : curve.points) {
     const double x = sizes.pixel(static_cast<double>(bytes)), y = values.pixel(value);
     corners += fmt::format("{:.1f},{:.1f} ", x, y);
     dots += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="3" fill="{}"><title>{}, {}: {:.4g} {}</title></circle>)",
-                        x, y, curve.colour, escape_markup(curve.name), size_text(bytes), value, unit);
+                        x, y, escape_markup(curve.colour), escape_markup(curve.name), size_text(bytes), value,
+                        escape_markup(unit));
   }
   return fmt::format(R"(<polyline points="{}" {}/>)", corners, stroke_of(curve)) + dots + '\n';
 }
 
-// In two columns above the plot.
+// In two rows above the plot.
 std::string legend(const std::vector<Curve>& curves) {
   std::string svg;
+  const size_t columns = std::max<size_t>((curves.size() + 1) / 2, 2);
   for (size_t index = 0; index < curves.size(); ++index) {
-    const double x = plot_left + static_cast<double>(index % 2) * 200, y = index < 2 ? 42 : 60;
+    const double x = plot_left + std::floor((plot_right - plot_left) / static_cast<double>(columns)) *
+                                     static_cast<double>(index % columns);
+    const double y = index < columns ? 42 : 60;
     svg += fmt::format(R"(<path d="M{} {}h24" {}/>)", x, y, stroke_of(curves[index])) +
            label(x + 30, y + 4, "start", curves[index].name);
   }
@@ -127,6 +132,12 @@ std::string draw(const Plot& plot) {
   for (const Curve& curve : curves) svg += line(curve, plot.unit, sizes, values);
   return svg + "</svg>\n";
 }
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Curve::Point, bytes, value)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Curve, name, colour, is_dashed, points)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Plot, title, unit, is_logarithmic, curves)
+
+std::string draw_json(std::istream& json) { return draw(nlohmann::json::parse(json).get<Plot>()); }
 
 std::string escape_markup(std::string_view text) {
   std::string escaped;

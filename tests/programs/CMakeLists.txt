@@ -13,7 +13,8 @@ add_dependencies(command_test tutti_launcher)
 find_program(PYTHON3_PROGRAM python3)
 if(PYTHON3_PROGRAM)
   add_test(NAME bench_targets_test COMMAND ${PYTHON3_PROGRAM} -B ${CMAKE_CURRENT_SOURCE_DIR}/bench_targets_test.py)
-  set_tests_properties(bench_targets_test PROPERTIES ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/benchmarks)
+  set_tests_properties(bench_targets_test PROPERTIES
+    ENVIRONMENT "PYTHONPATH=${PROJECT_SOURCE_DIR}/benchmarks;PROGRAM=$<TARGET_FILE:tutti_launcher>")
   add_test(NAME check_skips_test COMMAND ${PYTHON3_PROGRAM} -B ${CMAKE_CURRENT_SOURCE_DIR}/check_skips_test.py)
 endif()
 

@@ -1,5 +1,6 @@
 """The arithmetic of `./dev bench`, and the page that it writes, from made-up reports."""
 
+import os
 import shutil
 import tempfile
 import unittest
@@ -69,14 +70,15 @@ class Targets(unittest.TestCase):
     def test_the_page_gets_verdicts_and_plots(self):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(shutil.copy(rivals.ROOT / "docs/performance.md", folder))
-            page.update(path.parent, {"shm": result()})
+            page.update(path.parent, {"shm": result()}, Path(os.environ["PROGRAM"]))
             text = path.read_text()
             self.assertIn("| geometric mean 1.5× | 1.15× | **missed** |", text)
             self.assertIn("is hopeless", text)
-            page.update(path.parent, {"shm": result()})
+            page.update(path.parent, {"shm": result()}, Path(os.environ["PROGRAM"]))
             self.assertEqual(path.read_text(), text)
             for name in ("all_reduce.svg", "speedup_shm.svg"):
-                ElementTree.parse(path.parent / name)
+                dots = ElementTree.parse(path.parent / name).findall(".//{*}circle/{*}title")
+                self.assertIn("32 B", dots[2].text)
 
 
 if __name__ == "__main__":
