@@ -1,14 +1,34 @@
 #include "command_line.h"
 
+#include <fmt/core.h>
+
 #include <boost/program_options/parsers.hpp>
 #include <iostream>
 
 #include "manual.h"
+#include "support/text.h"
 #include "words.h"
 
 namespace tutti::launcher {
 
 namespace po = boost::program_options;
+
+int CommandLine::number(const char* name, int least, int most, int otherwise) const {
+  const std::optional<int> value = has(name) ? parse_number<int>(text(name)) : otherwise;
+  if (value && (!has(name) || (*value >= least && *value <= most))) return *value;
+  throw UsageError(fmt::format("--{} is {}, but must be from {} to {}.", name, text(name), least, most));
+}
+
+po::options_description describe(std::span<const Option> options) {
+  po::options_description description("Options", 110);
+  auto add = description.add_options();
+  for (const auto& [names, value, help, may_repeat] : options) {
+    if (value == nullptr) add(names, help);
+    if (value != nullptr && may_repeat) add(names, po::value<Arguments>()->value_name(value), help);
+    if (value != nullptr && !may_repeat) add(names, po::value<std::string>()->value_name(value), help);
+  }
+  return description;
+}
 
 std::optional<CommandLine> parse_command_line(const Arguments& arguments, po::options_description options,
                                               const Help& help) {
@@ -32,7 +52,7 @@ std::optional<CommandLine> parse_command_line(const Arguments& arguments, po::op
   } catch (const po::error& error) {
     throw UsageError(std::string(error.what()) + ".");
   }
-  if (line.options.count("help") == 0) return line;
+  if (!line.has("help")) return line;
   std::cout << help.before_options << '\n' << options << '\n' << help.after_options;
   return std::nullopt;
 }

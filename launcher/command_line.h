@@ -4,6 +4,7 @@
 #include <boost/program_options/options_description.hpp>
 #include <boost/program_options/variables_map.hpp>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "command.h"
@@ -13,7 +14,22 @@ namespace tutti::launcher {
 struct CommandLine {
   boost::program_options::variables_map options;
   Arguments operands;
+
+  bool has(const char* name) const { return options.count(name) > 0; }
+  std::string text(const char* name, const std::string& otherwise = "") const {
+    return has(name) ? options[name].as<std::string>() : otherwise;
+  }
+  int number(const char* name, int least, int most, int otherwise) const;
 };
+
+struct Option {
+  const char* names;  // Such as "ranks,n".
+  const char* value;  // What to call it, or null for a flag.
+  const char* help;
+  bool may_repeat = false;  // Its value is then of the type Arguments.
+};
+
+boost::program_options::options_description describe(std::span<const Option> options);
 
 struct Help {
   std::string before_options;

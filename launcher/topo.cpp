@@ -1,8 +1,6 @@
 // `tutti topo`: this host's GPUs, adapters and NUMA nodes, and what joins them.
 #include <fmt/core.h>
 
-#include <boost/program_options/value_semantic.hpp>
-
 #include "command_line.h"
 #include "support/environment.h"
 #include "support/text.h"
@@ -10,8 +8,6 @@
 
 namespace tutti::launcher {
 namespace {
-
-namespace po = boost::program_options;
 
 constexpr const char* introduction = R"(Usage: tutti topo [OPTION...]
 
@@ -23,6 +19,13 @@ constexpr const char* examples = R"(Examples:
   tutti topo --dot | dot -Tsvg > host.svg
 )";
 
+constexpr Option topo_options[] = {
+    {"json", nullptr, "Print one JSON document"},
+    {"dot", nullptr, "Print a graph for Graphviz"},
+    {"file", "XML", "An hwloc description; by default TUTTI_TOPOLOGY_FILE"},
+    {"root", "FOLDER", "Read adapters and AMD GPUs from a copy of /sys there"},
+};
+
 bool is_on(const char* name) {
   const std::string word = to_lower(trim(variable(name)));
   if (word == "1" || word == "true" || word == "yes" || word == "on") return true;
@@ -33,27 +36,20 @@ bool is_on(const char* name) {
 }  // namespace
 
 ExitCode run_topo(const Arguments& arguments) {
-  po::options_description options("Options", 110);
-  auto add = options.add_options();
-  add("json", "Print one JSON document");
-  add("dot", "Print a graph for Graphviz");
-  add("file", po::value<std::string>()->value_name("XML"), "An hwloc description; by default TUTTI_TOPOLOGY_FILE");
-  add("root", po::value<std::string>()->value_name("FOLDER"), "Read adapters and AMD GPUs from a copy of /sys there");
-  const std::optional<CommandLine> line = parse_command_line(arguments, options, {introduction, examples});
+  const std::optional<CommandLine> line =
+      parse_command_line(arguments, describe(topo_options), {introduction, examples});
   if (!line) return exit_success;
   refuse_extra_operands(line->operands);
-  const auto has = [&](const char* option) { return line->options.count(option) > 0; };
-  if (has("json") && has("dot")) throw UsageError("Give either --json or --dot.");
+  if (line->has("json") && line->has("dot")) throw UsageError("Give either --json or --dot.");
 
   const topology::Topology host = topology::discover({
-      .xml_file =
-          has("file") ? line->options["file"].as<std::string>() : std::string(trim(variable("TUTTI_TOPOLOGY_FILE"))),
-      .root = has("root") ? line->options["root"].as<std::string>() : "",
+      .xml_file = line->text("file", std::string(trim(variable("TUTTI_TOPOLOGY_FILE")))),
+      .root = line->text("root"),
       .use_rocm_smi = is_on("TUTTI_ROCM_SMI"),
       .may_start_gpu_runtime = true,
   });
   for (const std::string& problem : host.problems) fmt::print(stderr, "tutti topo: {}\n", printable(problem));
-  fmt::print("{}", has("json") ? topo_json(host) : has("dot") ? topo_dot(host) : topo_table(host));
+  fmt::print("{}", line->has("json") ? topo_json(host) : line->has("dot") ? topo_dot(host) : topo_table(host));
   return exit_success;
 }
 

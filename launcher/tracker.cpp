@@ -1,7 +1,6 @@
 // `tutti tracker`: the tracker alone, for schedulers that start the workers themselves.
 #include "tracker.h"
 
-#include <boost/program_options/value_semantic.hpp>
 #include <cstdio>
 #include <cstring>
 
@@ -11,8 +10,6 @@
 
 namespace tutti::launcher {
 namespace {
-
-namespace po = boost::program_options;
 
 constexpr const char* introduction = R"(Usage: tutti tracker [OPTION...]
 
@@ -33,38 +30,25 @@ void check(tutti_result_t result) {
   if (result != TUTTI_SUCCESS) throw std::runtime_error(tutti_last_error());
 }
 
-po::options_description describe_options() {
-  po::options_description options("Options", 110);
-  auto add = options.add_options();
-  add("ranks,n", po::value<int>()->value_name("N"), "How many workers; by default their WORLD_SIZE says");
-  add("host", po::value<std::string>()->value_name("ADDRESS"),
-      "Where to listen; by default as TUTTI_SOCKET_IFNAME says");
-  add("port", po::value<int>()->value_name("PORT"), "By default a free one, within TUTTI_PORT_RANGE");
-  add("order", po::value<std::string>()->value_name("KEY"),
-      "Give ranks by host (the default) or by task (TUTTI_TASK_ID)");
-  add("until", po::value<std::string>()->value_name("EVENT"), "End at finalize (the default), at init, or on a signal");
-  add("timeout", po::value<int>()->value_name("SECONDS"), "Fail unless all workers have joined by then");
-  return options;
-}
+constexpr Option tracker_options[] = {
+    {"ranks,n", "N", "How many workers; by default their WORLD_SIZE says"},
+    {"host", "ADDRESS", "Where to listen; by default as TUTTI_SOCKET_IFNAME says"},
+    {"port", "PORT", "By default a free one, within TUTTI_PORT_RANGE"},
+    {"order", "KEY", "Give ranks by host (the default) or by task (TUTTI_TASK_ID)"},
+    {"until", "EVENT", "End at finalize (the default), at init, or on a signal"},
+    {"timeout", "SECONDS", "Fail unless all workers have joined by then"},
+};
 
-// The result borrows from `options`.
-tutti_tracker_config_t read_config(const po::variables_map& options) {
-  const auto number = [&](const char* name, int least, int most) {
-    if (options.count(name) == 0) return 0;
-    const int value = options[name].as<int>();
-    if (value >= least && value <= most) return value;
-    throw UsageError(fmt::format("--{} is {}, but must be from {} to {}.", name, value, least, most));
-  };
-  const auto choice = [&](const char* name, const char* kind, const std::vector<std::string>& known) {
-    return options.count(name) == 0 ? 0 : choose(kind, options[name].as<std::string>(), known);
-  };
+// The result borrows from `line`.
+tutti_tracker_config_t read_config(const CommandLine& line) {
   tutti_tracker_config_t config = TUTTI_TRACKER_CONFIG_INIT;
-  if (options.count("host") > 0) config.host = options["host"].as<std::string>().c_str();
-  config.port = number("port", 0, UINT16_MAX);
-  config.size = number("ranks", 1, 1 << 20);
-  config.timeout_seconds = number("timeout", 1, 1'000'000'000);
-  config.order = static_cast<tutti_tracker_order_t>(choice("order", "order", {"host", "task"}));
-  config.until = static_cast<tutti_tracker_until_t>(choice("until", "event", {"finalize", "init", "signal"}));
+  if (line.has("host")) config.host = line.options["host"].as<std::string>().c_str();
+  config.port = line.number("port", 0, UINT16_MAX, 0);
+  config.size = line.number("ranks", 1, 1 << 20, 0);
+  config.timeout_seconds = line.number("timeout", 1, 1'000'000'000, 0);
+  config.order = static_cast<tutti_tracker_order_t>(choose("order", line.text("order", "host"), {"host", "task"}));
+  config.until = static_cast<tutti_tracker_until_t>(
+      choose("event", line.text("until", "finalize"), {"finalize", "init", "signal"}));
   return config;
 }
 
@@ -83,10 +67,11 @@ std::string address_of(const Tracker& tracker) {
 }
 
 ExitCode run_tracker(const Arguments& arguments) {
-  const std::optional<CommandLine> line = parse_command_line(arguments, describe_options(), {introduction, examples});
+  const std::optional<CommandLine> line =
+      parse_command_line(arguments, describe(tracker_options), {introduction, examples});
   if (!line) return exit_success;
   refuse_extra_operands(line->operands);
-  const tutti_tracker_config_t config = read_config(line->options);
+  const tutti_tracker_config_t config = read_config(*line);
   const Signals signals;
   const Tracker tracker = start_tracker(config);
   fmt::print("TUTTI_TRACKER={}\n", address_of(tracker));

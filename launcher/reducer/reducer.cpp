@@ -2,7 +2,6 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <boost/program_options/value_semantic.hpp>
 #include <cstdio>
 
 #include "../command_line.h"
@@ -35,27 +34,17 @@ constexpr const char* reducer_examples = R"(Example:
 Exit codes: 0 ended by a signal such as SIGTERM, 1 failure, 2 bad usage.
 )";
 
-boost::program_options::options_description describe_reducer_options() {
-  using boost::program_options::value;
-  boost::program_options::options_description options("Options", 110);
-  auto add = options.add_options();
-  add("listen", value<std::string>()->value_name("ADDRESS"), "Where to listen; by default as TUTTI_SOCKET_IFNAME says");
-  add("port", value<int>()->value_name("PORT"), "By default, or with 0, a free one within TUTTI_PORT_RANGE");
-  add("secret-file", value<std::string>()->value_name("FILE"), "Also serve jobs with these secrets, one on each line");
-  add("memory", value<int>()->value_name("MIB"), "Most memory for the buffers of all groups; 1024 by default");
-  return options;
-}
-
-int number_option(const CommandLine& line, const char* name, int least, int most, int otherwise) {
-  const int number = line.options.count(name) == 0 ? otherwise : line.options[name].as<int>();
-  if (number >= least && number <= most) return number;
-  throw UsageError(fmt::format("--{} is {}, but must be from {} to {}.", name, number, least, most));
-}
+constexpr Option reducer_options[] = {
+    {"listen", "ADDRESS", "Where to listen; by default as TUTTI_SOCKET_IFNAME says"},
+    {"port", "PORT", "By default, or with 0, a free one within TUTTI_PORT_RANGE"},
+    {"secret-file", "FILE", "Also serve jobs with these secrets, one on each line"},
+    {"memory", "MIB", "Most memory for the buffers of all groups; 1024 by default"},
+};
 
 std::vector<Secret> read_keys(const CommandLine& line, const Settings& settings) {
   std::vector<Secret> keys;
-  if (line.options.count("secret-file") > 0) {
-    const auto& path = line.options["secret-file"].as<std::string>();
+  if (line.has("secret-file")) {
+    const std::string path = line.text("secret-file");
     std::string text = read_input_file(path, "the secrets in", most_secret_file_bytes);
     std::replace(text.begin(), text.end(), '\r', '\n');
     const std::vector<std::string> secrets = split(text, '\n');
@@ -69,12 +58,6 @@ std::vector<Secret> read_keys(const CommandLine& line, const Settings& settings)
   if (const std::string secret = settings.text("TUTTI_SECRET"); !secret.empty())
     keys.push_back(reducer::key_of(secret));
   return keys;
-}
-
-Post open_reducer_post(const CommandLine& line, int port, const Settings& settings) {
-  const std::string host = line.options.count("listen") == 0 ? "" : line.options["listen"].as<std::string>();
-  const Ports ports = port == 0 ? parse_ports(settings.text("TUTTI_PORT_RANGE")) : Ports{port, port};
-  return open_post("reducer", host, ports, settings.text("TUTTI_SOCKET_IFNAME"));
 }
 
 // Every leader of every group takes one.
@@ -96,18 +79,19 @@ void announce(const std::string& addresses) {
 
 ExitCode run_reducer(const Arguments& arguments) {
   const std::optional<CommandLine> line =
-      parse_command_line(arguments, describe_reducer_options(), {reducer_introduction, reducer_examples});
+      parse_command_line(arguments, describe(reducer_options), {reducer_introduction, reducer_examples});
   if (!line) return exit_success;
   refuse_extra_operands(line->operands);
-  const int port = number_option(*line, "port", 0, UINT16_MAX, 0);
-  const auto memory_bytes = static_cast<size_t>(number_option(*line, "memory", 1, 1 << 20, 1024)) << 20;
+  const int port = line->number("port", 0, UINT16_MAX, 0);
+  const auto memory_bytes = static_cast<size_t>(line->number("memory", 1, 1 << 20, 1024)) << 20;
   const Settings settings(environ, nullptr);
   if (const std::optional<Error>& problem = settings.problem()) throw Error(*problem);
   std::vector<Secret> keys = read_keys(*line, settings);
 
   allow_all_descriptors();
   const Signals signals;
-  Post post = open_reducer_post(*line, port, settings);
+  const Ports ports = port == 0 ? parse_ports(settings.text("TUTTI_PORT_RANGE")) : Ports{port, port};
+  Post post = open_post("reducer", line->text("listen"), ports, settings.text("TUTTI_SOCKET_IFNAME"));
   if (keys.empty()) keys.push_back(reducer::key_of(secret_to_demand("", post)));
   reducer::Server server(std::move(post.sockets), std::move(keys), memory_bytes);
   announce(post.address);

@@ -1,7 +1,6 @@
 // `tutti report`: why Tutti does not work on this host, or between the hosts of a job.
 #include <fmt/core.h>
 
-#include <boost/program_options/value_semantic.hpp>
 #include <condition_variable>
 #include <functional>
 #include <mutex>
@@ -14,11 +13,11 @@
 #include "launch.h"
 #include "print.h"
 #include "probes.h"
+#include "support/text.h"
 
 namespace tutti::report {
 namespace {
 
-namespace po = boost::program_options;
 using launcher::ExitCode;
 
 constexpr const char* introduction = R"(Usage: tutti report [OPTION...]
@@ -39,6 +38,15 @@ Exit codes: 0 nothing is marked FAIL, 1 something is, 2 bad usage.
 What is merely absent, has no hardware or is slow gets a WARNING.
 )";
 
+constexpr launcher::Option report_options[] = {
+    {"json", nullptr, "Print one JSON document, from which nothing is hidden"},
+    {"hide-operator-status", nullptr, "Leave out the table of parts"},
+    {"hide-errors-and-warnings", nullptr, "Leave out the reasons and remedies"},
+    {"local", nullptr, "Report on this host alone, even under a launcher"},
+    {"python", "PROGRAM", "The Python to probe; python3 by default"},
+    {"timeout", "SECONDS", "For the probes and for each pair; 10 by default"},
+};
+
 struct Request {
   Options options;
   Look look;
@@ -54,33 +62,22 @@ launcher::Arguments with_dashes(launcher::Arguments arguments) {
 }
 
 std::optional<Request> read_request(const launcher::Arguments& arguments) {
-  po::options_description options("Options", 110);
-  auto add = options.add_options();
-  add("json", "Print one JSON document, from which nothing is hidden");
-  add("hide-operator-status", "Leave out the table of parts");
-  add("hide-errors-and-warnings", "Leave out the reasons and remedies");
-  add("local", "Report on this host alone, even under a launcher");
-  add("python", po::value<std::string>()->value_name("PROGRAM"), "The Python to probe; python3 by default");
-  add("timeout", po::value<std::string>()->value_name("SECONDS"), "For the probes and for each pair; 10 by default");
-  const auto line = launcher::parse_command_line(with_dashes(arguments), options, {introduction, examples});
+  const auto line = launcher::parse_command_line(with_dashes(arguments), launcher::describe(report_options),
+                                                 {introduction, examples});
   if (!line) return {};
   launcher::refuse_extra_operands(line->operands);
-  const auto has = [&](const char* option) { return line->options.count(option) > 0; };
-  const auto value_or = [&](const char* option, const char* usual) {
-    return has(option) ? line->options[option].as<std::string>() : usual;
-  };
 
-  const std::string timeout = value_or("timeout", "10");
-  char* end = nullptr;
-  const double seconds = std::strtod(timeout.c_str(), &end);
-  if (*end != '\0' || !(seconds >= 0.1 && seconds <= 3600))
+  const std::string timeout = line->text("timeout", "10");
+  const double seconds = parse_number<double>(timeout).value_or(0);
+  if (!(seconds >= 0.1 && seconds <= 3600))
     throw launcher::UsageError(fmt::format("--timeout is \"{}\", but must be from 0.1 to 3600 seconds.", timeout));
   // mpirun gives a rank a terminal even where its own output goes to a file.
   const bool has_colour = launcher::wants_colour(stdout) && !is_launched();
-  return Request{{std::chrono::round<Duration>(std::chrono::duration<double>(seconds)), value_or("python", "python3")},
-                 {has_colour, !has("hide-operator-status"), !has("hide-errors-and-warnings")},
-                 has("json"),
-                 has("local")};
+  return Request{
+      {std::chrono::round<Duration>(std::chrono::duration<double>(seconds)), line->text("python", "python3")},
+      {has_colour, !line->has("hide-operator-status"), !line->has("hide-errors-and-warnings")},
+      line->has("json"),
+      line->has("local")};
 }
 
 ExitCode show(const Report& report, const Request& request) {

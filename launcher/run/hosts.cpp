@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstdio>
 #include <numeric>
 #include <unordered_map>
@@ -207,9 +206,8 @@ std::string checked_host_name(const std::string& place, std::string_view name) {
 }
 
 int checked_number(const std::string& place, std::string_view what, std::string_view text, int least) {
-  int value = 0;
-  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (problem != std::errc{} || end != text.data() + text.size() || value < least || value > most_ranks) {
+  const int value = parse_number<int>(text).value_or(-1);
+  if (value < least || value > most_ranks) {
     throw UsageError(fmt::format("{}: {} is {}, but must be a whole number from {} to {}.", place, what,
                                  quoted_input(text), least, most_ranks));
   }

@@ -1,6 +1,4 @@
 // A rank's place in the job and on its host: its variables and its CPUs.
-#include <sched.h>
-
 #include <algorithm>
 #include <cstdio>
 #include <set>
@@ -120,12 +118,8 @@ void bind_near_devices(const Identity& identity) {
   const std::vector<int> allowed = topology::allowed_cpus();
   const int node = choose_numa_node(*host, identity, allowed);
   const std::vector<int> cpus = topology::find_home(*host, {.numa_node = node}, allowed).cpus;
-  if (cpus.empty()) return;
-  std::vector<cpu_set_t> mask(cpus.back() / CPU_SETSIZE + 1);
-  const size_t mask_bytes = mask.size() * sizeof(cpu_set_t);
-  for (const int cpu : cpus) CPU_SET_S(cpu, mask_bytes, mask.data());
   // Only advice: where a container refuses, the rank runs unbound.
-  sched_setaffinity(0, mask_bytes, mask.data());
+  if (!cpus.empty()) topology::run_on(cpus);
 }
 
 }  // namespace tutti::launcher

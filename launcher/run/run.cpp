@@ -4,8 +4,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <boost/program_options/value_semantic.hpp>
-#include <climits>
+#include <filesystem>
 
 #include "../command_line.h"
 #include "../words.h"
@@ -38,29 +37,24 @@ constexpr const char* examples = R"(Examples:
 Exit codes: that of the first rank to fail, 128 plus the number of a signal, 1 no launcher, 2 bad usage.
 )";
 
-po::options_description describe_options() {
-  const auto text = [](const char* name) { return po::value<std::string>()->value_name(name); };
-  const auto texts = [](const char* name) { return po::value<Arguments>()->value_name(name); };
-  po::options_description options("Options", 110);
-  auto add = options.add_options();
-  add("ranks,n", text("N"), "How many ranks; by default one for each slot of the hosts");
-  add("hosts,H", text("LIST"), "Hosts and their slots, as in a:4,b:4 or node[01-16]:8");
-  add("hostfile", text("FILE"), "A host file in Open MPI's, MPICH's or plain form");
-  add("rank-table", text("FILE"), "MindSpore's JSON rank table");
-  add("oversubscribe", "Allow more ranks than the hosts have slots");
-  add("net", text("PLUGIN"), "The network plugin, such as ib, ucx or socket");
-  add("env,x", texts("NAME[=VALUE]"), "Pass this variable to the ranks too; may be repeated");
-  add("bind", text("HOW"), "near (the rank's GPU or adapter; the default) or none");
-  add("survive", "Let the other ranks go on when one dies");
-  add("tag-output", "Start each line of output with its rank");
-  add("output-dir", text("FOLDER"), "Write each rank's output to rank-N.out and rank-N.err there");
-  add("master-addr", text("HOST"), "MASTER_ADDR; by default the host of rank 0");
-  add("master-port", text("PORT"), "MASTER_PORT; by default a random one from 20000 to 29999");
-  add("launcher", text("NAME"), "auto (the default), mpirun, srun, local, or a launcher's path");
-  add("launcher-option", texts("WORD"), "Add a word to the launcher's options; may be repeated");
-  add("dry-run", "Print the command, and start nothing");
-  return options;
-}
+constexpr Option run_options[] = {
+    {"ranks,n", "N", "How many ranks; by default one for each slot of the hosts"},
+    {"hosts,H", "LIST", "Hosts and their slots, as in a:4,b:4 or node[01-16]:8"},
+    {"hostfile", "FILE", "A host file in Open MPI's, MPICH's or plain form"},
+    {"rank-table", "FILE", "MindSpore's JSON rank table"},
+    {"oversubscribe", nullptr, "Allow more ranks than the hosts have slots"},
+    {"net", "PLUGIN", "The network plugin, such as ib, ucx or socket"},
+    {"env,x", "NAME[=VALUE]", "Pass this variable to the ranks too; may be repeated", true},
+    {"bind", "HOW", "near (the rank's GPU or adapter; the default) or none"},
+    {"survive", nullptr, "Let the other ranks go on when one dies"},
+    {"tag-output", nullptr, "Start each line of output with its rank"},
+    {"output-dir", "FOLDER", "Write each rank's output to rank-N.out and rank-N.err there"},
+    {"master-addr", "HOST", "MASTER_ADDR; by default the host of rank 0"},
+    {"master-port", "PORT", "MASTER_PORT; by default a random one from 20000 to 29999"},
+    {"launcher", "NAME", "auto (the default), mpirun, srun, local, or a launcher's path"},
+    {"launcher-option", "WORD", "Add a word to the launcher's options; may be repeated", true},
+    {"dry-run", nullptr, "Print the command, and start nothing"},
+};
 
 // Parts the options from the program, whose own options are none of ours.
 std::pair<Arguments, Arguments> split_at_program(const Arguments& arguments, const po::options_description& options) {
@@ -81,27 +75,11 @@ std::pair<Arguments, Arguments> split_at_program(const Arguments& arguments, con
   return {ours, {word, arguments.end()}};
 }
 
-class Options {
- public:
-  explicit Options(const po::variables_map& values) : values_(values) {}
-  bool has(const char* name) const { return values_.count(name) > 0; }
-  std::string text(const char* name, const char* otherwise = "") const {
-    return has(name) ? values_[name].as<std::string>() : otherwise;
-  }
-  Arguments texts(const char* name) const { return has(name) ? values_[name].as<Arguments>() : Arguments{}; }
-
- private:
-  const po::variables_map& values_;
-};
-
-std::string absolute(const std::string& path) {
-  char folder[PATH_MAX];
-  if (path.starts_with('/')) return path;
-  if (getcwd(folder, sizeof folder) == nullptr) fail_system("find the current folder");
-  return fmt::format("{}/{}", folder, path);
+Arguments values_of(const CommandLine& line, const char* name) {
+  return line.has(name) ? line.options[name].as<Arguments>() : Arguments{};
 }
 
-void place(Job& job, const Options& options) {
+void place(Job& job, const CommandLine& options) {
   if (options.has("hosts") + options.has("hostfile") + options.has("rank-table") > 1) {
     throw UsageError("give only one of --hosts, --hostfile and --rank-table.");
   }
@@ -137,7 +115,7 @@ int pick_master_port() {
   }
 }
 
-void choose_master(Job& job, const Options& options) {
+void choose_master(Job& job, const CommandLine& options) {
   Orders& orders = job.orders;
   orders.origin = host_name();
   orders.master_address = options.text("master-addr");
@@ -161,10 +139,11 @@ std::string quote(const std::string& word) {
 }
 
 // Puts what the options set into this process's environment. Returns it as a shell would write it before a command.
-std::string export_variables(Job& job, const Options& options) {
-  Arguments entries = options.texts("env");
+std::string export_variables(Job& job, const CommandLine& options) {
+  Arguments entries = values_of(options, "env");
   if (options.has("net")) entries.push_back("TUTTI_NET_PLUGIN=" + options.text("net"));
-  if (options.has("rank-table")) entries.push_back("RANK_TABLE_FILE=" + absolute(options.text("rank-table")));
+  if (options.has("rank-table"))
+    entries.push_back("RANK_TABLE_FILE=" + std::filesystem::absolute(options.text("rank-table")).string());
   std::string assignments;
   for (const std::string& entry : entries) {
     const std::string name = entry.substr(0, entry.find('='));
@@ -189,17 +168,17 @@ std::string export_variables(Job& job, const Options& options) {
   return assignments;
 }
 
-Job plan_job(const Options& options, Arguments program) {
+Job plan_job(const CommandLine& options, Arguments program) {
   if (program.empty()) throw UsageError("name the program to run, as in 'tutti run -n 4 ./app'.");
   if (options.has("tag-output") && options.has("output-dir"))
     throw UsageError("give either --tag-output or --output-dir.");
-  Job job{.launcher_options = options.texts("launcher-option"),
+  Job job{.launcher_options = values_of(options, "launcher-option"),
           .oversubscribes = options.has("oversubscribe"),
           .survives = options.has("survive")};
   job.orders.program = std::move(program);
   job.orders.binds = choose("binding", options.text("bind", "near"), {"near", "none"}) == 0;
   job.orders.tags_output = options.has("tag-output");
-  if (options.has("output-dir")) job.orders.output_folder = absolute(options.text("output-dir"));
+  if (options.has("output-dir")) job.orders.output_folder = std::filesystem::absolute(options.text("output-dir"));
   place(job, options);
   choose_master(job, options);
   return job;
@@ -247,11 +226,11 @@ ExitCode run_job(const Arguments& arguments) {
   if (!arguments.empty() && arguments[0] == shim_option) {
     return static_cast<ExitCode>(run_shim(decode_orders({arguments.begin() + 1, arguments.end()})));
   }
-  const po::options_description description = describe_options();
+  const po::options_description description = describe(run_options);
   auto [ours, program] = split_at_program(arguments, description);
   const std::optional<CommandLine> line = parse_command_line(ours, description, {introduction, examples});
   if (!line) return exit_success;
-  const Options options(line->options);
+  const CommandLine& options = *line;
   Job job = plan_job(options, std::move(program));
   leave_outer_job();
   const std::string assignments = export_variables(job, options);

@@ -1,7 +1,6 @@
 // `tutti status`: what every rank of a running job is doing, or was doing when it failed.
 #include <fmt/format.h>
 
-#include <boost/program_options/value_semantic.hpp>
 #include <set>
 
 #include "../command_line.h"
@@ -14,7 +13,6 @@
 namespace tutti::status {
 namespace {
 
-namespace po = boost::program_options;
 using Json = nlohmann::ordered_json;
 
 constexpr int format_version = 1;
@@ -29,6 +27,11 @@ constexpr const char* examples = R"(Examples:
   tutti status
   tutti status --json history/
 )";
+
+constexpr launcher::Option status_options[] = {
+    {"job", "ID", "Only the job whose id starts with this"},
+    {"json", nullptr, "Print one JSON document"},
+};
 
 // Failures first, then what holds up the job.
 std::vector<std::string> findings_of(const JobReport& job, bool is_live) {
@@ -117,13 +120,11 @@ void print_json(const JobReport& job, bool is_live) {
 
 tutti::launcher::ExitCode tutti::launcher::run_status(const Arguments& arguments) {
   using namespace status;
-  po::options_description options("Options");
-  options.add_options()("job", po::value<std::string>()->value_name("ID"), "Only the job whose id starts with this")(
-      "json", "Print one JSON document");
-  const std::optional<CommandLine> line = parse_command_line(arguments, options, {introduction, examples});
+  const std::optional<CommandLine> line =
+      parse_command_line(arguments, describe(status_options), {introduction, examples});
   if (!line) return exit_success;
   if (line->operands.size() > 1) throw UsageError("give at most one folder.");
-  const std::string prefix = line->options.count("job") > 0 ? to_lower(line->options["job"].as<std::string>()) : "";
+  const std::string prefix = to_lower(line->text("job"));
   const auto is_wanted = [&](uint64_t job_id) { return fmt::format("{:016x}", job_id).starts_with(prefix); };
 
   const bool is_live = line->operands.empty();
@@ -143,7 +144,7 @@ tutti::launcher::ExitCode tutti::launcher::run_status(const Arguments& arguments
                 : "that folder holds no such history. A job writes one on failure, if TUTTI_HISTORY_DIR is set.");
   }
 
-  if (line->options.count("json") > 0) {
+  if (line->has("json")) {
     print_with_list({{"format_version", format_version}}, "jobs", jobs,
                     [&](const JobReport& job) { print_json(job, is_live); });
     fmt::print("\n");

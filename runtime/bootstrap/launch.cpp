@@ -3,7 +3,6 @@
 #include <fcntl.h>
 
 #include <algorithm>
-#include <charconv>
 #include <climits>
 #include <optional>
 
@@ -107,12 +106,7 @@ class WorldFinder {
 
   bool is_set(const char* name) { return !lineage_.value(name).empty(); }
 
-  std::optional<int64_t> number(const char* name) {
-    const std::string text = lineage_.value(name);
-    int64_t value = 0;
-    const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), value);
-    return problem == std::errc{} && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
-  }
+  std::optional<int64_t> number(const char* name) { return parse_number<int64_t>(lineage_.value(name)); }
 
   std::optional<int> checked_number(const char* name, int least, int most) {
     if (!is_set(name)) return {};

@@ -1,7 +1,6 @@
 #include "context/tuning_file.h"
 
 #include <algorithm>
-#include <charconv>
 #include <climits>
 #include <cmath>
 
@@ -26,22 +25,15 @@ bool spells(std::string_view text, std::string_view word) {
   });
 }
 
-template <typename Number>
-std::optional<Number> all_as_number(std::string_view text) {
-  Number number{};
-  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), number);
-  return problem == std::errc{} && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
-}
-
 std::optional<uint64_t> whole_number_in(const TableJson& value, SettingKind kind) {
   if (value.is_number_unsigned()) return value.get<uint64_t>();
   std::optional<double> number;
   if (value.is_number()) number = value.get<double>();
   if (value.is_string()) {
     const std::string_view text = trim(value.get_ref<const std::string&>());
-    if (const auto exact = all_as_number<uint64_t>(text)) return exact;
+    if (const auto exact = parse_number<uint64_t>(text)) return exact;
     try {
-      number = all_as_number<double>(canonical_value({.kind = kind, .minimum = 0, .maximum = 0x1p64}, "", text));
+      number = parse_number<double>(canonical_value({.kind = kind, .minimum = 0, .maximum = 0x1p64}, "", text));
     } catch (const Error&) {
       return {};
     }

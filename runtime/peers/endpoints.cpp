@@ -3,7 +3,6 @@
 #include <netdb.h>
 
 #include <algorithm>
-#include <charconv>
 #include <memory>
 
 #include "support/text.h"
@@ -14,11 +13,7 @@ namespace {
 bool is_wildcard(const IpAddress& address) { return address.bytes == IpAddress().bytes; }
 
 // 0 where the text is no port.
-int to_port(std::string_view digits) {
-  int port = 0;
-  const auto [end, problem] = std::from_chars(digits.data(), digits.data() + digits.size(), port);
-  return problem == std::errc{} && end == digits.data() + digits.size() && port > 0 && port <= UINT16_MAX ? port : 0;
-}
+int to_port(std::string_view digits) { return parse_number<uint16_t>(digits).value_or(0); }
 
 [[noreturn]] void fail_to_listen(const char* server, const IpAddress& address, Ports ports, int problem) {
   const std::string where = ports.first == ports.last ? fmt::format("port {}", ports.first)

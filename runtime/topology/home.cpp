@@ -27,11 +27,6 @@ struct Mask {
   std::array<unsigned long, bits / word_bits> words{};
 };
 
-bool run_on(const std::vector<int>& cpus) {
-  const Mask mask(cpus);
-  return syscall(SYS_sched_setaffinity, 0, sizeof mask, &mask) == 0;
-}
-
 bool has_default_memory_policy() {
   int mode = -1;
   return syscall(SYS_get_mempolicy, &mode, nullptr, 0UL, nullptr, 0UL) == 0 && mode == MPOL_DEFAULT;
@@ -47,6 +42,11 @@ std::vector<int> allowed_cpus() {
     if ((mask.words[cpu / Mask::word_bits] >> cpu % Mask::word_bits & 1) != 0) cpus.push_back(cpu);
   }
   return cpus;
+}
+
+bool run_on(const std::vector<int>& cpus) {
+  const Mask mask(cpus);
+  return syscall(SYS_sched_setaffinity, 0, sizeof mask, &mask) == 0;
 }
 
 Home& home_of_this_thread() {

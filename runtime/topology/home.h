@@ -14,6 +14,8 @@ struct Home {
 
 // Those on which the calling thread may run, rising.
 std::vector<int> allowed_cpus();
+// Keeps the calling thread to them. False where the kernel refuses.
+bool run_on(const std::vector<int>& cpus);
 
 // Init sets the home of the thread that called it. Streams belong to no context, so their threads take it from there.
 Home& home_of_this_thread();

@@ -3,7 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
+
+#include "support/text.h"
 
 namespace tutti::topology {
 namespace {
@@ -13,10 +14,8 @@ std::optional<uint32_t> take_last(std::string_view& text, char separator, uint32
   const size_t cut = text.rfind(separator);
   const std::string_view digits = cut == std::string_view::npos ? text : text.substr(cut + 1);
   text = text.substr(0, cut == std::string_view::npos ? 0 : cut);
-  uint32_t value = 0;
-  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value, 16);
-  if (error != std::errc() || end != digits.data() + digits.size() || value > most) return std::nullopt;
-  return value;
+  const std::optional<uint32_t> value = parse_number<uint32_t>(digits, 16);
+  return value > most ? std::nullopt : value;
 }
 
 }  // namespace
