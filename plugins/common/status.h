@@ -28,6 +28,11 @@ inline std::string errno_text(int error) {
          (error == EBADF ? " (this process has closed a descriptor that Tutti uses)" : "");
 }
 
+inline void note(const tutti_net_host_t& host, const std::string& line,
+                 tutti_net_log_level_t level = TUTTI_NET_LOG_INFO) {
+  if (host.log != nullptr) host.log(host.user, level, line.c_str());
+}
+
 // Not a std::string: a thread-local destructor would keep the plugin from being unloaded.
 inline thread_local char last_error_text[2048];
 

@@ -25,17 +25,8 @@ std::optional<Gid> read_gid(ibv_context* context, int port, const ibv_port_attr&
 }  // namespace
 
 const char* name_of(Fabric fabric) {
-  switch (fabric) {
-    case Fabric::infiniband:
-      return "InfiniBand";
-    case Fabric::roce_v1:
-      return "RoCE v1";
-    case Fabric::roce_v2_ipv6:
-      return "RoCE v2 on IPv6";
-    case Fabric::roce_v2_ipv4:
-      return "RoCE v2 on IPv4";
-  }
-  return "an unknown fabric";
+  constexpr const char* names[] = {"InfiniBand", "RoCE v1", "RoCE v2 on IPv6", "RoCE v2 on IPv4"};
+  return fabric <= Fabric::roce_v2_ipv4 ? names[static_cast<size_t>(fabric)] : "an unknown fabric";
 }
 
 std::string Gid::text() const {

@@ -2,7 +2,6 @@
 
 #include <sys/epoll.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 
@@ -41,10 +40,6 @@ Path::Path(const Ports& ports, const Settings& settings, const tutti_net_route_t
     rails_.push_back(std::make_unique<Rail>(*ports[device], settings, *mailbox_, handle_.nonce));
     handle_.ports[i] = rails_.back()->own_address();
   }
-}
-
-Path::~Path() {
-  if (epoll_ >= 0) close(epoll_);
 }
 
 bool Path::join(const void* peer_handle, size_t handle_bytes) {
@@ -88,19 +83,19 @@ void Path::notify(Notice notice, const void* data, size_t bytes, size_t offset, 
 }
 
 int Path::arm() {
-  if (epoll_ < 0) {
-    epoll_ = above_standard_descriptors(epoll_create1(EPOLL_CLOEXEC));
+  if (!epoll_) {
+    epoll_ = plugin::Descriptor(epoll_create1(EPOLL_CLOEXEC));
     for (const auto& rail : rails_) {
       for (const int descriptor : rail->descriptors()) {
         epoll_event event{.events = EPOLLIN};
-        if (epoll_ < 0 || (epoll_ctl(epoll_, EPOLL_CTL_ADD, descriptor, &event) != 0 && errno != EEXIST)) {
+        if (!epoll_ || (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, descriptor, &event) != 0 && errno != EEXIST)) {
           throw Failure("cannot prepare to sleep: " + explain_errno(errno));
         }
       }
     }
   }
   for (const auto& rail : rails_) rail->arm();
-  return epoll_;
+  return epoll_.get();
 }
 
 }  // namespace tutti::ib

@@ -4,6 +4,7 @@
 
 #include <chrono>
 
+#include "../common/descriptor.h"
 #include "rail.h"
 
 namespace tutti::ib {
@@ -11,8 +12,6 @@ namespace tutti::ib {
 class Path {
  public:
   Path(const Ports& ports, const Settings& settings, const tutti_net_route_t& route);
-  Path(const Path&) = delete;
-  ~Path();
 
   const Handle& handle() const { return handle_; }
   // Repeated until it gives true. Everything below needs that.
@@ -48,7 +47,7 @@ class Path {
   uint64_t peer_mailbox_ = 0;
   size_t lane_count_ = 0;
   std::chrono::steady_clock::time_point greeted_at_;
-  int epoll_ = -1;
+  plugin::Descriptor epoll_;
   std::unique_ptr<Mailbox, Unmap> mailbox_;
   std::vector<std::unique_ptr<Rail>> rails_;
 };

@@ -71,8 +71,7 @@ Status join(Connection* connection, const void* peer_handle, size_t handle_bytes
   return guarded(connection->peer_name.c_str(), [&] {
     Path& path = connection->channel.path();
     if (!path.join(peer_handle, handle_bytes)) return false;
-    const std::string message = "Path to " + connection->peer_name + ": " + path.describe() + ".";
-    connection->host.log(connection->host.user, TUTTI_NET_LOG_INFO, message.c_str());
+    plugin::note(connection->host, "Path to " + connection->peer_name + ": " + path.describe() + ".");
     return true;
   });
 }

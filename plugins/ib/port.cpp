@@ -72,17 +72,16 @@ class Survey {
   Ports finish() {
     if (ports_.empty()) throw Failure("no RDMA port is usable" + reasons_);
     for (const auto& port : ports_) {
-      log("Using " + port->name() + ": " + port->gid().text() + ", MTU " + std::to_string(bytes_of(port->mtu())) + ".");
+      plugin::note(host_, "Using " + port->name() + ": " + port->gid().text() + ", MTU " +
+                              std::to_string(bytes_of(port->mtu())) + ".");
     }
     return std::move(ports_);
   }
 
  private:
-  void log(const std::string& message) const { host_.log(host_.user, TUTTI_NET_LOG_INFO, message.c_str()); }
-
   void pass_over(const std::string& name, const std::string& reason) {
     reasons_ += ". " + name + ": " + reason;
-    log("Passing over " + name + ": " + reason + ".");
+    plugin::note(host_, "Passing over " + name + ": " + reason + ".");
   }
 
   const tutti_net_host_t& host_;
@@ -165,7 +164,7 @@ Ports open_ports(const tutti_net_host_t& host, const Settings& settings) {
   }
   // Before Linux 5.12 a fork would take registered pages from under the adapter.
   if (ibv_is_fork_initialized() == IBV_FORK_DISABLED && ibv_fork_init() != 0) {
-    host.log(host.user, TUTTI_NET_LOG_INFO, "Forking is unsafe on this kernel; set RDMAV_FORK_SAFE=1 if ranks fork.");
+    plugin::note(host, "Forking is unsafe on this kernel; set RDMAV_FORK_SAFE=1 if ranks fork.");
   }
   Survey survey(host, settings);
   for (int i = 0; i < count; ++i) survey.visit(devices.get()[i]);

@@ -3,7 +3,6 @@
 #include <tutti/tutti.h>
 
 #include <algorithm>
-#include <type_traits>
 #include <utility>
 
 namespace tutti::nccl {
@@ -24,8 +23,7 @@ constexpr struct {
              {TUTTI_FLOAT64, 8}, {TUTTI_BFLOAT16, 2}, {TUTTI_FLOAT8_E4M3, 1, 9}, {TUTTI_FLOAT8_E5M2, 1, 9}};
 constexpr size_t widest_element_bytes = 8;
 
-template <typename Layout>
-void require_collnet_members(const Table& table, const Layout& net) {
+void require_collnet_members(const Table& table, const abi::CollNetV8& net) {
   table.require({{"init", net.init != nullptr},
                  {"devices", net.devices != nullptr},
                  {"getProperties", net.get_properties != nullptr},
@@ -40,44 +38,27 @@ void require_collnet_members(const Table& table, const Layout& net) {
                  {"closeListen", net.close_listen != nullptr}});
 }
 
-Table find_collnet(const std::string& path) {
-  if (std::optional<Table> table = Table::find(path, "ncclCollNetPlugin")) return *std::move(table);
-  throw Failure(path + " exports none of ncclCollNetPlugin_v8 to ncclCollNetPlugin_v12");
-}
-
 }  // namespace
 
 CollNet::CollNet(const std::string& path, std::shared_ptr<Vendor> net)
-    : net_(std::move(net)), table_(find_collnet(path)) {
-  if (table_.version() == 8) calls_ = table_.as<abi::CollNetV8>();
-  if (table_.version() == 9 || table_.version() == 10) calls_ = table_.as<abi::CollNetV9>();
-  if (table_.version() >= 11) calls_ = table_.as<abi::CollNetV11>();
-  std::visit([&](auto* calls) { require_collnet_members(table_, *calls); }, calls_);
+    : net_(std::move(net)), table_(path, "ncclCollNetPlugin") {
+  require_collnet_members(table_, calls_);
   table_.initialise([&](uint64_t comm_id) {
-    const auto call = [&]<typename Layout>(const Layout* calls) {
-      if constexpr (std::is_same_v<Layout, abi::CollNetV11>) {
-        return calls->init(&context_, comm_id, log);
-      } else {
-        return calls->init(log);
-      }
-    };
-    return std::visit(call, calls_);
+    return table_.version() >= 11 ? newest().init(&context_, comm_id, log) : calls_.init(log);
   });
 }
 
 CollNet::~CollNet() {
-  if (const auto* calls = std::get_if<const abi::CollNetV11*>(&calls_)) table_.finalize((*calls)->finalize, context_);
+  if (table_.version() >= 11) table_.finalize(newest().finalize, context_);
 }
 
 // The two tables number their devices alike.
 CollNet::Port CollNet::port_of(const Device& device) const {
   int count = 0;
-  table_.check(std::visit([&](auto* net) { return net->devices(&count); }, calls_), "devices");
+  table_.check(calls_.devices(&count), "devices");
   if (device.index >= count) throw Failure(description() + " does not reduce on " + device.name);
-  const auto given =
-      table_.read_properties(std::visit([](auto* net) { return net->get_properties; }, calls_), device.index);
-  const Registrar registrar = std::visit(
-      [&](auto* net) { return Registrar(table_, net->memory, given.pointer_kinds, net->iflush != nullptr); }, calls_);
+  const auto given = table_.read_properties(calls_.get_properties, device.index);
+  const Registrar registrar(table_, calls_.memory, given.pointer_kinds, calls_.iflush != nullptr);
   // A dma-buf has a device address too.
   const bool takes_addresses = (registrar.kinds & TUTTI_NET_MEMORY_DEVICE) != 0;
   const uint32_t kinds = registrar.kinds | (takes_addresses ? uint32_t{TUTTI_NET_MEMORY_DMABUF} : 0);
@@ -101,25 +82,15 @@ std::optional<Operation> CollNet::translate(int32_t type, int32_t op) const {
 
 bool CollNet::supports(const Operation& operation) const {
   int is_supported = 0;
-  const auto call = [&](auto* net) { return net->reduce_support(operation.type, operation.op, &is_supported); };
-  return std::visit(call, calls_) == abi::success && is_supported != 0;
+  return calls_.reduce_support(operation.type, operation.op, &is_supported) == abi::success && is_supported != 0;
 }
 
 void* CollNet::listen(int device, Handle& handle) const {
   void* listener = nullptr;
-  const auto call = [&]<typename Layout>(const Layout* net) {
-    if constexpr (std::is_same_v<Layout, abi::CollNetV11>) {
-      return net->listen(context_, device, handle.data(), &listener);
-    } else {
-      return net->listen(device, handle.data(), &listener);
-    }
-  };
-  table_.check(std::visit(call, calls_), "listen");
+  table_.check(table_.version() >= 11 ? newest().listen(context_, device, handle.data(), &listener)
+                                      : calls_.listen(device, handle.data(), &listener),
+               "listen");
   return listener;
-}
-
-void CollNet::close_listener(void* listener) const noexcept {
-  std::visit([&](auto* net) { net->close_listen(listener); }, calls_);
 }
 
 void* CollNet::connect(std::vector<Handle>& handles, int rank, void* listener) const {
@@ -127,38 +98,33 @@ void* CollNet::connect(std::vector<Handle>& handles, int rank, void* listener) c
   for (Handle& handle : handles) addresses.push_back(handle.data());
   void* comm = nullptr;
   const auto size = static_cast<int>(handles.size());
-  const auto call = [&](auto* net) { return net->connect(addresses.data(), size, rank, listener, &comm); };
-  table_.check(std::visit(call, calls_), "connect");
+  table_.check(calls_.connect(addresses.data(), size, rank, listener, &comm), "connect");
   if (comm == nullptr) throw Failure("connect of " + description() + " gave no comm");
   return comm;
-}
-
-void CollNet::close(void* comm) const noexcept {
-  std::visit([&](auto* net) { net->close_coll(comm); }, calls_);
 }
 
 void* CollNet::all_reduce(void* comm, void* in, void* in_registration, void* out, void* out_registration, size_t count,
                           const Operation& operation) const {
   void* request = nullptr;
-  const auto call = [&]<typename Layout>(const Layout* net) {
-    using Count = std::conditional_t<std::is_same_v<Layout, abi::CollNetV8>, int, size_t>;
-    return net->iallreduce(comm, in, out, static_cast<Count>(count), operation.type, operation.op, in_registration,
-                           out_registration, &request);
+  const auto start = [&](const auto& calls, auto elements) {
+    return calls.iallreduce(comm, in, out, elements, operation.type, operation.op, in_registration, out_registration,
+                            &request);
   };
-  table_.check(std::visit(call, calls_), "iallreduce");
+  table_.check(
+      table_.version() == 8 ? start(calls_, static_cast<int>(count)) : start(table_.as<abi::CollNetV9>(), count),
+      "iallreduce");
   return request;
 }
 
 void* CollNet::flush(void* comm, void* data, size_t bytes, void* registration) const {
   void* request = nullptr;
-  const auto call = [&](auto* net) { return net->iflush(comm, data, static_cast<int>(bytes), registration, &request); };
-  table_.check(std::visit(call, calls_), "iflush");
+  table_.check(calls_.iflush(comm, data, static_cast<int>(bytes), registration, &request), "iflush");
   return request;
 }
 
 bool CollNet::test(void* request) const {
   int done = 0, size = 0;
-  table_.check(std::visit([&](auto* net) { return net->test(request, &done, &size); }, calls_), "test");
+  table_.check(calls_.test(request, &done, &size), "test");
   return done != 0;
 }
 

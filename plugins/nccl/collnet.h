@@ -35,9 +35,9 @@ class CollNet {
   bool supports(const Operation& operation) const;
 
   void* listen(int device, Handle& handle) const;
-  void close_listener(void* listener) const noexcept;
+  void close_listener(void* listener) const noexcept { calls_.close_listen(listener); }
   void* connect(std::vector<Handle>& handles, int rank, void* listener) const;
-  void close(void* comm) const noexcept;
+  void close(void* comm) const noexcept { calls_.close_coll(comm); }
 
   // Null: try again later.
   void* all_reduce(void* comm, void* in, void* in_registration, void* out, void* out_registration, size_t count,
@@ -48,9 +48,11 @@ class CollNet {
   bool test(void* request) const;
 
  private:
+  const abi::CollNetV11& newest() const { return table_.as<abi::CollNetV11>(); }
+
   const std::shared_ptr<Vendor> net_;
   const Table table_;
-  std::variant<const abi::CollNetV8*, const abi::CollNetV9*, const abi::CollNetV11*> calls_;
+  const abi::CollNetV8& calls_ = table_.as<abi::CollNetV8>();  // As in Vendor.
   void* context_ = nullptr;
 };
 

@@ -62,20 +62,19 @@ void log(int level, unsigned long, const char*, int, const char* format, ...) {
   current_host->log(current_host->user, is_warning ? TUTTI_NET_LOG_INFO : TUTTI_NET_LOG_DEBUG, text);
 }
 
-std::optional<Table> Table::find(const std::string& path, const char* symbol) {
+Table::Table(const std::string& path, const std::string& symbol, const char* remedy) {
   // Never closed: older plugins have no way to stop their threads.
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
   if (library == nullptr) throw Failure(std::string("cannot load the NCCL plugin: ") + dlerror());
-  Table table;
-  for (table.version_ = abi::newest_version; table.version_ >= abi::oldest_version; --table.version_) {
-    const std::string number = std::to_string(table.version_);
-    table.address_ = dlsym(library, (std::string(symbol) + "_v" + number).c_str());
-    if (table.address_ == nullptr) continue;
-    const char* name = *table.as<const char*>();  // The first member of every table.
-    table.description_ = std::string("\"") + (name != nullptr ? name : "") + "\" (" + path + ", ABI v" + number + ")";
-    return table;
+  for (version_ = abi::newest_version; version_ >= abi::oldest_version; --version_) {
+    const std::string number = std::to_string(version_);
+    address_ = dlsym(library, (symbol + "_v" + number).c_str());
+    if (address_ == nullptr) continue;
+    const char* name = as<const char*>();  // The first member of every table.
+    description_ = std::string("\"") + (name != nullptr ? name : "") + "\" (" + path + ", ABI v" + number + ")";
+    return;
   }
-  return {};
+  throw Failure(path + " exports none of " + symbol + "_v8 to " + symbol + "_v12" + remedy);
 }
 
 void Table::require(std::initializer_list<std::pair<const char*, bool>> members) const {

@@ -31,13 +31,13 @@ __attribute__((format(printf, 5, 6))) void log(int level, unsigned long flags, c
 // The newest table of one kind in a library.
 class Table {
  public:
-  // Nothing where the library exports no version of `symbol`, such as "ncclNetPlugin".
-  static std::optional<Table> find(const std::string& path, const char* symbol);
+  // `symbol` is such as "ncclNetPlugin". `remedy` ends the sentence where the library exports no version of it.
+  Table(const std::string& path, const std::string& symbol, const char* remedy = "");
 
   int version() const { return version_; }
   template <typename Layout>
-  const Layout* as() const {
-    return static_cast<const Layout*>(address_);
+  const Layout& as() const {
+    return *static_cast<const Layout*>(address_);
   }
   // Such as `"OFI" (/opt/lib/libnccl-net-ofi.so, ABI v11)`.
   const std::string& description() const { return description_; }

@@ -23,19 +23,15 @@ namespace {
 // Answered by the loader during open.
 constexpr const char* file_setting = "TUTTI_NCCL_PLUGIN_FILE";
 
-void note(const tutti_net_host_t& host, const std::string& sentence) {
-  host.log(host.user, TUTTI_NET_LOG_INFO, (sentence + ".").c_str());
-}
-
 // Messages do not depend on it, so a failure only leaves reductions to the ordinary algorithms.
 void open_collnet(tutti_net_endpoint& endpoint, const char* path) {
   try {
     endpoint.collnet = std::make_shared<CollNet>(path, endpoint.vendor);
   } catch (const Failure& failure) {
     endpoint.why_no_collnet = failure.what();
-    return note(endpoint.host, "No reduction in the network: " + endpoint.why_no_collnet);
+    return plugin::note(endpoint.host, "No reduction in the network: " + endpoint.why_no_collnet + ".");
   }
-  note(endpoint.host, "Loaded the CollNet table " + endpoint.collnet->description());
+  plugin::note(endpoint.host, "Loaded the CollNet table " + endpoint.collnet->description() + ".");
   static std::once_flag offered;
   std::call_once(offered, [] { exported_table.reduction = &reduction_table; });
 }
@@ -48,7 +44,7 @@ tutti_net_status_t open(const tutti_net_host_t* host, tutti_net_endpoint_t** out
                     "the conformance suite in " + file_setting);
     }
     auto endpoint = std::make_unique<tutti_net_endpoint>(*host, path);
-    note(*host, "Loaded " + endpoint->vendor->description());
+    plugin::note(*host, "Loaded " + endpoint->vendor->description() + ".");
     open_collnet(*endpoint, path);
     *out = endpoint.release();
   });

@@ -1,8 +1,6 @@
 #include "vendor.h"
 
 #include <algorithm>
-#include <type_traits>
-#include <utility>
 
 namespace tutti::nccl {
 namespace {
@@ -14,11 +12,7 @@ constexpr size_t slice_bytes = 512 << 10;
 
 abi::Result ignore_event(abi::P*, int, abi::P, int64_t, abi::P) { return abi::success; }
 
-template <typename Layout>
-constexpr bool has_context = std::is_same_v<Layout, abi::V11>;
-
-template <typename Layout>
-void require_members(const Table& table, const Layout& net) {
+void require_members(const Table& table, const abi::V8& net) {
   table.require({{"name", net.name != nullptr},
                  {"init", net.init != nullptr},
                  {"devices", net.devices != nullptr},
@@ -36,41 +30,23 @@ void require_members(const Table& table, const Layout& net) {
                  {"closeListen", net.close_listen != nullptr}});
 }
 
-Table find_net(const std::string& path) {
-  if (std::optional<Table> table = Table::find(path, "ncclNetPlugin")) return *std::move(table);
-  throw Failure(path + " exports none of ncclNetPlugin_v8 to ncclNetPlugin_v12. Use a build for NCCL 2.20 to 2.32");
-}
-
 }  // namespace
 
-Vendor::Vendor(const std::string& path) : table_(find_net(path)) {
-  if (table_.version() == 8) calls_ = table_.as<abi::V8>();
-  if (table_.version() == 9) calls_ = table_.as<abi::V9>();
-  if (table_.version() == 10) calls_ = table_.as<abi::V10>();
-  if (table_.version() >= 11) calls_ = table_.as<abi::V11>();
-  std::visit([&](auto* net) { require_members(table_, *net); }, calls_);
+Vendor::Vendor(const std::string& path) : table_(path, "ncclNetPlugin", ". Use a build for NCCL 2.20 to 2.32") {
+  require_members(table_, calls_);
   table_.initialise([&](uint64_t comm_id) {
-    const auto call = [&]<typename Layout>(const Layout* net) {
-      if constexpr (has_context<Layout>) {
-        return net->init(&context_, comm_id, &config_, log, ignore_event);
-      } else if constexpr (std::is_same_v<Layout, abi::V10>) {
-        return net->init(log, ignore_event);
-      } else {
-        return net->init(log);
-      }
-    };
-    return std::visit(call, calls_);
+    if (table_.version() >= 11) return newest().init(&context_, comm_id, &config_, log, ignore_event);
+    return table_.version() == 10 ? table_.as<abi::V10>().init(log, ignore_event) : calls_.init(log);
   });
 }
 
 Vendor::~Vendor() {
-  if (const auto* net = std::get_if<const abi::V11*>(&calls_)) table_.finalize((*net)->finalize, context_);
+  if (table_.version() >= 11) table_.finalize(newest().finalize, context_);
 }
 
 std::optional<Device> Vendor::read_device(int index) {
-  const auto given = table_.read_properties(std::visit([](auto* net) { return net->get_properties; }, calls_), index);
-  const Registrar registrar = std::visit(
-      [&](auto* net) { return Registrar(table_, net->memory, given.pointer_kinds, net->iflush != nullptr); }, calls_);
+  const auto given = table_.read_properties(calls_.get_properties, index);
+  const Registrar registrar(table_, calls_.memory, given.pointer_kinds, calls_.iflush != nullptr);
   const size_t max_bytes =
       given.max_p2p_bytes != 0 ? std::min(most_message_bytes, given.max_p2p_bytes) : most_message_bytes;
   if (given.device_type != 0 || (registrar.kinds & TUTTI_NET_MEMORY_HOST) == 0 || max_bytes < least_message_bytes) {
@@ -89,7 +65,7 @@ std::optional<Device> Vendor::read_device(int index) {
 
 std::vector<Device> Vendor::usable_devices() {
   int count = 0;
-  check(std::visit([&](auto* net) { return net->devices(&count); }, calls_), "devices");
+  check(calls_.devices(&count), "devices");
   if (count <= 0) throw Failure(description() + " found no device");
   std::vector<Device> devices;
   for (int index = 0; index < count; ++index) {
@@ -103,63 +79,45 @@ std::vector<Device> Vendor::usable_devices() {
 
 void* Vendor::listen(int device, Handle& handle) {
   void* listener = nullptr;
-  const auto call = [&]<typename Layout>(const Layout* net) {
-    if constexpr (has_context<Layout>) {
-      return net->listen(context_, device, handle.data(), &listener);
-    } else {
-      return net->listen(device, handle.data(), &listener);
-    }
-  };
-  check(std::visit(call, calls_), "listen");
+  check(table_.version() >= 11 ? newest().listen(context_, device, handle.data(), &listener)
+                               : calls_.listen(device, handle.data(), &listener),
+        "listen");
   return listener;
-}
-
-void Vendor::close_listener(void* listener) noexcept {
-  std::visit([&](auto* net) { net->close_listen(listener); }, calls_);
 }
 
 void* Vendor::connect(int device, Handle& handle) {
   void *comm = nullptr, *device_handle = nullptr;
-  const auto call = [&]<typename Layout>(const Layout* net) {
-    if constexpr (has_context<Layout>) {
-      return net->connect(context_, device, handle.data(), &comm, &device_handle);
-    } else if constexpr (std::is_same_v<Layout, abi::V10>) {
-      return net->connect(device, &config_, handle.data(), &comm, &device_handle);
-    } else {
-      return net->connect(device, handle.data(), &comm, &device_handle);
-    }
-  };
-  check(std::visit(call, calls_), "connect");
+  if (table_.version() >= 11) {
+    check(newest().connect(context_, device, handle.data(), &comm, &device_handle), "connect");
+  } else if (table_.version() == 10) {
+    check(table_.as<abi::V10>().connect(device, &config_, handle.data(), &comm, &device_handle), "connect");
+  } else {
+    check(calls_.connect(device, handle.data(), &comm, &device_handle), "connect");
+  }
   return comm;
 }
 
 void* Vendor::accept(void* listener) {
   void *comm = nullptr, *device_handle = nullptr;
-  check(std::visit([&](auto* net) { return net->accept(listener, &comm, &device_handle); }, calls_), "accept");
+  check(calls_.accept(listener, &comm, &device_handle), "accept");
   return comm;
 }
 
 bool Vendor::close(Direction direction, void* comm) noexcept {
-  const auto call = [&](auto* net) { return (direction == Direction::out ? net->close_send : net->close_recv)(comm); };
-  return std::visit(call, calls_) == abi::success;
+  return (direction == Direction::out ? calls_.close_send : calls_.close_recv)(comm) == abi::success;
 }
 
 void* Vendor::post(Direction direction, void* comm, void* data, size_t bytes, void* registration) {
-  void* request = nullptr;
-  const bool sends = direction == Direction::out;
-  const auto call = [&]<typename Layout>(const Layout* net) {
-    int tag = 0;
-    auto size = static_cast<std::conditional_t<std::is_same_v<Layout, abi::V8>, int, size_t>>(bytes);
-    if constexpr (std::is_same_v<Layout, abi::V8> || std::is_same_v<Layout, abi::V9>) {
-      return sends ? net->isend(comm, data, size, tag, registration, &request)
-                   : net->irecv(comm, 1, &data, &size, &tag, &registration, &request);
-    } else {
-      void* profile = nullptr;
-      return sends ? net->isend(comm, data, size, tag, registration, profile, &request)
-                   : net->irecv(comm, 1, &data, &size, &tag, &registration, &profile, &request);
-    }
+  void *request = nullptr, *profile = nullptr;
+  int tag = 0;
+  const auto post_by = [&](const auto& calls, auto size, auto... profiles) {
+    if (direction == Direction::out)
+      return check(calls.isend(comm, data, size, tag, registration, *profiles..., &request), "isend");
+    check(calls.irecv(comm, 1, &data, &size, &tag, &registration, profiles..., &request), "irecv");
   };
-  check(std::visit(call, calls_), sends ? "isend" : "irecv");
+  if (table_.version() == 8) post_by(calls_, static_cast<int>(bytes));
+  if (table_.version() == 9) post_by(table_.as<abi::V9>(), bytes);
+  if (table_.version() >= 10) post_by(table_.as<abi::V10>(), bytes, &profile);
   return request;
 }
 
@@ -167,15 +125,14 @@ void* Vendor::flush(void* comm, void* data, size_t bytes, void* registration) {
   void* request = nullptr;
   int size = static_cast<int>(std::min(bytes, most_flush_bytes));
   void* start = static_cast<char*>(data) + (bytes - static_cast<size_t>(size));
-  check(std::visit([&](auto* net) { return net->iflush(comm, 1, &start, &size, &registration, &request); }, calls_),
-        "iflush");
+  check(calls_.iflush(comm, 1, &start, &size, &registration, &request), "iflush");
   return request;
 }
 
 std::optional<size_t> Vendor::test(void* request) {
   int done = 0;
   int sizes[8] = {};  // Room for a plugin that fills in as many as a grouped receive can have.
-  check(std::visit([&](auto* net) { return net->test(request, &done, sizes); }, calls_), "test");
+  check(calls_.test(request, &done, sizes), "test");
   if (done == 0) return {};
   return static_cast<size_t>(sizes[0]);
 }

@@ -2,7 +2,6 @@
 // The caller keeps calls from overlapping. Failures are thrown, except where memory or a comm is given back.
 #pragma once
 
-#include <variant>
 #include <vector>
 
 #include "memory.h"
@@ -30,7 +29,7 @@ class Vendor {
   std::vector<Device> usable_devices();
 
   void* listen(int device, Handle& handle);
-  void close_listener(void* listener) noexcept;
+  void close_listener(void* listener) const noexcept { calls_.close_listen(listener); }
   // Both give null until the comm is ready. connect must get the same copy of the handle each time.
   void* connect(int device, Handle& handle);
   void* accept(void* listener);
@@ -47,9 +46,11 @@ class Vendor {
  private:
   void check(abi::Result result, const char* call) const { table_.check(result, call); }
   std::optional<Device> read_device(int index);
+  const abi::V11& newest() const { return table_.as<abi::V11>(); }
 
   const Table table_;
-  std::variant<const abi::V8*, const abi::V9*, const abi::V10*, const abi::V11*> calls_;
+  // Versions differ in a few signatures, but not in the order of members, so this serves for all the others.
+  const abi::V8& calls_ = table_.as<abi::V8>();
   abi::Config config_;
   void* context_ = nullptr;
 };

@@ -54,7 +54,7 @@ Endpoint::Local& Endpoint::local(const char* ip) {
 Listener& Endpoint::listener(Local& local) {
   if (!local.listener) {
     local.listener.emplace(local.address, ports_);
-    log(TUTTI_NET_LOG_INFO, "listening on " + local.listener->address().text() + " (" + local.interface.name + ")");
+    plugin::note(host_, "listening on " + local.listener->address().text() + " (" + local.interface.name + ")");
   }
   return *local.listener;
 }
@@ -63,10 +63,6 @@ uint32_t Endpoint::streams(const Local& local) const {
   if (streams_ != 0) return streams_;
   const uint64_t needed = local.interface.megabits_per_second / megabits_per_stream;
   return static_cast<uint32_t>(std::clamp<uint64_t>(needed, 1, max_automatic_streams));
-}
-
-void Endpoint::log(tutti_net_log_level_t level, const std::string& message) const {
-  if (host_.log) host_.log(host_.user, level, message.c_str());
 }
 
 }  // namespace tutti::tcp

@@ -22,7 +22,7 @@ class Endpoint {
   Local& local(const char* ip);
   Listener& listener(Local& local);
   uint32_t streams(const Local& local) const;
-  void log(tutti_net_log_level_t level, const std::string& message) const;
+  const tutti_net_host_t& host() const { return host_; }
 
  private:
   const tutti_net_host_t& host_;

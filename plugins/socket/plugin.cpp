@@ -64,24 +64,18 @@ Status listen(tutti_net_endpoint_t* endpoint, const tutti_net_route_t* route, Co
   });
 }
 
-bool establish(Connection& connection, std::vector<Descriptor> sockets) {
-  if (sockets.empty()) return false;
-  const std::string peer = connection.handshake->describe();
-  connection.endpoint.log(TUTTI_NET_LOG_DEBUG, "connected to " + peer + ", streams: " + std::to_string(sockets.size()));
-  connection.channel.emplace(std::move(sockets), peer);
-  connection.handshake.reset();
-  return true;
-}
-
-Status connect(Connection* connection, const void* peer_handle, size_t handle_bytes) {
+template <auto step>
+Status join(Connection* connection, const void* peer_handle, size_t handle_bytes) {
   return guarded([&] {
-    return connection->channel || establish(*connection, connection->handshake->connect(peer_handle, handle_bytes));
-  });
-}
-
-Status accept(Connection* connection, const void* peer_handle, size_t handle_bytes) {
-  return guarded([&] {
-    return connection->channel || establish(*connection, connection->handshake->accept(peer_handle, handle_bytes));
+    if (connection->channel) return true;
+    std::vector<Descriptor> sockets = (*connection->handshake.*step)(peer_handle, handle_bytes);
+    if (sockets.empty()) return false;
+    const std::string peer = connection->handshake->describe();
+    plugin::note(connection->endpoint.host(), "connected to " + peer + ", streams: " + std::to_string(sockets.size()),
+                 TUTTI_NET_LOG_DEBUG);
+    connection->channel.emplace(std::move(sockets), peer);
+    connection->handshake.reset();
+    return true;
   });
 }
 
@@ -98,8 +92,8 @@ constexpr tutti_net_v1_t table = plugin::with_messages<Entry>({
     .device_count = device_count,
     .properties = properties,
     .listen = listen,
-    .connect = connect,
-    .accept = accept,
+    .connect = join<&Handshake::connect>,
+    .accept = join<&Handshake::accept>,
     .disconnect = disconnect,
 });
 

@@ -64,7 +64,7 @@ Worker::Worker(const tutti_net_host_t& host) : rendezvous_bytes_(read_rendezvous
   create_worker();
   // Makes it unlikely that a stray frame of another job finds a connection. Any start works.
   if (getrandom(&next_connection_id_, sizeof next_connection_id_, GRND_NONBLOCK) < 0) next_connection_id_ = 1;
-  host.log(host.user, TUTTI_NET_LOG_INFO, (std::string("Using UCX ") + ucp.get_version_string() + ".").c_str());
+  plugin::note(host, std::string("Using UCX ") + ucp.get_version_string() + ".");
 }
 
 void Worker::create_context() {
