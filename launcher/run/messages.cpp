@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <cinttypes>
 #include <cstdio>
@@ -20,10 +21,7 @@ constexpr size_t longest_failure = 400;
 constexpr size_t longest_uncut_list = 256;
 constexpr size_t list_part_bytes = 32 << 10;
 
-const std::vector<std::string>& launcher_names() {
-  static const std::vector<std::string> names{"local", "openmpi4", "openmpi5", "mpich", "slurm"};
-  return names;
-}
+constexpr std::array launcher_names{"local", "openmpi4", "openmpi5", "mpich", "slurm"};
 
 // As in a URL.
 std::string escape(std::string_view text) {
@@ -45,62 +43,53 @@ std::string unescape(const std::string& escaped) {
 
 std::string list_part_name(int index) { return fmt::format("TUTTI_RUN_LISTS_{}", index); }
 
-Arguments encode_lists(const Orders& orders) {
-  Arguments words;
-  if (!orders.devices.empty()) words.push_back("devices=" + encode_cycle(orders.devices));
-  if (!orders.local_ranks.empty()) words.push_back("local_ranks=" + encode_cycle(orders.local_ranks));
-  if (!orders.local_sizes.empty()) words.push_back("local_sizes=" + encode_cycle(orders.local_sizes));
-  return words;
+// The one list of the orders' words, for writing and for reading.
+template <typename Visit>
+void for_each_order(const Visit& visit) {
+  visit("launcher", &Orders::launcher);
+  visit("rank", &Orders::rank);
+  visit("size", &Orders::size);
+  visit("origin", &Orders::origin);
+  visit("master", &Orders::master_address);
+  visit("port", &Orders::master_port);
+  visit("bind", &Orders::binds);
+  visit("tag", &Orders::tags_output);
+  visit("output", &Orders::output_folder);
+  visit("devices", &Orders::devices);
+  visit("local_ranks", &Orders::local_ranks);
+  visit("local_sizes", &Orders::local_sizes);
+  visit("lists", &Orders::list_parts);
+  visit("tracker", &Orders::tracker);
+  visit("report", &Orders::report_fd);
 }
 
-std::vector<int> decode_numbers(const std::string& list) {
-  std::vector<int> numbers;
-  for (const std::string& number : split(list, ',')) numbers.push_back(std::stoi(number));
-  return numbers;
-}
+std::string word_of(int number) { return std::to_string(number); }
+std::string word_of(const std::string& text) { return escape(text); }
+std::string word_of(const std::vector<int>& numbers) { return encode_cycle(numbers); }
+std::string word_of(LauncherKind kind) { return launcher_names[static_cast<size_t>(kind)]; }
 
-void apply(Orders& orders, const std::string& key, const std::string& value) {
-  if (key == "launcher") {
-    orders.launcher = static_cast<LauncherKind>(choose("launcher", value, launcher_names()));
-  } else if (key == "size") {
-    orders.size = std::stoi(value);
-  } else if (key == "master") {
-    orders.master_address = value;
-  } else if (key == "port") {
-    orders.master_port = std::stoi(value);
-  } else if (key == "origin") {
-    orders.origin = value;
-  } else if (key == "bind") {
-    orders.binds = value != "none";
-  } else if (key == "tag") {
-    orders.tags_output = true;
-  } else if (key == "output") {
-    orders.output_folder = value;
-  } else if (key == "devices") {
-    orders.devices = decode_numbers(value);
-  } else if (key == "local_ranks") {
-    orders.local_ranks = decode_numbers(value);
-  } else if (key == "local_sizes") {
-    orders.local_sizes = decode_numbers(value);
-  } else if (key == "lists") {
-    orders.list_parts = std::stoi(value);
-  } else if (key == "rank") {
-    orders.rank = std::stoi(value);
-  } else if (key == "tracker") {
-    orders.tracker = value;
-  } else if (key == "report") {
-    orders.report_fd = std::stoi(value);
-  } else if (key == "arg") {
-    orders.program.push_back(value);
-  } else {
-    throw UsageError(fmt::format("{} does not know '{}'. Install the same Tutti on every host.", host_name(), key));
-  }
+void read_word(const std::string& word, int& number) { number = std::stoi(word); }
+void read_word(const std::string& word, bool& flag) { flag = word != "0"; }
+void read_word(const std::string& word, std::string& text) { text = word; }
+void read_word(const std::string& word, LauncherKind& kind) {
+  kind = static_cast<LauncherKind>(choose("launcher", word, {launcher_names.begin(), launcher_names.end()}));
+}
+void read_word(const std::string& word, std::vector<int>& numbers) {
+  for (const std::string& number : split(word, ',')) numbers.push_back(std::stoi(number));
 }
 
 void apply_all(Orders& orders, const Arguments& words) {
   for (const std::string& word : words) {
-    const size_t equals = word.find('=');
-    apply(orders, word.substr(0, equals), equals == std::string::npos ? "" : unescape(word.substr(equals + 1)));
+    const std::string key = word.substr(0, word.find('='));
+    const std::string value = key == word ? "" : unescape(word.substr(key.size() + 1));
+    bool is_known = key == "arg";
+    if (is_known) orders.program.push_back(value);
+    for_each_order([&](const char* name, auto member) {
+      if (key == name) read_word(value, orders.*member);
+      is_known |= key == name;
+    });
+    if (!is_known)
+      throw UsageError(fmt::format("{} does not know '{}'. Install the same Tutti on every host.", host_name(), key));
   }
 }
 
@@ -130,22 +119,12 @@ std::optional<Failure> decode_failure(const std::string& line) {
 }  // namespace
 
 Arguments encode(const Orders& orders) {
+  const Orders usual;
   Arguments words;
-  const auto add = [&](const char* key, const std::string& value) { words.push_back(key + ('=' + escape(value))); };
-  add("launcher", launcher_names()[static_cast<size_t>(orders.launcher)]);
-  if (orders.launcher == LauncherKind::local) add("rank", std::to_string(orders.rank));
-  add("size", std::to_string(orders.size));
-  if (orders.master_address.empty()) add("origin", orders.origin);
-  if (!orders.master_address.empty()) add("master", orders.master_address);
-  add("port", std::to_string(orders.master_port));
-  if (!orders.binds) add("bind", "none");
-  if (orders.tags_output) add("tag", "1");
-  if (!orders.output_folder.empty()) add("output", orders.output_folder);
-  for (std::string& word : encode_lists(orders)) words.push_back(std::move(word));
-  if (orders.list_parts > 0) add("lists", std::to_string(orders.list_parts));
-  if (!orders.tracker.empty()) add("tracker", orders.tracker);
-  if (orders.report_fd != Orders{}.report_fd) add("report", std::to_string(orders.report_fd));
-  for (const std::string& argument : orders.program) add("arg", argument);
+  for_each_order([&](const char* name, auto member) {
+    if (orders.*member != usual.*member) words.push_back(name + ('=' + word_of(orders.*member)));
+  });
+  for (const std::string& argument : orders.program) words.push_back("arg=" + escape(argument));
   return words;
 }
 
@@ -158,7 +137,9 @@ Orders decode_orders(const Arguments& words) {
 }
 
 Arguments move_long_lists(Orders& orders) {
-  const std::string lists = join(encode_lists(orders), "/");
+  const std::string lists = join(
+      encode(Orders{.devices = orders.devices, .local_ranks = orders.local_ranks, .local_sizes = orders.local_sizes}),
+      "/");
   if (lists.size() <= list_part_bytes) return {};
   orders.devices = orders.local_ranks = orders.local_sizes = {};
   Arguments entries;
