@@ -25,7 +25,7 @@ target_compile_options(tutti_emulated_gpu PRIVATE -O1)
 target_compile_options(tutti_emulated_gpu PUBLIC -ftls-model=initial-exec)
 tutti_add_test_driver(tutti-device-emulated emulated_module.cpp)
 target_link_libraries(tutti-device-emulated PRIVATE tutti_emulated_gpu)
-tutti_add_test(team_test SOURCES fused_flags_test.cpp LIBRARIES tutti_emulated_gpu)
+tutti_add_test(fused_flags_test SOURCES fused_flags_test.cpp LIBRARIES tutti_emulated_gpu)
 
 foreach(plugin device switch)
   tutti_add_test_driver(tutti-net-${plugin} ${plugin}_plugin.cpp)

@@ -1,4 +1,5 @@
-"""Finds includes that break the layers of docs/architecture.md, from which it reads the runtime's order."""
+"""Finds includes that break the layers of docs/architecture.md, from which it reads the runtime's order,
+and constants that are not spelled in snake_case."""
 
 import os
 import re
@@ -12,6 +13,8 @@ PUBLIC = "runtime/include/"
 TUTTI_H = PUBLIC + "tutti/tutti.h"
 NET_H = PUBLIC + "tutti/net.h"
 STANDARD_DESCRIPTORS_H = "runtime/support/standard_descriptors.h"
+# PyTorch keeps kNoTimeout outside its namespaces.
+CAMEL_CONSTANT = re.compile(r"(?<![\w:.])(?!kNoTimeout\b)k[A-Z]\w*")
 
 
 def read_order(root):
@@ -51,6 +54,13 @@ def included_by(root, path):
                 yield number, os.path.relpath(found, root)
 
 
+def camel_constants_in(root, path):
+    """Yields the kCamel names in a file, each with its line number. Those of other libraries have a namespace."""
+    for number, line in enumerate((root / path).read_text("utf-8").splitlines(), 1):
+        for name in CAMEL_CONSTANT.findall(line.partition("//")[0]):
+            yield number, name
+
+
 def sources_of(root):
     files = (file for part in PARTS for file in (root / part).rglob("*") if file.suffix in SUFFIXES)
     return sorted(str(file.relative_to(root)) for file in files)
@@ -65,6 +75,7 @@ def find_faults(root):
         if visible is None:
             faults.append(f"{path} is in a folder that has no layer")
             continue
+        faults += [f"{path}:{number} has {name}, not snake_case" for number, name in camel_constants_in(root, path)]
         for number, included in included_by(root, path):
             if not included.startswith(visible):
                 faults.append(f"{path}:{number} may not include {included}")

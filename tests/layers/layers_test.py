@@ -64,6 +64,13 @@ class Layers(unittest.TestCase):
                 faults = faults_with({path: f"\n#  include {written}"})
                 self.assertEqual(faults, [f"{path}:2 may not include {included}"])
 
+    def test_a_camel_constant_fails_unless_it_is_another_librarys(self):
+        text = "constexpr int kMost = 3;\nenum { kFirst };\nauto type = at::kFloat;  // As kFloat.\n"
+        faults = faults_with({"runtime/top/b.h": text})
+        self.assertEqual(
+            faults, ["runtime/top/b.h:1 has kMost, not snake_case", "runtime/top/b.h:2 has kFirst, not snake_case"]
+        )
+
     def test_a_folder_without_a_layer_fails(self):
         for path in ("runtime/new/a.cpp", "runtime/loose.h"):
             self.assertEqual(faults_with({path: ""}), [f"{path} is in a folder that has no layer"])
