@@ -1,5 +1,5 @@
 // How a plugin's failures reach the runtime: they are thrown, and each function of its table turns them into a status
-// and this thread's last error. Like the plugins, this folder sees net.h and nothing else of the runtime.
+// and this thread's last error. Like the plugins, this folder sees only net.h and the owner of descriptors.
 #pragma once
 
 #include <tutti/net.h>
@@ -10,7 +10,11 @@
 #include <system_error>
 #include <type_traits>
 
+#include "../../runtime/support/standard_descriptors.h"
+
 namespace tutti::plugin {
+
+using Descriptor = DescriptorOwner<>;
 
 // A sentence without its full stop. Becomes TUTTI_NET_ERROR, or TUTTI_NET_CLOSED where the peer has gone.
 struct Failure : std::runtime_error {

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 
-#include "../common/descriptor.h"
 #include "diagnosis.h"
 
 namespace tutti::ib {

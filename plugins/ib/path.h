@@ -4,7 +4,6 @@
 
 #include <chrono>
 
-#include "../common/descriptor.h"
 #include "rail.h"
 
 namespace tutti::ib {

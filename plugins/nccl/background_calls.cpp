@@ -6,7 +6,6 @@
 #include <mutex>
 #include <thread>
 
-#include "../common/descriptor.h"
 #include "library.h"
 
 namespace tutti::nccl {

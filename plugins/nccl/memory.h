@@ -4,7 +4,6 @@
 
 #include <map>
 
-#include "../common/descriptor.h"
 #include "library.h"
 
 struct tutti_net_memory {

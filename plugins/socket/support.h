@@ -6,7 +6,6 @@
 #include <string>
 #include <utility>
 
-#include "../common/descriptor.h"
 #include "../common/status.h"
 
 namespace tutti::tcp {

@@ -7,7 +7,6 @@
 
 #include <cerrno>
 
-#include "../common/descriptor.h"
 #include "library.h"
 
 namespace tutti::ucx {

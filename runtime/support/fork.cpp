@@ -36,9 +36,10 @@ void hide_from_children(int fd) {
   if (bit / 64 < hidden.size()) hidden[bit / 64].fetch_or(uint64_t{1} << bit % 64, std::memory_order_relaxed);
 }
 
-void stop_hiding(int fd) {
+void close_hidden(int fd) {
   const auto bit = static_cast<size_t>(fd);
   if (bit / 64 < hidden.size()) hidden[bit / 64].fetch_and(~(uint64_t{1} << bit % 64), std::memory_order_relaxed);
+  close(fd);
 }
 
 }  // namespace tutti

@@ -4,8 +4,9 @@
 namespace tutti {
 
 // A child gets /dev/null in place of a marked descriptor. Otherwise it would hold a dead rank's sockets open, and
-// nobody would notice the death. Any thread may call. Descriptor clears the mark when it closes.
+// nobody would notice the death. Any thread may call.
 void hide_from_children(int fd);
-void stop_hiding(int fd);
+// Closes any descriptor, and clears its mark.
+void close_hidden(int fd);
 
 }  // namespace tutti

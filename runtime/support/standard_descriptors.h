@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <utility>
 
 namespace tutti {
 
@@ -77,5 +78,28 @@ int guarded_descriptor(const Call& call) {
   const StandardDescriptorGuard guard;
   return above_standard_descriptors(call());
 }
+
+// The one owner of a file descriptor. It is never 0, 1 or 2, and a negative number stands for none.
+template <auto close_descriptor = ::close>
+class DescriptorOwner {
+ public:
+  DescriptorOwner() = default;
+  // The number may change, so use get() from here on.
+  explicit DescriptorOwner(int fd) : fd_(above_standard_descriptors(fd)) {}
+  DescriptorOwner(DescriptorOwner&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  DescriptorOwner& operator=(DescriptorOwner other) noexcept {
+    std::swap(fd_, other.fd_);
+    return *this;
+  }
+  ~DescriptorOwner() {
+    if (fd_ >= 0) close_descriptor(fd_);
+  }
+
+  int get() const { return fd_; }
+  explicit operator bool() const { return fd_ >= 0; }
+
+ private:
+  int fd_ = -1;
+};
 
 }  // namespace tutti
