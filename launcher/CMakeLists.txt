@@ -12,7 +12,7 @@ target_link_libraries(tutti_bench_core PUBLIC tutti::tutti tutti_plan PRIVATE tu
 # `tutti run` and `tutti tracker`. They mostly wait, so optimising them would only slow the build.
 add_library(tutti_run OBJECT
   run/hosts.cpp run/identity.cpp run/keeper.cpp run/launchers.cpp run/messages.cpp run/rank_table.cpp
-  run/host_options.cpp run/nesting.cpp run/run.cpp run/shim.cpp run/supervisor.cpp tracker.cpp)
+  run/host_options.cpp run/run.cpp run/shim.cpp run/supervisor.cpp tracker.cpp)
 target_link_libraries(tutti_run PRIVATE tutti_base tutti_topology Boost::program_options nlohmann_json::nlohmann_json)
 target_compile_options(tutti_run PRIVATE -Og)
 set_source_files_properties(tracker.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
@@ -23,10 +23,10 @@ target_link_libraries(tutti_reducer PRIVATE tutti_reducer_link Boost::program_op
 set_target_properties(tutti_reducer PROPERTIES UNITY_BUILD ON)
 
 add_executable(tutti_launcher
-  command_line.cpp main.cpp manual.cpp process.cpp topo.cpp topo_report.cpp words.cpp
+  command_line.cpp main.cpp manual.cpp process.cpp topo.cpp words.cpp
   bench/bench.cpp bench/json_report.cpp bench/memory.cpp bench/mpi_loader.cpp bench/options.cpp bench/table_report.cpp
   bench/algorithms.cpp bench/floors.cpp bench/job_settings.cpp bench/rows.cpp bench/tune.cpp
-  status/live_jobs.cpp status/status.cpp)
+  status/status.cpp)
 set_target_properties(tutti_launcher PROPERTIES OUTPUT_NAME tutti)
 target_link_libraries(tutti_launcher PRIVATE
   tutti_bench_core tutti_reducer tutti_run tutti_base tutti_topology

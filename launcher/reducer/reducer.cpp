@@ -6,7 +6,7 @@
 
 #include "../command_line.h"
 #include "../process.h"
-#include "peers/admission.h"
+#include "peers/endpoints.h"
 #include "server.h"
 #include "support/input_file.h"
 #include "support/settings.h"

@@ -1,10 +1,8 @@
 #include "launch.h"
 
-#include <tutti/tutti_tracker.h>
-
-#include <memory>
 #include <thread>
 
+#include "../tracker.h"
 #include "bootstrap/launch.h"
 #include "links.h"
 #include "places.h"
@@ -109,7 +107,7 @@ void Launch::invite(int rank, int size, Secret& token, std::string& address) con
 
 // It needs only the paths to rank 0.
 bool Launch::join_at_tracker(int rank, int size) const {
-  std::unique_ptr<tutti_tracker, decltype(&tutti_tracker_destroy)> tracker(nullptr, tutti_tracker_destroy);
+  launcher::Tracker tracker;
   Secret token = random_value<Secret>();
   std::string address;
   if (rank == 0) {
@@ -120,9 +118,8 @@ bool Launch::join_at_tracker(int rank, int size) const {
     config.secret = secret.c_str();
     config.timeout_seconds = to_seconds(limit_);
     tutti_tracker_t handle = nullptr;
-    const char* listed = nullptr;
     if (tutti_tracker_create(&config, &handle) == TUTTI_SUCCESS) tracker.reset(handle);
-    if (tracker && tutti_tracker_address(handle, &listed) == TUTTI_SUCCESS) address = listed;
+    if (tracker) address = launcher::address_of(tracker);
   }
   invite(rank, size, token, address);
   if (address.empty()) return false;

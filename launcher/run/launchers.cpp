@@ -8,7 +8,6 @@
 #include "../words.h"
 #include "hosts.h"
 #include "job.h"
-#include "nesting.h"
 #include "support/environment.h"
 #include "support/module.h"
 #include "support/text.h"
@@ -20,6 +19,14 @@ using enum LauncherKind;
 
 bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string::npos; }
 void append(Arguments& command, const Arguments& words) { command.insert(command.end(), words.begin(), words.end()); }
+
+// Whether mpirun or srun started this process as a rank. Open MPI's mpirun refuses to run there, and srun would put
+// the ranks of each copy on all nodes.
+bool is_within_rank() {
+  // The shell of `srun --pty` is where people start jobs on the whole allocation.
+  if (!variable("SLURM_PTY_PORT").empty()) return !variable("OMPI_COMM_WORLD_SIZE").empty();
+  return was_started_by_mpi_launcher() || std::atoi(variable("SLURM_STEP_NUM_TASKS").c_str()) > 1;
+}
 
 LauncherKind identify(const std::string& path) {
   const std::string version = output_of({path, "--version"}, true);
@@ -108,7 +115,7 @@ Arguments slurm_options(const Job& job) {
   Arguments options{fmt::format("--ntasks={}", job.orders.size), "--export=ALL", "--cpu-bind=none", "--input=0"};
   if (variable("SLURM_MPI_TYPE").empty()) options.push_back("--mpi=" + slurm_mpi_type(job));
   // Otherwise it waits in silence for the CPUs of the step around it.
-  if (is_within_slurm_step()) options.emplace_back("--overlap");
+  if (!variable("SLURM_STEP_NUM_TASKS").empty()) options.emplace_back("--overlap");
   append(options, job.host_options);
   if (job.oversubscribes) options.emplace_back("--overcommit");
   if (job.survives) append(options, {"--kill-on-bad-exit=0", "--wait=0", "--no-kill"});

@@ -8,10 +8,10 @@
 
 #include "../command_line.h"
 #include "../words.h"
+#include "bootstrap/launch.h"
 #include "host_options.h"
 #include "hosts.h"
 #include "job.h"
-#include "nesting.h"
 #include "shim.h"
 #include "support/environment.h"
 #include "support/secret.h"
@@ -166,6 +166,14 @@ std::string export_variables(Job& job, const CommandLine& options) {
   const Settings settings(environ, nullptr);
   if (const std::optional<Error>& problem = settings.problem()) throw UsageError(problem->what());
   return assignments;
+}
+
+// Unsets the variables by which the new ranks would take themselves for members of a job around this one.
+void leave_outer_job() {
+  if (has_tracker_of_outer_job()) unsetenv("TUTTI_TRACKER");
+  for (const char* name :
+       {"RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_USE_AGENT_STORE"})
+    unsetenv(name);
 }
 
 Job plan_job(const CommandLine& options, Arguments program) {

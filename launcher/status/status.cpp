@@ -1,17 +1,87 @@
 // `tutti status`: what every rank of a running job is doing, or was doing when it failed.
 #include <fmt/format.h>
+#include <poll.h>
+#include <sys/stat.h>
 
+#include <charconv>
+#include <cstdint>
+#include <cstring>
+#include <fstream>
+#include <map>
 #include <set>
+#include <string>
+#include <vector>
 
 #include "../command_line.h"
 #include "health/diagnosis.h"
 #include "health/history_file.h"
-#include "live_jobs.h"
+#include "health/report.h"
+#include "health/status_address.h"
+#include "peers/sockets.h"
 #include "support/json.h"
+#include "support/mapping.h"
 #include "support/text.h"
 
 namespace tutti::status {
 namespace {
+
+constexpr int milliseconds_before_the_next_rank = 1000;
+constexpr int milliseconds_for_the_last_rank = 8000;
+constexpr size_t most_ranks_asked = 16;
+
+Descriptor receive_file(int socket) {
+  char byte = 0;
+  Descriptor file;
+  receive_with(socket, {&byte, 1}, &file);
+  return file;
+}
+
+JobReport read_report(const Descriptor& file) {
+  struct stat status {};
+  if (fstat(file.get(), &status) != 0) fail_system("read the job's answer");
+  const Mapping mapping = Mapping::shared(file, 0, static_cast<size_t>(status.st_size), Mapping::Access::read);
+  Reader reader({reinterpret_cast<const char*>(mapping.data()), mapping.bytes()});
+  return get_job_report(reader);
+}
+
+// The sockets of this user's ranks on this host, by job.
+std::map<uint64_t, std::vector<std::string>> find_jobs() {
+  const std::string marker = fmt::format(" @{}{}-", status_socket_prefix, geteuid());
+  std::map<uint64_t, std::vector<std::string>> jobs;
+  std::ifstream sockets("/proc/net/unix");
+  for (std::string line; std::getline(sockets, line);) {
+    const size_t at = line.find(marker);
+    // The flag of a listener; its accepted connections are listed under the same name.
+    if (at == std::string::npos || line.find(" 00010000 ") == std::string::npos) continue;
+    uint64_t job_id = 0;
+    std::from_chars(line.data() + at + marker.size(), line.data() + line.size(), job_id, 16);
+    jobs[job_id].push_back(line.substr(at + 2));
+  }
+  return jobs;
+}
+
+// Tries the ranks in turn, since one may be stopped.
+JobReport ask_job(uint64_t job_id, const std::vector<std::string>& sockets) {
+  std::vector<Descriptor> connections;
+  std::vector<pollfd> events;
+  const size_t count = std::min(sockets.size(), most_ranks_asked);
+  for (size_t i = 0; i < count; ++i) {
+    // Anyone can take a name, so the listener's user is checked too.
+    if (Descriptor socket = dial_name(sockets[i]); socket && peer_of(socket).uid == geteuid()) {
+      events.push_back({socket.get(), POLLIN, 0});
+      connections.push_back(std::move(socket));
+    }
+    if (events.empty()) continue;
+    poll(events.data(), events.size(),
+         i + 1 == count ? milliseconds_for_the_last_rank : milliseconds_before_the_next_rank);
+    for (const pollfd& event : events) {
+      if (const Descriptor file = event.revents != 0 ? receive_file(event.fd) : Descriptor()) return read_report(file);
+    }
+    std::erase_if(events, [](const pollfd& event) { return event.revents != 0; });
+  }
+  fail(TUTTI_ERROR_TIMEOUT, "no rank of job {:016x} on this host answers. They are stopped, or have just ended.",
+       job_id);
+}
 
 using Json = nlohmann::ordered_json;
 

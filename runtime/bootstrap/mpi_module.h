@@ -36,7 +36,4 @@ struct MpiModule {
   bool (*poll)();
 };
 
-// Within the module.
-bool poll_mpi();
-
 }  // namespace tutti

@@ -5,8 +5,8 @@
 #include <mutex>
 
 #include "peers/acceptor.h"
-#include "peers/admission.h"
 #include "peers/connection.h"
+#include "peers/endpoints.h"
 #include "support/event.h"
 #include "support/mpi_progress.h"
 #include "support/poller.h"

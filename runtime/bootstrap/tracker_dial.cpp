@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "bootstrap/tracker_wire.h"
-#include "peers/admission.h"
 #include "peers/dialer.h"
 #include "support/text.h"
+#include "support/user_key.h"
 
 namespace tutti::tracker {
 namespace {
@@ -14,6 +14,10 @@ constexpr Duration time_to_greet = 10s;
 constexpr Duration longest_dial_sleep = 50ms;
 // Two users may have started jobs with the same variables, and the other's tracker soon makes way.
 constexpr Duration patience_with_another_key = 10s;
+
+constexpr const char* remedy_without_secret =
+    "TUTTI_SECRET is unset here, and the key file ~/.tutti/key stands in only where hosts share a home. Give every "
+    "process of the job the same TUTTI_SECRET, or copy that file to all hosts.";
 
 class TrackerDialer final : public Dialer {
  public:

@@ -28,18 +28,6 @@ class Answers {
     return table_->ranks_where([&](std::string_view text) { return holds(text.substr(heading_bytes)); });
   }
 
-  // By rank.
-  struct Iterator {
-    const Answers& answers;
-    int rank;
-
-    std::string_view operator*() const { return answers[rank]; }
-    void operator++() { ++rank; }
-    bool operator==(const Iterator& other) const { return rank == other.rank; }
-  };
-  Iterator begin() const { return {*this, 0}; }
-  Iterator end() const { return {*this, size()}; }
-
  private:
   // The version, and the flag for success.
   static constexpr size_t heading_bytes = sizeof protocol_version + 1;

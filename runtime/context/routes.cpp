@@ -89,7 +89,7 @@ Routes choose_routes(Enrolment& enrolment, const Roster& roster, const Settings&
               gpu ? to_text(*gpu) : "none", home.numa_node < 0 ? "any" : std::to_string(home.numa_node), place,
               names.empty() ? "none" : join(names));
   });
-  for (const std::string_view place : places) routes.ring_places.push_back(Reader(place).get<int>());
+  for (int rank = 0; rank < places.size(); ++rank) routes.ring_places.push_back(Reader(places[rank]).get<int>());
   return routes;
 }
 

@@ -35,6 +35,9 @@ struct Post {
 // Listens on the first free one of the ports. An empty host stands for the interfaces that the filter picks, and "*"
 // for every address. Errors name `server`, such as "tracker".
 Post open_post(const char* server, const std::string& host, Ports ports, std::string_view interface_filter);
+// Nobody gets into a server beyond loopback without a secret. Where none is given, the user's key is it. Empty where
+// every process of this host may come.
+std::string secret_to_demand(const std::string& given, const Post& post);
 
 // A rank's listening sockets.
 struct Listeners {

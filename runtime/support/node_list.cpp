@@ -1,7 +1,6 @@
 #include "support/node_list.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "support/error.h"
 #include "support/text.h"
@@ -15,9 +14,7 @@ constexpr size_t most_quoted_pattern_bytes = 80;
 
 // -1 where it is none.
 int64_t node_number(std::string_view digits) {
-  int64_t number = -1;
-  const auto [end, problem] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
-  return end == digits.data() + digits.size() && digits.size() <= most_node_digits ? number : -1;
+  return digits.size() <= most_node_digits ? parse_number<int64_t>(digits).value_or(-1) : -1;
 }
 
 }  // namespace

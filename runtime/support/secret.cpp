@@ -1,5 +1,6 @@
 #include "support/secret.h"
 
+#include <fmt/format.h>
 #include <sodium/crypto_auth_hmacsha256.h>
 #include <sodium/crypto_shorthash.h>
 #include <sodium/crypto_verify_32.h>
@@ -21,11 +22,7 @@ void fill_random(void* out, size_t bytes) {
   if (getentropy(out, bytes) != 0) fail_system("get random bytes");
 }
 
-std::string to_hex(const Secret& secret) {
-  std::string text;
-  for (const uint8_t byte : secret) text += fmt::format("{:02x}", byte);
-  return text;
-}
+std::string to_hex(const Secret& secret) { return fmt::format("{:02x}", fmt::join(secret, "")); }
 
 Proof prove(const Secret& secret, std::string_view statement) {
   Proof proof;

@@ -1,7 +1,6 @@
 #include "support/settings.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "support/setting_table.h"
 #include "support/setting_value.h"
@@ -102,12 +101,7 @@ std::string Settings::text(std::string_view name) const {
   return value == nullptr ? "" : value;
 }
 
-double Settings::number(std::string_view name) const {
-  const std::string digits = text(name);
-  double value = 0;
-  std::from_chars(digits.data(), digits.data() + digits.size(), value);
-  return value;
-}
+double Settings::number(std::string_view name) const { return parse_number<double>(text(name)).value_or(0); }
 
 Duration Settings::duration(std::string_view name) const {
   return std::chrono::duration_cast<Duration>(std::chrono::duration<double>(number(name)));

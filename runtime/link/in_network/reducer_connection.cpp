@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "peers/admission.h"
 #include "support/text.h"
+#include "support/user_key.h"
 #include "support/wire.h"
 
 namespace tutti::reducer {
