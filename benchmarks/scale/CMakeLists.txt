@@ -1,9 +1,10 @@
 # `run` builds and runs these. No other target needs them.
 add_custom_target(scale_benchmarks)
+find_package(nlohmann_json REQUIRED)
 
 function(tutti_add_scale_benchmark name)
   add_executable(scale_${name} ${name}.cpp)
-  target_link_libraries(scale_${name} PRIVATE tutti_test_scale tutti::tutti fmt::fmt ${ARGN})
+  target_link_libraries(scale_${name} PRIVATE tutti_test_scale tutti::tutti fmt::fmt nlohmann_json::nlohmann_json ${ARGN})
   target_compile_definitions(scale_${name} PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
   add_dependencies(scale_benchmarks scale_${name})
 endfunction()

@@ -1,5 +1,7 @@
 // Under mpirun: the time to make a group of all ranks, all-reduce one number in it and destroy it, in Tutti and in MPI,
 // and what a rank has grown by after 10,000 cycles of each kind. The libraries take turns, and the median round counts.
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <array>
 #include <functional>
@@ -74,12 +76,16 @@ int main() {
                           most_of(static_cast<double>(own.mappings))};
   for (auto& of_kind : times) std::sort(of_kind.begin(), of_kind.end());
   if (world.rank == 0) {
-    fmt::print(R"({{"ranks": {}, "cycles": {}, "tutti_create_us": {:.1f}, "mpi_create_us": {:.1f}, )"
-               R"("tutti_split_us": {:.1f}, "mpi_split_us": {:.1f}, "heap_growth_bytes": {}, )"
-               R"("descriptor_growth": {}, "mapping_growth": {}}})"
-               "\n",
-               world.size, rounds * cycles_in_a_round, times[0][rounds / 2], times[1][rounds / 2], times[2][rounds / 2],
-               times[3][rounds / 2], growth[0], growth[1], growth[2]);
+    const nlohmann::json figures{{"ranks", world.size},
+                                 {"cycles", rounds * cycles_in_a_round},
+                                 {"tutti_create_us", times[0][rounds / 2]},
+                                 {"mpi_create_us", times[1][rounds / 2]},
+                                 {"tutti_split_us", times[2][rounds / 2]},
+                                 {"mpi_split_us", times[3][rounds / 2]},
+                                 {"heap_growth_bytes", growth[0]},
+                                 {"descriptor_growth", growth[1]},
+                                 {"mapping_growth", growth[2]}};
+    fmt::print("{}\n", figures.dump());
   }
   MPI_Group_free(&members);
   require_ok(tutti_finalize());

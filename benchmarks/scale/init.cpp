@@ -1,4 +1,6 @@
 // Under mpirun: what tutti_init adds to MPI_Init, and a rank's descriptors after an all-reduce. The worst rank counts.
+#include <nlohmann/json.hpp>
+
 #include "beside_mpi.h"
 #include "scale/usage.h"
 
@@ -15,10 +17,12 @@ int main() {
   MPI_Barrier(MPI_COMM_WORLD);
   const double descriptors = most_of(static_cast<double>(Usage::now().descriptors));
   if (world.rank == 0) {
-    fmt::print(R"({{"ranks": {}, "mpi_init_s": {:.3f}, "tutti_init_s": {:.3f}, "descriptors": {}, )"
-               R"("descriptors_before_tutti": {}}})"
-               "\n",
-               world.size, mpi_seconds, tutti_seconds, descriptors, mpi_descriptors);
+    const nlohmann::json figures{{"ranks", world.size},
+                                 {"mpi_init_s", mpi_seconds},
+                                 {"tutti_init_s", tutti_seconds},
+                                 {"descriptors", descriptors},
+                                 {"descriptors_before_tutti", mpi_descriptors}};
+    fmt::print("{}\n", figures.dump());
   }
   require_ok(tutti_finalize());
   MPI_Finalize();

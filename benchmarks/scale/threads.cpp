@@ -1,6 +1,7 @@
 // Usage: scale_threads [RANKS]
 // Init, a split and checked all-reduces with ranks as threads, and what the average rank holds afterwards.
 #include <fmt/core.h>
+#include <nlohmann/json.hpp>
 
 #include <cstdlib>
 
@@ -18,9 +19,13 @@ int main(int argc, char** argv) {
     fmt::print(stderr, "{}\n", job.failure);
     return 1;
   }
-  fmt::print(R"({{"ranks": {}, "init_s": {:.2f}, "split_s": {:.2f}, "all_reduce_s": {:.2f}, )"
-             R"("heap_bytes_after_init": {}, "heap_bytes": {}, "descriptors": {}, "mappings": {}}})"
-             "\n",
-             size, job.init_seconds, job.split_seconds, job.all_reduce_seconds, job.after_init.heap_bytes / size,
-             job.at_end.heap_bytes / size, job.at_end.descriptors / size, job.at_end.mappings / size);
+  const nlohmann::json figures{{"ranks", size},
+                               {"init_s", job.init_seconds},
+                               {"split_s", job.split_seconds},
+                               {"all_reduce_s", job.all_reduce_seconds},
+                               {"heap_bytes_after_init", job.after_init.heap_bytes / size},
+                               {"heap_bytes", job.at_end.heap_bytes / size},
+                               {"descriptors", job.at_end.descriptors / size},
+                               {"mappings", job.at_end.mappings / size}};
+  fmt::print("{}\n", figures.dump());
 }
