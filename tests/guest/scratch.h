@@ -54,7 +54,7 @@ class FileSizeLimit {
 inline std::string refusal_of(const std::function<void()>& action) {
   try {
     action();
-  } catch (const std::runtime_error& error) {
+  } catch (const std::exception& error) {
     return error.what();
   }
   return "no refusal";
