@@ -88,12 +88,12 @@ using Json = nlohmann::ordered_json;
 constexpr int format_version = 1;
 constexpr size_t most_host_bytes = 256;
 
-constexpr const char* introduction = R"(Usage: tutti status [FOLDER] [OPTION...]
+constexpr const char* status_introduction = R"(Usage: tutti status [FOLDER] [OPTION...]
 
 Asks your running jobs that have a rank on this host what every rank is doing, and whom the others wait for.
 With a FOLDER, explains a failed job from the files that it wrote to TUTTI_HISTORY_DIR.
 )";
-constexpr const char* examples = R"(Examples:
+constexpr const char* status_examples = R"(Examples:
   tutti status
   tutti status --json history/
 )";
@@ -191,7 +191,7 @@ void print_json(const JobReport& job, bool is_live) {
 tutti::launcher::ExitCode tutti::launcher::run_status(const Arguments& arguments) {
   using namespace status;
   const std::optional<CommandLine> line =
-      parse_command_line(arguments, describe(status_options), {introduction, examples});
+      parse_command_line(arguments, describe(status_options), {status_introduction, status_examples});
   if (!line) return exit_success;
   if (line->operands.size() > 1) throw UsageError("give at most one folder.");
   const std::string prefix = to_lower(line->text("job"));

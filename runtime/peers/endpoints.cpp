@@ -6,7 +6,6 @@
 #include <memory>
 
 #include "support/text.h"
-#include "support/user_key.h"
 
 namespace tutti {
 namespace {
@@ -111,10 +110,6 @@ Post open_post(const char* server, const std::string& host, Ports ports, std::st
   }
   post.address = join(texts, ",");
   return post;
-}
-
-std::string secret_to_demand(const std::string& given, const Post& post) {
-  return given.empty() && !post.is_loopback ? user_key() : given;
 }
 
 void listen_on_interfaces(Listeners& listeners, const std::vector<Interface>& interfaces, std::string_view port_range) {

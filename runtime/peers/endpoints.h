@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "peers/sockets.h"
+#include "support/user_key.h"
 
 namespace tutti {
 
@@ -37,7 +38,9 @@ struct Post {
 Post open_post(const char* server, const std::string& host, Ports ports, std::string_view interface_filter);
 // Nobody gets into a server beyond loopback without a secret. Where none is given, the user's key is it. Empty where
 // every process of this host may come.
-std::string secret_to_demand(const std::string& given, const Post& post);
+inline std::string secret_to_demand(const std::string& given, const Post& post) {
+  return given.empty() && !post.is_loopback ? user_key() : given;
+}
 
 // A rank's listening sockets.
 struct Listeners {
