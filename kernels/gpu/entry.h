@@ -11,7 +11,7 @@ namespace tutti::kernels::gpu {
 struct EntryArgument {
   Kernel kernel;
   union {
-    Leg leg;
+    StageLaunch launch;
     FusedCall call;
     LocalWork work;
   };

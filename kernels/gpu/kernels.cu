@@ -46,7 +46,7 @@ __global__ void __launch_bounds__(block_threads, 1) run_kernel(TUTTI_PARAMETER) 
   } else if (argument.kernel == Kernel::local) {
     run_local(GpuBlock{}, room.local, argument.work);
   } else {
-    run_stages(GpuBlock{}, room.stages, argument.leg);
+    run_stages(GpuBlock{}, room.stages, argument.launch);
   }
 }
 

@@ -10,7 +10,7 @@
 #pragma once
 
 #include "gpu/fused.h"
-#include "gpu/mailbox.h"
+#include "gpu/stage_page.h"
 
 namespace tutti::kernels::gpu {
 
@@ -31,7 +31,7 @@ struct LocalWork {
 
 // Each does nothing with an argument of zeros. All the blocks of the first two must be resident at once.
 enum class Kernel : uint32_t {
-  stages,  // Takes a Leg.
+  stages,  // Takes a StageLaunch.
   fused,   // Takes a FusedCall.
   local,   // Takes a LocalWork.
 };

@@ -1,4 +1,4 @@
-// The bodies of the stage kernel, which is the device's side of gpu/mailbox.h, and of the local kernel.
+// The bodies of the stage kernel, which is the device's side of gpu/stage_page.h, and of the local kernel.
 #pragma once
 
 #include "gpu/average.h"
@@ -56,47 +56,47 @@ TUTTI_DEVICE void run_local(const Block& block, LocalRoom& room, const LocalWork
 
 // Waits for the block's next stage, which is in the slot for `finished`. False after an abort.
 template <class Block>
-TUTTI_DEVICE bool await_stage(const Block& block, const Mailbox& mailbox, uint32_t call, uint64_t& finished) {
+TUTTI_DEVICE bool await_stage(const Block& block, const StagePage& page, uint32_t call, uint64_t& finished) {
   for (bool is_aborted = false;; block.pause()) {
     // Read anew each time, since the kernel of another call may be moving it.
-    finished = read_word(mailbox.cursors[block.index()].finished_stages);
-    if (read_word(mailbox.slots[finished % stage_slots].label) == ((finished + 1) << label_shift | call)) {
+    finished = read_word(page.cursors[block.index()].finished_stages);
+    if (read_word(page.slots[finished % stage_slots].label) == ((finished + 1) << label_shift | call)) {
       // Acquire: pairs with the host's release of the label.
       fence();
       return true;
     }
     if (is_aborted) return false;
     // One more look follows, since the call may have ended well just before the abort.
-    is_aborted = read_word(mailbox.aborted) != 0;
+    is_aborted = read_word(page.aborted) != 0;
     if (is_aborted) fence();
   }
 }
 
 template <class Block>
-TUTTI_DEVICE void run_stages(const Block& block, StageRoom& room, const Leg& leg) {
-  if (leg.mailbox == nullptr) return;
-  Mailbox& mailbox = *block.reach(leg.mailbox, sizeof(Mailbox));
+TUTTI_DEVICE void run_stages(const Block& block, StageRoom& room, const StageLaunch& launch) {
+  if (launch.page == nullptr) return;
+  StagePage& page = *block.reach(launch.page, sizeof(StagePage));
   const bool leads = block.lane() == 0;
   // Whatever preceded the call on its stream has ended by now.
-  if (leg.arrival_count != nullptr && leads && block.index() == 0) {
-    const uint64_t earlier = add_to_word(*block.reach(leg.arrival_count, sizeof(uint64_t)), 1);
-    release_word(mailbox.arrivals[earlier % arrival_slots], (earlier + 1) << label_shift | leg.call);
+  if (launch.arrival_count != nullptr && leads && block.index() == 0) {
+    const uint64_t earlier = add_to_word(*block.reach(launch.arrival_count, sizeof(uint64_t)), 1);
+    release_word(page.arrivals[earlier % arrival_slots], (earlier + 1) << label_shift | launch.call);
   }
   for (bool has_ended = false; !has_ended;) {
     uint64_t finished = 0;
-    const bool is_aborted = leads && !await_stage(block, mailbox, leg.call, finished);
-    if (leads && !is_aborted) room.stage = mailbox.slots[finished % stage_slots].stage;
+    const bool is_aborted = leads && !await_stage(block, page, launch.call, finished);
+    if (leads && !is_aborted) room.stage = page.slots[finished % stage_slots].stage;
     const Stage& stage = room.stage;
     const bool leaves = block.any(is_aborted);
-    if ((leaves || stage.kind == StageKind::fail) && leg.outputs[0].count != 0 &&
-        block.any(leads && is_last_to_leave(*block.reach(leg.leaving_blocks, sizeof(uint64_t)), block.count()))) {
-      fill_with_nan(block, leg.outputs, outputs_per_leg);
+    if ((leaves || stage.kind == StageKind::fail) && launch.outputs[0].count != 0 &&
+        block.any(leads && is_last_to_leave(*block.reach(launch.leaving_blocks, sizeof(uint64_t)), block.count()))) {
+      fill_with_nan(block, launch.outputs, outputs_per_launch);
     }
     if (leaves) return;
 
     has_ended = stage.kind >= StageKind::end;
     if (!has_ended) {
-      const Operand* operands = stage.operand_count <= inline_operands ? stage.operands : mailbox.operands;
+      const Operand* operands = stage.operand_count <= inline_operands ? stage.operands : page.operands;
       if (stage.operand_count <= StageRoom::operand_capacity) {
         fetch_operands(block, room.operands, operands, stage.operand_count, bytes_of(stage));
         operands = room.operands;
@@ -106,7 +106,7 @@ TUTTI_DEVICE void run_stages(const Block& block, StageRoom& room, const Leg& leg
       fence();
     }
     block.any(false);
-    if (leads) release_word(mailbox.cursors[block.index()].finished_stages, finished + 1);
+    if (leads) release_word(page.cursors[block.index()].finished_stages, finished + 1);
   }
 }
 

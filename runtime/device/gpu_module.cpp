@@ -101,7 +101,7 @@ GpuStatus start_kernel(GpuStream stream, uint32_t blocks, kernels::gpu::EntryArg
 const char* load_kernels(const Gpu& gpu) {
   return run_aside(gpu, [](DeviceState& device) {
     if (device.has_kernels) return GPU(Success);
-    kernels::gpu::EntryArgument nothing{.kernel = Kernel::stages, .leg = {}};
+    kernels::gpu::EntryArgument nothing{.kernel = Kernel::stages, .launch = {}};
     const GpuStatus status = start_kernel(device.side_stream, 1, nothing);
     device.has_kernels = status == GPU(Success);
     return status;
@@ -110,7 +110,7 @@ const char* load_kernels(const Gpu& gpu) {
 
 const char* launch(const Gpu& gpu, void* stream, Kernel kernel, uint32_t blocks, const void* argument) {
   kernels::gpu::EntryArgument entry{.kernel = kernel};
-  if (kernel == Kernel::stages) entry.leg = *static_cast<const kernels::gpu::Leg*>(argument);
+  if (kernel == Kernel::stages) entry.launch = *static_cast<const kernels::gpu::StageLaunch*>(argument);
   if (kernel == Kernel::fused) entry.call = *static_cast<const kernels::gpu::FusedCall*>(argument);
   if (kernel == Kernel::local) entry.work = *static_cast<const kernels::gpu::LocalWork*>(argument);
   return on_device(gpu, [&] { return problem_of(start_kernel(static_cast<GpuStream>(stream), blocks, entry)); });

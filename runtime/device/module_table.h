@@ -1,7 +1,7 @@
 // What libtutti-device-<backend>.so exports. A module comes from the same build as libtutti, which links no GPU
 // runtime itself.
 //
-// Any thread may call, also while it or another captures a graph; a stream's progress thread never does. A function
+// Any thread may call, also while it or another captures a graph; a stream's own thread never does. A function
 // that can fail returns null or the reason, as text that stays valid. None but `select` changes the thread's current
 // device, and none but `release`, `detach` and `synchronize` waits for the application's kernels.
 #pragma once

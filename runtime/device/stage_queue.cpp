@@ -13,19 +13,20 @@ using namespace kernels::gpu;
 namespace {
 
 // A multiple of every page size.
-constexpr size_t mailbox_bytes = size_t{128} << 10;
-static_assert(sizeof(Mailbox) <= mailbox_bytes);
+constexpr size_t page_bytes = size_t{128} << 10;
+static_assert(sizeof(StagePage) <= page_bytes);
 
 // The arrivals, and then the leaving blocks.
 constexpr size_t counter_bytes = (1 + call_slots) * sizeof(uint64_t);
 
-// A kernel's label for its call also tells the legs, so that one which comes after its call was given up can be ended.
-constexpr int leg_bits = label_shift - StageQueue::call_bits;
+// A kernel's label for its call also tells the launches, so that one which comes after its call was given up can be
+// ended.
+constexpr int launch_bits = label_shift - StageQueue::call_bits;
 
-constexpr uint32_t legs_for_outputs(size_t outputs) {
-  return static_cast<uint32_t>(outputs == 0 ? 1 : (outputs - 1) / outputs_per_leg + 1);
+constexpr uint32_t launches_for_outputs(size_t outputs) {
+  return static_cast<uint32_t>(outputs == 0 ? 1 : (outputs - 1) / outputs_per_launch + 1);
 }
-static_assert(StageQueue::most_legs + legs_for_outputs(StageQueue::most_outputs) < 1 << leg_bits);
+static_assert(StageQueue::most_launches + launches_for_outputs(StageQueue::most_outputs) < 1 << launch_bits);
 
 }  // namespace
 
@@ -41,17 +42,17 @@ std::shared_ptr<StageQueue> StageQueue::obtain(const Device& device, uint32_t bl
 }
 
 // The host's pages come from the registry, so that ranks of this host read them in place and adapters keep them
-// registered. The mailbox comes first in them.
+// registered. The stage page comes first in them.
 StageQueue::StageQueue(const Device& device, uint32_t blocks, size_t scratch_bytes)
     : device_(device),
       blocks_(blocks),
       scratch_bytes_(scratch_bytes),
-      host_memory_(static_cast<std::byte*>(MemoryRegistry::instance().allocate(mailbox_bytes + staging_bytes))),
-      mailbox_(*new (host_memory_) Mailbox) {
+      host_memory_(static_cast<std::byte*>(MemoryRegistry::instance().allocate(page_bytes + staging_bytes))),
+      page_(*new (host_memory_) StagePage) {
   try {
     device_memory_ = device.allocate(staging_bytes + scratch_bytes + counter_bytes, false);
     shared_ = SharedBuffer::obtain(device, device.locate(device_memory_));
-    pinned_view_ = device.pin(host_memory_, mailbox_bytes + staging_bytes);
+    pinned_view_ = device.pin(host_memory_, page_bytes + staging_bytes);
   } catch (...) {
     MemoryRegistry::instance().free(host_memory_);
     if (device_memory_ != nullptr) later([device, memory = device_memory_] { device.release(memory); });
@@ -61,30 +62,30 @@ StageQueue::StageQueue(const Device& device, uint32_t blocks, size_t scratch_byt
 
 void StageQueue::reset() {
   device_.clear(arrival_count(), counter_bytes);
-  new (&mailbox_) Mailbox{};
+  new (&page_) StagePage{};
   is_broken_ = is_reusable_ = is_parked_ = false;
   arrivals_ = posted_ = finished_ = last_user_of_operands_ = 0;
 }
 
-std::byte* StageQueue::staging_for_host() const { return host_memory_ + mailbox_bytes; }
-std::byte* StageQueue::staging_for_device() const { return pinned_view_ + mailbox_bytes; }
+std::byte* StageQueue::staging_for_host() const { return host_memory_ + page_bytes; }
+std::byte* StageQueue::staging_for_device() const { return pinned_view_ + page_bytes; }
 
-void StageQueue::launch(void* stream, uint32_t call, uint32_t legs, std::span<const FloatOutput> outputs) {
-  const uint32_t all_legs = legs - 1 + legs_for_outputs(outputs.size());
-  for (uint32_t index = 0; index < all_legs; ++index) {
-    Leg leg{reinterpret_cast<Mailbox*>(pinned_view_), index == 0 ? arrival_count() : nullptr,
-            call << leg_bits | all_legs, arrival_count() + 1 + call % call_slots};
-    if (index + 1 >= legs) {
-      const size_t count = std::min<size_t>(outputs.size(), outputs_per_leg);
-      std::copy_n(outputs.begin(), count, leg.outputs);
+void StageQueue::launch(void* stream, uint32_t call, uint32_t launches, std::span<const FloatOutput> outputs) {
+  const uint32_t all_launches = launches - 1 + launches_for_outputs(outputs.size());
+  for (uint32_t index = 0; index < all_launches; ++index) {
+    StageLaunch launch{reinterpret_cast<StagePage*>(pinned_view_), index == 0 ? arrival_count() : nullptr,
+                       call << launch_bits | all_launches, arrival_count() + 1 + call % call_slots};
+    if (index + 1 >= launches) {
+      const size_t count = std::min<size_t>(outputs.size(), outputs_per_launch);
+      std::copy_n(outputs.begin(), count, launch.outputs);
       outputs = outputs.subspan(count);
     }
     try {
-      if (index != 0 && index < legs)
-        device_.wait_for_count(stream, reinterpret_cast<uint32_t*>(pinned_view_ + offsetof(Mailbox, gate)), 0);
-      device_.launch(stream, Kernel::stages, blocks_, &leg);
+      if (index != 0 && index < launches)
+        device_.wait_for_count(stream, reinterpret_cast<uint32_t*>(pinned_view_ + offsetof(StagePage, gate)), 0);
+      device_.launch(stream, Kernel::stages, blocks_, &launch);
     } catch (...) {
-      // The progress thread would wait for the missing legs.
+      // The stream's thread would wait for the missing launches.
       if (index != 0) is_broken_ = true;
       throw;
     }
@@ -94,8 +95,8 @@ void StageQueue::launch(void* stream, uint32_t call, uint32_t legs, std::span<co
 void StageQueue::abort() {
   is_broken_ = true;
   // Sequentially consistent, with park(): the gate never stays closed after an abort.
-  std::atomic_ref(mailbox_.aborted).store(1);
-  std::atomic_ref(mailbox_.gate).store(0);
+  std::atomic_ref(page_.aborted).store(1);
+  std::atomic_ref(page_.gate).store(0);
 }
 
 Error StageQueue::error_when_broken() {
@@ -107,29 +108,29 @@ void StageQueue::check() const {
 }
 
 std::optional<StageQueue::Arrival> StageQueue::take_arrival() {
-  const uint64_t label = read(mailbox_.arrivals[arrivals_ % arrival_slots]);
+  const uint64_t label = read(page_.arrivals[arrivals_ % arrival_slots]);
   const auto own = static_cast<uint32_t>(label);
   if (label != ((arrivals_ + 1) << label_shift | own)) return std::nullopt;
   ++arrivals_;
-  return Arrival{own >> leg_bits, own % (1U << leg_bits)};
+  return Arrival{own >> launch_bits, own % (1U << launch_bits)};
 }
 
 void StageQueue::begin(Arrival arrival) {
-  label_ = arrival.call << leg_bits | arrival.legs;
-  legs_left_ = arrival.legs;
+  label_ = arrival.call << launch_bits | arrival.launches;
+  launches_left_ = arrival.launches;
 }
 
 void StageQueue::prepare(Duration timeout, size_t outputs) {
   timeout_ = timeout;
-  output_legs_ = legs_for_outputs(outputs);
+  output_launches_ = launches_for_outputs(outputs);
 }
 
 StageNumber StageQueue::post(const Stage& stage) {
   if (posted_ >= stage_slots) wait_for(posted_ + 1 - stage_slots);
-  Mailbox::Slot& slot = mailbox_.slots[posted_ % stage_slots];
+  StagePage::Slot& slot = page_.slots[posted_ % stage_slots];
   slot.stage = stage;
   publish(slot.label, ++posted_ << label_shift | label_);
-  if (std::exchange(is_parked_, false)) publish(mailbox_.gate, 0);
+  if (std::exchange(is_parked_, false)) publish(page_.gate, 0);
   return posted_;
 }
 
@@ -166,7 +167,7 @@ StageNumber StageQueue::reduce(const Arithmetic& arithmetic, void* out, std::spa
     return post(stage);
   }
   wait_for(last_user_of_operands_);
-  std::copy(operands.begin(), operands.end(), mailbox_.operands);
+  std::copy(operands.begin(), operands.end(), page_.operands);
   return last_user_of_operands_ = post(stage);
 }
 
@@ -182,16 +183,16 @@ StageNumber StageQueue::convert_limbs(StageKind kind, const Arithmetic& arithmet
 }
 
 void StageQueue::end(bool is_complete) {
-  for (; legs_left_ > 0; --legs_left_) post({.kind = is_complete ? StageKind::end : StageKind::fail});
+  for (; launches_left_ > 0; --launches_left_) post({.kind = is_complete ? StageKind::end : StageKind::fail});
 }
 
-// In an idle queue every leg so far has passed the gate, so closing it holds only the next one.
+// In an idle queue every launch so far has passed the gate, so closing it holds only the next one.
 void StageQueue::park() {
-  if (is_parked_ || legs_left_ <= output_legs_) return;
-  std::atomic_ref(mailbox_.gate).store(~uint32_t{0});
-  if (std::atomic_ref(mailbox_.aborted).load() != 0) return abort();
+  if (is_parked_ || launches_left_ <= output_launches_) return;
+  std::atomic_ref(page_.gate).store(~uint32_t{0});
+  if (std::atomic_ref(page_.aborted).load() != 0) return abort();
   post({.kind = StageKind::end});
-  --legs_left_;
+  --launches_left_;
   is_parked_ = true;
 }
 
@@ -199,7 +200,7 @@ bool StageQueue::has_finished(StageNumber stage) {
   if (stage <= finished_) return true;
   finished_ = posted_;
   for (uint32_t block = 0; block < blocks_; ++block) {
-    finished_ = std::min(finished_, read(mailbox_.cursors[block].finished_stages));
+    finished_ = std::min(finished_, read(page_.cursors[block].finished_stages));
   }
   return stage <= finished_;
 }

@@ -1,5 +1,5 @@
-// The host's side of gpu/mailbox.h, and the memory that one stream's calls work in. It belongs
-// to the progress thread, except where noted, and it touches only memory.
+// The host's side of gpu/stage_page.h, and the memory that one stream's calls work in. It belongs
+// to the stream's thread, except where noted, and it touches only memory.
 //
 // Stages may overlap each other: before posting one, wait for those that write its inputs or use its output.
 #pragma once
@@ -31,7 +31,7 @@ class StageQueue {
  public:
   // For slices on their way to and from links, in pinned host memory and again in device memory.
   static constexpr size_t staging_bytes = size_t{16} << 20;
-  static constexpr uint32_t most_legs = 128;
+  static constexpr uint32_t most_launches = 128;
   static constexpr size_t most_outputs = 60000;
   static constexpr int call_bits = 20;
 
@@ -47,9 +47,9 @@ class StageQueue {
   // Holds the scratch memory and the staging memory for peers.
   const SharedBuffer& shared() const { return *shared_; }
 
-  // For the application's threads. `call` has `call_bits`, and more than one leg needs stream waits. Many outputs add
-  // legs.
-  void launch(void* stream, uint32_t call, uint32_t legs, std::span<const FloatOutput> outputs);
+  // For the application's threads. `call` has `call_bits`, and more than one launch needs stream waits. Many outputs
+  // add launches.
+  void launch(void* stream, uint32_t call, uint32_t launches, std::span<const FloatOutput> outputs);
   // Any thread may call these four.
   // Makes every kernel leave and every stream wait end, for good.
   void abort();
@@ -60,7 +60,7 @@ class StageQueue {
 
   struct Arrival {
     uint32_t call;
-    uint32_t legs;
+    uint32_t launches;
   };
   // The next call whose kernel has started.
   std::optional<Arrival> take_arrival();
@@ -78,7 +78,7 @@ class StageQueue {
                             size_t count);
   // A call that is not complete gets NaN in its outputs.
   void end(bool is_complete);
-  // Ends the kernel until the next stage is posted, if the call has a leg to spare. The queue must be idle.
+  // Ends the kernel until the next stage is posted, if the call has a launch to spare. The queue must be idle.
   void park();
 
   bool has_finished(StageNumber stage);
@@ -101,15 +101,15 @@ class StageQueue {
   BufferHold shared_;
   std::byte* host_memory_;
   std::byte* pinned_view_ = nullptr;
-  kernels::gpu::Mailbox& mailbox_;
+  kernels::gpu::StagePage& page_;
   bool is_reusable_ = false;
   std::atomic<bool> is_broken_{false};
 
   Duration timeout_ = Duration::max();
   uint64_t arrivals_ = 0;
   uint32_t label_ = 0;  // Of the call.
-  uint32_t legs_left_ = 0;
-  uint32_t output_legs_ = 1;
+  uint32_t launches_left_ = 0;
+  uint32_t output_launches_ = 1;
   bool is_parked_ = false;
   StageNumber posted_ = 0;
   StageNumber finished_ = 0;

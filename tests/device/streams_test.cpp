@@ -108,7 +108,7 @@ TEST_P(GpuStreams, AGraphReplaysOnAnotherStreamBesideNewCalls) {
     int32_t* called = gpu.upload(expected);
     std::fill_n(expected.begin(), 151, 1);
     void* graph = gpu.capture([&] { EXPECT_OK(pass_on(replayed)); });
-    // More than the mailbox has slots.
+    // More than the stage page has slots.
     for (int round = 0; round < 150; ++round) {
       gpu.driver.launch_graph(graph, gpu.other_native);
       ASSERT_OK(pass_on(called));

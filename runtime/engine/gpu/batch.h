@@ -20,7 +20,7 @@ class DeviceBatch {
   // Once before each run.
   void take_positions(const Communicator& communicator);
 
-  // For a stream's progress thread, as run_device_collective.
+  // For a stream's own thread, as run_device_collective.
   void run(Communicator& communicator, const Workplace& place) const;
 
  private:

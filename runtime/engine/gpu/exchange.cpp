@@ -12,8 +12,8 @@ constexpr size_t slots_per_route = 2;
 constexpr size_t longest_slice_bytes = size_t{512} << 10;
 // Below this, the reply that a direct read needs costs more than staging does.
 constexpr size_t least_direct_bytes = 8 << 10;
-// Ending a kernel and starting the next takes several microseconds, so shorter waits are not worth a leg.
-constexpr Duration wait_worth_a_leg = 50us;
+// Ending a kernel and starting the next takes several microseconds, so shorter waits are not worth a launch.
+constexpr Duration wait_worth_a_launch = 50us;
 // A slice starts up to this far into its slot, to be aligned like the device buffer. Kernels then move whole packs.
 constexpr size_t slot_padding = cache_line_bytes;
 
@@ -60,7 +60,7 @@ void DeviceExchange::run(std::span<const DeviceMessage> messages) {
     } else if (std::all_of(transfers_.begin(), transfers_.end(), [](const Transfer& t) { return t.done; })) {
       return;
     } else if (gpu_was_idle) {
-      if (backoff.waited() >= wait_worth_a_leg) stages_.park();
+      if (backoff.waited() >= wait_worth_a_launch) stages_.park();
       stages_.check();
       waiter.pause(transfers_);
     } else {

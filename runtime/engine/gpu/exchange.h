@@ -1,4 +1,4 @@
-// Moves messages between device memory and links. For a stream's progress thread.
+// Moves messages between device memory and links. For a stream's own thread.
 //
 // A message goes in slices. Each direction of each link is a route with two slots: while the link works on one, the GPU
 // packs or unpacks the other. Routes never wait for each other, so bounded staging memory cannot deadlock them.

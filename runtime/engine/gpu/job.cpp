@@ -8,13 +8,13 @@
 namespace tutti {
 namespace {
 
-// A leg that is not needed still takes a few microseconds, so a call gets one for each such time on the network.
-constexpr double nanoseconds_for_a_leg = 100e3;
+// A launch that is not needed still takes a few microseconds, so a call gets one for each such time on the network.
+constexpr double nanoseconds_for_a_launch = 100e3;
 constexpr double assumed_megabits_per_second = 10e3;
 
 }  // namespace
 
-uint32_t DeviceJob::Work::legs(const Communicator& communicator) const {
+uint32_t DeviceJob::Work::launches(const Communicator& communicator) const {
   const Mesh& mesh = communicator.services().mesh;
   const Membership& group = communicator.group();
   const auto* collective = std::get_if<Call>(&call);
@@ -29,7 +29,7 @@ uint32_t DeviceJob::Work::legs(const Communicator& communicator) const {
   const auto megabits = static_cast<double>(mesh.network()->megabits_per_second());
   const double nanoseconds = static_cast<double>(bytes) * 8e3 / (megabits > 0 ? megabits : assumed_megabits_per_second);
   return static_cast<uint32_t>(
-      std::min<double>(2 + nanoseconds / nanoseconds_for_a_leg, device::StageQueue::most_legs));
+      std::min<double>(2 + nanoseconds / nanoseconds_for_a_launch, device::StageQueue::most_launches));
 }
 
 DeviceJob::DeviceJob(Communicator& communicator, GroupHold hold, Work work)

@@ -26,7 +26,7 @@ class DeviceJob {
     FloatOutputs outputs;
 
     // How many launches it is worth, each of which lets it wait once without a kernel.
-    uint32_t legs(const Communicator& communicator) const;
+    uint32_t launches(const Communicator& communicator) const;
   };
 
   // A job that runs once.
@@ -46,7 +46,7 @@ class DeviceJob {
     return (has_place_ || later.place_in_queue_) && &communicator_ == &later.communicator_;
   }
 
-  // For the progress thread. Where the group has failed it posts no stage, and so needs no kernel.
+  // For the stream's thread. Where the group has failed it posts no stage, and so needs no kernel.
   void run(device::StageQueue& stages);
 
  private:

@@ -57,12 +57,12 @@ Stager::~Stager() {
   progress_.join();
 }
 
-uint32_t Stager::legs_for(const Communicator& communicator, const DeviceJob::Work& work) const {
+uint32_t Stager::launches_for(const Communicator& communicator, const DeviceJob::Work& work) const {
   if (work.outputs.size() > device::StageQueue::most_outputs) {
     fail(TUTTI_ERROR_ARGUMENT, "it writes to {} separate floating-point buffers, but a GPU call takes {}. Split it up.",
          work.outputs.size(), device::StageQueue::most_outputs);
   }
-  return can_wait_in_stream(device_, communicator) ? work.legs(communicator) : 1;
+  return can_wait_in_stream(device_, communicator) ? work.launches(communicator) : 1;
 }
 
 void Stager::finish() {
@@ -76,19 +76,19 @@ void Stager::submit(Communicator& communicator, GroupHold hold, DeviceJob::Work 
                     Sequencer::Entry* entry) {
   const std::lock_guard in_order(launch_mutex_);
   stages_->check();
-  const uint32_t legs = legs_for(communicator, work);
-  // A copy, since the job may be gone before its last leg is launched.
+  const uint32_t launches = launches_for(communicator, work);
+  // A copy, since the job may be gone before its last launch.
   const FloatOutputs outputs = work.outputs;
   std::unique_lock lock(mutex_);
   const uint32_t number = last_number_ = (last_number_ + 1) % captured_bit;
   pending_.push_back({number, {communicator, hold, std::move(work)}});
   pending_.back().job.admit(entry);
   ++awaited_kernels_;
-  // A launch may block until earlier kernels end, which takes the progress thread.
+  // A launch may block until earlier kernels end, which takes the stream's thread.
   lock.unlock();
   has_news_.notify_one();
   try {
-    stages_->launch(native, number, legs, outputs);
+    stages_->launch(native, number, launches, outputs);
   } catch (...) {
     lock.lock();
     --awaited_kernels_;
@@ -102,7 +102,7 @@ void Stager::submit(Communicator& communicator, GroupHold hold, DeviceJob::Work 
 void Stager::capture(Communicator& communicator, GroupFinder finder, DeviceJob::Work work, void* native) {
   const std::lock_guard in_order(launch_mutex_);
   stages_->check();
-  const uint32_t legs = legs_for(communicator, work);
+  const uint32_t launches = launches_for(communicator, work);
   const auto job = std::make_shared<DeviceJob>(communicator, std::move(finder), std::move(work));
   device_.keep_with_graph(native, job, shared_from_this());
   std::unique_lock lock(mutex_);
@@ -114,7 +114,7 @@ void Stager::capture(Communicator& communicator, GroupFinder finder, DeviceJob::
   captured_[index] = job;
   lock.unlock();
   has_news_.notify_one();
-  stages_->launch(native, captured_bit | index, legs, job->outputs());
+  stages_->launch(native, captured_bit | index, launches, job->outputs());
 }
 
 void Stager::abort(const Error& cause) {

@@ -41,13 +41,13 @@ class Stager : public std::enable_shared_from_this<Stager> {
     bool is_reported = false;  // Its launch failed, which its caller was told.
   };
 
-  uint32_t legs_for(const Communicator& communicator, const DeviceJob::Work& work) const;
+  uint32_t launches_for(const Communicator& communicator, const DeviceJob::Work& work) const;
   std::list<Pending>::iterator find_pending(uint32_t number);
   std::shared_ptr<DeviceJob> find_captured(uint32_t number);
   void abort_calls(const std::function<Error(const Membership&)>& cause_for);
   void record(std::exception_ptr failure);
 
-  // The progress thread. It holds the lock except while it runs a job or rests.
+  // The stream's thread. It holds the lock except while it runs a job or rests.
   void serve();
   void take_next_step(device::Backoff& backoff, std::unique_lock<std::mutex>& lock);
   std::optional<Arrival> next_kernel();
@@ -61,7 +61,7 @@ class Stager : public std::enable_shared_from_this<Stager> {
   const device::Device device_;
   const std::shared_ptr<device::StageQueue> stages_;
 
-  // A launch may block until earlier kernels end, so the progress thread must not need this lock.
+  // A launch may block until earlier kernels end, so the stream's thread must not need this lock.
   std::mutex launch_mutex_;
 
   std::mutex mutex_;
