@@ -46,7 +46,7 @@ void ProgressThread::wake() noexcept {
   has_news_ = true;
   const Rest rest = rest_;
   if (rest == Rest::on_doorbell) doorbell.ring();
-  if (rest == Rest::on_descriptors) event_->signal();
+  if (rest == Rest::on_descriptors) is_signalled_ = event_->signal();
   if (rest != Rest::nap) return;
   { const std::lock_guard lock(mutex_); }
   news_.notify_one();
@@ -111,7 +111,7 @@ void ProgressThread::run() {
         rest_ = by_doorbell ? Rest::on_doorbell : Rest::on_descriptors;
         sources.has_work |= has_news_;
       });
-      if (rest_ == Rest::on_descriptors && has_news_) event_->clear();
+      if (is_signalled_.exchange(false)) event_->clear();
     }
     if (rest_ != Rest::none) rest_ = Rest::none;
   }

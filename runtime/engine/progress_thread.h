@@ -83,6 +83,7 @@ class ProgressThread {
   std::atomic<bool> has_started_{false};
   std::atomic<bool> has_tasks_{false};
   std::atomic<bool> has_news_{false};
+  std::atomic<bool> is_signalled_{false};
   enum class Rest : uint8_t { none, nap, on_doorbell, on_descriptors };
   std::atomic<Rest> rest_{Rest::none};
 

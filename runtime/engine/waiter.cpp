@@ -69,8 +69,8 @@ void ControlWaiter::sleep(std::unique_lock<std::mutex>& lock, std::condition_var
   if (since_first_sleep_.lap() > check_interval_of_waits / 2) check_interrupt();
   for (size_t index = 0; index < groups_.size(); ++index) {
     if (groups_[index]->aborts() != aborts_[index] && since_abort_.lap() > grace_after_an_abort) {
-      fail(TUTTI_ERROR_ABORTED, "Group \"{}\" was aborted while this rank waited for the members of a new group. {}",
-           groups_[index]->name, groups_[index]->cause().what());
+      fail(TUTTI_ERROR_ABORTED, "Group \"{}\" was aborted while this rank waited for the members of a new group.{}",
+           groups_[index]->name, had_failed_[index] ? "" : std::string(" ") + groups_[index]->cause().what());
     }
   }
   const ProgressThread::Hurry hurry(progress_);

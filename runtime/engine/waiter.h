@@ -72,7 +72,10 @@ class Waiter {
 class ControlWaiter {
  public:
   ControlWaiter(ProgressThread& progress, const GroupState& world, const GroupState& group)
-      : progress_(progress), groups_{&world, &group}, aborts_{world.aborts(), group.aborts()} {}
+      : progress_(progress),
+        groups_{&world, &group},
+        aborts_{world.aborts(), group.aborts()},
+        had_failed_{world.has_failed(), group.has_failed()} {}
 
   void sleep(std::unique_lock<std::mutex>& lock, std::condition_variable& news, Duration limit);
 
@@ -80,6 +83,7 @@ class ControlWaiter {
   ProgressThread& progress_;
   std::array<const GroupState*, 2> groups_;
   std::array<uint64_t, 2> aborts_;
+  std::array<bool, 2> had_failed_;
   Stopwatch since_first_sleep_;
   Stopwatch since_abort_;
 };

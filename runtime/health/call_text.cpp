@@ -72,7 +72,7 @@ std::string describe_wait(const Signature& call, bool is_send, const std::string
 }
 
 std::string describe_record(const CallRecord& record, const std::string& group) {
-  if (record.signature.kind != CallKind::transfer) return describe_call(record.signature, group);
+  if (record.peer == TUTTI_NO_RANK) return describe_call(record.signature, group);
   return fmt::format("{} #{}{} {} {} on group \"{}\"", record.is_send != 0 ? "send" : "recv", record.signature.sequence,
                      describe_tag(record.signature), record.is_send != 0 ? "to" : "from",
                      record.peer < 0 ? "any rank" : fmt::format("rank {}", record.peer), group);

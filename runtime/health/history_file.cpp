@@ -47,7 +47,7 @@ Signature signature_from(const Json& json) {
   const auto kind_name = [](int kind) { return name_of(static_cast<CallKind>(kind)); };
   return {json.at("sequence"),
           json.at("count"),
-          json.value("tag", json.at("root").get<uint32_t>()),
+          static_cast<uint32_t>(json.value("tag", json.at("root").get<int64_t>())),
           static_cast<CallKind>(number_named(json.at("call"), static_cast<int>(CallKind::count), kind_name)),
           number_named(json.at("type"), TUTTI_TYPE_COUNT, type_name),
           number_named(json.at("op"), static_cast<int>(op_names.size()), op_name),
@@ -72,8 +72,12 @@ GroupReport group_from(const Json& json) {
                     json.at("failure"),
                     calls_from(json.at("collectives")),
                     calls_from(json.at("transfers"))};
-  for (const Json& peer : json.at("transfer_counts"))
-    group.transfer_counts.push_back({peer.at("world_rank"), peer.at("sends"), peer.at("receives")});
+  // Counts that do not say so are of the kind that the rank made last.
+  const bool was_on_gpu = !group.transfers.empty() && group.transfers.back().signature.on_device != 0;
+  for (const Json& peer : json.at("transfer_counts")) {
+    group.transfer_counts.push_back(
+        {peer.at("world_rank"), peer.at("sends"), peer.at("receives"), peer.value("gpu", was_on_gpu)});
+  }
   return group;
 }
 
@@ -148,7 +152,7 @@ Json& put_call(Json& place, const Signature& call) {
                       {"op", op_name(call.op)},
                       {"root", has_tag ? 0 : call.detail},
                       {"gpu", call.on_device != 0}});
-  if (has_tag) place["tag"] = call.detail;
+  if (has_tag) place["tag"] = static_cast<int>(call.detail);
   return place;
 }
 
@@ -157,7 +161,7 @@ void put_calls(Json& list, const std::vector<CallRecord>& calls) {
   for (const CallRecord& call : calls) {
     Json& entry = put_call(list.emplace_back(), call.signature);
     entry["age_ms"] = call.milliseconds;
-    if (call.peer < 0) continue;
+    if (call.peer == TUTTI_NO_RANK) continue;
     entry["peer"] = call.peer;
     entry["send"] = call.is_send != 0;
   }
@@ -176,8 +180,10 @@ void put_group(Json& place, const GroupReport& group) {
   put_calls(place["collectives"], group.collectives);
   put_calls(place["transfers"], group.transfers);
   for (const TransferCounts& peer : group.transfer_counts) {
-    make_object(place["transfer_counts"].emplace_back(),
-                {{"world_rank", peer.world_rank}, {"sends", peer.sends}, {"receives", peer.receives}});
+    make_object(place["transfer_counts"].emplace_back(), {{"world_rank", peer.world_rank},
+                                                          {"sends", peer.sends},
+                                                          {"receives", peer.receives},
+                                                          {"gpu", peer.on_device != 0}});
   }
 }
 
@@ -186,7 +192,7 @@ void put_stall(Json& place, const Stall& stall) {
   put_call(place["call"], stall.call);
   for (const Awaited& one : stall.awaited)
     make_object(place["for"].emplace_back(),
-                {{"world_rank", one.world_rank}, {"send", one.is_send != 0}, {"turn", one.turn}});
+                {{"world_rank", one.world_rank}, {"send", one.is_send != 0}, {"turn", one.position}});
 }
 
 void put_rank(Json& place, const RankReport& report) {

@@ -16,7 +16,7 @@ namespace tutti {
 struct Awaited {
   int32_t world_rank = 0;
   uint32_t is_send = 0;
-  uint64_t turn = 0;  // A transfer needs the peer's TransferCounts to pass it.
+  uint64_t position = 0;  // A transfer needs the peer's TransferCounts to pass it.
 };
 
 // A call that has made no progress for a while.

@@ -19,7 +19,7 @@ std::vector<Descriptor> listen_for_askers(const Roster& roster) {
 
 }  // namespace
 
-StatusService::StatusService(const Roster& roster, const Control& /*control*/, Census& census)
+StatusService::StatusService(const Roster& roster, Census& census)
     : census_(census),
       acceptor_(listen_for_askers(roster),
                 {[](Descriptor socket) { return std::make_unique<Descriptor>(std::move(socket)); },

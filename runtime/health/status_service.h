@@ -10,7 +10,7 @@ namespace tutti {
 
 class StatusService {
  public:
-  StatusService(const Roster& roster, const Control& control, Census& census);
+  StatusService(const Roster& roster, Census& census);
 
   // Adds what to wait for.
   void advance(std::vector<pollfd>& events);

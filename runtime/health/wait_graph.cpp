@@ -43,7 +43,7 @@ class ReportIndex {
     const auto counts =
         counts_.find({awaited.world_rank, stall.group_id, stalled_rank, uint64_t{stall.call.on_device}});
     return counts != counts_.end() &&
-           (awaited.is_send != 0 ? counts->second->receives : counts->second->sends) > awaited.turn;
+           (awaited.is_send != 0 ? counts->second->receives : counts->second->sends) > awaited.position;
   }
 
  private:

@@ -50,7 +50,7 @@ Watchdog::Watchdog(const Roster& roster, Control& control, Health& health, const
             report_mismatch(group_id, sequence, sentence);
           },
           [this](const std::string& key, const std::string& sentence) { print_warning(key, sentence); }),
-      status_(roster, control, census_) {
+      status_(roster, census_) {
   control.subscribe(Topic::warning, [this](int /*from*/, Reader& body, Descriptor) {
     const std::string key = body.get_text();
     print_warning(key, body.get_text());

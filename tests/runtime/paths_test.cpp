@@ -1,4 +1,4 @@
-// The paths that bypass the interpreter on one host: short calls, and boards.
+// The executors that bypass the walker on one host: short calls, and boards.
 #include <thread>
 
 #include "link/shm/layout.h"
@@ -31,8 +31,8 @@ TEST(ShortCalls, AreRightAtEveryLengthAroundTheFirstLineAndTheCell) {
         ASSERT_EQ(exercise({kind, count, TUTTI_UINT8, TUTTI_SUM, 1, (count + own.rank) % 2 == 0}, own.world), "");
     }
   });
-  EXPECT_THAT(log, HasSubstr("all_reduce of 2080 bytes runs as a short call"));
-  EXPECT_THAT(log, Not(HasSubstr("of 2081 bytes runs as a short call")));
+  EXPECT_THAT(log, HasSubstr("all_reduce of 2080 bytes runs as short_messages"));
+  EXPECT_THAT(log, Not(HasSubstr("of 2081 bytes runs as short_messages")));
 }
 
 TEST(ShortCalls, AreDecidedOnceForEachRootOfARotation) {
@@ -78,7 +78,8 @@ TEST(Boards, AreRightInOneWindowAndInManyAndAreGivenBack) {
                         : tutti_all_to_all(data.data(), data.data(), 4099, TUTTI_UINT64, own.world, nullptr));
         }
       });
-      EXPECT_THAT(log, HasSubstr(" of " + std::to_string(counts.back() * 8) + " bytes runs on boards"));
+      EXPECT_THAT(log,
+                  testing::ContainsRegex(" of " + std::to_string(counts.back() * 8) + " bytes runs as [a-z]+_board"));
       EXPECT_THAT(log, Not(HasSubstr(without_a_board)));
     }
   }

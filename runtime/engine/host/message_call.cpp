@@ -61,6 +61,8 @@ void MessageCall::fold_left(std::byte* to, size_t bytes) const {
       const bool is_result = index + 1 == terms.size() && left != to + at && right != to + at;
       std::byte* out = is_result ? to + at : partial_results_ + index % 2 * strip_bytes_;
       call_.reduction.combine(left, right, out, length / call_.item_bytes(), call_.reduction.user);
+      // The operator fails by aborting the group, and no peer may then get its result.
+      turn_.group().check();
       left = out;
     }
     if (left != to + at) std::memcpy(to + at, left, length);

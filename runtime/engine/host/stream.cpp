@@ -133,8 +133,9 @@ class JobQueue final : public ProgressThread::Task,
     }
   }
 
+  // The caller does not expect to wait, and may hold a lock that its operator takes.
   void advance_here(Lock& lock) {
-    Operation& operation = claim(lock, true);
+    Operation& operation = claim(lock, false);
     Progress progress = operation.advance();
     for (int step = 0; step < 4 && progress == Progress::some; ++step) {
       operation.note_progress();
@@ -241,7 +242,8 @@ class HostStream final : public Stream {
     communicator.monitor().progress.start();
     if (call.reduction.is_users()) callbacks_->start();
     communicator.await_queue();
-    const bool is_short = call.longest_count() * type_bytes(call.type) <= most_bytes_begun_at_once;
+    const bool is_short =
+        !call.reduction.is_users() && call.longest_count() * type_bytes(call.type) <= most_bytes_begun_at_once;
     queue_->append(is_short, [&](JobQueue::Job& job) {
       job.communicator = &communicator;
       job.hold = std::move(hold);

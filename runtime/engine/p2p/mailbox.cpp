@@ -154,13 +154,12 @@ ProgressThread::Task::State Mailbox::serve(ProgressThread& thread) noexcept {
   if (is_closed_) return State::empty;
   const Instant now = Clock::now();
   const bool was_visited = std::exchange(was_visited_, false);
-  if (now >= next_look_) {
-    next_look_ = now + 1ms;
-    attempt([&] {
-      protocol_.look_for_stuck_sends();
-      look_for_departures();
-    });
-  }
+  attempt([&] {
+    protocol_.look_for_stuck_sends();
+    if (now < next_look_) return;
+    next_look_ = now + check_interval_of_waits;
+    look_for_departures();
+  });
   if (was_visited) last_moved_ = now;
   if (waiters_ > 0 || (was_visited && !thread.is_hurried())) return State::attended;
   if (sweep(nullptr)) {
@@ -220,19 +219,18 @@ void Mailbox::refuse_offers() {
 void Mailbox::close() noexcept {
   std::unique_lock lock(mutex_);
   if (std::exchange(is_closed_, true)) return;
-  Request* open = nullptr;
-  attempt([&] {
-    for (uint32_t index = 0; Request* request = protocol_.find(index); ++index) {
-      if (request->has_handle && !protocol_.cancel(*request) && !request->has_ended())
-        request->next_in_call = std::exchange(open, request);
-    }
-    refuse_offers();
-  });
-  lock.unlock();
-  TransferCall call(*this, open, TransferCall::Kind::open_requests);
-  if (open != nullptr) finish(call, Runner::caller);
-  lock.lock();
-  protocol_.abandon();
+  for (;;) {
+    Request* unfinished = nullptr;
+    attempt([&] {
+      unfinished = protocol_.close();
+      refuse_offers();
+    });
+    if (unfinished == nullptr) break;
+    lock.unlock();
+    TransferCall call(*this, unfinished, TransferCall::Kind::open_requests);
+    finish(call, Runner::caller);
+    lock.lock();
+  }
   directory_.remove(monitor_.group.id);
 }
 

@@ -13,6 +13,7 @@ constexpr size_t most_kept_bytes = 1024;
 // Between two looks at the other peers.
 constexpr int most_messages_at_once = 64;
 
+constexpr Duration time_to_count_as_stuck = 1ms;
 constexpr Duration time_to_read_for_the_stuck = 100ms;
 constexpr Duration time_to_tell_again = 1s;
 
@@ -160,7 +161,7 @@ void TransferProtocol::send_to_self(Request& send, Peer& self) {
   const bool is_copied = send.bytes <= full_credit_ / 4 && self.credit >= cost_of_message(send.bytes);
   Request* into = accept_message(self, send.signature, is_copied ? Form::whole : Form::offer);
   if (is_copied) self.credit -= cost_of_message(send.bytes);
-  if (into->data == nullptr && send.bytes != 0) {
+  if (!is_copied && into->arrival_hook.is_linked()) {
     into->partner = &send;
     send.state = Request::State::waiting;
     return;
@@ -170,7 +171,7 @@ void TransferProtocol::send_to_self(Request& send, Peer& self) {
 }
 
 bool TransferProtocol::load_next_send(Peer& peer) {
-  if (peer.owed_credit >= full_credit_ / 4) {
+  if (peer.owed_credit >= full_credit_ / 4 && !is_closing_) {
     load(peer.out, {.count = std::exchange(peer.owed_credit, 0), .kind = CallKind::transfer}, Form::credit, nullptr, 0);
     return true;
   }
@@ -221,7 +222,7 @@ void TransferProtocol::start_receive(Request& receive) {
     if (message->state == Request::State::done) hand_over(*message, receive);
   } else {
     if (Request* own_send = message->partner) {
-      std::memmove(receive.data, own_send->data, receive.bytes);
+      if (receive.bytes != 0) std::memmove(receive.data, own_send->data, receive.bytes);
       own_send->state = receive.state = Request::State::done;
     } else {
       grant(receive, peer);
@@ -373,12 +374,12 @@ void TransferProtocol::note_sender(int rank, bool is_stuck) {
 void TransferProtocol::look_for_stuck_sends() {
   const Instant now = Clock::now();
   for (Peer* peer : active_) {
-    const bool has_moved = std::exchange(peer->moves_when_seen, peer->moves) != peer->moves;
-    if (peer->read_until && has_moved) peer->read_until = now + time_to_read_for_the_stuck;
-    if (peer->read_until && now > *peer->read_until) peer->read_until.reset();
+    if (std::exchange(peer->moves_when_seen, peer->moves) != peer->moves) peer->moved_at = now;
+    if (peer->read_until && now > std::max(*peer->read_until, peer->moved_at + time_to_read_for_the_stuck))
+      peer->read_until.reset();
     const auto form = static_cast<Form>(peer->out.signature.op);
-    const bool is_stuck =
-        !has_moved && !peer->out.done && form != Form::payload && (form != Form::credit || !peer->outbox.empty());
+    const bool is_stuck = now - peer->moved_at >= time_to_count_as_stuck && !peer->out.done && form != Form::payload &&
+                          (form != Form::credit || !peer->outbox.empty());
     const Duration pause = peer->moves == peer->moves_when_told ? time_to_tell_again : time_to_read_for_the_stuck / 2;
     if (!is_stuck || now - peer->told_at < pause) continue;
     directory_.tell(group_, peer->rank, true);
@@ -398,6 +399,26 @@ void TransferProtocol::abandon() noexcept {
     }
   }
   active_.clear();
+}
+
+Request* TransferProtocol::close() {
+  is_closing_ = true;
+  Request* unfinished = nullptr;
+  const auto chain = [&](Request& request) { request.next_in_call = std::exchange(unfinished, &request); };
+  for (Request& request : requests_) {
+    if (request.has_handle && !cancel(request) && !request.has_ended()) chain(request);
+  }
+  // Giving these up could close a connection that other groups share.
+  for (Peer* peer : active_) {
+    peer->read_until.reset();
+    if (Request* message = peer->receiving; message != nullptr && !message->has_handle && message->partner == nullptr)
+      chain(*message);
+    if (peer->out.done || !peer->out.begun || static_cast<Form>(peer->out.signature.op) != Form::credit) continue;
+    peer->sending = &make({.direction = TUTTI_SEND, .peer = peer->rank}, 0);
+    peer->sending->state = Request::State::moving;
+    chain(*peer->sending);
+  }
+  return unfinished;
 }
 
 const Request* TransferProtocol::find_unanswered_offer() {

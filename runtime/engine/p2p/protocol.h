@@ -49,6 +49,7 @@ class TransferProtocol {
     std::optional<Instant> read_until;  // It has said that its sends are stuck.
     uint64_t moves_when_seen = UINT64_MAX;
     uint64_t moves_when_told = UINT64_MAX;
+    Instant moved_at{};
     Instant told_at{};
 
     bool is_sending() const { return sending != nullptr || !outbox.empty(); }
@@ -75,6 +76,8 @@ class TransferProtocol {
   // Now and then while nothing moves. Tells the peers that do not read that sends are stuck.
   void look_for_stuck_sends();
   void prepare_to_sleep(WakeSources& sources);
+  // Once no call is left. Cancels the open receives, and chains what must yet end before the links may go.
+  Request* close();
   // For a group that has failed. Frees all buffers.
   void abandon() noexcept;
 
@@ -130,6 +133,7 @@ class TransferProtocol {
   std::vector<Peer*> active_;
   size_t next_active_ = 0;
   const Signature* subject_;
+  bool is_closing_ = false;
 };
 
 }  // namespace tutti

@@ -289,7 +289,7 @@ TUTTI_API tutti_result_t tutti_request_cancel(tutti_request_t request);
 /* ---- Operators ---- */
 
 /* out[i] = left[i] op right[i] for each item. `out` overlaps neither operand. It may run on any thread, also on several
- * at once, and must not call Tutti. */
+ * at once. It may call nothing but tutti_group_abort, after which no rank gets what it has written. */
 typedef void (*tutti_combine_t)(const void* left, const void* right, void* out, size_t items, void* user);
 /* An associative operator for host buffers. An item is that many elements of the call's type, and is never cut: a
  * struct is sizeof(struct) of TUTTI_UINT8. Counts are still elements, and multiples of an item. Unless the operator
