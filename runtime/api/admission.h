@@ -8,14 +8,13 @@ namespace tutti {
 // A group that is held for the length of an API call.
 class HeldGroup {
   GroupPin pin_;
-  GroupHold shared_;
 
  public:
   [[gnu::always_inline]] explicit HeldGroup(tutti_group_t handle)
       : pin_(pin_group(handle)), group(*pin_), communicator(group.communicator()) {}
 
-  // For a call that outlasts the API call. Once.
-  GroupHold share() { return shared_ = std::allocate_shared<GroupPin>(PoolAllocator<GroupPin>(), std::move(pin_)); }
+  // For a call that outlasts the API call.
+  GroupHold share() const { return std::allocate_shared<GroupPin>(PoolAllocator<GroupPin>(), pin_.for_any_thread()); }
 
   const Group& group;
   Communicator& communicator;

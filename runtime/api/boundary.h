@@ -14,15 +14,21 @@ namespace tutti {
 // Call it in a catch block. Keeps the sentence for tutti_last_error.
 tutti_result_t report_exception() noexcept;
 
+// For calls that compute nothing. Looking at the floating-point mode takes a tenth of a short send.
 template <typename Body>
-tutti_result_t guarded(Body body) noexcept {
-  const DefaultFloatMode float_mode;
+[[gnu::always_inline]] inline tutti_result_t guarded_in_any_mode(const Body& body) noexcept {
   try {
     body();
     return TUTTI_SUCCESS;
   } catch (...) {
     return report_exception();
   }
+}
+
+template <typename Body>
+tutti_result_t guarded(Body body) noexcept {
+  const DefaultFloatMode float_mode;
+  return guarded_in_any_mode(body);
 }
 
 template <typename Opaque>

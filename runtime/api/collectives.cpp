@@ -10,7 +10,7 @@ namespace {
 template <typename Describe>
 tutti_result_t submit(CallKind kind, tutti_group_t group, tutti_stream_t stream, Describe describe) {
   return guarded([&] {
-    HeldGroup held(group);
+    const HeldGroup held(group);
     Communicator& communicator = held.communicator;
     Sequencer::Entry entry(communicator.sequencer());
     HandleTable<Stream>::Pin queue;

@@ -19,7 +19,7 @@ void check_request(const tutti_transfer_t& transfer, int tag, const Membership& 
 
 tutti_result_t open_request(const char* name, const tutti_transfer_t& transfer, int tag, tutti_group_t group,
                             tutti_request_t* out) {
-  return guarded([&] {
+  return guarded_in_any_mode([&] {
     if (out != nullptr) *out = nullptr;
     const GroupPin pin = pin_group(group);
     Communicator& communicator = pin->communicator();
@@ -41,7 +41,7 @@ tutti_result_t open_request(const char* name, const tutti_transfer_t& transfer, 
 
 template <typename Use>
 tutti_result_t use_request(tutti_request_t request, Use use) {
-  return guarded([&] {
+  return guarded_in_any_mode([&] {
     if (request == nullptr) fail(TUTTI_ERROR_ARGUMENT, "The request is NULL. Pass one of tutti_isend or tutti_irecv.");
     const GroupPin pin = group_table().pin_slot(static_cast<uint32_t>(to_handle(request) >> Mailbox::handle_bits));
     if (!pin || !pin->is_member()) fail_for_stale_request();

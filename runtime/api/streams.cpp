@@ -44,11 +44,11 @@ tutti_result_t tutti_stream_wrap(const char* backend, void* native, tutti_stream
   const MakeGroupFinder make_finder = [](const GroupHold& hold) -> GroupFinder {
     const Group& group = **std::static_pointer_cast<GroupPin>(hold);
     return [handle = group.owner().find(group.membership().name)]() -> GroupHold {
-      GroupPin pin = group_table().pin(handle);
+      const GroupPin pin = group_table().pin(handle);
       if (!pin) return nullptr;
       // The replay has no number yet.
       Sequencer::Pledge pledge(pin->communicator().sequencer());
-      GroupHold again = std::make_shared<GroupPin>(std::move(pin));
+      GroupHold again = std::make_shared<GroupPin>(pin.for_any_thread());
       pledge.keep();
       return again;
     };

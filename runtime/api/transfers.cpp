@@ -10,7 +10,7 @@ namespace {
 tutti_result_t submit(const char* name, const tutti_transfer_t* transfers, size_t count, tutti_group_t group,
                       tutti_stream_t stream) {
   return guarded([&] {
-    HeldGroup held(group);
+    const HeldGroup held(group);
     Communicator& communicator = held.communicator;
     communicator.group().check();
     if (count == 0) return;

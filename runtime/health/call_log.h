@@ -2,6 +2,8 @@
 // thread reads while calls go on.
 #pragma once
 
+#include <tutti/tutti.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -32,14 +34,11 @@ class CallLog {
  public:
   static constexpr size_t capacity = 32;
 
-  // For a lane whose calls take turns.
-  void add_alone(const Signature& call) {
+  // One thread at a time.
+  void add(const Signature& call, int peer = TUTTI_NO_RANK, bool is_send = false) {
     const uint64_t index = count_.load(std::memory_order_relaxed);
     count_.store(index + 1, std::memory_order_relaxed);
-    write(index, call, {-1, 0});
-  }
-  void add(const Signature& call, int peer, bool is_send) {
-    write(count_.fetch_add(1, std::memory_order_relaxed), call, {peer, is_send ? 1 : 0});
+    write(index, call, {peer, is_send ? 1 : 0});
   }
 
   // Oldest first. An entry that is being overwritten is left out.

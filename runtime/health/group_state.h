@@ -35,7 +35,7 @@ class GroupState : public Membership {
   // The first two are for the thread whose turn it is. Release: the log is written before the count that implies it;
   // pairs with the acquire in report().
   void note_begun(const Signature& call) {
-    collectives_.add_alone(call);
+    collectives_.add(call);
     begun_.store(call.sequence, std::memory_order_release);
   }
   void note_completed(uint64_t sequence) { completed_.store(sequence, std::memory_order_release); }
@@ -46,6 +46,7 @@ class GroupState : public Membership {
   }
   // It needs no memory, and keeps the beginning of the reason.
   void note_refused(uint64_t sequence, std::string_view reason) noexcept;
+  // For the holder of the mailbox's lock.
   void note_transfer(const Signature& call, int peer, bool is_send) { transfers_.add(call, peer, is_send); }
   uint64_t completed() const { return completed_.load(std::memory_order_acquire); }
 

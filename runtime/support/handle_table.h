@@ -14,6 +14,7 @@
 
 #include "support/doorbell.h"
 #include "support/error.h"
+#include "support/home_thread.h"
 #include "support/mapping.h"
 #include "support/mpi_progress.h"
 
@@ -24,6 +25,9 @@ class HandleTable {
   struct alignas(cache_line_bytes) Slot {
     // The generation above, odd while the handle is valid, and the number of pins below.
     std::atomic<uint64_t> state{0};
+    // The thread that first filled the slot counts its pins apart. See support/home_thread.h.
+    std::atomic<ThreadId> home{nullptr};
+    std::atomic<uint32_t> home_pins{0};
     Doorbell unpinned;
     std::unique_ptr<T> object;
   };
@@ -31,21 +35,30 @@ class HandleTable {
  public:
   using Handle = uint64_t;
 
-  // Keeps the object alive: `remove` waits for it.
+  // Keeps the object alive: `remove` waits for it. It stays on its thread, unless it comes from for_any_thread().
   class Pin {
    public:
     Pin() = default;
-    explicit Pin(Slot* slot) : slot_(slot) {}
-    Pin(Pin&& other) noexcept : slot_(std::exchange(other.slot_, nullptr)) {}
+    Pin(Pin&& other) noexcept : slot_(std::exchange(other.slot_, nullptr)), is_at_home_(other.is_at_home_) {}
     Pin& operator=(Pin&& other) noexcept {
       std::swap(slot_, other.slot_);
+      std::swap(is_at_home_, other.is_at_home_);
       return *this;
     }
     [[gnu::always_inline]] ~Pin() {
       if (slot_ == nullptr) return;
-      // Release: this user's work precedes the acquire in remove().
-      slot_->state.fetch_sub(1, std::memory_order_release);
+      // Release: this user's work precedes the loads in remove().
+      if (is_at_home_) [[likely]] {
+        slot_->home_pins.store(slot_->home_pins.load(std::memory_order_relaxed) - 1, std::memory_order_release);
+      } else {
+        slot_->state.fetch_sub(1, std::memory_order_release);
+      }
       slot_->unpinned.ring();
+    }
+
+    Pin for_any_thread() const {
+      slot_->state.fetch_add(1, std::memory_order_relaxed);
+      return Pin(slot_, false);
     }
 
     explicit operator bool() const { return slot_ != nullptr; }
@@ -53,7 +66,11 @@ class HandleTable {
     T& operator*() const { return *slot_->object; }
 
    private:
+    friend class HandleTable;
+    Pin(Slot* slot, bool is_at_home) : slot_(slot), is_at_home_(is_at_home) {}
+
     Slot* slot_ = nullptr;
+    bool is_at_home_ = false;
   };
 
   // Never destroyed, since a program may exit with handles alive.
@@ -73,28 +90,18 @@ class HandleTable {
     free_.pop_back();
     Slot& slot = *find(index);
     slot.object = std::move(object);
-    // Release: publishes the object to the acquire in pin().
+    if (slot.home == nullptr) slot.home = offer_as_home();
+    // Release: publishes the object to the acquire in pin_if().
     const uint64_t state = slot.state.fetch_add(one_generation, std::memory_order_release) + one_generation;
     return generation_of(state) | index;
   }
 
   // Empty where the handle is stale.
   [[gnu::always_inline]] Pin pin(Handle handle) {
-    Slot* slot = find(handle);
-    if (slot == nullptr || (handle & one_generation) == 0) return {};
-    const uint64_t state = slot->state.fetch_add(1, std::memory_order_acquire);
-    Pin pin(slot);
-    return generation_of(state) == generation_of(handle) ? std::move(pin) : Pin();
+    return (handle & one_generation) == 0 ? Pin() : pin_if(handle, ~(one_generation - 1));
   }
-
   // Whichever object is in the slot now. A handle's low bits are its slot, which is below 2^20.
-  [[gnu::always_inline]] Pin pin_slot(uint32_t index) {
-    Slot* slot = find(index);
-    if (slot == nullptr) return {};
-    const uint64_t state = slot->state.fetch_add(1, std::memory_order_acquire);
-    Pin pin(slot);
-    return (state & one_generation) != 0 ? std::move(pin) : Pin();
-  }
+  [[gnu::always_inline]] Pin pin_slot(uint32_t index) { return pin_if(one_generation | index, one_generation); }
 
   // Makes the handle stale, waits for its pins and returns the object. Null where it was stale already.
   std::unique_ptr<T> remove(Handle handle) {
@@ -104,8 +111,10 @@ class HandleTable {
     do {
       if (generation_of(state) != generation_of(handle)) return nullptr;
     } while (!slot->state.compare_exchange_weak(state, state + one_generation, std::memory_order_acquire));
+    if (slot->home != this_thread_id()) fence_home_threads();
     slot->unpinned.wait_until([&] {
-      if (static_cast<uint32_t>(slot->state.load(std::memory_order_acquire)) == 0) return true;
+      // In this order, since a home pin may turn into another.
+      if (slot->home_pins == 0 && static_cast<uint32_t>(slot->state) == 0) return true;
       advance_mpi();
       return false;
     });
@@ -120,6 +129,22 @@ class HandleTable {
   static constexpr uint32_t max_blocks = 4096;
 
   static uint64_t generation_of(uint64_t word) { return word & ~(one_generation - 1); }
+
+  // If the slot's state has these bits of the handle.
+  [[gnu::always_inline]] Pin pin_if(Handle handle, uint64_t bits) {
+    Slot* slot = find(handle);
+    if (slot == nullptr) return {};
+    // Relaxed: only the home thread finds itself here, and only it writes its count.
+    Pin pin(slot, slot->home.load(std::memory_order_relaxed) == this_thread_id());
+    if (pin.is_at_home_) [[likely]] {
+      slot->home_pins.store(slot->home_pins.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+      std::atomic_signal_fence(std::memory_order_seq_cst);
+    } else {
+      ++slot->state;
+    }
+    // Acquire: pairs with the release in add().
+    return ((slot->state.load(std::memory_order_acquire) ^ handle) & bits) == 0 ? std::move(pin) : Pin();
+  }
 
   Slot* find(Handle handle) const {
     const auto index = static_cast<uint32_t>(handle);

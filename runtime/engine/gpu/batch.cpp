@@ -50,8 +50,7 @@ void DeviceBatch::run(Communicator& communicator, const Workplace& place) const 
   device::StageQueue& stages = place.stages;
   Sequencer::Pledge pledge(communicator.sequencer());
   communicator.group().check();
-  for (const DeviceMessage& message : messages_)
-    communicator.monitor().group.note_transfer(message.signature, message.peer, message.is_send);
+  for (const DeviceMessage& message : messages_) communicator.mailbox().note_gpu_transfer(message);
   DeviceExchange exchange(communicator, place, {});
   try {
     // They come first and one by one, since a later receive may overwrite their source.

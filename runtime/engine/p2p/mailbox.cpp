@@ -2,6 +2,7 @@
 
 #include "engine/p2p/transfer_call.h"
 #include "health/call_text.h"
+#include "support/float_mode.h"
 
 namespace tutti {
 namespace {
@@ -32,7 +33,7 @@ std::optional<Mailbox::Handle> Mailbox::open(const tutti_transfer_t& transfer, i
   request.began_ns = monitor_.health.timeline() != nullptr ? Timeline::now_ns() : 0;
   attempt([&] {
     protocol_.start(request);
-    if (!request.has_ended() || protocol_.has_data_under_way()) stay_in_progress();
+    if (is_listed_ || !request.has_ended() || protocol_.has_data_under_way()) stay_in_progress();
   });
   tell_waiters();
   return uint64_t{request.generation} * TransferProtocol::most_requests + request.index;
@@ -61,7 +62,7 @@ bool Mailbox::test(Handle handle, tutti_message_t* info) {
   const std::lock_guard lock(mutex_);
   Request& request = find(handle);
   if (!request.has_ended()) sweep(&request);
-  was_visited_ = true;
+  note_visit();
   if (request.is_awaited || !is_over(request)) return false;
   end(request, info);
   return true;
@@ -75,8 +76,9 @@ void Mailbox::wait(Handle handle, tutti_message_t* info) {
   for (int polls = monitor_.progress.pace.caller_may_spin && waiters_ == 0 ? 64 : 1; polls > 0 && !is_over(request);
        --polls)
     sweep(&request);
-  was_visited_ = true;
+  note_visit();
   if (!is_over(request)) {
+    const DefaultFloatMode float_mode;
     request.is_awaited = true;
     lock.unlock();
     TransferCall call(*this, &request, TransferCall::Kind::open_requests);
@@ -112,6 +114,11 @@ Request& Mailbox::hold(std::span<const tutti_transfer_t> batch) {
   return *first;
 }
 
+void Mailbox::note_gpu_transfer(const Transfer& transfer) {
+  const std::lock_guard lock(mutex_);
+  monitor_.group.note_transfer(transfer.signature, transfer.peer, transfer.is_send);
+}
+
 // ---- Progress ----
 
 bool Mailbox::sweep(const Request* goal) noexcept {
@@ -129,8 +136,9 @@ void Mailbox::tell_waiters() const {
 }
 
 void Mailbox::stay_in_progress() {
-  was_visited_ = true;
-  if (!std::exchange(is_listed_, true)) monitor_.progress.add(shared_from_this());
+  note_visit();
+  if (!std::exchange(is_listed_, true)) [[unlikely]]
+    monitor_.progress.add(shared_from_this());
 }
 
 // Sequentially consistent: either this sees a receive from any rank, or whoever sweeps for that sees the news.
@@ -149,19 +157,22 @@ void Mailbox::take_news() {
 }
 
 ProgressThread::Task::State Mailbox::serve(ProgressThread& thread) noexcept {
+  const Instant now = Clock::now();
+  const bool was_visited = was_visited_.exchange(false, std::memory_order_relaxed);
+  const bool is_left_alone = was_visited && !thread.is_hurried();
+  if (was_visited) last_moved_ = now;
+  // Taking the lock slows the program's next calls.
+  if (is_left_alone && now < next_look_) return State::attended;
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock) return State::attended;
   if (is_closed_) return State::empty;
-  const Instant now = Clock::now();
-  const bool was_visited = std::exchange(was_visited_, false);
   attempt([&] {
     protocol_.look_for_stuck_sends();
     if (now < next_look_) return;
     next_look_ = now + check_interval_of_waits;
     look_for_departures();
   });
-  if (was_visited) last_moved_ = now;
-  if (waiters_ > 0 || (was_visited && !thread.is_hurried())) return State::attended;
+  if (waiters_ > 0 || is_left_alone) return State::attended;
   if (sweep(nullptr)) {
     last_moved_ = now;
     return State::moved;

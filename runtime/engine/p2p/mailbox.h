@@ -3,10 +3,9 @@
 // fails the group.
 #pragma once
 
-#include <mutex>
-
 #include "engine/operation.h"
 #include "engine/p2p/protocol.h"
+#include "support/home_thread.h"
 
 namespace tutti {
 
@@ -34,6 +33,9 @@ class Mailbox final : public ProgressThread::Task, public std::enable_shared_fro
   // Once no call is left. Completes the open requests, and lets go of the group.
   void close() noexcept;
 
+  // For the history alone, which has one writer at a time.
+  void note_gpu_transfer(const Transfer& transfer);
+
   // For the directory.
   void note_news(bool is_stuck) noexcept;
 
@@ -50,6 +52,7 @@ class Mailbox final : public ProgressThread::Task, public std::enable_shared_fro
   bool is_over(const Request& request) const { return request.has_ended() || has_failed_; }
   Request& find(Handle handle);
   void end(Request& request, tutti_message_t* info);
+  void note_visit() { was_visited_.store(true, std::memory_order_relaxed); }
   void take_news();
   void stay_in_progress();
   void look_for_departures();
@@ -59,18 +62,20 @@ class Mailbox final : public ProgressThread::Task, public std::enable_shared_fro
   Monitor& monitor_;
   MailboxDirectory& directory_;
   std::atomic<bool> has_news_{false};
+  // By the program, since the progress thread last looked. Relaxed: only a hint.
+  std::atomic<bool> was_visited_{false};
+  // The progress thread's own.
+  Instant last_moved_{};
+  Instant next_look_{};
 
-  std::mutex mutex_;
+  HomeMutex mutex_;
   TransferProtocol protocol_;
   uint32_t generation_;
   int waiters_ = 0;
-  bool was_visited_ = false;  // By the program, since the progress thread last looked.
   bool is_listed_ = false;
   bool has_failed_ = false;  // And no buffer is in use any more.
   bool is_closing_ = false;
   bool is_closed_ = false;
-  Instant last_moved_{};
-  Instant next_look_{};
   std::optional<std::pair<Instant, uint64_t>> gone_since_;  // With the moves of the peer that has gone.
 };
 

@@ -261,6 +261,8 @@ bool TransferProtocol::advance_receives(Peer& peer, const Request* goal, bool re
       request->state = Request::State::done;
       if (request->partner != nullptr) hand_over(*request, *request->partner);
     }
+    // An answer goes before the next message is read, or the two directions of an exchange would take turns.
+    if (!peer.outbox.empty()) advance_sends(peer);
   }
   return peer.moves != moves_before;
 }

@@ -32,6 +32,7 @@ Progress TransferCall::advance() noexcept {
     ++mailbox_.waiters_;
     if (kind_ == Kind::batch) mailbox_.attempt([&] { start_batch(); });
   }
+  mailbox_.note_visit();
   const auto pass_ended = [&] {
     while (first_open_ != nullptr && first_open_->has_ended()) first_open_ = first_open_->next_in_call;
     return first_open_ == nullptr;
@@ -68,7 +69,6 @@ uint64_t TransferCall::sum_of_steps() {
 
 void TransferCall::leave() {
   --mailbox_.waiters_;
-  mailbox_.was_visited_ = true;
   mailbox_.tell_waiters();
   if (kind_ != Kind::batch) return;
   if (began_ns_ != 0 && is_complete())
