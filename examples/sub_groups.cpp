@@ -14,13 +14,11 @@ int main() {
     if (rank % 2 == me % 2) members.push_back(rank);
   }
   const tutti::SubGroup column(me % 2 == 0 ? "left" : "right", members);
-  std::vector<int> gathered(column.size());
-  column.all_gather(std::span(&me, 1), gathered);
+  const std::vector<int> gathered = column.all_gather(me);
 
   // Every rank of the parent takes part in a split.
   const tutti::SubGroup row = world.split(me / 2).value();
-  int first_in_row = me;
-  row.all_reduce(std::span(&first_in_row, 1), TUTTI_MIN);
+  const int first_in_row = row.all_reduce(me, TUTTI_MIN);
 
   std::printf("world rank %d is rank %d of \"%s\", and its row starts at world rank %d\n", me, column.rank(),
               column.name().c_str(), first_in_row);

@@ -1,7 +1,10 @@
 find_package(nlohmann_json REQUIRED)
 set(mpirun ${CMAKE_CURRENT_SOURCE_DIR}/mpirun-loopback)
 
-tutti_add_test(cpp_api_test SOURCES cpp_api_test.cpp LIBRARIES tutti::tutti Threads::Threads)
+tutti_add_test(cpp_api_test SOURCES cpp_api_test.cpp cpp_items_test.cpp cpp_requests_test.cpp
+  LIBRARIES tutti::tutti Threads::Threads)
+add_test(NAME cpp_misuse_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/cpp_misuse_test.sh
+  ${CMAKE_CXX_COMPILER} ${PROJECT_SOURCE_DIR}/runtime/include)
 tutti_add_test(cpp_order_test SOURCES cpp_order_test.cpp LIBRARIES tutti_failing_new tutti::tutti Threads::Threads)
 tutti_add_test(bench_test SOURCES bench_test.cpp LIBRARIES tutti_bench_core)
 tutti_add_test(command_test SOURCES command_test.cpp LIBRARIES nlohmann_json::nlohmann_json)
@@ -21,8 +24,14 @@ endif()
 add_test(NAME symbols_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/symbols_test.sh
   $<TARGET_FILE:tutti> $<TARGET_FILE:tutti_launcher> ${PROJECT_SOURCE_DIR}/runtime/include/tutti/tutti.h)
 
+foreach(ranks 1 2 3 4 6)
+  add_test(NAME example_conjugate_gradient.${ranks}
+    COMMAND tutti_launcher run --launcher local -n ${ranks} $<TARGET_FILE:example_conjugate_gradient>)
+  set_tests_properties(example_conjugate_gradient.${ranks} PROPERTIES TIMEOUT 900 ENVIRONMENT TUTTI_SOCKET_IFNAME=lo)
+endforeach()
+
 if(NOT MPI_C_FOUND)
-  message(STATUS "MPI was not found, so the tests of the examples are left out")
+  message(STATUS "MPI was not found, so the tests of the other examples are left out")
   return()
 endif()
 

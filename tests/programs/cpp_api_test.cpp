@@ -9,11 +9,14 @@
 #include <tutti/tutti.hpp>
 #include <vector>
 
+#include "programs/cpp_ranks.h"
+
 namespace {
+
+using namespace cpp_ranks;
 
 using Ints = std::vector<int>;
 using Sizes = std::vector<size_t>;
-constexpr int rank_count = 3;
 
 static_assert(tutti::type_of<long long> == TUTTI_INT64 && tutti::type_of<uint16_t> == TUTTI_UINT16);
 static_assert(std::is_convertible_v<const Ints&, tutti::Input> && std::is_convertible_v<double (&)[2], tutti::Output>);
@@ -23,39 +26,6 @@ static_assert(!std::is_convertible_v<const Ints&, tutti::Output>, "an output is 
 static_assert(!std::is_convertible_v<std::span<const int>, tutti::Output>, "an output is writable");
 static_assert(!std::is_convertible_v<Ints, tutti::Input>, "a temporary would be gone before a queued call runs");
 static_assert(!std::is_convertible_v<std::vector<std::string>&, tutti::Input>, "a string is no element");
-
-constexpr const char* test_settings[] = {"TUTTI_SOCKET_IFNAME=lo", "TUTTI_TIMEOUT=60", nullptr};
-
-tutti_config_t config_of(int rank, int size) {
-  tutti_config_t config =
-      tutti::thread_config(testing::UnitTest::GetInstance()->current_test_info()->name(), rank, size);
-  config.settings = test_settings;
-  return config;
-}
-
-void run_rank(const tutti_config_t& config, const std::function<void(const tutti::Group&, int)>& body) {
-  try {
-    const tutti::Context context(config);
-    body(tutti::world(), config.rank);
-  } catch (const tutti::Error& error) {
-    ADD_FAILURE() << "rank " << config.rank << ": " << error.what();
-  }
-}
-
-void on_every_rank(const std::function<void(const tutti::Group& world, int rank)>& body) {
-  std::vector<std::jthread> threads;
-  for (int rank = 0; rank < rank_count; ++rank) threads.emplace_back(run_rank, config_of(rank, rank_count), body);
-}
-
-void expect_error(tutti_result_t code, const std::string& text, const std::function<void()>& call) {
-  try {
-    call();
-    ADD_FAILURE() << "no error with '" << text << "'";
-  } catch (const tutti::Error& error) {
-    EXPECT_EQ(error.code(), code) << error.what();
-    EXPECT_NE(std::string(error.what()).find(text), std::string::npos) << error.what();
-  }
-}
 
 TEST(CppApi, EvenCollectives) {
   on_every_rank([](const tutti::Group& world, int rank) {

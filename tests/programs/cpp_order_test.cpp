@@ -30,6 +30,7 @@ struct Operands {
   Output out;
   int root;
   tutti_stream_t stream;
+  const tutti::Stream* queue = nullptr;
 };
 
 struct Collective {
@@ -64,6 +65,13 @@ const Collective all_collectives[] = {
      [](O o) { o.group.gather_v(o.in, o.out, {block_counts}, o.root, o.stream); }},
     {"scatter_v", whole_length, block_length, 1, false,
      [](O o) { o.group.scatter_v(o.in, {block_counts}, o.out, o.root, o.stream); }},
+    {"scan", block_length, block_length, 1, false, [](O o) { o.group.scan(o.in, o.out, TUTTI_MAX, o.stream); }},
+    {"all_reduce with a lambda", block_length, block_length, group_size, false,
+     [](O o) {
+       const std::span in(static_cast<const int*>(o.in.data), o.in.count);
+       const auto add = [zero = 0](int a, int b) { return a + b + zero; };
+       o.queue ? o.group.all_reduce(in, o.out, add, *o.queue) : o.group.all_reduce(in, o.out, add);
+     }},
 };
 
 enum class Mistake { short_output, other_type, null_output, own_refusal, none };
@@ -87,7 +95,10 @@ bool take_step(const Trial& trial, const Group& group, const tutti::Stream& stre
   std::vector<int> out(trial.collective.out_count);
   // Only a root's buffers are checked in full.
   Operands operands{group, in, out, is_bad ? rank : std::max(trial.victim, 0), nullptr};
-  if (trial.is_queued) operands.stream = stream;
+  if (trial.is_queued) {
+    operands.stream = stream;
+    operands.queue = &stream;
+  }
   if (mistake == Mistake::short_output) --operands.out.count;
   if (mistake == Mistake::other_type) operands.out.type = TUTTI_FLOAT32;
   if (mistake == Mistake::null_output) operands.out.data = nullptr;
@@ -176,7 +187,7 @@ TEST(CppOrder, NoRankGetsAnotherStepsDataWhicheverAllocationFails) {
   std::vector<Trial> trials;
   for (const Collective& collective : all_collectives) {
     const std::string_view name = collective.name;
-    if (name != "all_reduce" && name != "all_to_all_v" && name != "scatter") continue;
+    if (!name.starts_with("all_reduce") && name != "all_to_all_v" && name != "scatter") continue;
     for (const Mistake mistake : {Mistake::none, Mistake::short_output}) {
       for (int good = 0; good <= most_allocations; ++good)
         trials.push_back({collective, good % group_size, 2, mistake, true, good});
@@ -184,7 +195,11 @@ TEST(CppOrder, NoRankGetsAnotherStepsDataWhicheverAllocationFails) {
   }
   run(trials);
   for (const Trial& trial : trials) {
-    EXPECT_TRUE(trial.good_allocations != 0 || trial.has_reached_allocation) << "no allocation was made to fail";
+    // A good call with a built-in operator allocates nothing once its stream is warm.
+    const bool allocates =
+        trial.mistake != Mistake::none || std::string_view(trial.collective.name).ends_with("lambda");
+    EXPECT_TRUE(!allocates || trial.good_allocations != 0 || trial.has_reached_allocation)
+        << "no allocation was made to fail";
     EXPECT_FALSE(trial.good_allocations == most_allocations && trial.has_reached_allocation) << "some were left out";
   }
 }

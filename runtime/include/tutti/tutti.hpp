@@ -2,7 +2,7 @@
 //
 // The rules for threads, call order and in-place calls are those of tutti.h. A failure throws tutti::Error.
 // Destructors cannot report one, so wait for a stream before it goes. Declare a Session or Context before the groups,
-// streams and memory that belong to it, so that it outlives them.
+// streams, requests and memory that belong to it, so that it outlives them.
 #ifndef TUTTI_TUTTI_HPP
 #define TUTTI_TUTTI_HPP
 
@@ -11,6 +11,7 @@
 #include <exception>
 #include <tutti/cpp/gpu.hpp>
 #include <tutti/cpp/group.hpp>
+#include <tutti/cpp/memory.hpp>
 #include <utility>
 
 namespace tutti {

@@ -3,7 +3,7 @@
 #define TUTTI_CPP_GPU_HPP
 
 #include <optional>
-#include <tutti/cpp/handles.hpp>
+#include <tutti/cpp/memory.hpp>
 
 namespace tutti {
 inline namespace v1 {
@@ -25,7 +25,7 @@ inline std::optional<int> device_of(const char* backend, const void* memory) {
 }
 
 // An array on the current device, which peers and network adapters use in place. The host cannot read it.
-template <Element T>
+template <Item T>
 class DeviceMemory {
  public:
   DeviceMemory(const char* backend, size_t count) : count_(count) {

@@ -8,7 +8,10 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <tutti/cpp/handles.hpp>
+#include <tutti/cpp/arguments.hpp>
+#include <tutti/cpp/request.hpp>
+#include <tutti/cpp/stream.hpp>
+#include <vector>
 
 namespace tutti {
 inline namespace v1 {
@@ -64,7 +67,10 @@ class Group {
   void prepare(tutti_stream_t stream) const { check(tutti_group_prepare(handle_, stream)); }
 
   void all_reduce(Input in, Output out, tutti_op_t op, tutti_stream_t stream = nullptr) const {
-    admit([&] { detail::Arguments("all_reduce", in, out).out_holds(1); });
+    admit([&] {
+      detail::Arguments("all_reduce", in, out).out_holds(1);
+      op = detail::operator_for("all_reduce", in, op);
+    });
     check(tutti_all_reduce(in.data, out.data, in.count, in.type, op, handle_, stream));
   }
   void all_reduce(Output data, tutti_op_t op, tutti_stream_t stream = nullptr) const {
@@ -73,6 +79,7 @@ class Group {
   void reduce(Input in, Output out, tutti_op_t op, int root, tutti_stream_t stream = nullptr) const {
     admit([&] {
       if (rank() == root) detail::Arguments("reduce", in, out).out_holds(1);
+      op = detail::operator_for("reduce", in, op);
     });
     check(tutti_reduce(in.data, out.data, in.count, in.type, op, root, handle_, stream));
   }
@@ -88,7 +95,10 @@ class Group {
     check(tutti_all_gather(in.data, out.data, in.count, in.type, handle_, stream));
   }
   void reduce_scatter(Input in, Output out, tutti_op_t op, tutti_stream_t stream = nullptr) const {
-    admit([&] { detail::Arguments("reduce_scatter", in, out).in_holds(size()); });
+    admit([&] {
+      detail::Arguments("reduce_scatter", in, out).in_holds(size());
+      op = detail::operator_for("reduce_scatter", in, op);
+    });
     check(tutti_reduce_scatter(in.data, out.data, out.count, out.type, op, handle_, stream));
   }
   void all_to_all(Input in, Output out, tutti_stream_t stream = nullptr) const {
@@ -109,35 +119,172 @@ class Group {
     check(tutti_scatter(in.data, out.data, out.count, out.type, root, handle_, stream));
   }
   void barrier(tutti_stream_t stream = nullptr) const { check(tutti_barrier(handle_, stream)); }
+  // Rank r gets the reduction of ranks 0 to r.
+  void scan(Input in, Output out, tutti_op_t op, tutti_stream_t stream = nullptr) const {
+    admit([&] {
+      detail::Arguments("scan", in, out).out_holds(1);
+      op = detail::operator_for("scan", in, op);
+    });
+    check(tutti_scan(in.data, out.data, in.count, in.type, op, handle_, stream));
+  }
+  void scan(Output data, tutti_op_t op, tutti_stream_t stream = nullptr) const { scan(data, data, op, stream); }
+  // Of ranks 0 to r - 1. Rank 0 does not use out.
+  void exclusive_scan(Input in, Output out, tutti_op_t op, tutti_stream_t stream = nullptr) const {
+    admit([&] {
+      if (rank() != 0) detail::Arguments("exclusive_scan", in, out).out_holds(1);
+      op = detail::operator_for("exclusive_scan", in, op);
+    });
+    check(tutti_exclusive_scan(in.data, out.data, in.count, in.type, op, handle_, stream));
+  }
+  void exclusive_scan(Output data, tutti_op_t op, tutti_stream_t stream = nullptr) const {
+    exclusive_scan(data, data, op, stream);
+  }
 
   void all_gather_v(Input in, Output out, Blocks blocks, tutti_stream_t stream = nullptr) const {
-    admit([&] { detail::Arguments("all_gather_v", in, out).out_holds(blocks, rank(), size()); });
-    check(tutti_all_gather_v(in.data, out.data, blocks.counts.data(), detail::offsets_of(blocks), out.type, handle_,
-                             stream));
+    detail::ElementBlocks parts(blocks);
+    admit([&] {
+      detail::Arguments("all_gather_v", in, out).out_holds(blocks, rank(), size());
+      parts.convert(out);
+    });
+    check(tutti_all_gather_v(in.data, out.data, parts.counts(), parts.offsets(), out.type, handle_, stream));
   }
   void reduce_scatter_v(Input in, Blocks blocks, Output out, tutti_op_t op, tutti_stream_t stream = nullptr) const {
-    admit([&] { detail::Arguments("reduce_scatter_v", in, out).in_holds(blocks, rank(), size()); });
-    check(tutti_reduce_scatter_v(in.data, out.data, blocks.counts.data(), detail::offsets_of(blocks), in.type, op,
-                                 handle_, stream));
+    detail::ElementBlocks parts(blocks);
+    admit([&] {
+      detail::Arguments("reduce_scatter_v", in, out).in_holds(blocks, rank(), size());
+      parts.convert(in);
+      op = detail::operator_for("reduce_scatter_v", in, op);
+    });
+    check(tutti_reduce_scatter_v(in.data, out.data, parts.counts(), parts.offsets(), in.type, op, handle_, stream));
   }
   void all_to_all_v(Input in, Blocks in_blocks, Output out, Blocks out_blocks, tutti_stream_t stream = nullptr) const {
-    admit([&] { detail::Arguments("all_to_all_v", in, out).both_hold(in_blocks, out_blocks, size()); });
-    check(tutti_all_to_all_v(in.data, in_blocks.counts.data(), detail::offsets_of(in_blocks), out.data,
-                             out_blocks.counts.data(), detail::offsets_of(out_blocks), in.type, handle_, stream));
+    detail::ElementBlocks in_parts(in_blocks), out_parts(out_blocks);
+    admit([&] {
+      detail::Arguments("all_to_all_v", in, out).both_hold(in_blocks, out_blocks, size());
+      in_parts.convert(in);
+      out_parts.convert(out);
+    });
+    check(tutti_all_to_all_v(in.data, in_parts.counts(), in_parts.offsets(), out.data, out_parts.counts(),
+                             out_parts.offsets(), in.type, handle_, stream));
   }
   void gather_v(Input in, Output out, Blocks blocks, int root, tutti_stream_t stream = nullptr) const {
+    detail::ElementBlocks parts(blocks);
     admit([&] {
-      if (rank() == root) detail::Arguments("gather_v", in, out).out_holds(blocks, rank(), size());
+      if (rank() != root) return;
+      detail::Arguments("gather_v", in, out).out_holds(blocks, rank(), size());
+      parts.convert(out);
     });
-    check(tutti_gather_v(in.data, in.count, out.data, blocks.counts.data(), detail::offsets_of(blocks), in.type, root,
-                         handle_, stream));
+    check(tutti_gather_v(in.data, in.count, out.data, parts.counts(), parts.offsets(), in.type, root, handle_, stream));
   }
   void scatter_v(Input in, Blocks blocks, Output out, int root, tutti_stream_t stream = nullptr) const {
+    detail::ElementBlocks parts(blocks);
     admit([&] {
-      if (rank() == root) detail::Arguments("scatter_v", in, out).in_holds(blocks, rank(), size());
+      if (rank() != root) return;
+      detail::Arguments("scatter_v", in, out).in_holds(blocks, rank(), size());
+      parts.convert(in);
     });
-    check(tutti_scatter_v(in.data, blocks.counts.data(), detail::offsets_of(blocks), out.data, out.count, out.type,
-                          root, handle_, stream));
+    check(tutti_scatter_v(in.data, parts.counts(), parts.offsets(), out.data, out.count, out.type, root, handle_,
+                          stream));
+  }
+
+  // The reductions with a function of two items as their operator, on host buffers. It is applied in rank order, unless
+  // it comes from commutative(). A Stream keeps a copy of it until the call has run.
+  template <detail::Typed In, detail::Callable Function, class Queue = std::nullptr_t>
+  void all_reduce(In&& in, Output out, Function&& function, const Queue& stream = nullptr) const {
+    with_function<detail::ItemIn<In>>(std::forward<Function>(function), stream,
+                                      [&](tutti_op_t op) { all_reduce(in, out, op, stream); });
+  }
+  template <detail::Typed<Output> Data, detail::Callable Function, class Queue = std::nullptr_t>
+  void all_reduce(Data&& data, Function&& function, const Queue& stream = nullptr) const {
+    with_function<detail::ItemIn<Data>>(std::forward<Function>(function), stream,
+                                        [&](tutti_op_t op) { all_reduce(data, op, stream); });
+  }
+  template <detail::Typed In, detail::Callable Function, class Queue = std::nullptr_t>
+  void reduce(In&& in, Output out, Function&& function, int root, const Queue& stream = nullptr) const {
+    with_function<detail::ItemIn<In>>(std::forward<Function>(function), stream,
+                                      [&](tutti_op_t op) { reduce(in, out, op, root, stream); });
+  }
+  template <detail::Typed In, detail::Callable Function, class Queue = std::nullptr_t>
+  void reduce_scatter(In&& in, Output out, Function&& function, const Queue& stream = nullptr) const {
+    with_function<detail::ItemIn<In>>(std::forward<Function>(function), stream,
+                                      [&](tutti_op_t op) { reduce_scatter(in, out, op, stream); });
+  }
+  template <detail::Typed In, detail::Callable Function, class Queue = std::nullptr_t>
+  void reduce_scatter_v(In&& in, Blocks blocks, Output out, Function&& function, const Queue& stream = nullptr) const {
+    with_function<detail::ItemIn<In>>(std::forward<Function>(function), stream,
+                                      [&](tutti_op_t op) { reduce_scatter_v(in, blocks, out, op, stream); });
+  }
+  template <detail::Typed In, detail::Callable Function, class Queue = std::nullptr_t>
+  void scan(In&& in, Output out, Function&& function, const Queue& stream = nullptr) const {
+    with_function<detail::ItemIn<In>>(std::forward<Function>(function), stream,
+                                      [&](tutti_op_t op) { scan(in, out, op, stream); });
+  }
+  template <detail::Typed<Output> Data, detail::Callable Function, class Queue = std::nullptr_t>
+  void scan(Data&& data, Function&& function, const Queue& stream = nullptr) const {
+    with_function<detail::ItemIn<Data>>(std::forward<Function>(function), stream,
+                                        [&](tutti_op_t op) { scan(data, op, stream); });
+  }
+  template <detail::Typed In, detail::Callable Function, class Queue = std::nullptr_t>
+  void exclusive_scan(In&& in, Output out, Function&& function, const Queue& stream = nullptr) const {
+    with_function<detail::ItemIn<In>>(std::forward<Function>(function), stream,
+                                      [&](tutti_op_t op) { exclusive_scan(in, out, op, stream); });
+  }
+  template <detail::Typed<Output> Data, detail::Callable Function, class Queue = std::nullptr_t>
+  void exclusive_scan(Data&& data, Function&& function, const Queue& stream = nullptr) const {
+    with_function<detail::ItemIn<Data>>(std::forward<Function>(function), stream,
+                                        [&](tutti_op_t op) { exclusive_scan(data, op, stream); });
+  }
+
+  // Scalars. These calls block, and take an operator or a function.
+  template <Scalar T, detail::Reducer Op>
+  [[nodiscard]] T all_reduce(const T& value, const Op& op) const {
+    T result = value;
+    all_reduce(detail::one(value), detail::one(result), suited<T>(op));
+    return result;
+  }
+  // Empty except on the root.
+  template <Scalar T, detail::Reducer Op>
+  [[nodiscard]] std::optional<T> reduce(const T& value, const Op& op, int root) const {
+    T result = value;
+    reduce(detail::one(value), detail::one(result), suited<T>(op), root);
+    return rank() == root ? std::optional<T>(std::in_place, result) : std::nullopt;
+  }
+  template <Scalar T, detail::Reducer Op>
+  [[nodiscard]] T scan(const T& value, const Op& op) const {
+    T result = value;
+    scan(detail::one(value), detail::one(result), suited<T>(op));
+    return result;
+  }
+  // Empty on rank 0.
+  template <Scalar T, detail::Reducer Op>
+  [[nodiscard]] std::optional<T> exclusive_scan(const T& value, const Op& op) const {
+    T result = value;
+    exclusive_scan(detail::one(value), detail::one(result), suited<T>(op));
+    return rank() != 0 ? std::optional<T>(std::in_place, result) : std::nullopt;
+  }
+  // A variable is overwritten with the root's value, as a buffer is.
+  template <Scalar T>
+  T broadcast(T& value, int root) const requires(!std::is_const_v<T>) {
+    broadcast(detail::one(value), root);
+    return value;
+  }
+  template <Scalar T>
+  [[nodiscard]] T broadcast(const T& value, int root) const {
+    T result = value;
+    return broadcast(result, root);
+  }
+  template <Scalar T>
+  [[nodiscard]] std::vector<T> all_gather(const T& value) const {
+    return collect(value, TUTTI_ANY_RANK, [&](Input in, Output out) { all_gather(in, out); });
+  }
+  // Empty except on the root.
+  template <Scalar T>
+  [[nodiscard]] std::vector<T> gather(const T& value, int root) const {
+    return collect(value, root, [&](Input in, Output out) { gather(in, out, root); });
+  }
+  template <Scalar T>
+  void scatter(Input in, T& value, int root) const requires(!std::is_const_v<T>) {
+    scatter(in, detail::one(value), root);
   }
 
   void send(Input in, int peer, tutti_stream_t stream = nullptr) const {
@@ -146,6 +293,14 @@ class Group {
   void recv(Output out, int peer, tutti_stream_t stream = nullptr) const {
     check(tutti_recv(out.data, out.count, out.type, peer, handle_, stream));
   }
+  template <Scalar T>
+  void send(const T& value, int peer) const {
+    send(detail::one(value), peer);
+  }
+  template <Scalar T>
+  void recv(T& value, int peer) const requires(!std::is_const_v<T>) {
+    recv(detail::one(value), peer);
+  }
   // Transfers from send_to and recv_from, which progress together.
   void batch(std::span<const tutti_transfer_t> transfers, tutti_stream_t stream = nullptr) const {
     check(tutti_batch(transfers.data(), transfers.size(), handle_, stream));
@@ -153,6 +308,31 @@ class Group {
   void batch(std::initializer_list<tutti_transfer_t> transfers, tutti_stream_t stream = nullptr) const {
     check(tutti_batch(transfers.begin(), transfers.size(), handle_, stream));
   }
+
+  // Host buffers or variables. Messages match by peer and tag, then in order. send, recv and batch have tag 0.
+  Request isend(Input in, int peer, int tag = 0) const {
+    tutti_request_t request = nullptr;
+    check(tutti_isend(in.data, in.count, in.type, peer, tag, handle_, &request));
+    return {request, handle_, false};
+  }
+  // It also takes TUTTI_ANY_RANK and TUTTI_ANY_TAG.
+  Request irecv(Output out, int peer, int tag = 0) const {
+    tutti_request_t request = nullptr;
+    check(tutti_irecv(out.data, out.count, out.type, peer, tag, handle_, &request));
+    return {request, handle_, true};
+  }
+  template <Scalar T>
+  Request isend(T& value, int peer, int tag = 0) const {
+    return isend(detail::one(value), peer, tag);
+  }
+  template <Scalar T>
+  Request irecv(T& value, int peer, int tag = 0) const requires(!std::is_const_v<T>) {
+    return irecv(detail::one(value), peer, tag);
+  }
+  template <detail::Temporary T>
+  Request isend(T&&, int, int = 0) const = delete;  // A temporary is gone before its request ends. Use a variable.
+  template <detail::Temporary T>
+  Request irecv(T&&, int, int = 0) const = delete;  // A temporary is gone before its request ends. Use a variable.
 
  private:
   // All that a collective does before its C call. Whatever that throws, the collective has used up its number.
@@ -163,6 +343,61 @@ class Group {
     } catch (const std::exception& error) {
       tutti_group_refuse(handle_, error.what());
       throw;
+    } catch (...) {
+      tutti_group_refuse(handle_, "the program threw an exception.");
+      throw;
+    }
+  }
+
+  // Makes a call with the function as its operator.
+  template <class Items, class Function, class Queue, class Call>
+  void with_function(Function&& function, const Queue& stream, Call call) const {
+    using T = std::remove_const_t<Items>;
+    using Stored = std::decay_t<Function>;
+    detail::Combiner combiner;
+    if constexpr (detail::Stateless<Stored> || std::is_null_pointer_v<Queue>) {
+      const Stored& borrowed = function;
+      admit([&] { combiner.borrow<T>(borrowed); });
+      call(combiner.op());
+    } else {
+      static_assert(std::is_base_of_v<Stream, Queue>,
+                    "A queued tutti operator that has state, such as captures, needs a tutti::Stream to keep it. "
+                    "A tutti_stream_t cannot.");
+      Stream::Functions kept;
+      admit([&] {
+        const auto copy = std::make_shared<const Stored>(std::forward<Function>(function));
+        kept.push_back(copy);
+        combiner.borrow<T>(*copy);
+      });
+      call(combiner.op());
+      if constexpr (std::is_base_of_v<Stream, Queue>) stream.Stream::keep(kept);
+    }
+  }
+
+  template <class T, class Op>
+  static const Op& suited(const Op& op) {
+    static_assert(!std::is_same_v<Op, decltype(TUTTI_SUM)> || Element<T> || std::is_same_v<T, bool> ||
+                      detail::is_complex<T> || detail::is_located<T>,
+                  "tutti's built-in operators take numbers, bool, std::complex and tutti::Located. For this type, pass "
+                  "a lambda that combines two values.");
+    return op;
+  }
+
+  // Makes a call that gives the root, or every rank, the values of all.
+  template <class T, class Call>
+  std::vector<T> collect(const T& value, int root, Call call) const {
+    // A std::vector<bool> holds no bools.
+    using Slot = std::conditional_t<std::is_same_v<T, bool>, unsigned char, T>;
+    const Slot own = value;
+    std::vector<Slot> all;
+    admit([&] {
+      if (root == TUTTI_ANY_RANK || root == rank()) all = std::vector<Slot>(static_cast<size_t>(size()), own);
+    });
+    call(detail::one(own), all);
+    if constexpr (std::is_same_v<T, bool>) {
+      return {all.begin(), all.end()};
+    } else {
+      return all;
     }
   }
 
