@@ -1,11 +1,8 @@
 #include "call.h"
 
-#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/vector.h>
 
 #include <cstring>
-
-#include "handle.h"
 
 namespace tutti::python {
 namespace {
@@ -106,24 +103,11 @@ size_t Call::block_count(const Buffer& buffer, const char* role) const {
                 std::to_string(ranks) + " equal blocks. Use the call that ends in _v."};
 }
 
-std::shared_ptr<Stream> Call::choose_stream(int lane) {
-  if (!stream_.is_none()) return group.gpu_stream(stream_, backend_);
-  return is_async_ ? group.host_stream(lane) : nullptr;
-}
-
-nb::object Call::follow(const std::shared_ptr<Stream>& stream) {
-  std::shared_ptr<Handle> handle;
-  try {
-    for (Array& array : arrays_) more_arrays_.push_back(std::move(array));
-    handle = Handle::follow(stream, more_arrays_);
-  } catch (...) {
-    // The call is queued, and its arrays are about to go.
-    tutti_group_abort(group.handle, "There was no memory for the handle of an asynchronous call.");
-    const WithoutGil waiting;
-    stream->wait();
-    throw;
-  }
-  return nb::cast(handle);
+// Those that are moved keep their type, for `type`.
+std::vector<Array>& Call::all_arrays() {
+  more_arrays_.reserve(more_arrays_.size() + array_count_);
+  for (Array& array : std::span(arrays_).first(array_count_)) more_arrays_.push_back(std::move(array));
+  return more_arrays_;
 }
 
 void raise_refusal(const Group& group, const char* call, const Refusal& refusal) {

@@ -1,6 +1,8 @@
 // One call from Python, from its arguments to its result. Its functions need the GIL.
 #pragma once
 
+#include <nanobind/stl/shared_ptr.h>
+
 #include <array>
 #include <span>
 #include <vector>
@@ -8,6 +10,7 @@
 #include "array.h"
 #include "group.h"
 #include "guard.h"
+#include "handle.h"
 
 namespace tutti::python {
 
@@ -46,13 +49,19 @@ class Call {
 
   // `function` takes the stream. Gives None, or the handle of an asynchronous call.
   template <typename Function>
-  nb::object run(Function function, int lane = Group::collective_lane) {
-    const std::shared_ptr<Stream> stream = choose_stream(lane);
-    call_blocking([&] {
+  nb::object run(Function function) {
+    const std::shared_ptr<Stream> gpu_stream = stream_.is_none() ? nullptr : group.gpu_stream(stream_, backend_);
+    const auto step = [&](tutti_stream_t stream) {
       count_step();
-      return function(stream ? stream->handle : nullptr);
-    });
-    return is_async_ ? follow(stream) : nb::none();
+      return function(stream);
+    };
+    if (!is_async_) {
+      call_blocking([&] { return step(gpu_stream ? gpu_stream->handle : nullptr); });
+      return nb::none();
+    }
+    const auto queued = std::make_shared<QueuedCall>(group.handle, gpu_stream);
+    Handle::start(queued, all_arrays(), [&] { return step(queued->stream()); });
+    return nb::cast(std::shared_ptr<Handle>(queued));
   }
 
   Group& group;
@@ -61,8 +70,7 @@ class Call {
   Buffer add(nb::handle object, const char* role, Array::Access access);
   void note_place(const Array& array, const char* role);
   tutti_op_t premul_sum(const PremulSum& op);
-  std::shared_ptr<Stream> choose_stream(int lane);
-  nb::object follow(const std::shared_ptr<Stream>& stream);
+  std::vector<Array>& all_arrays();
 
   nb::handle stream_;
   bool is_async_;

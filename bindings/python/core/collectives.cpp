@@ -215,27 +215,18 @@ nb::object scatter_v(Call& call, handle array, handle counts, int root, handle o
   });
 }
 
-// A peer that is out of range is Tutti's to refuse, and gets no stream of its own.
-int lane_for(const Call& call, tutti_direction_t direction, int peer) {
-  return peer >= 0 && peer < call.group.size ? Group::lane_of(direction, peer) : Group::batch_lane;
-}
-
 nb::object send(Call& call, handle array, int peer) {
   const Buffer in = call.read(array, "array");
-  return call.run(
-      [&](tutti_stream_t stream) {
-        return tutti_send(in.data, in.count, call.type(), peer, call.group.handle, stream);
-      },
-      lane_for(call, TUTTI_SEND, peer));
+  return call.run([&](tutti_stream_t stream) {
+    return tutti_send(in.data, in.count, call.type(), peer, call.group.handle, stream);
+  });
 }
 
 nb::object recv(Call& call, handle array, int peer) {
   const Buffer out = call.write(array, "array");
-  return call.run(
-      [&](tutti_stream_t stream) {
-        return tutti_recv(out.data, out.count, call.type(), peer, call.group.handle, stream);
-      },
-      lane_for(call, TUTTI_RECV, peer));
+  return call.run([&](tutti_stream_t stream) {
+    return tutti_recv(out.data, out.count, call.type(), peer, call.group.handle, stream);
+  });
 }
 
 nb::object batch(Call& call, handle sends, handle receives) {
@@ -250,9 +241,9 @@ nb::object batch(Call& call, handle sends, handle receives) {
       transfers.push_back({direction, array.data(), array.count(), array.element().type, peer});
     }
   }
-  return call.run(
-      [&](tutti_stream_t stream) { return tutti_batch(transfers.data(), transfers.size(), call.group.handle, stream); },
-      Group::batch_lane);
+  return call.run([&](tutti_stream_t stream) {
+    return tutti_batch(transfers.data(), transfers.size(), call.group.handle, stream);
+  });
 }
 
 // Adds `stream` and `async_op` to the function's own parameters.

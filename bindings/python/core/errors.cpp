@@ -10,6 +10,7 @@ namespace {
 std::atomic<unsigned long> main_thread{0};
 std::atomic<int> waiting_count{0};
 thread_local bool is_in_signal_handler = false;
+thread_local uint64_t interruption_count = 0;
 
 int run_signal_handlers() {
   if (PyThread_get_thread_ident() != main_thread || Py_IsInitialized() == 0) return 0;
@@ -19,6 +20,7 @@ int run_signal_handlers() {
   const bool has_raised = PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0;
   is_in_signal_handler = false;
   PyGILState_Release(state);
+  if (has_raised) ++interruption_count;
   return has_raised ? 1 : 0;
 }
 
@@ -43,6 +45,8 @@ void watch_signals() {
 }
 
 bool is_interrupting_a_wait() noexcept { return is_in_signal_handler; }
+
+uint64_t interruptions() noexcept { return interruption_count; }
 
 int waiting_threads() { return waiting_count; }
 

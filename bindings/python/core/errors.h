@@ -29,6 +29,8 @@ inline void check(tutti_result_t result) {
 void watch_signals();
 // Whether this is a signal handler that runs within one of Tutti's waits.
 bool is_interrupting_a_wait() noexcept;
+// How many of this thread's waits a signal handler has ended. It needs no GIL.
+uint64_t interruptions() noexcept;
 // Threads that are inside Tutti without the GIL.
 int waiting_threads();
 

@@ -31,21 +31,6 @@ Group::Group(uintptr_t number) : handle(to_handle<tutti_group_t>(number)) {
   if (tutti_group_rank(handle, &rank) != TUTTI_SUCCESS) rank = TUTTI_NO_RANK;
 }
 
-// Only where the program has failed to destroy the group, so that waiting with the GIL is the lesser harm.
-Group::~Group() {
-  for (const auto& [lane, stream] : host_streams_) stream->close();
-}
-
-std::shared_ptr<Stream> Group::host_stream(int lane) {
-  if (const auto found = host_streams_.find(lane); found != host_streams_.end()) return found->second;
-  const auto entry = host_streams_.emplace(lane, std::make_shared<Stream>(false)).first;
-  std::shared_ptr<Stream> made = entry->second;
-  const tutti_result_t result = tutti_stream_create(&made->handle);
-  if (result != TUTTI_SUCCESS) host_streams_.erase(entry);
-  check(result);
-  return made;
-}
-
 std::shared_ptr<Stream> Group::gpu_stream(nb::handle stream, const char* backend) {
   const nb::object named = nb::getattr(stream, "backend", nb::none());
   const std::pair key{nb::isinstance<nb::str>(named) ? nb::cast<std::string>(named)
@@ -63,15 +48,13 @@ std::shared_ptr<Stream> Group::gpu_stream(nb::handle stream, const char* backend
 }
 
 void Group::release_streams() {
-  const auto host_streams = std::exchange(host_streams_, {});
   const auto gpu_streams = std::exchange(gpu_streams_, {});
   {
     const WithoutGil waiting;
-    for (const auto& [lane, stream] : host_streams) stream->close();
     for (const auto& [key, stream] : gpu_streams) stream->close();
   }
   check(TUTTI_SUCCESS);
-  Handle::release_ended();
+  Handle::release_all(handle);
 }
 
 }  // namespace tutti::python

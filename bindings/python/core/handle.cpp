@@ -1,6 +1,6 @@
 #include "handle.h"
 
-#include <list>
+#include <algorithm>
 #include <thread>
 
 namespace tutti::python {
@@ -8,89 +8,98 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Between two looks at Python's signals.
-constexpr std::chrono::microseconds longest_sleep = 20ms;
-
-// Never destroyed, since its arrays need an interpreter.
-std::list<std::shared_ptr<Handle>>& in_flight() {
-  static auto* const handles = new std::list<std::shared_ptr<Handle>>;
-  return *handles;
-}
+// Twice the fewest calls that were in flight since the last sweep, so that many do not make each new one slow.
+size_t next_sweep = 0;
 
 }  // namespace
 
-void Handle::Outcome::set(tutti_result_t code) {
-  const std::lock_guard lock(mutex);
-  if (!result) result = stream->note(code);
-  ended.notify_all();
+// Never destroyed, since its arrays need an interpreter.
+Handle::List& Handle::in_flight() {
+  static auto* const handles = new List;
+  return *handles;
 }
 
-Handle::Handle(std::shared_ptr<Stream> stream) { outcome_->stream = std::move(stream); }
-
-std::shared_ptr<Handle> Handle::follow(const std::shared_ptr<Stream>& stream, std::vector<Array>& arrays) {
-  auto handle = std::make_shared<Handle>(stream);
-  std::list entry{handle};
-  if (!stream->is_for_gpu) {
-    const tutti_stream_callback_t ended = [](void* user, tutti_result_t result) {
-      (*std::unique_ptr<std::shared_ptr<Outcome>>(static_cast<std::shared_ptr<Outcome>*>(user)))->set(result);
-    };
-    auto user = std::make_unique<std::shared_ptr<Outcome>>(handle->outcome_);
-    if (const tutti_result_t result = tutti_stream_notify(stream->handle, ended, user.get())) check(result);
-    std::ignore = user.release();
-  }
-  handle->arrays_ = std::move(arrays);
-  // Only when the list has doubled, so that many calls in flight do not make each new one slow.
-  static size_t next_sweep = 0;
-  if (in_flight().size() >= next_sweep) {
-    release_ended();
-    next_sweep = 2 * in_flight().size();
-  }
+void Handle::enlist(List& entry, std::vector<Array>& arrays) noexcept {
+  arrays_ = std::move(arrays);
+  entry_ = entry.begin();
   in_flight().splice(in_flight().end(), entry);
-  return handle;
 }
 
-void Handle::release_ended() {
-  // Dropping an array can run Python code, which may make calls of its own.
-  for (auto unseen = std::exchange(in_flight(), {}); !unseen.empty();) {
-    if (unseen.front()->has_ended_within(0us)) {
-      std::exchange(unseen.front()->arrays_, {}).clear();
-      unseen.pop_front();
-    } else {
-      in_flight().splice(in_flight().end(), unseen, unseen.begin());
-    }
+template <typename Predicate>
+void Handle::release_ended(Predicate is_chosen) {
+  // A copy, since other threads change the list whenever this one lets go of the GIL or of an array.
+  std::vector<std::shared_ptr<Handle>> chosen;
+  std::ranges::copy_if(in_flight(), std::back_inserter(chosen), is_chosen);
+  for (const auto& handle : chosen) handle->advance(false);
+}
+
+void Handle::release_dropped() {
+  if (in_flight().size() < next_sweep) return;
+  release_ended([](const auto& handle) { return handle.use_count() == 1; });
+  next_sweep = 2 * in_flight().size();
+}
+
+void Handle::release_all(tutti_group_t group) {
+  release_ended([&](const auto& handle) { return handle->group_ == group; });
+}
+
+void Handle::note(tutti_result_t result, const char* sentence) {
+  result_ = result;
+  try {
+    if (result != TUTTI_SUCCESS) sentence_ = sentence;
+  } catch (const std::bad_alloc&) {
+    sentence_ = "No memory.";  // Short enough to need none.
   }
 }
 
-bool Handle::has_ended_within(std::chrono::microseconds time) {
-  const bool is_for_gpu = outcome_->stream->is_for_gpu;
-  std::unique_lock lock(outcome_->mutex);
-  if (outcome_->result || (!is_for_gpu && time == 0us)) return outcome_->result.has_value();
-  if (!is_for_gpu) return outcome_->ended.wait_for(lock, time, [&] { return outcome_->result.has_value(); });
-  lock.unlock();
-  std::this_thread::sleep_for(std::min(time, 20us));
-  if (!outcome_->stream->is_idle()) return false;
-  outcome_->set(TUTTI_SUCCESS);
+bool Handle::advance(bool may_wait) {
+  if (!has_ended_) {
+    const WithoutGil waiting;
+    if (const std::unique_lock lock(asking_, std::try_to_lock); lock && !has_ended_) has_ended_ = ask(may_wait);
+  }
+  check(TUTTI_SUCCESS);
+  if (!has_ended_) return false;
+  if (const auto entry = std::exchange(entry_, std::nullopt)) {
+    in_flight().erase(*entry);
+    next_sweep = std::min(next_sweep, 2 * in_flight().size());
+    std::exchange(arrays_, {}).clear();
+  }
   return true;
 }
 
+// It polls where Tutti has no wait: with a limit, for a GPU, and beside another thread's.
 bool Handle::wait(std::optional<double> seconds) {
   const auto start = std::chrono::steady_clock::now();
-  for (bool has_ended = has_ended_within(0us); !has_ended;) {
-    const double left =
-        seconds ? *seconds - std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() : 1;
-    if (left <= 0) return false;
+  while (!advance(!seconds)) {
+    const std::chrono::nanoseconds waited = std::chrono::steady_clock::now() - start;
+    if (seconds && std::chrono::duration<double>(waited).count() >= *seconds) return false;
     {
       const WithoutGil waiting;
-      has_ended = has_ended_within(
-          std::min(longest_sleep, std::chrono::microseconds(static_cast<int64_t>(std::min(left, 1.0) * 1e6))));
+      if (waited > 100us) std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / 16, 1ms));
       // Keeps the program's MPI moving.
-      if (int done = 0; !has_ended) tutti_stream_test(nullptr, &done);
+      int done = 0;
+      tutti_stream_test(nullptr, &done);
     }
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   }
-  std::exchange(arrays_, {}).clear();
-  if (const tutti_result_t result = outcome_->result.value_or(TUTTI_SUCCESS); result != TUTTI_SUCCESS)
-    raise_error(result, outcome_->stream->sentence());
+  if (result_ != TUTTI_SUCCESS) raise_error(result_, sentence_);
+  return true;
+}
+
+QueuedCall::QueuedCall(tutti_group_t group, std::shared_ptr<Stream> gpu_stream)
+    : Handle(group), stream_(gpu_stream ? std::move(gpu_stream) : std::make_shared<Stream>(false)) {
+  if (!stream_->is_for_gpu) check(tutti_stream_create(&stream_->handle));
+}
+
+// It is still open only where the call was refused, and then holds nothing to wait for.
+QueuedCall::~QueuedCall() {
+  if (!stream_->is_for_gpu) stream_->close();
+}
+
+bool QueuedCall::ask(bool may_wait) {
+  if (!(may_wait && !stream_->is_for_gpu ? stream_->wait() : stream_->is_idle())) return false;
+  if (!stream_->is_for_gpu) stream_->close();
+  note(stream_->note(TUTTI_SUCCESS), stream_->sentence());
   return true;
 }
 

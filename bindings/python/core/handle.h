@@ -1,7 +1,8 @@
 // An asynchronous call, which keeps its arrays alive until it has ended. Its functions need the GIL.
 #pragma once
 
-#include <condition_variable>
+#include <atomic>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -14,35 +15,71 @@ namespace tutti::python {
 
 class Handle {
  public:
-  explicit Handle(std::shared_ptr<Stream> stream);
+  explicit Handle(tutti_group_t group) : group_(group) {}
+  virtual ~Handle() = default;
   Handle(const Handle&) = delete;
   Handle& operator=(const Handle&) = delete;
 
-  // For the call that was just queued on the stream. A handle that the program drops lives on until the call's end.
-  // It takes the arrays unless it throws.
-  static std::shared_ptr<Handle> follow(const std::shared_ptr<Stream>& stream, std::vector<Array>& arrays);
-  // Lets go of the arrays of all calls that have ended.
-  static void release_ended();
+  // `begin` hands the call to Tutti, without the GIL. The handle then has the arrays, and lives until the call's end
+  // even if the program drops it.
+  template <typename Begin>
+  static void start(const std::shared_ptr<Handle>& handle, std::vector<Array>& arrays, Begin begin) {
+    release_dropped();
+    List entry{handle};
+    tutti_result_t result = TUTTI_SUCCESS;
+    {
+      const WithoutGil waiting;
+      result = begin();
+    }
+    if (result == TUTTI_SUCCESS) handle->enlist(entry, arrays);
+    check(result);
+  }
+
+  // After a group's end. Lets go of the arrays of its calls.
+  static void release_all(tutti_group_t group);
 
   // Both raise the call's failure. False where it has not ended, after `seconds` in the second.
   bool test() { return wait(0.0); }
   bool wait(std::optional<double> seconds);
 
+ protected:
+  // Whether the call has ended. It runs without the GIL, on one thread at a time, and never again after it said so.
+  virtual bool ask(bool may_wait) = 0;
+
+  bool advance(bool may_wait);
+  void note(tutti_result_t result, const char* sentence);
+
  private:
-  // The stream's thread shares it, and so must find no Python object in it.
-  struct Outcome {
-    std::shared_ptr<Stream> stream;
-    std::mutex mutex;
-    std::condition_variable ended;
-    std::optional<tutti_result_t> result;
+  using List = std::list<std::shared_ptr<Handle>>;
 
-    void set(tutti_result_t code);
-  };
+  static List& in_flight();
+  template <typename Predicate>
+  static void release_ended(Predicate is_chosen);
+  static void release_dropped();
+  void enlist(List& entry, std::vector<Array>& arrays) noexcept;
 
-  bool has_ended_within(std::chrono::microseconds time);
-
-  std::shared_ptr<Outcome> outcome_ = std::make_shared<Outcome>();
+  tutti_group_t group_;
+  std::optional<List::iterator> entry_;
   std::vector<Array> arrays_;
+  std::mutex asking_;
+  std::atomic<bool> has_ended_{false};  // Publishes what follows.
+  tutti_result_t result_ = TUTTI_SUCCESS;
+  std::string sentence_;
+};
+
+// A call on a GPU's stream, or on a host stream of its own, so that waiting for it waits for no later call.
+class QueuedCall final : public Handle {
+ public:
+  // Without a GPU's stream it makes a host stream.
+  QueuedCall(tutti_group_t group, std::shared_ptr<Stream> gpu_stream);
+  ~QueuedCall() override;
+
+  tutti_stream_t stream() const { return stream_->handle; }
+
+ private:
+  bool ask(bool may_wait) override;
+
+  std::shared_ptr<Stream> stream_;
 };
 
 }  // namespace tutti::python

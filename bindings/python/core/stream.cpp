@@ -3,6 +3,8 @@
 #include <string_view>
 #include <utility>
 
+#include "errors.h"
+
 namespace tutti::python {
 
 tutti_result_t Stream::note(tutti_result_t result) {
@@ -25,6 +27,14 @@ bool Stream::is_idle() {
     if (result == TUTTI_SUCCESS || result == TUTTI_ERROR_ARGUMENT) return is_done != 0;
     note(result);
   }
+  return true;
+}
+
+bool Stream::wait() {
+  const uint64_t before = interruptions();
+  const tutti_result_t result = tutti_stream_wait(handle);
+  if (result != TUTTI_SUCCESS && interruptions() != before) return false;
+  note(result);
   return true;
 }
 

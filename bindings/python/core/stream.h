@@ -22,10 +22,10 @@ class Stream {
   // It does not change once there is a failure.
   const char* sentence() const { return sentence_.data(); }
 
-  // For a GPU's stream: whether its calls have ended.
+  // Whether its calls have ended.
   bool is_idle();
-  // Both complete the queued calls. The group closes it, since the stream's own thread may be the last to share it.
-  void wait() { note(tutti_stream_wait(handle)); }
+  // Both complete the queued calls. False where a signal handler has ended the wait.
+  bool wait();
   void close();
 
   const bool is_for_gpu;
