@@ -143,10 +143,50 @@ def test_ctrl_c_ends_a_wait():
                     signal.setitimer(signal.ITIMER_REAL, 0.1)
                     wait()
         assert sum_of_ranks() == 1
-        if rank == 1:
-            dist.send(torch.ones(1), 0, groups[1])
+        with pytest.raises(dist.DistBackendError, match="interrupted"):
+            dist.barrier(groups[1])
 
     passes_on_ranks(2, body)
+
+
+def test_a_signal_handler_may_destroy_the_group_of_the_receive_that_it_interrupts():
+    def body(rank):
+        group = dist.new_group()
+        signal.signal(signal.SIGALRM, lambda *_: dist.destroy_process_group(group))
+        signal.setitimer(signal.ITIMER_REAL, 0.1)
+        with pytest.raises(dist.DistBackendError, match="destroyed"):
+            dist.recv(torch.ones(1), group=group)
+
+    passes_on_ranks(1, body)
+
+
+def test_a_receive_times_out_only_once_it_or_its_future_is_wanted():
+    def body(rank):
+        groups = [dist.new_group(timeout=datetime.timedelta(seconds=1)) for _ in range(2)]
+        works = [dist.irecv(torch.ones(1), group=group) for group in groups]
+        time.sleep(1.5)
+        assert not any(work.is_completed() for work in works)
+        future = works[0].get_future()
+        with pytest.raises(dist.DistBackendError, match="waited"):
+            works[1].wait()
+        with pytest.raises(RuntimeError, match="timeout"):
+            future.wait()
+
+    passes_on_ranks(1, body)
+
+
+def test_threads_do_not_grow_with_groups_and_peers():
+    def threads_with(count, rank):
+        works = []
+        for group in [dist.new_group() for _ in range(count)]:
+            works.append(dist.barrier(group, async_op=True))
+            for peer in {0, 1, 2} - {rank}:
+                works += [dist.irecv(torch.zeros(1), peer, group), dist.isend(torch.ones(1), peer, group)]
+        torch.futures.wait_all([work.get_future() for work in works])
+        return open_resources()[1]
+
+    # Callbacks that wait for a core or the GIL at the same time may each have a thread.
+    assert max(on_ranks(3, lambda rank: -threads_with(1, rank) + threads_with(24, rank))) < 8
 
 
 def test_destroying_a_group_completes_collectives_and_ends_unanswered_receives():

@@ -225,7 +225,6 @@ def check_a_refused_transfer_fails_its_group(rank):
     for words, mistake in {
         "destination is 3": lambda group: group.send([named(1)], 3, 0),
         "share memory": lambda group: dist.irecv(torch.ones(1).expand(2), 0, group),
-        "any source only in a group of two": lambda group: dist.recv(named(0), group=group),
         "TypeError": lambda group: dist.send(None, 2, group),
         "NoneType": lambda group: dist.irecv(None, 0, group),
         "Invalid ``op``": lambda group: dist.P2POp(dist.send, named(1), 2, group),

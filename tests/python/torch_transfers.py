@@ -1,6 +1,8 @@
 """Checks of sends and receives, which each rank of a job runs."""
 
 import random
+import threading
+import time
 
 import pytest
 import torch
@@ -72,16 +74,69 @@ def check_random_traffic_matches_by_peer_and_tag_in_order(rank):
         same(received, expected)
 
 
-def check_a_receive_of_another_size_fails_alone(rank):
+def check_negative_tags_are_tags_of_their_own(rank):
     after, before = neighbours(rank)
-    sends = [dist.isend(torch.ones(length), after, tag=4) for length in (3, 2)]
-    received = torch.zeros(2)
-    with pytest.raises(dist.DistBackendError, match=f"rank {before} sent 12 bytes with tag 4, but the tensor holds 8"):
-        dist.recv(received, before, tag=4)
-    same(received, torch.zeros(2))
-    same(dist.irecv(received, before, tag=4).get_future().wait(), [torch.ones(2)])
+    tags = [-1, 2**31 - 1, -(2**31), 0, -2]
+    sends = [dist.isend(torch.tensor([tag]), after, tag=tag) for tag in tags]
+    for tag in reversed(tags):
+        dist.recv(received := torch.tensor([7]), before, tag=tag)
+        assert received.item() == tag
     for send in sends:
         send.wait()
+
+
+def check_a_receive_of_another_size_fails_its_group(rank):
+    group = dist.new_group()
+    with pytest.raises(dist.DistBackendError, match=r"(?=.*\b12\b)(?=.*\b8\b)"):
+        if rank == 0:
+            dist.send(torch.ones(3), 1, group, tag=4)
+        if rank == 1:
+            dist.recv(torch.zeros(2), 0, group, tag=4)
+        dist.barrier(group)
+    dist.barrier()
+    dist.destroy_process_group(group)
+
+
+def check_futures_and_polling_need_no_wait(rank):
+    after, before = neighbours(rank)
+    by_future, by_polling = strided(torch.zeros(LARGE)), strided(torch.zeros(5))
+    future = dist.irecv(by_future, before, tag=1).get_future().then(lambda done: done.value()[0].clone())
+    work = dist.irecv(by_polling, before, tag=2)
+    sent = dist.isend(values(rank, LARGE), after, tag=1).get_future()
+    dist.isend(values(rank, 5), after, tag=2)
+    same(future.wait(), values(before, LARGE))
+    while not work.is_completed():
+        time.sleep(0.001)
+    same(by_polling, values(before, 5))
+    sent.wait()
+
+
+def check_a_callback_that_blocks_holds_up_no_other_peers(rank):
+    if rank == 0:
+        is_blocked, may_end = threading.Event(), threading.Event()
+        first, second = (dist.irecv(torch.zeros(1), peer).get_future() for peer in (1, 2))
+        blocked = first.then(lambda _: is_blocked.set() or may_end.wait(50))
+        second.then(lambda _: may_end.set())
+    dist.barrier()
+    if rank == 1:
+        dist.send(torch.ones(1), 0)
+    assert rank != 0 or is_blocked.wait(50)
+    dist.barrier()
+    if rank == 2:
+        dist.send(torch.ones(1), 0)
+    assert rank != 0 or blocked.wait()
+
+
+def check_any_source(rank):
+    if rank == 1:
+        received = torch.zeros(LARGE)
+        sources = []
+        for _ in range(SIZE - 1):
+            sources.append(dist.recv(received, tag=6))
+            same(received, values(sources[-1], LARGE))
+        assert sorted(sources) == [0, 2]
+    else:
+        dist.send(values(rank, LARGE), 1, tag=6)
 
 
 def check_any_source_in_a_group_of_two(rank):

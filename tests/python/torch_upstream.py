@@ -23,7 +23,6 @@ import tutti.torch  # noqa: F401
 # The tests' decorators read these on import.
 for feature in ("plugin", "ddp", "subgroup", "gpu", "cuda"):
     common_distributed.DistTestCases.backend_feature[feature].add("tutti")
-common_distributed.DistTestCases.skip_collective["sendrecv anysource"].add("tutti")
 
 from torch.testing._internal.distributed import distributed_test  # noqa: E402
 

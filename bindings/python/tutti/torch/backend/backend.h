@@ -22,7 +22,7 @@ class Backend final : public c10d::Backend {
         peers_(peers),
         on_shutdown_(std::move(on_shutdown)),
         launcher_(peers_, callbacks_, std::move(gpu_module)),
-        transfers_(peers_, callbacks_, timeout) {
+        transfers_(peers_, timeout) {
     init();
   }
 
@@ -44,12 +44,16 @@ class Backend final : public c10d::Backend {
 
   void shutdown() override {
     if (is_in_callback) C10_THROW_ERROR(ValueError, "A future's callback cannot destroy a process group of Tutti.");
+    if (is_in_request_wait) {
+      // It would wait for the transfer that it has interrupted. The interpreter's exit does the rest.
+      tutti_group_abort(peers_.group, "Its process group was destroyed by a signal handler.");
+      return;
+    }
     if (is_shut_down_.exchange(true)) return;
     // Such as a daemon thread at the interpreter's exit, which would hold everything up until the timeout.
     if (launcher_.has_blocked_callers())
       tutti_group_abort(peers_.group, "Its process group was destroyed while another thread was in a call.");
-    std::optional<pybind11::gil_scoped_release> without_gil;
-    if (PyGILState_Check() != 0) without_gil.emplace();
+    const WithoutGil waiting;
     transfers_.close();
     launcher_.close();
     callbacks_.close();
@@ -82,7 +86,7 @@ class Backend final : public c10d::Backend {
     const CallName name{"all_reduce", Op::_ALLREDUCE_SPARSE};
     return collective(name.text, [&](Steps& steps) {
       all_reduce_sparse(peers_, steps, only(tensors), options.reduceOp);
-      auto work = c10::make_intrusive<HostWork>(peers_, name, tensors, tensors);
+      auto work = c10::make_intrusive<HostWork>(peers_, name, tensors);
       work->complete_now();
       return work;
     });
@@ -195,11 +199,7 @@ class Backend final : public c10d::Backend {
   }
 
   WorkPointer recvAnysource(Tensors& tensors, int tag) override {
-    if (peers_.size == 2) return recv(tensors, 1 - peers_.rank, tag);
-    return transfer("recv", [&]() -> WorkPointer {
-      C10_THROW_ERROR(NotImplementedError,
-                      peers_.describe("recv") + "Tutti receives from any source only in a group of two. Pass src.");
-    });
+    return transfer("recv", [&] { return transfers_.receive(only(tensors), TUTTI_ANY_RANK, tag); });
   }
 
   void startCoalescing() override {

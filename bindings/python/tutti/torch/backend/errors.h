@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <exception>
+#include <optional>
 #include <string>
 
 namespace tutti::pytorch {
@@ -21,8 +22,7 @@ template <typename... Parts>
   throw Refusal{c10::str(parts...)};
 }
 
-// torch.distributed.DistBackendError. Without memory for it, that lack is the failure: a stream's thread must not
-// throw.
+// torch.distributed.DistBackendError. Without memory for it, that lack is the failure: a callback must not throw.
 template <typename... Parts>
 std::exception_ptr backend_error(const Parts&... parts) noexcept {
   try {
@@ -36,6 +36,17 @@ std::exception_ptr backend_error(const Parts&... parts) noexcept {
 inline std::exception_ptr failure_of(tutti_result_t result) {
   return result == TUTTI_SUCCESS ? nullptr : backend_error(tutti_last_error());
 }
+
+// For a function that PyTorch may call with or without the GIL.
+class WithoutGil {
+ public:
+  WithoutGil() {
+    if (Py_IsInitialized() != 0 && PyGILState_Check() != 0) released_.emplace();
+  }
+
+ private:
+  std::optional<pybind11::gil_scoped_release> released_;
+};
 
 // Throws what a signal handler raises now, or has raised during one of Tutti's waits.
 inline void run_signal_handlers() {

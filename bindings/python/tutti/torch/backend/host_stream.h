@@ -1,4 +1,4 @@
-// A Tutti host stream, whose thread starts on first use. Any thread may call. Once it is closed, it takes no calls.
+// A Tutti host stream, made on first use. Any thread may call. Once it is closed, it takes no calls.
 #pragma once
 
 #include <memory>
@@ -24,32 +24,25 @@ class HostStream {
     return handle_;
   }
 
-  // Runs `sequel` exactly once: on the stream's thread after the calls queued so far, or else now, with the reason.
+  // Runs `sequel` exactly once: on a thread of Tutti's after the calls queued so far, or else now, with the reason.
   // It gets the first failure of those calls, and must not throw.
   // It may let go of the buffers of those calls, so in that case their `group` fails, and they end first.
   template <typename Function>
   void then(tutti_group_t group, Function sequel) {
-    struct Queued {
-      Queued(HostStream* own_stream, Function&& own_sequel) : stream(own_stream), sequel(std::move(own_sequel)) {}
-      HostStream* stream;
-      Function sequel;
-    };
     const auto run = [](void* user, tutti_result_t result) {
-      const std::unique_ptr<Queued> queued(static_cast<Queued*>(user));
-      served_by_this_thread = queued->stream;
-      queued->sequel(failure_of(result));
+      (*std::unique_ptr<Function>(static_cast<Function*>(user)))(failure_of(result));
     };
-    std::unique_ptr<Queued> owned;
+    std::unique_ptr<Function> owned;
     std::exception_ptr failure;
     try {
-      owned = std::make_unique<Queued>(this, std::move(sequel));
+      owned = std::make_unique<Function>(std::move(sequel));
       failure = failure_of(tutti_stream_notify(handle(), run, owned.get()));
     } catch (const std::exception&) {
       failure = std::current_exception();
     }
     if (!failure) return static_cast<void>(owned.release());  // NOLINT(bugprone-unused-return-value): `run` owns it
     if (group != nullptr) end_calls(group);
-    (owned ? owned->sequel : sequel)(failure);  // NOLINT(bugprone-use-after-move): it moves only into `owned`
+    (owned ? *owned : sequel)(failure);  // NOLINT(bugprone-use-after-move): it moves only into `owned`
   }
 
   // Completes the queued calls, whose sequels may need the GIL.
@@ -64,16 +57,13 @@ class HostStream {
  private:
   static std::exception_ptr closed() { return backend_error("The process group was destroyed."); }
 
-  // On the stream's own thread they have not begun, and will fail before they touch their buffers.
   void end_calls(tutti_group_t group) {
     tutti_group_abort(group, "A queued call could not be followed: there was no memory, or its group was destroyed.");
     std::unique_lock lock(mutex_);
     tutti_stream_t open = handle_;
     lock.unlock();
-    if (served_by_this_thread != this) tutti_stream_wait(open);
+    tutti_stream_wait(open);
   }
-
-  static inline thread_local const HostStream* served_by_this_thread = nullptr;
 
   std::mutex mutex_;
   tutti_stream_t handle_ = nullptr;

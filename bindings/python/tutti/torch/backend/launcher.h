@@ -41,10 +41,9 @@ class Launcher {
       run_here(issue);
       return {};
     }
-    const Tensors results = launch.results.vec();
-    auto work = c10::make_intrusive<HostWork>(peers_, launch.name, results, results, launch.timeout);
+    auto work = c10::make_intrusive<HostWork>(peers_, launch.name, launch.results.vec(), launch.timeout);
     if (is_in_callback && !has_timeout) {
-      // The callback may wait for this call's future, which only its own thread would complete.
+      // The callback may wait for this call's future, which would be completed only after its own end.
       run_here(issue);
       work->complete_now();
     } else {

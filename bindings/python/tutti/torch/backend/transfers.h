@@ -1,281 +1,238 @@
-// Sends and receives with tags, on Tutti's, which match in order and have none. Any thread may call.
-//
-// A message is an envelope and then its bytes. Each direction to each peer has a host stream, so no transfer waits for
-// one with another peer or in the other direction. While a receive from a peer is open, that peer's messages are read
-// in order: into the receive that wants one, or else into memory where it waits for its receive.
+// Sends and receives, as Tutti's requests on a tensor's bytes. One that is on a GPU or not plain goes through a copy on
+// the host. Whoever first asks for a transfer's end learns of it, and copies the data into place. Any thread may call.
 #pragma once
 
-#include <condition_variable>
-#include <list>
+#include <c10/util/ScopeExit.h>
+
+#include <atomic>
+#include <climits>
 
 #include "gpu.h"
+#include "poller.h"
 
 namespace tutti::pytorch {
 
+// Only a signal handler finds it set.
+inline thread_local bool is_in_request_wait = false;
+
+class Transfer;
+using TransferList = std::list<c10::intrusive_ptr<Transfer>>;
+
+// What a group's transfers share.
+struct OpenTransfers {
+  OpenTransfers(int size, Milliseconds group_timeout) : timeout(group_timeout), callbacks(size) {}
+
+  const Milliseconds timeout;
+  std::vector<HostStream> callbacks;  // By peer, so that one which blocks holds up no other peer's.
+  std::mutex mutex;
+  TransferList list;  // Holds their tensors until they have ended and their futures are told.
+  // Twice the fewest that were open since the last sweep, so that many do not make each new one slow.
+  size_t next_sweep = 0;
+};
+
+class Transfer final : public HostWork {
+ public:
+  Transfer(const Peers& peers, CallName name, const at::Tensor& tensor, int peer, std::shared_ptr<OpenTransfers> open)
+      : HostWork(peers, name, {tensor}),
+        tensor_(tensor),
+        bytes_(tensor.is_cpu() && is_plain(tensor) ? tensor : at::empty(tensor.sizes(), tensor.scalar_type())),
+        peer_(peer),
+        open_(std::move(open)) {}
+
+  // PyTorch has twice as many tags as Tutti. A negative one becomes a number that no program is likely to choose, and
+  // its bytes get another type, so that a clash fails the group and never delivers the wrong message.
+  void start(int given_tag) {
+    const int tag = given_tag < 0 ? (given_tag & INT_MAX) ^ 0x2b5ac3e7 : given_tag;
+    const tutti_type_t type = given_tag < 0 ? TUTTI_INT8 : TUTTI_UINT8;
+    TransferList entry{self()};
+    if (opType_ == c10d::OpType::SEND) {
+      if (!bytes_.is_same(tensor_)) bytes_.copy_(tensor_);
+      check(tutti_isend(bytes_.const_data_ptr(), bytes_.nbytes(), type, peer_, tag, peers_.group, &request_));
+    } else {
+      if (!tensor_.is_cpu())
+        order_after(gpu_stream_.emplace(pooled_stream(tensor_.device())), current_stream(tensor_.device()));
+      check(tutti_irecv(bytes_.mutable_data_ptr(), bytes_.nbytes(), type, peer_, tag, peers_.group, &request_));
+    }
+    const std::lock_guard lock(open_->mutex);
+    entry_ = entry.begin();
+    open_->list.splice(open_->list.end(), entry);
+  }
+
+  // Whether it has ended. Its data is then in place.
+  bool settle(bool may_wait = false) {
+    if (!ask(may_wait)) return false;
+    std::call_once(concluding_, [&] {
+      finish(failure_ ? failure_ : write_back());
+      if (!is_future_owed()) release();
+    });
+    return true;
+  }
+
+  // Only a receive that has no message can be taken back. For any other transfer the group must fail.
+  void give_up() {
+    is_given_up_ = true;
+    if (!has_ended_ && tutti_request_cancel(request_) != TUTTI_SUCCESS && !settle())
+      tutti_group_abort(peers_.group, "Its process group was destroyed with a send or receive open.");
+  }
+
+  int sourceRank() const override { return peer_; }
+
+  bool isCompleted() override {
+    const WithoutGil asking;
+    return settle() && HostWork::isCompleted();
+  }
+
+  // It polls where Tutti has no wait: with a limit, and beside another thread's.
+  bool wait(Milliseconds timeout) override {
+    const WithoutGil waiting;
+    const Clock::time_point began = Clock::now();
+    for (const Clock::time_point deadline = deadline_after(timeout); !settle(timeout <= kNoTimeout); serve_program()) {
+      if (Clock::now() >= deadline) time_out(peers_, name_, timeout);
+      std::this_thread::sleep_for(pause_after(Clock::now() - began));
+    }
+    if (failure_) run_signal_handlers();
+    return HostWork::wait(timeout);
+  }
+
+ private:
+  c10::intrusive_ptr<Transfer> self() { return c10::intrusive_ptr<Transfer>::reclaim_copy(this); }
+
+  // Whether the request has ended. One thread at a time asks Tutti, which tells that only once.
+  bool ask(bool may_wait) {
+    if (has_ended_ || is_asked_.exchange(true)) return has_ended_;
+    const auto on_return = c10::make_scope_exit([&, was_in_wait = std::exchange(is_in_request_wait, may_wait)] {
+      is_in_request_wait = was_in_wait;
+      is_asked_ = false;
+    });
+    if (has_ended_) return true;
+    int is_done = 1;
+    tutti_message_t message{};
+    failure_ = failure_of(may_wait ? tutti_request_wait(request_, &message)
+                                   : tutti_request_test(request_, &is_done, &message));
+    if (!failure_ && is_done == 0) return false;
+    if (!failure_) peer_ = message.peer;
+    if (failure_ && is_given_up_)
+      failure_ = backend_error("The process group was destroyed with this ", name_, " open.");
+    has_ended_ = true;
+    return true;
+  }
+
+  std::exception_ptr write_back() try {
+    if (opType_ == c10d::OpType::SEND || bytes_.is_same(tensor_)) return nullptr;
+    const at::AutoDispatchBelowADInplaceOrView without_autograd;
+    const c10::OptionalStreamGuard on_stream(gpu_stream_);
+    tensor_.copy_(std::exchange(bytes_, {}));
+    return nullptr;
+  } catch (...) {
+    return std::current_exception();
+  }
+
+  void release() {
+    TransferList released;  // Letting go of tensors can take the GIL, so it comes after the lock's end.
+    const std::lock_guard lock(open_->mutex);
+    released.splice(released.end(), open_->list, entry_);
+    open_->next_sweep = std::min(open_->next_sweep, 2 * open_->list.size());
+  }
+
+  // The program may wait for a future unseen, so the group's timeout counts from here.
+  void on_future_owed() override {
+    try {
+      Poller::add(
+          [work = self(), deadline = deadline_after(open_->timeout)]() mutable { return look(work, deadline); });
+    } catch (const std::exception&) {
+      tutti_group_abort(peers_.group, "There was no memory or no thread for the future of a send or receive.");
+      const WithoutGil waiting;
+      for (auto work = self(); !look(work, Clock::time_point::max());) std::this_thread::yield();
+    }
+  }
+
+  // It passes the work on to a callback, so that the poller neither copies data nor lets go of tensors.
+  static bool look(c10::intrusive_ptr<Transfer>& work, Clock::time_point deadline) {
+    if (!work->ask(false)) {
+      if (Clock::now() >= deadline)
+        tutti_group_abort(work->peers_.group, "The future of a send or receive reached the group's timeout.");
+      return false;
+    }
+    const std::shared_ptr<OpenTransfers> open = work->open_;
+    HostStream& callbacks = open->callbacks[work->peer_ == TUTTI_ANY_RANK ? work->peers_.rank : work->peer_.load()];
+    callbacks.then(nullptr, [ended = std::move(work)](const std::exception_ptr&) {
+      ended->settle();
+      ended->tell_future();
+      ended->release();
+    });
+    return true;
+  }
+
+  at::Tensor tensor_;
+  at::Tensor bytes_;  // Plain and on the host.
+  std::optional<c10::Stream> gpu_stream_;
+  std::atomic<int> peer_;
+  std::shared_ptr<OpenTransfers> open_;
+  TransferList::iterator entry_;
+  tutti_request_t request_ = nullptr;
+  std::atomic<bool> is_given_up_{false};
+  std::atomic<bool> is_asked_{false};
+  std::atomic<bool> has_ended_{false};  // Publishes the failure.
+  std::exception_ptr failure_;
+  std::once_flag concluding_;
+};
+
 class Transfers {
  public:
-  Transfers(const Peers& peers, HostStream& callbacks, Milliseconds timeout)
-      : peers_(peers),
-        callbacks_(callbacks),
-        timeout_(timeout),
-        receiving_(peers.describe("recv")),
-        channels_(peers.size) {}
+  Transfers(const Peers& peers, Milliseconds timeout)
+      : peers_(peers), open_(std::make_shared<OpenTransfers>(peers.size, timeout)) {}
 
   WorkPointer send(const at::Tensor& tensor, int peer, int tag) {
     require_dense(tensor);
-    const auto sent = open({"send", c10d::OpType::SEND}, tensor, peer, tag);
-    WorkPointer work = sent->work;
-    const bool is_own = peer == peers_.rank;
-    if (is_own || !is_usable(tensor)) sent->bytes = empty_on_host(tensor).copy_(tensor);
-    Channel& channel = channels_[peer];
-    if (is_own) {
-      count_in();
-      arrive(channel, sent);
-      HostWork::complete(sent->work, nullptr, callbacks_);
-      count_out();
-      return work;
-    }
-    tutti_stream_t stream = channel.out.handle();
-    count_in();
-    const std::lock_guard lock(channel.sending);
-    tutti_result_t result = tutti_send(&sent->envelope, Envelope::words, TUTTI_INT64, peer, peers_.group, stream);
-    if (result == TUTTI_SUCCESS)
-      result = tutti_send(sent->bytes.const_data_ptr(), sent->envelope.bytes, TUTTI_UINT8, peer, peers_.group, stream);
-    channel.out.then(peers_.group,
-                     [this, message = sent, refusal = failure_of(result)](const std::exception_ptr& failure) mutable {
-                       end(std::move(message), failure ? failure : refusal);
-                     });
-    return work;
+    return start({"send", c10d::OpType::SEND}, tensor, peer, tag);
   }
 
   WorkPointer receive(const at::Tensor& tensor, int peer, int tag) {
     require_writable(tensor);
-    const auto wanted = open({"recv", c10d::OpType::RECV}, tensor, peer, tag);
-    WorkPointer work = wanted->work;
-    wanted->work->set_source(peer);
-    wanted->destination = tensor;
-    if (!is_usable(tensor)) wanted->bytes = empty_on_host(tensor);
-    if (!tensor.is_cpu()) {
-      wanted->gpu_stream = pooled_stream(tensor.device());
-      order_after(*wanted->gpu_stream, current_stream(tensor.device()));
-    }
-    count_in();
-    Channel& channel = channels_[peer];
-    std::unique_lock lock(channel.matching);
-    if (const MessagePointer early = take(channel.early, tag)) {
-      lock.unlock();
-      hand_over(*early, wanted);
-      return work;
-    }
-    channel.wanted.push_back(wanted);
-    const bool must_start = peer != peers_.rank && !std::exchange(channel.is_reading, true);
-    lock.unlock();
-    if (must_start) read_envelope(peer);
-    return work;
+    if (peer == TUTTI_ANY_RANK) return start({"recvAnySource", c10d::OpType::RECVANYSOURCE}, tensor, peer, tag);
+    return start({"recv", c10d::OpType::RECV}, tensor, peer, tag);
   }
 
-  // A transfer that nobody answers cannot be taken back, so after a short wait it fails the group.
+  // Callbacks may need the GIL meanwhile.
   void close() {
-    constexpr std::chrono::seconds grace(2);
-    std::unique_lock lock(counting_);
-    const bool is_idle = none_open_.wait_for(lock, grace, [&] { return open_count_ == 0; });
-    lock.unlock();
-    if (!is_idle) tutti_group_abort(peers_.group, "Its process group was destroyed with a send or receive open.");
-    for (Channel& channel : channels_) {
-      channel.out.close();
-      channel.in.close();
-      fail_wanted(channel, nullptr);
+    const Clock::time_point began = Clock::now();
+    for (TransferList open; !(open = all_open()).empty();
+         std::this_thread::sleep_for(pause_after(Clock::now() - began))) {
+      const bool is_late = Clock::now() - began >= std::chrono::seconds(2);
+      for (const auto& transfer : open) {
+        if (!transfer->settle() && is_late) transfer->give_up();
+      }
     }
+    for (HostStream& stream : open_->callbacks) stream.close();
   }
 
  private:
-  struct Envelope {
-    static constexpr size_t words = 2;
-    int64_t tag;
-    int64_t bytes;
-  };
-
-  // A send, a receive, or a message that came before its receive.
-  struct Message {
-    Envelope envelope{};
-    at::Tensor bytes;  // Plain and on the host.
-    at::Tensor destination;
-    std::optional<c10::Stream> gpu_stream;
-    c10::intrusive_ptr<HostWork> work;
-  };
-  using MessagePointer = std::shared_ptr<Message>;
-
-  struct Channel {
-    std::mutex sending;
-    std::mutex matching;
-    std::list<MessagePointer> wanted;
-    std::list<MessagePointer> early;
-    bool is_reading = false;
-    Envelope next{};
-    HostStream out;
-    HostStream in;
-  };
-
-  static bool is_usable(const at::Tensor& tensor) { return tensor.is_cpu() && is_plain(tensor); }
-  static at::Tensor empty_on_host(const at::Tensor& like) {
-    return at::empty(like.sizes(), at::TensorOptions(like.scalar_type()));
+  WorkPointer start(CallName name, const at::Tensor& tensor, int peer, int tag) {
+    release_dropped();
+    auto work = c10::make_intrusive<Transfer>(peers_, name, tensor, peer, open_);
+    work->start(tag);
+    return work;
   }
 
-  static std::list<MessagePointer>::iterator find(std::list<MessagePointer>& messages, int64_t tag) {
-    return std::find_if(messages.begin(), messages.end(),
-                        [&](const MessagePointer& message) { return message->envelope.tag == tag; });
+  TransferList all_open() const {
+    const std::lock_guard lock(open_->mutex);
+    return open_->list;
   }
 
-  static MessagePointer take(std::list<MessagePointer>& messages, int64_t tag) {
-    const auto found = find(messages, tag);
-    if (found == messages.end()) return nullptr;
-    MessagePointer message = std::move(*found);
-    messages.erase(found);
-    return message;
-  }
-
-  MessagePointer open(CallName name, const at::Tensor& tensor, int peer, int tag) const {
-    check(tutti_group_status(peers_.group));
-    auto message = std::make_shared<Message>();
-    message->envelope = {tag, static_cast<int64_t>(tensor.nbytes())};
-    message->bytes = tensor;
-    // Tutti times every other wait.
-    const Milliseconds timeout = peer == peers_.rank ? timeout_ : kNoTimeout;
-    message->work = c10::make_intrusive<HostWork>(peers_, name, Tensors{tensor}, Tensors{tensor}, timeout);
-    return message;
-  }
-
-  void count_in() {
-    const std::lock_guard lock(counting_);
-    ++open_count_;
-  }
-
-  void count_out() {
-    const std::lock_guard lock(counting_);
-    if (--open_count_ == 0) none_open_.notify_all();
-  }
-
-  void end(MessagePointer message, const std::exception_ptr& failure) {
-    c10::intrusive_ptr<HostWork> work = message->work;
-    HostWork::complete(std::move(work), failure, callbacks_, std::move(message));
-    count_out();
-  }
-
-  void end_receive(MessagePointer wanted) {
-    std::exception_ptr failure;
-    try {
-      const at::AutoDispatchBelowADInplaceOrView without_autograd;
-      const c10::OptionalStreamGuard on_stream(wanted->gpu_stream);
-      if (!wanted->destination.is_same(wanted->bytes)) wanted->destination.copy_(wanted->bytes);
-    } catch (...) {
-      failure = std::current_exception();
+  // Nobody else would ask for the end of a transfer whose work the program has dropped.
+  void release_dropped() {
+    TransferList dropped;
+    {
+      const std::lock_guard lock(open_->mutex);
+      if (open_->list.size() < open_->next_sweep) return;
+      open_->next_sweep = 2 * open_->list.size();
+      std::ranges::copy_if(open_->list, std::back_inserter(dropped), [](const auto& one) { return one.unique(); });
     }
-    end(std::move(wanted), failure);
-  }
-
-  void hand_over(const Message& early, const MessagePointer& wanted) {
-    const int64_t bytes = early.envelope.bytes;
-    if (bytes != wanted->envelope.bytes) {
-      return end(wanted, backend_error(receiving_, "rank ", wanted->work->sourceRank(), " sent ", bytes,
-                                       " bytes with tag ", early.envelope.tag, ", but the tensor holds ",
-                                       wanted->envelope.bytes, ". Both must have the same size."));
-    }
-    if (bytes != 0) std::memcpy(wanted->bytes.mutable_data_ptr(), early.bytes.const_data_ptr(), bytes);
-    end_receive(wanted);
-  }
-
-  void arrive(Channel& channel, const MessagePointer& message) {
-    std::unique_lock lock(channel.matching);
-    const MessagePointer wanted = take(channel.wanted, message->envelope.tag);
-    if (!wanted) return channel.early.push_back(message);
-    lock.unlock();
-    hand_over(*message, wanted);
-  }
-
-  // A null failure stands for the group's end.
-  void fail_wanted(Channel& channel, const std::exception_ptr& failure) {
-    std::unique_lock lock(channel.matching);
-    const std::list<MessagePointer> wanted = std::exchange(channel.wanted, {});
-    channel.is_reading = false;
-    lock.unlock();
-    for (const MessagePointer& message : wanted)
-      end(message, failure ? failure : backend_error(receiving_, "the process group was destroyed."));
-  }
-
-  template <typename Sequel>
-  void read(int peer, void* to, size_t count, tutti_type_t type, Sequel sequel) {
-    HostStream& stream = channels_[peer].in;
-    std::exception_ptr refusal;
-    try {
-      refusal = failure_of(tutti_recv(to, count, type, peer, peers_.group, stream.handle()));
-    } catch (const std::exception&) {
-      refusal = std::current_exception();
-      tutti_group_abort(peers_.group,
-                        "A receive could not start: there was no thread for it, or its group was destroyed.");
-    }
-    refusal ? sequel(refusal) : stream.then(peers_.group, std::move(sequel));
-  }
-
-  void read_envelope(int peer) {
-    read(peer, &channels_[peer].next, Envelope::words, TUTTI_INT64, [this, peer](const std::exception_ptr& failure) {
-      if (failure) return fail_wanted(channels_[peer], failure);
-      try {
-        read_bytes(peer);
-      } catch (const std::exception&) {
-        lose_message(channels_[peer]);
-      }
-    });
-  }
-
-  // In a catch block. The next message with its tag would pass for it.
-  void lose_message(Channel& channel) {
-    tutti_group_abort(peers_.group, "There was no memory for a message that came before its receive.");
-    fail_wanted(channel, std::current_exception());
-  }
-
-  void read_bytes(int peer) {
-    Channel& channel = channels_[peer];
-    std::unique_lock lock(channel.matching);
-    const auto first = find(channel.wanted, channel.next.tag);
-    // One of another size fails once the bytes are out of the way.
-    const bool fits = first != channel.wanted.end() && (*first)->envelope.bytes == channel.next.bytes;
-    MessagePointer message = fits ? take(channel.wanted, channel.next.tag) : nullptr;
-    lock.unlock();
-    if (!message)
-      message = std::make_shared<Message>(Message{channel.next, at::empty({channel.next.bytes}, at::kByte)});
-    void* to = message->bytes.mutable_data_ptr();
-    read(peer, to, channel.next.bytes, TUTTI_UINT8,
-         [this, peer, filled = std::move(message)](const std::exception_ptr& failure) mutable {
-           after_bytes(peer, std::move(filled), failure);
-         });
-  }
-
-  void after_bytes(int peer, MessagePointer message, const std::exception_ptr& failure) {
-    Channel& channel = channels_[peer];
-    if (failure) {
-      if (message->work) end(std::move(message), failure);
-      return fail_wanted(channel, failure);
-    }
-    try {
-      message->work ? end_receive(std::move(message)) : arrive(channel, message);
-    } catch (const std::exception&) {
-      return lose_message(channel);
-    }
-    std::unique_lock lock(channel.matching);
-    channel.is_reading = !channel.wanted.empty();
-    if (!channel.is_reading) return;
-    lock.unlock();
-    read_envelope(peer);
+    for (const auto& transfer : dropped) transfer->settle();
   }
 
   const Peers& peers_;
-  HostStream& callbacks_;
-  Milliseconds timeout_;
-  std::string receiving_;  // How a receive's errors begin. A stream's thread may have no memory to make it.
-  std::mutex counting_;
-  std::condition_variable none_open_;
-  int open_count_ = 0;
-  std::vector<Channel> channels_;
+  std::shared_ptr<OpenTransfers> open_;
 };
 
 }  // namespace tutti::pytorch

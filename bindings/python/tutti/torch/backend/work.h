@@ -36,15 +36,15 @@ inline Clock::time_point deadline_after(Milliseconds timeout) {
       backend_error(peers.describe(call) + reason + " Check that the other ranks make their calls."));
 }
 
-// A future's callbacks run here and not on the thread that moves the data, because they may make calls and wait.
+// A future's callbacks may make calls and wait, so they run on a stream that carries no calls.
 inline thread_local bool is_in_callback = false;
 
-// Completed by the thread of a host stream.
-class HostWork final : public c10d::Work {
+// A call on host memory.
+class HostWork : public c10d::Work {
  public:
-  // `timeout` is that of a wait which gives none. `sample` is what the profiler shows.
-  HostWork(const Peers& peers, CallName name, const Tensors& sample, Tensors results, Milliseconds timeout = kNoTimeout)
-      : Work(peers.rank, name.type, c10::str("tutti:", name.text).c_str(), sample),
+  // `timeout` is that of a wait which gives none.
+  HostWork(const Peers& peers, CallName name, Tensors results, Milliseconds timeout = kNoTimeout)
+      : Work(peers.rank, name.type, c10::str("tutti:", name.text).c_str(), results),
         peers_(peers),
         name_(name.text),
         results_(std::move(results)),
@@ -54,19 +54,13 @@ class HostWork final : public c10d::Work {
   static void complete(c10::intrusive_ptr<HostWork> work, const std::exception_ptr& failure, HostStream& callbacks,
                        std::shared_ptr<void> held = nullptr) {
     work->finish(failure);
-    callbacks.then(nullptr, [work = std::move(work), held = std::move(held)](const std::exception_ptr&) {
-      const bool was_in_callback = std::exchange(is_in_callback, true);
-      work->tell_future();
-      is_in_callback = was_in_callback;
-    });
+    callbacks.then(
+        nullptr, [work = std::move(work), held = std::move(held)](const std::exception_ptr&) { work->tell_future(); });
   }
 
   // For a call that ran on the caller's thread.
   void complete_now() { finish(); }
-  // Before it is completed.
-  void set_source(int rank) { source_ = rank; }
 
-  int sourceRank() const override { return source_; }
   Tensors result() override { return results_; }
   void abort() override { tutti_group_abort(peers_.group, "Work.abort was called."); }
 
@@ -99,28 +93,31 @@ class HostWork final : public c10d::Work {
     std::unique_lock lock(mutex_);
     if (future_) return future_;
     future_ = make_future();
-    is_future_owed_ = !completed_;
-    if (is_future_owed_) return future_;
+    if (!completed_) is_future_owed_ = true;
     lock.unlock();
-    mark_future();
+    is_future_owed_ ? on_future_owed() : mark_future();
     return future_;
   }
 
- private:
+ protected:
+  virtual void on_future_owed() {}
+
+  // These two come after `finish`, whose lock orders them after `getFuture`.
+  bool is_future_owed() const { return is_future_owed_; }
   void tell_future() {
-    std::unique_lock lock(mutex_);
-    if (!is_future_owed_) return;
-    lock.unlock();
-    mark_future();
+    const bool was_in_callback = std::exchange(is_in_callback, true);
+    if (is_future_owed_) mark_future();
+    is_in_callback = was_in_callback;
   }
 
+  const Peers peers_;
+  const char* const name_;
+
+ private:
   void mark_future() { exception_ ? future_->setError(exception_) : future_->markCompleted(c10::IValue(results_)); }
 
-  Peers peers_;
-  const char* name_;
   Tensors results_;
   Milliseconds timeout_;
-  int source_ = -1;
   FuturePointer future_;
   bool is_future_owed_ = false;  // It was asked for before the call had ended.
 };
