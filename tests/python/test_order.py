@@ -34,6 +34,7 @@ class Raising:
 MISTAKES = {
     "strided": lambda group, array, **options: group.all_reduce(np.zeros(8)[::2], **options),
     "operator": lambda group, array, **options: group.all_reduce(array, "mean", **options),
+    "scan": lambda group, array, **options: group.scan(array, tutti.Operator(np.add, shape=(3,)), **options),
     "overlap": lambda group, array, **options: group.all_reduce(array[:3], out=array[1:], **options),
     "no array": lambda group, array, **options: group.all_reduce(**options),
     "unknown keyword": lambda group, array, **options: group.all_reduce(array, operator="sum", **options),
@@ -194,6 +195,9 @@ def test_an_interrupt_at_any_line_of_a_call_lets_none_pass_for_another():
         (lambda group: group.send(np.zeros(1), "next"), "incompatible function arguments"),
         (lambda group: group.batch([np.zeros(1)]), "array, peer"),
         (lambda group: group.send(np.zeros(1), -1, async_op=True), "peer is -1"),
+        (lambda group: group.isend(np.zeros(1), 2, tutti.ANY_TAG), "tag"),
+        (lambda group: group.irecv(b"read-only", tutti.ANY_RANK), "read-only"),
+        (lambda group: group.irecv(np.zeros(1), 0, tag="first"), "incompatible function arguments"),
     ],
 )
 def test_a_refused_transfer_fails_the_group(mistake, words):

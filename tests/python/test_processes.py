@@ -115,12 +115,14 @@ def test_ctrl_c_ends_every_kind_of_wait_and_other_threads_run_meanwhile():
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
         world = tutti.init()
-        first, second, third = (world.split(0) for _ in range(3))
+        first, second, third, fourth = (world.split(0) for _ in range(4))
         if world.rank == 0:
             interrupted(first.barrier)
             interrupted(lambda: second.recv(np.zeros(1), 1))
             interrupted(third.barrier(async_op=True).wait)
+            interrupted(third.recv(np.zeros(1), 1, async_op=True).wait)
             third.check()
+            interrupted(fourth.irecv(np.zeros(1), 1).wait)
             interrupted(third.barrier)
             interrupted(lambda: tutti.create_group("never", [0, 1]))
             with tutti.Tracker(2, host="127.0.0.1") as tracker:
@@ -133,7 +135,7 @@ def test_ctrl_c_ends_every_kind_of_wait_and_other_threads_run_meanwhile():
             print(error)
         """,
     )
-    assert ranks[0].stdout.count("interrupted\n") == 7, ranks[0].stderr
+    assert ranks[0].stdout.count("interrupted\n") == 9, ranks[0].stderr
     assert "rank 0: the program interrupted the wait" in ranks[1].stdout
     assert [rank.returncode for rank in ranks] == [0, 0]
 

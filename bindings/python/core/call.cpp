@@ -22,6 +22,7 @@ Call::~Call() {
 }
 
 Buffer Call::add(nb::handle object, const char* role, Array::Access access) {
+  if (array_count_ == 0) first_object_ = object;
   const Array& array = arrays_.at(array_count_++) = Array(object, role, access, !stream_.is_none());
   note_place(array, role);
   if (array.element() != arrays_[0].element()) {
@@ -32,13 +33,14 @@ Buffer Call::add(nb::handle object, const char* role, Array::Access access) {
 }
 
 const Array& Call::add_another(nb::handle object, Array::Access access) {
-  note_place(more_arrays_.emplace_back(object, "array", access, !stream_.is_none()), "array");
-  return more_arrays_.back();
+  note_place(borrowed_.arrays.emplace_back(object, "array", access, !stream_.is_none()), "array");
+  return borrowed_.arrays.back();
 }
 
 void Call::note_place(const Array& array, const char* role) {
   if (array.backend() != nullptr) backend_ = array.backend();
   if (array.is_on_gpu() && stream_.is_none()) {
+    if (is_request_) throw Refusal{"`array` is on a GPU, but requests take host arrays. Use send, recv or batch."};
     throw Refusal{std::string("`") + role +
                   "` is on a GPU, so the call needs `stream`, such as torch.cuda.current_stream() or "
                   "cupy.cuda.get_current_stream()."};
@@ -48,6 +50,7 @@ void Call::note_place(const Array& array, const char* role) {
 tutti_op_t Call::op(nb::handle op) {
   if (!nb::isinstance<nb::str>(op)) {
     if (nb::isinstance<PremulSum>(op)) return premul_sum(nb::cast<const PremulSum&>(op));
+    if (UserOperator::is_one(op)) return user_operator(op);
   } else {
     const char* name = nb::borrow<nb::str>(op).c_str();
     for (tutti_op_t known = 0; known <= TUTTI_BXOR; ++known) {
@@ -57,15 +60,14 @@ tutti_op_t Call::op(nb::handle op) {
                     ". Convert the array."};
     }
   }
-  throw Refusal{
-      std::string(nb::repr(op).c_str()) +
-      " is not an operator. Use \"sum\", \"prod\", \"min\", \"max\", \"avg\", \"band\", \"bor\", \"bxor\" or a "
-      "tutti.PremulSum."};
+  throw Refusal{std::string(nb::repr(op).c_str()) +
+                " is not an operator. Use \"sum\", \"prod\", \"min\", \"max\", \"avg\", \"band\", \"bor\", \"bxor\", a "
+                "tutti.PremulSum or a tutti.Operator."};
 }
 
 tutti_op_t Call::premul_sum(const PremulSum& op) {
   const Array& scalar =
-      more_arrays_.emplace_back(op.scalar, "PremulSum.scalar", Array::Access::read, !stream_.is_none());
+      borrowed_.arrays.emplace_back(op.scalar, "PremulSum.scalar", Array::Access::read, !stream_.is_none());
   note_place(scalar, "PremulSum.scalar");
   const Element& element = arrays_[0].element();
   if (element.kind != Kind::number || scalar.element() != element || scalar.count() != 1) {
@@ -75,6 +77,20 @@ tutti_op_t Call::premul_sum(const PremulSum& op) {
   check((scalar.is_on_gpu() ? tutti_op_create_premul_sum_at : tutti_op_create_premul_sum)(scalar.data(), type(),
                                                                                           &made_op_));
   return made_op_;
+}
+
+tutti_op_t Call::user_operator(nb::handle op) {
+  if (!stream_.is_none()) throw Refusal{"an Operator takes host arrays, and no `stream`."};
+  borrowed_.op = std::make_unique<UserOperator>(op, first_object_, arrays_[0].element(), group.handle);
+  check(borrowed_.op->create(&made_op_));
+  return made_op_;
+}
+
+void Call::check_blocking(tutti_result_t result) const {
+  if (borrowed_.op && PyErr_Occurred() == nullptr) [[unlikely]] {
+    if (const std::exception_ptr raised = borrowed_.op->take_exception()) std::rethrow_exception(raised);
+  }
+  check(result);
 }
 
 std::vector<size_t> Call::per_rank(nb::handle numbers, const char* role) const {
@@ -104,10 +120,10 @@ size_t Call::block_count(const Buffer& buffer, const char* role) const {
 }
 
 // Those that are moved keep their type, for `type`.
-std::vector<Array>& Call::all_arrays() {
-  more_arrays_.reserve(more_arrays_.size() + array_count_);
-  for (Array& array : std::span(arrays_).first(array_count_)) more_arrays_.push_back(std::move(array));
-  return more_arrays_;
+Borrowed& Call::all_borrowed() {
+  borrowed_.arrays.reserve(borrowed_.arrays.size() + array_count_);
+  for (Array& array : std::span(arrays_).first(array_count_)) borrowed_.arrays.push_back(std::move(array));
+  return borrowed_;
 }
 
 void raise_refusal(const Group& group, const char* call, const Refusal& refusal) {

@@ -10,7 +10,7 @@
 #include "array.h"
 #include "group.h"
 #include "guard.h"
-#include "handle.h"
+#include "request.h"
 
 namespace tutti::python {
 
@@ -27,6 +27,8 @@ struct Buffer {
 class Call {
  public:
   Call(Group& own_group, nb::handle stream, bool is_async) : group(own_group), stream_(stream), is_async_(is_async) {}
+  // For a request, which has no stream.
+  explicit Call(Group& own_group) : group(own_group), stream_(Py_None), is_async_(true), is_request_(true) {}
   ~Call();
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
@@ -56,12 +58,20 @@ class Call {
       return function(stream);
     };
     if (!is_async_) {
-      call_blocking([&] { return step(gpu_stream ? gpu_stream->handle : nullptr); });
+      check_blocking(without_gil([&] { return step(gpu_stream ? gpu_stream->handle : nullptr); }));
       return nb::none();
     }
     const auto queued = std::make_shared<QueuedCall>(group.handle, gpu_stream);
-    Handle::start(queued, all_arrays(), [&] { return step(queued->stream()); });
+    Handle::start(queued, all_borrowed(), [&] { return step(queued->stream()); });
     return nb::cast(std::shared_ptr<Handle>(queued));
+  }
+
+  // `function` takes the place for Tutti's request.
+  template <typename Function>
+  nb::object request(Function function) {
+    const auto made = std::make_shared<Request>(group.handle);
+    Handle::start(made, all_borrowed(), [&] { return function(&made->handle); });
+    return nb::cast(made);
   }
 
   Group& group;
@@ -70,14 +80,18 @@ class Call {
   Buffer add(nb::handle object, const char* role, Array::Access access);
   void note_place(const Array& array, const char* role);
   tutti_op_t premul_sum(const PremulSum& op);
-  std::vector<Array>& all_arrays();
+  tutti_op_t user_operator(nb::handle op);
+  void check_blocking(tutti_result_t result) const;
+  Borrowed& all_borrowed();
 
   nb::handle stream_;
   bool is_async_;
+  bool is_request_ = false;
+  nb::handle first_object_;
   const char* backend_ = nullptr;
   std::array<Array, 2> arrays_;
   size_t array_count_ = 0;
-  std::vector<Array> more_arrays_;
+  Borrowed borrowed_;  // Beside those.
   tutti_op_t made_op_ = TUTTI_SUM;
 };
 

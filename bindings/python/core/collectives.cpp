@@ -164,6 +164,20 @@ nb::object barrier(Call& call) {
   return call.run([&](tutti_stream_t stream) { return tutti_barrier(call.group.handle, stream); });
 }
 
+nb::object scan(Call& call, handle array, handle op, handle out) {
+  const Buffers b = take_alike(call, array, out);
+  return call.run([&, how = call.op(op)](tutti_stream_t stream) {
+    return tutti_scan(b.in.data, b.out.data, b.in.count, call.type(), how, call.group.handle, stream);
+  });
+}
+
+nb::object exclusive_scan(Call& call, handle array, handle op, handle out) {
+  const Buffers b = call.group.rank == 0 ? take_input(call, array) : take_alike(call, array, out);
+  return call.run([&, how = call.op(op)](tutti_stream_t stream) {
+    return tutti_exclusive_scan(b.in.data, b.out.data, b.in.count, call.type(), how, call.group.handle, stream);
+  });
+}
+
 nb::object all_gather_v(Call& call, handle array, handle counts, handle offsets, handle out) {
   Blocks blocks;
   const Buffers b = take_gathering(call, array, out, counts, offsets, blocks);
@@ -229,6 +243,20 @@ nb::object recv(Call& call, handle array, int peer) {
   });
 }
 
+nb::object isend(Call& call, handle array, int peer, int tag) {
+  const Buffer in = call.read(array, "array");
+  return call.request([&](tutti_request_t* request) {
+    return tutti_isend(in.data, in.count, call.type(), peer, tag, call.group.handle, request);
+  });
+}
+
+nb::object irecv(Call& call, handle array, int peer, int tag) {
+  const Buffer out = call.write(array, "array");
+  return call.request([&](tutti_request_t* request) {
+    return tutti_irecv(out.data, out.count, call.type(), peer, tag, call.group.handle, request);
+  });
+}
+
 nb::object batch(Call& call, handle sends, handle receives) {
   std::vector<tutti_transfer_t> transfers;
   for (const tutti_direction_t direction : {TUTTI_SEND, TUTTI_RECV}) {
@@ -261,6 +289,19 @@ void bind(nb::class_<Group>& type, const char* name, nb::object (*function)(Call
   };
   type.def(name, method, names..., "stream"_a = nb::none(), "async_op"_a = false);
   type.attr(name) = guard(type.attr(name), steps);
+}
+
+void bind_request(nb::class_<Group>& type, const char* name, nb::object (*function)(Call&, handle, int, int)) {
+  const auto method = [name, function](Group& group, handle array, int peer, int tag) {
+    try {
+      Call call(group);
+      return function(call, array, peer, tag);
+    } catch (const Refusal& refusal) {
+      raise_refusal(group, name, refusal);
+    }
+  };
+  type.def(name, method, "array"_a.none(), "peer"_a, "tag"_a = 0);
+  type.attr(name) = guard(type.attr(name), transfer_steps);
 }
 
 }  // namespace
@@ -306,6 +347,8 @@ void bind_group(nb::module_& module) {
   bind(type, "gather", gather, array, root, named, out);
   bind(type, "scatter", scatter, array, root, named, out);
   bind(type, "barrier", barrier, named);
+  bind(type, "scan", scan, array, op, named, out);
+  bind(type, "exclusive_scan", exclusive_scan, array, op, named, out);
   bind(type, "all_gather_v", all_gather_v, array, counts, named, offsets, out);
   bind(type, "reduce_scatter_v", reduce_scatter_v, array, counts, op, named, offsets, out);
   bind(type, "all_to_all_v", all_to_all_v, array, counts, named, offsets, out, "out_counts"_a = nb::none(),
@@ -315,6 +358,8 @@ void bind_group(nb::module_& module) {
   bind<transfer_steps>(type, "send", send, array, "peer"_a, named);
   bind<transfer_steps>(type, "recv", recv, array, "peer"_a, named);
   bind<transfer_steps>(type, "batch", batch, "sends"_a = nb::tuple(), "receives"_a = nb::tuple(), named);
+  bind_request(type, "isend", isend);
+  bind_request(type, "irecv", irecv);
 }
 
 }  // namespace tutti::python

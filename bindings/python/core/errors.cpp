@@ -9,16 +9,15 @@ namespace {
 
 std::atomic<unsigned long> main_thread{0};
 std::atomic<int> waiting_count{0};
-thread_local bool is_in_signal_handler = false;
+thread_local int depth_within_tutti = 0;
 thread_local uint64_t interruption_count = 0;
 
 int run_signal_handlers() {
   if (PyThread_get_thread_ident() != main_thread || Py_IsInitialized() == 0) return 0;
   const PyGILState_STATE state = PyGILState_Ensure();
-  is_in_signal_handler = true;
+  const WithinTutti within;
   // The exception stays in the thread's state, for check() to find.
   const bool has_raised = PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0;
-  is_in_signal_handler = false;
   PyGILState_Release(state);
   if (has_raised) ++interruption_count;
   return has_raised ? 1 : 0;
@@ -44,17 +43,21 @@ void watch_signals() {
   tutti_set_interrupt_check(run_signal_handlers);
 }
 
-bool is_interrupting_a_wait() noexcept { return is_in_signal_handler; }
+bool is_within_tutti() noexcept { return depth_within_tutti != 0; }
 
 uint64_t interruptions() noexcept { return interruption_count; }
 
 int waiting_threads() { return waiting_count; }
 
+WithinTutti::WithinTutti() { ++depth_within_tutti; }
+
+WithinTutti::~WithinTutti() { --depth_within_tutti; }
+
 WithoutGil::WithoutGil() {
-  // It would wait for the very call that it has interrupted.
-  if (is_in_signal_handler) [[unlikely]]
+  if (is_within_tutti()) [[unlikely]]
     raise_error(TUTTI_ERROR_ARGUMENT,
-                "A signal handler cannot call Tutti while its thread waits in Tutti. Raise an exception instead.");
+                "An operator cannot call Tutti, nor can a signal handler while its thread waits in Tutti. Raise an "
+                "exception instead.");
   // Relaxed, and no read-modify-write: the GIL orders these.
   waiting_count.store(waiting_count.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   state_ = PyEval_SaveThread();

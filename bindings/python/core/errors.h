@@ -27,12 +27,21 @@ inline void check(tutti_result_t result) {
 
 // Lets the main thread's signal handlers run while it waits in Tutti.
 void watch_signals();
-// Whether this is a signal handler that runs within one of Tutti's waits.
-bool is_interrupting_a_wait() noexcept;
+// Whether this is Python code that Tutti runs: a signal handler in one of its waits, or an operator.
+bool is_within_tutti() noexcept;
 // How many of this thread's waits a signal handler has ended. It needs no GIL.
 uint64_t interruptions() noexcept;
 // Threads that are inside Tutti without the GIL.
 int waiting_threads();
+
+// Marks such code, which would wait for the very call that runs it.
+class WithinTutti {
+ public:
+  WithinTutti();
+  ~WithinTutti();
+  WithinTutti(const WithinTutti&) = delete;
+  WithinTutti& operator=(const WithinTutti&) = delete;
+};
 
 class WithoutGil {
  public:
@@ -46,13 +55,14 @@ class WithoutGil {
 };
 
 template <typename Function>
+tutti_result_t without_gil(Function function) {
+  const WithoutGil waiting;
+  return function();
+}
+
+template <typename Function>
 void call_blocking(Function function) {
-  tutti_result_t result = TUTTI_SUCCESS;
-  {
-    const WithoutGil waiting;
-    result = function();
-  }
-  check(result);
+  check(without_gil(function));
 }
 
 // Handles cross into Python as numbers.

@@ -26,20 +26,14 @@ struct Guard {
   int steps;
 };
 
-// The exception that is being raised stays as it is. Without memory for its text, its type is the reason.
+// The exception that is being raised stays as it is.
 void tell_group(PyObject* object, bool must_fail) noexcept {
   PyObject* type = nullptr;
   PyObject* value = nullptr;
   PyObject* trace = nullptr;
   PyErr_Fetch(&type, &value, &trace);
   if (Group* group = nullptr; nb::try_cast(nb::handle(object), group, false) && group != nullptr) {
-    const nb::object text = nb::steal(value == nullptr ? nullptr : PyObject_Str(value));
-    const char* cause = text.is_valid() ? PyUnicode_AsUTF8(text.ptr()) : nullptr;
-    const bool has_cause = cause != nullptr && *cause != '\0';
-    std::array<char, 1024> reason{};
-    std::snprintf(reason.data(), reason.size(), "%s%s%s", PyExceptionClass_Name(type), has_cause ? ": " : "",
-                  has_cause ? cause : "");
-    (must_fail ? tutti_group_abort : refuse_next)(group->handle, reason.data());
+    (must_fail ? tutti_group_abort : refuse_next)(group->handle, reason_for("", type, value).data());
   }
   PyErr_Restore(type, value, trace);
 }
@@ -116,8 +110,18 @@ nb::object guard(nb::handle function, int steps) {
 
 void count_step() noexcept { ++progress.steps; }
 
+std::array<char, 1024> reason_for(const char* prefix, nb::handle type, nb::handle value) noexcept {
+  const nb::object text = nb::steal(value.is_valid() ? PyObject_Str(value.ptr()) : nullptr);
+  const char* cause = text.is_valid() ? PyUnicode_AsUTF8(text.ptr()) : nullptr;
+  const bool has_cause = cause != nullptr && *cause != '\0';
+  std::array<char, 1024> reason{};
+  std::snprintf(reason.data(), reason.size(), "%s%s%s%s", prefix, PyExceptionClass_Name(type.ptr()),
+                has_cause ? ": " : "", has_cause ? cause : "");
+  return reason;
+}
+
 tutti_result_t refuse_next(tutti_group_t group, const char* reason) noexcept {
-  return (is_interrupting_a_wait() ? tutti_group_abort : tutti_group_refuse)(group, reason);
+  return (is_within_tutti() ? tutti_group_abort : tutti_group_refuse)(group, reason);
 }
 
 }  // namespace tutti::python

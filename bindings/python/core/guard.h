@@ -8,6 +8,8 @@
 // A step is a collective of the C API, or a guarded function on the same group.
 #pragma once
 
+#include <array>
+
 #include "errors.h"
 
 namespace tutti::python {
@@ -20,7 +22,10 @@ nb::object guard(nb::handle function, int steps);
 // Right before a collective of the C API, which uses up its number whatever it returns.
 void count_step() noexcept;
 
-// tutti_group_refuse. A signal handler whose thread waits in Tutti may only abort, and so does that.
+// An exception as other ranks learn of it. Without memory for its text, its type is the reason.
+std::array<char, 1024> reason_for(const char* prefix, nb::handle type, nb::handle value) noexcept;
+
+// tutti_group_refuse. Code that runs within Tutti may only abort, and so does that.
 tutti_result_t refuse_next(tutti_group_t group, const char* reason) noexcept;
 
 }  // namespace tutti::python

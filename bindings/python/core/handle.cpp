@@ -19,8 +19,8 @@ Handle::List& Handle::in_flight() {
   return *handles;
 }
 
-void Handle::enlist(List& entry, std::vector<Array>& arrays) noexcept {
-  arrays_ = std::move(arrays);
+void Handle::enlist(List& entry, Borrowed& borrowed) noexcept {
+  borrowed_ = std::move(borrowed);
   entry_ = entry.begin();
   in_flight().splice(in_flight().end(), entry);
 }
@@ -62,7 +62,8 @@ bool Handle::advance(bool may_wait) {
   if (const auto entry = std::exchange(entry_, std::nullopt)) {
     in_flight().erase(*entry);
     next_sweep = std::min(next_sweep, 2 * in_flight().size());
-    std::exchange(arrays_, {}).clear();
+    const Borrowed released = std::move(borrowed_);
+    if (released.op) operators_exception_ = released.op->take_exception();
   }
   return true;
 }
@@ -82,6 +83,7 @@ bool Handle::wait(std::optional<double> seconds) {
     }
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   }
+  if (operators_exception_) std::rethrow_exception(std::exchange(operators_exception_, nullptr));
   if (result_ != TUTTI_SUCCESS) raise_error(result_, sentence_);
   return true;
 }

@@ -10,8 +10,15 @@
 
 #include "array.h"
 #include "stream.h"
+#include "user_operator.h"
 
 namespace tutti::python {
+
+// What Tutti uses until a call has ended.
+struct Borrowed {
+  std::vector<Array> arrays;
+  std::unique_ptr<UserOperator> op;
+};
 
 class Handle {
  public:
@@ -20,18 +27,14 @@ class Handle {
   Handle(const Handle&) = delete;
   Handle& operator=(const Handle&) = delete;
 
-  // `begin` hands the call to Tutti, without the GIL. The handle then has the arrays, and lives until the call's end
-  // even if the program drops it.
+  // `begin` hands the call to Tutti, without the GIL. The handle then has what is borrowed, and lives until the call's
+  // end even if the program drops it.
   template <typename Begin>
-  static void start(const std::shared_ptr<Handle>& handle, std::vector<Array>& arrays, Begin begin) {
+  static void start(const std::shared_ptr<Handle>& handle, Borrowed& borrowed, Begin begin) {
     release_dropped();
     List entry{handle};
-    tutti_result_t result = TUTTI_SUCCESS;
-    {
-      const WithoutGil waiting;
-      result = begin();
-    }
-    if (result == TUTTI_SUCCESS) handle->enlist(entry, arrays);
+    const tutti_result_t result = without_gil(begin);
+    if (result == TUTTI_SUCCESS) handle->enlist(entry, borrowed);
     check(result);
   }
 
@@ -47,6 +50,7 @@ class Handle {
   virtual bool ask(bool may_wait) = 0;
 
   bool advance(bool may_wait);
+  bool has_succeeded() const { return has_ended_ && result_ == TUTTI_SUCCESS; }
   void note(tutti_result_t result, const char* sentence);
 
  private:
@@ -56,11 +60,12 @@ class Handle {
   template <typename Predicate>
   static void release_ended(Predicate is_chosen);
   static void release_dropped();
-  void enlist(List& entry, std::vector<Array>& arrays) noexcept;
+  void enlist(List& entry, Borrowed& borrowed) noexcept;
 
   tutti_group_t group_;
   std::optional<List::iterator> entry_;
-  std::vector<Array> arrays_;
+  Borrowed borrowed_;
+  std::exception_ptr operators_exception_;  // Raised only once, since its traceback then holds the handle.
   std::mutex asking_;
   std::atomic<bool> has_ended_{false};  // Publishes what follows.
   tutti_result_t result_ = TUTTI_SUCCESS;

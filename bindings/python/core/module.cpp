@@ -6,7 +6,7 @@
 
 #include "group.h"
 #include "guard.h"
-#include "handle.h"
+#include "request.h"
 
 namespace tutti::python {
 namespace {
@@ -168,6 +168,10 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   watch_signals();
   nb::class_<Handle>(module, "Handle").def("test", &Handle::test).def("wait", &Handle::wait, "timeout"_a = nb::none());
+  nb::class_<Request, Handle>(module, "Request")
+      .def("cancel", &Request::cancel)
+      .def_prop_ro("peer", &Request::peer)
+      .def_prop_ro("tag", &Request::tag);
   bind_group(module);
   bind_contexts(module);
   bind_groups(module);

@@ -1,7 +1,7 @@
 """Collective communication over NumPy, PyTorch and CuPy arrays."""
 
 from ._context import Context, create_group, finalize, find_group, init, is_initialized, session, world
-from ._core import Handle, PremulSum
+from ._core import Handle, PremulSum, Request
 from ._core import version as _version
 from ._errors import (
     AbortedError,
@@ -21,13 +21,16 @@ from ._errors import (
     TimedOutError,
     UsageError,
 )
-from ._group import Group
+from ._group import ANY_RANK, ANY_TAG, Group
 from ._memory import Registration, Stream, empty
+from ._operator import Operator
 from ._tracker import Tracker
 
 __version__ = _version()
 
 __all__ = [
+    "ANY_RANK",
+    "ANY_TAG",
     "AbortedError",
     "ArgumentError",
     "CommunicationError",
@@ -41,9 +44,11 @@ __all__ = [
     "NetworkError",
     "NotFoundError",
     "NotInitializedError",
+    "Operator",
     "PeerError",
     "PremulSum",
     "Registration",
+    "Request",
     "ResourceError",
     "SettingError",
     "StaleHandleError",

@@ -4,10 +4,12 @@ from typing import Any, Literal, TypeAlias, TypeVar, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from ._operator import Operator
+
 # Whatever offers the buffer protocol or DLPack.
 Array: TypeAlias = object
 Counts: TypeAlias = Sequence[int] | NDArray[np.integer[Any]]
-Op: TypeAlias = Literal["sum", "prod", "min", "max", "avg", "band", "bor", "bxor"] | PremulSum
+Op: TypeAlias = Literal["sum", "prod", "min", "max", "avg", "band", "bor", "bxor"] | PremulSum | Operator
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -21,6 +23,14 @@ class Handle:
     """An asynchronous call. Both methods raise its failure, and say whether it has ended."""
     def test(self) -> bool: ...
     def wait(self, timeout: float | None = None) -> bool: ...
+
+class Request(Handle):
+    """A send or receive with a tag. `peer` and `tag` are its message's, once `test` or `wait` has seen it succeed."""
+    def cancel(self) -> bool: ...
+    @property
+    def peer(self) -> int | None: ...
+    @property
+    def tag(self) -> int | None: ...
 
 class Registration:
     def __init__(self, array: Array) -> None: ...
@@ -120,6 +130,22 @@ class Group:
     def barrier(self, *, stream: object = None, async_op: Literal[True]) -> Handle: ...
     @overload
     def barrier(self, *, stream: object = None, async_op: bool = False) -> Handle | None: ...
+    @overload
+    def scan(
+        self, array: Array, op: Op = "sum", *, out: Array | None = None, stream: object = None, async_op: Literal[True]
+    ) -> Handle: ...
+    @overload
+    def scan(
+        self, array: Array, op: Op = "sum", *, out: Array | None = None, stream: object = None, async_op: bool = False
+    ) -> Handle | None: ...
+    @overload
+    def exclusive_scan(
+        self, array: Array, op: Op = "sum", *, out: Array | None = None, stream: object = None, async_op: Literal[True]
+    ) -> Handle: ...
+    @overload
+    def exclusive_scan(
+        self, array: Array, op: Op = "sum", *, out: Array | None = None, stream: object = None, async_op: bool = False
+    ) -> Handle | None: ...
     @overload
     def all_gather_v(
         self,
@@ -266,6 +292,8 @@ class Group:
         stream: object = None,
         async_op: bool = False,
     ) -> Handle | None: ...
+    def isend(self, array: Array, peer: int, tag: int = 0) -> Request: ...
+    def irecv(self, array: Array, peer: int, tag: int = 0) -> Request: ...
 
 def version() -> str: ...
 def waiting_threads() -> int: ...

@@ -46,7 +46,7 @@ class TimedOutError(CommunicationError, TimeoutError):
 
 
 class AbortedError(CommunicationError):
-    """A rank aborted the group, was interrupted, or had an uncaught exception."""
+    """A rank aborted the group, was interrupted, or had an uncaught exception. Or a receive was cancelled."""
 
 
 class DeadlockError(CommunicationError):

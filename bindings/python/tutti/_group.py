@@ -2,13 +2,17 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Final, TypeVar
 
 from . import _core, _objects
 from ._errors import NotFoundError
 
 T = TypeVar("T")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# The wildcards of `irecv`.
+ANY_RANK: Final = -2
+ANY_TAG: Final = -1
 
 _NO_RANK = -1
 _NO_COLOR = -1
@@ -88,7 +92,7 @@ class Group(_core.Group):
         return group_of(_core.group_shrink(self._handle), self._world_handle)
 
     def destroy(self) -> None:
-        """Completes the queued calls, and frees the name. It does not wait for the other members."""
+        """Completes queued calls and sends, cancels open `irecv`s, and frees the name. It waits for no member."""
         _core.group_destroy(self._handle)
         with _lock:
             _live.pop(self._handle, None)
