@@ -119,6 +119,11 @@ size_t Call::block_count(const Buffer& buffer, const char* role) const {
                 std::to_string(ranks) + " equal blocks. Use the call that ends in _v."};
 }
 
+std::shared_ptr<Stream> Call::choose_stream() {
+  if (!stream_.is_none()) return group.gpu_stream(stream_, backend_);
+  return is_async_ ? group.idle_host_stream() : nullptr;
+}
+
 // Those that are moved keep their type, for `type`.
 Borrowed& Call::all_borrowed() {
   borrowed_.arrays.reserve(borrowed_.arrays.size() + array_count_);

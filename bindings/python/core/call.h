@@ -52,17 +52,17 @@ class Call {
   // `function` takes the stream. Gives None, or the handle of an asynchronous call.
   template <typename Function>
   nb::object run(Function function) {
-    const std::shared_ptr<Stream> gpu_stream = stream_.is_none() ? nullptr : group.gpu_stream(stream_, backend_);
-    const auto step = [&](tutti_stream_t stream) {
+    const std::shared_ptr<Stream> stream = choose_stream();
+    const auto step = [&] {
       count_step();
-      return function(stream);
+      return function(stream ? stream->handle : nullptr);
     };
     if (!is_async_) {
-      check_blocking(without_gil([&] { return step(gpu_stream ? gpu_stream->handle : nullptr); }));
+      check_blocking(without_gil(step));
       return nb::none();
     }
-    const auto queued = std::make_shared<QueuedCall>(group.handle, gpu_stream);
-    Handle::start(queued, all_borrowed(), [&] { return step(queued->stream()); });
+    const auto queued = std::make_shared<QueuedCall>(group.handle, stream);
+    Handle::start(queued, all_borrowed(), step);
     return nb::cast(std::shared_ptr<Handle>(queued));
   }
 
@@ -81,6 +81,7 @@ class Call {
   void note_place(const Array& array, const char* role);
   tutti_op_t premul_sum(const PremulSum& op);
   tutti_op_t user_operator(nb::handle op);
+  std::shared_ptr<Stream> choose_stream();
   void check_blocking(tutti_result_t result) const;
   Borrowed& all_borrowed();
 

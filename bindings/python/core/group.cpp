@@ -2,8 +2,6 @@
 
 #include <nanobind/stl/string.h>
 
-#include <vector>
-
 #include "handle.h"
 
 namespace tutti::python {
@@ -31,6 +29,18 @@ Group::Group(uintptr_t number) : handle(to_handle<tutti_group_t>(number)) {
   if (tutti_group_rank(handle, &rank) != TUTTI_SUCCESS) rank = TUTTI_NO_RANK;
 }
 
+// A few are kept, since a new one takes several times as long as a short call.
+std::shared_ptr<Stream> Group::idle_host_stream() {
+  constexpr size_t most_kept = 8;
+  for (const auto& kept : kept_host_streams_) {
+    if (kept.use_count() == 1) return kept;
+  }
+  auto made = std::make_shared<Stream>(false);
+  check(tutti_stream_create(&made->handle));
+  if (kept_host_streams_.size() < most_kept) kept_host_streams_.push_back(made);
+  return made;
+}
+
 std::shared_ptr<Stream> Group::gpu_stream(nb::handle stream, const char* backend) {
   const nb::object named = nb::getattr(stream, "backend", nb::none());
   const std::pair key{nb::isinstance<nb::str>(named) ? nb::cast<std::string>(named)
@@ -48,6 +58,7 @@ std::shared_ptr<Stream> Group::gpu_stream(nb::handle stream, const char* backend
 }
 
 void Group::release_streams() {
+  kept_host_streams_.clear();
   const auto gpu_streams = std::exchange(gpu_streams_, {});
   {
     const WithoutGil waiting;

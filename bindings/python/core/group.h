@@ -1,8 +1,9 @@
-// A group's handle, and the GPU streams that its calls from Python go through. Its functions need the GIL.
+// A group's handle, and the streams that its calls from Python go through. Its functions need the GIL.
 #pragma once
 
 #include <map>
 #include <memory>
+#include <vector>
 
 #include "errors.h"
 #include "stream.h"
@@ -15,6 +16,8 @@ class Group {
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
 
+  // One that no other call uses for as long as the caller holds it.
+  std::shared_ptr<Stream> idle_host_stream();
   // `stream` is a GPU stream in any of its Python forms. `backend` is that of the arrays, or null.
   std::shared_ptr<Stream> gpu_stream(nb::handle stream, const char* backend);
 
@@ -27,6 +30,7 @@ class Group {
   int rank = TUTTI_NO_RANK;
 
  private:
+  std::vector<std::shared_ptr<Stream>> kept_host_streams_;
   std::map<std::pair<std::string, uintptr_t>, std::shared_ptr<Stream>> gpu_streams_;
 };
 

@@ -88,20 +88,10 @@ bool Handle::wait(std::optional<double> seconds) {
   return true;
 }
 
-QueuedCall::QueuedCall(tutti_group_t group, std::shared_ptr<Stream> gpu_stream)
-    : Handle(group), stream_(gpu_stream ? std::move(gpu_stream) : std::make_shared<Stream>(false)) {
-  if (!stream_->is_for_gpu) check(tutti_stream_create(&stream_->handle));
-}
-
-// It is still open only where the call was refused, and then holds nothing to wait for.
-QueuedCall::~QueuedCall() {
-  if (!stream_->is_for_gpu) stream_->close();
-}
-
 bool QueuedCall::ask(bool may_wait) {
   if (!(may_wait && !stream_->is_for_gpu ? stream_->wait() : stream_->is_idle())) return false;
-  if (!stream_->is_for_gpu) stream_->close();
   note(stream_->note(TUTTI_SUCCESS), stream_->sentence());
+  stream_.reset();
   return true;
 }
 

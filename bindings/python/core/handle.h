@@ -75,11 +75,7 @@ class Handle {
 // A call on a GPU's stream, or on a host stream of its own, so that waiting for it waits for no later call.
 class QueuedCall final : public Handle {
  public:
-  // Without a GPU's stream it makes a host stream.
-  QueuedCall(tutti_group_t group, std::shared_ptr<Stream> gpu_stream);
-  ~QueuedCall() override;
-
-  tutti_stream_t stream() const { return stream_->handle; }
+  QueuedCall(tutti_group_t group, std::shared_ptr<Stream> stream) : Handle(group), stream_(std::move(stream)) {}
 
  private:
   bool ask(bool may_wait) override;

@@ -14,6 +14,10 @@ namespace tutti::python {
 class Stream {
  public:
   explicit Stream(bool for_gpu) : is_for_gpu(for_gpu) {}
+  // Nothing is queued by then, since a handle holds its stream until its call has ended.
+  ~Stream() {
+    if (!is_for_gpu) close();
+  }
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
 
