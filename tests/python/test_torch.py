@@ -65,6 +65,19 @@ def test_groups_come_and_go_on_one_store_and_leave_nothing_open():
     passes_on_ranks(3, body, backend=None)
 
 
+def test_groups_share_a_context_only_while_all_their_members_have_it():
+    def body(rank):
+        first = dist.new_group()
+        if rank == 1:
+            dist.destroy_process_group(first)
+        second, third = dist.new_group(), dist.new_group()
+        assert sum_of_ranks(second) == 1
+        dist.destroy_process_group(second)
+        assert sum_of_ranks(third) == 1
+
+    passes_on_ranks(2, body)
+
+
 def test_a_group_of_tutti_within_a_job_of_gloo():
     def body(rank):
         group = dist.new_group([1, 2], backend="tutti")
@@ -155,7 +168,7 @@ def test_a_signal_handler_may_destroy_the_group_of_the_receive_that_it_interrupt
         signal.signal(signal.SIGALRM, lambda *_: dist.destroy_process_group(group))
         signal.setitimer(signal.ITIMER_REAL, 0.1)
         with pytest.raises(dist.DistBackendError, match="destroyed"):
-            dist.recv(torch.ones(1), group=group)
+            dist.irecv(torch.ones(1), group=group).wait()
 
     passes_on_ranks(1, body)
 
@@ -175,10 +188,11 @@ def test_a_receive_times_out_only_once_it_or_its_future_is_wanted():
     passes_on_ranks(1, body)
 
 
-def test_threads_do_not_grow_with_groups_and_peers():
+@pytest.mark.parametrize("seconds", [60, 50], ids=["default-timeout", "own-timeout"])
+def test_threads_do_not_grow_with_groups_and_peers(seconds):
     def threads_with(count, rank):
         works = []
-        for group in [dist.new_group() for _ in range(count)]:
+        for group in [dist.new_group(timeout=datetime.timedelta(seconds=seconds)) for _ in range(count)]:
             works.append(dist.barrier(group, async_op=True))
             for peer in {0, 1, 2} - {rank}:
                 works += [dist.irecv(torch.zeros(1), peer, group), dist.isend(torch.ones(1), peer, group)]

@@ -23,10 +23,12 @@ from .._tracker import Tracker
 MakeBackend = Callable[[int, int, str, Callable[[], None]], Any]
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class _World:
     context: Context
     timeout_ms: int
+    members: list[int]
+    name: str  # The same on all its members, and on no other context.
     users: int = 0
 
 
@@ -34,6 +36,7 @@ class _World:
 _default: _World | None = None
 # A backend must be shut down before it ends, and while the interpreter is whole.
 _open_backends: dict[Group, Any] = {}
+_worlds: list[_World] = []
 
 
 def _listening_host(size: int) -> str | None:
@@ -48,17 +51,31 @@ def _timeout_ms(timeout: datetime.timedelta) -> int:
     return min(math.ceil(timeout.total_seconds() * 1000), longest) if timeout > datetime.timedelta(0) else longest
 
 
+def _context_to_share(store: Any, key: str, size: int, alike: dict[str, _World], timeout_ms: int) -> str | None:
+    """A timeout belongs to a context, so only groups that agree on it can share one, and save its threads."""
+    if _default is not None and _default.timeout_ms == timeout_ms:
+        return _default.name
+    # A member may have destroyed the last group of such a context before the others.
+    shared = {name for name, world in alike.items() if world.timeout_ms == timeout_ms}
+    for rank in range(1, size):
+        if shared:
+            shared &= set(json.loads(store.get(f"{key}/{rank}")))
+    return min(shared, default=None)
+
+
 def _join(options: Any) -> tuple[_World, Group]:
     """The group's first rank decides how it is made, and its timeout counts for all."""
     store, rank, size = options.store, options.group_rank, options.group_size
     members, name = options.global_ranks_in_group, f"torch {options.group_id}"
     # A store can outlive a process group, and then holds what an earlier one of the same name published.
     key = f"tutti/plan/{store.add(f'tutti/joins/{rank}', 1)}"
+    alike = {world.name: world for world in _worlds if members and world.members == members}
     with contextlib.ExitStack() as stack:
         if rank == 0:
             plan: dict[str, Any] = {"timeout_ms": _timeout_ms(options.timeout)}
-            # A timeout belongs to a context, so only groups that agree on it can share one.
-            if not (members and _default is not None and _default.timeout_ms == plan["timeout_ms"]):
+            shared = _context_to_share(store, key, size, alike, plan["timeout_ms"]) if members else None
+            plan["context"] = shared or secrets.token_hex(8)
+            if shared is None:
                 # The user's own secret stays out of the store.
                 secret = os.environ.get("TUTTI_SECRET", "").strip()
                 plan["secret"] = "" if secret else secrets.token_hex(16)
@@ -70,10 +87,14 @@ def _join(options: Any) -> tuple[_World, Group]:
                 plan["tracker"] = stack.enter_context(tracker).address
             store.set(key, json.dumps(plan))
         else:
+            store.set(f"{key}/{rank}", json.dumps(list(alike)))
             plan = json.loads(store.get(key))
 
         if "failure" in plan:
             raise dist.DistBackendError(f"The group's first rank could not start a tracker: {plan['failure']}")
+        if plan["context"] in alike:
+            with (world := alike[plan["context"]]).context.current():
+                return world, create_group(name, range(size))
         if "tracker" not in plan:
             assert _default is not None
             with _default.context.current():
@@ -86,7 +107,8 @@ def _join(options: Any) -> tuple[_World, Group]:
             tracker.wait()  # The others may not have had its last word yet.
         with context.current():
             group = create_group(name, range(size)) if members else context.world
-        return _World(context, plan["timeout_ms"]), group
+        _worlds.append(world := _World(context, plan["timeout_ms"], members, plan["context"]))
+        return world, group
 
 
 def _leave(world: _World, group: Group) -> None:
@@ -100,6 +122,7 @@ def _leave(world: _World, group: Group) -> None:
         elif world is _default:
             _default = None
     if world.users == 0:
+        _worlds.remove(world)
         with contextlib.suppress(Error):
             world.context.close()
 
