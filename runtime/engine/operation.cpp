@@ -69,12 +69,14 @@ void Patience::check(Monitor& monitor, const Needs& needs, Runner runner) {
 }
 
 void Patience::show_stall(Monitor& monitor, const Needs& needs, Runner runner) {
-  if (wait_->stall) return wait_->stall->set_waited(wait_->waited);
   Stall stall{.group_id = monitor.group.id, .call = needs.call, .waited_ms = wait_->waited / 1ms};
   for (const Needs::Peer& peer : needs.peers) {
     if (!needs.is_from_any_rank)
       stall.awaited.push_back({monitor.group.world_rank_of(peer.rank), peer.is_send, peer.position});
   }
+  // Messages with other tags move the positions on.
+  if (wait_->stall && stall.awaited == wait_->shown) return wait_->stall->set_waited(wait_->waited);
+  wait_->shown = stall.awaited;
   wait_->stall.emplace(monitor.health, std::move(stall), runner == Runner::caller);
 }
 

@@ -56,6 +56,7 @@ class Patience {
     Duration next_check = check_interval_of_waits;
     std::optional<Duration> gone_since;
     std::optional<Health::StallNote> stall;
+    std::vector<Awaited> shown;
   };
 
   bool is_due(Monitor& monitor, Runner runner);

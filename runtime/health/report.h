@@ -17,6 +17,8 @@ struct Awaited {
   int32_t world_rank = 0;
   uint32_t is_send = 0;
   uint64_t position = 0;  // A transfer needs the peer's TransferCounts to pass it.
+
+  bool operator==(const Awaited&) const = default;
 };
 
 // A call that has made no progress for a while.

@@ -39,7 +39,7 @@ class JobQueue final : public ProgressThread::Task,
     if (spare_.empty()) spare_.emplace_back();
     fill(spare_.front());
     jobs_.splice(jobs_.end(), spare_, spare_.begin());
-    was_visited_ = true;
+    was_visited_ |= jobs_.size() == 1;
     is_urgent_ |= !is_short;
     if (is_short && jobs_.size() == 1) return advance_here(lock);
     hand_on(true);
@@ -179,7 +179,11 @@ class JobQueue final : public ProgressThread::Task,
     Operation& operation = claim(lock, false);
     const Progress progress = operation.advance();
     if (progress == Progress::some) operation.note_progress();
-    if (progress == Progress::none) operation.note_idleness(Runner::helper);
+    try {
+      if (progress == Progress::none) operation.note_idleness(Runner::stream_waiter);
+    } catch (const std::exception&) {
+      // An interrupt is for the threads that wait.
+    }
     if (collective_ && collective_->wants_step) {
       callbacks_.post(*this);
       return State::attended;
@@ -225,7 +229,7 @@ class JobQueue final : public ProgressThread::Task,
   int waiters_ = 0;  // For a claim to end.
   bool is_claimed_ = false;
   bool is_urgent_ = false;    // The program is not expected back for its jobs.
-  bool was_visited_ = false;  // By the program, since the progress thread last looked.
+  bool was_visited_ = false;  // It got a first job since the progress thread last looked.
   const ProgressThread* listed_on_ = nullptr;
 
   // The first job, once it has begun.

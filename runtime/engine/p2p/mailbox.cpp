@@ -29,11 +29,12 @@ std::optional<Mailbox::Handle> Mailbox::open(const tutti_transfer_t& transfer, i
   if (is_closing_) return {};
   Request& request = protocol_.make(transfer, tag);
   request.has_handle = true;
+  ++open_handles_;
   request.generation = generation_ = generation_ % (generation_count - 1) + 1;
   request.began_ns = monitor_.health.timeline() != nullptr ? Timeline::now_ns() : 0;
   attempt([&] {
     protocol_.start(request);
-    if (is_listed_ || !request.has_ended() || protocol_.has_data_under_way()) stay_in_progress();
+    if (!is_listed_ && (!request.has_ended() || protocol_.has_data_under_way())) stay_in_progress();
   });
   tell_waiters();
   return uint64_t{request.generation} * TransferProtocol::most_requests + request.index;
@@ -49,6 +50,7 @@ Request& Mailbox::find(Handle handle) {
 void Mailbox::end(Request& request, tutti_message_t* info) {
   const Request::State state = request.state;
   protocol_.recycle(request);
+  --open_handles_;
   if (state == Request::State::cancelled) {
     fail(TUTTI_ERROR_ABORTED, "{} was cancelled.", describe_wait(request.signature, false, monitor_.group.name));
   }
@@ -62,7 +64,6 @@ bool Mailbox::test(Handle handle, tutti_message_t* info) {
   const std::lock_guard lock(mutex_);
   Request& request = find(handle);
   if (!request.has_ended()) sweep(&request);
-  note_visit();
   if (request.is_awaited || !is_over(request)) return false;
   end(request, info);
   return true;
@@ -76,7 +77,6 @@ void Mailbox::wait(Handle handle, tutti_message_t* info) {
   for (int polls = monitor_.progress.pace.caller_may_spin && waiters_ == 0 ? 64 : 1; polls > 0 && !is_over(request);
        --polls)
     sweep(&request);
-  note_visit();
   if (!is_over(request)) {
     const DefaultFloatMode float_mode;
     request.is_awaited = true;
@@ -99,7 +99,9 @@ void Mailbox::cancel(Handle handle) {
          describe_wait(request.signature, request.is_send, monitor_.group.name),
          request.is_send ? "its peer may have it" : "its message has come");
   }
-  request.is_awaited ? tell_waiters() : protocol_.recycle(request);
+  if (request.is_awaited) return tell_waiters();
+  protocol_.recycle(request);
+  --open_handles_;
 }
 
 Request& Mailbox::hold(std::span<const tutti_transfer_t> batch) {
@@ -108,7 +110,7 @@ Request& Mailbox::hold(std::span<const tutti_transfer_t> batch) {
   Request** last = &first;
   for (const tutti_transfer_t& transfer : batch) {
     Request& request = protocol_.make(transfer, 0);
-    if (transfer.peer != monitor_.group.rank) protocol_.hold(request);
+    if (transfer.peer != monitor_.group.rank) attempt([&] { protocol_.queue(request); });
     *std::exchange(last, &request.next_in_call) = &request;
   }
   return *first;
@@ -123,6 +125,7 @@ void Mailbox::note_gpu_transfer(const Transfer& transfer) {
 
 bool Mailbox::sweep(const Request* goal) noexcept {
   bool has_moved = false;
+  was_visited_.store(true, std::memory_order_relaxed);
   attempt([&] {
     has_moved = protocol_.sweep(goal);
     if (has_moved && is_closed_) refuse_offers();
@@ -136,9 +139,7 @@ void Mailbox::tell_waiters() const {
 }
 
 void Mailbox::stay_in_progress() {
-  note_visit();
-  if (!std::exchange(is_listed_, true)) [[unlikely]]
-    monitor_.progress.add(shared_from_this());
+  if (!std::exchange(is_listed_, true)) monitor_.progress.add(shared_from_this());
 }
 
 // Sequentially consistent: either this sees a receive from any rank, or whoever sweeps for that sees the news.
@@ -173,7 +174,9 @@ ProgressThread::Task::State Mailbox::serve(ProgressThread& thread) noexcept {
     look_for_departures();
   });
   if (waiters_ > 0 || is_left_alone) return State::attended;
-  if (sweep(nullptr)) {
+  const bool has_moved = sweep(nullptr);
+  was_visited_.store(false, std::memory_order_relaxed);
+  if (has_moved) {
     last_moved_ = now;
     return State::moved;
   }

@@ -52,7 +52,6 @@ class Mailbox final : public ProgressThread::Task, public std::enable_shared_fro
   bool is_over(const Request& request) const { return request.has_ended() || has_failed_; }
   Request& find(Handle handle);
   void end(Request& request, tutti_message_t* info);
-  void note_visit() { was_visited_.store(true, std::memory_order_relaxed); }
   void take_news();
   void stay_in_progress();
   void look_for_departures();
@@ -62,7 +61,7 @@ class Mailbox final : public ProgressThread::Task, public std::enable_shared_fro
   Monitor& monitor_;
   MailboxDirectory& directory_;
   std::atomic<bool> has_news_{false};
-  // By the program, since the progress thread last looked. Relaxed: only a hint.
+  // Swept by the program, since the progress thread last looked. Relaxed: only a hint.
   std::atomic<bool> was_visited_{false};
   // The progress thread's own.
   Instant last_moved_{};
@@ -71,6 +70,7 @@ class Mailbox final : public ProgressThread::Task, public std::enable_shared_fro
   HomeMutex mutex_;
   TransferProtocol protocol_;
   uint32_t generation_;
+  size_t open_handles_ = 0;
   int waiters_ = 0;
   bool is_listed_ = false;
   bool has_failed_ = false;  // And no buffer is in use any more.

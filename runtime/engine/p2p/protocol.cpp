@@ -28,8 +28,8 @@ Request& pop(RequestList& list) {
 }
 
 // Only this mailbox writes to the counters of its links, which the watchdog reads.
-void count_up(std::atomic<uint64_t>& counter) {
-  counter.store(counter.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+void count_up(std::atomic<uint64_t>& counter, int change = 1) {
+  counter.store(counter.load(std::memory_order_relaxed) + static_cast<uint64_t>(change), std::memory_order_relaxed);
 }
 
 // Clearing a whole Transfer for each message would take longer than sending a short one.
@@ -67,8 +67,8 @@ Request& TransferProtocol::allocate() {
 void TransferProtocol::recycle(Request& request) noexcept {
   request.hook.unlink();
   if (request.copy.capacity() > most_kept_bytes) request.copy = std::vector<std::byte>();
-  request.is_released = request.has_handle = request.is_awaited = false;
-  request.next_in_call = request.partner = nullptr;
+  request.is_queued = request.has_handle = request.is_awaited = false;
+  request.next_in_call = request.reserved = request.partner = nullptr;
   spare_.push_front(request);
 }
 
@@ -93,27 +93,32 @@ Request& TransferProtocol::make(const tutti_transfer_t& transfer, int tag) {
 }
 
 void TransferProtocol::start(Request& request) {
-  if (request.tag() == 0 && request.peer >= 0 && !peer_of(request.peer).held[request.is_send].empty()) [[unlikely]] {
-    request.is_released = true;
-    return hold(request);
-  }
-  request.is_send ? start_send(request, peer_of(request.peer)) : start_receive(request);
+  if (!request.is_send) return start_receive(request);
+  Peer& peer = peer_of(request.peer);
+  request.tag() == 0 && !peer.held.empty() ? peer.held.push_back(request) : start_send(request, peer);
+}
+
+// To the watchdog a queued receive counts as a grant, since it may give one with no further call.
+void TransferProtocol::queue(Request& request) {
+  request.is_queued = true;
+  Peer& peer = peer_of(request.peer);
+  if (request.is_send) return peer.held.push_back(request);
+  count_up(peer.link->receives.issued);
+  start_receive(request);
 }
 
 void TransferProtocol::release(Request& request) {
-  request.is_released = true;
+  request.is_queued = false;
   Peer& peer = peer_of(request.peer);
-  for (RequestList& held = peer.held[request.is_send]; !held.empty() && held.front().is_released;)
-    request.is_send ? start_send(pop(held), peer) : start_receive(pop(held));
+  if (!request.is_send) count_up(peer.link->receives.issued, -1);
+  if (request.reserved != nullptr) take_reserved(request, *std::exchange(request.reserved, nullptr));
+  while (!peer.held.empty() && !peer.held.front().is_queued) start_send(pop(peer.held), peer);
 }
 
 bool TransferProtocol::cancel(Request& request) {
-  if (request.is_send || request.state > Request::State::waiting) return false;
-  if (request.state == Request::State::waiting) {
-    matcher_.remove_receive(request);
-    count_receive(request, -1);
-  }
-  request.hook.unlink();
+  if (request.is_send || request.state != Request::State::waiting) return false;
+  matcher_.remove_receive(request);
+  count_receive(request, -1);
   request.state = Request::State::cancelled;
   return true;
 }
@@ -216,18 +221,22 @@ void TransferProtocol::start_receive(Request& receive) {
     return count_receive(receive, 1);
   }
   pair(receive, message->peer, message->signature);
-  Peer& peer = peer_of(message->peer);
-  if (message->form == Form::whole) {
-    message->partner = &receive;
-    if (message->state == Request::State::done) hand_over(*message, receive);
+  receive.is_queued ? void(receive.reserved = message) : take_reserved(receive, *message);
+}
+
+void TransferProtocol::take_reserved(Request& receive, Request& message) {
+  Peer& peer = peer_of(message.peer);
+  if (message.form == Form::whole) {
+    message.partner = &receive;
+    if (message.state == Request::State::done) hand_over(message, receive);
   } else {
-    if (Request* own_send = message->partner) {
+    if (Request* own_send = message.partner) {
       if (receive.bytes != 0) std::memmove(receive.data, own_send->data, receive.bytes);
       own_send->state = receive.state = Request::State::done;
     } else {
       grant(receive, peer);
     }
-    recycle(*message);
+    recycle(message);
   }
   if (peer.link == nullptr) return;
   advance_sends(peer);
@@ -296,9 +305,12 @@ void TransferProtocol::accept(Peer& peer, const Signature& signature) {
 // Gives the receive that takes it, or else the unexpected message that it has become.
 Request* TransferProtocol::accept_message(Peer& peer, const Signature& signature, Form form) {
   ++peer.messages_taken;
-  if (Request* receive = matcher_.take_receive(peer.rank, static_cast<int>(signature.detail))) {
+  Request* receive = matcher_.take_receive(peer.rank, static_cast<int>(signature.detail));
+  if (receive != nullptr) {
     count_receive(*receive, -1);
     pair(*receive, peer.rank, signature);
+  }
+  if (receive != nullptr && !receive->is_queued) {
     if (form == Form::whole) owe_credit(peer, receive->bytes);
     if (form == Form::offer && peer.link != nullptr) grant(*receive, peer);
     return receive;
@@ -313,7 +325,7 @@ Request* TransferProtocol::accept_message(Peer& peer, const Signature& signature
   message.bytes = signature.count * type_bytes(signature.type);
   message.copy.resize(form == Form::whole ? message.bytes : 0);
   message.data = form == Form::whole ? message.copy.data() : nullptr;
-  matcher_.add_message(message);
+  receive != nullptr ? void(receive->reserved = &message) : matcher_.add_message(message);
   return &message;
 }
 

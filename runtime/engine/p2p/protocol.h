@@ -29,7 +29,7 @@ class TransferProtocol {
 
     RequestList outbox;
     RequestList granted;
-    std::array<RequestList, 2> held;  // By is_send.
+    RequestList held;  // Sends with tag 0.
     Transfer out{.done = true};
     Transfer in{.done = true};
     Request* sending = nullptr;  // What those two belong to, if anything.
@@ -58,11 +58,11 @@ class TransferProtocol {
 
   TransferProtocol(GroupState& group, Links& links, MailboxDirectory& directory);
 
-  // The peer and the tag of a receive may be wildcards. It is held until start() or release().
+  // The peer and the tag of a receive may be wildcards.
   Request& make(const tutti_transfer_t& transfer, int tag);
   void start(Request& request);
-  // For one with tag 0 that is queued on a stream. Later ones to the same peer wait for its release.
-  void hold(Request& request) { peer_of(request.peer).held[request.is_send].push_back(request); }
+  // In place of start(), for one that takes its place in the order now, and its buffer at release().
+  void queue(Request& request);
   void release(Request& request);
   // False unless it is a receive that has no message yet.
   bool cancel(Request& request);
@@ -101,6 +101,7 @@ class TransferProtocol {
   void activate(Peer& peer);
   bool is_expected(const Peer& peer) const;
 
+  void take_reserved(Request& receive, Request& message);
   void start_send(Request& send, Peer& peer);
   void send_to_self(Request& send, Peer& self);
   bool advance_sends(Peer& peer);

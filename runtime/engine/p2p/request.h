@@ -19,7 +19,7 @@ enum class Form : uint8_t {
 
 struct Request {
   enum class State : uint8_t {
-    held,     // It, or one before it, is queued on a stream.
+    held,     // Not begun. A send may be behind one that is queued on a stream.
     waiting,  // For the peer's call.
     moving,
     done,
@@ -38,7 +38,8 @@ struct Request {
   Hook hook;                 // For the one list that it waits in.
   uint64_t key = 0;          // Where that is a RequestTable.
   uint64_t age = 0;          // Of a waiting receive: the lowest comes first.
-  bool is_released = false;  // By its stream.
+  bool is_queued = false;  // On a stream, so its buffer is not to be used yet.
+  Request* reserved = nullptr;  // The message that a queued receive will take.
   Request* next_in_call = nullptr;
 
   // Of an unexpected message.

@@ -32,7 +32,6 @@ Progress TransferCall::advance() noexcept {
     ++mailbox_.waiters_;
     if (kind_ == Kind::batch) mailbox_.attempt([&] { start_batch(); });
   }
-  mailbox_.note_visit();
   const auto pass_ended = [&] {
     while (first_open_ != nullptr && first_open_->has_ended()) first_open_ = first_open_->next_in_call;
     return first_open_ == nullptr;
@@ -53,7 +52,7 @@ void TransferCall::start_batch() {
   copy_to_self(first_, monitor().group.rank);
   for (const bool sends : {false, true}) {
     for (Request* request = first_; request != nullptr; request = request->next_in_call) {
-      if (request->is_send == sends && !request->has_ended()) mailbox_.protocol_.release(*request);
+      if (request->is_send == sends && request->is_queued) mailbox_.protocol_.release(*request);
     }
   }
 }
@@ -74,8 +73,8 @@ void TransferCall::leave() {
   if (began_ns_ != 0 && is_complete())
     monitor().health.timeline()->add_call(first_->signature, monitor().group.name, began_ns_);
   while (first_ != nullptr) mailbox_.protocol_.recycle(*std::exchange(first_, first_->next_in_call));
-  // An unexpected message that was left halfway would hold up the other groups on its connection.
-  if (mailbox_.protocol_.has_data_under_way()) mailbox_.attempt([&] { mailbox_.stay_in_progress(); });
+  // Requests may have been held behind it, and a message left halfway would hold up other groups on its connection.
+  if (mailbox_.open_handles_ != 0 || mailbox_.protocol_.has_data_under_way()) mailbox_.attempt([&] { mailbox_.stay_in_progress(); });
 }
 
 void TransferCall::prepare_to_sleep(WakeSources& sources) {
@@ -97,10 +96,8 @@ void TransferCall::list(Needs& needs) {
     if (needs.peers.empty()) needs.call = request->signature;
     if (request->peer == TUTTI_ANY_RANK) return add_possible_senders(needs, monitor().group);
     const TransferProtocol::Peer& peer = mailbox_.protocol_.peer_of(request->peer);
-    // One that is held behind another call may find its message there all the same.
-    const bool may_outlive_peer = request->state == Request::State::held || peer.link == nullptr;
     needs.peers.push_back({peer.rank, request->is_send, request->is_send ? peer.grants_taken : peer.messages_taken,
-                           may_outlive_peer ? Needs::Fatal::none : Needs::Fatal::any});
+                           peer.link == nullptr ? Needs::Fatal::none : Needs::Fatal::any});
   }
 }
 
