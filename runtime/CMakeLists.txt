@@ -70,7 +70,8 @@ if(NOT CMAKE_UNITY_BUILD)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
   endforeach()
   set_target_properties(tutti_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-  target_compile_options(tutti_objects PRIVATE -Wno-shadow)
+  # GCC's own limit ends its inlining in so large a unit, which cost an 8-byte call a tenth.
+  target_compile_options(tutti_objects PRIVATE -Wno-shadow $<$<CXX_COMPILER_ID:GNU>:--param=inline-unit-growth=200>)
 endif()
 
 add_library(tutti SHARED)

@@ -6,7 +6,7 @@ using namespace tutti;
 
 namespace {
 
-void check_request(const tutti_transfer_t& transfer, int tag, const Membership& group) {
+[[gnu::always_inline]] inline void check_request(const tutti_transfer_t& transfer, int tag, const Membership& group) {
   const bool is_send = transfer.direction == TUTTI_SEND;
   const char* role = is_send ? "input" : "output";
   Arguments::check_type(transfer.type);
@@ -17,7 +17,7 @@ void check_request(const tutti_transfer_t& transfer, int tag, const Membership& 
                     Arguments::checked_bytes(role, transfer.buffer, transfer.count, 1, transfer.type));
 }
 
-tutti_result_t open_request(const char* name, const tutti_transfer_t& transfer, int tag, tutti_group_t group,
+[[gnu::always_inline]] inline tutti_result_t open_request(const char* name, const tutti_transfer_t& transfer, int tag, tutti_group_t group,
                             tutti_request_t* out) {
   return guarded_in_any_mode([&] {
     if (out != nullptr) *out = nullptr;
@@ -25,7 +25,7 @@ tutti_result_t open_request(const char* name, const tutti_transfer_t& transfer, 
     Communicator& communicator = pin->communicator();
     communicator.group().check();
     Sequencer::Pledge pledge(communicator.sequencer());
-    std::optional<Mailbox::Handle> handle;
+    Mailbox::Handle handle = 0;
     try {
       if (out == nullptr) fail(TUTTI_ERROR_ARGUMENT, "the place for the request is NULL.");
       check_request(transfer, tag, communicator.group());
@@ -34,8 +34,8 @@ tutti_result_t open_request(const char* name, const tutti_transfer_t& transfer, 
       refuse_transfers(communicator, name);
     }
     pledge.keep();
-    if (!handle) fail_for_bad_group(group);
-    *out = to_opaque<tutti_request_t>(to_handle(group) << Mailbox::handle_bits | *handle);
+    if (handle == 0) fail_for_bad_group(group);
+    *out = to_opaque<tutti_request_t>(to_handle(group) << Mailbox::handle_bits | handle);
   });
 }
 

@@ -24,9 +24,9 @@ Mailbox::Mailbox(Monitor& monitor, Links& links, MailboxDirectory& directory)
 
 // ---- Requests ----
 
-std::optional<Mailbox::Handle> Mailbox::open(const tutti_transfer_t& transfer, int tag) {
+Mailbox::Handle Mailbox::open(const tutti_transfer_t& transfer, int tag) {
   const std::lock_guard lock(mutex_);
-  if (is_closing_) return {};
+  if (is_closing_) return 0;
   Request& request = protocol_.make(transfer, tag);
   request.has_handle = true;
   ++open_handles_;
@@ -73,6 +73,8 @@ void Mailbox::wait(Handle handle, tutti_message_t* info) {
   std::unique_lock lock(mutex_);
   Request& request = find(handle);
   if (request.is_awaited) fail(TUTTI_ERROR_ARGUMENT, "Another thread waits for the request. Only one may.");
+  if (!request.has_ended() && !request.is_send && request.peer >= 0 && monitor_.progress.pace.caller_may_spin)
+    attempt([&] { protocol_.poll_cell(request); });
   // Without the lock's cost between them, while a reply is likely to come soon.
   for (int polls = monitor_.progress.pace.caller_may_spin && waiters_ == 0 ? 64 : 1; polls > 0 && !is_over(request);
        --polls)

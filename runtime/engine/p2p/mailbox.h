@@ -17,8 +17,8 @@ class Mailbox final : public ProgressThread::Task, public std::enable_shared_fro
 
   Mailbox(Monitor& monitor, Links& links, MailboxDirectory& directory);
 
-  // Nothing where the group is being destroyed.
-  std::optional<Handle> open(const tutti_transfer_t& transfer, int tag);
+  // 0 where the group is being destroyed.
+  Handle open(const tutti_transfer_t& transfer, int tag);
   // These end the request where it is done or has failed, which they throw. `info` may be null.
   bool test(Handle handle, tutti_message_t* info);
   void wait(Handle handle, tutti_message_t* info);
@@ -83,7 +83,7 @@ class Mailbox final : public ProgressThread::Task, public std::enable_shared_fro
 
 // Where the group has failed or fails now, it frees all buffers instead.
 template <typename Work>
-void Mailbox::attempt(Work work) noexcept {
+[[gnu::always_inline]] inline void Mailbox::attempt(Work work) noexcept {
   if (!monitor_.group.has_failed()) [[likely]] {
     try {
       if (has_news_) [[unlikely]]

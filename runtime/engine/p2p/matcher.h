@@ -10,8 +10,8 @@ namespace tutti {
 
 class Matcher {
  public:
-  // The oldest receive that takes such a message, or null. It waits no longer.
-  Request* take_receive(int peer, int tag) {
+  // The oldest receive that takes such a message, or null.
+  Request* find_receive(int peer, int tag) {
     Request* oldest = receives_.find(peer, static_cast<uint32_t>(tag));
     if (wildcards_ != 0) {
       for (const auto& [its_peer, its_tag] :
@@ -20,7 +20,6 @@ class Matcher {
         if (other != nullptr && (oldest == nullptr || other->age < oldest->age)) oldest = other;
       }
     }
-    if (oldest != nullptr) remove_receive(*oldest);
     return oldest;
   }
   void add_receive(Request& receive) {

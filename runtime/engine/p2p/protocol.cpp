@@ -13,6 +13,8 @@ constexpr size_t most_kept_bytes = 1024;
 // Between two looks at the other peers.
 constexpr int most_messages_at_once = 64;
 
+constexpr int polls_for_a_cell = 2048;
+
 constexpr Duration time_to_count_as_stuck = 1ms;
 constexpr Duration time_to_read_for_the_stuck = 100ms;
 constexpr Duration time_to_tell_again = 1s;
@@ -129,6 +131,8 @@ TransferProtocol::Peer& TransferProtocol::find_peer(int rank) {
   Peer& peer = peers_[rank];
   peer.rank = peer.in.peer = peer.out.peer = rank;
   peer.link = peer.in.link = peer.out.link = link;
+  if (link != nullptr && links_.mesh.shares_memory_with(group_.world_rank_of(rank)))
+    peer.cells = static_cast<shm::ShmLink*>(link);
   peer.out.is_send = true;
   peer.credit = full_credit_;
   return *(last_peer_ = &peer);
@@ -148,10 +152,19 @@ bool TransferProtocol::is_expected(const Peer& peer) const {
 // ---- Sending ----
 
 void TransferProtocol::start_send(Request& send, Peer& peer) {
+  const size_t cost = cost_of_message(send.bytes);
+  static_assert(Form::whole == Form{});
+  const bool is_sent = peer.cells != nullptr && send.bytes <= shm::inline_bytes && peer.credit >= cost &&
+                       peer.knows_of_us && peer.out.done && peer.outbox.empty() &&
+                       peer.cells->send_at_once(send.signature, send.data, send.bytes);
   group_.note_transfer(send.signature, send.peer, true);
+  if (is_sent) {
+    peer.credit -= cost;
+    send.state = Request::State::done;
+    return;
+  }
   if (peer.link == nullptr) return send_to_self(send, peer);
   if (!std::exchange(peer.knows_of_us, true)) directory_.tell(group_, peer.rank, false);
-  const size_t cost = cost_of_message(send.bytes);
   const bool is_short = send.bytes <= full_credit_ / 4;
   if (is_short && peer.credit < cost) advance_receives(peer, nullptr, true);
   send.form = is_short && peer.credit >= cost ? Form::whole : Form::offer;
@@ -276,6 +289,36 @@ bool TransferProtocol::advance_receives(Peer& peer, const Request* goal, bool re
   return peer.moves != moves_before;
 }
 
+void TransferProtocol::poll_cell(const Request& receive) {
+  Peer& peer = peer_of(receive.peer);
+  if (peer.cells == nullptr || !peer.in.done || peer.has_data_under_way()) return;
+  const shm::Cell* cell = peer.cells->poll(polls_for_a_cell);
+  if (cell == nullptr || !take_cell(peer, *cell)) return;
+  peer.cells->consume();
+  ++peer.moves;
+  if (peer.owed_credit >= full_credit_ / 4) advance_sends(peer);
+}
+
+// False, with nothing changed, unless it holds all of a message whose receive is ready.
+bool TransferProtocol::take_cell(Peer& peer, const shm::Cell& cell) {
+  if (cell.carrier != shm::Carrier::cell || static_cast<Form>(cell.signature.op) != Form::whole) return false;
+  Request* receive = matcher_.find_receive(peer.rank, static_cast<int>(cell.signature.detail));
+  if (receive == nullptr || receive->is_queued || receive->bytes != cell.bytes || cell.bytes > shm::inline_bytes)
+    return false;
+  ++peer.messages_taken;
+  take_receive(*receive, peer, cell.signature);
+  copy_short(receive->data, cell.payload.data(), receive->bytes);
+  owe_credit(peer, receive->bytes);
+  receive->state = Request::State::done;
+  return true;
+}
+
+void TransferProtocol::take_receive(Request& receive, const Peer& peer, const Signature& message) {
+  matcher_.remove_receive(receive);
+  count_receive(receive, -1);
+  pair(receive, peer.rank, message);
+}
+
 // Makes ready to take the message at the head of the link.
 void TransferProtocol::accept(Peer& peer, const Signature& signature) {
   const auto form = static_cast<Form>(signature.op);
@@ -305,11 +348,8 @@ void TransferProtocol::accept(Peer& peer, const Signature& signature) {
 // Gives the receive that takes it, or else the unexpected message that it has become.
 Request* TransferProtocol::accept_message(Peer& peer, const Signature& signature, Form form) {
   ++peer.messages_taken;
-  Request* receive = matcher_.take_receive(peer.rank, static_cast<int>(signature.detail));
-  if (receive != nullptr) {
-    count_receive(*receive, -1);
-    pair(*receive, peer.rank, signature);
-  }
+  Request* receive = matcher_.find_receive(peer.rank, static_cast<int>(signature.detail));
+  if (receive != nullptr) take_receive(*receive, peer, signature);
   if (receive != nullptr && !receive->is_queued) {
     if (form == Form::whole) owe_credit(peer, receive->bytes);
     if (form == Form::offer && peer.link != nullptr) grant(*receive, peer);

@@ -13,6 +13,7 @@
 #include "engine/links.h"
 #include "engine/p2p/directory.h"
 #include "engine/p2p/matcher.h"
+#include "link/shm/link.h"
 
 namespace tutti {
 
@@ -24,6 +25,7 @@ class TransferProtocol {
   struct Peer {
     int rank = 0;
     Link* link = nullptr;  // Null for this rank itself.
+    shm::ShmLink* cells = nullptr;  // The same, where it is one.
     size_t credit = 0;
     size_t owed_credit = 0;
 
@@ -71,6 +73,8 @@ class TransferProtocol {
 
   // Whether anything has moved. It stops early once the goal, if there is one, has ended.
   bool sweep(const Request* goal);
+  // A shortcut for a receive whose message is about to come in a cell. It gives up after a microsecond or so.
+  void poll_cell(const Request& receive);
   // A peer has begun to send to this rank, or cannot go on unless this rank reads.
   void note_sender(int rank, bool is_stuck);
   // Now and then while nothing moves. Tells the peers that do not read that sends are stuck.
@@ -110,8 +114,10 @@ class TransferProtocol {
   void start_receive(Request& receive);
   void count_receive(const Request& receive, int change);
   bool advance_receives(Peer& peer, const Request* goal, bool reads_anyway = false);
+  bool take_cell(Peer& peer, const shm::Cell& cell);
   void accept(Peer& peer, const Signature& signature);
   Request* accept_message(Peer& peer, const Signature& signature, Form form);
+  void take_receive(Request& receive, const Peer& peer, const Signature& message);
   void pair(Request& receive, int sender, const Signature& message);
   void grant(Request& receive, Peer& peer);
   void hand_over(Request& message, Request& receive);

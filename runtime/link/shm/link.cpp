@@ -115,14 +115,9 @@ Progress ShmLink::await_offer(Transfer& transfer) {
 
 // Null until it has been filled.
 const Cell* ShmLink::next_cell_in() {
-  if (!in_) [[unlikely]] {
+  if (!in_) [[unlikely]]
     in_ = transport_.claim_ring(neighbour_, channel_);
-    if (!in_) return nullptr;
-  }
-  const uint32_t position = first_position + consumed_;
-  const Cell& cell = in_->ring().at(position);
-  // Acquire: pairs with the release in publish().
-  return cell.stamp.load(std::memory_order_acquire) == position + 1 ? &cell : nullptr;
+  return poll(1);
 }
 
 bool ShmLink::peek(Signature& signature) {

@@ -33,8 +33,8 @@ class ShmLink final : public Link {
       kernels::prefetch_to_write(next_cell_out().payload.data() + first_line_bytes, bytes - first_line_bytes);
     return true;
   }
-  // The payload, until consume().
-  const std::byte* peek_short(const Signature& signature, size_t bytes, int polls) const {
+  // The next cell if it is filled soon, until consume().
+  [[gnu::always_inline]] const Cell* poll(int polls) const {
     if (!in_) return nullptr;
     const uint32_t position = first_position + consumed_;
     const Cell& cell = in_->ring().at(position);
@@ -42,8 +42,14 @@ class ShmLink final : public Link {
     while (cell.stamp.load(std::memory_order_acquire) != position + 1) {
       if (--polls == 0) return nullptr;
     }
-    const bool is_expected = cell.carrier == Carrier::cell && cell.bytes == bytes && cell.signature == signature;
-    return is_expected ? cell.payload.data() : nullptr;
+    return &cell;
+  }
+  // The same for the payload of an expected message.
+  [[gnu::always_inline]] const std::byte* peek_short(const Signature& signature, size_t bytes, int polls) const {
+    const Cell* cell = poll(polls);
+    const bool is_expected =
+        cell != nullptr && cell->carrier == Carrier::cell && cell->bytes == bytes && cell->signature == signature;
+    return is_expected ? cell->payload.data() : nullptr;
   }
   void consume() {
     // Release: pairs with the acquire in has_room().
@@ -73,7 +79,7 @@ class ShmLink final : public Link {
   }
   void publish(Cell& cell, const Signature& signature) {
     cell.signature = signature;
-    // Release: publishes the cell and its slot to the acquires in next_cell_in() and peek_short().
+    // Release: publishes the cell and its slot to the acquire in poll().
     cell.stamp.store(first_position + ++filled_, std::memory_order_release);
     neighbour_.wake();
   }
