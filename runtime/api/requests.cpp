@@ -17,8 +17,8 @@ namespace {
                     Arguments::checked_bytes(role, transfer.buffer, transfer.count, 1, transfer.type));
 }
 
-[[gnu::always_inline]] inline tutti_result_t open_request(const char* name, const tutti_transfer_t& transfer, int tag, tutti_group_t group,
-                            tutti_request_t* out) {
+[[gnu::always_inline]] inline tutti_result_t open_request(const char* name, const tutti_transfer_t& transfer, int tag,
+                                                          tutti_group_t group, tutti_request_t* out) {
   return guarded_in_any_mode([&] {
     if (out != nullptr) *out = nullptr;
     const GroupPin pin = pin_group(group);

@@ -7,11 +7,11 @@
 
 #include <atomic>
 #include <deque>
-#include <mutex>
 #include <string_view>
 
 #include "support/doorbell.h"
 #include "support/error.h"
+#include "support/home_thread.h"
 
 namespace tutti {
 
@@ -78,8 +78,8 @@ class Sequencer {
     // For a call on the host, once the queue is empty. end_turn() must follow.
     Ticket take_ticket() noexcept {
       is_open_ = false;
-      // Relaxed: the turn orders the calls' work.
-      return sequencer_.ticket_for(sequencer_.tickets_.fetch_add(1, std::memory_order_relaxed));
+      const std::lock_guard lock(sequencer_.mutex_);
+      return sequencer_.ticket_for(sequencer_.tickets_++);
     }
     // For a staged call, which gets its turn from redeem().
     Ticket defer() noexcept;
@@ -166,10 +166,8 @@ class Sequencer {
     uint64_t numbers_before;
   };
 
-  // Relaxed: as in refusals().
-  Ticket ticket_for(uint64_t turn) const {
-    return {turn, refusals(), fused_before_refusal_.load(std::memory_order_relaxed)};
-  }
+  // It needs the lock.
+  Ticket ticket_for(uint64_t turn) const { return {turn, refusals(), fused_before_refusal_}; }
   bool has_completed_fused(uint64_t calls) noexcept;
   void end_failed_turn(uint64_t turn, bool was_held) noexcept;
   // These need the lock.
@@ -181,9 +179,7 @@ class Sequencer {
   Owner& owner_;
   Doorbell& doorbell_;
 
-  std::atomic<uint64_t> tickets_{0};
   std::atomic<uint64_t> refusals_{0};
-  std::atomic<uint64_t> fused_before_refusal_{0};
   std::atomic<uint64_t> serving_{0};
   std::atomic<uint64_t> abandoned_turns_{0};
   uint64_t awaited_fused_calls_ = 0;  // For the holder of the turn.
@@ -191,8 +187,9 @@ class Sequencer {
   std::atomic<uint64_t> dequeued_{0};
   std::atomic<FusedLane*> fused_lane_{nullptr};
 
-  // No host call that goes well takes it.
-  mutable std::mutex mutex_;
+  mutable HomeMutex mutex_;
+  uint64_t tickets_ = 0;
+  uint64_t fused_before_refusal_ = 0;
   uint64_t deferred_ = 0;  // Staged collectives that have yet to take their tickets.
   uint64_t staged_tickets_ = 0;
   uint64_t first_failed_turn_ = UINT64_MAX;

@@ -86,7 +86,7 @@ void Context::start_services(Enrolment& enrolment, std::unique_ptr<net::Plugin> 
                     .caller_may_spin = enrolment.own_ranks_per_core() <= 1,
                     .helper_may_spin = enrolment.own_ranks_per_core() <= 0.5,
                     .slowness = slowness};
-    progress_ = std::make_unique<ProgressThread>(pace, mesh_->doorbell());
+    progress_ = std::make_unique<ProgressThread>(pace, mesh_->doorbell(), health_->busy_streams);
     // NOLINTNEXTLINE(modernize-make-unique): it cannot take designated initializers
     services_.reset(new Services{
         .log = *log_,

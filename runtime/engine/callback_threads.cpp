@@ -9,6 +9,7 @@ namespace tutti {
 namespace {
 
 constexpr Duration time_to_count_as_blocked = 5ms;
+constexpr Duration long_time_in_the_queue = 20ms;
 
 }  // namespace
 
@@ -46,6 +47,7 @@ void CallbackThreads::add_thread() {
 
 void CallbackThreads::post(Callback& callback) noexcept {
   const std::lock_guard lock(mutex_);
+  callback.posted_at = Clock::now();
   queue_.push_back(callback);
   news_.notify_one();
 }
@@ -57,8 +59,12 @@ void CallbackThreads::work() {
       news_.wait(lock);
       continue;
     }
-    if (Clock::now() < held_until_) {
-      news_.wait_until(lock, Instant(held_until_));
+    // The more that have blocked, and the longer the queue has stood, the sooner another counts as blocked too.
+    const Instant now = Clock::now();
+    const int haste =
+        std::max(static_cast<int>(running_), 1) * (now - queue_.front().posted_at > long_time_in_the_queue ? 4 : 1);
+    if (const Instant due = latest_began_at_ + time_to_count_as_blocked / haste; now < due) {
+      news_.wait_until(lock, due);
       continue;
     }
     Callback& callback = queue_.front();
@@ -70,12 +76,12 @@ void CallbackThreads::work() {
     }
     if (!queue_.empty()) news_.notify_one();
     const uint64_t number = ++begun_;
-    held_until_ = Clock::now() + time_to_count_as_blocked;
+    latest_began_at_ = now;
     lock.unlock();
     callback.call_back();
     lock.lock();
     --running_;
-    if (number == begun_) held_until_ = {};
+    if (number == begun_) latest_began_at_ = {};
   }
 }
 

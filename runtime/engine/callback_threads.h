@@ -18,6 +18,7 @@ class CallbackThreads {
   struct Callback : boost::intrusive::list_base_hook<> {
     virtual ~Callback() = default;
     virtual void call_back() noexcept = 0;
+    Instant posted_at;
   };
 
   // The same for all streams of the process. Its threads end with its last owner, which must not be one of them.
@@ -38,7 +39,7 @@ class CallbackThreads {
   boost::intrusive::list<Callback> queue_;
   uint64_t begun_ = 0;
   size_t running_ = 0;
-  Instant held_until_{};  // While the latest to begin is running: when it counts as blocked.
+  Instant latest_began_at_{};  // While that one is running.
   bool is_closing_ = false;
   std::vector<std::jthread> threads_;
 };

@@ -30,12 +30,8 @@ bool Monitor::awaits_verdict() noexcept {
 }
 
 void Monitor::check_interrupt() noexcept try {
-  if (group.has_failed()) return;
-  try {
-    tutti::check_interrupt();
-  } catch (const Error& error) {
-    fail({error.code(), describe_failure(group.name, group.rank, error.what())});
-  }
+  if (!group.has_failed() && is_interrupted())
+    fail({TUTTI_ERROR_ABORTED, describe_failure(group.name, group.rank, "the program interrupted the wait.")});
 } catch (...) {
   fail(out_of_memory());
 }

@@ -45,7 +45,9 @@ bool Patience::is_due(Monitor& monitor, Runner runner) {
   wait.waited = wait.stopwatch.lap();
   if (wait.waited < wait.next_check) return false;
   wait.next_check = wait.waited + check_interval_of_waits;
-  runner == Runner::stream_waiter ? check_interrupt() : monitor.check_interrupt();
+  if (runner == Runner::stream_waiter) check_interrupt();
+  if (runner == Runner::progress) is_interrupted();
+  if (runner == Runner::caller || runner == Runner::helper) monitor.check_interrupt();
   return true;
 }
 

@@ -12,6 +12,7 @@ enum class Runner : uint8_t {
   caller,         // The program's thread, in a blocking call.
   stream_waiter,  // The program's thread, waiting for a stream. An interrupt ends its wait, and not the call.
   helper,         // A thread of the runtime that works beside the program.
+  progress,       // The one that works for host streams, whose calls no interrupt ends.
 };
 
 struct Pace {
@@ -23,7 +24,7 @@ struct Pace {
   // would leave it no time for work.
   int slowness = 1;
 
-  bool may_spin(Runner runner) const { return runner == Runner::helper ? helper_may_spin : caller_may_spin; }
+  bool may_spin(Runner runner) const { return runner >= Runner::helper ? helper_may_spin : caller_may_spin; }
 };
 
 // A wait of this length is checked for peers that have gone, and for an interrupt, and again after each such time.

@@ -11,6 +11,9 @@ namespace {
 
 constexpr Duration short_nap = 1ms;
 constexpr Duration long_nap = 10ms;
+// Many streams of one group can only go one by one. Staying with each spares a pass over them all for every message.
+constexpr size_t many_tasks = 64;
+constexpr Duration time_to_stay_with_a_task = 200us;
 
 }  // namespace
 
@@ -36,7 +39,6 @@ void ProgressThread::add(std::shared_ptr<Task> task) {
   {
     const std::lock_guard lock(mutex_);
     added_.push_back(std::move(task));
-    has_tasks_ = true;
   }
   wake();
 }
@@ -57,7 +59,6 @@ bool ProgressThread::take_added() {
   if (!has_news_.exchange(false) && !tasks_.empty()) return true;
   std::unique_lock lock(mutex_);
   if (tasks_.empty() && added_.empty()) {
-    has_tasks_ = false;
     rest_ = Rest::nap;
     news_.wait(lock, [&] { return !added_.empty() || is_closing_; });
     rest_ = Rest::none;
@@ -71,16 +72,17 @@ bool ProgressThread::take_added() {
   }
   for (std::shared_ptr<Task>& task : added_) tasks_.emplace_back(std::move(task), Task::State::empty);
   added_.clear();
-  lock.unlock();
-  std::sort(tasks_.begin(), tasks_.end());
-  const auto is_same = [](const auto& a, const auto& b) { return a.first == b.first; };
-  tasks_.erase(std::unique(tasks_.begin(), tasks_.end(), is_same), tasks_.end());
   return true;
 }
 
 ProgressThread::Task::State ProgressThread::serve_all() {
   Task::State most_urgent = Task::State::empty;
-  for (auto& [task, state] : tasks_) most_urgent = std::max(most_urgent, state = task->serve(*this));
+  for (auto& [task, state] : tasks_) {
+    most_urgent = std::max(most_urgent, state = task->serve(*this));
+    if (state != Task::State::moved || tasks_.size() < many_tasks) continue;
+    for (Stopwatch stayed; state >= Task::State::waiting && stayed.lap() < time_to_stay_with_a_task;)
+      state = task->serve(*this);
+  }
   std::erase_if(tasks_, [](const auto& entry) { return entry.second == Task::State::empty; });
   return most_urgent;
 }
@@ -94,7 +96,7 @@ void ProgressThread::nap(Duration time) {
 
 void ProgressThread::run() {
   const DefaultFloatMode float_mode;
-  for (Waiter waiter(*this, Runner::helper); take_added();) {
+  for (Waiter waiter(*this, Runner::progress); take_added();) {
     const Task::State state = serve_all();
     if (state != Task::State::waiting) {
       waiter.note_progress();

@@ -39,11 +39,11 @@ class ProgressThread {
     virtual void prepare_to_sleep(ProgressThread& thread, WakeSources& sources) = 0;
   };
 
-  // Says, while it lives, that a thread of the program waits, so that no work is put off.
+  // Says, while it lives, that a thread of the program waits, so that no queued call is put off.
   class Hurry {
    public:
     explicit Hurry(ProgressThread& thread) : thread_(thread) {
-      if (thread.hurries_++ == 0 && thread.has_tasks_) thread.wake();
+      if (thread.hurries_++ == 0 && thread.busy_streams_ > 0) thread.wake();
     }
     ~Hurry() { --thread_.hurries_; }
     Hurry(const Hurry&) = delete;
@@ -53,7 +53,8 @@ class ProgressThread {
     ProgressThread& thread_;
   };
 
-  ProgressThread(const Pace& rank_pace, Doorbell& rank_doorbell) : pace(rank_pace), doorbell(rank_doorbell) {}
+  ProgressThread(const Pace& rank_pace, Doorbell& rank_doorbell, const std::atomic<int>& busy_streams)
+      : pace(rank_pace), doorbell(rank_doorbell), busy_streams_(busy_streams) {}
   // Its tasks must be empty.
   ~ProgressThread();
 
@@ -65,7 +66,6 @@ class ProgressThread {
     if (!has_started_) [[unlikely]]
       start_once();
   }
-  // Adding a task twice does no harm.
   void add(std::shared_ptr<Task> task);
   // Ends a nap or sleep.
   void wake() noexcept;
@@ -78,10 +78,10 @@ class ProgressThread {
   Task::State serve_all();
   void nap(Duration time);
 
+  const std::atomic<int>& busy_streams_;
   const topology::Home home_ = topology::home_of_this_thread();
   std::atomic<int> hurries_{0};
   std::atomic<bool> has_started_{false};
-  std::atomic<bool> has_tasks_{false};
   std::atomic<bool> has_news_{false};
   std::atomic<bool> is_signalled_{false};
   enum class Rest : uint8_t { none, nap, on_doorbell, on_descriptors };

@@ -48,7 +48,8 @@ class Turn : public Operation {
     if (is_held_ || group().has_failed()) [[likely]]
       return Progress::done;
     const uint64_t ended = workspace.sequencer.ended_calls();
-    return std::exchange(ended_before_, ended) != ended ? Progress::some : Progress::none;
+    if (std::exchange(ended_before_, ended) != ended) note_progress();
+    return Progress::none;
   }
 
   void prepare_to_sleep(WakeSources& sources) override { sources.doorbell = true; }

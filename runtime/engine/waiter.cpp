@@ -25,25 +25,25 @@ bool Waiter::read_clock() {
   }
   waited_ = stopwatch_.lap();
   // What the program waits for may depend on the calls that it has left to the progress thread.
-  if (waited_ >= spin_time && runner_ != Runner::helper && !hurry_) hurry_.emplace(progress_);
+  if (waited_ >= spin_time && runner_ < Runner::helper && !hurry_) hurry_.emplace(progress_);
   return !may_spin_ || waited_ >= spin_time;
 }
 
 // Whether this thread takes its time from the program's computation.
 bool Waiter::is_beside_computation() const {
-  return runner_ == Runner::helper && !may_spin_ && !progress_.is_hurried();
+  return runner_ >= Runner::helper && !may_spin_ && !progress_.is_hurried();
 }
 
 // Beside computation a yield waits out a whole time slice, whereas a thread that wakes from sleep runs at once.
 bool Waiter::has_yielded() {
-  const Duration yield_time = runner_ != Runner::helper ? 2000us : is_beside_computation() ? 0us : 100us;
+  const Duration yield_time = runner_ < Runner::helper ? 2000us : is_beside_computation() ? 0us : 100us;
   if (waited_ < yield_time) sched_yield();
   return waited_ < yield_time;
 }
 
 void Waiter::sleep(WakeSources& sources) {
   // A helper leaves the cores to the computation, and advances MPI only with its checks of the peers.
-  const bool advances_mpi = runner_ != Runner::helper && waited_ >= mpi_progress_interval && advance_mpi();
+  const bool advances_mpi = runner_ < Runner::helper && waited_ >= mpi_progress_interval && advance_mpi();
   // A plugin may be ready with something that this call does not want, so that counts only once.
   if (sources.has_work || (sources.ready && !std::exchange(was_ready_, true))) return;
 

@@ -197,17 +197,19 @@ GroupHandle Groups::find(const std::string& name) {
 std::unique_ptr<Group> Groups::remove(GroupHandle handle) {
   if (const GroupPin pin = group_table().pin(handle); pin && pin->is_member())
     pin->communicator().mailbox().cancel_receives();
-  std::unique_ptr<Group> group = group_table().remove(handle);
-  if (group && group->is_member()) group->communicator().mailbox().close();
-  return group;
+  return group_table().remove(handle, [](Group& busy) {
+    if (busy.is_member()) busy.communicator().monitor().check_interrupt();
+  });
 }
 
 bool Groups::destroy(GroupHandle handle) {
   if (handle == world_) fail(TUTTI_ERROR_ARGUMENT, "The world cannot be destroyed. It ends with tutti_finalize.");
   const std::unique_ptr<Group> group = remove(handle);
   if (!group) return false;
+  const bool has_delivered = !group->is_member() || group->communicator().mailbox().close();
   const std::lock_guard lock(mutex_);
   entries_.erase(group->membership().name);
+  if (!has_delivered) group->communicator().group().throw_cause();
   return true;
 }
 
@@ -232,6 +234,7 @@ std::optional<Error> Groups::leave() {
   Duration patience = time_for_objections;
   while (const std::unique_ptr<Group> group = remove_any()) {
     if (!group->is_member()) continue;
+    group->communicator().mailbox().close();
     const GroupState& state = group->communicator().group();
     if (state.id == 0 && !shrunk_.contains(0) && state.has_failed() && state.cause().code() == TUTTI_ERROR_ABORTED)
       abort_of_world_ = state.cause();

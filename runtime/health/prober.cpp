@@ -8,7 +8,6 @@ namespace {
 
 // A stopped process lets questions pile up, so they are repeated only to see whether its host still takes them.
 constexpr Duration repeat_interval = 5s;
-constexpr Duration time_to_notice_a_receive = 500ms;
 constexpr Duration silence_worth_a_warning = 10s;
 
 struct Answer {
@@ -90,8 +89,6 @@ void Prober::on_question(int from, Reader& body) {
 void Prober::on_answer(int from, Reader& body) {
   const auto answer = body.get<Answer>();
   open_questions_.erase(from);
-  if (answer.is_destroyed != 0 && answer.is_leaving == 0 && answer.sequence == 0)
-    return fail_sends_to(from, answer.group_id, answer.rank);
   const std::optional<GroupReport> group = health_.report_group({1, answer.group_id, answer.sequence});
   const CallRecord* own = group && group->size != 0 ? group->find_collective(answer.sequence) : nullptr;
   if (own == nullptr || !group->failure.empty()) return;
@@ -119,27 +116,6 @@ void Prober::on_answer(int from, Reader& body) {
   if (answer.group_id == confirming_group_ && (answer.completed >= answer.sequence || answer.is_destroyed != 0))
     unconfirmed_.erase(from);
   answered_.notify_all();
-}
-
-// A send that the rank took just before it destroyed the group ends soon, so only one that is still stalled at a later
-// answer counts.
-void Prober::fail_sends_to(int world_rank, uint64_t group_id, int rank) {
-  const std::optional<GroupReport> group = health_.report_group({.group_id = group_id});
-  for (const Stall& stall : health_.stalls()) {
-    const auto is_send_to_it = [&](const Awaited& one) { return one.is_send != 0 && one.world_rank == world_rank; };
-    if (!group || stall.group_id != group_id || stall.call.kind != CallKind::transfer ||
-        std::none_of(stall.awaited.begin(), stall.awaited.end(), is_send_to_it))
-      continue;
-    const auto first = hopeless_sends_.try_emplace(stall.id, stall.waited_ms).first;
-    if (stall.waited_ms - first->second < time_to_notice_a_receive / 1ms) continue;
-    health_.fail_through(
-        roster_.own_rank, group_id,
-        {TUTTI_ERROR_MISMATCH,
-         fmt::format("{}: rank {} ({}) has destroyed the group without receiving all that rank {} sends it.",
-                     describe_wait(stall.call, stall.awaited[0].is_send != 0, group->name), rank,
-                     roster_.host_name_of(world_rank), group->rank)});
-    hopeless_sends_.erase(first);
-  }
 }
 
 void Prober::confirm_last_call(const GroupState& group, Duration patience) {

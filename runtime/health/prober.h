@@ -38,17 +38,13 @@ class Prober {
   void check_silence(int world_rank, Question& question);
   void on_question(int from, Reader& body);
   void on_answer(int from, Reader& body);
-  void fail_sends_to(int world_rank, uint64_t group_id, int rank);
 
   const Roster& roster_;
   Control& control_;
   Health& health_;
   OnMismatch on_mismatch_;
   Warn warn_;
-
-  // The control thread's own.
-  std::map<int, Question> open_questions_;
-  std::map<uint64_t, int64_t> hopeless_sends_;  // From a stall's id to how long it had waited when it was found so.
+  std::map<int, Question> open_questions_;  // The control thread's own.
 
   std::atomic<bool> is_leaving_{false};
   std::mutex mutex_;

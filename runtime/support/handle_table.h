@@ -104,7 +104,7 @@ class HandleTable {
   [[gnu::always_inline]] Pin pin_slot(uint32_t index) { return pin_if(one_generation | index, one_generation); }
 
   // Makes the handle stale, waits for its pins and returns the object. Null where it was stale already.
-  std::unique_ptr<T> remove(Handle handle) {
+  std::unique_ptr<T> remove(Handle handle, void (*while_waiting)(T&) = nullptr) {
     Slot* slot = find(handle);
     if (slot == nullptr || (handle & one_generation) == 0) return nullptr;
     uint64_t state = slot->state.load(std::memory_order_relaxed);
@@ -112,10 +112,12 @@ class HandleTable {
       if (generation_of(state) != generation_of(handle)) return nullptr;
     } while (!slot->state.compare_exchange_weak(state, state + one_generation, std::memory_order_acquire));
     if (slot->home != this_thread_id()) fence_home_threads();
+    Stopwatch waited;
     slot->unpinned.wait_until([&] {
       // In this order, since a home pin may turn into another.
       if (slot->home_pins == 0 && static_cast<uint32_t>(slot->state) == 0) return true;
       advance_mpi();
+      if (while_waiting != nullptr && waited.lap() > 20ms) while_waiting(*slot->object);
       return false;
     });
     const std::lock_guard lock(mutex_);

@@ -17,13 +17,17 @@ std::atomic<tutti_interrupt_check_t> program_check{nullptr};
 
 void set_interrupt_check(tutti_interrupt_check_t check) { program_check = check; }
 
-void check_interrupt() {
+bool is_interrupted() {
   advance_mpi();
   thread_local Instant next_check;
   const tutti_interrupt_check_t check = program_check;
-  if (check == nullptr || Clock::now() < next_check) return;
+  if (check == nullptr || Clock::now() < next_check) return false;
   next_check = Clock::now() + check_interval;
-  if (check() != 0) fail(TUTTI_ERROR_ABORTED, "the program interrupted the wait.");
+  return check() != 0;
+}
+
+void check_interrupt() {
+  if (is_interrupted()) fail(TUTTI_ERROR_ABORTED, "the program interrupted the wait.");
 }
 
 }  // namespace tutti

@@ -179,11 +179,7 @@ class JobQueue final : public ProgressThread::Task,
     Operation& operation = claim(lock, false);
     const Progress progress = operation.advance();
     if (progress == Progress::some) operation.note_progress();
-    try {
-      if (progress == Progress::none) operation.note_idleness(Runner::stream_waiter);
-    } catch (const std::exception&) {
-      // An interrupt is for the threads that wait.
-    }
+    if (progress == Progress::none) operation.note_idleness(Runner::progress);
     if (collective_ && collective_->wants_step) {
       callbacks_.post(*this);
       return State::attended;

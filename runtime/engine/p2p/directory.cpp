@@ -5,14 +5,18 @@
 namespace tutti {
 
 MailboxDirectory::MailboxDirectory(Control& control) : control_(control) {
-  control.subscribe(Topic::mail, [this](int /*from*/, Reader& body, Descriptor) {
+  control.subscribe(Topic::mail, [this](int from, Reader& body, Descriptor) {
     const auto group_id = body.get<uint64_t>();
-    const News news{body.get<int>(), body.get_flag()};
+    const int own_rank = body.get<int>();
+    const News news{body.get<int>(), body.get<Word>()};
     const std::lock_guard lock(mutex_);
-    if (!entries_.contains(group_id) && removed_.contains(group_id)) return;
+    if (!entries_.contains(group_id) && removed_.contains(group_id)) {
+      if (news.word == Word::is_stuck) post(from, group_id, own_rank, news.rank, Word::has_destroyed);
+      return;
+    }
     Entry& entry = entries_[group_id];
     entry.news.push_back(news);
-    if (entry.mailbox != nullptr) entry.mailbox->note_news(news.is_stuck);
+    if (entry.mailbox != nullptr) entry.mailbox->note_news(news.word != Word::sends);
   });
 }
 
@@ -29,8 +33,12 @@ void MailboxDirectory::remove(uint64_t group_id) noexcept {
   removed_.add(group_id);
 }
 
-void MailboxDirectory::tell(const Membership& group, int peer, bool is_stuck) {
-  control_.post(group.world_rank_of(peer), Topic::mail, Writer().put(group.id).put(group.rank).put_flag(is_stuck));
+void MailboxDirectory::tell(const Membership& group, int peer, Word word) {
+  post(group.world_rank_of(peer), group.id, group.rank, peer, word);
+}
+
+void MailboxDirectory::post(int world_rank, uint64_t group_id, int from, int to, Word word) {
+  control_.post(world_rank, Topic::mail, Writer().put(group_id).put(to).put(from).put(word));
 }
 
 std::vector<MailboxDirectory::News> MailboxDirectory::take_news(uint64_t group_id) {

@@ -1,5 +1,6 @@
 // Lets mailboxes tell each other, over the control plane, what a link that nobody reads cannot: that a rank has begun
-// to send, which a receive from any rank must know, and that its sends are stuck. Any thread may call.
+// to send, which a receive from any rank must know, that its sends are stuck, and that their group is gone. Any thread
+// may call.
 #pragma once
 
 #include <map>
@@ -16,16 +17,17 @@ class Mailbox;
 
 class MailboxDirectory {
  public:
+  enum class Word : uint8_t { sends, is_stuck, has_destroyed };
   struct News {
-    int sender;  // In the group.
-    bool is_stuck;
+    int rank;  // In the group.
+    Word word;
   };
 
   explicit MailboxDirectory(Control& control);
 
   void add(uint64_t group_id, Mailbox& mailbox);
   void remove(uint64_t group_id) noexcept;
-  void tell(const Membership& group, int peer, bool is_stuck);
+  void tell(const Membership& group, int peer, Word word);
   std::vector<News> take_news(uint64_t group_id);
 
  private:
@@ -33,6 +35,8 @@ class MailboxDirectory {
     Mailbox* mailbox = nullptr;  // Null while this rank is still making the group.
     std::vector<News> news;
   };
+
+  void post(int world_rank, uint64_t group_id, int from, int to, Word word);
 
   Control& control_;
   std::mutex mutex_;

@@ -74,7 +74,10 @@ void Mailbox::wait(Handle handle, tutti_message_t* info) {
   Request& request = find(handle);
   if (request.is_awaited) fail(TUTTI_ERROR_ARGUMENT, "Another thread waits for the request. Only one may.");
   if (!request.has_ended() && !request.is_send && request.peer >= 0 && monitor_.progress.pace.caller_may_spin)
-    attempt([&] { protocol_.poll_cell(request); });
+    attempt([&] {
+      protocol_.poll_cell(request);
+      if (protocol_.active_peers().size() == 1) was_visited_.store(true, std::memory_order_relaxed);
+    });
   // Without the lock's cost between them, while a reply is likely to come soon.
   for (int polls = monitor_.progress.pace.caller_may_spin && waiters_ == 0 ? 64 : 1; polls > 0 && !is_over(request);
        --polls)
@@ -141,51 +144,49 @@ void Mailbox::tell_waiters() const {
 }
 
 void Mailbox::stay_in_progress() {
-  if (!std::exchange(is_listed_, true)) monitor_.progress.add(shared_from_this());
+  if (!is_listed_.exchange(true)) monitor_.progress.add(shared_from_this());
 }
 
 // Sequentially consistent: either this sees a receive from any rank, or whoever sweeps for that sees the news.
-void Mailbox::note_news(bool is_stuck) noexcept try {
+void Mailbox::note_news(bool is_urgent) noexcept try {
   has_news_ = true;
   monitor_.progress.doorbell.ring();
-  if (is_stuck || protocol_.receives_from_any_rank != 0) monitor_.progress.add(shared_from_this());
+  if (is_urgent || protocol_.receives_from_any_rank != 0) stay_in_progress();
 } catch (const std::exception&) {
   // The messages then wait for this rank's next call.
+  is_listed_ = false;
 }
 
 void Mailbox::take_news() {
   has_news_ = false;
-  for (const auto& [sender, is_stuck] : directory_.take_news(monitor_.group.id))
-    protocol_.note_sender(sender, is_stuck);
+  for (const MailboxDirectory::News& news : directory_.take_news(monitor_.group.id)) protocol_.note(news);
 }
 
 ProgressThread::Task::State Mailbox::serve(ProgressThread& thread) noexcept {
   const Instant now = Clock::now();
-  const bool was_visited = was_visited_.exchange(false, std::memory_order_relaxed);
-  const bool is_left_alone = was_visited && !thread.is_hurried();
-  if (was_visited) last_moved_ = now;
   // Taking the lock slows the program's next calls.
-  if (is_left_alone && now < next_look_) return State::attended;
+  if (was_visited_.exchange(false, std::memory_order_relaxed) && now < next_look_) return State::attended;
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock) return State::attended;
   if (is_closed_) return State::empty;
+  const bool has_moved = waiters_ == 0 && sweep(nullptr);
+  was_visited_.store(false, std::memory_order_relaxed);
   attempt([&] {
     protocol_.look_for_stuck_sends();
     if (now < next_look_) return;
     next_look_ = now + check_interval_of_waits;
     look_for_departures();
   });
-  if (waiters_ > 0 || is_left_alone) return State::attended;
-  const bool has_moved = sweep(nullptr);
-  was_visited_.store(false, std::memory_order_relaxed);
-  if (has_moved) {
-    last_moved_ = now;
-    return State::moved;
+  if (waiters_ > 0) return State::attended;
+  if (std::exchange(generation_seen_, generation_) != generation_ || has_moved) last_used_ = now;
+  if (has_moved) return State::moved;
+  if (protocol_.active_peers().empty()) {
+    is_listed_ = false;
+    return has_news_ && !is_listed_.exchange(true) && !has_failed_ ? State::moved : State::empty;
   }
-  is_listed_ = !protocol_.active_peers().empty();
-  if (!is_listed_) return State::empty;
-  if (thread.is_hurried() || protocol_.has_data_under_way()) return State::waiting;
-  return now - last_moved_ < time_to_fall_quiet ? State::attended : State::listening;
+  if (protocol_.has_data_under_way()) return State::waiting;
+  const bool is_quiet = now - last_used_ > time_to_fall_quiet && !thread.is_hurried();
+  return is_quiet ? State::listening : State::attended;
 }
 
 void Mailbox::prepare_to_sleep(ProgressThread& /*thread*/, WakeSources& sources) {
@@ -193,15 +194,16 @@ void Mailbox::prepare_to_sleep(ProgressThread& /*thread*/, WakeSources& sources)
   if (!is_closed_) protocol_.prepare_to_sleep(sources);
 }
 
-// For requests that the program only tests. A receive from a rank that has finalized may yet be cancelled.
+// For requests that the program only tests. A thread that waits is quicker, and names its request. A receive from a
+// rank that has finalized may yet be cancelled.
 void Mailbox::look_for_departures() {
   for (const TransferProtocol::Peer* peer : protocol_.active_peers()) {
     const bool is_owed_something = peer->has_data_under_way() || peer->open_offers != 0;
-    if (waiters_ > 0 || (!is_owed_something && peer->open_receives == 0)) continue;
+    if (!is_owed_something && peer->open_receives == 0 && protocol_.receives_from_any_rank == 0) continue;
     const std::optional<Departure> departure = monitor_.departure_of(peer->rank);
     if (!departure || (!is_owed_something && departure->kind != Departure::Kind::died)) continue;
     if (!gone_since_ || gone_since_->second != peer->moves) gone_since_.emplace(Clock::now(), peer->moves);
-    if (Clock::now() - gone_since_->first >= grace_for_the_gone)
+    if (Clock::now() - gone_since_->first >= 2 * grace_for_the_gone)
       monitor_.fail_for_departure(fmt::format("A request on group \"{}\"", monitor_.group.name), peer->rank,
                                   *departure);
     return;
@@ -232,13 +234,15 @@ void Mailbox::refuse_offers() {
   }
 }
 
-void Mailbox::close() noexcept {
+bool Mailbox::close() noexcept {
   std::unique_lock lock(mutex_);
-  if (std::exchange(is_closed_, true)) return;
+  if (std::exchange(is_closed_, true)) return true;
+  bool had_work = false;
   for (;;) {
     Request* unfinished = nullptr;
     attempt([&] {
       unfinished = protocol_.close();
+      had_work |= unfinished != nullptr || protocol_.find_unanswered_offer() != nullptr;
       refuse_offers();
     });
     if (unfinished == nullptr) break;
@@ -248,6 +252,7 @@ void Mailbox::close() noexcept {
     lock.lock();
   }
   directory_.remove(monitor_.group.id);
+  return !had_work || !monitor_.group.has_failed();
 }
 
 void fail_for_stale_request() {

@@ -30,20 +30,22 @@ class Mailbox final : public ProgressThread::Task, public std::enable_shared_fro
 
   // The group is about to be destroyed: cancels the open receives, and takes no more requests.
   void cancel_receives() noexcept;
-  // Once no call is left. Completes the open requests, and lets go of the group.
-  void close() noexcept;
+  // Once no call is left. Completes the open requests, and lets go of the group. False where that failed it.
+  bool close() noexcept;
 
   // For the history alone, which has one writer at a time.
   void note_gpu_transfer(const Transfer& transfer);
 
   // For the directory.
-  void note_news(bool is_stuck) noexcept;
+  void note_news(bool is_urgent) noexcept;
 
  private:
   friend class TransferCall;
 
   State serve(ProgressThread& thread) noexcept override;
   void prepare_to_sleep(ProgressThread& thread, WakeSources& sources) override;
+
+  void stay_in_progress();
 
   // These need the lock.
   template <typename Work>
@@ -53,7 +55,6 @@ class Mailbox final : public ProgressThread::Task, public std::enable_shared_fro
   Request& find(Handle handle);
   void end(Request& request, tutti_message_t* info);
   void take_news();
-  void stay_in_progress();
   void look_for_departures();
   void refuse_offers();
   void tell_waiters() const;
@@ -61,10 +62,12 @@ class Mailbox final : public ProgressThread::Task, public std::enable_shared_fro
   Monitor& monitor_;
   MailboxDirectory& directory_;
   std::atomic<bool> has_news_{false};
+  std::atomic<bool> is_listed_{false};  // With the progress thread.
   // Swept by the program, since the progress thread last looked. Relaxed: only a hint.
   std::atomic<bool> was_visited_{false};
   // The progress thread's own.
-  Instant last_moved_{};
+  uint32_t generation_seen_ = 0;
+  Instant last_used_{};
   Instant next_look_{};
 
   HomeMutex mutex_;
@@ -72,7 +75,6 @@ class Mailbox final : public ProgressThread::Task, public std::enable_shared_fro
   uint32_t generation_;
   size_t open_handles_ = 0;
   int waiters_ = 0;
-  bool is_listed_ = false;
   bool has_failed_ = false;  // And no buffer is in use any more.
   bool is_closing_ = false;
   bool is_closed_ = false;

@@ -5,6 +5,8 @@
 namespace tutti {
 namespace {
 
+using Word = MailboxDirectory::Word;
+
 constexpr size_t credit_of_all_peers = 64 << 20;
 constexpr size_t most_credit = 4 << 20;
 constexpr size_t least_credit = 64 << 10;
@@ -164,7 +166,7 @@ void TransferProtocol::start_send(Request& send, Peer& peer) {
     return;
   }
   if (peer.link == nullptr) return send_to_self(send, peer);
-  if (!std::exchange(peer.knows_of_us, true)) directory_.tell(group_, peer.rank, false);
+  if (!std::exchange(peer.knows_of_us, true)) directory_.tell(group_, peer.rank, Word::sends);
   const bool is_short = send.bytes <= full_credit_ / 4;
   if (is_short && peer.credit < cost) advance_receives(peer, nullptr, true);
   send.form = is_short && peer.credit >= cost ? Form::whole : Form::offer;
@@ -189,7 +191,7 @@ void TransferProtocol::send_to_self(Request& send, Peer& self) {
 }
 
 bool TransferProtocol::load_next_send(Peer& peer) {
-  if (peer.owed_credit >= full_credit_ / 4 && !is_closing_) {
+  if (peer.owed_credit >= full_credit_ / 4) {
     load(peer.out, {.count = std::exchange(peer.owed_credit, 0), .kind = CallKind::transfer}, Form::credit, nullptr, 0);
     return true;
   }
@@ -417,11 +419,15 @@ bool TransferProtocol::sweep(const Request* goal) {
   return has_moved;
 }
 
-void TransferProtocol::note_sender(int rank, bool is_stuck) {
-  if (rank < 0 || rank >= group_.size()) return;
-  Peer& peer = peer_of(rank);
+void TransferProtocol::note(const MailboxDirectory::News& news) {
+  if (news.rank < 0 || news.rank >= group_.size()) return;
+  Peer& peer = peer_of(news.rank);
+  if (news.word == Word::has_destroyed) {
+    peer.has_destroyed_group = true;
+    return;
+  }
   if (!std::exchange(peer.is_a_sender, true)) senders_.push_back(&peer);
-  if (is_stuck) peer.read_until = Clock::now() + time_to_read_for_the_stuck;
+  if (news.word == Word::is_stuck) peer.read_until = Clock::now() + time_to_read_for_the_stuck;
   activate(peer);
 }
 
@@ -429,14 +435,20 @@ void TransferProtocol::look_for_stuck_sends() {
   const Instant now = Clock::now();
   for (Peer* peer : active_) {
     if (std::exchange(peer->moves_when_seen, peer->moves) != peer->moves) peer->moved_at = now;
-    if (peer->read_until && now > std::max(*peer->read_until, peer->moved_at + time_to_read_for_the_stuck))
-      peer->read_until.reset();
+    const Duration still = now - peer->moved_at;
+    if (peer->read_until && now > *peer->read_until && still > time_to_read_for_the_stuck) peer->read_until.reset();
+
     const auto form = static_cast<Form>(peer->out.signature.op);
-    const bool is_stuck = now - peer->moved_at >= time_to_count_as_stuck && !peer->out.done && form != Form::payload &&
-                          (form != Form::credit || !peer->outbox.empty());
+    const bool is_unread = !peer->out.done && form != Form::payload && (form != Form::credit || !peer->outbox.empty());
+    if (!(is_unread && still >= time_to_count_as_stuck) && !(peer->open_offers != 0 && still >= stall_time)) continue;
+    if (peer->has_destroyed_group && still >= grace_for_the_gone) {
+      subject_ = &peer->out.signature;
+      fail(TUTTI_ERROR_MISMATCH, "rank {} has destroyed the group without receiving all that rank {} sends it.",
+           peer->rank, group_.rank);
+    }
     const Duration pause = peer->moves == peer->moves_when_told ? time_to_tell_again : time_to_read_for_the_stuck / 2;
-    if (!is_stuck || now - peer->told_at < pause) continue;
-    directory_.tell(group_, peer->rank, true);
+    if (now - peer->told_at < pause) continue;
+    directory_.tell(group_, peer->rank, Word::is_stuck);
     peer->told_at = now;
     peer->moves_when_told = peer->moves;
   }
@@ -456,21 +468,16 @@ void TransferProtocol::abandon() noexcept {
 }
 
 Request* TransferProtocol::close() {
-  is_closing_ = true;
   Request* unfinished = nullptr;
   const auto chain = [&](Request& request) { request.next_in_call = std::exchange(unfinished, &request); };
   for (Request& request : requests_) {
     if (request.has_handle && !cancel(request) && !request.has_ended()) chain(request);
   }
-  // Giving these up could close a connection that other groups share.
+  // Giving up a message halfway could close a connection that other groups share.
   for (Peer* peer : active_) {
     peer->read_until.reset();
     if (Request* message = peer->receiving; message != nullptr && !message->has_handle && message->partner == nullptr)
       chain(*message);
-    if (peer->out.done || !peer->out.begun || static_cast<Form>(peer->out.signature.op) != Form::credit) continue;
-    peer->sending = &make({.direction = TUTTI_SEND, .peer = peer->rank}, 0);
-    peer->sending->state = Request::State::moving;
-    chain(*peer->sending);
   }
   return unfinished;
 }

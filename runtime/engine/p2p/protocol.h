@@ -13,6 +13,7 @@
 #include "engine/links.h"
 #include "engine/p2p/directory.h"
 #include "engine/p2p/matcher.h"
+#include "engine/pace.h"
 #include "link/shm/link.h"
 
 namespace tutti {
@@ -24,7 +25,7 @@ class TransferProtocol {
 
   struct Peer {
     int rank = 0;
-    Link* link = nullptr;  // Null for this rank itself.
+    Link* link = nullptr;           // Null for this rank itself.
     shm::ShmLink* cells = nullptr;  // The same, where it is one.
     size_t credit = 0;
     size_t owed_credit = 0;
@@ -48,6 +49,7 @@ class TransferProtocol {
     bool is_active = false;
     bool is_a_sender = false;
     bool knows_of_us = false;
+    bool has_destroyed_group = false;
     std::optional<Instant> read_until;  // It has said that its sends are stuck.
     uint64_t moves_when_seen = UINT64_MAX;
     uint64_t moves_when_told = UINT64_MAX;
@@ -75,8 +77,7 @@ class TransferProtocol {
   bool sweep(const Request* goal);
   // A shortcut for a receive whose message is about to come in a cell. It gives up after a microsecond or so.
   void poll_cell(const Request& receive);
-  // A peer has begun to send to this rank, or cannot go on unless this rank reads.
-  void note_sender(int rank, bool is_stuck);
+  void note(const MailboxDirectory::News& news);
   // Now and then while nothing moves. Tells the peers that do not read that sends are stuck.
   void look_for_stuck_sends();
   void prepare_to_sleep(WakeSources& sources);
@@ -140,7 +141,6 @@ class TransferProtocol {
   std::vector<Peer*> active_;
   size_t next_active_ = 0;
   const Signature* subject_;
-  bool is_closing_ = false;
 };
 
 }  // namespace tutti

@@ -35,10 +35,10 @@ struct Request {
   State state = State::held;
   Form form = Form::whole;  // Of its next message. An unexpected message keeps the one that it came in.
 
-  Hook hook;                 // For the one list that it waits in.
-  uint64_t key = 0;          // Where that is a RequestTable.
-  uint64_t age = 0;          // Of a waiting receive: the lowest comes first.
-  bool is_queued = false;  // On a stream, so its buffer is not to be used yet.
+  Hook hook;                    // For the one list that it waits in.
+  uint64_t key = 0;             // Where that is a RequestTable.
+  uint64_t age = 0;             // Of a waiting receive: the lowest comes first.
+  bool is_queued = false;       // On a stream, so its buffer is not to be used yet.
   Request* reserved = nullptr;  // The message that a queued receive will take.
   Request* next_in_call = nullptr;
 

@@ -74,7 +74,8 @@ void TransferCall::leave() {
     monitor().health.timeline()->add_call(first_->signature, monitor().group.name, began_ns_);
   while (first_ != nullptr) mailbox_.protocol_.recycle(*std::exchange(first_, first_->next_in_call));
   // Requests may have been held behind it, and a message left halfway would hold up other groups on its connection.
-  if (mailbox_.open_handles_ != 0 || mailbox_.protocol_.has_data_under_way()) mailbox_.attempt([&] { mailbox_.stay_in_progress(); });
+  if (mailbox_.open_handles_ != 0 || mailbox_.protocol_.has_data_under_way())
+    mailbox_.attempt([&] { mailbox_.stay_in_progress(); });
 }
 
 void TransferCall::prepare_to_sleep(WakeSources& sources) {

@@ -141,7 +141,8 @@ TUTTI_API tutti_result_t tutti_group_find(const char* name, tutti_group_t* out);
  * TUTTI_NO_COLOR gives NULL. */
 TUTTI_API tutti_result_t tutti_group_split(tutti_group_t parent, int color, int key, tutti_group_t* out);
 /* Completes the group's queued calls and sends, cancels its open receives, ends its requests' handles and frees its
- * name. It does not wait for the other members. */
+ * name. It does not wait for the other members. The group is gone even where an open request fails meanwhile, whose
+ * error it then returns. */
 TUTTI_API tutti_result_t tutti_group_destroy(tutti_group_t group);
 
 /* The name lives as long as the group. */
@@ -264,7 +265,8 @@ TUTTI_API tutti_result_t tutti_batch(const tutti_transfer_t* transfers, size_t t
 
 /* ---- Requests ----
  * Sends and receives of host buffers that go on while the program does. The buffer belongs to Tutti until the request
- * has ended, and the handle is stale from then on. A rank may send to itself. A tag is 0 or more. */
+ * has ended, and the handle is stale from then on. A rank may send to itself, from a request to a request.
+ * A tag is 0 or more. */
 
 #define TUTTI_ANY_RANK (-2)
 #define TUTTI_ANY_TAG (-1)

@@ -73,7 +73,12 @@ void Multiplexer::discard(ChannelId id, bool close) {
   if (found == channels_.end()) return;
   found->second.is_discarded = true;
   drop_buffered(found->second);
-  if (close) channels_.erase(found);
+  if (!close) return;
+  // Only messages without data can be left.
+  const std::vector<tutti_net_request_t*>& sends = found->second.sends;
+  if (is_up_ && credit_sends_.capacity() - credit_sends_.size() >= sends.size())
+    credit_sends_.insert(credit_sends_.end(), sends.begin(), sends.end());
+  channels_.erase(found);
 }
 
 void Multiplexer::drop_buffered(Channel& channel) {
@@ -120,6 +125,7 @@ Progress Multiplexer::send(Channel& channel, Transfer& transfer, tutti_net_memor
           const SliceHeader header{channel.id, transfer.signature, static_cast<uint32_t>(channel.owed_credit), 1};
           tutti_net_request_t* request = nullptr;
           channel.sends.reserve(channel.sends.size() + 1);
+          if (bytes == 0) credit_sends_.reserve(credit_sends_.size() + channels_.size());
           if (channel.credit >= cost_of(bytes) &&
               succeeded(api_.isend(connection_, &header, transfer.from + transfer.moved, bytes, memory, &request))) {
             if (request != nullptr) channel.sends.push_back(request);
@@ -205,10 +211,14 @@ bool Multiplexer::peek(Channel& channel, Signature& signature) {
 }
 
 Progress Multiplexer::receive(Channel& channel, Transfer& transfer, tutti_net_memory_t* memory) {
-  // What was set aside is still good after the peer has closed.
+  // What was taken or set aside is still good after the peer has closed.
   const auto if_down = [&] {
-    if (channel.is_discarded || !receive_buffered(channel, transfer)) return Progress::none;
-    return transfer.all_moved() && channel.landings.empty() ? Progress::done : Progress::some;
+    if (channel.is_discarded) return Progress::none;
+    const bool progressed = receive_buffered(channel, transfer);
+    const DeviceSide* side = transfer.device;
+    const bool is_visible = side == nullptr || side->landed_bytes == 0 || side->is_flushed || api_.flush == nullptr;
+    if (transfer.all_moved() && channel.landings.empty() && is_visible) return Progress::done;
+    return progressed ? Progress::some : Progress::none;
   };
   return guarded(if_down, [&] {
     if (channel.is_discarded) return Progress::none;
