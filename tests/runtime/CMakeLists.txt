@@ -21,7 +21,7 @@ target_compile_definitions(runtime_test PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_
 add_executable(dying_rank dying_rank.cpp)
 target_link_libraries(dying_rank PRIVATE tutti)
 tutti_add_test(operations_test
-  SOURCES operators_test.cpp progress_test.cpp request_faults_test.cpp requests_test.cpp scans_test.cpp
+  SOURCES mixed_calls_test.cpp operators_test.cpp progress_test.cpp request_faults_test.cpp requests_test.cpp scans_test.cpp
   LIBRARIES tutti tutti_failing_new tutti_test_job tutti_test_reference)
 target_compile_definitions(operations_test PRIVATE DYING_RANK="$<TARGET_FILE:dying_rank>")
 add_dependencies(operations_test dying_rank)

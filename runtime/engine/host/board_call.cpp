@@ -44,7 +44,7 @@ bool PublishedCall::step() {
   boards_.begin_exchange([&] {
     if (boards_.has_own()) parts_.copy_own(own, piece);
   });
-  return true;
+  return !boards_.may_go_on(exchanges_) || step();
 }
 
 RelayedCall::RelayedCall(Turn& turn, const Call& call, const Decision& decision)
@@ -78,8 +78,7 @@ bool RelayedCall::step() {
   boards_.begin_exchange([&] {
     if (reduce_ == nullptr && boards_.has_own()) parts_.copy_own(boards_.rank, piece_of(exchanges_));
   });
-  ++exchanges_;
-  return true;
+  return !boards_.may_go_on(++exchanges_) || step();
 }
 
 // Of the two that this rank shares with the peer `hop` ahead, the one on the peer's board or on its own.

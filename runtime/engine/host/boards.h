@@ -50,6 +50,9 @@ class Boards {
     for (int hop = 1; hop < size; ++hop) receive_short(turn_, peer_at(hop), bytes_of(peer_at(hop)), sizeof(int32_t));
   }
 
+  // After so many exchanges: whether the next step can follow at once. Now and then the caller must look at the group.
+  bool may_go_on(size_t exchanges) const { return turn_.workspace.transfers.empty() && exchanges % 4 != 0; }
+
   // False on all ranks, after the first exchange, where any has declined or found no board.
   bool end_exchange() {
     show_order_to_sanitizer();
