@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 namespace tutti::report {
@@ -24,6 +25,8 @@ struct Part {
   bool is_installed = true;
   Status status = Status::okay;
   std::string detail;  // What it offers, or else the reason and the remedy.
+
+  static auto fields(auto& self) { return std::tie(self.kind, self.name, self.is_installed, self.status, self.detail); }
 };
 
 struct Fact {
@@ -33,6 +36,10 @@ struct Fact {
   Status status = Status::okay;
   std::string advice;     // Unless it is okay.
   std::string addresses;  // Apart from the value, since hosts are meant to differ in them.
+
+  static auto fields(auto& self) {
+    return std::tie(self.section, self.name, self.value, self.status, self.advice, self.addresses);
+  }
 };
 
 struct Host {
@@ -40,6 +47,8 @@ struct Host {
   int rank = 0;  // The lowest on the host, which speaks for it.
   std::vector<Part> parts;
   std::vector<Fact> facts;
+
+  static auto fields(auto& self) { return std::tie(self.name, self.rank, self.parts, self.facts); }
 };
 
 struct Difference {

@@ -14,27 +14,18 @@ namespace {
 
 constexpr size_t buffer_bytes = 32 << 20;
 
-std::string pack(const Host& host) {
-  Writer writer;
-  writer.put_text(host.name).put(host.parts.size()).put(host.facts.size());
-  for (const Part& part : host.parts)
-    writer.put_text(part.kind).put_text(part.name).put_flag(part.is_installed).put(part.status).put_text(part.detail);
-  for (const Fact& fact : host.facts) {
-    writer.put_text(fact.section).put_text(fact.name).put_text(fact.value);
-    writer.put(fact.status).put_text(fact.advice).put_text(fact.addresses);
-  }
-  return writer.bytes();
-}
+// What one end of a pair has found.
+struct End {
+  Speed speed;
+  std::string problem = "A host did not send its result. Run the report again.";
 
-Host unpack_host(int rank, Reader in) {
-  Host host{in.get_text(), rank};
-  const auto part_count = in.get<size_t>();
-  const auto fact_count = in.get<size_t>();
-  while (host.parts.size() < part_count)
-    host.parts.push_back({in.get_text(), in.get_text(), in.get_flag(), in.get<Status>(), in.get_text()});
-  while (host.facts.size() < fact_count)
-    host.facts.push_back({in.get_text(), in.get_text(), in.get_text(), in.get<Status>(), in.get_text(), in.get_text()});
-  return host;
+  static auto fields(auto& self) { return std::tie(self.speed, self.problem); }
+};
+using EndsByPartner = std::map<int, End>;
+
+std::string pack(Host host, int rank) {
+  host.rank = rank;
+  return Writer().put(host).bytes();
 }
 
 // Containers may share a name, so those that do get their rank beside it.
@@ -42,7 +33,7 @@ std::vector<Host> unpack_hosts(const std::map<int, std::string>& surveys) {
   std::vector<Host> hosts;
   std::map<std::string, int> uses;
   for (const auto& [rank, survey] : surveys) {
-    if (!survey.empty()) ++uses[hosts.emplace_back(unpack_host(rank, Reader(survey))).name];
+    if (!survey.empty()) ++uses[hosts.emplace_back(Reader(survey).get<Host>()).name];
   }
   for (Host& host : hosts) {
     if (uses[host.name] > 1) host.name += fmt::format("/{}", host.rank);
@@ -55,33 +46,21 @@ std::string test_pairs(Links& links, const std::vector<int>& partners) {
   void* memory = nullptr;
   check(tutti_mem_alloc(&memory, buffer_bytes));
   const std::unique_ptr<void, decltype(&tutti_mem_free)> owner(memory, tutti_mem_free);
-  Writer results;
-  results.put(partners.size());
-  for (const int partner : partners) {
-    const Speed speed = links.to(partner).measure({static_cast<std::byte*>(memory), buffer_bytes});
-    results.put(partner).put(speed).put_text(links.to(partner).problem());
-  }
-  return results.bytes();
+  EndsByPartner ends;
+  for (const int partner : partners)
+    ends[partner] = {links.to(partner).measure({static_cast<std::byte*>(memory), buffer_bytes}),
+                     links.to(partner).problem()};
+  return Writer().put(ends).bytes();
 }
 
 std::vector<Pair> unpack_pairs(const std::vector<Host>& hosts, const std::map<int, std::string>& results) {
-  struct End {
-    Speed speed;
-    std::string problem = "A host did not send its result. Run the report again.";
-  };
-  std::map<std::pair<int, int>, End> ends;
-  for (const auto& [rank, bytes] : results) {
-    Reader in(bytes);
-    for (auto count = in.get<size_t>(); count > 0; --count) {
-      const int partner = in.get<int>();
-      ends[{rank, partner}] = {in.get<Speed>(), in.get_text()};
-    }
-  }
+  std::map<int, EndsByPartner> ends;
+  for (const auto& [rank, bytes] : results) ends[rank] = Reader(bytes).get<EndsByPartner>();
   std::vector<Pair> pairs;
   for (auto first = hosts.begin(); first != hosts.end(); ++first) {
     for (auto second = first + 1; second != hosts.end(); ++second) {
-      const End& near = ends[{first->rank, second->rank}];
-      const End& far = ends[{second->rank, first->rank}];
+      const End& near = ends[first->rank][second->rank];
+      const End& far = ends[second->rank][first->rank];
       pairs.push_back({first->name, second->name, near.problem.empty() ? far.problem : near.problem,
                        1e-9 * static_cast<double>(std::min(near.speed.latency_ns, far.speed.latency_ns)),
                        static_cast<double>(near.speed.bytes_per_second),
@@ -118,7 +97,8 @@ std::optional<Report> survey_job(const Options& options) {
 
   Links links(rank, options.limit);
   links.connect(neighbours(everyone, rank));
-  const std::map<int, std::string> surveys = links.spread(everyone, local_rank == 0 ? pack(survey_host(options)) : "");
+  const std::map<int, std::string> surveys =
+      links.spread(everyone, local_rank == 0 ? pack(survey_host(options), rank) : "");
   const std::string silence = describe_silence(everyone, surveys, links);
   if (rank != 0 && rank == surveys.begin()->first) complain_alone(rank, silence);
 

@@ -158,20 +158,16 @@ void Links::connect(const std::vector<int>& ranks) {
 }
 
 std::map<int, std::string> Links::spread(const std::vector<int>& members, const std::string& mine) {
-  std::map<int, std::string> known = {{own_rank_, mine}};
-  std::vector<int> news = {own_rank_};
+  using Texts = std::map<int, std::string>;
+  Texts known = {{own_rank_, mine}}, news = known;
   // On a whole network half as many steps would do. The rest are for detours.
   for (int step = 0; step <= static_cast<int>(std::bit_width(members.size())); ++step) {
-    Writer letter;
-    letter.put(news.size());
-    for (const int rank : std::exchange(news, {})) letter.put(rank).put_text(known[rank]);
+    const std::string letter = Writer().put(std::exchange(news, {})).bytes();
     for (const int neighbour : neighbours(members, own_rank_)) {
-      const std::optional<std::string> reply = to(neighbour).exchange(letter.bytes());
+      const std::optional<std::string> reply = to(neighbour).exchange(letter);
       if (!reply) continue;
-      Reader reader(*reply);
-      for (auto count = reader.get<size_t>(); count > 0; --count) {
-        const int rank = reader.get<int>();
-        if (known.emplace(rank, reader.get_text()).second) news.push_back(rank);
+      for (const auto& entry : Reader(*reply).get<Texts>()) {
+        if (known.insert(entry).second) news.insert(entry);
       }
     }
   }

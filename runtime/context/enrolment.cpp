@@ -53,15 +53,6 @@ void check_failures(const RankTable& table) {
   }
 }
 
-SettingValues get_setting_values(Reader& reader) {
-  SettingValues values;
-  for (auto count = reader.get<uint32_t>(); count > 0; --count) {
-    const std::string name = reader.get_text();
-    values[name] = reader.get_text();
-  }
-  return values;
-}
-
 // What the ranks of one host have in common.
 struct Whereabouts {
   uint64_t secret_mark;  // The same for ranks with the same TUTTI_SECRET.
@@ -94,16 +85,14 @@ void Enrolment::introduce() {
   roster_.own_rank = bootstrap_.rank();
   const Answers answers = together([&](Writer& writer) {
     if (const std::optional<Error>& problem = settings_.problem()) throw Error(*problem);
-    const SettingValues values = settings_.shared_values();
-    writer.put(static_cast<uint32_t>(values.size()));
-    for (const auto& [name, value] : values) writer.put_text(name).put_text(value);
+    writer.put(settings_.shared_values());
     if (roster_.own_rank == 0) writer.put(random_value<Secret>());
   });
   std::vector<SettingValues> variants;
   Secret seed{};
   for (uint32_t index = 0; index < answers.variant_count(); ++index) {
     Reader reader(answers.variant(index));
-    variants.push_back(get_setting_values(reader));
+    variants.push_back(reader.get<SettingValues>());
     if (index == 0) seed = reader.get<Secret>();
   }
   try {

@@ -23,26 +23,6 @@ std::shared_ptr<const topology::Topology> load_topology(const Settings& settings
   return host;
 }
 
-void put_position(Writer& writer, const topology::Position& position) {
-  writer.put(position.numa_node).put_list(position.nearest_devices).put_list(position.cables);
-  writer.put_flag(position.gpu.has_value()).put(position.gpu.value_or(topology::BusId{}));
-  writer.put(static_cast<uint32_t>(position.speed_to_gpu.size()));
-  for (const auto& [gpu, speed] : position.speed_to_gpu) writer.put(gpu).put(speed);
-}
-
-topology::Position get_position(Reader reader) {
-  topology::Position position{.numa_node = reader.get<int>(),
-                              .nearest_devices = reader.get_list<int>(),
-                              .cables = reader.get_list<topology::BusId>()};
-  const bool has_gpu = reader.get_flag();
-  if (const auto gpu = reader.get<topology::BusId>(); has_gpu) position.gpu = gpu;
-  for (auto count = reader.get<uint32_t>(); count > 0; --count) {
-    const auto gpu = reader.get<topology::BusId>();
-    position.speed_to_gpu[gpu] = reader.get<int>();
-  }
-  return position;
-}
-
 }  // namespace
 
 Routes choose_routes(Enrolment& enrolment, const Roster& roster, const Settings& settings, const net::Plugin* plugin,
@@ -58,7 +38,7 @@ Routes choose_routes(Enrolment& enrolment, const Roster& roster, const Settings&
     const std::vector<int> cpus = topology::allowed_cpus();
     const topology::Position position = topology::find_position(*host, local_rank, cpus, devices);
     home = topology::find_home(*host, position, cpus);
-    if (!host->numa_nodes.empty() || devices.size() > 1) put_position(writer, position);
+    if (!host->numa_nodes.empty() || devices.size() > 1) writer.put(position);
   });
   Routes routes;
   if (positions.variant_count() == 1 && positions[0].empty()) return routes;
@@ -67,7 +47,8 @@ Routes choose_routes(Enrolment& enrolment, const Roster& roster, const Settings&
     std::vector<topology::Position> host;
     for (int rank = 0; rank < roster.size(); ++rank) {
       if (roster.is_local(rank))
-        host.push_back(positions[rank].empty() ? topology::Position() : get_position(Reader(positions[rank])));
+        host.push_back(positions[rank].empty() ? topology::Position()
+                                               : Reader(positions[rank]).get<topology::Position>());
     }
     routes.devices = topology::choose_devices(host, local_rank);
     std::set<int> used;

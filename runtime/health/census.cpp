@@ -108,7 +108,7 @@ void Census::finish(uint64_t id, Round& round) {
   if (!round.done) {
     Writer answer;
     answer.put(id).put(static_cast<uint32_t>(round.reports.size()));
-    for (const auto& [rank, report] : round.reports) put_report(answer, report);
+    for (const auto& [rank, report] : round.reports) answer.put(report);
     return control_.post(round.parent, Topic::census_answer, answer);
   }
   JobReport& job = round.job;

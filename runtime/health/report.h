@@ -28,6 +28,8 @@ struct Stall {
   Signature call;
   int64_t waited_ms = 0;
   std::vector<Awaited> awaited;  // None in a receive from any rank.
+
+  static auto fields(auto& self) { return std::tie(self.id, self.group_id, self.call, self.waited_ms, self.awaited); }
 };
 
 // How many sends and receives a rank has issued to one peer. On the host, only the receives that have answered an
@@ -54,6 +56,10 @@ struct GroupReport {
   uint64_t refused_before = 0;  // How many calls in a row were refused before the last.
   std::string refusal;          // Why the first of those was.
 
+  static auto fields(auto& self) {
+    return std::tie(self.id, self.name, self.rank, self.size, self.begun, self.completed, self.refused, self.failure,
+                    self.collectives, self.transfers, self.transfer_counts, self.refused_before, self.refusal);
+  }
   const CallRecord* find_collective(uint64_t sequence) const;
   // Whether the rank went past this number without a call, as it does when a call is refused.
   bool was_refused(uint64_t sequence) const {
@@ -75,6 +81,9 @@ struct RankReport {
   std::vector<GroupReport> groups;
   std::vector<Stall> stalls;
 
+  static auto fields(auto& self) {
+    return std::tie(self.rank, self.presence, self.host, self.pid, self.is_blocked, self.groups, self.stalls);
+  }
   const GroupReport* find_group(uint64_t id) const;
 };
 
@@ -92,7 +101,6 @@ struct ReportRequest {
 };
 
 // The readers check every length, and every rank against the world's size.
-void put_report(Writer& writer, const RankReport& report);
 RankReport get_report(Reader& reader, int world_size);
 void put_job_report(Writer& writer, const JobReport& job);
 JobReport get_job_report(Reader& reader);

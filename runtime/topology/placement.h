@@ -3,6 +3,7 @@
 #pragma once
 
 #include <span>
+#include <tuple>
 
 #include "topology/home.h"
 #include "topology/topology.h"
@@ -22,6 +23,10 @@ struct Position {
   std::map<BusId, int> speed_to_gpu;  // Higher is faster. It has the hidden GPUs too, which other ranks may use.
   std::vector<int> nearest_devices;   // All are equally near.
   std::vector<BusId> cables;          // For each of those; virtual functions of one physical function share a value.
+
+  static auto fields(auto& self) {
+    return std::tie(self.numa_node, self.nearest_devices, self.cables, self.gpu, self.speed_to_gpu);
+  }
 };
 
 // The rank's GPU is the visible one with number `local_rank` modulo their count. `allowed_cpus` is rising.

@@ -105,8 +105,8 @@ TEST(History, ReadsBackEveryFieldAndPicksAJob) {
   ASSERT_EQ(jobs.size(), 1U);
   EXPECT_EQ(jobs[0].ranks[0].presence, Presence::silent);
   Writer written, read;
-  put_report(written, report);
-  put_report(read, jobs[0].ranks[1]);
+  written.put(report);
+  read.put(jobs[0].ranks[1]);
   EXPECT_EQ(read.bytes(), written.bytes());
 }
 
