@@ -52,21 +52,22 @@ void Estimate::needs(double scratch_chunks, int chunk_count) {
 
 // (depth + stages - 1) * (round + transfer / depth) is least where depth^2 = (stages - 1) * transfer / round.
 // Powers of two keep the number of cached plans small.
-int Estimate::pipeline(int stages) {
-  const LinkCost& link = hosts > 1 ? machine_.remote : machine_.local;
-  keeps_its_flows();
-  // A rank of a tree has up to four messages in a round, and on a shared core waits for those of the others.
-  const double sharing_ns =
-      machine_.ranks_per_core > 1 ? machine_.ranks_per_core * (machine_.switch_ns + 4 * link.overhead_ns) : 0;
-  const double round_ns = link.latency_ns + 2 * link.overhead_ns + sharing_ns;
-  const double filling_ns = (stages - 1) * chunk_bytes_ * link.ns_per_byte;
+int Estimate::choose_depth(double round_ns, double filling_ns) {
   int depth = 1;
   while (depth < max_pipeline_depth && 2 * depth * depth * round_ns < filling_ns) depth *= 2;
   choice_.pipeline_depth = static_cast<uint32_t>(depth);
   return depth;
 }
 
-void Estimate::add(const Phase& phase) { add(phase, false); }
+int Estimate::pipeline(int stages) {
+  const LinkCost& link = hosts > 1 ? machine_.remote : machine_.local;
+  keeps_its_flows();
+  // A rank of a tree has up to four messages in a round, and on a shared core waits for those of the others.
+  const double sharing_ns =
+      machine_.ranks_per_core > 1 ? machine_.ranks_per_core * (machine_.switch_ns + 4 * link.overhead_ns) : 0;
+  return choose_depth(link.latency_ns + 2 * link.overhead_ns + sharing_ns,
+                      (stages - 1) * chunk_bytes_ * link.ns_per_byte);
+}
 
 void Estimate::add(const Phase& phase, bool is_streamed) {
   if (phase.times <= 0 || phase.sends + phase.receives <= 0) return;
@@ -121,11 +122,7 @@ int Estimate::use_rails() {
 int Estimate::pipeline_around_network(int local_hops) {
   const double round_ns = 2 * (machine_.remote.latency_ns + machine_.remote.overhead_ns) +
                           network_reduction_slice_bytes * machine_.remote.ns_per_byte;
-  const double filling_ns = local_hops * chunk_bytes_ * machine_.local.ns_per_byte;
-  int depth = 1;
-  while (depth < max_pipeline_depth && 2 * depth * depth * round_ns < filling_ns) depth *= 2;
-  choice_.pipeline_depth = static_cast<uint32_t>(depth);
-  return depth;
+  return choose_depth(round_ns, local_hops * chunk_bytes_ * machine_.local.ns_per_byte);
 }
 
 void Estimate::add_network_reduction(double times, double chunks) {

@@ -36,7 +36,7 @@ class Estimate {
   double landing(double chunks) const { return op == Operator::built_in ? 0 : chunks; }
   // Sets the pipeline depth that suits a path of `stages` hops, and returns it. Comes before needs().
   int pipeline(int stages);
-  void add(const Phase& phase);
+  void add(const Phase& phase) { add(phase, false); }
   // The same for rounds whose messages over the network follow earlier ones closely, and so hide their latency.
   void add_streamed(const Phase& phase) { add(phase, true); }
   // The same three for a reduction by the network. The first sets the number of rails, and returns it.
@@ -65,6 +65,7 @@ class Estimate {
 
  private:
   void add(const Phase& phase, bool is_streamed);
+  int choose_depth(double round_ns, double filling_ns);
 
   const Query& query_;
   const Machine& machine_;

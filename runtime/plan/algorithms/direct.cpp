@@ -21,14 +21,6 @@ void broadcast(Builder& plan) {
   plan.copy(input(0), output(0));
 }
 
-void receive_every_block(Builder& plan) {
-  for (int hop = 1; hop < plan.size; ++hop) plan.recv(plan.ahead(-hop), output(plan.ahead(-hop)), {plan.ahead(-hop)});
-}
-
-void send_every_block(Builder& plan) {
-  for (int hop = 1; hop < plan.size; ++hop) plan.send(plan.ahead(hop), input(plan.ahead(hop)), {plan.ahead(hop)});
-}
-
 void all_gather(Builder& plan) {
   for (int hop = 1; hop < plan.size; ++hop) plan.send(plan.ahead(hop), input(0), {plan.rank});
   receive_every_block(plan);
@@ -177,6 +169,14 @@ constexpr Recipe recipes[] = {
 };
 
 }  // namespace
+
+void receive_every_block(Builder& plan) {
+  for (int hop = 1; hop < plan.size; ++hop) plan.recv(plan.ahead(-hop), output(plan.ahead(-hop)), {plan.ahead(-hop)});
+}
+
+void send_every_block(Builder& plan) {
+  for (int hop = 1; hop < plan.size; ++hop) plan.send(plan.ahead(hop), input(plan.ahead(hop)), {plan.ahead(hop)});
+}
 
 void reduce_from_all(Builder& plan, const Team& team, Chunk own, Chunk to, Run run, bool to_is_busy) {
   if (team.size() == 2 && !to_is_busy && plan.op == Operator::built_in) {

@@ -9,6 +9,9 @@ namespace tutti::plan {
 
 // ---- direct ----
 
+// Each other rank sends its own chunk of the output, or gets its own chunk of the input. The round stays open.
+void receive_every_block(Builder& plan);
+void send_every_block(Builder& plan);
 // Combines `own` with a message from every other member, in the team's order. `to` may be scratch(0).
 // `to_is_busy` says that the current round reads `to`.
 void reduce_from_all(Builder& plan, const Team& team, Chunk own, Chunk to, Run run, bool to_is_busy = false);

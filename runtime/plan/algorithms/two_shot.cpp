@@ -6,24 +6,20 @@ namespace {
 
 void reduce_own_chunk(Builder& plan, Chunk to) {
   plan.cut_into(plan.size);
-  for (int hop = 1; hop < plan.size; ++hop) plan.send(plan.ahead(hop), input(plan.ahead(hop)), {plan.ahead(hop)});
+  send_every_block(plan);
   reduce_from_all(plan, in_rank_order(plan), input(plan.rank), to, {plan.rank});
-}
-
-void receive_other_chunks(Builder& plan) {
-  for (int hop = 1; hop < plan.size; ++hop) plan.recv(plan.ahead(-hop), output(plan.ahead(-hop)), {plan.ahead(-hop)});
 }
 
 void all_reduce(Builder& plan) {
   reduce_own_chunk(plan, output(plan.rank));
   for (int hop = 1; hop < plan.size; ++hop) plan.send(plan.ahead(hop), output(plan.rank), {plan.rank});
-  receive_other_chunks(plan);
+  receive_every_block(plan);
 }
 
 void reduce(Builder& plan) {
   if (plan.rank == plan.root) {
     reduce_own_chunk(plan, output(plan.rank));
-    receive_other_chunks(plan);
+    receive_every_block(plan);
   } else {
     reduce_own_chunk(plan, scratch(0));
     plan.send(plan.root, scratch(0), {plan.rank});
