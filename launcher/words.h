@@ -1,4 +1,4 @@
-// Reads single words of a command line. A bad word throws a UsageError that says what would do.
+// Single words of a command line or of a message. A bad word throws a UsageError that says what would do.
 #pragma once
 
 #include <cstddef>
@@ -16,5 +16,10 @@ size_t choose(std::string_view kind, std::string_view word, const std::vector<st
 
 // A number of bytes such as 8, 4K, 64MiB or 1g. Units are powers of 1024.
 size_t parse_bytes(std::string_view option, std::string_view word);
+
+// "1 rank" or "3 ranks".
+inline std::string counted(size_t count, const std::string& noun) {
+  return std::to_string(count) + ' ' + noun + (count == 1 ? "" : "s");
+}
 
 }  // namespace tutti::launcher

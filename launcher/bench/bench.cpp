@@ -12,6 +12,7 @@
 #include "overlap.h"
 #include "report.h"
 #include "rows.h"
+#include "support/output_file.h"
 
 namespace tutti::bench {
 namespace {
@@ -83,23 +84,10 @@ std::vector<MemoryGrowth> gather_growth(const MemoryGrowth& own, const Group& jo
   return all;
 }
 
-using Reports = std::vector<std::unique_ptr<Report>>;
-
-Reports start_reports(const Options& options, const Job& description, const Results& results, const Group& job) {
-  Reports reports;
-  if (job.rank() != 0) return reports;
-  try {
-    if (!options.html_file.empty()) reports.push_back(make_html_report(options, description));
-  } catch (const std::exception& error) {
-    if (job.size() > 1) job.abort(error.what());
-    throw;
-  }
-  // First, so that a page which cannot be written does not cost the figures.
-  reports.insert(reports.begin(),
-                 (options.format == Format::json ? make_json_report : make_table_report)(options, description));
-  if (options.format == Format::json || isatty(STDOUT_FILENO) == 0)
-    reports.push_back(make_progress_report(results.rows.size(), std::chrono::seconds(5), stderr));
-  return reports;
+void check_page(const Options& options, const std::error_code& problem) {
+  if (!problem) return;
+  throw std::runtime_error("rank 0 cannot write " + options.html_file + ": " + problem.message() +
+                           ". Give --html another path.");
 }
 
 launcher::ExitCode run(const Options& options) {
@@ -111,17 +99,27 @@ launcher::ExitCode run(const Options& options) {
 
   Results results{list_rows(options)};
   Field field(options, largest_bytes(results.rows), mpi.get());
-  const Reports reports = start_reports(options, field.describe(), results, job);
+  const Job description = field.describe();
+  const bool prints = job.rank() == 0, is_json = options.format == Format::json, has_page = !options.html_file.empty();
+  // Before the run, which may be long, and without harm to an earlier page.
+  if (has_page) check_on_rank_0([&] { check_page(options, try_replacing_file(options.html_file)); });
+  if (prints && !is_json) print_table_start(options, description);
+  const bool rows_show_on_terminal = !is_json && isatty(STDOUT_FILENO) != 0;
+  ProgressReport progress{results.rows.size(), std::chrono::seconds(5), stderr};
 
   const uint64_t before_calls = resident_bytes();
   for (Row& row : results.rows) {
     const bool has_both = row.series.collective.has_in_place_form();
     if (options.out_of_place || !has_both) row.out_of_place = field.measure(row, false);
     if (options.in_place && has_both) row.in_place = field.measure(row, true);
-    for (const auto& report : reports) report->add(row);
+    if (prints && !is_json) print_table_row(options, row, &row == results.rows.data() ? nullptr : &row - 1);
+    if (prints && !rows_show_on_terminal) progress.add(row);
   }
   results.memory = gather_growth({init_growth, growth(before_calls, peak_resident_bytes())}, job);
-  for (const auto& report : reports) report->finish(results);
+  // First, so that a page which cannot be written does not cost the figures.
+  if (prints) is_json ? print_json(options, description, results) : print_table_end(options, results);
+  if (prints && has_page)
+    check_page(options, replace_file(options.html_file, html_page(options, description, results)));
   // mpirun ends every rank as soon as one exits with an error, so the report must be out by then.
   std::fflush(stdout);
   job.barrier();

@@ -3,11 +3,10 @@
 
 #include <algorithm>
 #include <span>
-#include <sstream>
 
+#include "../words.h"
 #include "plot.h"
 #include "report.h"
-#include "support/output_file.h"
 
 namespace tutti::bench {
 namespace {
@@ -112,60 +111,32 @@ std::string summary_of(const Results& results) {
          rows + "</table></div>\n";
 }
 
-class HtmlReport final : public Report {
- public:
-  HtmlReport(const Options& options, Job job) : options_(options), job_(std::move(job)) {
-    // Before the run, which may be long, and without harm to an earlier page.
-    check(try_replacing_file(options.html_file));
-  }
-
-  void add(const Row& /*row*/) override {}
-
-  void finish(const Results& results) override {
-    std::ostringstream page;
-    page.exceptions(std::ios::badbit);
-    page << page_head << introduction(results) << summary_of(results);
-    for (auto first = results.rows.begin(); first != results.rows.end();) {
-      // A collective that was named twice starts again from the smallest size.
-      const auto last = std::adjacent_find(first, results.rows.end(), [](const Row& row, const Row& next) {
-        return title_of(row.series) != title_of(next.series) || next.bytes <= row.bytes;
-      });
-      const auto end = last == results.rows.end() ? last : last + 1;
-      page << section_of({first, end}, !job_.mpi.empty());
-      first = end;
-    }
-    page << "</html>\n";
-    check(replace_file(options_.html_file, page.str()));
-  }
-
- private:
-  std::string introduction(const Results& results) const {
-    const std::string verdict =
-        options_.checks == 0   ? "Results were not checked."
-        : results.wrong() == 0 ? "The checks found no wrong element in Tutti's results."
-                               : fmt::format("<span class=wrong>Tutti gave {} wrong elements.</span>", results.wrong());
-    return fmt::format(
-        "<p>{}{}, on {} rank{}, with buffers from {}. A time is that of the slowest rank, and the median of {} "
-        "round{}. {}\n",
-        escape_markup(job_.tutti), job_.mpi.empty() ? "" : " beside " + escape_markup(job_.mpi), job_.ranks,
-        job_.ranks == 1 ? "" : "s", options_.tutti_memory ? "tutti_mem_alloc" : "malloc", options_.rounds,
-        options_.rounds == 1 ? "" : "s", verdict);
-  }
-
-  void check(const std::error_code& problem) const {
-    if (!problem) return;
-    throw std::runtime_error(
-        fmt::format("rank 0 cannot write {}: {}. Give --html another path.", options_.html_file, problem.message()));
-  }
-
-  const Options& options_;
-  Job job_;
-};
+std::string introduction_of(const Options& options, const Job& job, const Results& results) {
+  const std::string verdict =
+      options.checks == 0    ? "Results were not checked."
+      : results.wrong() == 0 ? "The checks found no wrong element in Tutti's results."
+                             : fmt::format("<span class=wrong>Tutti gave {} wrong elements.</span>", results.wrong());
+  return fmt::format(
+      "<p>{}{}, on {}, with buffers from {}. A time is that of the slowest rank, and the median of {}. {}\n",
+      escape_markup(job.tutti), job.mpi.empty() ? "" : " beside " + escape_markup(job.mpi),
+      launcher::counted(job.ranks, "rank"), options.tutti_memory ? "tutti_mem_alloc" : "malloc",
+      launcher::counted(options.rounds, "round"), verdict);
+}
 
 }  // namespace
 
-std::unique_ptr<Report> make_html_report(const Options& options, const Job& job) {
-  return std::make_unique<HtmlReport>(options, job);
+std::string html_page(const Options& options, const Job& job, const Results& results) {
+  std::string page = page_head + introduction_of(options, job, results) + summary_of(results);
+  for (auto first = results.rows.begin(); first != results.rows.end();) {
+    // A collective that was named twice starts again from the smallest size.
+    const auto last = std::adjacent_find(first, results.rows.end(), [](const Row& row, const Row& next) {
+      return title_of(row.series) != title_of(next.series) || next.bytes <= row.bytes;
+    });
+    const auto end = last == results.rows.end() ? last : last + 1;
+    page += section_of({first, end}, !job.mpi.empty());
+    first = end;
+  }
+  return page + "</html>\n";
 }
 
 }  // namespace tutti::bench

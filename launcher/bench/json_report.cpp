@@ -1,8 +1,8 @@
 // The report for programs: one JSON document, described in docs/bench.md.
 #include <cstdio>
-#include <nlohmann/json.hpp>
 
 #include "report.h"
+#include "support/json.h"
 
 namespace tutti::bench {
 namespace {
@@ -56,55 +56,40 @@ Json speedups_json(const std::optional<Speedups>& speedups) {
           {"bytes_at_minimum", speedups->bytes_at_minimum}};
 }
 
-class JsonReport final : public Report {
- public:
-  JsonReport(const Options& options, const Job& job)
-      : document_{{"format_version", format_version},
-                  {"tutti", job.tutti},
-                  {"mpi", job.mpi.empty() ? Json() : Json(job.mpi)},
-                  {"ranks", job.ranks},
-                  {"memory", options.tutti_memory ? "tutti" : "malloc"},
-                  {"root", or_null(options.root)},
-                  {"rewrite", options.rewrite},
-                  {"stream", options.on_stream},
-                  {"open_receives", options.open_receives},
-                  {"results", Json::array()},
-                  {"speedups", Json::object()},
-                  {"memory_growth", Json::array()}},
-        checked_(options.checks > 0) {}
-
-  void add(const Row& row) override {
-    const Series& series = row.series;
-    document_["results"].push_back({{"collective", series.collective.name},
-                                    {"bytes", row.bytes},
-                                    {"count", row.count},
-                                    {"type", tutti_type_name(series.type)},
-                                    {"op", series.collective.reduces() ? Json(tutti_op_name(series.op)) : Json()},
-                                    {"out_of_place", measurement_json(row, row.out_of_place)},
-                                    {"in_place", measurement_json(row, row.in_place)}});
-  }
-
-  void finish(const Results& results) override {
-    for (const Summary& summary : results.summaries()) {
-      document_["speedups"][summary.collective] = {{"out_of_place", speedups_json(summary.out_of_place)},
-                                                   {"in_place", speedups_json(summary.in_place)}};
-    }
-    for (const MemoryGrowth& growth : results.memory) {
-      document_["memory_growth"].push_back({{"init_bytes", growth.init_bytes}, {"run_bytes", growth.run_bytes}});
-    }
-    document_["wrong"] = checked_ ? Json(results.wrong()) : Json();
-    std::puts(document_.dump(2, ' ', true, nlohmann::json::error_handler_t::replace).c_str());
-  }
-
- private:
-  Json document_;
-  bool checked_;
-};
+Json row_json(const Row& row) {
+  const Series& series = row.series;
+  return {{"collective", series.collective.name},
+          {"bytes", row.bytes},
+          {"count", row.count},
+          {"type", tutti_type_name(series.type)},
+          {"op", series.collective.reduces() ? Json(tutti_op_name(series.op)) : Json()},
+          {"out_of_place", measurement_json(row, row.out_of_place)},
+          {"in_place", measurement_json(row, row.in_place)}};
+}
 
 }  // namespace
 
-std::unique_ptr<Report> make_json_report(const Options& options, const Job& job) {
-  return std::make_unique<JsonReport>(options, job);
+void print_json(const Options& options, const Job& job, const Results& results) {
+  Json document{{"format_version", format_version},
+                {"tutti", job.tutti},
+                {"mpi", job.mpi.empty() ? Json() : Json(job.mpi)},
+                {"ranks", job.ranks},
+                {"memory", options.tutti_memory ? "tutti" : "malloc"},
+                {"root", or_null(options.root)},
+                {"rewrite", options.rewrite},
+                {"stream", options.on_stream},
+                {"open_receives", options.open_receives},
+                {"results", Json::array()},
+                {"speedups", Json::object()}};
+  for (const Row& row : results.rows) document["results"].push_back(row_json(row));
+  for (const Summary& summary : results.summaries()) {
+    document["speedups"][summary.collective] = {{"out_of_place", speedups_json(summary.out_of_place)},
+                                                {"in_place", speedups_json(summary.in_place)}};
+  }
+  for (const MemoryGrowth& growth : results.memory)
+    document["memory_growth"].push_back({{"init_bytes", growth.init_bytes}, {"run_bytes", growth.run_bytes}});
+  document["wrong"] = options.checks > 0 ? Json(results.wrong()) : Json();
+  std::puts(json_text(document, 2).c_str());
 }
 
 }  // namespace tutti::bench

@@ -51,6 +51,13 @@ std::vector<Row> list_rows(const Options& options) {
   return rows;
 }
 
+void check_on_rank_0(const std::function<void()>& check) try {
+  if (world().rank() == 0) check();
+} catch (const std::exception& error) {
+  if (world().size() > 1) world().abort(error.what());
+  throw;
+}
+
 size_t largest_bytes(const std::vector<Row>& rows) {
   size_t bytes = 1;
   for (const Row& row : rows) bytes = std::max(bytes, row.bytes);

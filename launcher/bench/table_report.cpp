@@ -3,6 +3,7 @@
 
 #include <cstdio>
 
+#include "../words.h"
 #include "report.h"
 
 namespace tutti::bench {
@@ -49,114 +50,106 @@ void print_extras(const char* placement, const std::optional<Measurement>& measu
              time_text(measurement->overlap->together.median_us()), 100 * measurement->hidden_share().value_or(0));
 }
 
-class TableReport final : public Report {
- public:
-  TableReport(const Options& options, const Job& job) : options_(options) {
-    fmt::print("# {}{} on {} rank{}, {} buffers, median of {} round{}\n", job.tutti,
-               job.mpi.empty() ? "" : " and " + job.mpi, job.ranks, job.ranks == 1 ? "" : "s",
-               options.tutti_memory ? "tutti_mem_alloc" : "malloc", options.rounds, options.rounds == 1 ? "" : "s");
-    if (options.on_stream) fmt::print("# Tutti's calls go through a host stream\n");
-    if (options.open_receives > 0) fmt::print("# Open receives on other tags: {}\n", options.open_receives);
-    if (options.format == Format::brief) {
-      fmt::print("# {:<16} {:>10} {:>11} {:>6} {:>5} {:>9}{}\n", "collective", "size", "type", "redop", "place",
-                 "Tutti us", compares() ? fmt::format(" {:>6} us speed-up", rival()) : "");
-    }
-  }
+bool compares(const Options& options) { return options.rival != Rival::none; }
+std::string rival(const Options& options) {
+  constexpr const char* names[] = {"", "MPI", "self", "f32", "plain"};
+  return names[static_cast<size_t>(options.rival)];
+}
 
-  void add(const Row& row) override {
-    if (options_.format == Format::brief) {
-      print_brief(row, "out", row.out_of_place);
-      print_brief(row, "in", row.in_place);
-    } else {
-      print_columns(row);
-    }
-    print_extras("out of place", row.out_of_place);
-    print_extras("in place", row.in_place);
-    std::fflush(stdout);
-  }
+void print_brief(const Options& options, const Row& row, const char* placement,
+                 const std::optional<Measurement>& measurement) {
+  if (!measurement) return;
+  fmt::print("  {:<16} {:>10} {:>11} {:>6} {:>5} {:>9}{}\n", row.series.collective.name, size_text(row.bytes),
+             tutti_type_name(row.series.type), op_text(row.series), placement,
+             time_text(measurement->tutti.median_us()), compares(options) ? mpi_cells(measurement) : "");
+}
 
-  void finish(const Results& results) override {
-    print_speedups(results.summaries());
-    fmt::print("#\n");
-    if (options_.format == Format::columns) print_memory(results.memory);
-    if (options_.checks == 0) {
-      fmt::print("# Results were not checked.\n");
-    } else {
-      fmt::print("# Wrong elements: {} {}\n", results.wrong(), results.wrong() == 0 ? "OK" : "FAILED");
-    }
-    if (results.mpi_wrong() > 0) fmt::print("# Wrong elements in MPI's results: {}\n", results.mpi_wrong());
-  }
+void print_heading(const Options& options, const Collective& collective) {
+  fmt::print("#\n# {:<48}{:>33}{:>33}{}\n",
+             fmt::format("{}{}", collective.name, collective.rooted() && !options.root ? ", rotating root" : ""),
+             "out-of-place", "in-place",
+             compares(options)
+                 ? fmt::format("{:>19}{:>19}", rival(options) + " out-of-place", rival(options) + " in-place")
+                 : "");
+  const auto line = [&](const char* left, const char* tutti, const char* mpi) {
+    fmt::print("{0}{1}{1}{2}{2}\n", left, tutti, compares(options) ? mpi : "");
+  };
+  line("#       size        count        type  redop  root", "      time   algbw   busbw #wrong",
+       "      time speed-up");
+  line("#        (B)   (elements)                         ", "      (us)  (GB/s)  (GB/s)       ",
+       "      (us)         ");
+}
 
- private:
-  bool compares() const { return options_.rival != Rival::none; }
-  std::string rival() const {
-    constexpr const char* names[] = {"", "MPI", "self", "f32", "plain"};
-    return names[static_cast<size_t>(options_.rival)];
-  }
+void print_columns(const Options& options, const Row& row) {
+  const Collective& collective = row.series.collective;
+  fmt::print("{:>12} {:>12} {:>11} {:>6} {:>5}{}{}{}\n", row.bytes, row.count, tutti_type_name(row.series.type),
+             op_text(row.series), collective.rooted() ? options.root.value_or(-1) : -1,
+             tutti_cells(row, row.out_of_place), tutti_cells(row, row.in_place),
+             compares(options) ? mpi_cells(row.out_of_place) + mpi_cells(row.in_place) : "");
+}
 
-  void print_brief(const Row& row, const char* placement, const std::optional<Measurement>& measurement) const {
-    if (!measurement) return;
-    fmt::print("  {:<16} {:>10} {:>11} {:>6} {:>5} {:>9}{}\n", row.series.collective.name, size_text(row.bytes),
-               tutti_type_name(row.series.type), op_text(row.series), placement,
-               time_text(measurement->tutti.median_us()), compares() ? mpi_cells(measurement) : "");
-  }
+void print_speedups(const Options& options, const std::vector<Summary>& summaries) {
+  if (summaries.empty()) return;
+  const auto line = [&](const std::string& name, const std::string& out_of_place, const std::string& in_place) {
+    const bool shows_out = options.out_of_place || summaries.back().out_of_place;
+    fmt::print("# {:<17}{:>{}}{:>{}}\n", name, shows_out ? out_of_place : "", shows_out ? 29 : 0,
+               options.in_place ? in_place : "", options.in_place ? 29 : 0);
+  };
+  fmt::print("#\n");
+  line("Speed-up over " + rival(options), "out-of-place", "in-place");
+  const std::string heading = fmt::format(" {:>8} {:>8} {:>10}", "geomean", "minimum", "at");
+  line("", heading, heading);
+  for (const Summary& summary : summaries)
+    line(summary.collective, speedup_cells(summary.out_of_place), speedup_cells(summary.in_place));
+}
 
-  void print_heading(const Collective& collective) const {
-    fmt::print("#\n# {:<48}{:>33}{:>33}{}\n",
-               fmt::format("{}{}", collective.name, collective.rooted() && !options_.root ? ", rotating root" : ""),
-               "out-of-place", "in-place",
-               compares() ? fmt::format("{:>19}{:>19}", rival() + " out-of-place", rival() + " in-place") : "");
-    const auto line = [&](const char* left, const char* tutti, const char* mpi) {
-      fmt::print("{0}{1}{1}{2}{2}\n", left, tutti, compares() ? mpi : "");
-    };
-    line("#       size        count        type  redop  root", "      time   algbw   busbw #wrong",
-         "      time speed-up");
-    line("#        (B)   (elements)                         ", "      (us)  (GB/s)  (GB/s)       ",
-         "      (us)         ");
+void print_memory(const std::vector<MemoryGrowth>& memory) {
+  fmt::print("# Memory growth of each rank in MiB, in init + afterwards:");
+  for (const MemoryGrowth& growth : memory) {
+    fmt::print(" {:.1f}+{:.1f}", static_cast<double>(growth.init_bytes) / (1 << 20),
+               static_cast<double>(growth.run_bytes) / (1 << 20));
   }
-
-  void print_columns(const Row& row) {
-    const Collective& collective = row.series.collective;
-    if (current_collective_ != collective.name) print_heading(collective);
-    current_collective_ = collective.name;
-    fmt::print("{:>12} {:>12} {:>11} {:>6} {:>5}{}{}{}\n", row.bytes, row.count, tutti_type_name(row.series.type),
-               op_text(row.series), collective.rooted() ? options_.root.value_or(-1) : -1,
-               tutti_cells(row, row.out_of_place), tutti_cells(row, row.in_place),
-               compares() ? mpi_cells(row.out_of_place) + mpi_cells(row.in_place) : "");
-  }
-
-  void print_speedups(const std::vector<Summary>& summaries) const {
-    if (summaries.empty()) return;
-    const auto line = [&](const std::string& name, const std::string& out_of_place, const std::string& in_place) {
-      const bool shows_out = options_.out_of_place || summaries.back().out_of_place;
-      fmt::print("# {:<17}{:>{}}{:>{}}\n", name, shows_out ? out_of_place : "", shows_out ? 29 : 0,
-                 options_.in_place ? in_place : "", options_.in_place ? 29 : 0);
-    };
-    fmt::print("#\n");
-    line("Speed-up over " + rival(), "out-of-place", "in-place");
-    const std::string heading = fmt::format(" {:>8} {:>8} {:>10}", "geomean", "minimum", "at");
-    line("", heading, heading);
-    for (const Summary& summary : summaries)
-      line(summary.collective, speedup_cells(summary.out_of_place), speedup_cells(summary.in_place));
-  }
-
-  static void print_memory(const std::vector<MemoryGrowth>& memory) {
-    fmt::print("# Memory growth of each rank in MiB, in init + afterwards:");
-    for (const MemoryGrowth& growth : memory) {
-      fmt::print(" {:.1f}+{:.1f}", static_cast<double>(growth.init_bytes) / (1 << 20),
-                 static_cast<double>(growth.run_bytes) / (1 << 20));
-    }
-    fmt::print("\n");
-  }
-
-  Options options_;
-  std::string current_collective_;
-};
+  fmt::print("\n");
+}
 
 }  // namespace
 
-std::unique_ptr<Report> make_table_report(const Options& options, const Job& job) {
-  return std::make_unique<TableReport>(options, job);
+void print_table_start(const Options& options, const Job& job) {
+  fmt::print("# {}{} on {}, {} buffers, median of {}\n", job.tutti, job.mpi.empty() ? "" : " and " + job.mpi,
+             launcher::counted(job.ranks, "rank"), options.tutti_memory ? "tutti_mem_alloc" : "malloc",
+             launcher::counted(options.rounds, "round"));
+  if (options.on_stream) fmt::print("# Tutti's calls go through a host stream\n");
+  if (options.open_receives > 0) fmt::print("# Open receives on other tags: {}\n", options.open_receives);
+  if (options.format == Format::brief) {
+    fmt::print("# {:<16} {:>10} {:>11} {:>6} {:>5} {:>9}{}\n", "collective", "size", "type", "redop", "place",
+               "Tutti us", compares(options) ? fmt::format(" {:>6} us speed-up", rival(options)) : "");
+  }
+}
+
+void print_table_row(const Options& options, const Row& row, const Row* previous) {
+  if (options.format == Format::brief) {
+    print_brief(options, row, "out", row.out_of_place);
+    print_brief(options, row, "in", row.in_place);
+  } else {
+    if (previous == nullptr || std::string_view(previous->series.collective.name) != row.series.collective.name)
+      print_heading(options, row.series.collective);
+    print_columns(options, row);
+  }
+  print_extras("out of place", row.out_of_place);
+  print_extras("in place", row.in_place);
+  std::fflush(stdout);
+}
+
+void print_table_end(const Options& options, const Results& results) {
+  print_speedups(options, results.summaries());
+  fmt::print("#\n");
+  if (options.format == Format::columns) print_memory(results.memory);
+  if (options.checks == 0) {
+    fmt::print("# Results were not checked.\n");
+  } else {
+    fmt::print("# Wrong elements: {} {}\n", results.wrong(), results.wrong() == 0 ? "OK" : "FAILED");
+  }
+  if (results.mpi_wrong() > 0) fmt::print("# Wrong elements in MPI's results: {}\n", results.mpi_wrong());
 }
 
 }  // namespace tutti::bench

@@ -9,6 +9,7 @@
 #include <filesystem>
 #include <map>
 
+#include "../words.h"
 #include "algorithms.h"
 #include "context/tuning_file.h"
 #include "memory.h"
@@ -29,15 +30,6 @@ void write_table(const std::string& path, const std::string& text, bool only_try
   if (!is_special && !problem) return;
   throw std::runtime_error(fmt::format("rank 0 cannot write {}: {}. Name another file with -o.", path,
                                        is_special ? "it is no regular file" : problem.message()));
-}
-
-void refuse_unwritable(const std::string& path, const Group& job) {
-  try {
-    if (job.rank() == 0) write_table(path, "", true);
-  } catch (const std::exception& error) {
-    if (job.size() > 1) job.abort(error.what());
-    throw;
-  }
 }
 
 // Seconds since it was made, the same on every rank.
@@ -91,7 +83,7 @@ launcher::ExitCode tune(TuneOptions options) {
   const Group job = world();
   const JobClock clock;
   std::vector<Row> rows = list_rows(options.timing);
-  refuse_unwritable(options.file, job);
+  check_on_rank_0([&] { write_table(options.file, "", true); });
   // Small sizes first, so that a short budget leaves out the slowest cases and no whole collective.
   std::stable_sort(rows.begin(), rows.end(), [](const Row& a, const Row& b) { return a.bytes < b.bytes; });
   const Buffer first = allocate_buffer(largest_bytes(rows), false);
@@ -133,8 +125,8 @@ launcher::ExitCode tune(TuneOptions options) {
   if (job.rank() != 0) return launcher::exit_success;
   write_table(options.file, to_json_text(table), false);
   if (left_out > 0) fmt::print("{} of {} cases did not fit in the time. Raise --seconds.\n", left_out, rows.size());
-  fmt::print("Wrote {} rule{} for {}. Use TUTTI_TUNING_FILE={}\n", table.rules.size(),
-             table.rules.size() == 1 ? "" : "s", describe(table.job), printable(options.file, 4096));
+  fmt::print("Wrote {} for {}. Use TUTTI_TUNING_FILE={}\n", launcher::counted(table.rules.size(), "rule"),
+             describe(table.job), printable(options.file, 4096));
   return launcher::exit_success;
 }
 

@@ -6,6 +6,7 @@
 #include "context/tuning_file.h"
 #include "plan/layout.h"
 #include "question.h"
+#include "words.h"
 
 namespace tutti::launcher {
 namespace {
@@ -39,10 +40,6 @@ std::span<const plan::Operand> operands_of(const plan::Plan& plan, const plan::S
 std::string duration_text(double ns) {
   if (ns < 1e6) return fmt::format("{:.2f} us", ns / 1e3);
   return ns < 1e9 ? fmt::format("{:.2f} ms", ns / 1e6) : fmt::format("{:.2f} s", ns / 1e9);
-}
-
-std::string counted(size_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
 std::string step_text(const PlanQuestion& question, const plan::Plan& plan, const plan::Step& step) {

@@ -7,12 +7,14 @@
 #include <utility>
 
 #include "../colour.h"
+#include "../words.h"
 #include "print.h"
 
 namespace tutti::report {
 namespace {
 
 using launcher::Colour;
+using launcher::counted;
 
 constexpr size_t text_width = 120;
 constexpr size_t mark_width = 10;
@@ -27,10 +29,6 @@ std::string list_hosts(const std::vector<std::string>& hosts) {
   if (hosts.size() <= most_host_names) return join(hosts);
   return fmt::format("{} and {} more", join(std::span(hosts).first(most_host_names - 1)),
                      hosts.size() - most_host_names + 1);
-}
-
-std::string counted(size_t count, const char* noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
 std::string rate_text(double bytes_per_second) {

@@ -184,9 +184,9 @@ TEST(Progress, IsShownOnlyOnceARunHasTakenLong) {
   for (const int interval_ms : {1, 1000000}) {
     char text[200] = {};
     std::FILE* file = fmemopen(text, sizeof text, "w");
-    const auto report = make_progress_report(2, std::chrono::milliseconds(interval_ms), file);
+    ProgressReport report{2, std::chrono::milliseconds(interval_ms), file};
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
-    report->add({sum_series, 4096});
+    report.add({sum_series, 4096});
     std::fclose(file);
     EXPECT_EQ(std::string(text).starts_with("tutti bench: 1 of 2 measured") && std::strstr(text, "all_reduce of 4 KiB"),
               interval_ms == 1)
