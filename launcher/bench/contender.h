@@ -11,9 +11,9 @@ namespace tutti::bench {
 class Contender {
  public:
   virtual ~Contender() = default;
-  virtual std::string description() const = 0;
+  virtual std::string description() const { return {}; }
   // Does the work that a program would do once for many equal calls. False, on every rank, where it has no such call.
-  virtual bool prepare(const Call& call) = 0;
+  virtual bool prepare(const Call& /*call*/) { return true; }
   // These two enclose each series of calls, outside its timing.
   virtual void begin_round(const Call& /*call*/) {}
   virtual void end_round() {}

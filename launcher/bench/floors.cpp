@@ -4,7 +4,6 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sched.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -13,7 +12,7 @@
 #include <cstring>
 #include <system_error>
 
-#include "support/descriptor.h"
+#include "support/mapping.h"
 
 namespace tutti::bench {
 namespace {
@@ -49,7 +48,6 @@ void share_from_rank_0(void* data, size_t bytes) {
 
 class Floor : public Contender {
  public:
-  std::string description() const override { return {}; }
   bool prepare(const Call& call) override {
     bytes_ = std::max(call.in_count, call.out_count) * tutti_type_size(call.type);
     return true;
@@ -67,15 +65,12 @@ class Floor : public Contender {
 class SharedLines {
  public:
   SharedLines() {
-    const Descriptor own(or_throw(memfd_create("tutti-floor", MFD_CLOEXEC), "make shared memory"));
-    or_throw(ftruncate(own.get(), fixed_bytes), "size shared memory");
+    const Descriptor own = create_memory_file("tutti-floor", fixed_bytes);
     std::array<int, 2> place{getpid(), own.get()};
     share_from_rank_0(place.data(), sizeof place);
     const std::string path = "/proc/" + std::to_string(place[0]) + "/fd/" + std::to_string(place[1]);
     const Descriptor shared(or_throw(open(path.c_str(), O_RDWR | O_CLOEXEC), "open rank 0's memory"));
-    void* memory = mmap(nullptr, fixed_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, shared.get(), 0);
-    or_throw(memory == MAP_FAILED ? -1 : 0, "map shared memory");
-    words_.reset(static_cast<uint64_t*>(memory));
+    lines_ = Mapping::shared(shared, 0, fixed_bytes, Mapping::Access::read_write);
     meet();
   }
 
@@ -89,9 +84,11 @@ class SharedLines {
   static constexpr size_t fixed_bytes = 4096;
   static constexpr size_t words_apart = 32;
 
-  std::atomic_ref<uint64_t> at(size_t line) { return std::atomic_ref(words_.get()[line * words_apart]); }
+  std::atomic_ref<uint64_t> at(size_t line) {
+    return std::atomic_ref(reinterpret_cast<uint64_t*>(lines_.data())[line * words_apart]);
+  }
 
-  std::unique_ptr<uint64_t, void (*)(uint64_t*)> words_{nullptr, [](uint64_t* words) { munmap(words, fixed_bytes); }};
+  Mapping lines_;
 };
 
 // One line goes to the other core and back.

@@ -8,8 +8,6 @@ namespace {
 // A fixed amount of work, not of time, so that what the stream's thread takes from the core counts.
 class Arithmetic final : public Contender {
  public:
-  std::string description() const override { return {}; }
-  bool prepare(const Call& /*call*/) override { return true; }
   void run(const Call& /*call*/, int /*root*/) override {
     uint64_t value = value_;
     for (uint64_t step = 0; step < steps_; ++step) value = (value ^ value >> 7) * 0x9e3779b97f4a7c15U + 1;
@@ -29,8 +27,6 @@ class Arithmetic final : public Contender {
 class Overlapped final : public Contender {
  public:
   explicit Overlapped(Arithmetic& arithmetic) : arithmetic_(arithmetic) {}
-  std::string description() const override { return {}; }
-  bool prepare(const Call& /*call*/) override { return true; }
   void run(const Call& call, int root) override {
     check(tutti_all_reduce(call.in, call.out, call.count, call.type, call.op, tutti_world(), stream_));
     arithmetic_.run(call, root);

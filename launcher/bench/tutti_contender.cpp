@@ -11,7 +11,6 @@ namespace {
 class TuttiContender final : public Contender {
  public:
   std::string description() const override { return std::string("Tutti ") + tutti_version(); }
-  bool prepare(const Call&) override { return true; }
   void begin_round(const Call& call) override {
     if (call.on_stream && !host_stream_) host_stream_.emplace();
     stream_ = nullptr;
