@@ -42,7 +42,7 @@ bool is_under_mpi() {
 // Null where it is missing or for another MPI than the launcher's.
 const MpiStar* load_mpi_star() {
   const Module module = Module::find(library_folder() + "/tutti/libtutti-report-mpi.so", {});
-  const auto* star = static_cast<const MpiStar*>(module ? module.symbol("tutti_report_mpi_star") : nullptr);
+  const auto* star = static_cast<const MpiStar*>(module.symbol("tutti_report_mpi_star"));
   return star == nullptr || is_set(star->is_open_mpi ? "MPI_LOCALNRANKS" : "OMPI_COMM_WORLD_SIZE") ? nullptr : star;
 }
 

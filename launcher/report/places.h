@@ -8,7 +8,9 @@
 #include <filesystem>
 #include <string>
 
+#include "support/environment.h"
 #include "support/system_files.h"
+#include "support/text.h"
 
 namespace tutti::report {
 
@@ -24,6 +26,11 @@ inline std::filesystem::path file_of(const void* function) {
 }
 
 inline std::string library_folder() { return file_of(reinterpret_cast<void*>(&tutti_version)).parent_path(); }
+
+// In the order of the library's own search.
+inline std::vector<std::string> module_folders() {
+  return split(variable("TUTTI_PLUGIN_PATH") + ':' + library_folder() + "/tutti", ':');
+}
 
 inline bool has_rdma_hardware() { return !list_folder(rdma_folder).empty(); }
 

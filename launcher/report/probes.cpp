@@ -9,7 +9,6 @@
 #include "link/net/plugin.h"
 #include "places.h"
 #include "python_probes.h"
-#include "support/environment.h"
 #include "support/module.h"
 #include "support/text.h"
 
@@ -54,8 +53,7 @@ Verdict try_plugin(const std::string& name, const Module& module) {
   const bool is_for_rdma = name == "ib" || name == "ucx";
   if (!module) return not_loaded(module, !is_for_rdma || has_rdma_hardware());
   // The path is for NCCL's adapter, which Plugin would look for beside this program.
-  const std::string path =
-      fmt::format("TUTTI_PLUGIN_PATH={}:{}/tutti", variable("TUTTI_PLUGIN_PATH"), library_folder());
+  const std::string path = "TUTTI_PLUGIN_PATH=" + join(module_folders(), ":");
   const char* const overrides[] = {"TUTTI_NET_PLUGIN=none", "TUTTI_DEBUG_FILE=", path.c_str(), nullptr};
   const Settings settings(environ, overrides);
   const Log log(settings, 0);
@@ -96,7 +94,7 @@ Verdict try_device(const std::string& name, const Module& module) {
 // MPI is not started, which under a launcher would make this process a rank.
 Verdict try_mpi(const Module& module) {
   if (!module) return not_loaded(module, false);
-  const auto get_version = function_in<int(char*, int*)>(module, "MPI_Get_library_version");
+  const auto get_version = module.function<int(char*, int*)>("MPI_Get_library_version");
   if (module.symbol("tutti_mpi_module") == nullptr || get_version == nullptr)
     return {Status::fail, module.path() + " is no MPI module. Install Tutti again."};
   // MPICH has the longest MPI_MAX_LIBRARY_VERSION_STRING, at 8192.
@@ -110,7 +108,7 @@ Verdict try_mpi(const Module& module) {
 
 Verdict try_nccl(const Module& module) {
   if (!module) return not_loaded(module, true);
-  const auto get_version = function_in<int(int*)>(module, "ncclGetVersion");
+  const auto get_version = module.function<int(int*)>("ncclGetVersion");
   int version = 0;
   if (get_version == nullptr || get_version(&version) != 0)
     return {Status::fail, module.path() + " does not tell its version. Install Tutti again."};
@@ -140,7 +138,9 @@ Verdict try_part(const std::string& kind, const std::string& name, const std::st
 
 void run_probe(const std::vector<std::string>& words) {
   if (words.at(0) == "version") {
-    answer("version " + words.at(1), find_version(words.at(1)));
+    for (const auto& [software, find] : version_finders()) {
+      if (software == words.at(1)) answer("version " + words[1], find());
+    }
   } else {
     const Verdict verdict = try_part(words.at(0), words.at(1), words.at(2));
     answer("status", verdict.status ? name_of(*verdict.status) : "absent");

@@ -3,6 +3,7 @@
 #include "children.h"
 #include "places.h"
 #include "probes.h"
+#include "support/module.h"
 #include "support/text.h"
 
 namespace tutti::report {
@@ -16,10 +17,6 @@ struct Candidate {
 
 class Inventory {
  public:
-  explicit Inventory(const Settings& settings) : folders_(split(settings.text("TUTTI_PLUGIN_PATH"), ':')) {
-    folders_.push_back(library_folder() + "/tutti");
-  }
-
   // The first of a name counts, as in the runtime's search.
   void add(const std::string& kind, const std::string& name, const std::string& file) {
     if (!has(kind, name)) candidates.push_back({kind, name, file});
@@ -58,11 +55,11 @@ class Inventory {
     return {};
   }
 
-  std::vector<std::string> folders_;
+  std::vector<std::string> folders_ = module_folders();
 };
 
 std::vector<Candidate> list_candidates(const Settings& settings, const std::string& python) {
-  Inventory inventory(settings);
+  Inventory inventory;
   inventory.add("runtime", "init", "");
   for (const std::string name : {"ib", "ucx", "socket"})
     inventory.add_module("plugin", name, "libtutti-net-" + name + ".so");
@@ -129,7 +126,7 @@ Host survey_host(const Options& options) {
   const std::vector<Candidate> candidates = list_candidates(settings, options.python);
   std::vector<std::vector<std::string>> probes;
   for (const Candidate& candidate : candidates) probes.push_back({candidate.kind, candidate.name, candidate.file});
-  for (const std::string& name : versioned_software()) probes.push_back({"version", name});
+  for (const VersionFinder& finder : version_finders()) probes.push_back({"version", finder.software});
   std::vector<Answer> results = run_children(probes, options.limit);
 
   Host host{.name = host_name(), .facts = installation_facts()};

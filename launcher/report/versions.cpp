@@ -7,6 +7,7 @@
 #include "probes.h"
 #include "support/environment.h"
 #include "support/input_file.h"
+#include "support/module.h"
 #include "support/text.h"
 
 namespace tutti::report {
@@ -27,7 +28,7 @@ std::string version_in_file_name(const Module& library, const char* function) {
 }
 
 int version_number(const Module& library, const char* function) {
-  const auto get = function_in<int(int*)>(library, function);
+  const auto get = library.function<int(int*)>(function);
   int number = 0;
   return get != nullptr && get(&number) == 0 ? number : 0;
 }
@@ -82,7 +83,7 @@ std::string hip_version() {
 }
 
 std::string ucx_version() {
-  const auto get = function_in<const char*()>(first_library({"libucp.so.0"}), "ucp_get_version_string");
+  const auto get = first_library({"libucp.so.0"}).function<const char*()>("ucp_get_version_string");
   return get == nullptr ? "" : get();
 }
 
@@ -108,7 +109,7 @@ std::string cann_version() {
   return {};
 }
 
-constexpr std::pair<const char*, std::string (*)()> version_finders[] = {
+constexpr VersionFinder all_version_finders[] = {
     {"mpirun", mpirun_version},
     {"CUDA driver", cuda_driver_version},
     {"CUDA runtime", cuda_runtime_version},
@@ -121,17 +122,6 @@ constexpr std::pair<const char*, std::string (*)()> version_finders[] = {
 
 }  // namespace
 
-std::vector<std::string> versioned_software() {
-  std::vector<std::string> names;
-  for (const auto& [name, find] : version_finders) names.emplace_back(name);
-  return names;
-}
-
-std::string find_version(const std::string& software) {
-  for (const auto& [name, find] : version_finders) {
-    if (name == software) return find();
-  }
-  return {};
-}
+std::span<const VersionFinder> version_finders() { return all_version_finders; }
 
 }  // namespace tutti::report

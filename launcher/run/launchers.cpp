@@ -44,9 +44,7 @@ LauncherKind identify(const std::string& path) {
 
 // Whether libtutti can join a job of that MPI.
 bool has_module(const std::string& mpi) {
-  std::vector<std::string> folders = split(variable("TUTTI_PLUGIN_PATH"), ':');
-  folders.push_back(report::library_folder() + "/tutti");
-  const std::vector<std::string> modules = list_modules("libtutti-mpi-", folders);
+  const std::vector<std::string> modules = list_modules("libtutti-mpi-", report::module_folders());
   return std::find(modules.begin(), modules.end(), mpi) != modules.end();
 }
 

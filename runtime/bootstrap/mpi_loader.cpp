@@ -22,7 +22,7 @@ Module find_mpi_module(bool is_mpich, const Settings& settings) {
 
 // Null where the module is missing, or is none.
 const MpiModule* adopt_mpi_module(const Module& module) {
-  const auto* table = static_cast<const MpiModule*>(module ? module.symbol("tutti_mpi_module") : nullptr);
+  const auto* table = static_cast<const MpiModule*>(module.symbol("tutti_mpi_module"));
   if (table == nullptr) return nullptr;
   set_mpi_progress(table->poll);
   // Now, so that the module learns of an MPI_Finalize that comes during a wait on another thread.

@@ -58,7 +58,7 @@ Module Module::find(const std::string& file_name, std::span<const std::string> f
   return module;
 }
 
-const void* Module::symbol(const char* name) const { return dlsym(handle_, name); }
+const void* Module::symbol(const char* name) const { return handle_ == nullptr ? nullptr : dlsym(handle_, name); }
 
 std::vector<std::string> list_modules(const std::string& prefix, std::span<const std::string> folders) {
   std::set<std::string> names;

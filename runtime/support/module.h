@@ -20,8 +20,12 @@ class Module {
   const std::string& problem() const { return problem_; }
   // Whether there is a file, even one that did not load.
   bool exists() const { return !path_.empty(); }
-  // Null where it is missing.
+  // Both are null where it is missing, or the module was not opened.
   const void* symbol(const char* name) const;
+  template <typename Function>
+  Function* function(const char* name) const {
+    return reinterpret_cast<Function*>(const_cast<void*>(symbol(name)));
+  }
 
  private:
   void open(const std::string& path);
