@@ -1,23 +1,13 @@
 #include "command_line.h"
 
-#include <fmt/core.h>
-
 #include <boost/program_options/parsers.hpp>
 #include <iostream>
 
 #include "manual.h"
-#include "support/text.h"
-#include "words.h"
 
 namespace tutti::launcher {
 
 namespace po = boost::program_options;
-
-int CommandLine::number(const char* name, int least, int most, int otherwise) const {
-  const std::optional<int> value = has(name) ? parse_number<int>(text(name)) : otherwise;
-  if (value && (!has(name) || (*value >= least && *value <= most))) return *value;
-  throw UsageError(fmt::format("--{} is {}, but must be from {} to {}.", name, text(name), least, most));
-}
 
 po::options_description describe(std::span<const Option> options) {
   po::options_description description("Options", 110);

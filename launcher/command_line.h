@@ -7,7 +7,7 @@
 #include <span>
 #include <string>
 
-#include "command.h"
+#include "words.h"
 
 namespace tutti::launcher {
 
@@ -19,7 +19,10 @@ struct CommandLine {
   std::string text(const char* name, const std::string& otherwise = "") const {
     return has(name) ? options[name].as<std::string>() : otherwise;
   }
-  int number(const char* name, int least, int most, int otherwise) const;
+  template <typename Number>
+  Number number(const char* name, Number least, Number most, Number otherwise) const {
+    return has(name) ? parse_in_range(name, text(name), least, most) : otherwise;
+  }
 };
 
 struct Option {

@@ -7,9 +7,6 @@
 #include <charconv>
 #include <limits>
 
-#include "command.h"
-#include "support/text.h"
-
 namespace tutti::launcher {
 
 void refuse_unknown(std::string_view kind, std::string_view word, const std::vector<std::string>& known) {

@@ -15,6 +15,7 @@ namespace {
 
 namespace po = boost::program_options;
 using launcher::choose;
+using launcher::CommandLine;
 using launcher::UsageError;
 
 constexpr const char* introduction = R"(Usage: [mpirun -n RANKS] tutti bench [COLLECTIVE...] [OPTION...]
@@ -153,29 +154,30 @@ std::vector<Series> list_series(const std::vector<Collective>& collectives, cons
   return series;
 }
 
-std::optional<int> number_from(const po::variables_map& given, const char* option, int least) {
-  if (given.count(option) == 0) return std::nullopt;
-  const int value = given[option].as<int>();
+std::optional<int> number_from(const CommandLine& given, const char* option, int least) {
+  if (!given.has(option)) return std::nullopt;
+  const int value = given.options[option].as<int>();
   if (value < least) throw UsageError(fmt::format("--{} is {}, but must be at least {}.", option, value, least));
   return value;
 }
 
-std::vector<size_t> read_size_list(const po::variables_map& given) {
-  if (!given["minbytes"].defaulted() || !given["maxbytes"].defaulted() || !given["stepfactor"].defaulted())
+std::vector<size_t> read_size_list(const CommandLine& given) {
+  if (!given.options["minbytes"].defaulted() || !given.options["maxbytes"].defaulted() ||
+      !given.options["stepfactor"].defaulted())
     throw UsageError("give either --sizes or a range.");
   std::vector<size_t> sizes;
-  std::istringstream list(given["sizes"].as<std::string>() + ',');
+  std::istringstream list(given.text("sizes") + ',');
   for (std::string size; std::getline(list, size, ',');) sizes.push_back(launcher::parse_bytes("--sizes", size));
   std::sort(sizes.begin(), sizes.end());
   return sizes;
 }
 
-std::vector<size_t> read_sizes(const po::variables_map& given) {
-  if (given.count("sizes") > 0) return read_size_list(given);
-  size_t min_bytes = launcher::parse_bytes("--minbytes", given["minbytes"].as<std::string>());
-  size_t max_bytes = launcher::parse_bytes("--maxbytes", given["maxbytes"].as<std::string>());
-  if (given["maxbytes"].defaulted()) max_bytes = std::max(max_bytes, min_bytes);
-  if (given["minbytes"].defaulted()) min_bytes = std::min(min_bytes, max_bytes);
+std::vector<size_t> read_sizes(const CommandLine& given) {
+  if (given.has("sizes")) return read_size_list(given);
+  size_t min_bytes = launcher::parse_bytes("--minbytes", given.text("minbytes"));
+  size_t max_bytes = launcher::parse_bytes("--maxbytes", given.text("maxbytes"));
+  if (given.options["maxbytes"].defaulted()) max_bytes = std::max(max_bytes, min_bytes);
+  if (given.options["minbytes"].defaulted()) min_bytes = std::min(min_bytes, max_bytes);
   if (min_bytes > max_bytes)
     throw UsageError(fmt::format("--minbytes is {}, which is more than --maxbytes, {}.", min_bytes, max_bytes));
   const size_t factor = *number_from(given, "stepfactor", 2);
@@ -185,14 +187,13 @@ std::vector<size_t> read_sizes(const po::variables_map& given) {
   return sizes;
 }
 
-void read_comparisons(const po::variables_map& given, Options& options) {
-  if (given.count("compare") > 0) {
-    options.rival = static_cast<Rival>(
-        1 + choose("rival", given["compare"].as<std::string>(), {"mpi", "self", "float32", "plain"}));
+void read_comparisons(const CommandLine& given, Options& options) {
+  if (given.has("compare")) {
+    options.rival = static_cast<Rival>(1 + choose("rival", given.text("compare"), {"mpi", "self", "float32", "plain"}));
   }
-  options.floor = given.count("floor") > 0;
-  options.overlap = given.count("overlap") > 0;
-  options.algorithms = given.count("algorithms") > 0;
+  options.floor = given.has("floor");
+  options.overlap = given.has("overlap");
+  options.algorithms = given.has("algorithms");
   const bool compares = options.floor || options.rival != Rival::none;
   if ((options.overlap && options.algorithms) || (compares && (options.overlap || options.algorithms)))
     throw UsageError("--overlap and --algorithms go neither together nor with --compare or --floor.");
@@ -217,12 +218,11 @@ void read_comparisons(const po::variables_map& given, Options& options) {
 std::optional<Options> parse_options(const launcher::Arguments& arguments) {
   const auto line = launcher::parse_command_line(arguments, describe_options(), {introduction, examples});
   if (!line) return std::nullopt;
-  const po::variables_map& given = line->options;
-  const auto text = [&](const char* option) { return given[option].as<std::string>(); };
+  const CommandLine& given = *line;
 
   Options options;
-  options.series = list_series(choose_collectives(line->operands), choose_types(text("datatype")),
-                               choose_values("operator", text("op"), names_of(tutti_op_name, TUTTI_OP_COUNT)));
+  options.series = list_series(choose_collectives(line->operands), choose_types(given.text("datatype")),
+                               choose_values("operator", given.text("op"), names_of(tutti_op_name, TUTTI_OP_COUNT)));
   options.sizes = read_sizes(given);
   options.round_us = 1e3 * *number_from(given, "round-ms", 1);
   options.iterations = number_from(given, "iters", 1);
@@ -230,22 +230,22 @@ std::optional<Options> parse_options(const launcher::Arguments& arguments) {
   options.rounds = *number_from(given, "rounds", 1);
   options.checks = *number_from(given, "check", 0);
   options.root = number_from(given, "root", 0);
-  const size_t placement = choose("placement", text("placement"), {"out", "in", "both"});
+  const size_t placement = choose("placement", given.text("placement"), {"out", "in", "both"});
   options.out_of_place = placement != 1;
   options.in_place = placement != 0;
-  options.tutti_memory = choose("memory", text("memory"), {"malloc", "tutti"}) == 1;
-  options.rewrite = given.count("rewrite") > 0;
-  options.on_stream = given.count("stream") > 0;
+  options.tutti_memory = choose("memory", given.text("memory"), {"malloc", "tutti"}) == 1;
+  options.rewrite = given.has("rewrite");
+  options.on_stream = given.has("stream");
   options.open_receives = *number_from(given, "open-receives", 0);
   // The largest tag that every MPI has.
   if (constexpr int most_tags = 32767; options.open_receives > most_tags)
     throw UsageError(fmt::format("--open-receives is {}, but must be at most {}.", options.open_receives, most_tags));
   read_comparisons(given, options);
-  if (given.count("brief") > 0 && given.count("json") > 0) throw UsageError("give either --brief or --json.");
-  if (given.count("brief") > 0) options.format = Format::brief;
-  if (given.count("json") > 0) options.format = Format::json;
-  if (given.count("html") != 0) options.html_file = given["html"].as<std::string>();
-  if (given.count("html") != 0 && options.html_file.empty()) throw UsageError("--html needs the name of a file.");
+  if (given.has("brief") && given.has("json")) throw UsageError("give either --brief or --json.");
+  if (given.has("brief")) options.format = Format::brief;
+  if (given.has("json")) options.format = Format::json;
+  options.html_file = given.text("html");
+  if (given.has("html") && options.html_file.empty()) throw UsageError("--html needs the name of a file.");
   return options;
 }
 
@@ -263,9 +263,9 @@ std::optional<TuneOptions> parse_tune_options(const launcher::Arguments& argumen
   TuneOptions options{{.warmup_iterations = 0, .rounds = 9}};
   options.timing.series =
       list_series(choose_collectives(line->operands.empty() ? usual : line->operands), {TUTTI_FLOAT32}, {TUTTI_SUM});
-  options.timing.sizes = read_sizes(line->options);
-  options.seconds = *number_from(line->options, "seconds", 1);
-  options.file = line->options["output"].as<std::string>();
+  options.timing.sizes = read_sizes(*line);
+  options.seconds = *number_from(*line, "seconds", 1);
+  options.file = line->text("output");
   if (options.file.empty()) throw UsageError("--output needs the name of a file.");
   return options;
 }

@@ -3,8 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <boost/program_options/value_semantic.hpp>
-#include <charconv>
 
 #include "command_line.h"
 #include "context/tuning_file.h"
@@ -13,8 +11,6 @@
 
 namespace tutti::launcher {
 namespace {
-
-namespace po = boost::program_options;
 
 constexpr const char* plan_introduction = R"(Usage: tutti plan COLLECTIVE [SIZE] [OPTION...]
 
@@ -32,57 +28,33 @@ constexpr const char* plan_examples = R"(Examples:
 
 constexpr int most_ranks = plan::Shape::most_ranks;
 
-po::options_description plan_options() {
-  po::options_description options("Options", 110);
-  auto add = options.add_options();
-  const auto takes = [](const char* name) { return po::value<std::string>()->value_name(name); };
-  add("ranks,n", takes("N"), "Ranks in the group; by default one for each host, or 8 on one");
-  add("hosts", takes("N"), "Hosts, over which the ranks are spread in blocks; 1 by default");
-  add("ranks-per-host", takes("LIST"), "Each host's ranks, such as 8,8,4, instead of --ranks and --hosts");
-  add("speed", takes("MBITS"), "A host's network link, in Mbit/s; 10000 by default");
-  add("latency", takes("US"), "The network's latency, in microseconds; 15 by default");
-  add("cores", takes("N"), "Cores on each host; by default one for each rank");
-  add("rails", takes("N"), "Adapters on each host to a network that reduces");
-  add("reducers", takes("N"), "Reduction servers; without them, --rails stands for switches that reduce");
-  add("root", takes("RANK"), "The call's root; 0 by default");
-  add("in-place", "Input and output are the same memory");
-  add("operator", takes("KIND"), "built_in (the default), or the program's own: commutative or ordered");
-  add("reproducible", "As with TUTTI_REPRODUCIBLE=1");
-  add("algo", takes("NAME"), "Take this algorithm instead of the best");
-  add("tuning-file", takes("FILE"), "A table from `tutti tune`, as with TUTTI_TUNING_FILE");
-  add("rank", takes("RANK"), "Whose steps to show; 0 by default");
-  add("all-steps", "Do not abridge a long plan");
-  add("verify", "Prove all ranks' plans; a fault gives exit code 3");
-  add("json", "Print one JSON document");
-  return options;
-}
-
-template <typename Number>
-Number parse_in_range(std::string_view option, std::string_view word, Number least, Number most) {
-  Number number{};
-  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
-  if (error == std::errc() && end == word.data() + word.size() && number >= least && number <= most) return number;
-  throw UsageError(fmt::format("--{} has '{}', but takes a {}number from {} to {}.", option, word,
-                               std::is_integral_v<Number> ? "whole " : "", least, most));
-}
-
-struct GivenOptions {
-  const po::variables_map& values;
-
-  bool has(const char* option) const { return values.count(option) > 0; }
-  const std::string& text(const char* option) const { return values[option].as<std::string>(); }
-  template <typename Number>
-  Number number(const char* option, Number otherwise, Number least, Number most) const {
-    return has(option) ? parse_in_range(option, text(option), least, most) : otherwise;
-  }
+constexpr Option plan_options[] = {
+    {"ranks,n", "N", "Ranks in the group; by default one for each host, or 8 on one"},
+    {"hosts", "N", "Hosts, over which the ranks are spread in blocks; 1 by default"},
+    {"ranks-per-host", "LIST", "Each host's ranks, such as 8,8,4, instead of --ranks and --hosts"},
+    {"speed", "MBITS", "A host's network link, in Mbit/s; 10000 by default"},
+    {"latency", "US", "The network's latency, in microseconds; 15 by default"},
+    {"cores", "N", "Cores on each host; by default one for each rank"},
+    {"rails", "N", "Adapters on each host to a network that reduces"},
+    {"reducers", "N", "Reduction servers; without them, --rails stands for switches that reduce"},
+    {"root", "RANK", "The call's root; 0 by default"},
+    {"in-place", nullptr, "Input and output are the same memory"},
+    {"operator", "KIND", "built_in (the default), or the program's own: commutative or ordered"},
+    {"reproducible", nullptr, "As with TUTTI_REPRODUCIBLE=1"},
+    {"algo", "NAME", "Take this algorithm instead of the best"},
+    {"tuning-file", "FILE", "A table from `tutti tune`, as with TUTTI_TUNING_FILE"},
+    {"rank", "RANK", "Whose steps to show; 0 by default"},
+    {"all-steps", nullptr, "Do not abridge a long plan"},
+    {"verify", nullptr, "Prove all ranks' plans; a fault gives exit code 3"},
+    {"json", nullptr, "Print one JSON document"},
 };
 
-plan::Shape read_shape(const GivenOptions& given) {
+plan::Shape read_shape(const CommandLine& given) {
   std::vector<int> host_of_rank;
   if (given.has("ranks-per-host")) {
     if (given.has("ranks") || given.has("hosts"))
       throw UsageError("Give either --ranks-per-host, or --ranks and --hosts.");
-    const std::string_view list = given.text("ranks-per-host");
+    const std::string list = given.text("ranks-per-host");
     int host = 0;
     for (size_t begin = 0, end = 0; begin <= list.size(); begin = end + 1) {
       end = std::min(list.find(',', begin), list.size());
@@ -93,27 +65,28 @@ plan::Shape read_shape(const GivenOptions& given) {
     }
     return plan::Shape(host_of_rank);
   }
-  const int hosts = given.number("hosts", 1, 1, most_ranks);
-  const int ranks = given.number("ranks", hosts > 1 ? hosts : 8, 1, most_ranks);
+  const int hosts = given.number("hosts", 1, most_ranks, 1);
+  const int ranks = given.number("ranks", 1, most_ranks, hosts > 1 ? hosts : 8);
   if (hosts > ranks) throw UsageError(fmt::format("--hosts is {}, but there are only {} ranks.", hosts, ranks));
   for (int host = 0; host < hosts; ++host)
     host_of_rank.insert(host_of_rank.end(), ranks / hosts + (host < ranks % hosts ? 1 : 0), host);
   return plan::Shape(host_of_rank);
 }
 
-plan::Machine read_machine(const GivenOptions& given, const plan::Shape& shape) {
+plan::Machine read_machine(const CommandLine& given, const plan::Shape& shape) {
   plan::Machine machine;
-  if (given.has("speed")) machine.remote.ns_per_byte = 8000 / given.number("speed", 0.0, 0.001, 1e9);
-  if (given.has("latency")) machine.remote.latency_ns = 1000 * given.number("latency", 0.0, 0.0, 1e9);
-  const int cores = given.number("cores", shape.most_on_a_host(), 1, most_ranks);
+  if (given.has("speed")) machine.remote.ns_per_byte = 8000 / given.number("speed", 0.001, 1e9, 0.0);
+  if (given.has("latency")) machine.remote.latency_ns = 1000 * given.number("latency", 0.0, 1e9, 0.0);
+  const int cores = given.number("cores", 1, most_ranks, shape.most_on_a_host());
   machine.ranks_per_core = std::max(1.0, 1.0 * shape.most_on_a_host() / cores);
-  machine.in_network.servers = given.number("reducers", 0, 0, most_ranks);
+  machine.in_network.servers = given.number("reducers", 0, most_ranks, 0);
   const int least_rails = machine.in_network.servers > 0 ? 1 : 0;
-  machine.in_network.rails = given.number("rails", least_rails, least_rails, 1024);
+  machine.in_network.rails = given.number("rails", least_rails, 1024, least_rails);
   return machine;
 }
 
-plan::Query read_query(const Arguments& operands, const GivenOptions& given) {
+plan::Query read_query(const CommandLine& given) {
+  const Arguments& operands = given.operands;
   if (operands.empty()) throw UsageError("Name a collective, such as all_reduce.");
   refuse_extra_operands(operands, 2);
   std::vector<std::string> collectives, algorithms;
@@ -142,18 +115,18 @@ plan::Query read_query(const Arguments& operands, const GivenOptions& given) {
 
 std::optional<PlanQuestion> read_plan_question(const Arguments& arguments) {
   const std::optional<CommandLine> line =
-      parse_command_line(arguments, plan_options(), {plan_introduction, plan_examples});
+      parse_command_line(arguments, describe(plan_options), {plan_introduction, plan_examples});
   if (!line) return std::nullopt;
-  const GivenOptions given{line->options};
-  PlanQuestion question{.query = read_query(line->operands, given), .shape = read_shape(given)};
+  const CommandLine& given = *line;
+  PlanQuestion question{.query = read_query(given), .shape = read_shape(given)};
   question.machine = read_machine(given, question.shape);
   question.query.network_reduces = question.machine.in_network.rails > 0;
   const plan::Collective collective = question.query.collective;
   if (given.has("root") && !plan::only_root_has_input(collective) && !plan::only_root_has_output(collective))
     throw UsageError(fmt::format("{} has no root. Leave out --root.", plan::name(collective)));
   const int last_rank = question.shape.size() - 1;
-  question.role = {.rank = given.number("rank", 0, 0, last_rank),
-                   .root = given.number("root", 0, 0, last_rank),
+  question.role = {.rank = given.number("rank", 0, last_rank, 0),
+                   .root = given.number("root", 0, last_rank, 0),
                    .in_place = given.has("in-place")};
   if (given.has("tuning-file")) question.tuning = read_tuning_file(given.text("tuning-file"), "--tuning-file");
   question.verifies = given.has("verify");

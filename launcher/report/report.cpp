@@ -13,7 +13,7 @@
 #include "launch.h"
 #include "print.h"
 #include "probes.h"
-#include "support/text.h"
+#include "support/error.h"
 
 namespace tutti::report {
 namespace {
@@ -67,10 +67,7 @@ std::optional<Request> read_request(const launcher::Arguments& arguments) {
   if (!line) return {};
   launcher::refuse_extra_operands(line->operands);
 
-  const std::string timeout = line->text("timeout", "10");
-  const double seconds = parse_number<double>(timeout).value_or(0);
-  if (!(seconds >= 0.1 && seconds <= 3600))
-    throw launcher::UsageError(fmt::format("--timeout is \"{}\", but must be from 0.1 to 3600 seconds.", timeout));
+  const double seconds = line->number("timeout", 0.1, 3600.0, 10.0);
   // mpirun gives a rank a terminal even where its own output goes to a file.
   const bool has_colour = launcher::wants_colour(stdout) && !is_launched();
   return Request{

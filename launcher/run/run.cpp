@@ -122,10 +122,8 @@ void choose_master(Job& job, const CommandLine& options) {
   if (orders.master_address.empty() && !std::all_of(job.hosts.begin(), job.hosts.end(), is_this_host)) {
     orders.master_address = is_this_host(job.hosts[0]) ? orders.origin : job.hosts[0];
   }
-  orders.master_port = options.has("master-port")
-                           ? checked_number("--master-port", "the port", options.text("master-port"), 1)
-                           : pick_master_port();
-  if (orders.master_port > UINT16_MAX) throw UsageError("--master-port must be from 1 to 65535.");
+  orders.master_port =
+      options.has("master-port") ? options.number("master-port", 1, UINT16_MAX, 0) : pick_master_port();
 }
 
 std::string quote(const std::string& word) {
