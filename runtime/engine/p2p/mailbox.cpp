@@ -12,6 +12,9 @@ static_assert(uint64_t{generation_count} * TransferProtocol::most_requests == ui
 
 // After this long without a message, open receives are looked at less often.
 constexpr Duration time_to_fall_quiet = 200ms;
+// A program that leaves a request of this size open for this long computes meanwhile, and will presumably do so again.
+constexpr size_t least_overlapped_bytes = 64 << 10;
+constexpr Duration least_overlapped_time = 500us;
 
 }  // namespace
 
@@ -32,6 +35,7 @@ Mailbox::Handle Mailbox::open(const tutti_transfer_t& transfer, int tag) {
   ++open_handles_;
   request.generation = generation_ = generation_ % (generation_count - 1) + 1;
   request.began_ns = monitor_.health.timeline() != nullptr ? Timeline::now_ns() : 0;
+  if (request.bytes >= least_overlapped_bytes) long_one_opened_at_ = Clock::now();
   attempt([&] {
     protocol_.start(request);
     if (!is_listed_ && (!request.has_ended() || protocol_.has_data_under_way())) stay_in_progress();
@@ -73,6 +77,8 @@ void Mailbox::wait(Handle handle, tutti_message_t* info) {
   std::unique_lock lock(mutex_);
   Request& request = find(handle);
   if (request.is_awaited) fail(TUTTI_ERROR_ARGUMENT, "Another thread waits for the request. Only one may.");
+  if (request.bytes >= least_overlapped_bytes && long_one_opened_at_)
+    overlaps_ = Clock::now() - *std::exchange(long_one_opened_at_, {}) > least_overlapped_time;
   if (!request.has_ended() && !request.is_send && request.peer >= 0 && monitor_.progress.pace.caller_may_spin)
     attempt([&] {
       protocol_.poll_cell(request);
@@ -164,10 +170,12 @@ void Mailbox::take_news() {
 
 ProgressThread::Task::State Mailbox::serve(ProgressThread& thread) noexcept {
   const Instant now = Clock::now();
-  // Taking the lock slows the program's next calls.
-  if (was_visited_.exchange(false, std::memory_order_relaxed) && now < next_look_) return State::attended;
+  const bool was_visited = was_visited_.exchange(false, std::memory_order_relaxed);
+  // Looking every millisecond took 4% from a program that exchanges without a pause.
+  const State left_to_program = overlaps_ ? State::attended : State::listening;
+  if (was_visited && overlaps_ && now < next_look_) return left_to_program;
   const std::unique_lock lock(mutex_, std::try_to_lock);
-  if (!lock) return State::attended;
+  if (!lock) return left_to_program;
   if (is_closed_) return State::empty;
   const bool has_moved = waiters_ == 0 && sweep(nullptr);
   was_visited_.store(false, std::memory_order_relaxed);
@@ -177,7 +185,7 @@ ProgressThread::Task::State Mailbox::serve(ProgressThread& thread) noexcept {
     next_look_ = now + check_interval_of_waits;
     look_for_departures();
   });
-  if (waiters_ > 0) return State::attended;
+  if (waiters_ > 0 || (was_visited && !has_moved)) return left_to_program;
   if (std::exchange(generation_seen_, generation_) != generation_ || has_moved) last_used_ = now;
   if (has_moved) return State::moved;
   if (protocol_.active_peers().empty()) {

@@ -65,6 +65,7 @@ class Mailbox final : public ProgressThread::Task, public std::enable_shared_fro
   std::atomic<bool> is_listed_{false};  // With the progress thread.
   // Swept by the program, since the progress thread last looked. Relaxed: only a hint.
   std::atomic<bool> was_visited_{false};
+  std::atomic<bool> overlaps_{false};  // The program computes while long requests are open.
   // The progress thread's own.
   uint32_t generation_seen_ = 0;
   Instant last_used_{};
@@ -74,6 +75,7 @@ class Mailbox final : public ProgressThread::Task, public std::enable_shared_fro
   TransferProtocol protocol_;
   uint32_t generation_;
   size_t open_handles_ = 0;
+  std::optional<Instant> long_one_opened_at_;
   int waiters_ = 0;
   bool has_failed_ = false;  // And no buffer is in use any more.
   bool is_closing_ = false;
