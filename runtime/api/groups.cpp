@@ -1,4 +1,6 @@
 // Making, finding and asking groups.
+#include <cmath>
+
 #include "api/admission.h"
 #include "support/text.h"
 
@@ -102,6 +104,15 @@ tutti_result_t tutti_group_from_world_rank(tutti_group_t group, int world_rank, 
 
 tutti_result_t tutti_group_status(tutti_group_t group) {
   return guarded([&] { pin_group(group)->communicator().group().check(); });
+}
+
+tutti_result_t tutti_group_set_timeout(tutti_group_t group, double seconds) {
+  return guarded([&] {
+    const HeldGroup held(group);
+    if (std::isnan(seconds) || seconds < 0.001 || seconds > 1e9)
+      fail(TUTTI_ERROR_ARGUMENT, "tutti_group_set_timeout: {} seconds are not from 0.001 to 1e9.", seconds);
+    held.communicator.monitor().set_timeout(std::chrono::round<Duration>(std::chrono::duration<double>(seconds)));
+  });
 }
 
 tutti_result_t tutti_group_shrink(tutti_group_t group, tutti_group_t* survivors) {

@@ -37,11 +37,11 @@ void Communicator::await_end_of_calls() {
   for (Waiter waiter(services_.progress, Runner::caller); !sequencer_.have_all_ended();) {
     if (!waiter.has_spun()) continue;
     if (waiter.waited() > check_interval_of_waits) check_interrupt();
-    if (waiter.waited() > services_.progress.pace.timeout) {
+    if (waiter.waited() > monitor_.timeout()) {
       tutti::fail(TUTTI_ERROR_TIMEOUT,
                   "Group \"{}\" still has a call queued on a stream of rank {} after {} s (TUTTI_TIMEOUT). Let the "
                   "calls before it end.",
-                  group_.name, group_.rank, to_seconds(services_.progress.pace.timeout));
+                  group_.name, group_.rank, to_seconds(monitor_.timeout()));
     }
     waiter.rest([](WakeSources&) {});
   }

@@ -19,6 +19,7 @@ class Communicator {
   Services& services() const { return services_; }
   const GroupState& group() const { return group_; }
   Monitor& monitor() { return monitor_; }
+  const Monitor& monitor() const { return monitor_; }
   Sequencer& sequencer() { return sequencer_; }
   Links& links() { return links_; }
   Workspace& workspace() { return workspace_; }

@@ -51,7 +51,7 @@ void Monitor::fail_for_departure(const std::string& call, int peer, const Depart
 void Monitor::time_out(const std::string& call, const std::string& whom) {
   fail({TUTTI_ERROR_TIMEOUT, fmt::format("{}: rank {} waited {} s for {} without progress. Check that every rank makes "
                                          "this call, or raise TUTTI_TIMEOUT.",
-                                         call, group.rank, to_seconds(progress.pace.timeout), whom)});
+                                         call, group.rank, to_seconds(timeout()), whom)});
 }
 
 std::string Monitor::describe_peers(std::span<const int> peers) const {

@@ -27,6 +27,9 @@ class Monitor final : public Sequencer::Owner {
   Health& health;
   ProgressThread& progress;
 
+  Duration timeout() const { return timeout_; }
+  void set_timeout(Duration timeout) { timeout_ = timeout; }
+
   void fail(const Error& cause) noexcept override { health.fail(group, cause); }
   void note_refused(uint64_t sequence, std::string_view reason) noexcept override {
     if (!group.has_failed()) group.note_refused(sequence, reason);
@@ -52,6 +55,7 @@ class Monitor final : public Sequencer::Owner {
   Watchdog& watchdog_;
   Control& control_;
   const Roster& roster_;
+  std::atomic<Duration> timeout_{progress.pace.timeout};
   // For the holder of the turn.
   std::optional<Error> mismatch_;
   Stopwatch since_mismatch_;

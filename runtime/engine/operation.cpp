@@ -66,12 +66,15 @@ void Patience::check(Monitor& monitor, const Needs& needs, Runner runner) {
       return monitor.fail_for_departure(describe_wait(needs, group.name), peer.rank, *departure);
   }
   if (needs_peers && wait.waited >= stall_time * pace.slowness) show_stall(monitor, needs, runner);
-  if (wait.waited > pace.timeout + time_for_a_diagnosis)
+  if (wait.waited > monitor.timeout() + time_for_a_diagnosis)
     monitor.time_out(describe_wait(needs, group.name), describe_whom(monitor, needs));
 }
 
 void Patience::show_stall(Monitor& monitor, const Needs& needs, Runner runner) {
-  Stall stall{.group_id = monitor.group.id, .call = needs.call, .waited_ms = wait_->waited / 1ms};
+  Stall stall{.group_id = monitor.group.id,
+              .call = needs.call,
+              .waited_ms = wait_->waited / 1ms,
+              .timeout_ms = monitor.timeout() / 1ms};
   for (const Needs::Peer& peer : needs.peers) {
     if (!needs.is_from_any_rank)
       stall.awaited.push_back({monitor.group.world_rank_of(peer.rank), peer.is_send, peer.position});

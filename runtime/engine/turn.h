@@ -54,15 +54,15 @@ class Turn : public Operation {
 
   void prepare_to_sleep(WakeSources& sources) override { sources.doorbell = true; }
 
-  // Adds a transfer to the round, next in its link's order.
-  Transfer& post(const Transfer& transfer) {
-    Transfer& posted = workspace.transfers.emplace_back(transfer);
+  // Makes a transfer of the round the next in its link's order.
+  static Transfer& place(Transfer& transfer) {
     // Relaxed: only the holder of the turn uses this lane.
     std::atomic<uint64_t>& issued = (transfer.is_send ? transfer.link->sends : transfer.link->receives).issued;
-    posted.position = issued.load(std::memory_order_relaxed);
-    issued.store(posted.position + 1, std::memory_order_relaxed);
-    return posted;
+    transfer.position = issued.load(std::memory_order_relaxed);
+    issued.store(transfer.position + 1, std::memory_order_relaxed);
+    return transfer;
   }
+  Transfer& post(const Transfer& transfer) const { return place(workspace.transfers.emplace_back(transfer)); }
 
   // Enter the call in the group's history, and in the timeline if there is one. Only the first `begin` counts.
   void begin() {

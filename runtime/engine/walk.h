@@ -31,7 +31,7 @@ class Walk {
   // Hands the next round to the sink, once the one before has ended; false after the last. The sink has, in the order
   // of their calls:
   //   scale(to, from, count)    Multiplies by the call's scalar.
-  //   message(transfer)         It lacks only its position on the link.
+  //   place(transfer)           Gives the latest of messages() its position on the link.
   //   start_messages()
   //   copy(to, from, bytes), and reduce(to, bytes) of what has been put into operands()
   template <typename Sink>
@@ -78,20 +78,20 @@ class Walk {
   void emit_messages(Sink& sink, const plan::Step& step, uint32_t piece) const {
     using enum plan::Action;
     const auto emit = [&](Link& link, bool is_send) {
-      Transfer transfer{
-          .link = &link,
-          .signature = turn_.signature,
-          .from = step.action == recv ? nullptr : layout_.address(step.from, piece),
-          .to = is_send ? nullptr : layout_.address(step.to, piece),
-          .bytes = layout_.length(step),
-          .fold = {step.action == recv_reduce ? reduce_ : nullptr, step.from_terms, step.peer_terms,
-                   static_cast<uint32_t>(turn_.group().size()), layout_.element_shift()},
-          .peer = step.peer,
-          .is_send = is_send,
-          .is_in_network = step.action == network_reduce,
-      };
+      // In place: copying a transfer that was just built stalls on its stores.
+      Transfer& transfer = sink.messages().emplace_back();
+      transfer.link = &link;
+      transfer.signature = turn_.signature;
+      if (step.action != recv) transfer.from = layout_.address(step.from, piece);
+      if (!is_send) transfer.to = layout_.address(step.to, piece);
+      transfer.bytes = layout_.length(step);
+      transfer.fold = {step.action == recv_reduce ? reduce_ : nullptr, step.from_terms, step.peer_terms,
+                       static_cast<uint32_t>(turn_.group().size()), layout_.element_shift()};
+      transfer.peer = step.peer;
+      transfer.is_send = is_send;
+      transfer.is_in_network = step.action == network_reduce;
       if (call_.has_private_counts()) transfer.signature.count = layout_.private_count(step);
-      sink.message(transfer);
+      sink.place(transfer);
     };
     if (step.action != network_reduce) [[likely]] {
       emit(turn_.link(step.peer), step.action == send);

@@ -28,8 +28,11 @@ struct Stall {
   Signature call;
   int64_t waited_ms = 0;
   std::vector<Awaited> awaited;  // None in a receive from any rank.
+  int64_t timeout_ms = 0;        // Its group's. No history has it.
 
-  static auto fields(auto& self) { return std::tie(self.id, self.group_id, self.call, self.waited_ms, self.awaited); }
+  static auto fields(auto& self) {
+    return std::tie(self.id, self.group_id, self.call, self.waited_ms, self.awaited, self.timeout_ms);
+  }
 };
 
 // How many sends and receives a rank has issued to one peer. On the host, only the receives that have answered an

@@ -24,6 +24,9 @@ Duration time_to_hold_back(const Roster& roster) {
   return 10ms * std::max(steps - luck, 0);
 }
 
+// From which a rank is named in a warning.
+Duration lateness_for(const Stall& stall) { return std::min<Duration>(30s, stall.timeout_ms * 1ms / 2); }
+
 // One rank prints for the whole job, so that each thing is said once whoever finds it.
 int printer_of(const JobReport& job) {
   return std::find_if(job.ranks.begin(), job.ranks.end(),
@@ -40,7 +43,6 @@ Watchdog::Watchdog(const Roster& roster, Control& control, Health& health, const
       health_(health),
       log_(log),
       timeout_(settings.duration("TUTTI_TIMEOUT")),
-      lateness_(std::min<Duration>(30s, timeout_ / 2)),
       holding_back_(time_to_hold_back(roster) * slowness + first_census * (slowness - 1)),
       is_single_threaded_(settings.flag("TUTTI_SINGLE_THREADED")),
       census_(roster, control, [&health](const ReportRequest& request) { return health.report(request); }),
@@ -75,8 +77,8 @@ Instant Watchdog::do_chores(std::vector<pollfd>& events) {
       prober_.probe(stalls);
       next_probe_ = now + probe_interval;
     }
-    const auto by_wait = [](const Stall& a, const Stall& b) { return a.waited_ms < b.waited_ms; };
-    if (!is_examining_ && is_census_due(*std::max_element(stalls.begin(), stalls.end(), by_wait), now)) {
+    const auto calls_for_census = [&](const Stall& stall) { return is_census_due(stall, now); };
+    if (!is_examining_ && std::any_of(stalls.begin(), stalls.end(), calls_for_census)) {
       census_.begin({}, [this](const JobReport& job) { examine(job); });
       is_examining_ = true;
       last_census_ = now;
@@ -130,13 +132,13 @@ void Watchdog::settle(uint64_t group_id, const JobReport& job) {
 }
 
 // A census is due when a threshold has passed since the last one that this rank took part in.
-bool Watchdog::is_census_due(const Stall& longest, Instant now) const {
-  const Duration waited = longest.waited_ms * 1ms - holding_back_;
+bool Watchdog::is_census_due(const Stall& stall, Instant now) const {
+  const Duration waited = stall.waited_ms * 1ms - holding_back_, timeout = stall.timeout_ms * 1ms;
   const Duration since_last = now - std::max(last_census_, census_.last_asked());
   // A cycle must be seen twice before it counts.
   if (!last_cycle_.empty() && now - last_census_ > probe_interval) return true;
-  if (waited >= timeout_) return since_last > std::min<Duration>(waited - timeout_, probe_interval);
-  for (const Duration threshold : {first_census, lateness_}) {
+  if (waited >= timeout) return since_last > std::min<Duration>(waited - timeout, probe_interval);
+  for (const Duration threshold : {first_census, lateness_for(stall)}) {
     if (waited >= threshold && since_last > waited - threshold + holding_back_) return true;
   }
   return waited >= first_census && since_last > census_interval + holding_back_;
@@ -166,18 +168,19 @@ void Watchdog::examine(const JobReport& job) {
   for (const Culprit& culprit : find_culprits(job)) {
     if (findings.size() >= most_culprits_named) break;
     findings.push_back(describe_culprit(job, culprit));
-    if (culprit.longest->waited_ms * 1ms >= lateness_)
+    if (culprit.longest->waited_ms * 1ms >= lateness_for(*culprit.longest))
       warn_once(printer_of(job), fmt::format("late {}", culprit.rank), findings.back());
   }
-  if (!findings.empty())
-    fail_overdue(job, fmt::format("{} The limit is {} s (TUTTI_TIMEOUT).", join(findings, " "), to_seconds(timeout_)));
+  if (!findings.empty()) fail_overdue(job, join(findings, " "));
 }
 
-void Watchdog::fail_overdue(const JobReport& job, const std::string& cause) {
+void Watchdog::fail_overdue(const JobReport& job, const std::string& findings) {
   std::set<uint64_t> failed;
   for (const RankReport& rank : job.ranks) {
     for (const Stall& stall : rank.stalls) {
-      if (stall.waited_ms * 1ms < timeout_) continue;
+      if (stall.waited_ms < stall.timeout_ms) continue;
+      const std::string cause =
+          fmt::format("{} The limit is {} s (TUTTI_TIMEOUT).", findings, to_seconds(stall.timeout_ms * 1ms));
       if (failed.empty()) warn_once(printer_of(job), "timeout", cause);
       if (failed.insert(stall.group_id).second)
         health_.fail_through(rank.rank, stall.group_id, {TUTTI_ERROR_TIMEOUT, cause});

@@ -37,9 +37,9 @@ class Watchdog {
   Instant do_chores(std::vector<pollfd>& events);
   Instant pursue_suspicions(Instant now);
   void settle(uint64_t group_id, const JobReport& job);
-  bool is_census_due(const Stall& longest, Instant now) const;
+  bool is_census_due(const Stall& stall, Instant now) const;
   void examine(const JobReport& job);
-  void fail_overdue(const JobReport& job, const std::string& cause);
+  void fail_overdue(const JobReport& job, const std::string& findings);
   void warn_once(int printer, const std::string& key, const std::string& sentence);
   void print_warning(const std::string& key, const std::string& sentence);
 
@@ -48,7 +48,6 @@ class Watchdog {
   Health& health_;
   const Log& log_;
   Duration timeout_;
-  Duration lateness_;  // From which a rank is named in a warning.
   Duration holding_back_;
   bool is_single_threaded_;
   Census census_;

@@ -188,11 +188,10 @@ def test_a_receive_times_out_only_once_it_or_its_future_is_wanted():
     passes_on_ranks(1, body)
 
 
-@pytest.mark.parametrize("seconds", [60, 50], ids=["default-timeout", "own-timeout"])
-def test_threads_do_not_grow_with_groups_and_peers(seconds):
+def test_threads_do_not_grow_with_groups_timeouts_and_peers():
     def threads_with(count, rank):
         works = []
-        for group in [dist.new_group(timeout=datetime.timedelta(seconds=seconds)) for _ in range(count)]:
+        for group in [dist.new_group(timeout=datetime.timedelta(seconds=60 + extra)) for extra in range(count)]:
             works.append(dist.barrier(group, async_op=True))
             for peer in {0, 1, 2} - {rank}:
                 works += [dist.irecv(torch.zeros(1), peer, group), dist.isend(torch.ones(1), peer, group)]

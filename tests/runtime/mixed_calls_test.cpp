@@ -90,6 +90,23 @@ TEST_P(MixedCalls, ASendToAGroupThatWasDestroyedFailsWhenTestedOrDestroyed) {
   });
 }
 
+TEST(GroupTimeouts, AreShorterOrLongerThanTheSetting) {
+  run({.settings = {"TUTTI_TIMEOUT=1"}}, [](const Rank& self) {
+    tutti_group_t hasty = copy_of_world(self), patient = copy_of_world(self);
+    EXPECT_ERROR(tutti_group_set_timeout(hasty, 0), TUTTI_ERROR_ARGUMENT, "0.001");
+    EXPECT_OK(tutti_group_set_timeout(hasty, 0.25));
+    EXPECT_OK(tutti_group_set_timeout(patient, 60));
+    const HostStream stream;
+    if (self.rank == 0) {
+      EXPECT_OK(tutti_barrier(patient, stream));
+      EXPECT_ERROR(tutti_barrier(hasty, nullptr), TUTTI_ERROR_TIMEOUT, "rank 1", "0.25 s");
+      std::this_thread::sleep_for(1200ms);
+    }
+    self.meet();
+    EXPECT_OK(self.rank == 0 ? tutti_stream_wait(stream) : tutti_barrier(patient, nullptr));
+  });
+}
+
 TEST(MixedCallsDeadlock, IsNotClaimedWhereTheReceiveIsQueued) {
   run({.settings = {"TUTTI_SINGLE_THREADED=1"}}, [](const Rank& self) {
     std::vector<uint8_t> data(long_bytes);

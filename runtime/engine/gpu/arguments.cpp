@@ -147,7 +147,7 @@ Error error_for_late_replay() {
 Error error_for_late_kernel(const Communicator& communicator) {
   const std::string sentence = fmt::format(
       "The GPU did not reach a call in {} s. Check the work before it on its stream, or raise TUTTI_TIMEOUT.",
-      to_seconds(communicator.services().progress.pace.timeout));
+      to_seconds(communicator.monitor().timeout()));
   return {TUTTI_ERROR_TIMEOUT, describe_failure(communicator.group().name, communicator.group().rank, sentence)};
 }
 

@@ -11,11 +11,11 @@ namespace {
 // The walker's sink. A round's steps are independent of each other, so their stages may overlap.
 class StagedCall {
  public:
-  StagedCall(Communicator& communicator, const Call& call, const Workplace& place)
+  StagedCall(Communicator& communicator, const Call& call, const Workplace& workplace)
       : call_(call),
-        stages_(place.stages),
+        stages_(workplace.stages),
         arithmetic_{call.type, call.reduction.combining_op(), static_cast<uint32_t>(communicator.group().size())},
-        exchange_(communicator, place, arithmetic_) {}
+        exchange_(communicator, workplace, arithmetic_) {}
 
   void run(Turn& turn) {
     PlanCache& plans = turn.workspace.plans;
@@ -39,9 +39,8 @@ class StagedCall {
     if (count != 0) stages_.scale(call_.type, to, from, scalar_of(call_), count);
     is_scaling_ = true;
   }
-  void message(const Transfer& transfer) {
-    take_positions(messages_.emplace_back(transfer), static_cast<int>(arithmetic_.total_terms));
-  }
+  std::vector<DeviceMessage>& messages() { return messages_; }
+  void place(DeviceMessage& message) const { take_positions(message, static_cast<int>(arithmetic_.total_terms)); }
   void start_messages() {
     if (std::exchange(is_scaling_, false)) stages_.drain();
   }

@@ -106,7 +106,7 @@ void FusedWatch::look_for_waits() {
   if (peers.empty() && !fused_.has_work_left()) return wait_.reset();
   Wait& wait = wait_ && wait_->fingerprint == fingerprint ? *wait_ : wait_.emplace(fingerprint);
   const Duration waited = wait.stopwatch.lap();
-  const Duration timeout = communicator_.services().progress.pace.timeout;
+  const Duration timeout = communicator_.monitor().timeout();
   if (!peers.empty() && waited >= stall_time) follow_stall(wait, peers, waited);
   if (peers.empty() && waited > timeout) communicator_.fail(error_for_late_kernel(communicator_));
 }
@@ -118,7 +118,7 @@ void FusedWatch::follow_stall(Wait& wait, const std::vector<int>& peers, Duratio
   const Signature call = numbered(positioned, call_number_);
   if (std::exchange(logged_number_, call_number_) != call_number_) lane_.note_begun(call);
   if (!wait.stall) {
-    Stall stall{.group_id = lane_.id, .call = call};
+    Stall stall{.group_id = lane_.id, .call = call, .timeout_ms = monitor.timeout() / 1ms};
     for (const int peer : peers) stall.awaited.push_back({lane_.world_rank_of(peer)});
     wait.busy.emplace(services.health.busy_streams);
     wait.stall.emplace(services.health, std::move(stall), false);
@@ -140,7 +140,7 @@ void FusedWatch::follow_stall(Wait& wait, const std::vector<int>& peers, Duratio
     if (waited - *wait.gone_since >= grace_for_the_gone)
       return monitor.fail_for_departure(describe_call(call, lane_.name), peer, *departure);
   }
-  if (waited > services.progress.pace.timeout + time_for_a_diagnosis)
+  if (waited > monitor.timeout() + time_for_a_diagnosis)
     monitor.time_out(describe_call(call, lane_.name), monitor.describe_peers(peers));
 }
 

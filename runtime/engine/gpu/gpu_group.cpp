@@ -157,7 +157,7 @@ void GpuGroup::await_replays() noexcept try {
     lock.unlock();
     if (backoff.waited() > 20ms) communicator_.monitor().check_interrupt();
     // Later than a replay's own wait would time out, which names the cause.
-    if (backoff.waited() > communicator_.services().progress.pace.timeout + 2 * time_for_a_diagnosis)
+    if (backoff.waited() > communicator_.monitor().timeout() + 2 * time_for_a_diagnosis)
       throw error_for_late_kernel(communicator_);
   }
 } catch (...) {

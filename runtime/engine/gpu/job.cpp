@@ -73,7 +73,7 @@ void DeviceJob::run(device::StageQueue& stages) {
   const Health::Counted busy(communicator_.services().health.busy_streams);
   if (!has_place_) take_place();
   has_place_ = false;
-  stages.prepare(communicator_.services().progress.pace.timeout, work_.outputs.size());
+  stages.prepare(communicator_.monitor().timeout(), work_.outputs.size());
   const Workplace place{stages, work_.buffers};
   if (const auto* batch = std::get_if<DeviceBatch>(&work_.call)) return batch->run(communicator_, place);
   run_device_collective(communicator_, std::get<Call>(work_.call), ticket_, place);

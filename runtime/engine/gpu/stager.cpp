@@ -199,7 +199,7 @@ bool Stager::is_early(uint32_t number) {
 
 // Whether to stop waiting for a call's kernel, so that its group can be destroyed. The group has then failed.
 bool Stager::is_hopeless(Communicator& communicator, Duration waited) {
-  if (waited > communicator.services().progress.pace.timeout) communicator.fail(error_for_late_kernel(communicator));
+  if (waited > communicator.monitor().timeout()) communicator.fail(error_for_late_kernel(communicator));
   return communicator.group().has_failed();
 }
 

@@ -56,6 +56,7 @@ class Boards {
   // False on all ranks, after the first exchange, where any has declined or found no board.
   bool end_exchange() {
     show_order_to_sanitizer();
+    if (std::exchange(is_open_, true)) return true;
     const auto is_board = [](int32_t index) { return index >= 0 && index < shm::board_count; };
     was_declined_ = !std::all_of(indices_.begin(), indices_.begin() + size, is_board);
     if (was_declined_ && has_own()) segment_.leave_board(indices_[rank], users_);
@@ -78,6 +79,7 @@ class Boards {
   Turn& turn_;
   shm::Segment& segment_;
   int users_ = 0;
+  bool is_open_ = false;
   bool was_declined_ = false;
   std::array<int32_t, plan::most_board_ranks> indices_{};  // A rank that lends none says 0.
 };

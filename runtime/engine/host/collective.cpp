@@ -9,25 +9,31 @@ constexpr int polls_before_waiting = 4096;
 }  // namespace
 
 bool PlanRun::begin(const Decision& decision, bool is_in_network) {
-  if (decision.prepared->choice.algorithm == plan::Algorithm::in_network && !is_in_network)
-    return executor_.emplace<NetworkEntry>(turn_, decision).step();
-  if (decision.executor == Executor::shared_board) return executor_.emplace<PublishedCall>(turn_, call_).step();
-  if (decision.executor == Executor::relayed_boards)
-    return executor_.emplace<RelayedCall>(turn_, call_, decision).step();
-  return executor_.emplace<MessageCall>(turn_, call_, decision).step();
+  if (decision.prepared->choice.algorithm == plan::Algorithm::in_network && !is_in_network) {
+    executor_.emplace(std::in_place_type<NetworkEntry>, turn_, decision);
+  } else if (decision.executor == Executor::shared_board) {
+    executor_.emplace(std::in_place_type<PublishedCall>, turn_, call_);
+  } else if (decision.executor == Executor::relayed_boards) {
+    executor_.emplace(std::in_place_type<RelayedCall>, turn_, call_, decision);
+  } else {
+    executor_.emplace(std::in_place_type<MessageCall>, turn_, call_, decision);
+  }
+  return step_on();
 }
 
 bool PlanRun::step_on() {
-  if (auto* messages = std::get_if<MessageCall>(&executor_)) return messages->step();
-  if (auto* cells = std::get_if<ShortCall>(&executor_)) return cells->step();
-  if (auto* entry = std::get_if<NetworkEntry>(&executor_))
+  auto& executor = *executor_;
+  if (auto* messages = std::get_if<MessageCall>(&executor)) return messages->step();
+  if (auto* entry = std::get_if<NetworkEntry>(&executor))
     return entry->step() || begin(turn_.workspace.plans.find(call_), true);
   const auto step_on_boards = [&](auto& boards) {
-    return boards.step() || (boards.was_declined() &&
-                             executor_.emplace<MessageCall>(turn_, call_, turn_.workspace.plans.find(call_)).step());
+    if (boards.step()) return true;
+    if (!boards.was_declined()) return false;
+    executor_.emplace(std::in_place_type<MessageCall>, turn_, call_, turn_.workspace.plans.find(call_));
+    return true;
   };
-  auto* relayed = std::get_if<RelayedCall>(&executor_);
-  return relayed != nullptr ? step_on_boards(*relayed) : step_on_boards(std::get<PublishedCall>(executor_));
+  auto* relayed = std::get_if<RelayedCall>(&executor);
+  return relayed != nullptr ? step_on_boards(*relayed) : step_on_boards(std::get<PublishedCall>(executor));
 }
 
 bool HostCollective::step_average() {

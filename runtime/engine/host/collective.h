@@ -17,10 +17,13 @@ class PlanRun {
   PlanRun(Turn& turn, const Call& call) : turn_(turn), call_(call) {}
 
   [[gnu::always_inline]] bool step() {
-    if (executor_.index() != 0) return step_on();
-    const Decision& decision = turn_.workspace.plans.find(call_);
-    if (decision.executor != Executor::short_messages) return begin(decision, false);
-    return executor_.emplace<ShortCall>(turn_, call_, decision).step();
+    if (executor_) return step_on();
+    if (!short_call_) {
+      const Decision& decision = turn_.workspace.plans.find(call_);
+      if (decision.executor != Executor::short_messages) return begin(decision, false);
+      short_call_.emplace(turn_, call_, decision);
+    }
+    return short_call_->step();
   }
 
  private:
@@ -29,7 +32,9 @@ class PlanRun {
 
   Turn& turn_;
   const Call& call_;
-  std::variant<std::monostate, ShortCall, PublishedCall, RelayedCall, MessageCall, NetworkEntry> executor_;
+  // Apart from the others, since it leaves nothing to destroy.
+  std::optional<ShortCall> short_call_;
+  std::optional<std::variant<PublishedCall, RelayedCall, MessageCall, NetworkEntry>> executor_;
 };
 
 class HostCollective final : public Turn {
@@ -37,6 +42,7 @@ class HostCollective final : public Turn {
   // The call must outlast it.
   HostCollective(Workspace& group_workspace, const Call& call, const Ticket& ticket)
       : Turn(group_workspace, ticket, signature_of(call, ticket)), call_(call) {}
+  [[gnu::always_inline]] ~HostCollective() override = default;
 
   [[gnu::always_inline]] Progress advance() noexcept override {
     if (group().has_failed() || has_given_up_) [[unlikely]]

@@ -20,7 +20,8 @@ class MessageCall {
   friend class Walk;
 
   void scale(std::byte* to, const std::byte* from, size_t count) const;
-  void message(const Transfer& transfer) const { turn_.post(transfer); }
+  std::vector<Transfer>& messages() const { return turn_.workspace.transfers; }
+  static void place(Transfer& transfer) { Turn::place(transfer); }
   void start_messages() const;
   static void copy(std::byte* to, const std::byte* from, size_t bytes) { std::memcpy(to, from, bytes); }
   std::vector<kernels::Operand>& operands() const { return turn_.workspace.operands; }

@@ -103,7 +103,7 @@ class NetworkEntry::Joining final : Link {
       has_joined = link_->join({handles_, host_, static_cast<uint32_t>(shape_.ranks_on(host_).size()),
                                 static_cast<uint32_t>(group_.size())});
       if (has_joined) return note_operators();
-      const Duration patience = std::min(longest_join, workspace_.monitor.progress.pace.timeout / 2);
+      const Duration patience = std::min(longest_join, workspace_.monitor.timeout() / 2);
       if (stopwatch_.lap() > patience)
         fail(TUTTI_ERROR_TIMEOUT, "rank {} could not join the network's reduction in {} s.", group_.rank,
              to_seconds(patience));

@@ -161,6 +161,9 @@ TUTTI_API tutti_result_t tutti_group_status(tutti_group_t group);
 /* Fails the group on every member. Any thread may call it; the reason may be NULL. */
 TUTTI_API tutti_result_t tutti_group_abort(tutti_group_t group, const char* reason);
 
+/* Takes the place of TUTTI_TIMEOUT in this rank's calls on the group, from 0.001 to 1e9 seconds. */
+TUTTI_API tutti_result_t tutti_group_set_timeout(tutti_group_t group, double seconds);
+
 /* Refused calls. A collective or split that fails before it has begun, for its arguments or for want of memory, still
  * uses up its number. The group stays usable if every member refused it, and otherwise fails with TUTTI_ERROR_MISMATCH.
  * A send, receive or batch has no number that its peer could check, so one that is refused aborts its group.

@@ -26,7 +26,6 @@ MakeBackend = Callable[[int, int, str, Callable[[], None]], Any]
 @dataclasses.dataclass(eq=False)
 class _World:
     context: Context
-    timeout_ms: int
     members: list[int]
     name: str  # The same on all its members, and on no other context.
     users: int = 0
@@ -51,19 +50,19 @@ def _timeout_ms(timeout: datetime.timedelta) -> int:
     return min(math.ceil(timeout.total_seconds() * 1000), longest) if timeout > datetime.timedelta(0) else longest
 
 
-def _context_to_share(store: Any, key: str, size: int, alike: dict[str, _World], timeout_ms: int) -> str | None:
-    """A timeout belongs to a context, so only groups that agree on it can share one, and save its threads."""
-    if _default is not None and _default.timeout_ms == timeout_ms:
+def _context_to_share(store: Any, key: str, size: int, alike: dict[str, _World]) -> str | None:
+    """The default group's, or that of an earlier group of the same ranks, which saves a context's threads."""
+    if _default is not None:
         return _default.name
     # A member may have destroyed the last group of such a context before the others.
-    shared = {name for name, world in alike.items() if world.timeout_ms == timeout_ms}
+    shared = set(alike)
     for rank in range(1, size):
         if shared:
             shared &= set(json.loads(store.get(f"{key}/{rank}")))
     return min(shared, default=None)
 
 
-def _join(options: Any) -> tuple[_World, Group]:
+def _join(options: Any) -> tuple[_World, Group, int]:
     """The group's first rank decides how it is made, and its timeout counts for all."""
     store, rank, size = options.store, options.group_rank, options.group_size
     members, name = options.global_ranks_in_group, f"torch {options.group_id}"
@@ -73,7 +72,7 @@ def _join(options: Any) -> tuple[_World, Group]:
     with contextlib.ExitStack() as stack:
         if rank == 0:
             plan: dict[str, Any] = {"timeout_ms": _timeout_ms(options.timeout)}
-            shared = _context_to_share(store, key, size, alike, plan["timeout_ms"]) if members else None
+            shared = _context_to_share(store, key, size, alike) if members else None
             plan["context"] = shared or secrets.token_hex(8)
             if shared is None:
                 # The user's own secret stays out of the store.
@@ -94,11 +93,11 @@ def _join(options: Any) -> tuple[_World, Group]:
             raise dist.DistBackendError(f"The group's first rank could not start a tracker: {plan['failure']}")
         if plan["context"] in alike:
             with (world := alike[plan["context"]]).context.current():
-                return world, create_group(name, range(size))
+                return world, create_group(name, range(size)), plan["timeout_ms"]
         if "tracker" not in plan:
             assert _default is not None
             with _default.context.current():
-                return _default, create_group(name, members)
+                return _default, create_group(name, members), plan["timeout_ms"]
         settings = {"TUTTI_TRACKER": plan["tracker"], "TUTTI_TIMEOUT": f"{plan['timeout_ms']}ms"}
         if plan["secret"]:
             settings["TUTTI_SECRET"] = plan["secret"]
@@ -107,8 +106,8 @@ def _join(options: Any) -> tuple[_World, Group]:
             tracker.wait()  # The others may not have had its last word yet.
         with context.current():
             group = create_group(name, range(size)) if members else context.world
-        _worlds.append(world := _World(context, plan["timeout_ms"], members, plan["context"]))
-        return world, group
+        _worlds.append(world := _World(context, members, plan["context"]))
+        return world, group, plan["timeout_ms"]
 
 
 def _leave(world: _World, group: Group) -> None:
@@ -144,14 +143,14 @@ def create_backend(make_backend: MakeBackend, options: Any, backend_options: obj
     if backend_options is not None:
         raise ValueError('The backend "tutti" takes no pg_options. Use the TUTTI_* variables of the environment.')
     try:
-        world, group = _join(options)
+        world, group, timeout_ms = _join(options)
     except Error as error:
         raise dist.DistBackendError(str(error)) from error
     world.users += 1
     if not options.global_ranks_in_group:
         _default = world
     gpu_module = "hip" if torch.version.hip else "cuda"
-    backend = make_backend(group._handle, world.timeout_ms, gpu_module, functools.partial(_leave, world, group))
+    backend = make_backend(group._handle, timeout_ms, gpu_module, functools.partial(_leave, world, group))
     _open_backends[group] = backend
     _shut_down_at_exit(os.getpid())
     return backend

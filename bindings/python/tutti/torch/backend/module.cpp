@@ -19,6 +19,7 @@ BackendPointer make_backend(uintptr_t handle, int64_t timeout_ms, const std::str
   check(tutti_group_name(peers.group, &name));
   check(tutti_group_rank(peers.group, &peers.rank));
   check(tutti_group_size(peers.group, &peers.size));
+  check(tutti_group_set_timeout(peers.group, static_cast<double>(timeout_ms) / 1000));
   peers.name = name;
   auto backend = c10::make_intrusive<Backend>(peers, Milliseconds(timeout_ms), gpu_module, on_shutdown);
   watch_backend(backend);
