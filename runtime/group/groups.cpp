@@ -196,7 +196,7 @@ GroupHandle Groups::find(const std::string& name) {
 // A thread that waits for a receive holds the group until that is cancelled.
 std::unique_ptr<Group> Groups::remove(GroupHandle handle) {
   if (const GroupPin pin = group_table().pin(handle); pin && pin->is_member())
-    pin->communicator().mailbox().cancel_receives();
+    pin->communicator().mailbox().end_requests();
   return group_table().remove(handle, [](Group& busy) {
     if (busy.is_member()) busy.communicator().monitor().check_interrupt();
   });
@@ -234,7 +234,7 @@ std::optional<Error> Groups::leave() {
   Duration patience = time_for_objections;
   while (const std::unique_ptr<Group> group = remove_any()) {
     if (!group->is_member()) continue;
-    group->communicator().mailbox().close();
+    const bool has_delivered = group->communicator().mailbox().close();
     const GroupState& state = group->communicator().group();
     if (state.id == 0 && !shrunk_.contains(0) && state.has_failed() && state.cause().code() == TUTTI_ERROR_ABORTED)
       abort_of_world_ = state.cause();
@@ -242,7 +242,7 @@ std::optional<Error> Groups::leave() {
     services_.watchdog.prober().confirm_last_call(state, patience);
     patience -= Clock::now() - start;
     try {
-      if (!untold && state.has_untold_mismatch()) state.throw_cause();
+      if (!untold && (!has_delivered || state.has_untold_mismatch())) state.throw_cause();
     } catch (const Error& error) {
       untold = error;
     }

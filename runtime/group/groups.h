@@ -29,7 +29,7 @@ class Groups {
   bool destroy(GroupHandle handle);
   void destroy_all();
   // The same, after giving peers a moment to object to calls in which this rank only sent. Returns a mismatch that
-  // no call has reported.
+  // no call has reported, or the failure of a request that was left open.
   std::optional<Error> leave();
   // After leave(): why a member aborted the world, unless it was shrunk.
   const std::optional<Error>& abort_of_world() const { return abort_of_world_; }

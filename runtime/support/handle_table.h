@@ -111,7 +111,7 @@ class HandleTable {
     do {
       if (generation_of(state) != generation_of(handle)) return nullptr;
     } while (!slot->state.compare_exchange_weak(state, state + one_generation, std::memory_order_acquire));
-    if (slot->home != this_thread_id()) fence_home_threads();
+    if (const ThreadId home = slot->home; home != nullptr && home != this_thread_id()) fence_home_threads();
     Stopwatch waited;
     slot->unpinned.wait_until([&] {
       // In this order, since a home pin may turn into another.

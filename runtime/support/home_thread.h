@@ -26,7 +26,10 @@ inline ThreadId offer_as_home() {
   return has_fences ? this_thread_id() : nullptr;
 }
 
-inline void fence_home_threads() { syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0); }
+// A filter that the program installs later may refuse the call. No store stays in a core for a millisecond.
+inline void fence_home_threads() {
+  if (syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0) != 0) std::this_thread::sleep_for(1ms);
+}
 
 // A mutex that costs its home thread two plain stores, once no other has taken it for a while.
 class HomeMutex {

@@ -115,7 +115,7 @@ def test_every_kind_of_timeout_fails_its_group_alone():
             for wait in waits:
                 with pytest.raises(dist.DistBackendError, match="timeout of 200 ms"):
                     wait()
-            with pytest.raises(RuntimeError, match=r"waited .* s for .*rank 1"):
+            with pytest.raises(RuntimeError, match=r'all_reduce #1 on group "torch 1" for rank 1.*limit is 2 s'):
                 late.get_future().wait()
         assert sum_of_ranks() == 1
         with pytest.raises(dist.DistBackendError, match="timeout of 200 ms"):

@@ -64,10 +64,9 @@ TEST_P(MixedCalls, TheLastOfManyMessagesOutlivesItsSender) {
   constexpr int count = 10'000;
   run(GetParam().job(2), [](const Rank& self) {
     for (int i = 0; self.rank == 0 && i < count; ++i) post_send(self.world, 1, 0, 100, i).finish();
-    if (self.rank == 0) {
-      EXPECT_OK(tutti_finalize());
-    }
     self.meet();
+    // Rank 0 finalizes meanwhile, as far as the network has room for its messages.
+    if (self.rank == 1) std::this_thread::sleep_for(100ms);
     for (int i = 0; self.rank == 1 && i < count; ++i) ASSERT_TRUE(post_receive(self.world, 0, 0, 100).brings(i));
   });
 }
@@ -86,6 +85,23 @@ TEST_P(MixedCalls, ASendToAGroupThatWasDestroyedFailsWhenTestedOrDestroyed) {
       EXPECT_TRUE(comes_true([&] { return (result = tutti_request_test(first.request, &done, nullptr)) != 0; }));
       EXPECT_ERROR(result, TUTTI_ERROR_MISMATCH, "tag 3", "rank 1 has destroyed");
     }
+    self.meet();
+  });
+}
+
+TEST_P(MixedCalls, ASendDoesNotReadAsEndedWhileADestroyStillNeedsItsBuffer) {
+  run(GetParam().job(2), [](const Rank& self) {
+    tutti_group_t group = copy_of_world(self);
+    if (self.rank == 1) {
+      self.meet();
+      EXPECT_TRUE(post_receive(group, 0, 0, long_bytes).brings(1));
+      return;
+    }
+    Posted send = post_send(group, 1, 0, long_bytes, 1), idle = post_receive(group, 1, 9, 8);
+    const std::jthread destroyer([&] { EXPECT_OK(tutti_group_destroy(group)); });
+    EXPECT_ERROR(idle.wait(), TUTTI_ERROR_ABORTED, "cancelled");
+    std::this_thread::sleep_for(20ms);
+    EXPECT_FALSE(send.has_ended());
     self.meet();
   });
 }

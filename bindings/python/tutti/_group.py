@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Final, TypeVar
 
 from . import _core, _objects
-from ._errors import NotFoundError
+from ._errors import NotFoundError, UsageError
 
 T = TypeVar("T")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -93,10 +93,17 @@ class Group(_core.Group):
 
     def destroy(self) -> None:
         """Completes queued calls and sends, cancels open `irecv`s, and frees the name. It waits for no member."""
-        _core.group_destroy(self._handle)
-        with _lock:
-            _live.pop(self._handle, None)
-        self._release_streams()
+        is_gone = True
+        try:
+            _core.group_destroy(self._handle)
+        except UsageError:
+            is_gone = False
+            raise
+        finally:
+            if is_gone:
+                with _lock:
+                    _live.pop(self._handle, None)
+                self._release_streams()
 
     def abort(self, reason: str = "") -> None:
         """Fails the group on every member. Any thread may call it."""

@@ -92,7 +92,7 @@ void Mailbox::wait(Handle handle, tutti_message_t* info) {
     const DefaultFloatMode float_mode;
     request.is_awaited = true;
     lock.unlock();
-    TransferCall call(*this, &request, TransferCall::Kind::open_requests);
+    TransferCall call(*this, &request, TransferCall::Kind::request);
     finish(call, Runner::caller);
     lock.lock();
   }
@@ -139,7 +139,7 @@ bool Mailbox::sweep(const Request* goal) noexcept {
   was_visited_.store(true, std::memory_order_relaxed);
   attempt([&] {
     has_moved = protocol_.sweep(goal);
-    if (has_moved && is_closed_) refuse_offers();
+    if (has_moved && is_closing_) refuse_offers();
   });
   return has_moved;
 }
@@ -221,15 +221,28 @@ void Mailbox::look_for_departures() {
 
 // ---- The group's end ----
 
-void Mailbox::cancel_receives() noexcept {
-  const std::lock_guard lock(mutex_);
+void Mailbox::end_requests() noexcept {
+  std::unique_lock lock(mutex_);
   is_closing_ = true;
   attempt([&] {
     for (uint32_t index = 0; Request* request = protocol_.find(index); ++index) {
       if (request->has_handle) protocol_.cancel(*request);
     }
+    had_work_left_ |= find_unfinished() != nullptr || protocol_.find_unanswered_offer() != nullptr;
+    refuse_offers();
   });
   tell_waiters();
+  lock.unlock();
+  TransferCall call(*this, nullptr, TransferCall::Kind::closing);
+  finish(call, Runner::caller);
+}
+
+// Giving up an unexpected message halfway could close a connection that other groups share.
+Request* Mailbox::find_unfinished() {
+  for (; Request* request = protocol_.find(first_unfinished_); ++first_unfinished_) {
+    if (request->has_handle && !request->has_ended()) return request;
+  }
+  return is_closed_ ? protocol_.find_halfway_message() : nullptr;
 }
 
 // Or two ranks that each have a send left would wait for each other.
@@ -245,22 +258,10 @@ void Mailbox::refuse_offers() {
 bool Mailbox::close() noexcept {
   std::unique_lock lock(mutex_);
   if (std::exchange(is_closed_, true)) return true;
-  bool had_work = false;
-  for (;;) {
-    Request* unfinished = nullptr;
-    attempt([&] {
-      unfinished = protocol_.close();
-      had_work |= unfinished != nullptr || protocol_.find_unanswered_offer() != nullptr;
-      refuse_offers();
-    });
-    if (unfinished == nullptr) break;
-    lock.unlock();
-    TransferCall call(*this, unfinished, TransferCall::Kind::open_requests);
-    finish(call, Runner::caller);
-    lock.lock();
-  }
+  lock.unlock();
+  end_requests();
   directory_.remove(monitor_.group.id);
-  return !had_work || !monitor_.group.has_failed();
+  return !had_work_left_ || !monitor_.group.has_failed();
 }
 
 void fail_for_stale_request() {

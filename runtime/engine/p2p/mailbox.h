@@ -28,9 +28,10 @@ class Mailbox final : public ProgressThread::Task, public std::enable_shared_fro
   // to itself pair with its receives in the batch.
   Request& hold(std::span<const tutti_transfer_t> batch);
 
-  // The group is about to be destroyed: cancels the open receives, and takes no more requests.
-  void cancel_receives() noexcept;
-  // Once no call is left. Completes the open requests, and lets go of the group. False where that failed it.
+  // The group is about to be destroyed: takes no more requests, cancels the open receives and completes the other
+  // requests. Their handles must last until then, since a stale one tells the program that its buffer is free.
+  void end_requests() noexcept;
+  // Once no call is left. Lets go of the group. False where a request has failed since end_requests() began.
   bool close() noexcept;
 
   // For the history alone, which has one writer at a time.
@@ -56,6 +57,7 @@ class Mailbox final : public ProgressThread::Task, public std::enable_shared_fro
   void end(Request& request, tutti_message_t* info);
   void take_news();
   void look_for_departures();
+  Request* find_unfinished();
   void refuse_offers();
   void tell_waiters() const;
 
@@ -80,6 +82,8 @@ class Mailbox final : public ProgressThread::Task, public std::enable_shared_fro
   bool has_failed_ = false;  // And no buffer is in use any more.
   bool is_closing_ = false;
   bool is_closed_ = false;
+  bool had_work_left_ = false;
+  uint32_t first_unfinished_ = 0;                           // An index, while it is closing.
   std::optional<std::pair<Instant, uint64_t>> gone_since_;  // With the moves of the peer that has gone.
 };
 

@@ -467,19 +467,12 @@ void TransferProtocol::abandon() noexcept {
   active_.clear();
 }
 
-Request* TransferProtocol::close() {
-  Request* unfinished = nullptr;
-  const auto chain = [&](Request& request) { request.next_in_call = std::exchange(unfinished, &request); };
-  for (Request& request : requests_) {
-    if (request.has_handle && !cancel(request) && !request.has_ended()) chain(request);
-  }
-  // Giving up a message halfway could close a connection that other groups share.
+Request* TransferProtocol::find_halfway_message() {
   for (Peer* peer : active_) {
     peer->read_until.reset();
-    if (Request* message = peer->receiving; message != nullptr && !message->has_handle && message->partner == nullptr)
-      chain(*message);
+    if (peer->receiving != nullptr) return peer->receiving;
   }
-  return unfinished;
+  return nullptr;
 }
 
 const Request* TransferProtocol::find_unanswered_offer() {

@@ -81,8 +81,8 @@ class TransferProtocol {
   // Now and then while nothing moves. Tells the peers that do not read that sends are stuck.
   void look_for_stuck_sends();
   void prepare_to_sleep(WakeSources& sources);
-  // Once no call is left. Cancels the open receives, and chains what must yet end before the links may go.
-  Request* close();
+  // For a group that is about to go. From here on it reads only what it expects.
+  Request* find_halfway_message();
   // For a group that has failed. Frees all buffers.
   void abandon() noexcept;
 

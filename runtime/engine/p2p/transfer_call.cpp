@@ -33,6 +33,7 @@ Progress TransferCall::advance() noexcept {
     if (kind_ == Kind::batch) mailbox_.attempt([&] { start_batch(); });
   }
   const auto pass_ended = [&] {
+    if (kind_ == Kind::closing) first_open_ = mailbox_.has_failed_ ? nullptr : mailbox_.find_unfinished();
     while (first_open_ != nullptr && first_open_->has_ended()) first_open_ = first_open_->next_in_call;
     return first_open_ == nullptr;
   };
@@ -92,6 +93,7 @@ void TransferCall::prepare_to_sleep(WakeSources& sources) {
 void TransferCall::list(Needs& needs) {
   const std::lock_guard lock(mailbox_.mutex_);
   needs.call.kind = CallKind::transfer;
+  if (kind_ == Kind::closing) first_open_ = mailbox_.find_unfinished();
   for (const Request* request = first_open_; request != nullptr; request = request->next_in_call) {
     if (request->has_ended()) continue;
     if (needs.peers.empty()) needs.call = request->signature;

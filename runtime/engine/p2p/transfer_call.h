@@ -7,9 +7,10 @@ namespace tutti {
 
 class TransferCall final : public Operation {
  public:
-  enum class Kind : uint8_t { batch, open_requests };
+  enum class Kind : uint8_t { batch, request, closing };
 
-  // The requests are chained. It starts and recycles those of a batch.
+  // A batch's requests are chained, and it starts and recycles them. For closing it finds them itself, one by one,
+  // since other threads may end them.
   TransferCall(Mailbox& mailbox, Request* first, Kind kind)
       : Operation(mailbox.monitor_), mailbox_(mailbox), first_(first), first_open_(first), kind_(kind) {}
 

@@ -102,7 +102,7 @@ typedef struct {
  * context; with TUTTI_BOOTSTRAP_THREADS, the calling thread's current context instead. */
 TUTTI_API tutti_result_t tutti_init(const tutti_config_t* config);
 /* Completes queued calls, then ends the thread's current context, else the default one, with all its groups.
- * It does so even where it returns TUTTI_ERROR_MISMATCH, for a mismatch that no call of this rank has reported. */
+ * It does so even where it returns an error: an open request's, or a mismatch that no call has reported. */
 TUTTI_API tutti_result_t tutti_finalize(void);
 
 /* A context is one rank of one world. A process may hold several. */

@@ -26,6 +26,7 @@ MakeBackend = Callable[[int, int, str, Callable[[], None]], Any]
 @dataclasses.dataclass(eq=False)
 class _World:
     context: Context
+    timeout_ms: int
     members: list[int]
     name: str  # The same on all its members, and on no other context.
     users: int = 0
@@ -62,6 +63,12 @@ def _context_to_share(store: Any, key: str, size: int, alike: dict[str, _World])
     return min(shared, default=None)
 
 
+def _await_late_members(store: Any, keys: list[str], timeout_ms: int) -> None:
+    """A group is created within its context's timeout, which may be shorter than its own."""
+    if keys and any(world.timeout_ms < timeout_ms for world in _worlds):
+        store.wait(keys, datetime.timedelta(milliseconds=min(timeout_ms, 2**31 - 1)))
+
+
 def _join(options: Any) -> tuple[_World, Group, int]:
     """The group's first rank decides how it is made, and its timeout counts for all."""
     store, rank, size = options.store, options.group_rank, options.group_size
@@ -72,6 +79,7 @@ def _join(options: Any) -> tuple[_World, Group, int]:
     with contextlib.ExitStack() as stack:
         if rank == 0:
             plan: dict[str, Any] = {"timeout_ms": _timeout_ms(options.timeout)}
+            _await_late_members(store, [f"{key}/{other}" for other in range(1, size)], plan["timeout_ms"])
             shared = _context_to_share(store, key, size, alike) if members else None
             plan["context"] = shared or secrets.token_hex(8)
             if shared is None:
@@ -87,6 +95,7 @@ def _join(options: Any) -> tuple[_World, Group, int]:
             store.set(key, json.dumps(plan))
         else:
             store.set(f"{key}/{rank}", json.dumps(list(alike)))
+            _await_late_members(store, [key], _timeout_ms(options.timeout))
             plan = json.loads(store.get(key))
 
         if "failure" in plan:
@@ -106,7 +115,7 @@ def _join(options: Any) -> tuple[_World, Group, int]:
             tracker.wait()  # The others may not have had its last word yet.
         with context.current():
             group = create_group(name, range(size)) if members else context.world
-        _worlds.append(world := _World(context, members, plan["context"]))
+        _worlds.append(world := _World(context, plan["timeout_ms"], members, plan["context"]))
         return world, group, plan["timeout_ms"]
 
 
