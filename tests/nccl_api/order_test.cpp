@@ -181,19 +181,26 @@ TEST_F(NcclOrder, NoRankGetsAnotherStepsDataAfterOneRefuses) { run_seeded(false)
 
 TEST_F(NcclOrder, OnlyATransferThatAllRefuseFailsTheCommunicator) { run_seeded(true); }
 
+// How often a call allocates depends on what its thread finds to do while it waits. So each shape goes on until a
+// trial's call ends before the allocation that was to fail.
 TEST_F(NcclOrder, NoRankGetsAnotherStepsDataWhicheverAllocationFails) {
-  constexpr int most_allocations = 20;
-  std::vector<Trial> trials;
-  for (int good = 0; good <= most_allocations; ++good) {
-    for (const Shape shape : {Shape::two_grouped, Shape::split, Shape::ring})
-      trials.push_back({shape, good % group_size, 2, Mistake::none, good});
-    // This one allocates only to word its refusal.
-    trials.push_back({Shape::all_reduce, good % group_size, 2, Mistake::null_buffer, good});
-  }
-  run(trials);
-  for (const Trial& trial : trials) {
-    EXPECT_TRUE(trial.good_allocations != 0 || trial.has_reached_allocation) << "no allocation was made to fail";
-    EXPECT_FALSE(trial.good_allocations == most_allocations && trial.has_reached_allocation) << "some were left out";
+  constexpr int allocations_per_batch = 21;
+  std::vector<Shape> shapes{Shape::two_grouped, Shape::split, Shape::ring, Shape::all_reduce};
+  for (int first = 0; !shapes.empty(); first += allocations_per_batch) {
+    ASSERT_LT(first, 1000) << "a call allocates without end";
+    const int last = first + allocations_per_batch - 1;
+    std::vector<Trial> trials;
+    for (int good = first; good <= last; ++good) {
+      // An all-reduce allocates only to word its refusal.
+      for (const Shape shape : shapes)
+        trials.push_back(
+            {shape, good % group_size, 2, shape == Shape::all_reduce ? Mistake::null_buffer : Mistake::none, good});
+    }
+    run(trials);
+    for (const Trial& trial : trials) {
+      EXPECT_TRUE(trial.good_allocations != 0 || trial.has_reached_allocation) << "no allocation was made to fail";
+      if (trial.good_allocations == last && !trial.has_reached_allocation) std::erase(shapes, trial.shape);
+    }
   }
 }
 
