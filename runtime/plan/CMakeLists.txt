@@ -14,7 +14,7 @@ add_library(tutti_plan STATIC
   algorithms/two_shot.cpp
   boards.cpp
   builder.cpp
-  estimate.cpp
+  estimate.cpp gpu.cpp
   planner.cpp
   shape.cpp
   team.cpp

@@ -1,0 +1,41 @@
+// How a collective's data is cut among the blocks of its kernel. Pure arithmetic, for kernels and for the host.
+//
+// A block runs the whole plan on one window of the data at a time: block b takes windows b, b + blocks, and so on.
+// Where a plan cuts its buffers, it cuts each window. Otherwise a window is the same stretch of every rank's block.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "scalar/formats.h"
+
+namespace tutti::kernels::gpu {
+
+struct Window {
+  size_t begin;
+  size_t bytes;
+  size_t chunk_bytes;  // Of a full chunk.
+};
+
+struct Windows {
+  size_t total_bytes;   // Of the buffer where the plan cuts it, else of the longest block that this rank knows of.
+  size_t window_bytes;  // A multiple of 64.
+  uint32_t blocks;
+  uint32_t chunk_count;  // 1 where the plan does not cut its buffers.
+  uint32_t element_shift;
+
+  // Even a call without data has window 0, whose messages carry its signature.
+  TUTTI_HOST_DEVICE bool has(size_t index) const { return index == 0 || begin_of(index) < total_bytes; }
+  TUTTI_HOST_DEVICE size_t begin_of(size_t index) const { return index * window_bytes; }
+
+  // Chunks are cut as on the host, so that a call of one window has the host's bits.
+  TUTTI_HOST_DEVICE Window at(size_t index) const {
+    const size_t begin = begin_of(index), end = begin_of(index + 1);
+    const size_t bytes = (end < total_bytes ? end : total_bytes) - begin;
+    if (chunk_count == 1) return {begin, bytes, bytes};
+    const size_t chunk_bytes = ((bytes >> element_shift) + chunk_count - 1) / chunk_count << element_shift;
+    return {begin, bytes, chunk_bytes > 1024 ? (chunk_bytes + 63) / 64 * 64 : chunk_bytes};
+  }
+};
+
+}  // namespace tutti::kernels::gpu

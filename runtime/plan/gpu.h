@@ -1,0 +1,31 @@
+// Chooses the algorithm of a call on GPU buffers, and how its kernel's blocks share the data. Pure, as planner.h.
+#pragma once
+
+#include "plan/planner.h"
+
+namespace tutti::plan {
+
+// Nominal values, on which all members agreed when they set their GPUs up.
+struct GpuMachine {
+  double link_bytes_per_ns = 370;    // What one GPU can send to the others of its host, and as much receive.
+  double adapter_bytes_per_ns = 50;  // Of one adapter, in each direction.
+  int adapters = 8;                  // That the group's ranks on one host use.
+  bool maps_peers = true;            // Else a proxy moves the messages within a host too.
+  uint32_t most_blocks = 32;
+  InNetwork in_network;
+};
+
+// The scratch memory that a call's blocks share equally.
+inline constexpr size_t gpu_scratch_bytes = size_t{48} << 20;
+
+struct GpuChoice {
+  Choice choice;
+  uint32_t blocks = 1;
+  // As in kernels/gpu/windows.h. A block's scratch chunks fit its share of gpu_scratch_bytes.
+  size_t window_bytes = 0;
+};
+
+// Where only the two ends know a block's length, Query::bytes is 0 and the choice must suit any length.
+GpuChoice choose_for_gpu(const Query& query, const Shape& shape, const GpuMachine& machine);
+
+}  // namespace tutti::plan
