@@ -21,21 +21,4 @@ TUTTI_DEVICE_ROUTINE void average(tutti_type_t type, void* out, const Operand* o
   });
 }
 
-// As split_into_limbs and divide_limbs in cpu/average.h.
-TUTTI_DEVICE_ROUTINE void convert_limbs(bool divides, tutti_type_t type, uint32_t ranks, void* out, const void* in,
-                                        size_t count, Thread thread) {
-  with_limbs(type, ranks, [&](auto zero) {
-    using L = decltype(zero);
-    using T = typename L::Value;
-    TUTTI_NO_UNROLL
-    for (size_t i = thread.index; i < count; i += thread.count) {
-      if (divides) {
-        static_cast<T*>(out)[i] = static_cast<const L*>(in)[i].mean(ranks);
-      } else {
-        static_cast<L*>(out)[i] = L::of(static_cast<const T*>(in)[i]);
-      }
-    }
-  });
-}
-
 }  // namespace tutti::kernels::gpu

@@ -8,16 +8,7 @@
 
 namespace tutti::kernels::gpu {
 
-struct EntryArgument {
-  Kernel kernel;
-  union {
-    StageLaunch launch;
-    FusedCall call;
-    LocalWork work;
-  };
-};
-
-// For the runtime's LaunchKernel.
+// For the runtime's LaunchKernel, with an Argument.
 const void* entry_point();
 
 }  // namespace tutti::kernels::gpu

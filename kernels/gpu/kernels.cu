@@ -1,15 +1,14 @@
 // The kernels' entry point, for nvcc and hipcc.
 #include "gpu/entry.h"
-#include "gpu/fused_collective.h"
-#include "gpu/stages.h"
+#include "gpu/run.h"
 
 // Either way the kernel reads its argument where the launch put it, and not from a copy on each thread's stack.
 #if defined(__NVCC__)
-#define TUTTI_PARAMETER const __grid_constant__ EntryArgument parameter
+#define TUTTI_PARAMETER const __grid_constant__ Argument parameter
 #define TUTTI_ARGUMENT parameter
 #else
-#define TUTTI_PARAMETER EntryArgument
-#define TUTTI_ARGUMENT *(const EntryArgument*)__builtin_amdgcn_kernarg_segment_ptr()
+#define TUTTI_PARAMETER Argument
+#define TUTTI_ARGUMENT *(const Argument*)__builtin_amdgcn_kernarg_segment_ptr()
 #endif
 
 namespace tutti::kernels::gpu {
@@ -30,26 +29,13 @@ struct GpuBlock {
   }
 };
 
-union Room {
-  StageRoom stages;
-  FusedRoom fused;
-  LocalRoom local;
-};
-
 }  // namespace
 
-__global__ void __launch_bounds__(block_threads, 1) run_kernel(TUTTI_PARAMETER) {
-  const EntryArgument& argument = TUTTI_ARGUMENT;
+__global__ void __launch_bounds__(block_threads, 1) enter_kernel(TUTTI_PARAMETER) {
   __shared__ Room room;
-  if (argument.kernel == Kernel::fused) {
-    run_fused(GpuBlock{}, room.fused, argument.call);
-  } else if (argument.kernel == Kernel::local) {
-    run_local(GpuBlock{}, room.local, argument.work);
-  } else {
-    run_stages(GpuBlock{}, room.stages, argument.launch);
-  }
+  run_kernel(GpuBlock{}, room, TUTTI_ARGUMENT);
 }
 
-const void* entry_point() { return reinterpret_cast<const void*>(&run_kernel); }
+const void* entry_point() { return reinterpret_cast<const void*>(&enter_kernel); }
 
 }  // namespace tutti::kernels::gpu

@@ -2,24 +2,26 @@
 //
 // A kernel's body is a template over a `Block`, which a GPU and the emulated device each provide:
 //   index(), count()       This block among those of the launch.
-//   lane(), lanes()        This thread among those of the block.
+//   lane(), lanes()        This thread among those of the block. There are at least 32.
 //   any(bool)              A barrier for the block's threads. Whether any of them passed true.
-//   pause()                One turn of a wait.
+//   pause()                One turn of a wait, which may have barriers between its turns.
 //   reach(pointer, bytes)  Where a device address can be followed. On a GPU that is the address itself.
-//   pauses_between_looks    How often a wait reads the abort flag, which is far away in host memory.
+//   pauses_between_looks   How often a wait reads the abort flag, which is far away in host memory.
 #pragma once
 
 #include "gpu/fused.h"
-#include "gpu/stage_page.h"
+#include "gpu/program.h"
 
 namespace tutti::kernels::gpu {
 
 // With 512 a thread has too few registers for the fused kernel.
 constexpr uint32_t block_threads = 384;
 
-// Work that waits for nothing, and so may fill the GPU. It copies, scales or reduces.
+// Work that waits for nothing, and so may fill the GPU.
 struct LocalWork {
-  StageKind kind;
+  enum class Kind : uint32_t { copy, scale, reduce };
+
+  Kind kind;
   uint32_t operand_count;
   void* out;
   size_t count;  // Bytes in a copy, else elements.
@@ -29,11 +31,18 @@ struct LocalWork {
   Scalar scalar;
 };
 
-// Each does nothing with an argument of zeros. All the blocks of the first two must be resident at once.
-enum class Kernel : uint32_t {
-  stages,  // Takes a StageLaunch.
-  fused,   // Takes a FusedCall.
-  local,   // Takes a LocalWork.
+// All the blocks of the last three must be resident at once.
+enum class Kernel : uint32_t { local, fused, plan, batch };
+
+// With all zeros a launch does nothing.
+struct Argument {
+  Kernel kernel;
+  union {
+    LocalWork work;
+    FusedCall fused;
+    PlanCall plan;
+    BatchCall batch;
+  };
 };
 
 }  // namespace tutti::kernels::gpu

@@ -17,8 +17,8 @@ TUTTI_DEVICE_ROUTINE void fill_with_nan(void* data, size_t count, tutti_type_t t
   });
 }
 
-// For one thread of each block. The last to come sees what all have written, and so is the one to fill. `count` is in
-// device memory, and is 0 between launches.
+// For one thread of each block. The last to come sees what all have written, and so is the one to fill. `count` is 0
+// between launches.
 TUTTI_DEVICE bool is_last_to_leave(uint64_t& count, uint32_t blocks) {
   if (blocks == 1) return true;
   fence_within_gpu();

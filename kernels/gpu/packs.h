@@ -25,6 +25,8 @@ struct alignas(sizeof(Bits) * width) Pack {
 
 TUTTI_HOST_DEVICE uintptr_t address(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
 
+TUTTI_HOST_DEVICE size_t least(size_t a, size_t b) { return a < b ? a : b; }
+
 // Whether two buffers reach a pack boundary at the same element.
 TUTTI_HOST_DEVICE bool aligned_alike(const void* a, const void* b) {
   return (address(a) ^ address(b)) % pack_bytes == 0;

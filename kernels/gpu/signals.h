@@ -27,12 +27,16 @@ __device__ inline void fence() { __threadfence_system(); }
 __device__ inline void fence_within_gpu() { __threadfence(); }
 __device__ inline uint64_t read_word(const uint64_t& word) { return *static_cast<const volatile uint64_t*>(&word); }
 __device__ inline void write_word(uint64_t& word, uint64_t value) { *static_cast<volatile uint64_t*>(&word) = value; }
-// For memory of this GPU alone. Both give the value before.
+// For words that only this GPU changes. They give the value before.
 __device__ inline uint64_t add_to_word(uint64_t& word, uint64_t value) {
   return atomicAdd(reinterpret_cast<unsigned long long*>(&word), static_cast<unsigned long long>(value));
 }
 __device__ inline uint64_t set_in_word(uint64_t& word, uint64_t bits) {
   return atomicOr(reinterpret_cast<unsigned long long*>(&word), static_cast<unsigned long long>(bits));
+}
+__device__ inline uint64_t replace_in_word(uint64_t& word, uint64_t expected, uint64_t value) {
+  return atomicCAS(reinterpret_cast<unsigned long long*>(&word), static_cast<unsigned long long>(expected),
+                   static_cast<unsigned long long>(value));
 }
 
 #else
@@ -46,6 +50,10 @@ TUTTI_HOST_DEVICE uint64_t add_to_word(uint64_t& word, uint64_t value) {
 }
 TUTTI_HOST_DEVICE uint64_t set_in_word(uint64_t& word, uint64_t bits) {
   return __atomic_fetch_or(&word, bits, __ATOMIC_ACQ_REL);
+}
+TUTTI_HOST_DEVICE uint64_t replace_in_word(uint64_t& word, uint64_t expected, uint64_t value) {
+  __atomic_compare_exchange_n(&word, &expected, value, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
+  return expected;
 }
 
 #endif
