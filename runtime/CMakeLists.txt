@@ -40,11 +40,13 @@ add_library(tutti_objects OBJECT
   bootstrap/tracker_worker.cpp
   peers/control.cpp peers/rank_dialer.cpp
   peers/rank_table.cpp group/letter_transport.cpp link/shm/ring.cpp
-  device/device.cpp device/deferred_work.cpp device/shared_buffer.cpp device/stage_queue.cpp device/fused_memory.cpp
-  engine/gpu/arguments.cpp engine/gpu/batch.cpp engine/gpu/collective.cpp engine/gpu/exchange.cpp
-  engine/gpu/gpu_group.cpp engine/gpu/job.cpp engine/gpu/outputs.cpp engine/gpu/peer_views.cpp engine/gpu/rank_gpu.cpp engine/gpu/stager.cpp
-  engine/gpu/stream.cpp engine/gpu/fused_group.cpp engine/gpu/fused_call.cpp
-  engine/gpu/fused_watch.cpp
+  device/device.cpp device/deferred_work.cpp device/memory.cpp device/shared_buffer.cpp
+  engine/gpu/arguments.cpp engine/gpu/batch_calls.cpp engine/gpu/fused_call.cpp engine/gpu/fused_calls.cpp
+  engine/gpu/gpu_group.cpp engine/gpu/group_memory.cpp engine/gpu/launcher.cpp engine/gpu/outputs.cpp
+  engine/gpu/peer_routes.cpp engine/gpu/peer_views.cpp engine/gpu/plan_calls.cpp engine/gpu/plan_program.cpp
+  engine/gpu/rank_gpu.cpp engine/gpu/set_up.cpp engine/gpu/stream.cpp engine/gpu/watch.cpp
+  engine/gpu/proxy/group_proxy.cpp engine/gpu/proxy/memory.cpp engine/gpu/proxy/network.cpp engine/gpu/proxy/peer.cpp
+  engine/gpu/proxy/thread.cpp
   engine/callback_threads.cpp engine/communicator.cpp engine/monitor.cpp engine/operation.cpp engine/plan_cache.cpp
   engine/progress_thread.cpp engine/waiter.cpp
   engine/host/board_call.cpp engine/host/collective.cpp engine/host/message_call.cpp engine/host/network_entry.cpp

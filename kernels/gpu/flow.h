@@ -71,15 +71,15 @@ class FlowTender {
   }
 
   TUTTI_DEVICE void show_wait() const {
+    // Then it waits for this rank, and the queue's words are another flow's.
+    if (cursor_.phase == Phase::at_turnstile) return;
     PeerPage& page = walk_.frame.page_of(flow_.route.peer);
     if (channel_ >= collective_channels) {
       const Stamp stamp = walk_.message(cursor_.step, 0).stamp;
       write_word(page.transfers[flow_.is_send].waiting.words[1], stamp.words[1]);
       write_word(page.transfers[flow_.is_send].waiting.words[2], stamp.words[2]);
     }
-    // At a turnstile it waits for this rank, and the queue's word is another flow's.
-    if (cursor_.phase != Phase::at_turnstile)
-      walk_.frame.show_wait(page.queues[flow_.is_send][channel_].wait, cursor_.is_shown);
+    walk_.frame.show_wait(page.queues[flow_.is_send][channel_].wait, cursor_.is_shown);
   }
 
  private:

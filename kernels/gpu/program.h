@@ -46,6 +46,8 @@ struct Cursor {
   bool is_shown;  // Its wait is on the status page.
 };
 
+// So many of a block's lanes share out the flows of a round.
+constexpr uint32_t tending_lanes = 32;
 // A wider round keeps its cursors in the memory that its launch brings.
 constexpr uint32_t most_shared_cursors = 512;
 

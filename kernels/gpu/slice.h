@@ -33,9 +33,6 @@ struct Move {
   uint64_t next_number;
 };
 
-// Each of these lanes tends every so-manyth flow.
-constexpr uint32_t tending_lanes = 32;
-
 struct ProgramRoom {
   static constexpr uint32_t program_capacity = 8 << 10;
   static constexpr uint32_t operand_capacity = 64;

@@ -27,7 +27,6 @@ tutti_result_t submit(CallKind kind, tutti_group_t group, tutti_stream_t stream,
     } catch (...) {
       refuse_collective(communicator, entry, kind);
     }
-    communicator.await_queue();
     run_collective(communicator.workspace(), call, entry.take_ticket());
   });
 }

@@ -41,23 +41,11 @@ tutti_result_t tutti_stream_create(tutti_stream_t* out) {
 }
 
 tutti_result_t tutti_stream_wrap(const char* backend, void* native, tutti_stream_t* out) {
-  const MakeGroupFinder make_finder = [](const GroupHold& hold) -> GroupFinder {
-    const Group& group = **std::static_pointer_cast<GroupPin>(hold);
-    return [handle = group.owner().find(group.membership().name)]() -> GroupHold {
-      const GroupPin pin = group_table().pin(handle);
-      if (!pin) return nullptr;
-      // The replay has no number yet.
-      Sequencer::Pledge pledge(pin->communicator().sequencer());
-      GroupHold again = std::make_shared<GroupPin>(pin.for_any_thread());
-      pledge.keep();
-      return again;
-    };
-  };
   return guarded([&] {
     require_init();
     required(out, "tutti_stream_wrap", "out") = nullptr;
     const device::Device current(find_backend(backend, "tutti_stream_wrap"));
-    *out = to_opaque<tutti_stream_t>(stream_table().add(DeviceStream::wrap(current, native, make_finder)));
+    *out = to_opaque<tutti_stream_t>(stream_table().add(DeviceStream::wrap(current, native)));
   });
 }
 

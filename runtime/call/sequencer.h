@@ -1,8 +1,8 @@
 // The one owner of a group's order. It admits, refuses and completes every call, so that a call either runs, uses up
 // its number or fails the group, and no later call can pass for it. Any thread may call, and nothing waits.
 //
-// Collectives run in one of two lanes. Those through links take tickets, and run one at a time in their order. Fused
-// GPU calls run without the host, so their kernels compare what came before them instead.
+// Collectives run in one of two lanes. Those on the host take tickets, and run one at a time in their order. Those on
+// a GPU run without the host, so their kernels compare what came before them instead.
 #pragma once
 
 #include <atomic>
@@ -15,31 +15,30 @@
 
 namespace tutti {
 
-// A collective's place among those that go through links.
+// A collective's place among those on the host.
 struct Ticket {
   uint64_t turn = 0;
   uint64_t refusals = 0;  // Before it.
-  // The fused calls before the last of those. Until they have completed, another rank's refusal may stand for one.
-  uint64_t fused_before_refusal = 0;
+  // The GPU calls before the last of those. Until they have completed, another rank's refusal may stand for one.
+  uint64_t gpu_before_refusal = 0;
 
   uint64_t sequence() const { return turn + 1 + refusals; }
 };
 
-// What came before a call on this rank, apart from fused calls.
+// What came before a call on this rank, apart from GPU calls.
 struct Position {
-  uint64_t numbers = 0;  // Collectives through links, and refusals.
-  uint64_t host_calls = 0;
+  uint64_t numbers = 0;  // Collectives on the host, and refusals.
   uint64_t refusals = 0;
 };
 
 // What the sequencer needs of a group's kernels.
-class FusedLane {
+class GpuLane {
  public:
   struct Completed {
     uint64_t direct = 0;
     uint64_t replayed = 0;
   };
-  virtual ~FusedLane() = default;
+  virtual ~GpuLane() = default;
   virtual Completed completed() const = 0;
   // Replays that start from here on know of all the refusals so far.
   virtual void show_refusals() = 0;
@@ -75,16 +74,14 @@ class Sequencer {
 
     // At most one of the following.
 
-    // For a call on the host, once the queue is empty. end_turn() must follow.
+    // For a call on the host. end_turn() must follow.
     Ticket take_ticket() noexcept {
       is_open_ = false;
       const std::lock_guard lock(sequencer_.mutex_);
-      return sequencer_.ticket_for(sequencer_.tickets_++);
+      return {sequencer_.tickets_++, sequencer_.refusals(), sequencer_.gpu_before_refusal_};
     }
-    // For a staged call, which gets its turn from redeem().
-    Ticket defer() noexcept;
-    // For a call that is one kernel. Without a fused lane, it counts as completed.
-    Position place_fused();
+    // For a call on a GPU. Without a GPU lane, it counts as completed.
+    Position place_on_gpu();
     // A capture is no call. Its replays are.
     void end_as_capture() noexcept { is_open_ = false; }
     void refuse(std::string_view reason) noexcept {
@@ -121,25 +118,14 @@ class Sequencer {
   // Relaxed: only the order within a thread has a meaning.
   uint64_t refusals() const { return refusals_.load(std::memory_order_relaxed); }
   Position position() const;
-  Ticket redeem(Ticket deferred) noexcept;
   // The set-up of the GPUs happens once, and does not count among the program's collectives.
   void note_set_up(const Ticket& ticket) noexcept;
-
-  // Staged GPU calls beside a graph take their tickets and turns only when they run. They form a queue, so that they
-  // do it in the order in which they were made, and before any host call that was made later.
-  uint64_t join_queue() noexcept { return queued_++; }
-  uint64_t queue_length() const { return queued_; }
-  bool heads_queue(uint64_t place) const { return dequeued_ >= place; }
-  void leave_queue() noexcept {
-    ++dequeued_;
-    doorbell_.ring();
-  }
 
   // Whether the collectives before the ticket have ended. From then on it holds the turn, until end_turn().
   bool has_come(const Ticket& ticket) noexcept {
     // Acquire: pairs with the release in end_turn().
     return serving_.load(std::memory_order_acquire) == ticket.turn &&
-           (ticket.fused_before_refusal <= awaited_fused_calls_ || has_completed_fused(ticket.fused_before_refusal));
+           (ticket.gpu_before_refusal <= awaited_gpu_calls_ || has_completed_on_gpu(ticket.gpu_before_refusal));
   }
   // A call that is not complete must have failed the group. Then it need not have waited for its turn.
   void end_turn(const Ticket& ticket, bool was_held, bool is_complete) noexcept {
@@ -150,30 +136,28 @@ class Sequencer {
   }
   // Grows whenever a call ends, in either lane.
   uint64_t ended_calls() const;
-  // Of those that go through links.
+  // Of those on the host.
   bool have_all_ended() const;
 
   // The lane must last as long as the group has calls.
-  void add_fused_lane(FusedLane& lane) { fused_lane_ = &lane; }
+  void add_gpu_lane(GpuLane& lane) { gpu_lane_ = &lane; }
   // The program's collectives up to this number have all completed or been refused, in either lane.
   uint64_t completed() const;
 
  private:
-  // The first of some fused calls in a row.
-  struct FusedRun {
-    uint64_t fused_before;
+  // The first of some GPU calls in a row.
+  struct GpuRun {
+    uint64_t gpu_before;
     uint64_t turns_before;
     uint64_t numbers_before;
   };
 
-  // It needs the lock.
-  Ticket ticket_for(uint64_t turn) const { return {turn, refusals(), fused_before_refusal_}; }
-  bool has_completed_fused(uint64_t calls) noexcept;
+  bool has_completed_on_gpu(uint64_t calls) noexcept;
   void end_failed_turn(uint64_t turn, bool was_held) noexcept;
   // These need the lock.
   Position current_position() const;
   uint64_t completed_turns() const;
-  FusedLane::Completed completed_fused() const;
+  GpuLane::Completed completed_on_gpu() const;
   void forget_completed_runs();
 
   Owner& owner_;
@@ -182,20 +166,16 @@ class Sequencer {
   std::atomic<uint64_t> refusals_{0};
   std::atomic<uint64_t> serving_{0};
   std::atomic<uint64_t> abandoned_turns_{0};
-  uint64_t awaited_fused_calls_ = 0;  // For the holder of the turn.
-  std::atomic<uint64_t> queued_{0};
-  std::atomic<uint64_t> dequeued_{0};
-  std::atomic<FusedLane*> fused_lane_{nullptr};
+  uint64_t awaited_gpu_calls_ = 0;  // For the holder of the turn.
+  std::atomic<GpuLane*> gpu_lane_{nullptr};
 
   mutable HomeMutex mutex_;
   uint64_t tickets_ = 0;
-  uint64_t fused_before_refusal_ = 0;
-  uint64_t deferred_ = 0;  // Staged collectives that have yet to take their tickets.
-  uint64_t staged_tickets_ = 0;
+  uint64_t gpu_before_refusal_ = 0;
   uint64_t first_failed_turn_ = UINT64_MAX;
   uint64_t set_up_number_ = UINT64_MAX;
-  uint64_t fused_calls_ = 0;
-  std::deque<FusedRun> fused_runs_;
+  uint64_t gpu_calls_ = 0;
+  std::deque<GpuRun> gpu_runs_;
 };
 
 }  // namespace tutti

@@ -80,7 +80,7 @@ void Context::start_services(Enrolment& enrolment, std::unique_ptr<net::Plugin> 
     mesh_ = std::make_unique<Mesh>(roster_, *control_, std::move(plugin), settings_, *log_, std::move(routes));
     health_ = std::make_unique<Health>(roster_, *control_, *mesh_, settings_, *log_);
     watchdog_ = std::make_unique<Watchdog>(roster_, *control_, *health_, settings_, *log_, slowness);
-    gpu_ = std::make_unique<RankGpu>(*control_, settings_, *log_);
+    gpu_ = std::make_unique<RankGpu>(*control_, *mesh_, settings_, *log_, enrolment.own_ranks_per_core() <= 0.5);
     mailboxes_ = std::make_unique<MailboxDirectory>(*control_);
     const Pace pace{.timeout = settings_.duration("TUTTI_TIMEOUT"),
                     .caller_may_spin = enrolment.own_ranks_per_core() <= 1,

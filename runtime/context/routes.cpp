@@ -30,17 +30,17 @@ Routes choose_routes(Enrolment& enrolment, const Roster& roster, const Settings&
   int local_rank = 0;
   for (int rank = 0; rank < roster.own_rank; ++rank) local_rank += roster.is_local(rank) ? 1 : 0;
   topology::Home& home = topology::home_of_this_thread();
+  Routes routes;
   const Answers positions = enrolment.together([&](Writer& writer) {
-    std::vector<topology::NetDevice> devices;
+    std::vector<topology::NetDevice>& devices = routes.net_devices;
     for (const auto& device : plugin != nullptr ? plugin->devices() : std::span<const tutti_net_properties_t>())
       devices.push_back({device.pci_path == nullptr ? "" : device.pci_path, device.megabits_per_second});
-    const std::shared_ptr<const topology::Topology> host = load_topology(settings, devices, log);
+    const std::shared_ptr<const topology::Topology> host = routes.host = load_topology(settings, devices, log);
     const std::vector<int> cpus = topology::allowed_cpus();
     const topology::Position position = topology::find_position(*host, local_rank, cpus, devices);
     home = topology::find_home(*host, position, cpus);
     if (!host->numa_nodes.empty() || devices.size() > 1) writer.put(position);
   });
-  Routes routes;
   if (positions.variant_count() == 1 && positions[0].empty()) return routes;
 
   const Answers places = enrolment.together([&](Writer& writer) {

@@ -10,11 +10,21 @@
 namespace tutti::device {
 namespace {
 
+void run_and_drop(std::function<void()>& work) {
+  try {
+    work();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): a GPU that has failed says so to its streams.
+  }
+  // What it holds may bring more work as it goes.
+  work = nullptr;
+}
+
 struct DeferredWork {
   std::mutex mutex;
   std::condition_variable went_idle;
   std::list<std::function<void()>> queue;
   bool is_working = false;
+  size_t threads_aside = 0;
   std::vector<std::shared_ptr<void>> kept;
 
   void work() {
@@ -23,12 +33,7 @@ struct DeferredWork {
       std::function<void()> next = std::move(queue.front());
       queue.pop_front();
       lock.unlock();
-      try {
-        next();
-      } catch (...) {  // NOLINT(bugprone-empty-catch): a GPU that has failed says so to its streams.
-      }
-      // What it holds may bring more work as it goes.
-      next = nullptr;
+      run_and_drop(next);
       lock.lock();
     }
     is_working = false;
@@ -55,9 +60,21 @@ void later(std::function<void()> work) noexcept try {
 } catch (...) {  // NOLINT(bugprone-empty-catch): without a thread the work waits for the next call.
 }
 
+void start_aside(std::function<void()> work) noexcept try {
+  const std::lock_guard lock(deferred_work().mutex);
+  start_thread("tutti-free", [work = std::move(work)]() mutable {
+    run_and_drop(work);
+    const std::lock_guard ending(deferred_work().mutex);
+    --deferred_work().threads_aside;
+    deferred_work().went_idle.notify_all();
+  }).detach();
+  ++deferred_work().threads_aside;
+} catch (...) {  // NOLINT(bugprone-empty-catch): without a thread the memory is not given back.
+}
+
 void settle(Duration patience) {
   std::unique_lock lock(deferred_work().mutex);
-  deferred_work().went_idle.wait_for(lock, patience, [] { return !deferred_work().is_working; });
+  deferred_work().went_idle.wait_for(lock, patience, [] { return !deferred_work().is_working && deferred_work().threads_aside == 0; });
 }
 
 void keep_for_good(std::shared_ptr<void> held) {

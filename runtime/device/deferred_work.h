@@ -1,5 +1,5 @@
 // Work that calls a GPU runtime, on behalf of threads that must not. A runtime can block until kernels end, so no
-// kernel and no call ever depends on this work. It runs in order, on a thread that exists only while there is some.
+// kernel depends on this work without a way out. Nothing here waits for it, and its failures are dropped.
 #pragma once
 
 #include <functional>
@@ -9,8 +9,17 @@
 
 namespace tutti::device {
 
-// It does not wait. A failure of the work is dropped.
+// Runs it in order with the rest, on a thread that exists only while there is some.
 void later(std::function<void()> work) noexcept;
+
+void start_aside(std::function<void()> work) noexcept;
+// For work that may wait for long, as a free does. It gets a thread of its own.
+template <typename Work>
+void aside(Work work) noexcept try {
+  start_aside([held = std::make_shared<Work>(std::move(work))] { (*held)(); });
+} catch (...) {  // NOLINT(bugprone-empty-catch): without memory, the GPU's is not given back.
+}
+
 // Waits for the work that is left, but no longer than `patience`.
 void settle(Duration patience);
 

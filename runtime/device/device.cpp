@@ -100,15 +100,15 @@ void Device::transfer(void* to, const void* from, size_t bytes) const {
   check("copy memory", table().transfer(gpu_, to, from, bytes));
 }
 
-Share Device::share(const Allocation& allocation) const {
-  Share share{};
-  check("share memory", table().share(gpu_, allocation, &share));
-  return share;
+int Device::share(const Allocation& allocation, Share& out) const {
+  int descriptor = -1;
+  check("share memory", table().share(gpu_, allocation, &out, &descriptor));
+  return descriptor;
 }
 
-std::byte* Device::attach(const Share& share) const {
+std::byte* Device::attach(const Share& share, int descriptor) const {
   void* view = nullptr;
-  check("map a peer's memory", table().attach(gpu_, share, &view));
+  check("map a peer's memory", table().attach(gpu_, share, descriptor, &view));
   return static_cast<std::byte*>(view);
 }
 
@@ -118,13 +118,16 @@ std::optional<std::pair<int, uint64_t>> Device::export_dmabuf(const Allocation& 
   return file;
 }
 
-void Device::launch(void* stream, kernels::gpu::Kernel kernel, uint32_t blocks, const void* argument) const {
-  check("launch a kernel", table().launch(gpu_, stream, kernel, blocks, argument));
+std::shared_ptr<Order> Device::create_order() const {
+  Order* order = nullptr;
+  check("create an event", table().create_order(gpu_, &order));
+  return {order, [device = *this](Order* ended) {
+            aside([device, ended] { device.table().destroy_order(device.gpu_, ended); });
+          }};
 }
 
-void Device::wait_for_count(void* stream, const uint32_t* word, uint32_t count) const {
-  check("make the stream wait (TUTTI_GPU_STREAM_WAITS=0 avoids that)",
-        table().wait_for_count(gpu_, stream, word, count));
+void Device::launch(void* stream, uint32_t blocks, const kernels::gpu::Argument& argument, Order* order) const {
+  check("launch a kernel", table().launch(gpu_, stream, blocks, argument, order));
 }
 
 bool Device::is_capturing(void* stream) const {

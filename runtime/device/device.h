@@ -1,5 +1,5 @@
-// One GPU, reached through its backend's module. Failures are thrown as device errors. Any thread may call but a
-// progress thread or the control thread, since a GPU runtime can block until a kernel ends that waits for them.
+// One GPU, reached through its backend's module. Failures are thrown as device errors. Any thread may call but the
+// proxy or the control thread, since a GPU runtime can block until a kernel ends that waits for them.
 #pragma once
 
 #include <atomic>
@@ -47,20 +47,23 @@ class Device {
   // These addresses are the device's, and the host must not follow them.
   std::byte* allocate(size_t bytes, bool is_polled) const;
   void release(void* memory) const { table().release(gpu_, memory); }
+  void await_kernels() const { table().await_kernels(gpu_); }
   // The device's view of whole pages of host memory, which must never be unmapped.
   std::byte* pin(void* host, size_t bytes) const;
   void clear(void* memory, size_t bytes) const;
   void transfer(void* to, const void* from, size_t bytes) const;
   Allocation locate(const void* address) const { return table().locate(gpu_, address); }
 
-  Share share(const Allocation& allocation) const;
-  std::byte* attach(const Share& share) const;
+  // The descriptors are as in module_table.h.
+  int share(const Allocation& allocation, Share& out) const;
+  std::byte* attach(const Share& share, int descriptor) const;
   void detach(const Share& share, void* view) const { table().detach(gpu_, share, view); }
   // The descriptor and the offset.
   std::optional<std::pair<int, uint64_t>> export_dmabuf(const Allocation& allocation) const;
 
-  void launch(void* stream, kernels::gpu::Kernel kernel, uint32_t blocks, const void* argument) const;
-  void wait_for_count(void* stream, const uint32_t* word, uint32_t count) const;
+  // Any thread may drop it.
+  std::shared_ptr<Order> create_order() const;
+  void launch(void* stream, uint32_t blocks, const kernels::gpu::Argument& argument, Order* order = nullptr) const;
   bool is_capturing(void* stream) const;
   // Holds something for as long as the graph that the stream is capturing lives, or for good where there is no telling.
   template <typename... Held>

@@ -65,6 +65,8 @@ struct ModuleTable {
   // `is_polled`: kernels of several GPUs wait on it while they run.
   const char* (*allocate)(const Gpu& gpu, size_t bytes, bool is_polled, void** out);
   void (*release)(const Gpu& gpu, void* memory);
+  // Waits for the work that all of the GPU's streams have now, as freeing plain memory does.
+  void (*await_kernels)(const Gpu& gpu);
   // Makes whole pages of host memory visible to kernels for good, at the address in `out`.
   const char* (*pin)(const Gpu& gpu, void* host, size_t bytes, void** out);
   // They return when they are done. Either side of a transfer may be host memory, or a peer's that is attached.

@@ -1,7 +1,6 @@
 #include "device/shared_buffer.h"
 
 #include <algorithm>
-#include <thread>
 
 #include "device/deferred_work.h"
 #include "support/error.h"
@@ -9,13 +8,9 @@
 namespace tutti::device {
 namespace {
 
-// A fused call lets go of its buffers a moment after it has ended. A graph would hold them for longer.
-constexpr Duration call_patience = 30ms;
-constexpr Duration unmap_patience = 1s;
-
 struct Registration {
-  BufferHold buffer;            // Null for pinned and managed memory.
-  std::optional<Device> owner;  // Where Tutti allocated it.
+  BufferHold buffer;  // Null for pinned and managed memory.
+  bool is_allocated = false;
 };
 
 struct Tables {
@@ -37,36 +32,26 @@ void add(void* memory, const Registration& registration) {
 }
 
 bool remove(void* memory, bool is_allocated) {
-  std::unique_lock lock(tables().mutex);
+  const std::lock_guard lock(tables().mutex);
   const auto found = tables().registrations.find(memory);
-  if (found == tables().registrations.end() || found->second.owner.has_value() != is_allocated) return false;
-  Registration registration = std::move(tables().registrations.extract(found).mapped());
-  const bool is_last = std::none_of(tables().registrations.begin(), tables().registrations.end(),
-                                    [&](const auto& other) { return other.second.buffer == registration.buffer; });
-  lock.unlock();
-  for (Stopwatch waited; is_last && registration.buffer.use_count() > 1 && waited.lap() < call_patience;)
-    std::this_thread::sleep_for(200us);
-  if (registration.buffer.use_count() == 1) {
-    const std::weak_ptr<void> lease = std::exchange(registration.buffer, nullptr)->lease();
-    for (Stopwatch waited; !lease.expired() && waited.lap() < unmap_patience;) std::this_thread::sleep_for(50us);
-  }
-  if (registration.owner) registration.owner->release(memory);
+  if (found == tables().registrations.end() || found->second.is_allocated != is_allocated) return false;
+  const BufferHold buffer = std::move(tables().registrations.extract(found).mapped().buffer);
+  // A call that has ended may hold it for a moment yet. Without an id, the next allocation there would pass for it.
+  const auto is_same = [&](const auto& other) { return other.second.buffer == buffer; };
+  const auto unnamed = buffer ? tables().buffers.find({buffer->region().data, 0}) : tables().buffers.end();
+  if (unnamed != tables().buffers.end() &&
+      std::none_of(tables().registrations.begin(), tables().registrations.end(), is_same))
+    tables().buffers.erase(unnamed);
   return true;
 }
 
 }  // namespace
 
-SharedBuffer::SharedBuffer(const Device& device, const Allocation& allocation)
-    : region_{MemoryRegistry::instance().new_id(), allocation.base, allocation.bytes},
-      share_(device.share(allocation)),
-      lease_(std::make_shared<bool>()) {
-  if (!MemoryRegistry::instance().wants_dmabufs) return;
-  if (const auto file = device.export_dmabuf(allocation)) {
-    dmabuf_ = Descriptor(file->first);
-    region_.file = dmabuf_.get();
-    region_.file_offset = file->second;
-  }
-}
+SharedBuffer::SharedBuffer(const Device& device, const Allocation& allocation, std::unique_ptr<DeviceMemory> memory)
+    : device_(device),
+      allocation_(allocation),
+      region_{MemoryRegistry::instance().new_id(), allocation.base, allocation.bytes},
+      memory_(std::move(memory)) {}
 
 BufferHold SharedBuffer::find(const Allocation& allocation) {
   const std::lock_guard lock(tables().mutex);
@@ -75,30 +60,47 @@ BufferHold SharedBuffer::find(const Allocation& allocation) {
 }
 
 BufferHold SharedBuffer::obtain(const Device& device, const Allocation& allocation) {
-  if (BufferHold known = find(allocation)) return known;
-  // The last hold may be a progress thread's, and a plugin may call the GPU runtime to deregister.
-  BufferHold made(new SharedBuffer(device, allocation), [](const SharedBuffer* buffer) {
+  BufferHold known = find(allocation);
+  return known ? known : make(device, allocation, nullptr);
+}
+
+BufferHold SharedBuffer::allocate(const Device& device, size_t bytes, DeviceMemory::Use use) {
+  auto memory = std::make_unique<DeviceMemory>(device, bytes, use);
+  const Allocation allocation = memory->allocation();
+  return make(device, allocation, std::move(memory));
+}
+
+BufferHold SharedBuffer::make(const Device& device, const Allocation& allocation,
+                              std::unique_ptr<DeviceMemory> memory) {
+  // The last hold may be the control thread's, and a plugin may call the GPU runtime to deregister.
+  BufferHold made(new SharedBuffer(device, allocation, std::move(memory)), [](const SharedBuffer* buffer) {
     later([buffer] {
-      MemoryRegistry::instance().announce_end(std::unique_ptr<const SharedBuffer>(buffer)->region().id);
+      const std::unique_ptr<const SharedBuffer> ended(buffer);
+      MemoryRegistry::instance().announce_end(ended->region_.id);
+      const std::lock_guard lock(tables().mutex);
+      const auto entry = tables().buffers.find({ended->allocation_.base, ended->allocation_.id});
+      if (entry != tables().buffers.end() && entry->second.expired()) tables().buffers.erase(entry);
     });
   });
   const std::lock_guard lock(tables().mutex);
-  std::erase_if(tables().buffers, [](const auto& entry) { return entry.second.expired(); });
   std::weak_ptr<const SharedBuffer>& entry = tables().buffers[{allocation.base, allocation.id}];
-  if (BufferHold rival = entry.lock()) return rival;
+  if (BufferHold rival = entry.lock(); rival && !made->memory_) return rival;
   entry = made;
   return made;
 }
 
+Export SharedBuffer::export_to_peer() const {
+  return memory_ ? memory_->export_to_peer() : export_virtual(device_, allocation_);
+}
+
+tutti_net_memory_t* SharedBuffer::registration_with(net::Transport& network) const {
+  return network.registration_on_device(region_, [&] { return device_.export_dmabuf(allocation_); });
+}
+
 void* allocate_shared(const Device& device, size_t bytes) {
-  std::byte* memory = device.allocate(bytes, false);
-  try {
-    add(memory, {SharedBuffer::obtain(device, device.locate(memory)), device});
-  } catch (...) {
-    device.release(memory);
-    throw;
-  }
-  return memory;
+  const BufferHold buffer = SharedBuffer::allocate(device, bytes, DeviceMemory::Use::program);
+  add(buffer->region().data, {buffer, true});
+  return buffer->region().data;
 }
 
 void register_shared(const Device& device, void* memory, size_t bytes) {

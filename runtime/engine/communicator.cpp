@@ -1,6 +1,7 @@
 #include "engine/communicator.h"
 
 #include "engine/gpu/gpu_group.h"
+#include "engine/gpu/rank_gpu.h"
 #include "support/interrupt.h"
 
 namespace tutti {
@@ -25,12 +26,15 @@ Communicator::Communicator(Services& services, Membership membership)
 
 Communicator::~Communicator() {
   mailbox_->close();
+  is_on_gpu_ = false;
   gpu_.reset();
+  services_.gpu.forget(group_.id);
   services_.health.remove(group_);
 }
 
-void Communicator::await_head_of_queue(uint64_t place, Runner runner) noexcept {
-  await_own_rank(monitor_, runner, [&] { return sequencer_.heads_queue(place); });
+void Communicator::fail(const Error& cause) {
+  monitor_.fail(cause);
+  if (is_on_gpu_) gpu_->close_to_replays();
 }
 
 void Communicator::await_end_of_calls() {
@@ -45,12 +49,12 @@ void Communicator::await_end_of_calls() {
     }
     waiter.rest([](WakeSources&) {});
   }
-  on_gpu().finish();
+  if (is_on_gpu_) gpu_->launcher()->finish();
 }
 
-GpuGroup& Communicator::on_gpu() {
+GpuGroup& Communicator::on_gpu(const device::Device& device) {
   std::call_once(has_gpu_, [&] {
-    gpu_ = std::make_unique<GpuGroup>(*this);
+    gpu_ = std::make_unique<GpuGroup>(*this, device);
     is_on_gpu_ = true;
   });
   return *gpu_;

@@ -8,6 +8,9 @@
 namespace tutti {
 
 class GpuGroup;
+namespace device {
+class Device;
+}
 
 class Communicator {
  public:
@@ -24,17 +27,12 @@ class Communicator {
   Links& links() { return links_; }
   Workspace& workspace() { return workspace_; }
   Mailbox& mailbox() { return *mailbox_; }
-  void fail(const Error& cause) { monitor_.fail(cause); }
-
-  // Comes before a call on the host takes its ticket, since the staged GPU calls that were made before it go first.
-  void await_queue() noexcept {
-    if (const uint64_t place = sequencer_.queue_length(); !sequencer_.heads_queue(place)) [[unlikely]]
-      await_head_of_queue(place, Runner::caller);
-  }
-  void await_head_of_queue(uint64_t place, Runner runner) noexcept;
+  // For a call that cannot go on. No graph's replay begins afterwards.
+  void fail(const Error& cause);
 
   // Made by the first GPU call.
-  GpuGroup& on_gpu();
+  GpuGroup& on_gpu(const device::Device& device);
+  void note_gpu_transfers(std::vector<TransferCounts> counts) { group_.note_gpu_transfers(std::move(counts)); }
   // Comes before a refusal. It needs no memory.
   void await_replays() noexcept;
   // For a group that has failed. Waits until its calls have ended, as far as they do.

@@ -8,12 +8,6 @@
 namespace tutti {
 namespace {
 
-bool is_fatal(const Departure& departure, Needs::Fatal fatal) {
-  using enum Needs::Fatal;
-  return fatal == any || (fatal == all_but_finalize && departure.kind != Departure::Kind::finalized) ||
-         (fatal == death && departure.kind == Departure::Kind::died);
-}
-
 std::string describe_wait(const Needs& needs, const std::string& group) {
   return describe_wait(needs.call, !needs.peers.empty() && needs.peers[0].is_send, group);
 }
@@ -60,7 +54,7 @@ void Patience::check(Monitor& monitor, const Needs& needs, Runner runner) {
   for (const Needs::Peer& peer : needs.peers) {
     if (peer.fatal == Needs::Fatal::none) continue;
     const std::optional<Departure> departure = monitor.departure_of(peer.rank);
-    if (!departure || !is_fatal(*departure, peer.fatal)) continue;
+    if (!departure || !peer.is_lost_by(*departure)) continue;
     if (!wait.gone_since) wait.gone_since = wait.waited;
     if (wait.waited - *wait.gone_since >= grace_for_the_gone)
       return monitor.fail_for_departure(describe_wait(needs, group.name), peer.rank, *departure);

@@ -1,5 +1,5 @@
 // A call in progress. It never blocks, so any thread may advance it, one at a time, and a thread may advance many.
-// Failing its group cancels it. Timeouts, departures and interrupts are noticed here and nowhere else.
+// Failing its group cancels it. Its Patience notices timeouts, departures and interrupts.
 #pragma once
 
 #include "engine/monitor.h"
@@ -17,6 +17,11 @@ struct Needs {
     bool is_send;
     uint64_t position;  // As in Awaited.
     Fatal fatal;
+
+    bool is_lost_by(const Departure& departure) const {
+      return fatal == Fatal::any || (fatal == Fatal::all_but_finalize && departure.kind != Departure::Kind::finalized) ||
+             (fatal == Fatal::death && departure.kind == Departure::Kind::died);
+    }
   };
 
   Signature call;

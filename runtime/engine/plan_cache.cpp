@@ -40,17 +40,13 @@ Decision PlanCache::decide(const Call& call, size_t count) {
 }
 
 const PreparedPlan& PlanCache::prepare(const Call& call, size_t bytes) {
-  // The network goes by the type and operator in the signature.
-  const bool network_reduces =
-      call.reduction.op <= premul_sum &&
-      (network_operators_[static_cast<size_t>(call.type)] >> call.reduction.combining_op() & 1) != 0;
   const bool in_place = call.in_place && !call.reduction.scales();
   plan::Query query{call.collective(),
                     bytes,
                     call.is_uneven(),
                     planning.reproducible,
                     planning.forced_algorithm,
-                    network_reduces,
+                    has_operator(network_operators_, call),
                     call.reduction.for_planner()};
   if (!query.forced) query.forced = planning.tuning.find(query, shape_);
   const plan::Choice choice = plan::choose(query, shape_, planning.machine);

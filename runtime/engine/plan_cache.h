@@ -37,6 +37,12 @@ struct Decision {
 using OperatorSets = std::array<uint8_t, TUTTI_TYPE_COUNT>;
 static_assert(TUTTI_OP_COUNT <= 8);
 
+// The network goes by the type and operator in the signature.
+inline bool has_operator(const OperatorSets& operators, const Call& call) {
+  return call.reduction.op <= premul_sum &&
+         (operators[static_cast<size_t>(call.type)] >> call.reduction.combining_op() & 1) != 0;
+}
+
 class PlanCache {
  public:
   PlanCache(const Planning& rank_planning, const Log& log, const Membership& group, const Mesh& mesh);
@@ -50,6 +56,7 @@ class PlanCache {
     network_operators_ = operators;
     recent_ = {};
   }
+  const OperatorSets& network_operators() const { return network_operators_; }
   bool has_asked_network() const { return has_asked_network_; }
 
   // Valid until the next call. A premul_sum call gets an out-of-place plan, since its input is staged.

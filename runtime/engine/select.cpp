@@ -40,7 +40,7 @@ constexpr ExecutorRow executor_table[] = {
      [](const Situation& call) {
        return call.is_on_gpu && call.gpus_map_each_other && is_even(call) && !has(call.kind, CallTraits::prefix);
      }},
-    {Executor::staged_kernel, "staged_kernel", "a kernel that a host thread feeds, stage by stage",
+    {Executor::plan_kernel, "plan_kernel", "one kernel, which walks the plan",
      [](const Situation& call) { return call.is_on_gpu; }},
     {Executor::shared_board, "shared_board", "shared memory that its owner writes once and all read",
      [](const Situation& call) { return fits_boards(call) && has_many_readers(call); }},

@@ -10,7 +10,7 @@ namespace tutti {
 enum class Executor : uint8_t {
   local_kernel,
   fused_kernel,
-  staged_kernel,
+  plan_kernel,
   shared_board,  // All ranks take a board, or none.
   relayed_boards,
   short_messages,  // They are those of `messages`, so ranks may differ in this.

@@ -18,7 +18,8 @@ struct Workspace {
 
   std::vector<Transfer> transfers;  // Those of the round that is under way.
   std::vector<kernels::Operand> operands;
-  std::unique_ptr<ReductionLink> network;  // On a leader that has joined the network's reduction.
+  std::unique_ptr<ReductionLink> network;  // On a leader that has joined the network's reduction,
+  Lane network_lane = Lane::collective;    // for the calls of this lane.
 };
 
 // As an operation, it is done once the turn is held or the group has failed. Later collectives are kept out while it

@@ -106,7 +106,6 @@ GroupHandle Groups::split(const Group& parent, Sequencer::Entry& entry, int colo
                   .out = reinterpret_cast<std::byte*>(wishes.data()),
                   .count = 2,
                   .type = TUTTI_INT32};
-  communicator.await_queue();
   const Ticket ticket = entry.take_ticket();
   // The gather is the agreement: every member derives the same id from it.
   const std::array<uint64_t, 3> origin{members.id, ticket.sequence(), static_cast<uint64_t>(color)};

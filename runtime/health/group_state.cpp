@@ -10,7 +10,7 @@ void GroupState::throw_cause() const {
 }
 
 void GroupState::note_refused(uint64_t sequence, std::string_view reason) noexcept {
-  const std::lock_guard lock(refusals_mutex_);
+  const std::lock_guard lock(mutex_);
   if (refusals_.last == 0 || sequence != refusals_.last + 1) {
     refusals_ = {.first = sequence};
     reason.copy(refusals_.reason.data(), refusals_.reason.size() - 1);
@@ -20,7 +20,7 @@ void GroupState::note_refused(uint64_t sequence, std::string_view reason) noexce
 
 GroupReport GroupState::report(const ReportRequest& request) const {
   const Refusals refusals = [&] {
-    const std::lock_guard lock(refusals_mutex_);
+    const std::lock_guard lock(mutex_);
     return refusals_;
   }();
   GroupReport report{id,
@@ -46,12 +46,11 @@ GroupReport GroupState::report(const ReportRequest& request) const {
   for (std::vector<CallRecord>* lane : {&report.collectives, &report.transfers}) {
     for (CallRecord& call : *lane) call.milliseconds = now - call.milliseconds;
   }
-  for (const Lane lane : {Lane::host_transfers, Lane::gpu_transfers}) {
-    links_.for_each(lane, [&](int peer, const Link& open) {
-      report.transfer_counts.push_back(
-          {world_rank_of(peer), open.sends.issued, open.receives.issued, lane == Lane::gpu_transfers});
-    });
-  }
+  links_.for_each(Lane::host_transfers, [&](int peer, const Link& open) {
+    report.transfer_counts.push_back({world_rank_of(peer), open.sends.issued, open.receives.issued});
+  });
+  const std::lock_guard lock(mutex_);
+  report.transfer_counts.insert(report.transfer_counts.end(), gpu_transfers_.begin(), gpu_transfers_.end());
   return report;
 }
 

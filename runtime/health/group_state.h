@@ -39,15 +39,15 @@ class GroupState : public Membership {
     begun_.store(call.sequence, std::memory_order_release);
   }
   void note_completed(uint64_t sequence) { completed_.store(sequence, std::memory_order_release); }
-  // For calls that the host learns of only afterwards, and that are in no log.
-  void note_reached(uint64_t sequence) {
-    begun_.store(sequence, std::memory_order_release);
-    note_completed(sequence == 0 ? 0 : sequence - 1);
-  }
   // It needs no memory, and keeps the beginning of the reason.
   void note_refused(uint64_t sequence, std::string_view reason) noexcept;
   // For the holder of the mailbox's lock.
   void note_transfer(const Signature& call, int peer, bool is_send) { transfers_.add(call, peer, is_send); }
+  // Sends and receives on GPUs begin without the host, which counts them afterwards.
+  void note_gpu_transfers(std::vector<TransferCounts> counts) {
+    const std::lock_guard lock(mutex_);
+    gpu_transfers_ = std::move(counts);
+  }
   uint64_t completed() const { return completed_.load(std::memory_order_acquire); }
 
   bool is_in_a_collective() const { return begun_.load(std::memory_order_acquire) > completed(); }
@@ -80,8 +80,9 @@ class GroupState : public Membership {
     uint64_t last = 0;
     std::array<char, 320> reason{};
   };
-  mutable std::mutex refusals_mutex_;
+  mutable std::mutex mutex_;
   Refusals refusals_;
+  std::vector<TransferCounts> gpu_transfers_;
 };
 
 }  // namespace tutti

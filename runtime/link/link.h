@@ -24,9 +24,10 @@ namespace tutti {
 
 // A group's id with the lane in the lowest two bits.
 using ChannelId = uint64_t;
-enum class Lane : uint8_t { collective, host_transfers, gpu_transfers };
-inline constexpr std::array all_lanes{Lane::collective, Lane::host_transfers, Lane::gpu_transfers};
+enum class Lane : uint8_t { collective, host_transfers, gpu };
+inline constexpr std::array all_lanes{Lane::collective, Lane::host_transfers, Lane::gpu};
 constexpr ChannelId channel_of(uint64_t group_id, Lane lane) { return group_id << 2 | static_cast<uint64_t>(lane); }
+constexpr Lane lane_of(ChannelId channel) { return static_cast<Lane>(channel % 4); }
 
 class Link;
 
@@ -65,22 +66,6 @@ struct Fold {
   fold.reduce(to, operands, bytes >> fold.element_shift, fold.total_terms);
 }
 
-// The part of a transfer whose data may stay in GPU memory. The host never follows these addresses.
-struct DeviceSide {
-  // Within a host the receiver's GPU reads the sender's memory. The sender gives its address as the receiver maps it,
-  // and the link hands that to the receiver, which reports back when its GPU has read it.
-  uint64_t view = 0;
-  size_t view_bytes = 0;
-  bool has_read_view = false;
-
-  // Through a plugin: the registration of a send's data, or of `landing`. A receive's first `landed_bytes` went there,
-  // and the rest to the transfer's host buffer.
-  tutti_net_memory_t* registration = nullptr;
-  std::byte* landing = nullptr;
-  size_t landed_bytes = 0;
-  bool is_flushed = false;
-};
-
 // One message, on its way out or in.
 struct Transfer {
   Link* link = nullptr;
@@ -90,7 +75,8 @@ struct Transfer {
   std::byte* to = nullptr;
   size_t bytes = 0;
   Fold fold;
-  DeviceSide* device = nullptr;
+  // The plugin's registration, where `from` and `to` are in GPU memory. The host then never follows them.
+  tutti_net_memory_t* device_memory = nullptr;
   int peer = 0;  // In the group.
   bool is_send = false;
   bool done = false;
@@ -99,6 +85,8 @@ struct Transfer {
   // For the link. Even an empty message has one slice.
   bool begun = false;
   size_t moved = 0;
+  uint32_t requests_end = 0;  // The count of the link's requests to the plugin, after its last.
+  bool is_flushed = false;
 
   bool all_moved() const { return begun && moved == bytes; }
 
@@ -145,10 +133,11 @@ class Link {
  public:
   virtual ~Link() = default;
 
-  // A peer that has gone just makes no more progress; the control plane has the reason.
+  // A peer that has gone just makes no more progress; the control plane has the reason. A transfer may begin once the
+  // one before has all moved, though that is not done yet.
   virtual Progress send(Transfer& transfer) = 0;
   virtual Progress receive(Transfer& transfer) = 0;
-  // The signature of the next message, if that has begun to arrive. No receive may be under way.
+  // The signature of the next message, if that has begun to arrive. Any receive before it must have all moved.
   virtual bool peek(Signature& /*signature*/) { return false; }
   // Gives up the transfer that is next. Afterwards nothing writes to its buffers, and no peer takes what it reads
   // from them for valid.
@@ -176,13 +165,6 @@ inline Progress advance(Transfer& transfer) {
     (transfer.is_send ? link.sends : link.receives).finished.store(transfer.position + 1, std::memory_order_release);
   }
   return progress;
-}
-
-// The transfer that has just been done also stood for the `count` after it.
-inline void pass_positions(const Transfer& transfer, uint64_t count) {
-  // Release: as in advance().
-  (transfer.is_send ? transfer.link->sends : transfer.link->receives)
-      .finished.store(transfer.position + 1 + count, std::memory_order_release);
 }
 
 }  // namespace tutti

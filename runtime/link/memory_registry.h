@@ -48,7 +48,6 @@ class MemoryRegistry {
   // For regions of GPU memory, which are kept elsewhere.
   uint64_t new_id() { return ++last_id_; }
   void announce_end(uint64_t region_id);
-  std::atomic<bool> wants_dmabufs{false};
 
   void subscribe(Observer& observer);
   void unsubscribe(Observer& observer);

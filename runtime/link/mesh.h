@@ -8,6 +8,7 @@
 #include "link/in_network/reducer_link.h"
 #include "link/net/transport.h"
 #include "link/shm/transport.h"
+#include "topology/placement.h"
 
 namespace tutti {
 
@@ -16,6 +17,9 @@ struct Routes {
   std::vector<int> devices{0};       // The plugin's devices for this rank,
   std::vector<int> host_devices{0};  // and for all ranks of its host.
   std::vector<int> ring_places;      // By world rank, and the same on every rank. Empty: rank order.
+  // To choose again, once the rank's real GPU is known.
+  std::shared_ptr<const topology::Topology> host = std::make_shared<topology::Topology>();
+  std::vector<topology::NetDevice> net_devices;
 };
 
 class Mesh {
@@ -24,11 +28,11 @@ class Mesh {
   Mesh(const Roster& roster, Control& control, std::unique_ptr<net::Plugin> plugin, const Settings& settings,
        const Log& log, Routes routes = {})
       : roster_(roster),
-        ring_places_(std::move(routes.ring_places)),
+        routes_(std::move(routes)),
         reducers_{settings.text("TUTTI_REDUCERS"), settings.text("TUTTI_SECRET")} {
     if (settings.flag("TUTTI_SHM") && roster.size() > 1)
       shm_ = std::make_unique<shm::Transport>(control, settings, log);
-    if (plugin) net_ = std::make_unique<net::Transport>(std::move(plugin), routes.devices, control, roster, log);
+    if (plugin) net_ = std::make_unique<net::Transport>(std::move(plugin), routes_.devices, control, roster, log);
   }
 
   // Ranks with the same number talk through shared memory.
@@ -36,9 +40,10 @@ class Mesh {
 
   // Rings visit a shared-memory domain's ranks by rising place.
   int ring_place_of(int world_rank) const {
-    return ring_places_.empty() ? 0 : ring_places_[static_cast<size_t>(world_rank)];
+    return routes_.ring_places.empty() ? 0 : routes_.ring_places[static_cast<size_t>(world_rank)];
   }
 
+  const Routes& routes() const { return routes_; }
   bool shares_memory_with(int world_rank) const { return shm_ && roster_.is_local(world_rank); }
   // Null where every rank is reached through shared memory.
   net::Transport* network() const { return net_.get(); }
@@ -48,10 +53,10 @@ class Mesh {
   }
 
   // Through the reducers where some are named, else through the plugin's table.
-  std::unique_ptr<ReductionLink> open_reduction(uint64_t group_id, int rail) {
-    if (reducers_.addresses.empty()) return net::make_plugin_reduction(*net_);
+  std::unique_ptr<ReductionLink> open_reduction(uint64_t group_id, Lane lane, int rail) {
+    if (reducers_.addresses.empty()) return net::make_plugin_reduction(*net_, net_->devices_for(lane).front());
     ReducerAccess access = reducers_;
-    access.rail_secret = prove(roster_.secret, Writer().put_text("rail").put(group_id).put(rail).bytes());
+    access.rail_secret = prove(roster_.secret, Writer().put_text("rail").put(channel_of(group_id, lane)).put(rail).bytes());
     access.own_name = roster_.describe(roster_.own_rank);
     return make_reducer_link(access);
   }
@@ -87,7 +92,7 @@ class Mesh {
 
  private:
   const Roster& roster_;
-  std::vector<int> ring_places_;
+  Routes routes_;
   ReducerAccess reducers_;
   std::unique_ptr<shm::Transport> shm_;
   std::unique_ptr<net::Transport> net_;

@@ -22,6 +22,7 @@ enum class Topic : uint16_t {
   group_agreement,
   shrink,
   mail,
+  gpu_route,
   // From here on: questions and remarks, which a rank that leaves does not wait to deliver.
   gpu_view,
   gpu_position,
@@ -35,7 +36,7 @@ enum class Topic : uint16_t {
 
 // Whether the topic's handler may get a message again after it has run out of memory halfway.
 constexpr bool can_be_handled_again(Topic topic) {
-  return topic != Topic::group_agreement && topic != Topic::shrink && topic != Topic::gpu_view;
+  return topic != Topic::group_agreement && topic != Topic::shrink && topic != Topic::gpu_view && topic != Topic::gpu_route;
 }
 
 struct Message {

@@ -57,14 +57,30 @@ void find_nearest_devices(const Topology& topology, std::span<const Place> origi
   }
 }
 
-}  // namespace
+// -1 where it is not among the topology's GPUs.
+int index_of_gpu(const Topology& topology, BusId id) {
+  const auto found =
+      std::find_if(topology.gpus.begin(), topology.gpus.end(), [&](const Gpu& gpu) { return gpu.bus_id == id; });
+  return found == topology.gpus.end() ? -1 : static_cast<int>(found - topology.gpus.begin());
+}
 
-Position find_position(const Topology& topology, int local_rank, std::span<const int> allowed_cpus,
-                       std::span<const NetDevice> devices) {
+// What is reached in practice. NVLinks lead to a switch, and each xGMI link to one GPU.
+int bytes_per_ns_of(std::span<const GpuLink> links, int own) {
+  constexpr int of_pcie = 20, of_an_nvlink = 20, of_an_xgmi_link = 40;
+  int switched = of_pcie, direct = 0;
+  for (int other = 0; other < std::ssize(links); ++other) {
+    const GpuLink& link = links[other];
+    if (other != own && link.type == LinkType::nvlink) switched = std::max(switched, link.count * of_an_nvlink);
+    if (other != own && link.type == LinkType::xgmi && link.hops == 1) direct += link.count * of_an_xgmi_link;
+  }
+  return std::max(switched, direct);
+}
+
+// `origins` count where the rank has no GPU, or the GPU's place is unknown.
+Position position_with_gpu(const Topology& topology, int own, std::vector<Place> origins,
+                           std::span<const NetDevice> devices) {
   Position position;
-  std::vector<Place> origins = places_of_cpus(topology, allowed_cpus);
-  if (!topology.visible_gpus.empty()) {
-    const int own = topology.visible_gpus[local_rank % topology.visible_gpus.size()];
+  if (own >= 0) {
     position.gpu = topology.gpus[own].bus_id;
     const Place place = topology.place_of(*position.gpu);
     for (int other = 0; other < std::ssize(topology.gpus); ++other) {
@@ -76,6 +92,39 @@ Position find_position(const Topology& topology, int local_rank, std::span<const
   if (origins.size() == 1) position.numa_node = origins[0].numa_node;
   find_nearest_devices(topology, origins, devices, position);
   return position;
+}
+
+}  // namespace
+
+Position find_position(const Topology& topology, int local_rank, std::span<const int> allowed_cpus,
+                       std::span<const NetDevice> devices) {
+  const std::vector<int>& visible = topology.visible_gpus;
+  return position_with_gpu(topology, visible.empty() ? -1 : visible[local_rank % visible.size()],
+                           places_of_cpus(topology, allowed_cpus), devices);
+}
+
+GpuSeat find_gpu_seat(const Topology& topology, BusId gpu, std::span<const NetDevice> devices) {
+  const Place place = topology.place_of(gpu);
+  const int own = index_of_gpu(topology, gpu);
+  std::vector<Position> host;
+  if (own < 0) host.push_back(position_with_gpu(topology, own, {place}, devices));
+  for (int index = 0; own >= 0 && index < std::ssize(topology.gpus); ++index)
+    host.push_back(position_with_gpu(topology, index, {}, devices));
+  GpuSeat seat;
+  if (!place.bridges.empty() && !devices.empty()) seat.devices = choose_devices(host, std::max(own, 0));
+  if (own < 0) return seat;
+  seat.ring_place = choose_ring_places(host)[own];
+  seat.link_bytes_per_ns = bytes_per_ns_of(topology.links[own], own);
+  return seat;
+}
+
+bool suits_peer_access(const Topology& topology, BusId a, BusId b) {
+  const int first = index_of_gpu(topology, a), second = index_of_gpu(topology, b);
+  // Without a vendor's word on the links, the GPUs may well have one.
+  if (first < 0 || second < 0 || topology.gpu_source == "pci" || topology.links[first][second].type != LinkType::pcie)
+    return true;
+  const int package = topology.place_of(a).package, other_package = topology.place_of(b).package;
+  return package < 0 || other_package < 0 || package == other_package;
 }
 
 Home find_home(const Topology& topology, const Position& position, std::span<const int> allowed_cpus) {

@@ -43,4 +43,15 @@ std::vector<int> choose_devices(std::span<const Position> host, int local_rank);
 // Ranks that share a GPU or a node share a place.
 std::vector<int> choose_ring_places(std::span<const Position> host);
 
+// What suits the GPU that a rank really has, whichever ranks use the others.
+struct GpuSeat {
+  std::vector<int> devices;  // Empty where the GPU's place is unknown.
+  int ring_place = 0;
+  int link_bytes_per_ns = 0;  // To the other GPUs together, roughly. 0 where unknown.
+};
+GpuSeat find_gpu_seat(const Topology& topology, BusId gpu, std::span<const NetDevice> devices);
+
+// False where only PCIe joins the two, through different CPU packages: that is slow, where it works at all.
+bool suits_peer_access(const Topology& topology, BusId a, BusId b);
+
 }  // namespace tutti::topology

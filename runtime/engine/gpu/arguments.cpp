@@ -23,6 +23,7 @@ class DeviceArguments {
   }
 
   // The call uses the elements from `first` up to `end`. A buffer that this rank does not use is null.
+  // Gives the device allocation that holds them all, if one does.
   Allocation check(const char* role, const void* buffer, size_t first, size_t end) {
     if (buffer == nullptr || first >= end) return {};
     const size_t element_bytes = type_bytes(type_);
@@ -44,16 +45,17 @@ class DeviceArguments {
       fail(TUTTI_ERROR_ARGUMENT, "the {} at {} is misaligned. On a GPU, {} must be aligned to {} bytes.", role, buffer,
            type_name(type_), element_bytes);
     }
-    is_whole_ &= fits || allocation.kind != Allocation::Kind::device;
-    return allocation;
+    return fits ? allocation : Allocation{};
   }
 
   void add(const char* role, const void* buffer, size_t first, size_t end) {
+    const size_t index = added_++;
     const Allocation allocation = check(role, buffer, first, end);
     if (allocation.kind != Allocation::Kind::device) return;
     // Without an id, nothing would show that the program has freed the buffer before its graph.
-    buffers_.add(shares_ && allocation.id != 0 ? device::SharedBuffer::obtain(device_, allocation)
-                                               : device::SharedBuffer::find(allocation));
+    device::BufferHold shared = shares_ && allocation.id != 0 ? device::SharedBuffer::obtain(device_, allocation)
+                                                              : device::SharedBuffer::find(allocation);
+    if (shared) buffers_.add(index, std::move(shared));
   }
 
   // `count` is that of the whole buffer, where it has no uneven blocks.
@@ -69,7 +71,7 @@ class DeviceArguments {
     add(role, buffer, first, end);
   }
 
-  CallBuffers take_buffers() { return is_whole_ ? std::move(buffers_) : CallBuffers(); }
+  CallBuffers take_buffers() { return std::move(buffers_); }
 
  private:
   static bool holds(const Allocation& allocation, const std::byte* address) {
@@ -87,7 +89,7 @@ class DeviceArguments {
   tutti_type_t type_ = TUTTI_UINT8;
   Allocation last_;
   CallBuffers buffers_;
-  bool is_whole_ = true;  // No buffer reaches past its allocation.
+  size_t added_ = 0;
 };
 
 template <typename Describe>
@@ -100,16 +102,17 @@ CallBuffers check(const device::Device& device, Communicator& communicator, bool
 
 }  // namespace
 
-void CallBuffers::add(device::BufferHold buffer) {
-  if (buffer && std::find(buffers_.begin(), buffers_.end(), buffer) == buffers_.end())
-    buffers_.push_back(std::move(buffer));
+device::BufferHold CallBuffers::find(size_t index) const {
+  const auto found = buffers_.find(index);
+  return found == buffers_.end() ? nullptr : found->second;
 }
 
-const device::SharedBuffer* CallBuffers::find(const std::byte* data, size_t bytes) const {
-  for (const device::BufferHold& buffer : buffers_) {
-    if (buffer->contains(data, bytes)) return buffer.get();
-  }
-  return nullptr;
+uint64_t CallBuffers::registration_of(size_t index, net::Transport& network,
+                                      std::vector<std::shared_ptr<const void>>& held) const {
+  device::BufferHold buffer = find(index);
+  tutti_net_memory_t* registration = buffer ? buffer->registration_with(network) : nullptr;
+  if (registration != nullptr) held.push_back(std::move(buffer));
+  return reinterpret_cast<uint64_t>(registration);
 }
 
 CallBuffers check_for_device(const device::Device& device, Communicator& communicator, const Call& call,
@@ -133,10 +136,6 @@ CallBuffers check_for_device(const device::Device& device, Communicator& communi
       arguments.add(transfer.direction == TUTTI_SEND ? "input" : "output", transfer.buffer, 0, transfer.count);
     }
   });
-}
-
-bool can_wait_in_stream(const device::Device& device, const Communicator& communicator) {
-  return device.gpu().has_stream_waits && communicator.services().gpu.settings().uses_stream_waits;
 }
 
 Error error_for_late_replay() {

@@ -9,15 +9,20 @@
 
 namespace tutti {
 
-// The shared buffers that a call's data lies in.
+// A collective's buffers. Those of a batch are numbered as its transfers are.
+enum Side : size_t { input_side, output_side };
+
+// The shared buffers that hold all the data of a call's own.
 class CallBuffers {
  public:
-  void add(device::BufferHold buffer);
-  // Null where none holds all these bytes.
-  const device::SharedBuffer* find(const std::byte* data, size_t bytes) const;
+  void add(size_t index, device::BufferHold buffer) { buffers_.emplace(index, std::move(buffer)); }
+  // Null where there is none.
+  device::BufferHold find(size_t index) const;
+  // As in ProxyRequest. Where it is not 0, the buffer is added to `held`.
+  uint64_t registration_of(size_t index, net::Transport& network, std::vector<std::shared_ptr<const void>>& held) const;
 
  private:
-  std::vector<device::BufferHold> buffers_;
+  std::map<size_t, device::BufferHold> buffers_;
 };
 
 // Both throw an argument error, whose text lacks the call's name. A capture shares the buffers, where its graph can say
@@ -26,8 +31,6 @@ CallBuffers check_for_device(const device::Device& device, Communicator& communi
                              bool is_captured);
 CallBuffers check_for_device(const device::Device& device, Communicator& communicator,
                              std::span<const tutti_transfer_t> batch, bool is_captured);
-
-bool can_wait_in_stream(const device::Device& device, const Communicator& communicator);
 
 // For a replay after its group's end.
 Error error_for_late_replay();

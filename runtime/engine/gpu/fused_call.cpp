@@ -32,7 +32,7 @@ Scalar scalar_of(const Call& call) {
 uint32_t describe_fused_call(const Call& call, uint32_t most_blocks, FusedCall& fused_call) {
   using enum CallKind;
   const size_t bytes = call.count * type_bytes(call.type);
-  const uint32_t everyone = (1U << fused_call.size) - 1;
+  const uint32_t everyone = (1U << fused_call.group.size) - 1;
   const uint32_t root = 1U << call.root;
   fused_call.in = reinterpret_cast<const uint8_t*>(call.in);
   fused_call.out = call.kind == broadcast && call.in_place ? nullptr : reinterpret_cast<uint8_t*>(call.out);
@@ -47,13 +47,13 @@ uint32_t describe_fused_call(const Call& call, uint32_t most_blocks, FusedCall& 
   fused_call.op = call.reduction.combining_op();
   fused_call.averages_integers = call.averages_integers();
   fused_call.scalar = scalar_of(call);
-  find_float_outputs(call, static_cast<int>(fused_call.rank), static_cast<int>(fused_call.size),
+  find_float_outputs(call, static_cast<int>(fused_call.group.rank), static_cast<int>(fused_call.group.size),
                      fused_call.float_outputs);
 
   fused_call.is_one_shot = bytes <= size_t{most_blocks} * shot_bytes;
   if (!fused_call.is_one_shot && call.is_elementwise()) {
     fused_call.sharded_bytes = bytes;
-    fused_call.in_stride = fused_call.segment_bytes = share_of(bytes, fused_call.size);
+    fused_call.in_stride = fused_call.segment_bytes = share_of(bytes, fused_call.group.size);
   }
   const size_t wanted =
       divide_up(fused_call.segment_bytes, fused_call.is_one_shot ? shot_bytes / 2 : least_pulled_bytes);
@@ -66,9 +66,9 @@ LocalWork describe_lone_call(const Call& call) {
   const size_t element_bytes = type_bytes(call.type);
   const std::byte* in = call.in + (call.in_blocks.empty() ? 0 : call.in_blocks[0].offset * element_bytes);
   std::byte* out = call.out + (call.out_blocks.empty() ? 0 : call.out_blocks[0].offset * element_bytes);
-  LocalWork work{.kind = call.reduction.scales() ? StageKind::scale
-                         : call.reduces()        ? StageKind::reduce
-                                                 : StageKind::copy,
+  LocalWork work{.kind = call.reduction.scales() ? LocalWork::Kind::scale
+                         : call.reduces()        ? LocalWork::Kind::reduce
+                                                 : LocalWork::Kind::copy,
                  .operand_count = 1,
                  .out = out,
                  .count = call.out == nullptr ? 0 : call.longest_count(),
@@ -76,14 +76,14 @@ LocalWork describe_lone_call(const Call& call) {
                  .type = call.type,
                  .op = call.reduction.op,
                  .scalar = scalar_of(call)};
-  if (work.kind == StageKind::copy) work.count = in == out ? 0 : work.count * element_bytes;
+  if (work.kind == LocalWork::Kind::copy) work.count = in == out ? 0 : work.count * element_bytes;
   // With one operand every operator only makes NaNs canonical, and a sum has the fastest code.
-  if (work.kind == StageKind::reduce) work.op = TUTTI_SUM;
+  if (work.kind == LocalWork::Kind::reduce) work.op = TUTTI_SUM;
   return work;
 }
 
 uint32_t blocks_for(const LocalWork& work, uint32_t multiprocessors) {
-  const size_t bytes = work.count * (work.kind == StageKind::copy ? 1 : type_bytes(work.type));
+  const size_t bytes = work.count * (work.kind == LocalWork::Kind::copy ? 1 : type_bytes(work.type));
   const size_t wanted = divide_up(bytes, size_t{block_threads} * 16);
   return static_cast<uint32_t>(std::clamp<size_t>(wanted, 1, multiprocessors * local_blocks_per_multiprocessor));
 }

@@ -1,27 +1,31 @@
-// A group's side on the GPU: its set-up, and its fused group if it has one. Any thread may call.
+// A group's side on the GPU. It runs each call as one launch. Any thread may call.
 #pragma once
 
-#include "engine/gpu/fused_watch.h"
+#include "engine/gpu/batch_calls.h"
+#include "engine/gpu/fused_calls.h"
 #include "engine/gpu/native_stream.h"
+#include "engine/gpu/plan_calls.h"
+#include "engine/gpu/watch.h"
 
 namespace tutti {
 
 class GpuGroup {
  public:
-  explicit GpuGroup(Communicator& communicator) : communicator_(communicator) {}
-  // Completes the fused calls outside graphs.
+  // Calls the GPU runtime, and waits for no other member.
+  GpuGroup(Communicator& communicator, const device::Device& device);
+  // Completes the calls outside graphs.
   ~GpuGroup();
   GpuGroup(const GpuGroup&) = delete;
   GpuGroup& operator=(const GpuGroup&) = delete;
 
-  // Null where the group's calls are staged. The first call in a group that could have a fused group waits for all its
-  // members.
-  const std::shared_ptr<FusedGroup>& fused(const device::Device& device);
-  // As FusedGroup::finish.
-  void finish();
+  // Comes before any collective, and the first time waits for all members.
+  void set_up();
+  void enqueue(const Call& call, const CallBuffers& buffers, Sequencer::Entry& entry, Target target);
+  void enqueue(std::span<const tutti_transfer_t> batch, const CallBuffers& buffers, Target target);
+  const std::shared_ptr<Launcher>& launcher() const { return launcher_; }
 
-  // Whether all the calls through links that came before are counted, which a replay is only when it starts.
-  bool knows_position() const { return replayable.use_count() == 1; }
+  // The group has failed.
+  void close_to_replays() const { device::publish(memory_->status().is_closed, 1); }
 
   // Of a collective.
   void note_capture(const std::shared_ptr<NativeStream>& stream);
@@ -29,18 +33,18 @@ class GpuGroup {
   // captured. Where it cannot, the group fails.
   void await_replays() noexcept;
 
-  // Held by the staged calls that take their place in the group's order only when they run,
-  const std::shared_ptr<void> unplaced = std::make_shared<bool>();
-  // and by the captured collectives among them.
-  const std::shared_ptr<void> replayable = std::make_shared<bool>();
-
  private:
   Communicator& communicator_;
-  std::mutex mutex_;
-  bool is_set_up_ = false;
-  std::shared_ptr<FusedGroup> fused_;
-  std::atomic<bool> has_graphs_{false};  // Now or earlier.
-  std::optional<FusedWatch> watch_;
+  const std::shared_ptr<GroupMemory> memory_;
+  const std::shared_ptr<GroupProxy> proxy_;
+  const std::shared_ptr<PeerRoutes> routes_;
+  const std::shared_ptr<Launcher> launcher_;
+  BatchCalls batches_;
+  std::optional<GpuWatch> watch_;
+
+  std::mutex set_up_mutex_;
+  std::optional<PlanCalls> plans_;
+  std::optional<FusedCalls> fused_;
 
   std::mutex captures_mutex_;
   std::vector<std::weak_ptr<NativeStream>> capturing_streams_;

@@ -5,7 +5,7 @@
 namespace tutti {
 namespace {
 
-enum class Say : uint8_t { offer, mapped, withdraw, unmapped };
+enum class ViewSay : uint8_t { offer, mapped, withdraw };
 
 }  // namespace
 
@@ -13,28 +13,34 @@ enum class Say : uint8_t { offer, mapped, withdraw, unmapped };
 class PeerViews::Mapper {
  public:
   Mapper(Control& control, const Log& log) : control_(&control), log_(&log) {}
-  ~Mapper() {
-    for (const auto& [key, buffer] : buffers_) unmap(buffer);
-  }
-  Mapper(const Mapper&) = delete;
-  Mapper& operator=(const Mapper&) = delete;
 
   void start(const device::Device& device) {
     device_ = device;
     for (auto& [key, buffer] : buffers_) map(key, buffer);
   }
 
-  void add(int from, uint64_t region_id, const device::Share& share) {
-    const auto [entry, is_new] = buffers_.try_emplace({from, region_id}, Buffer{share});
+  void add(int from, uint64_t region_id, device::Export exported) {
+    const auto [entry, is_new] = buffers_.try_emplace({from, region_id}, Buffer{std::move(exported)});
     if (is_new) map(entry->first, entry->second);
   }
 
-  void remove(int from, uint64_t region_id) {
-    if (const auto node = buffers_.extract({from, region_id})) unmap(node.mapped());
-    answer(from, Writer().put(Say::unmapped).put(region_id));
+  // Unmapping waits for no kernel. Only one of a group that was aborted can still be reading, so such a group keeps it.
+  void remove(int from, uint64_t region_id, std::span<const uint64_t> aborted_groups) {
+    const auto node = buffers_.extract({from, region_id});
+    const std::lock_guard lock(mutex_);
+    for (const uint64_t id : aborted_groups) {
+      const auto reader = readers_.find(id);
+      const std::shared_ptr<device::Keeper> memory = reader != readers_.end() ? reader->second.lock() : nullptr;
+      if (memory && node) memory->keep(node.mapped().mapping);
+    }
   }
 
-  // The one function for other threads.
+  // These two are for any thread.
+  void add_reader(uint64_t group_id, const std::shared_ptr<device::Keeper>& memory) {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(readers_, [](const auto& entry) { return entry.second.expired(); });
+    readers_[group_id] = memory;
+  }
   void leave_rank() {
     const std::lock_guard lock(mutex_);
     control_ = nullptr;
@@ -42,92 +48,106 @@ class PeerViews::Mapper {
 
  private:
   struct Buffer {
-    device::Share share;
-    std::byte* view = nullptr;
+    device::Export exported;
+    std::shared_ptr<device::PeerMemory> mapping;
   };
 
   void map(std::pair<int, uint64_t> key, Buffer& buffer) {
     if (!device_) return;
+    std::string problem;
     try {
-      buffer.view = device_->attach(buffer.share);
+      buffer.mapping = std::make_shared<device::PeerMemory>(*device_, std::move(buffer.exported));
     } catch (const Error& error) {
-      const std::lock_guard lock(mutex_);
-      if (control_ != nullptr)
-        log_->write(Level::info, Subsystem::device, "A buffer of rank {} is staged. {}", key.first, error.what());
+      problem = error.what();
     }
-    answer(key.first, Writer().put(Say::mapped).put(key.second).put(reinterpret_cast<uint64_t>(buffer.view)));
-  }
-
-  void unmap(const Buffer& buffer) {
-    if (device_ && buffer.view != nullptr) device_->detach(buffer.share, buffer.view);
-  }
-
-  void answer(int world_rank, const Writer& message) {
     const std::lock_guard lock(mutex_);
-    if (control_ != nullptr) control_->post(world_rank, Topic::gpu_view, message);
+    if (control_ == nullptr) return;
+    if (!buffer.mapping)
+      log_->write(Level::info, Subsystem::device, "A buffer of rank {} is not read in place. {}", key.first, problem);
+    const auto view = reinterpret_cast<uint64_t>(buffer.mapping ? buffer.mapping->data() : nullptr);
+    control_->post(key.first, Topic::gpu_view, Writer().put(ViewSay::mapped).put(key.second).put(view));
   }
+
+  std::optional<device::Device> device_;
+  std::map<std::pair<int, uint64_t>, Buffer> buffers_;
 
   std::mutex mutex_;
   Control* control_;  // Null once the rank has gone, and its log with it.
   const Log* log_;
-  std::optional<device::Device> device_;
-  std::map<std::pair<int, uint64_t>, Buffer> buffers_;
+  std::map<uint64_t, std::weak_ptr<device::Keeper>> readers_;
 };
 
 PeerViews::PeerViews(Control& control, const Log& log)
     : control_(control), mapper_(std::make_shared<Mapper>(control, log)) {
-  control.subscribe(Topic::gpu_view, [this](int from, Reader& body, Descriptor) { on_message(from, body); });
+  control.subscribe(Topic::gpu_view,
+                    [this](int from, Reader& body, Descriptor descriptor) { on_message(from, body, std::move(descriptor)); });
   MemoryRegistry::instance().subscribe(*this);
 }
 
 PeerViews::~PeerViews() {
   MemoryRegistry::instance().unsubscribe(*this);
   mapper_->leave_rank();
-  if (!device::may_have_gpu()) return;
-  device::later([mapper = std::move(mapper_)]() mutable { mapper.reset(); });
-  device::settle(1s);
+  mapper_.reset();
+  // So that a program which exits next does not do so beneath a thread in the GPU runtime.
+  if (device::may_have_gpu()) device::settle(1s);
 }
 
 void PeerViews::start_mapping(const device::Device& device) {
   device::later([mapper = mapper_, device] { mapper->start(device); });
 }
 
+void PeerViews::add_reader(uint64_t group_id, const std::shared_ptr<device::Keeper>& memory) {
+  memory->keep(mapper_);
+  mapper_->add_reader(group_id, memory);
+}
+
+void PeerViews::note_abort(uint64_t group_id) noexcept {
+  const std::lock_guard lock(mutex_);
+  aborted_groups_[aborts_++ % aborted_groups_.size()] = group_id;
+}
+
 std::optional<uint64_t> PeerViews::view_of(const device::SharedBuffer& buffer, const std::byte* data, int world_rank) {
   const Region& region = buffer.region();
-  const std::lock_guard lock(mutex_);
-  const auto [entry, is_new] = offers_.try_emplace({region.id, world_rank});
-  if (is_new) {
-    entry->second.lease = buffer.lease();
-    control_.post(world_rank, Topic::gpu_view, Writer().put(Say::offer).put(region.id).put(buffer.share()));
+  std::unique_lock lock(mutex_);
+  const auto [entry, is_new] = views_.try_emplace({region.id, world_rank});
+  if (const std::optional<uint64_t> base = entry->second; !is_new)
+    return base && *base != 0 ? *base + static_cast<uint64_t>(data - region.data) : base;
+  lock.unlock();
+  try {
+    device::Export exported = buffer.export_to_peer();
+    control_.post(world_rank, Topic::gpu_view,
+                  Writer().put(ViewSay::offer).put(region.id).put(exported.share).put(exported.is_virtual),
+                  std::move(exported.descriptor));
+    return std::nullopt;
+  } catch (const std::exception&) {
+    lock.lock();
+    return entry->second = 0;
   }
-  const std::optional<uint64_t> base = entry->second.view;
-  return base && *base != 0 ? *base + static_cast<uint64_t>(data - region.data) : base;
 }
 
 void PeerViews::forget(uint64_t region_id) {
   const std::lock_guard lock(mutex_);
-  for (auto entry = offers_.lower_bound({region_id, 0}); entry != offers_.end() && entry->first.first == region_id;) {
-    const int world_rank = entry->first.second;
-    control_.post(world_rank, Topic::gpu_view, Writer().put(Say::withdraw).put(region_id));
-    entry = control_.departure_of(world_rank) ? offers_.erase(entry) : std::next(entry);
-  }
+  const std::vector aborted(aborted_groups_.begin(), aborted_groups_.begin() + std::min(aborts_, aborted_groups_.size()));
+  for (auto entry = views_.lower_bound({region_id, 0}); entry != views_.end() && entry->first.first == region_id;
+       entry = views_.erase(entry))
+    control_.post(entry->first.second, Topic::gpu_view, Writer().put(ViewSay::withdraw).put(region_id).put(aborted));
 }
 
-void PeerViews::on_message(int from, Reader& body) {
-  const auto say = body.get<Say>();
+void PeerViews::on_message(int from, Reader& body, Descriptor descriptor) {
+  const auto say = body.get<ViewSay>();
   const auto region_id = body.get<uint64_t>();
-  if (say == Say::offer) {
-    return device::later([mapper = mapper_, from, region_id, share = body.get<device::Share>()] {
-      mapper->add(from, region_id, share);
+  if (say == ViewSay::offer) {
+    const auto exported =
+        std::make_shared<device::Export>(device::Export{body.get<device::Share>(), body.get_flag(), std::move(descriptor)});
+    return device::later([mapper = mapper_, from, region_id, exported] { mapper->add(from, region_id, std::move(*exported)); });
+  }
+  if (say == ViewSay::withdraw) {
+    return device::later([mapper = mapper_, from, region_id, aborted = body.get_list<uint64_t>()] {
+      mapper->remove(from, region_id, aborted);
     });
   }
-  if (say == Say::withdraw)
-    return device::later([mapper = mapper_, from, region_id] { mapper->remove(from, region_id); });
   const std::lock_guard lock(mutex_);
-  const auto entry = offers_.find({region_id, from});
-  if (entry == offers_.end()) return;
-  if (say == Say::mapped) entry->second.view = body.get<uint64_t>();
-  if (say == Say::unmapped) offers_.erase(entry);
+  if (const auto entry = views_.find({region_id, from}); entry != views_.end()) entry->second = body.get<uint64_t>();
 }
 
 }  // namespace tutti

@@ -13,11 +13,11 @@ constexpr Duration longest_join = 30s;
 // To the engine a leader's joining is a receive from the next leader, so it is waited for like any other.
 class NetworkEntry::Joining final : Link {
  public:
-  Joining(NetworkEntry& entry, int rails)
+  Joining(NetworkEntry& entry, const plan::Shape& shape, int rails)
       : entry_(entry),
         workspace_(entry.turn_.workspace),
         group_(entry.turn_.group()),
-        shape_(workspace_.plans.shape()),
+        shape_(shape),
         host_(shape_.host_of(group_.rank)),
         rails_(rails) {
     for (int rail = 0; rail < rails; ++rail) {
@@ -67,7 +67,7 @@ class NetworkEntry::Joining final : Link {
   // It is UINT32_MAX where any leader has none.
   bool agree_on_longest_handle() {
     const bool is_prepared = attempt(Level::info, [&] {
-      link_ = workspace_.links.mesh.open_reduction(group_.id, rail_);
+      link_ = workspace_.links.mesh.open_reduction(group_.id, workspace_.network_lane, rail_);
       own_handle_ = Writer().put_text(link_->handle()).bytes();
     });
     longest_ = is_prepared ? static_cast<uint32_t>(own_handle_.size()) : UINT32_MAX;
@@ -140,12 +140,12 @@ class NetworkEntry::Joining final : Link {
   OperatorSets operators_{};  // In the end, what the network reduces on every rail.
 };
 
-NetworkEntry::NetworkEntry(Turn& turn, const Decision& decision) : turn_(turn) {
+NetworkEntry::NetworkEntry(Turn& turn, const plan::Shape& shape, int rails) : turn_(turn) {
   if (turn.workspace.plans.has_asked_network()) {
     exchange(CallKind::barrier, nullptr, nullptr, 0, TUTTI_UINT8);
   } else {
     // Its exchanges are a barrier too.
-    joining_ = std::make_unique<Joining>(*this, static_cast<int>(decision.prepared->choice.rails));
+    joining_ = std::make_unique<Joining>(*this, shape, rails);
   }
 }
 

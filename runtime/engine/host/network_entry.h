@@ -11,7 +11,7 @@ namespace tutti {
 
 class NetworkEntry {
  public:
-  NetworkEntry(Turn& turn, const Decision& decision);
+  NetworkEntry(Turn& turn, const plan::Shape& shape, int rails);
   ~NetworkEntry();
 
   bool step();

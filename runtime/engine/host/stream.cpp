@@ -241,7 +241,6 @@ class HostStream final : public Stream {
   void enqueue(Communicator& communicator, GroupHold hold, Call call, Sequencer::Entry& entry) override {
     communicator.monitor().progress.start();
     if (call.reduction.is_users()) callbacks_->start();
-    communicator.await_queue();
     const bool is_short =
         !call.reduction.is_users() && call.longest_count() * type_bytes(call.type) <= most_bytes_begun_at_once;
     queue_->append(is_short, [&](JobQueue::Job& job) {

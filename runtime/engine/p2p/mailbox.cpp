@@ -127,9 +127,9 @@ Request& Mailbox::hold(std::span<const tutti_transfer_t> batch) {
   return *first;
 }
 
-void Mailbox::note_gpu_transfer(const Transfer& transfer) {
+void Mailbox::note_gpu_transfer(const Signature& call, int peer, bool is_send) {
   const std::lock_guard lock(mutex_);
-  monitor_.group.note_transfer(transfer.signature, transfer.peer, transfer.is_send);
+  monitor_.group.note_transfer(call, peer, is_send);
 }
 
 // ---- Progress ----

@@ -35,7 +35,7 @@ class Mailbox final : public ProgressThread::Task, public std::enable_shared_fro
   bool close() noexcept;
 
   // For the history alone, which has one writer at a time.
-  void note_gpu_transfer(const Transfer& transfer);
+  void note_gpu_transfer(const Signature& call, int peer, bool is_send);
 
   // For the directory.
   void note_news(bool is_urgent) noexcept;

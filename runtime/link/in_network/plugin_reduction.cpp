@@ -11,16 +11,16 @@ namespace {
 // The table takes a message's input and output at once, so a send and its receive wait for each other here.
 class PluginReduction final : public ReductionLink {
  public:
-  explicit PluginReduction(Transport& transport)
+  PluginReduction(Transport& transport, int device_index)
       : transport_(transport), plugin_(transport.plugin()), table_(*plugin_.api().reduction) {
-    const tutti_net_properties_t& device = plugin_.devices()[static_cast<size_t>(transport.nearest_device())];
+    const tutti_net_properties_t& device = plugin_.devices()[static_cast<size_t>(device_index)];
     piece_bytes_ = std::min(device.max_message_bytes, longest_piece_bytes) / cache_line_bytes * cache_line_bytes;
     most_requests_ = std::min<size_t>(device.max_requests, pieces_in_flight);
     requests_.reserve(most_requests_);
     size_t handle_bytes = 0;
     handle_.resize(TUTTI_NET_MAX_HANDLE_BYTES);
     const StandardDescriptorGuard guard;
-    if (table_.prepare(plugin_.endpoint(), transport.nearest_device(), &reducer_, handle_.data(), &handle_bytes) !=
+    if (table_.prepare(plugin_.endpoint(), device_index, &reducer_, handle_.data(), &handle_bytes) !=
         TUTTI_NET_OK)
       throw plugin_.last_error();
     handle_.resize(handle_bytes);
@@ -72,12 +72,8 @@ class PluginReduction final : public ReductionLink {
 
   End end_of(Transfer& transfer) const {
     std::byte* data = transfer.is_send ? const_cast<std::byte*>(transfer.from) : transfer.to;
-    DeviceSide* side = transfer.device;
-    if (side == nullptr || side->registration == nullptr)
-      return {&transfer, transport_.registration_of(data, transfer.bytes), data};
-    if (transfer.is_send) return {&transfer, side->registration, data};
-    side->landed_bytes = transfer.bytes;
-    return {&transfer, side->registration, side->landing};
+    tutti_net_memory_t* memory = transfer.device_memory;
+    return {&transfer, memory != nullptr ? memory : transport_.registration_of(data, transfer.bytes), data};
   }
 
   Progress take_part(Transfer& transfer, End& own, End& other) {
@@ -133,8 +129,8 @@ class PluginReduction final : public ReductionLink {
 
 }  // namespace
 
-std::unique_ptr<ReductionLink> make_plugin_reduction(Transport& transport) {
-  return std::make_unique<PluginReduction>(transport);
+std::unique_ptr<ReductionLink> make_plugin_reduction(Transport& transport, int device) {
+  return std::make_unique<PluginReduction>(transport, device);
 }
 
 }  // namespace tutti::net

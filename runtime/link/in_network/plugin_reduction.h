@@ -10,6 +10,6 @@ namespace tutti::net {
 class Transport;
 
 // The plugin must have the table, and the transport must outlive the link. Throws where the plugin cannot prepare.
-std::unique_ptr<ReductionLink> make_plugin_reduction(Transport& transport);
+std::unique_ptr<ReductionLink> make_plugin_reduction(Transport& transport, int device);
 
 }  // namespace tutti::net

@@ -29,7 +29,7 @@ class ReductionLink : public Link {
   virtual bool join(const Rail& rail) = 0;
   // After joining. The operator is a built-in one.
   virtual bool supports(tutti_type_t type, tutti_op_t op) const = 0;
-  // Whether transfers may have a DeviceSide with a registration.
+  // Whether transfers may be in GPU memory.
   virtual bool takes_device_memory() const { return false; }
 };
 

@@ -31,7 +31,7 @@ auto Multiplexer::guarded(IfDown if_down, Body body) {
   const std::lock_guard lock(mutex_);
   if (!is_up_) return if_down();
   try {
-    if (!credit_sends_.empty() || !dropped_slices_.empty()) tidy();
+    if (!credit_sends_.open.empty() || !dropped_slices_.empty()) tidy();
     return body();
   } catch (const ConnectionLost& lost) {
     is_up_ = false;
@@ -63,7 +63,9 @@ bool Multiplexer::disconnect(bool drain) {
 
 Multiplexer::Channel& Multiplexer::open(ChannelId id) {
   const std::lock_guard lock(mutex_);
-  return channels_.try_emplace(id, Channel{.id = id}).first->second;
+  Channel& channel = channels_.try_emplace(id, Channel{.id = id}).first->second;
+  channel.is_attended = lane_of(id) == Lane::gpu;
+  return channel;
 }
 
 void Multiplexer::discard(ChannelId id, bool close) {
@@ -75,9 +77,9 @@ void Multiplexer::discard(ChannelId id, bool close) {
   drop_buffered(found->second);
   if (!close) return;
   // Only messages without data can be left.
-  const std::vector<tutti_net_request_t*>& sends = found->second.sends;
-  if (is_up_ && credit_sends_.capacity() - credit_sends_.size() >= sends.size())
-    credit_sends_.insert(credit_sends_.end(), sends.begin(), sends.end());
+  const std::vector<tutti_net_request_t*>& sends = found->second.sends.open;
+  std::vector<tutti_net_request_t*>& kept = credit_sends_.open;
+  if (is_up_ && kept.capacity() - kept.size() >= sends.size()) kept.insert(kept.end(), sends.begin(), sends.end());
   channels_.erase(found);
 }
 
@@ -108,10 +110,11 @@ bool Multiplexer::start_receive(void* data, tutti_net_memory_t* memory, tutti_ne
 }
 
 // Removes the oldest requests as far as they have finished.
-bool Multiplexer::reap(std::vector<tutti_net_request_t*>& requests) {
-  const size_t before = requests.size();
-  while (!requests.empty() && succeeded(api_.test(connection_, requests.front()))) requests.erase(requests.begin());
-  return requests.size() != before;
+bool Multiplexer::reap(Requests& requests) {
+  const uint32_t before = requests.finished;
+  for (auto& open = requests.open; !open.empty() && succeeded(api_.test(connection_, open.front())); ++requests.finished)
+    open.erase(open.begin());
+  return requests.finished != before;
 }
 
 Progress Multiplexer::send(Channel& channel, Transfer& transfer, tutti_net_memory_t* memory) {
@@ -124,18 +127,20 @@ Progress Multiplexer::send(Channel& channel, Transfer& transfer, tutti_net_memor
           while (channel.credit < cost_of(bytes) && clear_the_way()) progressed = true;
           const SliceHeader header{channel.id, transfer.signature, static_cast<uint32_t>(channel.owed_credit), 1};
           tutti_net_request_t* request = nullptr;
-          channel.sends.reserve(channel.sends.size() + 1);
-          if (bytes == 0) credit_sends_.reserve(credit_sends_.size() + channels_.size());
+          std::vector<tutti_net_request_t*>& sends = channel.sends.open;
+          sends.reserve(sends.size() + 1);
+          if (bytes == 0) credit_sends_.open.reserve(credit_sends_.open.size() + channels_.size() + sends.size());
           if (channel.credit >= cost_of(bytes) &&
               succeeded(api_.isend(connection_, &header, transfer.from + transfer.moved, bytes, memory, &request))) {
-            if (request != nullptr) channel.sends.push_back(request);
+            if (request != nullptr) sends.push_back(request);
+            transfer.requests_end = channel.sends.end();
             channel.credit -= cost_of(bytes);
             channel.owed_credit = 0;
             transfer.pass(bytes);
             progressed = true;
           }
         }
-        if (transfer.all_moved() && channel.sends.empty()) return Progress::done;
+        if (transfer.all_moved() && channel.sends.have_finished(transfer.requests_end)) return Progress::done;
         return progressed ? Progress::some : Progress::none;
       });
 }
@@ -188,8 +193,8 @@ bool Multiplexer::clear_the_way() {
   tutti_net_message_t message;
   if (!peek(header, message)) return false;
   const auto found = channels_.find(header.channel);
-  if (found != channels_.end() && found->second.is_receiving && !found->second.is_discarded) return false;
-  return set_aside(header, message);
+  const bool is_taken = found != channels_.end() && (found->second.is_receiving || found->second.is_attended);
+  return (!is_taken || found->second.is_discarded) && set_aside(header, message);
 }
 
 bool Multiplexer::peek(Channel& channel, Signature& signature) {
@@ -211,23 +216,27 @@ bool Multiplexer::peek(Channel& channel, Signature& signature) {
 }
 
 Progress Multiplexer::receive(Channel& channel, Transfer& transfer, tutti_net_memory_t* memory) {
+  const auto has_landed = [&] { return transfer.all_moved() && channel.landings.have_finished(transfer.requests_end); };
+  const auto needs_flush = [&] {
+    return transfer.device_memory != nullptr && !transfer.is_flushed && api_.flush != nullptr;
+  };
   // What was taken or set aside is still good after the peer has closed.
   const auto if_down = [&] {
     if (channel.is_discarded) return Progress::none;
+    if (!transfer.begun) transfer.requests_end = channel.landings.finished;
     const bool progressed = receive_buffered(channel, transfer);
-    const DeviceSide* side = transfer.device;
-    const bool is_visible = side == nullptr || side->landed_bytes == 0 || side->is_flushed || api_.flush == nullptr;
-    if (transfer.all_moved() && channel.landings.empty() && is_visible) return Progress::done;
+    if (has_landed() && !needs_flush()) return Progress::done;
     return progressed ? Progress::some : Progress::none;
   };
   return guarded(if_down, [&] {
     if (channel.is_discarded) return Progress::none;
     channel.is_receiving = true;
+    if (!transfer.begun) transfer.requests_end = channel.landings.finished;
     bool progressed = reap(channel.landings);
     if (!channel.buffered.empty()) progressed |= receive_buffered(channel, transfer);
     if (!transfer.all_moved()) progressed |= receive_next(channel, transfer, memory);
-    const bool is_done = transfer.all_moved() && channel.landings.empty() &&
-                         (transfer.device == nullptr || flush(channel, *transfer.device));
+    if (has_landed() && needs_flush()) flush(channel, transfer);
+    const bool is_done = has_landed() && !needs_flush();
     channel.is_receiving = !transfer.all_moved();
     if (channel.owed_credit >= credit_bytes / 4) return_credit(channel);
     return is_done ? Progress::done : progressed ? Progress::some : Progress::none;
@@ -262,7 +271,7 @@ bool Multiplexer::receive_next(Channel& channel, Transfer& transfer, tutti_net_m
   if (header.channel != channel.id) return clear_the_way();
 
   transfer.check(header.signature, message.bytes);
-  const bool has_arrived = message.data != nullptr || message.bytes == 0;
+  const bool has_arrived = (message.data != nullptr && transfer.device_memory == nullptr) || message.bytes == 0;
   if (!channel.buffered.empty() || (!has_arrived && transfer.fold.reduce != nullptr)) return set_aside(header, message);
   if (has_arrived) {
     transfer.take(message.data, message.bytes);
@@ -270,16 +279,10 @@ bool Multiplexer::receive_next(Channel& channel, Transfer& transfer, tutti_net_m
       throw ConnectionLost{{TUTTI_ERROR_NETWORK, "its plugin put off a release"}};
   } else {
     tutti_net_request_t* request = nullptr;
-    channel.landings.reserve(channel.landings.size() + 1);
-    DeviceSide* side = transfer.device;
-    const bool lands_on_device =
-        side != nullptr && side->registration != nullptr && side->landed_bytes == transfer.moved;
-    if (!start_receive((lands_on_device ? side->landing : transfer.to) + transfer.moved,
-                       lands_on_device ? side->registration : memory, request)) {
-      return false;
-    }
-    if (lands_on_device) side->landed_bytes += message.bytes;
-    if (request != nullptr) channel.landings.push_back(request);
+    channel.landings.open.reserve(channel.landings.open.size() + 1);
+    if (!start_receive(transfer.to + transfer.moved, memory, request)) return false;
+    if (request != nullptr) channel.landings.open.push_back(request);
+    transfer.requests_end = channel.landings.end();
     transfer.pass(message.bytes);
   }
   head_is_known_ = false;
@@ -287,35 +290,35 @@ bool Multiplexer::receive_next(Channel& channel, Transfer& transfer, tutti_net_m
   return true;
 }
 
-// True once the GPU sees what has landed in its memory.
-bool Multiplexer::flush(Channel& channel, DeviceSide& side) {
-  if (side.landed_bytes == 0 || side.is_flushed || api_.flush == nullptr) return true;
+// Makes the GPU see what has landed in its memory.
+void Multiplexer::flush(Channel& channel, Transfer& transfer) {
   tutti_net_request_t* request = nullptr;
-  channel.landings.reserve(1);
-  side.is_flushed = succeeded(api_.flush(connection_, side.landing, side.landed_bytes, side.registration, &request));
-  if (side.is_flushed && request != nullptr) channel.landings.push_back(request);
-  return side.is_flushed && request == nullptr;
+  channel.landings.open.reserve(channel.landings.open.size() + 1);
+  transfer.is_flushed = succeeded(api_.flush(connection_, transfer.to, transfer.bytes, transfer.device_memory, &request));
+  if (!transfer.is_flushed || request == nullptr) return;
+  channel.landings.open.push_back(request);
+  transfer.requests_end = channel.landings.end();
 }
 
 void Multiplexer::return_credit(Channel& channel) {
   const SliceHeader header{channel.id, {}, static_cast<uint32_t>(channel.owed_credit), 0};
   tutti_net_request_t* request = nullptr;
-  credit_sends_.reserve(credit_sends_.size() + 1);
+  credit_sends_.open.reserve(credit_sends_.open.size() + 1);
   if (!succeeded(api_.isend(connection_, &header, nullptr, 0, nullptr, &request))) return;
-  if (request != nullptr) credit_sends_.push_back(request);
+  if (request != nullptr) credit_sends_.open.push_back(request);
   channel.owed_credit = 0;
 }
 
 bool Multiplexer::try_abandon(Channel& channel, const Transfer& transfer) {
-  std::vector<tutti_net_request_t*>& requests = transfer.is_send ? channel.sends : channel.landings;
+  Requests& requests = transfer.is_send ? channel.sends : channel.landings;
   guarded([] { return false; },
           [&] {
             if (!transfer.is_send) channel.is_receiving = false;
-            if (!requests.empty()) clear_the_way();
+            if (!requests.open.empty()) clear_the_way();
             return reap(requests);
           });
   const std::lock_guard lock(mutex_);
-  return requests.empty() || connection_ == nullptr;
+  return requests.open.empty() || connection_ == nullptr;
 }
 
 void Multiplexer::absorb() {

@@ -31,6 +31,15 @@ class Multiplexer {
     std::byte* data() { return large ? large.get() : small.data(); }
   };
 
+  // The plugin's requests in one direction, oldest first.
+  struct Requests {
+    std::vector<tutti_net_request_t*> open;
+    uint32_t finished = 0;  // It wraps.
+
+    uint32_t end() const { return finished + static_cast<uint32_t>(open.size()); }
+    bool have_finished(uint32_t count) const { return static_cast<int32_t>(finished - count) >= 0; }
+  };
+
  public:
   // The lists are vectors that keep their memory, so a warm channel allocates nothing.
   struct Channel {
@@ -38,9 +47,10 @@ class Multiplexer {
     size_t credit = credit_bytes;
     size_t owed_credit = 0;
     bool is_receiving = false;  // A receive is being driven, and will take the channel's next slice.
+    bool is_attended = false;   // The proxy takes whatever comes, so nothing is set aside in host memory.
     bool is_discarded = false;
-    std::vector<tutti_net_request_t*> sends;
-    std::vector<tutti_net_request_t*> landings;
+    Requests sends;
+    Requests landings;
     std::vector<BufferedSlice> buffered;
   };
 
@@ -71,13 +81,13 @@ class Multiplexer {
   auto guarded(IfDown if_down, Body body);
   bool succeeded(tutti_net_status_t status) const;
   bool start_receive(void* data, tutti_net_memory_t* memory, tutti_net_request_t*& request);
-  bool reap(std::vector<tutti_net_request_t*>& requests);
+  bool reap(Requests& requests);
   bool peek(SliceHeader& header, tutti_net_message_t& message);
   bool set_aside(const SliceHeader& header, const tutti_net_message_t& message);
   bool clear_the_way();
   bool receive_buffered(Channel& channel, Transfer& transfer);
   bool receive_next(Channel& channel, Transfer& transfer, tutti_net_memory_t* memory);
-  bool flush(Channel& channel, DeviceSide& side);
+  void flush(Channel& channel, Transfer& transfer);
   void return_credit(Channel& channel);
   void drop_buffered(Channel& channel);
   void tidy();
@@ -95,7 +105,7 @@ class Multiplexer {
   bool head_is_known_ = false;  // The credit of the slice at the head has been counted.
   std::map<ChannelId, Channel> channels_;
   RetiredChannels retired_;
-  std::vector<tutti_net_request_t*> credit_sends_;
+  Requests credit_sends_;
   // Still arriving. It has room for those of all channels, so that discarding needs no memory.
   std::vector<BufferedSlice> dropped_slices_;
   size_t kept_slices_ = 0;

@@ -21,15 +21,12 @@ class NetLink final : public Link {
         world_rank_(world_rank) {}
 
   Progress send(Transfer& transfer) override {
-    if (!transfer.begun) {
-      send_memory_ = transfer.device != nullptr ? transfer.device->registration
-                                                : transport_.registration_of(transfer.from, transfer.bytes);
-    }
+    if (!transfer.begun) send_memory_ = registration_of(transfer, transfer.from);
     return multiplexer_.send(channel_, transfer, send_memory_);
   }
 
   Progress receive(Transfer& transfer) override {
-    if (!transfer.begun) receive_memory_ = transport_.registration_of(transfer.to, transfer.bytes);
+    if (!transfer.begun) receive_memory_ = registration_of(transfer, transfer.to);
     return multiplexer_.receive(channel_, transfer, receive_memory_);
   }
 
@@ -49,6 +46,10 @@ class NetLink final : public Link {
   void prepare_to_sleep(WakeSources& sources) override { multiplexer_.prepare_to_sleep(sources); }
 
  private:
+  tutti_net_memory_t* registration_of(const Transfer& transfer, const void* data) const {
+    return transfer.device_memory != nullptr ? transfer.device_memory : transport_.registration_of(data, transfer.bytes);
+  }
+
   Transport& transport_;
   Multiplexer& multiplexer_;
   Multiplexer::Channel& channel_;
@@ -64,12 +65,12 @@ Transport::Transport(std::unique_ptr<Plugin> plugin, std::vector<int> devices, C
     : plugin_(std::move(plugin)), devices_(std::move(devices)), control_(control), roster_(roster), log_(log) {
   control.subscribe(Topic::net_handle, [this](int from, Reader& body, Descriptor) {
     const std::lock_guard lock(mutex_);
-    peer_of(from).its_handle = body.get_text();
+    const bool is_for_gpu = body.get_flag();
+    peer_of(from, is_for_gpu).its_handle = body.get_text();
   });
   control.subscribe(Topic::net_refusal,
                     [this](int from, Reader& body, Descriptor) { control_.note_unreachable(from, get_error(body)); });
   control.add_chore([this](std::vector<pollfd>&) { return do_chores(); });
-  if (takes(TUTTI_NET_MEMORY_DMABUF)) MemoryRegistry::instance().wants_dmabufs = true;
   MemoryRegistry::instance().subscribe(*this);
 }
 
@@ -81,29 +82,36 @@ Transport::~Transport() {
   }
 }
 
-Transport::Peer& Transport::peer_of(int world_rank) {
-  if (const auto found = peers_.find(world_rank); found != peers_.end()) return found->second;
+Transport::Peer& Transport::peer_of(int world_rank, bool is_for_gpu) {
+  if (const auto found = peers_.find({world_rank, is_for_gpu}); found != peers_.end()) return found->second;
   auto multiplexer = std::make_unique<Multiplexer>(*plugin_, control_, slice_buffers_, world_rank);
   control_.watch(world_rank);
   control_.wake();
-  return peers_.emplace(world_rank, Peer{std::move(multiplexer)}).first->second;
+  return peers_.emplace(std::pair(world_rank, is_for_gpu), Peer{world_rank, is_for_gpu, std::move(multiplexer)}).first->second;
 }
 
 std::unique_ptr<Link> Transport::open(int world_rank, ChannelId channel) {
   const std::lock_guard lock(mutex_);
-  return std::make_unique<NetLink>(*this, *peer_of(world_rank).multiplexer, world_rank, channel);
+  Multiplexer& multiplexer = *peer_of(world_rank, lane_of(channel) == Lane::gpu).multiplexer;
+  return std::make_unique<NetLink>(*this, multiplexer, world_rank, channel);
+}
+
+void Transport::set_gpu_devices(std::vector<int> devices) {
+  const std::lock_guard lock(mutex_);
+  gpu_devices_ = std::move(devices);
+  control_.wake();
 }
 
 void Transport::discard(ChannelId channel) {
   const std::lock_guard lock(mutex_);
-  for (auto& [world_rank, peer] : peers_) peer.multiplexer->discard(channel, false);
+  for (auto& [key, peer] : peers_) peer.multiplexer->discard(channel, false);
   absorb_until_ = Clock::now() + 2 * abandon_patience;
   control_.wake();
 }
 
 void Transport::retire(ChannelId channel) {
   const std::lock_guard lock(mutex_);
-  for (auto& [world_rank, peer] : peers_) peer.multiplexer->discard(channel, true);
+  for (auto& [key, peer] : peers_) peer.multiplexer->discard(channel, true);
 }
 
 Instant Transport::do_chores() {
@@ -112,8 +120,9 @@ Instant Transport::do_chores() {
   Instant next = Instant::max();
   if (is_closing_) return next;
   bool is_setting_up = false;
-  for (auto& [world_rank, peer] : peers_) {
-    if (!peer.is_settled) set_up(world_rank, peer);
+  for (auto& [key, peer] : peers_) {
+    if (peer.is_for_gpu && gpu_devices_.empty()) continue;
+    if (!peer.is_settled) set_up(peer);
     is_setting_up |= !peer.is_settled;
     // Until the peer's handle has come there is nothing to poll: its message wakes the thread.
     if (!peer.is_settled && peer.its_handle) next = now + setup_interval;
@@ -123,26 +132,27 @@ Instant Transport::do_chores() {
   return now < absorb_until_ ? std::min(next, now + absorb_interval) : next;
 }
 
-void Transport::set_up(int world_rank, Peer& peer) {
+void Transport::set_up(Peer& peer) {
   try {
-    if (!peer.problem) return advance_set_up(world_rank, peer);
+    if (!peer.problem) return advance_set_up(peer);
   } catch (const Error& error) {
     peer.problem = error;
   }
   Writer refusal;
   put_error(refusal, *peer.problem);
-  control_.post(world_rank, Topic::net_refusal, refusal);
-  control_.note_unreachable(world_rank, *peer.problem);
+  control_.post(peer.world_rank, Topic::net_refusal, refusal);
+  control_.note_unreachable(peer.world_rank, *peer.problem);
   give_up_on(peer);
 }
 
-void Transport::advance_set_up(int world_rank, Peer& peer) {
+void Transport::advance_set_up(Peer& peer) {
+  const int world_rank = peer.world_rank;
   const tutti_net_v1_t& api = plugin_->api();
   const StandardDescriptorGuard guard;
   if (!descriptor_guard_) descriptor_guard_.emplace();
   const Descriptor* control_socket = control_.socket_to(world_rank);
-  if (peer.half_open == nullptr && control_socket != nullptr) listen_for(world_rank, peer, *control_socket);
-  if (peer.unsent_handle) control_.post(world_rank, Topic::net_handle, Writer().put_text(*peer.unsent_handle));
+  if (peer.half_open == nullptr && control_socket != nullptr) listen_for(peer, *control_socket);
+  if (peer.unsent_handle) control_.post(world_rank, Topic::net_handle, Writer().put(peer.is_for_gpu).put_text(*peer.unsent_handle));
   peer.unsent_handle.reset();
   if (peer.half_open != nullptr && peer.its_handle) {
     const auto step = roster_.own_rank < world_rank ? api.connect : api.accept;
@@ -163,10 +173,12 @@ void Transport::advance_set_up(int world_rank, Peer& peer) {
   }
 }
 
-void Transport::listen_for(int world_rank, Peer& peer, const Descriptor& control_socket) {
+void Transport::listen_for(Peer& peer, const Descriptor& control_socket) {
+  const int world_rank = peer.world_rank;
+  const std::vector<int>& devices = peer.is_for_gpu ? gpu_devices_ : devices_;
   const std::string local_ip = roster_.is_local(world_rank) ? "127.0.0.1" : local_address_of(control_socket).text();
   const std::string peer_name = roster_.describe(world_rank);
-  const tutti_net_route_t route{devices_.data(), static_cast<int>(devices_.size()),
+  const tutti_net_route_t route{devices.data(), static_cast<int>(devices.size()),
                                 roster_.own_rank < world_rank ? 1 : 0, peer_name.c_str(), local_ip.c_str()};
   std::string handle(TUTTI_NET_MAX_HANDLE_BYTES, '\0');
   size_t handle_bytes = 0;
@@ -205,53 +217,66 @@ void Transport::drain(Duration patience) {
     if (waited > 0ns) std::this_thread::sleep_for(std::min<Duration>(waited / 8, 10ms));
     const std::lock_guard lock(mutex_);
     is_closing_ = all_closed = true;
-    for (auto& [world_rank, peer] : peers_) {
+    for (auto& [key, peer] : peers_) {
       give_up_on(peer);
-      all_closed &= peer.multiplexer->disconnect(waited < patience && !control_.departure_of(world_rank));
+      all_closed &= peer.multiplexer->disconnect(waited < patience && !control_.departure_of(peer.world_rank));
     }
   }
 }
 
 bool Transport::takes(uint32_t memory_kind) const {
-  return std::all_of(devices_.begin(), devices_.end(), [&](int device) {
+  return std::all_of(gpu_devices_.begin(), gpu_devices_.end(), [&](int device) {
     return (plugin_->devices()[static_cast<size_t>(device)].memory_kinds & memory_kind) != 0;
   });
-}
-
-uint64_t Transport::megabits_per_second() const {
-  return plugin_->devices()[static_cast<size_t>(devices_.front())].megabits_per_second;
 }
 
 tutti_net_memory_t* Transport::registration_of(const void* data, size_t bytes) {
   if (bytes < least_registered_bytes || plugin_->api().register_memory == nullptr) return nullptr;
   const std::optional<Region> region = MemoryRegistry::instance().find(data, bytes);
-  return region ? registration_of(*region, TUTTI_NET_MEMORY_HOST) : nullptr;
+  if (!region) return nullptr;
+  const std::optional<tutti_net_memory_t*> known = find_registration(region->id);
+  return known ? *known : add_registration(*region, TUTTI_NET_MEMORY_HOST, -1, 0);
 }
 
-tutti_net_memory_t* Transport::registration_on_device(const Region& region) {
-  if (region.file >= 0 && takes(TUTTI_NET_MEMORY_DMABUF)) return registration_of(region, TUTTI_NET_MEMORY_DMABUF);
-  return takes(TUTTI_NET_MEMORY_DEVICE) ? registration_of(region, TUTTI_NET_MEMORY_DEVICE) : nullptr;
-}
-
-tutti_net_memory_t* Transport::registration_of(const Region& region, uint32_t kind) {
-  const std::lock_guard lock(registrations_mutex_);
-  const auto [entry, is_new] = registrations_.try_emplace(region.id, nullptr);
-  if (!is_new) return entry->second;
+tutti_net_memory_t* Transport::registration_on_device(const Region& region, const ExportDmabuf& export_dmabuf) {
+  if (const std::optional<tutti_net_memory_t*> known = find_registration(region.id)) return *known;
   const StandardDescriptorGuard guard;
-  const bool is_dmabuf = kind == TUTTI_NET_MEMORY_DMABUF;
-  if (plugin_->api().register_memory(plugin_->endpoint(), region.data, region.bytes, kind, is_dmabuf ? region.file : -1,
-                                     is_dmabuf ? region.file_offset : 0, &entry->second) != TUTTI_NET_OK) {
-    entry->second = nullptr;
+  if (const auto dmabuf = takes(TUTTI_NET_MEMORY_DMABUF) ? export_dmabuf() : std::nullopt) {
+    const Descriptor file(dmabuf->first);
+    return add_registration(region, TUTTI_NET_MEMORY_DMABUF, file.get(), dmabuf->second);
+  }
+  return takes(TUTTI_NET_MEMORY_DEVICE) ? add_registration(region, TUTTI_NET_MEMORY_DEVICE, -1, 0) : nullptr;
+}
+
+std::optional<tutti_net_memory_t*> Transport::find_registration(uint64_t region_id) {
+  const std::lock_guard lock(registrations_mutex_);
+  const auto found = registrations_.find(region_id);
+  return found == registrations_.end() ? std::nullopt : std::optional(found->second);
+}
+
+// Without the lock, since registering GPU memory may wait for a kernel, and that for a thread which needs the lock.
+tutti_net_memory_t* Transport::add_registration(const Region& region, uint32_t kind, int file, uint64_t file_offset) {
+  // Made first, so that nothing fails once the memory is registered.
+  decltype(registrations_) made{{region.id, nullptr}};
+  tutti_net_memory_t* memory = nullptr;
+  const StandardDescriptorGuard guard;
+  if (plugin_->api().register_memory(plugin_->endpoint(), region.data, region.bytes, kind, file, file_offset, &memory) !=
+      TUTTI_NET_OK) {
+    memory = nullptr;
     log_.write(Level::warn, Subsystem::net, "A buffer is used unregistered, which is slower: {}",
                plugin_->last_error().what());
   }
-  return entry->second;
+  made.begin()->second = memory;
+  std::unique_lock lock(registrations_mutex_);
+  tutti_net_memory_t* kept = registrations_.insert(made.extract(region.id)).position->second;
+  lock.unlock();
+  if (memory != nullptr && kept != memory) plugin_->api().deregister_memory(plugin_->endpoint(), memory);
+  return kept;
 }
 
 void Transport::forget(uint64_t region_id) {
   std::unique_lock lock(registrations_mutex_);
   const auto node = registrations_.extract(region_id);
-  // Deregistering GPU memory may wait for a kernel, and that for a thread which needs the lock.
   lock.unlock();
   if (node && node.mapped() != nullptr) plugin_->api().deregister_memory(plugin_->endpoint(), node.mapped());
 }

@@ -1,7 +1,9 @@
-// A rank's connections through the network plugin: one to each peer, made on first use by the control thread.
+// A rank's connections through the network plugin, made on first use by the control thread: one to each peer for host
+// buffers, and one for GPU buffers, which takes the adapters beside the GPU and which only the proxy reads.
 // Any thread may call. It outlives its links, and the control thread ends before it does.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -14,7 +16,7 @@ namespace tutti::net {
 
 class Transport final : MemoryRegistry::Observer {
  public:
-  // `devices` are those of the plugin that every connection uses.
+  // `devices` are those of the plugin for host buffers.
   Transport(std::unique_ptr<Plugin> plugin, std::vector<int> devices, Control& control, const Roster& roster,
             const Log& log);
   ~Transport() override;
@@ -26,19 +28,25 @@ class Transport final : MemoryRegistry::Observer {
   // Delivers what was sent, unless the peer has gone or `patience` runs out, and closes every connection.
   void drain(Duration patience);
 
-  // Nominal; 0 where unknown.
-  uint64_t megabits_per_second() const;
-  // Null where the plugin cannot use GPU memory.
-  tutti_net_memory_t* registration_on_device(const Region& region);
+  // Once. Connections for GPU buffers wait for it.
+  void set_gpu_devices(std::vector<int> devices);
+  // The rest on GPUs comes after it.
+  const std::vector<int>& devices_for(Lane lane) const { return lane == Lane::gpu ? gpu_devices_ : devices_; }
+  bool takes_device_memory() const { return takes(TUTTI_NET_MEMORY_DEVICE) || takes(TUTTI_NET_MEMORY_DMABUF); }
+  // Gives a new descriptor of the region, and the offset in it.
+  using ExportDmabuf = std::function<std::optional<std::pair<int, uint64_t>>()>;
+  // Null where the plugin cannot use it. It may call the GPU runtime.
+  tutti_net_memory_t* registration_on_device(const Region& region, const ExportDmabuf& export_dmabuf);
 
   // For links.
   const Plugin& plugin() const { return *plugin_; }
-  int nearest_device() const { return devices_.front(); }
   tutti_net_memory_t* registration_of(const void* data, size_t bytes);
   void disconnect_now(Multiplexer& multiplexer, int world_rank) noexcept;
 
  private:
   struct Peer {
+    int world_rank;
+    bool is_for_gpu;
     std::unique_ptr<Multiplexer> multiplexer;
     tutti_net_connection_t* half_open = nullptr;
     std::optional<std::string> unsent_handle;
@@ -48,17 +56,19 @@ class Transport final : MemoryRegistry::Observer {
   };
 
   bool takes(uint32_t memory_kind) const;
-  tutti_net_memory_t* registration_of(const Region& region, uint32_t kind);
-  Peer& peer_of(int world_rank);
+  std::optional<tutti_net_memory_t*> find_registration(uint64_t region_id);
+  tutti_net_memory_t* add_registration(const Region& region, uint32_t kind, int file, uint64_t file_offset);
+  Peer& peer_of(int world_rank, bool is_for_gpu);
   Instant do_chores();
-  void set_up(int world_rank, Peer& peer);
-  void advance_set_up(int world_rank, Peer& peer);
-  void listen_for(int world_rank, Peer& peer, const Descriptor& control_socket);
+  void set_up(Peer& peer);
+  void advance_set_up(Peer& peer);
+  void listen_for(Peer& peer, const Descriptor& control_socket);
   void give_up_on(Peer& peer);
   void forget(uint64_t region_id) override;
 
   std::unique_ptr<Plugin> plugin_;
   std::vector<int> devices_;
+  std::vector<int> gpu_devices_;
   Control& control_;
   const Roster& roster_;
   const Log& log_;
@@ -66,7 +76,7 @@ class Transport final : MemoryRegistry::Observer {
 
   // Also keeps the plugin's listen, connect, accept and disconnect apart.
   std::mutex mutex_;
-  std::map<int, Peer> peers_;
+  std::map<std::pair<int, bool>, Peer> peers_;
   Instant absorb_until_{};
   bool is_closing_ = false;
   // While connections are being made, for a plugin whose own threads accept them.

@@ -60,7 +60,6 @@ enum class Carrier : uint8_t {
   slot,     // It is in one of the sender's slots.
   process,  // The rest of the message is in the sender's memory, for cross-memory attach.
   region,   // The rest of the message is in memory that the receiver maps.
-  device,   // The message is in GPU memory, at an address of the receiver's GPU.
 };
 
 struct Reference {

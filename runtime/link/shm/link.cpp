@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "support/sanitizer.h"
-
 namespace tutti::shm {
 namespace {
 
@@ -67,12 +65,6 @@ Progress ShmLink::send(Transfer& transfer) {
 }
 
 bool ShmLink::fill_offer(Cell& cell, const Transfer& transfer) {
-  if (transfer.device != nullptr) {
-    show_order_to_sanitizer();
-    cell.carrier = Carrier::device;
-    cell.reference = {transfer.device->view, transfer.bytes, 0};
-    return true;
-  }
   if (transfer.bytes < least_region_bytes) return false;
   if (const auto region = MemoryRegistry::instance().find(transfer.from, transfer.bytes); region && region->file >= 0) {
     transport_.export_region(neighbour_, *region);
@@ -108,7 +100,6 @@ bool ShmLink::fill_slot(Cell& cell, Transfer& transfer) {
 Progress ShmLink::await_offer(Transfer& transfer) {
   if (!has_room(1)) return Progress::none;
   offer_is_open_ = false;
-  if (transfer.device != nullptr) show_order_to_sanitizer();
   transfer.pass(transfer.bytes - std::min<size_t>(out_->ring().unread_bytes, transfer.bytes));
   return transfer.all_moved() ? Progress::done : Progress::some;
 }
@@ -152,19 +143,17 @@ Progress ShmLink::receive(Transfer& transfer) {
 ShmLink::Reading ShmLink::read_offer(const Cell& cell, Transfer& transfer) {
   const Reference offer = cell.reference;
   Ring& ring = in_->ring();
-  const bool is_on_device = cell.carrier == Carrier::device;
-  transfer.check(cell.signature, is_on_device ? 0 : offer.bytes - offer_bytes_read_);
+  transfer.check(cell.signature, offer.bytes - offer_bytes_read_);
   if (ring.withdrawn.load(std::memory_order_relaxed) != 0) return Reading::waiting;
   const size_t moved_before = transfer.moved;
-  const Reading reading = is_on_device                      ? read_from_device(offer, transfer)
-                          : cell.carrier == Carrier::region ? read_from_region(offer, transfer)
+  const Reading reading = cell.carrier == Carrier::region ? read_from_region(offer, transfer)
                                                             : read_from_process(offer, transfer);
   offer_bytes_read_ += transfer.moved - moved_before;
   if (reading != Reading::finished) return reading;
   // A sender that gave up may have changed the buffer during the read, so the call must wait for the failure instead.
   // Release, as a read-modify-write: keeps the reads of the buffer before it; pairs with the exchange in abandon().
   if (ring.withdrawn.fetch_or(0, std::memory_order_acq_rel) != 0) return Reading::waiting;
-  ring.unread_bytes = is_on_device ? 0 : offer.bytes - offer_bytes_read_;
+  ring.unread_bytes = offer.bytes - offer_bytes_read_;
   offer_bytes_read_ = 0;
   return Reading::finished;
 }
@@ -193,18 +182,6 @@ ShmLink::Reading ShmLink::read_from_region(const Reference& offer, Transfer& tra
   const size_t bytes = std::min(offer.bytes - offer_bytes_read_, most_bytes_at_once);
   transfer.take(region->data() + offer.where + offer_bytes_read_, bytes);
   return offer_bytes_read_ + bytes == offer.bytes ? Reading::finished : Reading::partly;
-}
-
-ShmLink::Reading ShmLink::read_from_device(const Reference& offer, Transfer& transfer) {
-  if (transfer.device == nullptr) fail_garbled(transfer);
-  DeviceSide& side = *transfer.device;
-  show_order_to_sanitizer();
-  if (side.has_read_view) {
-    transfer.pass(transfer.bytes - transfer.moved);
-    return Reading::finished;
-  }
-  side.view_bytes = offer.bytes;
-  return std::exchange(side.view, offer.where) == 0 ? Reading::partly : Reading::waiting;
 }
 
 void ShmLink::abandon(Transfer& transfer) noexcept {

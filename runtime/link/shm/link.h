@@ -93,7 +93,6 @@ class ShmLink final : public Link {
   Reading read_offer(const Cell& cell, Transfer& transfer);
   Reading read_from_process(const Reference& offer, Transfer& transfer);
   Reading read_from_region(const Reference& offer, Transfer& transfer);
-  static Reading read_from_device(const Reference& offer, Transfer& transfer);
 
   Transport& transport_;
   Neighbour& neighbour_;

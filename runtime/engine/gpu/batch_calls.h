@@ -1,0 +1,36 @@
+// Makes the launches of the kernel that runs sends and receives. Any thread may call.
+#pragma once
+
+#include "engine/gpu/launcher.h"
+#include "engine/gpu/peer_routes.h"
+
+namespace tutti {
+
+class BatchCalls {
+ public:
+  BatchCalls(Communicator& communicator, const GroupMemory& memory, PeerRoutes& routes, const GroupProxy& proxy)
+      : communicator_(communicator), memory_(memory), routes_(routes), proxy_(proxy) {}
+
+  // The batch has been checked. Outside a graph it takes its place in the order of messages, so it must be launched or
+  // fail its group.
+  std::pair<Launch, kernels::gpu::Receipt*> describe(std::span<const tutti_transfer_t> batch, const CallBuffers& buffers,
+                                                     bool is_captured);
+
+ private:
+  class Builder;
+  // What was made outside graphs, in one direction to one peer.
+  struct Made {
+    uint64_t batches = 0;
+    uint64_t messages = 0;
+  };
+
+  Communicator& communicator_;
+  const GroupMemory& memory_;
+  PeerRoutes& routes_;
+  const GroupProxy& proxy_;
+
+  std::mutex mutex_;
+  std::map<std::pair<int, bool>, Made> made_;
+};
+
+}  // namespace tutti

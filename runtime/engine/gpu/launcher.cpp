@@ -1,0 +1,178 @@
+#include "engine/gpu/launcher.h"
+
+#include "device/backoff.h"
+#include "device/deferred_work.h"
+#include "engine/gpu/rank_gpu.h"
+
+namespace tutti {
+
+using namespace kernels::gpu;
+
+namespace {
+
+// How long the kernels of a failed group get to leave, after the network has let go of their buffers.
+constexpr Duration abort_patience = 500ms;
+
+}  // namespace
+
+Launcher::Launcher(Communicator& communicator, std::shared_ptr<GroupMemory> memory, std::shared_ptr<GroupProxy> proxy)
+    : communicator_(&communicator),
+      device_(memory->device),
+      status_(memory->status()),
+      tally_(memory->tally()),
+      memory_(std::move(memory)),
+      proxy_(std::move(proxy)) {}
+
+void Launcher::launch_collective(Launch& launch, CollectiveOrder& order, Sequencer::Entry& entry, Target target) {
+  if (target.is_captured) {
+    has_had_graphs_ = true;
+    show_refusals();
+    const std::lock_guard in_order(launch_mutex_);
+    order.slot = call_slots / 2 + captured_collectives_++ % (call_slots / 2);
+    capture(launch, target.native, memory_->order());
+    return entry.end_as_capture();
+  }
+  const std::lock_guard in_order(launch_mutex_);
+  order.direct_number = launched_collectives_ + 1;
+  order.slot = order.direct_number % (call_slots / 2);
+  if (!launch.held.empty()) {
+    const std::lock_guard lock(mutex_);
+    collectives_.emplace_back(order.direct_number, std::move(launch.held));
+  }
+  const Position position = entry.place_on_gpu();
+  order.position = position.numbers + 1;
+  order.refusals = position.refusals;
+  order.host_mark = (position.numbers - position.refusals) % ((1U << Stamp::host_calls().bits) - 1) + 1;
+  try {
+    device_.launch(target.native, launch.blocks, launch.argument, memory_->order());
+  } catch (...) {
+    // The other ranks would wait for the call, and a replay that never waits would not see the abort, and pass for it.
+    fail(current_error());
+    communicator_->sequencer().refuse({});
+    throw;
+  }
+  launched_collectives_ = order.direct_number;
+  const std::lock_guard lock(mutex_);
+  proxy_->set_expectant(true);
+}
+
+void Launcher::launch_batch(Launch& launch, Receipt& receipt, Target target) {
+  if (target.is_captured) return capture(launch, target.native, nullptr);
+  std::list<Batch> batch;
+  batch.push_back({&receipt, std::move(launch.held)});
+  try {
+    device_.launch(target.native, launch.blocks, launch.argument);
+  } catch (...) {
+    fail(current_error());
+    throw;
+  }
+  const std::lock_guard lock(mutex_);
+  // Its receipt is then at hand for the next batch, where the watch would leave it for milliseconds.
+  if (!batches_.empty() && device::read(batches_.front().receipt->has_ended) != 0) {
+    batches_.pop_front();
+    ++ended_batches_;
+  }
+  batches_.splice(batches_.end(), batch);
+  proxy_->set_expectant(true);
+}
+
+void Launcher::capture(Launch& launch, void* native, device::Order* order) {
+  device_.keep_with_graph(native, memory_, graphs_, std::move(launch.held));
+  device_.launch(native, launch.blocks, launch.argument, order);
+  const std::lock_guard lock(mutex_);
+  proxy_->set_expectant(true);
+}
+
+void Launcher::show_refusals() {
+  const std::lock_guard lock(refusals_mutex_);
+  const uint64_t refusals = communicator_->sequencer().refusals();
+  if (!has_had_graphs_ || refusals == shown_refusals_) return;
+  device_.transfer(reinterpret_cast<std::byte*>(memory_->view().ledger) + offsetof(Ledger, refusals), &refusals,
+                   sizeof refusals);
+  shown_refusals_ = refusals;
+}
+
+GpuLane::Completed Launcher::completed() const {
+  return {device::read(status_.completed_direct_calls), device::read(status_.completed_replays)};
+}
+
+bool Launcher::has_collectives_left() const {
+  const uint64_t launched = launched_collectives_;
+  return device::read(status_.ended_direct_calls) < launched;
+}
+
+bool Launcher::reap() {
+  const std::lock_guard lock(mutex_);
+  const uint64_t ended = device::read(status_.ended_direct_calls);
+  while (!collectives_.empty() && collectives_.front().first <= ended) collectives_.pop_front();
+  ended_batches_ += batches_.remove_if([](const Batch& batch) { return device::read(batch.receipt->has_ended) != 0; });
+  const bool has_work_left = !batches_.empty() || has_collectives_left();
+  if (!has_work_left && graphs_.use_count() == 1) proxy_->set_expectant(false);
+  return has_work_left;
+}
+
+uint64_t Launcher::ended_calls() const {
+  const std::lock_guard lock(mutex_);
+  return ended_batches_ + device::read(status_.ended_direct_calls);
+}
+
+void Launcher::fail(const Error& cause) {
+  const std::lock_guard lock(mutex_);
+  if (communicator_ != nullptr) communicator_->fail(cause);
+}
+
+void Launcher::abort() noexcept {
+  const std::lock_guard lock(mutex_);
+  if (std::exchange(is_aborted_, true)) return;
+  if (communicator_->group().has_failed()) cause_ = communicator_->group().cause();
+  if (has_collectives_left() || graphs_.use_count() > 1 || communicator_->group().has_failed())
+    communicator_->services().gpu.views().note_abort(communicator_->group().id);
+  device::publish(status_.is_closed, 1);
+  if (!proxy_->is_engaged()) device::publish(status_.is_aborted, 1);
+}
+
+void Launcher::finish() {
+  Stopwatch since_abort;
+  for (device::Backoff backoff; reap(); backoff.pause()) {
+    if (device::read(status_.is_aborted) != 0 && since_abort.lap() > abort_patience) return;
+  }
+}
+
+void Launcher::close() noexcept {
+  abort();
+  proxy_->close();
+  const bool has_work_left = reap();
+  const std::lock_guard lock(mutex_);
+  is_cut_short_ = has_work_left;
+  if (is_cut_short_) leave_to_late_kernels();
+  collectives_.clear();
+  memory_.reset();
+  proxy_.reset();
+  communicator_ = nullptr;
+}
+
+// They are still behind other work on their streams, and will look at the group's memory when they start.
+void Launcher::leave_to_late_kernels() {
+  device::aside([memory = memory_, launched = launched_collectives_.load(), collectives = std::move(collectives_),
+                 batches = std::move(batches_)]() mutable {
+    for (Duration pause = 1ms; device::read(memory->status().ended_direct_calls) < launched || !batches.empty();
+         pause = std::min<Duration>(2 * pause, 10s)) {
+      std::this_thread::sleep_for(pause);
+      batches.remove_if([](const Batch& batch) { return device::read(batch.receipt->has_ended) != 0; });
+    }
+  });
+}
+
+uint64_t Launcher::abandonment() const {
+  const std::lock_guard lock(mutex_);
+  return tally_->abandonment() + (is_cut_short_ ? uint64_t{1} << 63 : 0);
+}
+
+void Launcher::throw_cause() const {
+  const std::lock_guard lock(mutex_);
+  // Through the group, which notes that its failure was told.
+  if (communicator_ != nullptr) communicator_->group().check();
+  throw cause_;
+}
+
+}  // namespace tutti
