@@ -17,7 +17,8 @@ tutti_add_test(device_test
 # Optimising the tests' own code takes longer than it saves.
 target_compile_options(device_test PRIVATE $<$<CONFIG:Release>:-O1>)
 
-add_library(tutti_emulated_gpu OBJECT emulated_kernel.cpp emulated_memory.cpp)
+add_library(tutti_emulated_gpu OBJECT emulated_block.cpp emulated_fibers.cpp emulated_grid.cpp emulated_kernel.cpp
+  emulated_memory.cpp emulated_pages.cpp)
 target_include_directories(tutti_emulated_gpu PUBLIC ${PROJECT_SOURCE_DIR}/runtime)
 target_link_libraries(tutti_emulated_gpu PUBLIC tutti_kernel_headers)
 target_compile_options(tutti_emulated_gpu PRIVATE -O1)

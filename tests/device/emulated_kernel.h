@@ -1,7 +1,5 @@
-// The kernels on the emulated device: their own bodies, with a thread for each lane of each block.
+// The kernels on the emulated device: their own bodies, in blocks as emulated_block.h has them.
 #pragma once
-
-#include <functional>
 
 #include "gpu/launches.h"
 
@@ -9,8 +7,7 @@ namespace tutti::emulated {
 
 inline constexpr uint32_t multiprocessors = 12;
 
-// Copies the argument. The result returns when all blocks have ended. Their threads are delayed at random, so a missing
-// wait or barrier gives wrong results.
-std::function<void()> prepare_kernel(int gpu, kernels::gpu::Kernel kernel, uint32_t blocks, const void* argument);
+// Returns when all blocks have ended.
+void run_launch(int gpu, uint32_t blocks, const kernels::gpu::Argument& argument);
 
 }  // namespace tutti::emulated

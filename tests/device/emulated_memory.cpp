@@ -1,11 +1,8 @@
 #include "emulated_memory.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <cstdio>
-#include <cstdlib>
 #include <cstring>
 #include <deque>
 #include <map>
@@ -13,8 +10,9 @@
 #include <mutex>
 #include <optional>
 #include <shared_mutex>
-#include <string>
-#include <vector>
+#include <utility>
+
+#include "emulated_pages.h"
 
 namespace tutti::emulated {
 namespace {
@@ -35,11 +33,11 @@ struct Range {
   size_t bytes;
   std::byte* backing;
   int gpu = any_gpu;
-  int file = -1;  // Of an allocation.
+  Sharing sharing = Sharing::none;
   bool is_attachment = false;
-  bool owns_backing = false;
+  std::shared_ptr<Pages> decoy;  // What a broken link leads to.
   uint64_t id = 0;
-  test::MemoryUse* use = new_use();
+  test::MemoryUse* use = nullptr;
   void* reservation = nullptr;
 
   bool holds(const void* first, size_t length) const {
@@ -47,47 +45,62 @@ struct Range {
   }
 };
 
-struct Shared {
-  pid_t pid;
-  int file;
-  int gpu;
-  const void* address;
-  size_t bytes;
-  uint64_t id;
+// Apart from the range, since copying it would order kernels for ThreadSanitizer.
+struct Mapping {
+  Range range;
+  std::shared_ptr<Pages> pages;
 };
+
+struct Shared {
+  Pages::Place place;
+  int gpu;
+  Sharing sharing;
+  test::MemoryUse* use;
+};
+static_assert(sizeof(Shared) <= sizeof(device::Share));
 
 struct Space {
   // Readers share it, so that it does not order kernels for ThreadSanitizer.
   std::shared_mutex mutex;
-  std::map<const void*, Range> ranges;
+  std::map<const void*, Mapping> mappings;
   uint64_t last_id = 0;
+  // Relaxed for the same reason. Whatever orders an unmapping before an access orders this too.
+  std::atomic<uint64_t> unmappings{0};
 };
 Space& space = *new Space;
 
 size_t reserved_bytes(size_t bytes) { return bytes + 2 * stretch_bytes; }
 
-std::byte* map_file(int file, size_t bytes) {
-  void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-  if (pages == MAP_FAILED) fault("out of memory", nullptr, bytes);
-  return static_cast<std::byte*>(pages);
-}
-
-void* add(Range range) {
+void* add(Range range, std::shared_ptr<Pages> pages) {
   range.reservation =
       mmap(nullptr, reserved_bytes(range.bytes), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (range.reservation == MAP_FAILED) fault("out of addresses", nullptr, range.bytes);
   range.address =
       static_cast<std::byte*>(range.reservation) + (0 - reinterpret_cast<size_t>(range.reservation)) % stretch_bytes;
+  if (pages) range.backing = (range.decoy ? range.decoy : pages)->data();
+  if (range.use == nullptr) range.use = new_use();
+  if (range.is_attachment) ++range.use->attachments;
   const std::unique_lock lock(space.mutex);
   range.id = ++space.last_id;
-  return space.ranges.emplace(range.address, range).first->second.address;
+  space.mappings.emplace(range.address, Mapping{range, std::move(pages)});
+  return range.address;
+}
+
+Mapping remove(void* address, bool is_attachment) {
+  const std::unique_lock lock(space.mutex);
+  const auto node = space.mappings.extract(address);
+  if (!node || node.mapped().range.is_attachment != is_attachment)
+    fault(is_attachment ? "detaching what was not attached" : "freeing what was not allocated", address);
+  space.unmappings.fetch_add(1, std::memory_order_relaxed);
+  munmap(node.mapped().range.reservation, reserved_bytes(node.mapped().range.bytes));
+  return node.mapped();
 }
 
 std::optional<Range> find(const void* address, size_t bytes) {
   const std::shared_lock lock(space.mutex);
-  const auto after = space.ranges.upper_bound(address);
-  if (after == space.ranges.begin() || !std::prev(after)->second.holds(address, bytes)) return std::nullopt;
-  return std::prev(after)->second;
+  const auto after = space.mappings.upper_bound(address);
+  if (after == space.mappings.begin() || !std::prev(after)->second.range.holds(address, bytes)) return std::nullopt;
+  return std::prev(after)->second.range;
 }
 
 Range range_for(int gpu, const void* address, size_t bytes) {
@@ -97,68 +110,75 @@ Range range_for(int gpu, const void* address, size_t bytes) {
   return *range;
 }
 
+std::shared_ptr<Pages> open_by_handle(const Pages::Place& place) {
+  const int descriptor = Pages::open_descriptor(place);
+  if (descriptor < 0) return nullptr;
+  auto pages = Pages::open(place, descriptor);
+  close(descriptor);
+  return pages->is_freed() ? nullptr : pages;
+}
+
 }  // namespace
 
-void fault(const char* what, const void* address, size_t bytes) {
-  std::fprintf(stderr, "Emulated device: %s (%zu bytes at %p)\n", what, bytes, address);
-  std::abort();
+void* allocate(int gpu, size_t bytes, Sharing sharing) {
+  return add({.bytes = bytes, .gpu = gpu, .sharing = sharing},
+             sharing == Sharing::none ? Pages::make_private(bytes) : Pages::make_sharable(bytes));
 }
 
-void* allocate(int gpu, size_t bytes) {
-  const int file = memfd_create("emulated-gpu", MFD_CLOEXEC);
-  if (file < 0 || ftruncate(file, static_cast<off_t>(bytes)) != 0) fault("out of memory", nullptr, bytes);
-  return add({.bytes = bytes, .backing = map_file(file, bytes), .gpu = gpu, .file = file, .owns_backing = true});
+void* map_host(void* host, size_t bytes) {
+  return add({.bytes = bytes, .backing = static_cast<std::byte*>(host)}, nullptr);
 }
-
-void* map_host(void* host, size_t bytes) { return add({.bytes = bytes, .backing = static_cast<std::byte*>(host)}); }
 
 void release(void* address) {
-  const std::unique_lock lock(space.mutex);
-  const auto node = space.ranges.extract(address);
-  if (!node) fault("freeing what was not allocated", address);
-  const Range& range = node.mapped();
-  if (range.is_attachment) --range.use->attachments;
-  if (range.owns_backing) munmap(range.backing, range.bytes);
-  if (range.file >= 0) close(range.file);
-  munmap(range.reservation, reserved_bytes(range.bytes));
+  const auto [range, pages] = remove(address, false);
+  if (range.sharing == Sharing::by_handle && pages->is_attached())
+    fault("freeing memory that is still attached", address, range.bytes);
+  if (pages) pages->note_freed();
 }
 
 device::Allocation locate(const void* address) {
   using Kind = device::Allocation::Kind;
   const std::optional<Range> range = find(address, 1);
   if (!range || range->gpu == any_gpu) return {range ? Kind::mapped : Kind::foreign};
-  return {Kind::device, range->gpu, range->address, range->bytes, range->id};
+  return {Kind::device, range->gpu, range->address, range->bytes, range->id, range->sharing == Sharing::by_descriptor};
 }
 
-device::Share share(const device::Allocation& allocation) {
-  const Range range = range_for(any_gpu, allocation.base, allocation.bytes);
-  const Shared shared{getpid(), range.file, range.gpu, range.address, range.bytes, range.id};
-  device::Share share{};
-  std::memcpy(share.data(), &shared, sizeof shared);
-  return share;
+const char* share(const device::Allocation& allocation, device::Share* out, int* descriptor) {
+  *descriptor = -1;
+  const std::shared_lock lock(space.mutex);
+  const auto found = space.mappings.find(allocation.base);
+  if (found == space.mappings.end()) fault("sharing what was not allocated", allocation.base);
+  const auto& [range, pages] = found->second;
+  if (range.sharing == Sharing::none || range.is_attachment) return "this memory cannot be shared";
+  const Shared shared{pages->place(), range.gpu, range.sharing, range.use};
+  *out = {};
+  std::memcpy(out->data(), &shared, sizeof shared);
+  if (range.sharing == Sharing::by_handle) return nullptr;
+  return (*descriptor = Pages::open_descriptor(shared.place)) < 0 ? "there are too many open files" : nullptr;
 }
 
 // An attachment always has an address of its own, so that one rank's address is of no use to another.
-void* attach(int gpu, const device::Share& share) {
+const char* attach(int gpu, const device::Share& share, int descriptor, void** out) {
   Shared shared{};
   std::memcpy(&shared, share.data(), sizeof shared);
-  if (gpu != shared.gpu && (gpu == test::gpu_without_links || shared.gpu == test::gpu_without_links)) return nullptr;
-  Range range{.bytes = shared.bytes, .gpu = gpu, .is_attachment = true};
-  if (shared.pid == getpid()) {
-    const std::optional<Range> owner = find(shared.address, shared.bytes);
-    if (!owner || owner->id != shared.id) return nullptr;
-    range.backing = owner->backing;
-    range.use = owner->use;
-  } else {
-    const int file =
-        open(("/proc/" + std::to_string(shared.pid) + "/fd/" + std::to_string(shared.file)).c_str(), O_RDWR);
-    if (file < 0) return nullptr;
-    range.backing = map_file(file, shared.bytes);
-    range.owns_backing = true;
-    close(file);
-  }
-  ++range.use->attachments;
-  return add(range);
+  const auto crosses = [&](int special) { return gpu != shared.gpu && (gpu == special || shared.gpu == special); };
+  if (crosses(test::gpu_without_links)) return "the GPUs have no link";
+  const bool is_virtual = shared.sharing == Sharing::by_descriptor;
+  if (is_virtual && !Pages::is_descriptor_of(shared.place, descriptor)) fault("the descriptor is not the share's");
+  auto pages = is_virtual ? Pages::open(shared.place, descriptor) : open_by_handle(shared.place);
+  if (!pages) return "the memory has been freed";
+  if (!is_virtual) pages->note_attachment(true);
+  Range range{.bytes = shared.place.bytes, .gpu = gpu, .sharing = shared.sharing, .is_attachment = true};
+  if (shared.place.pid == getpid()) range.use = shared.use;
+  if (crosses(test::gpu_with_broken_links)) range.decoy = Pages::make_private(range.bytes);
+  *out = add(range, std::move(pages));
+  return nullptr;
+}
+
+void detach(void* view) {
+  const auto [range, pages] = remove(view, true);
+  --range.use->attachments;
+  if (range.sharing == Sharing::by_handle) pages->note_attachment(false);
 }
 
 void* translate(int gpu, const void* address, size_t bytes) {
@@ -166,26 +186,27 @@ void* translate(int gpu, const void* address, size_t bytes) {
   return range.backing + (static_cast<const std::byte*>(address) - range.address);
 }
 
-void* reach(int gpu, const void* address, size_t bytes) {
-  if (address == nullptr || bytes == 0) return nullptr;
-  struct Known {
-    const std::byte* address;
-    size_t bytes;
-    std::byte* backing;
-  };
-  thread_local std::vector<Known> cache;
-  const auto* first = static_cast<const std::byte*>(address);
-  for (const Known& known : cache) {
-    if (first >= known.address && first + bytes <= known.address + known.bytes)
-      return known.backing + (first - known.address);
-  }
-  const Range range = range_for(gpu, address, bytes);
-  // Relaxed, so that it does not order kernels for ThreadSanitizer.
-  if (range.is_attachment) range.use->peer_accesses.fetch_add(1, std::memory_order_relaxed);
-  cache.push_back({range.address, range.bytes, range.backing});
-  return range.backing + (first - range.address);
+bool is_behind_broken_link(const void* address) {
+  const std::optional<Range> range = find(address, 1);
+  return range && range->decoy;
 }
 
 test::MemoryUse& use_of(const void* address) { return *range_for(any_gpu, address, 1).use; }
+
+void* KernelView::reach(const void* address, size_t bytes) {
+  if (address == nullptr || bytes == 0) return nullptr;
+  const uint64_t unmappings = space.unmappings.load(std::memory_order_relaxed);
+  if (std::exchange(unmappings_, unmappings) != unmappings) cache_.clear();
+  const auto* first = static_cast<const std::byte*>(address);
+  for (const Known& known : cache_) {
+    if (first >= known.address && first + bytes <= known.address + known.bytes)
+      return known.backing + (first - known.address);
+  }
+  const Range range = range_for(gpu_, address, bytes);
+  // Relaxed, so that it does not order kernels for ThreadSanitizer.
+  if (range.is_attachment) range.use->peer_accesses.fetch_add(1, std::memory_order_relaxed);
+  cache_.push_back({range.address, range.bytes, range.backing});
+  return range.backing + (first - range.address);
+}
 
 }  // namespace tutti::emulated

@@ -1,10 +1,10 @@
 // The device module, the test driver and the probe of the backend "emulated".
 #include <pthread.h>
 
+#include <algorithm>
 #include <cstring>
 #include <string_view>
 
-#include "device/backoff.h"
 #include "emulated_kernel.h"
 #include "emulated_memory.h"
 #include "emulated_stream.h"
@@ -14,20 +14,27 @@ namespace {
 
 using device::Allocation;
 using device::Gpu;
+using device::Order;
 using device::Share;
+using kernels::gpu::Argument;
 using kernels::gpu::Kernel;
 using test::Condition;
 using GraphHandle = std::shared_ptr<Stream::Graph>;
 
 thread_local int current_gpu = 0;
 std::atomic<int> allocation_count{0};
+std::atomic<size_t> allocated_bytes{0};
 
 // A real runtime can block on a kernel that waits for one of these threads, so a call from there is a deadlock.
-int ordinal_of(const Gpu& gpu) {
+void check_thread() {
   char name[16] = {};
   pthread_getname_np(pthread_self(), name, sizeof name);
-  if (std::string_view(name) == "tutti-gpu" || std::string_view(name) == "tutti-control")
+  if (std::string_view(name) == "tutti-proxy" || std::string_view(name) == "tutti-control")
     fault("a thread that kernels wait for called the runtime");
+}
+
+int ordinal_of(const Gpu& gpu) {
+  check_thread();
   return gpu.ordinal;
 }
 
@@ -46,41 +53,57 @@ const char* answer(T* out, T value) {
 }
 
 const char* open(Gpu* out) {
+  check_thread();
   const bool is_complete = current_gpu != test::gpu_like_old_hip;
-  return answer(out, {current_gpu, multiprocessors, {static_cast<uint8_t>(current_gpu)}, is_complete, is_complete});
-}
-
-const char* select(int ordinal) {
-  return ordinal >= 0 && ordinal < test::emulated_gpus ? answer(&current_gpu, ordinal) : "there is no such device";
-}
-
-const char* transfer(const Gpu& gpu, void* to, const void* from, size_t bytes) {
-  const auto words = [&](const void* address) {
-    const bool is_host = locate(address).kind == Allocation::Kind::foreign;
-    return static_cast<uint64_t*>(is_host ? const_cast<void*>(address) : translate(ordinal_of(gpu), address, bytes));
-  };
-  // Word by word, since hosts signal each other with it.
-  for (size_t i = 0; i < bytes / sizeof(uint64_t); ++i)
-    kernels::gpu::write_word(words(to)[i], kernels::gpu::read_word(words(from)[i]));
-  return bytes % sizeof(uint64_t) == 0 ? nullptr : "only whole words are transferred";
-}
-
-const char* launch(const Gpu& gpu, void* handle, Kernel kernel, uint32_t blocks, const void* argument) {
-  Stream& stream = stream_of(gpu, handle);
-  if (const char* problem = stream.problem_if(Condition::refuses_launches)) return problem;
-  ++stream.launches[static_cast<size_t>(kernel)];
-  stream.add([run = prepare_kernel(gpu.ordinal, kernel, blocks, argument)](Stream&) { run(); });
+  *out = {current_gpu, multiprocessors, {static_cast<uint8_t>(current_gpu)}, {}, is_complete, is_complete, is_complete};
+  std::snprintf(out->pci_address.data(), out->pci_address.size(), "0000:%02x:00.0", test::first_pci_bus + current_gpu);
   return nullptr;
 }
 
-const char* wait_for_count(const Gpu& gpu, void* handle, const uint32_t* word, uint32_t count) {
-  if (!gpu.has_stream_waits) fault("this GPU's streams cannot wait");
-  stream_of(gpu, handle)
-      .add([count, gate = static_cast<uint32_t*>(translate(gpu.ordinal, word, sizeof *word))](Stream& runner) {
-        for (device::Backoff backoff; static_cast<int32_t>(std::atomic_ref(*gate).load() - count) < 0; backoff.pause())
-          runner.is_at_a_gate = true;
-        runner.is_at_a_gate = false;
-      });
+const char* select(int ordinal) {
+  check_thread();
+  return ordinal >= 0 && ordinal < test::emulated_gpus ? answer(&current_gpu, ordinal) : "there is no such device";
+}
+
+const char* allocate_for_tutti(const Gpu& gpu, size_t bytes, bool, void** out) {
+  ++allocation_count;
+  allocated_bytes += bytes;
+  *out = allocate(ordinal_of(gpu), bytes, gpu.has_virtual_memory ? Sharing::by_descriptor : Sharing::by_handle);
+  // Only the start, since pages that nobody touches cost nothing.
+  std::memset(translate(any_gpu, *out, bytes), garbage, std::min(bytes, size_t{64} << 10));
+  return nullptr;
+}
+
+void release_for_tutti(const Gpu&, void* memory) {
+  check_thread();
+  allocated_bytes -= locate(memory).bytes;
+  release(memory);
+}
+
+const char* transfer(const Gpu& gpu, void* to, const void* from, size_t bytes) {
+  const auto backing = [&](const void* address) {
+    const bool is_host = locate(address).kind == Allocation::Kind::foreign;
+    return is_host ? const_cast<void*>(address) : translate(ordinal_of(gpu), address, bytes);
+  };
+  auto* const target = static_cast<uint64_t*>(backing(to));
+  const auto* const source = static_cast<uint64_t*>(backing(from));
+  if (is_behind_broken_link(to)) return nullptr;
+  if ((reinterpret_cast<size_t>(to) | reinterpret_cast<size_t>(from) | bytes) % sizeof(uint64_t) != 0) {
+    std::memcpy(static_cast<void*>(target), static_cast<const void*>(source), bytes);
+    return nullptr;
+  }
+  // Word by word, since kernels may be reading.
+  for (size_t i = 0; i < bytes / sizeof(uint64_t); ++i)
+    __atomic_store_n(target + i, __atomic_load_n(source + i, __ATOMIC_ACQUIRE), __ATOMIC_RELEASE);
+  return nullptr;
+}
+
+const char* launch(const Gpu& gpu, void* handle, uint32_t blocks, const Argument& argument, Order* order) {
+  Stream& stream = stream_of(gpu, handle);
+  if (const char* problem = stream.problem_if(Condition::refuses_launches)) return problem;
+  ++stream.launches[static_cast<size_t>(argument.kernel)];
+  stream.add({[ordinal = gpu.ordinal, blocks, argument] { run_launch(ordinal, blocks, argument); },
+              gpu.orders_replays || !stream.is_capturing() ? order : nullptr});
   return nullptr;
 }
 
@@ -110,11 +133,8 @@ void download(void* handle, void* to, const void* from, size_t bytes) {
   if (bytes != 0) std::memcpy(to, translate(any_gpu, from, bytes), bytes);
 }
 
-// A replay keeps its graph alive.
-void launch_graph(void* graph, void* handle) {
-  stream_of(handle).add([replayed = *static_cast<GraphHandle*>(graph)](Stream& runner) {
-    for (const Stream::Work& work : replayed->work) work(runner);
-  });
+void* allocate_virtual(size_t bytes) {
+  return current_gpu == test::gpu_like_old_hip ? nullptr : allocate(current_gpu, bytes, Sharing::by_descriptor);
 }
 
 }  // namespace
@@ -124,27 +144,51 @@ extern "C" TUTTI_API const device::ModuleTable tutti_device_module{
     .open = open,
     .select = select,
     .load_kernels = [](const Gpu&) -> const char* { return nullptr; },
-    .allocate =
-        [](const Gpu& gpu, size_t bytes, bool, void** out) {
-          ++allocation_count;
-          return answer(out, allocate(ordinal_of(gpu), bytes));
+    .allocate = allocate_for_tutti,
+    .release = release_for_tutti,
+    .pin =
+        [](const Gpu&, void* host, size_t bytes, void** out) {
+          check_thread();
+          return answer(out, map_host(host, bytes));
         },
-    .release = [](const Gpu&, void* memory) { release(memory); },
-    .pin = [](const Gpu&, void* host, size_t bytes, void** out) { return answer(out, map_host(host, bytes)); },
     .clear = [](const Gpu& gpu, void* memory, size_t bytes) -> const char* {
       std::memset(translate(ordinal_of(gpu), memory, bytes), 0, bytes);
       return nullptr;
     },
     .transfer = transfer,
-    .locate = [](const Gpu&, const void* address) { return locate(address); },
-    .share = [](const Gpu&, const Allocation& allocation, Share* out) { return answer(out, share(allocation)); },
-    .attach = [](const Gpu& gpu, const Share& shared, void** out) -> const char* {
-      return (*out = attach(ordinal_of(gpu), shared)) != nullptr ? nullptr : "the GPUs have no link";
-    },
-    .detach = [](const Gpu&, const Share&, void* view) { release(view); },
-    .export_dmabuf = [](const Gpu&, const Allocation&, int*, uint64_t*) { return "there is no dma-buf"; },
+    .locate =
+        [](const Gpu&, const void* address) {
+          check_thread();
+          return locate(address);
+        },
+    .share =
+        [](const Gpu&, const Allocation& allocation, Share* out, int* descriptor) {
+          check_thread();
+          return share(allocation, out, descriptor);
+        },
+    .attach = [](const Gpu& gpu, const Share& shared, int descriptor,
+                 void** out) { return attach(ordinal_of(gpu), shared, descriptor, out); },
+    .detach =
+        [](const Gpu&, const Share&, void* view) {
+          check_thread();
+          detach(view);
+        },
+    .export_dmabuf =
+        [](const Gpu&, const Allocation&, int*, uint64_t*) {
+          check_thread();
+          return "there is no dma-buf";
+        },
+    .create_order =
+        [](const Gpu&, Order** out) {
+          check_thread();
+          return answer(out, new Order);
+        },
+    .destroy_order =
+        [](const Gpu&, Order* order) {
+          check_thread();
+          delete order;
+        },
     .launch = launch,
-    .wait_for_count = wait_for_count,
     .is_capturing = [](const Gpu& gpu, void* handle,
                        bool* out) { return answer(out, stream_of(gpu, handle).is_capturing()); },
     .on_graph_end = on_graph_end,
@@ -155,6 +199,7 @@ extern "C" TUTTI_API const device::ModuleTable tutti_device_module{
 extern "C" TUTTI_API const test::TestDriver tutti_test_driver{
     .why_unusable = []() -> const char* { return nullptr; },
     .allocate = [](size_t bytes) { return allocate(current_gpu, bytes); },
+    .allocate_virtual = allocate_virtual,
     .release = release,
     .create_stream = []() -> void* { return new Stream(current_gpu); },
     .destroy_stream = [](void* handle) { delete &stream_of(handle); },
@@ -162,7 +207,7 @@ extern "C" TUTTI_API const test::TestDriver tutti_test_driver{
     .download = download,
     .begin_capture = [](void* handle) { stream_of(handle).begin_capture(); },
     .end_capture = [](void* handle) -> void* { return new GraphHandle(stream_of(handle).end_capture()); },
-    .launch_graph = launch_graph,
+    .launch_graph = [](void* graph, void* handle) { stream_of(handle).replay(*static_cast<GraphHandle*>(graph)); },
     .destroy_graph = [](void* graph) { delete static_cast<GraphHandle*>(graph); },
     .set_condition = [](void* handle, Condition condition) { stream_of(handle).set_condition(condition); },
 };
@@ -173,7 +218,7 @@ extern "C" TUTTI_API const test::EmulatedProbe tutti_test_probe{
     .allocations = [] { return allocation_count.load(); },
     .launches = [](void* handle,
                    Kernel kernel) { return stream_of(handle).launches[static_cast<size_t>(kernel)].load(); },
-    .waits_without_a_kernel = [](void* handle) { return stream_of(handle).is_at_a_gate.load(); },
+    .allocated_bytes = [] { return allocated_bytes.load(); },
 };
 
 }  // namespace tutti::emulated

@@ -8,10 +8,12 @@
 
 namespace tutti::test {
 
-// There are four GPUs. The first two are complete.
-inline constexpr int gpu_like_old_hip = 2;  // No stream waits, and no word of a graph's end.
+// The first two GPUs are complete. GPU 0 has the PCI address 0000:10:00.0, GPU 1 has 0000:11:00.0, and so on.
+inline constexpr int gpu_like_old_hip = 2;  // No virtual memory, no word of a graph's end, and no order among replays.
 inline constexpr int gpu_without_links = 3;
-inline constexpr int emulated_gpus = 4;
+inline constexpr int gpu_with_broken_links = 4;  // Attaching succeeds, but writes are lost and reads give zeros.
+inline constexpr int emulated_gpus = 5;
+inline constexpr int first_pci_bus = 0x10;
 
 // Of one allocation, within this process.
 struct MemoryUse {
@@ -28,7 +30,7 @@ struct EmulatedProbe {
   void* (*translate)(const void* address, size_t bytes);
   int (*allocations)();  // By Tutti, so far.
   int (*launches)(void* stream, kernels::gpu::Kernel kernel);
-  bool (*waits_without_a_kernel)(void* stream);
+  size_t (*allocated_bytes)();  // By Tutti, and not yet released.
 };
 
 }  // namespace tutti::test

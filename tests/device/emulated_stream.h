@@ -1,25 +1,36 @@
 // A stream of the emulated device: a thread that runs work in order, or a graph that collects it. Any thread may call.
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <future>
 #include <memory>
 #include <mutex>
 #include <thread>
 #include <utility>
 #include <vector>
 
+#include "device/module_table.h"
 #include "test_driver.h"
+
+struct tutti::device::Order {
+  std::shared_future<void> last;
+};
 
 namespace tutti::emulated {
 
 class Stream {
  public:
-  using Work = std::function<void(Stream& runner)>;
+  struct Work {
+    std::function<void()> run;
+    device::Order* order = nullptr;
+  };
   struct Graph {
     std::vector<Work> work;
     std::vector<std::shared_ptr<void>> hooks;
+    device::Order replays;
   };
 
   explicit Stream(int own_gpu) : gpu(own_gpu) {}
@@ -29,7 +40,15 @@ class Stream {
   }
 
   void add(Work work) {
-    update([&] { capture_ ? capture_->work.push_back(std::move(work)) : queue_.push_back(std::move(work)); });
+    update([&] { capture_ ? capture_->work.push_back(std::move(work)) : enqueue(std::move(work)); });
+  }
+  // A replay keeps its graph alive.
+  void replay(const std::shared_ptr<Graph>& graph) {
+    update([&] {
+      enqueue({[] {}, &graph->replays});
+      for (const Work& work : graph->work) enqueue(work);
+      enqueue({[graph] {}, &graph->replays});
+    });
   }
   void synchronize() {
     std::unique_lock lock(mutex_);
@@ -64,10 +83,15 @@ class Stream {
   }
 
   const int gpu;
-  std::atomic<int> launches[3] = {};
-  std::atomic<bool> is_at_a_gate{false};
+  std::atomic<int> launches[4] = {};
 
  private:
+  struct Item {
+    std::function<void()> run;
+    std::shared_future<void> before;
+    std::promise<void> end;
+  };
+
   template <typename Change>
   void update(Change change) {
     const std::lock_guard lock(mutex_);
@@ -75,17 +99,25 @@ class Stream {
     changed_.notify_all();
   }
 
+  void enqueue(Work work) {
+    static std::mutex orders;
+    const std::lock_guard lock(orders);
+    Item& item = queue_.emplace_back(Item{std::move(work.run)});
+    if (work.order != nullptr) item.before = std::exchange(work.order->last, item.end.get_future().share());
+  }
+
   void work() {
     std::unique_lock lock(mutex_);
     for (;;) {
       changed_.wait(lock, [&] { return is_closing_ || (!queue_.empty() && condition_ != test::Condition::stalled); });
       if (is_closing_) return;
-      if (condition_ != test::Condition::faulted) {
-        const Work& next = queue_.front();
-        lock.unlock();
-        next(*this);
-        lock.lock();
-      }
+      Item& next = queue_.front();
+      const bool drops = condition_ == test::Condition::faulted;
+      lock.unlock();
+      if (next.before.valid()) next.before.wait();
+      if (!drops) next.run();
+      lock.lock();
+      next.end.set_value();
       queue_.pop_front();
       changed_.notify_all();
     }
@@ -93,7 +125,7 @@ class Stream {
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<Work> queue_;  // The first is running.
+  std::deque<Item> queue_;  // The first is running.
   std::shared_ptr<Graph> capture_;
   test::Condition condition_ = test::Condition::healthy;
   bool is_closing_ = false;

@@ -16,13 +16,15 @@ class Pair {
   Pair() {
     for (uint32_t rank = 0; rank < 2; ++rank) {
       arenas_[rank] = static_cast<Arena*>(allocate(0, sizeof(Arena)));
-      statuss_[rank] = static_cast<StatusPage*>(allocate(0, sizeof(StatusPage)));
+      pages_[rank] = static_cast<StatusPage*>(allocate(0, sizeof(StatusPage) + 2 * sizeof(PeerPage)));
+      ledgers_[rank] = static_cast<Ledger*>(allocate(0, sizeof(Ledger)));
       buffers_[rank] = static_cast<uint8_t*>(allocate(0, shot_bytes));
     }
   }
   ~Pair() {
     for (uint32_t rank = 0; rank < 2; ++rank) {
-      for (void* memory : std::initializer_list<void*>{arenas_[rank], statuss_[rank], buffers_[rank]}) release(memory);
+      for (void* memory : std::initializer_list<void*>{arenas_[rank], pages_[rank], ledgers_[rank], buffers_[rank]})
+        release(memory);
     }
   }
 
@@ -31,17 +33,17 @@ class Pair {
   }
   uint8_t* buffer(uint32_t rank) const { return static_cast<uint8_t*>(translate(0, buffers_[rank], shot_bytes)); }
 
-  void set_ended_calls(uint64_t calls) const { channel(0).state = channel(1).state = calls << 1; }
+  void set_ended_calls(uint64_t calls) const {
+    for (Ledger* ledger : ledgers_) static_cast<Ledger*>(translate(0, ledger, sizeof(Ledger)))->blocks[0] = calls << 1;
+  }
 
   // Rank 0 broadcasts `bytes` bytes of this value.
   void broadcast(uint8_t value, size_t bytes) const {
     std::fill_n(buffer(0), bytes, value);
     std::vector<std::jthread> ranks;
     for (uint32_t rank = 0; rank < 2; ++rank) {
-      const FusedCall call{.arenas = {arenas_[0], arenas_[1]},
-                           .status = statuss_[rank],
-                           .rank = rank,
-                           .size = 2,
+      const FusedCall call{.group = {pages_[rank], ledgers_[rank], rank, 2},
+                           .arenas = {arenas_[0], arenas_[1]},
                            .in = buffers_[rank],
                            .out = buffers_[rank],
                            .senders = 1,
@@ -49,13 +51,14 @@ class Pair {
                            .segment_bytes = bytes,
                            .block_bytes = shot_bytes,
                            .is_one_shot = true};
-      ranks.emplace_back(prepare_kernel(0, Kernel::fused, 1, &call));
+      ranks.emplace_back([call] { run_launch(0, 1, {.kernel = Kernel::fused, .fused = call}); });
     }
   }
 
  private:
   Arena* arenas_[2];
-  StatusPage* statuss_[2];
+  StatusPage* pages_[2];
+  Ledger* ledgers_[2];
   uint8_t* buffers_[2];
 };
 

@@ -62,6 +62,7 @@ void* end_capture(void* stream) {
 extern "C" TUTTI_API const TestDriver tutti_test_driver{
     .why_unusable = why_unusable,
     .allocate = allocate,
+    .allocate_virtual = [](size_t) -> void* { return nullptr; },
     .release = [](void* memory) { must(GPU(Free)(memory)); },
     .create_stream = create_stream,
     .destroy_stream = [](void* stream) { must(GPU(StreamDestroy)(native(stream))); },

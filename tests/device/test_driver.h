@@ -17,7 +17,11 @@ struct TestDriver {
   // Null where there is a GPU.
   const char* (*why_unusable)();
 
+  // As cudaMalloc does.
   void* (*allocate)(size_t bytes);
+  // From the virtual memory API. It gives null where the current GPU has none.
+  void* (*allocate_virtual)(size_t bytes);
+  // Either kind.
   void (*release)(void* memory);
 
   void* (*create_stream)();
