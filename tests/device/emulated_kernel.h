@@ -5,7 +5,8 @@
 
 namespace tutti::emulated {
 
-inline constexpr uint32_t multiprocessors = 12;
+// As many blocks run at once on each GPU, within one process. Sixteen ranks that are threads can have two each.
+inline constexpr uint32_t multiprocessors = 32;
 
 // Returns when all blocks have ended.
 void run_launch(int gpu, uint32_t blocks, const kernels::gpu::Argument& argument);

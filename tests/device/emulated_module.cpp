@@ -38,12 +38,29 @@ int ordinal_of(const Gpu& gpu) {
   return gpu.ordinal;
 }
 
-Stream& stream_of(void* handle) { return *static_cast<Stream*>(handle); }
+Stream& default_stream(int gpu) {
+  static std::once_flag made[test::emulated_gpus];
+  // Never freed, as a real one is not.
+  static Stream* streams[test::emulated_gpus];
+  std::call_once(made[gpu], [&] { streams[gpu] = new Stream(gpu, StreamKind::default_stream); });
+  return *streams[gpu];
+}
+
+Stream& stream_of(void* handle) {
+  return handle == nullptr ? default_stream(current_gpu) : *static_cast<Stream*>(handle);
+}
 
 Stream& stream_of(const Gpu& gpu, void* handle) {
-  if (handle == nullptr) fault("there is no default stream");
+  if (handle == nullptr) return default_stream(ordinal_of(gpu));
   if (stream_of(handle).gpu != ordinal_of(gpu)) fault("another GPU's stream");
   return stream_of(handle);
+}
+
+// Before memory is freed or unmapped.
+void await_kernels_unless_virtual(const void* memory) {
+  check_thread();
+  if (const Allocation allocation = locate(memory); !allocation.is_virtual)
+    GpuQueues::of(allocation.ordinal).await_all_work();
 }
 
 template <typename T>
@@ -75,12 +92,13 @@ const char* allocate_for_tutti(const Gpu& gpu, size_t bytes, bool, void** out) {
 }
 
 void release_for_tutti(const Gpu&, void* memory) {
-  check_thread();
+  await_kernels_unless_virtual(memory);
   allocated_bytes -= locate(memory).bytes;
   release(memory);
 }
 
 const char* transfer(const Gpu& gpu, void* to, const void* from, size_t bytes) {
+  GpuQueues::of(ordinal_of(gpu)).pass_a_queue();
   const auto backing = [&](const void* address) {
     const bool is_host = locate(address).kind == Allocation::Kind::foreign;
     return is_host ? const_cast<void*>(address) : translate(ordinal_of(gpu), address, bytes);
@@ -115,12 +133,12 @@ const char* on_graph_end(const Gpu& gpu, void* handle, void (*ended)(void*), voi
 
 const char* is_idle(const Gpu& gpu, void* handle, bool* out) {
   *out = stream_of(gpu, handle).is_idle();
-  return stream_of(handle).problem_if(Condition::faulted);
+  return stream_of(gpu, handle).problem_if(Condition::faulted);
 }
 
 const char* synchronize(const Gpu& gpu, void* handle) {
   stream_of(gpu, handle).synchronize();
-  return stream_of(handle).problem_if(Condition::faulted);
+  return stream_of(gpu, handle).problem_if(Condition::faulted);
 }
 
 void upload(void* handle, void* to, const void* from, size_t bytes) {
@@ -152,7 +170,8 @@ extern "C" TUTTI_API const device::ModuleTable tutti_device_module{
           return answer(out, map_host(host, bytes));
         },
     .clear = [](const Gpu& gpu, void* memory, size_t bytes) -> const char* {
-      std::memset(translate(ordinal_of(gpu), memory, bytes), 0, bytes);
+      GpuQueues::of(ordinal_of(gpu)).pass_a_queue();
+      std::memset(translate(gpu.ordinal, memory, bytes), 0, bytes);
       return nullptr;
     },
     .transfer = transfer,
@@ -170,7 +189,7 @@ extern "C" TUTTI_API const device::ModuleTable tutti_device_module{
                  void** out) { return attach(ordinal_of(gpu), shared, descriptor, out); },
     .detach =
         [](const Gpu&, const Share&, void* view) {
-          check_thread();
+          await_kernels_unless_virtual(view);
           detach(view);
         },
     .export_dmabuf =
@@ -200,12 +219,21 @@ extern "C" TUTTI_API const test::TestDriver tutti_test_driver{
     .why_unusable = []() -> const char* { return nullptr; },
     .allocate = [](size_t bytes) { return allocate(current_gpu, bytes); },
     .allocate_virtual = allocate_virtual,
-    .release = release,
-    .create_stream = []() -> void* { return new Stream(current_gpu); },
+    .release =
+        [](void* memory) {
+          await_kernels_unless_virtual(memory);
+          release(memory);
+        },
+    .create_stream = []() -> void* { return new Stream(current_gpu, StreamKind::non_blocking); },
+    .create_blocking_stream = []() -> void* { return new Stream(current_gpu, StreamKind::blocking); },
     .destroy_stream = [](void* handle) { delete &stream_of(handle); },
     .upload = upload,
     .download = download,
-    .begin_capture = [](void* handle) { stream_of(handle).begin_capture(); },
+    .begin_capture =
+        [](void* handle) {
+          if (handle == nullptr) fault("the default stream cannot be captured");
+          stream_of(handle).begin_capture();
+        },
     .end_capture = [](void* handle) -> void* { return new GraphHandle(stream_of(handle).end_capture()); },
     .launch_graph = [](void* graph, void* handle) { stream_of(handle).replay(*static_cast<GraphHandle*>(graph)); },
     .destroy_graph = [](void* graph) { delete static_cast<GraphHandle*>(graph); },

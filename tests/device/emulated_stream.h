@@ -1,23 +1,19 @@
 // A stream of the emulated device: a thread that runs work in order, or a graph that collects it. Any thread may call.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <functional>
-#include <future>
 #include <memory>
 #include <mutex>
 #include <thread>
 #include <utility>
 #include <vector>
 
-#include "device/module_table.h"
+#include "emulated_queues.h"
 #include "test_driver.h"
-
-struct tutti::device::Order {
-  std::shared_future<void> last;
-};
 
 namespace tutti::emulated {
 
@@ -33,21 +29,29 @@ class Stream {
     device::Order replays;
   };
 
-  explicit Stream(int own_gpu) : gpu(own_gpu) {}
+  Stream(int own_gpu, StreamKind kind) : gpu(own_gpu), queues_(GpuQueues::of(gpu)) { queues_.add_stream(this, kind); }
   ~Stream() {
     synchronize();
+    queues_.remove_stream(this);
     update([&] { is_closing_ = true; });
   }
 
   void add(Work work) {
-    update([&] { capture_ ? capture_->work.push_back(std::move(work)) : enqueue(std::move(work)); });
+    if (!is_capturing()) queues_.await_room(this);
+    update([&] {
+      if (capture_) return capture_->work.push_back(std::move(work));
+      queue_.push_back({std::move(work.run), queues_.take_turn(this, {work.order}, true)});
+    });
   }
   // A replay keeps its graph alive.
   void replay(const std::shared_ptr<Graph>& graph) {
+    queues_.await_room(this);
     update([&] {
-      enqueue({[] {}, &graph->replays});
-      for (const Work& work : graph->work) enqueue(work);
-      enqueue({[graph] {}, &graph->replays});
+      for (const Work& work : graph->work) {
+        const bool is_first = &work == &graph->work.front();
+        queue_.push_back(
+            {[graph, &work] { work.run(); }, queues_.take_turn(this, {work.order, &graph->replays}, is_first)});
+      }
     });
   }
   void synchronize() {
@@ -88,8 +92,7 @@ class Stream {
  private:
   struct Item {
     std::function<void()> run;
-    std::shared_future<void> before;
-    std::promise<void> end;
+    Turn turn;
   };
 
   template <typename Change>
@@ -97,13 +100,6 @@ class Stream {
     const std::lock_guard lock(mutex_);
     change();
     changed_.notify_all();
-  }
-
-  void enqueue(Work work) {
-    static std::mutex orders;
-    const std::lock_guard lock(orders);
-    Item& item = queue_.emplace_back(Item{std::move(work.run)});
-    if (work.order != nullptr) item.before = std::exchange(work.order->last, item.end.get_future().share());
   }
 
   void work() {
@@ -114,15 +110,17 @@ class Stream {
       Item& next = queue_.front();
       const bool drops = condition_ == test::Condition::faulted;
       lock.unlock();
-      if (next.before.valid()) next.before.wait();
+      std::ranges::for_each(next.turn.before, await);
+      next.turn.start.set_value();
       if (!drops) next.run();
       lock.lock();
-      next.end.set_value();
+      next.turn.end.set_value();
       queue_.pop_front();
       changed_.notify_all();
     }
   }
 
+  GpuQueues& queues_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Item> queue_;  // The first is running.

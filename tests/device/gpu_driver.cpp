@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "device/gpu_runtime.h"
+#include "gpu_virtual_memory.h"
 #include "test_driver.h"
 
 namespace tutti::test {
@@ -31,9 +32,10 @@ void* allocate(size_t bytes) {
   return memory;
 }
 
+template <unsigned flags>
 void* create_stream() {
   GpuStream stream = nullptr;
-  must(GPU(StreamCreateWithFlags)(&stream, GPU(StreamNonBlocking)));
+  must(GPU(StreamCreateWithFlags)(&stream, flags));
   return stream;
 }
 
@@ -62,9 +64,13 @@ void* end_capture(void* stream) {
 extern "C" TUTTI_API const TestDriver tutti_test_driver{
     .why_unusable = why_unusable,
     .allocate = allocate,
-    .allocate_virtual = [](size_t) -> void* { return nullptr; },
-    .release = [](void* memory) { must(GPU(Free)(memory)); },
-    .create_stream = create_stream,
+    .allocate_virtual = allocate_virtual,
+    .release =
+        [](void* memory) {
+          if (!release_virtual(memory)) must(GPU(Free)(memory));
+        },
+    .create_stream = create_stream<GPU(StreamNonBlocking)>,
+    .create_blocking_stream = create_stream<GPU(StreamDefault)>,
     .destroy_stream = [](void* stream) { must(GPU(StreamDestroy)(native(stream))); },
     .upload = copy,
     .download = copy,

@@ -21,10 +21,12 @@ struct TestDriver {
   void* (*allocate)(size_t bytes);
   // From the virtual memory API. It gives null where the current GPU has none.
   void* (*allocate_virtual)(size_t bytes);
-  // Either kind.
+  // Either kind. Unless it is virtual, this waits for the GPU's kernels.
   void (*release)(void* memory);
 
+  // The default stream is null. It and the blocking streams wait for each other.
   void* (*create_stream)();
+  void* (*create_blocking_stream)();
   void (*destroy_stream)(void* stream);
   // Both follow the stream's work, and return when they are done.
   void (*upload)(void* stream, void* to, const void* from, size_t bytes);
