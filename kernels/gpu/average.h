@@ -15,8 +15,8 @@ TUTTI_DEVICE_ROUTINE void average(tutti_type_t type, void* out, const Operand* o
     for (size_t i = thread.index; i < count; i += thread.count) {
       auto sums = zero;
       TUTTI_NO_UNROLL
-      for (uint32_t j = 0; j < ranks; ++j) sums.add(zero.of(static_cast<const T*>(operands[j].data)[i]));
-      static_cast<T*>(out)[i] = sums.mean(ranks);
+      for (uint32_t j = 0; j < ranks; ++j) sums.add(zero.of(load_pack<T, 1>(operands[j].data, i).elements[0]));
+      store_pack<T, 1>(out, i, {sums.mean(ranks)});
     }
   });
 }

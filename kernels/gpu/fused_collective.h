@@ -125,7 +125,8 @@ class FusedCollective {
     if (bytes >= sizeof(uint64_t) && address(from) % sizeof(uint64_t) == 0)
       return load_pack<uint64_t, 1>(from, 0).elements[0];
     uint64_t word = 0;
-    for (size_t i = 0; i < least(bytes, sizeof word); ++i) word |= uint64_t{from[i]} << 8 * i;
+    for (size_t i = 0; i < least(bytes, sizeof word); ++i)
+      word |= uint64_t{load_pack<uint8_t, 1>(from, i).elements[0]} << 8 * i;
     return word;
   }
 

@@ -12,7 +12,8 @@ TUTTI_DEVICE_ROUTINE void fill_with_nan(void* data, size_t count, tutti_type_t t
     if constexpr (!std::is_integral_v<typename Format::Wide>) {
       using Bits = typename Format::Bits;
       TUTTI_NO_UNROLL
-      for (size_t i = thread.index; i < count; i += thread.count) static_cast<Bits*>(data)[i] = Bits(Format::nan_bits);
+      for (size_t i = thread.index; i < count; i += thread.count)
+        store_pack<Bits, 1>(data, i, {Bits(Format::nan_bits)});
     }
   });
 }
