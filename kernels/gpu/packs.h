@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "gpu/emulation.h"
 #include "scalar/formats.h"
 
 namespace tutti::kernels::gpu {
@@ -39,6 +40,10 @@ TUTTI_HOST_DEVICE Pack<Bits, width> load_pack(const void* data, size_t index) {
   const auto* from = reinterpret_cast<const Pack<Bits, width>*>(static_cast<const Bits*>(data) + index);
 #if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
   return *from;
+#elif defined(TUTTI_EMULATED_GPU)
+  Pack<Bits, width> pack;
+  emulation::load(&pack, from, sizeof pack);
+  return pack;
 #else
   Pack<Bits, width> pack;
   memcpy(&pack, from, sizeof pack);
@@ -73,6 +78,8 @@ TUTTI_HOST_DEVICE void store_pack(void* data, size_t index, Pack<Bits, width> pa
   }
 #elif defined(__HIP_DEVICE_COMPILE__)
   *to = pack;
+#elif defined(TUTTI_EMULATED_GPU)
+  emulation::store(to, &pack, sizeof pack);
 #else
   memcpy(to, &pack, sizeof pack);
 #endif

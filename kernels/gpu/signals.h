@@ -1,11 +1,12 @@
 // Words through which a kernel talks to the host, to other GPUs and to its own other blocks.
 //
-// On a GPU an access is volatile, and orders nothing without a fence. On the emulated device every read acquires and
-// every write releases, since ThreadSanitizer does not follow fences.
+// On a GPU an access is volatile, and orders nothing without a fence; the emulated device is as weak. On the host every
+// read acquires and every write releases, since ThreadSanitizer does not follow fences.
 #pragma once
 
 #include <cstdint>
 
+#include "gpu/emulation.h"
 #include "scalar/formats.h"
 
 #if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
@@ -41,17 +42,30 @@ __device__ inline uint64_t replace_in_word(uint64_t& word, uint64_t expected, ui
 
 #else
 
+#if defined(TUTTI_EMULATED_GPU)
+inline void fence() { emulation::fence(emulation::Scope::system); }
+inline void fence_within_gpu() { emulation::fence(emulation::Scope::gpu); }
+using emulation::read_word;
+using emulation::settle;
+using emulation::write_word;
+#else
 TUTTI_HOST_DEVICE void fence() {}
 TUTTI_HOST_DEVICE void fence_within_gpu() {}
 TUTTI_HOST_DEVICE uint64_t read_word(const uint64_t& word) { return __atomic_load_n(&word, __ATOMIC_ACQUIRE); }
 TUTTI_HOST_DEVICE void write_word(uint64_t& word, uint64_t value) { __atomic_store_n(&word, value, __ATOMIC_RELEASE); }
+TUTTI_HOST_DEVICE void settle(uint64_t& /*word*/) {}
+#endif
+
 TUTTI_HOST_DEVICE uint64_t add_to_word(uint64_t& word, uint64_t value) {
+  settle(word);
   return __atomic_fetch_add(&word, value, __ATOMIC_ACQ_REL);
 }
 TUTTI_HOST_DEVICE uint64_t set_in_word(uint64_t& word, uint64_t bits) {
+  settle(word);
   return __atomic_fetch_or(&word, bits, __ATOMIC_ACQ_REL);
 }
 TUTTI_HOST_DEVICE uint64_t replace_in_word(uint64_t& word, uint64_t expected, uint64_t value) {
+  settle(word);
   __atomic_compare_exchange_n(&word, &expected, value, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
   return expected;
 }

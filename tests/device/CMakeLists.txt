@@ -18,16 +18,19 @@ tutti_add_test(device_test
 target_compile_options(device_test PRIVATE $<$<CONFIG:Release>:-O1>)
 
 add_library(tutti_emulated_gpu OBJECT emulated_block.cpp emulated_fibers.cpp emulated_grid.cpp emulated_kernel.cpp
-  emulated_memory.cpp emulated_pages.cpp emulated_queues.cpp)
+  emulated_memory.cpp emulated_pages.cpp emulated_queues.cpp emulated_weak_memory.cpp)
 target_include_directories(tutti_emulated_gpu PUBLIC ${PROJECT_SOURCE_DIR}/runtime)
 target_link_libraries(tutti_emulated_gpu PUBLIC tutti_kernel_headers)
-target_compile_options(tutti_emulated_gpu PRIVATE -O1)
+target_compile_definitions(tutti_emulated_gpu PUBLIC TUTTI_EMULATED_GPU)
+set_source_files_properties(emulated_kernel.cpp PROPERTIES COMPILE_OPTIONS -O1)
 # ThreadSanitizer reports the C library for freeing a dynamic module's thread-local storage.
 target_compile_options(tutti_emulated_gpu PUBLIC -ftls-model=initial-exec)
 tutti_add_test_driver(tutti-device-emulated emulated_module.cpp)
 target_link_libraries(tutti-device-emulated PRIVATE tutti_emulated_gpu)
-tutti_add_test(emulator_test SOURCES emulated_module.cpp emulator_memory_test.cpp emulator_queues_test.cpp
+tutti_add_test(emulator_test
+  SOURCES emulated_module.cpp emulator_block_test.cpp emulator_memory_test.cpp emulator_queues_test.cpp
   LIBRARIES tutti_emulated_gpu)
+tutti_add_test(fences_test SOURCES fences_test.cpp LIBRARIES tutti_emulated_gpu)
 tutti_add_test(fused_flags_test SOURCES fused_flags_test.cpp LIBRARIES tutti_emulated_gpu)
 
 foreach(plugin device switch)

@@ -9,6 +9,7 @@
 
 #include "device/backoff.h"
 #include "emulated_fibers.h"
+#include "emulated_weak_memory.h"
 
 namespace tutti::emulated {
 
@@ -19,6 +20,7 @@ class Lanes {
     body_ = &body;
     ended_ = 0;
     has_progressed_ = true;
+    memory_.begin_block(*block.view);
     while (ended_ != all) {
       take_turns();
       if ((at_barrier_ | ended_) != all) {
@@ -27,6 +29,7 @@ class Lanes {
         pass_barrier();
       }
     }
+    memory_.end_block();
   }
 
   bool any(uint32_t lane, bool holds) {
@@ -60,7 +63,9 @@ class Lanes {
     const auto bits = static_cast<uint32_t>(random_());
     for (uint32_t i = 0; i < Block::lane_count; ++i) {
       const uint32_t lane = (bits / Block::lane_count + i * (bits | 1)) % Block::lane_count;
-      if (((at_barrier_ | ended_) >> lane & 1) == 0) fibers_.resume(lane);
+      if (((at_barrier_ | ended_) >> lane & 1) != 0) continue;
+      memory_.set_lane(lane);
+      fibers_.resume(lane);
     }
   }
 
@@ -68,6 +73,7 @@ class Lanes {
     if (ended_ != 0) fault("some lanes of a block ended while others wait at a barrier");
     outcome_ = std::exchange(votes_, false);
     at_barrier_ = 0;
+    memory_.pass_barrier();
     if (++barriers_ <= barriers_in_a_turn) return;
     has_progressed_ = true;
     const auto bits = random_();
@@ -80,6 +86,8 @@ class Lanes {
 
   void rest() {
     barriers_ = 0;
+    has_progressed_ |= memory_.has_caught_up();
+    memory_.leak_words(has_progressed_ ? 2 : 1);
     std::exchange(has_progressed_, false) ? backoff_.note_progress() : backoff_.pause();
   }
 
@@ -94,6 +102,7 @@ class Lanes {
   bool has_progressed_ = false;
   device::Backoff backoff_;
   std::minstd_rand random_{static_cast<uint32_t>(std::hash<std::thread::id>()(std::this_thread::get_id()))};
+  WeakMemory memory_{static_cast<uint32_t>(random_() / 2)};
   Fibers fibers_{Block::lane_count, [this](uint32_t lane) { run_lane(lane); }};
 };
 

@@ -64,8 +64,6 @@ struct Space {
   std::shared_mutex mutex;
   std::map<const void*, Mapping> mappings;
   uint64_t last_id = 0;
-  // Relaxed for the same reason. Whatever orders an unmapping before an access orders this too.
-  std::atomic<uint64_t> unmappings{0};
 };
 Space& space = *new Space;
 
@@ -91,7 +89,7 @@ Mapping remove(void* address, bool is_attachment) {
   const auto node = space.mappings.extract(address);
   if (!node || node.mapped().range.is_attachment != is_attachment)
     fault(is_attachment ? "detaching what was not attached" : "freeing what was not allocated", address);
-  space.unmappings.fetch_add(1, std::memory_order_relaxed);
+  KernelView::unmappings.fetch_add(1, std::memory_order_relaxed);
   munmap(node.mapped().range.reservation, reserved_bytes(node.mapped().range.bytes));
   return node.mapped();
 }
@@ -193,19 +191,34 @@ bool is_behind_broken_link(const void* address) {
 
 test::MemoryUse& use_of(const void* address) { return *range_for(any_gpu, address, 1).use; }
 
+void while_nothing_is_unmapped(const std::function<void(uint64_t)>& call) {
+  const std::shared_lock lock(space.mutex);
+  call(KernelView::unmappings.load(std::memory_order_relaxed));
+}
+
+void KernelView::drop_unmapped() {
+  seen_unmappings_ = unmappings.load(std::memory_order_relaxed);
+  std::erase_if(mapped_, [&](const Known& known) {
+    const std::optional<Range> range = find(known.address, known.bytes);
+    if (range && range->id == known.id) return false;
+    unmapped_.push_back(known);
+    return true;
+  });
+}
+
 void* KernelView::reach(const void* address, size_t bytes) {
   if (address == nullptr || bytes == 0) return nullptr;
-  const uint64_t unmappings = space.unmappings.load(std::memory_order_relaxed);
-  if (std::exchange(unmappings_, unmappings) != unmappings) cache_.clear();
+  if (unmappings.load(std::memory_order_relaxed) != seen_unmappings_) drop_unmapped();
   const auto* first = static_cast<const std::byte*>(address);
-  for (const Known& known : cache_) {
+  for (const Known& known : mapped_) {
     if (first >= known.address && first + bytes <= known.address + known.bytes)
       return known.backing + (first - known.address);
   }
   const Range range = range_for(gpu_, address, bytes);
   // Relaxed, so that it does not order kernels for ThreadSanitizer.
   if (range.is_attachment) range.use->peer_accesses.fetch_add(1, std::memory_order_relaxed);
-  cache_.push_back({range.address, range.bytes, range.backing});
+  mapped_.push_back(
+      {range.address, range.bytes, range.backing, range.id, range.decoy ? Place::behind_broken_link : Place::device});
   return range.backing + (first - range.address);
 }
 

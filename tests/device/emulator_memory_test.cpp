@@ -114,6 +114,9 @@ TEST_F(EmulatedMemory, ABrokenLinkLosesWritesAndAMissingOneRefuses) {
   void* view = offer.attach(peer);
   put(offer.gpu, offer.memory, 7);
   put(peer, view, 8);
+  emulated::run_block(peer.ordinal, 0, 1, [&](const emulated::Block& block) {
+    kernels::gpu::write_word(*block.reach(static_cast<uint64_t*>(view), sizeof(uint64_t)), 9);
+  });
   EXPECT_EQ(get(peer, view), 0U);
   EXPECT_EQ(get(offer.gpu, offer.memory), 7U);
 }
