@@ -66,12 +66,12 @@ struct Program {
 // ---- Plans ----
 
 // As in plan/plan.h.
-enum class Buffer : uint8_t { input, output, scratch };
+enum class Buffer : uint32_t { input, output, scratch };
 enum class Action : uint8_t { send, recv, recv_reduce, copy, reduce, network_reduce };
 
 struct Chunk {
   Buffer buffer : 7;
-  bool is_raw : 1;  // It holds the rank's own input, which PreMulSum scales as it is read.
+  uint32_t is_raw : 1;  // It holds the rank's own input, which PreMulSum scales as it is read.
   uint32_t index : 24;
 };
 

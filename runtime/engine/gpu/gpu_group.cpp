@@ -20,7 +20,7 @@ GpuGroup::GpuGroup(Communicator& communicator, const device::Device& device)
       memory_(make_group_memory(communicator, device)),
       proxy_(std::make_shared<GroupProxy>(communicator, *memory_)),
       routes_(std::make_shared<PeerRoutes>(communicator, memory_, *proxy_)),
-      launcher_(std::make_shared<Launcher>(communicator, memory_, proxy_)),
+      launcher_(std::make_shared<KernelLauncher>(communicator, memory_, proxy_)),
       batches_(communicator, *memory_, *routes_, *proxy_) {
   watch_.emplace(communicator, *memory_, *launcher_, *routes_, *proxy_);
   // The collectives of a group of one wait for nothing, and so count as completed.

@@ -22,7 +22,7 @@ class GpuGroup {
   void set_up();
   void enqueue(const Call& call, const CallBuffers& buffers, Sequencer::Entry& entry, Target target);
   void enqueue(std::span<const tutti_transfer_t> batch, const CallBuffers& buffers, Target target);
-  const std::shared_ptr<Launcher>& launcher() const { return launcher_; }
+  const std::shared_ptr<KernelLauncher>& launcher() const { return launcher_; }
 
   // The group has failed.
   void close_to_replays() const { device::publish(memory_->status().is_closed, 1); }
@@ -38,7 +38,7 @@ class GpuGroup {
   const std::shared_ptr<GroupMemory> memory_;
   const std::shared_ptr<GroupProxy> proxy_;
   const std::shared_ptr<PeerRoutes> routes_;
-  const std::shared_ptr<Launcher> launcher_;
+  const std::shared_ptr<KernelLauncher> launcher_;
   BatchCalls batches_;
   std::optional<GpuWatch> watch_;
 

@@ -15,7 +15,7 @@ constexpr Duration abort_patience = 500ms;
 
 }  // namespace
 
-Launcher::Launcher(Communicator& communicator, std::shared_ptr<GroupMemory> memory, std::shared_ptr<GroupProxy> proxy)
+KernelLauncher::KernelLauncher(Communicator& communicator, std::shared_ptr<GroupMemory> memory, std::shared_ptr<GroupProxy> proxy)
     : communicator_(&communicator),
       device_(memory->device),
       status_(memory->status()),
@@ -23,7 +23,7 @@ Launcher::Launcher(Communicator& communicator, std::shared_ptr<GroupMemory> memo
       memory_(std::move(memory)),
       proxy_(std::move(proxy)) {}
 
-void Launcher::launch_collective(Launch& launch, CollectiveOrder& order, Sequencer::Entry& entry, Target target) {
+void KernelLauncher::launch_collective(Launch& launch, CollectiveOrder& order, Sequencer::Entry& entry, Target target) {
   if (target.is_captured) {
     has_had_graphs_ = true;
     show_refusals();
@@ -56,7 +56,7 @@ void Launcher::launch_collective(Launch& launch, CollectiveOrder& order, Sequenc
   proxy_->set_expectant(true);
 }
 
-void Launcher::launch_batch(Launch& launch, Receipt& receipt, Target target) {
+void KernelLauncher::launch_batch(Launch& launch, Receipt& receipt, Target target) {
   if (target.is_captured) return capture(launch, target.native, nullptr);
   std::list<Batch> batch;
   batch.push_back({&receipt, std::move(launch.held)});
@@ -76,14 +76,14 @@ void Launcher::launch_batch(Launch& launch, Receipt& receipt, Target target) {
   proxy_->set_expectant(true);
 }
 
-void Launcher::capture(Launch& launch, void* native, device::Order* order) {
+void KernelLauncher::capture(Launch& launch, void* native, device::Order* order) {
   device_.keep_with_graph(native, memory_, graphs_, std::move(launch.held));
   device_.launch(native, launch.blocks, launch.argument, order);
   const std::lock_guard lock(mutex_);
   proxy_->set_expectant(true);
 }
 
-void Launcher::show_refusals() {
+void KernelLauncher::show_refusals() {
   const std::lock_guard lock(refusals_mutex_);
   const uint64_t refusals = communicator_->sequencer().refusals();
   if (!has_had_graphs_ || refusals == shown_refusals_) return;
@@ -92,16 +92,16 @@ void Launcher::show_refusals() {
   shown_refusals_ = refusals;
 }
 
-GpuLane::Completed Launcher::completed() const {
+GpuLane::Completed KernelLauncher::completed() const {
   return {device::read(status_.completed_direct_calls), device::read(status_.completed_replays)};
 }
 
-bool Launcher::has_collectives_left() const {
+bool KernelLauncher::has_collectives_left() const {
   const uint64_t launched = launched_collectives_;
   return device::read(status_.ended_direct_calls) < launched;
 }
 
-bool Launcher::reap() {
+bool KernelLauncher::reap() {
   const std::lock_guard lock(mutex_);
   const uint64_t ended = device::read(status_.ended_direct_calls);
   while (!collectives_.empty() && collectives_.front().first <= ended) collectives_.pop_front();
@@ -111,17 +111,17 @@ bool Launcher::reap() {
   return has_work_left;
 }
 
-uint64_t Launcher::ended_calls() const {
+uint64_t KernelLauncher::ended_calls() const {
   const std::lock_guard lock(mutex_);
   return ended_batches_ + device::read(status_.ended_direct_calls);
 }
 
-void Launcher::fail(const Error& cause) {
+void KernelLauncher::fail(const Error& cause) {
   const std::lock_guard lock(mutex_);
   if (communicator_ != nullptr) communicator_->fail(cause);
 }
 
-void Launcher::abort() noexcept {
+void KernelLauncher::abort() noexcept {
   const std::lock_guard lock(mutex_);
   if (std::exchange(is_aborted_, true)) return;
   if (communicator_->group().has_failed()) cause_ = communicator_->group().cause();
@@ -131,14 +131,14 @@ void Launcher::abort() noexcept {
   if (!proxy_->is_engaged()) device::publish(status_.is_aborted, 1);
 }
 
-void Launcher::finish() {
+void KernelLauncher::finish() {
   Stopwatch since_abort;
   for (device::Backoff backoff; reap(); backoff.pause()) {
     if (device::read(status_.is_aborted) != 0 && since_abort.lap() > abort_patience) return;
   }
 }
 
-void Launcher::close() noexcept {
+void KernelLauncher::close() noexcept {
   abort();
   proxy_->close();
   const bool has_work_left = reap();
@@ -152,7 +152,7 @@ void Launcher::close() noexcept {
 }
 
 // They are still behind other work on their streams, and will look at the group's memory when they start.
-void Launcher::leave_to_late_kernels() {
+void KernelLauncher::leave_to_late_kernels() {
   device::aside([memory = memory_, launched = launched_collectives_.load(), collectives = std::move(collectives_),
                  batches = std::move(batches_)]() mutable {
     for (Duration pause = 1ms; device::read(memory->status().ended_direct_calls) < launched || !batches.empty();
@@ -163,12 +163,12 @@ void Launcher::leave_to_late_kernels() {
   });
 }
 
-uint64_t Launcher::abandonment() const {
+uint64_t KernelLauncher::abandonment() const {
   const std::lock_guard lock(mutex_);
   return tally_->abandonment() + (is_cut_short_ ? uint64_t{1} << 63 : 0);
 }
 
-void Launcher::throw_cause() const {
+void KernelLauncher::throw_cause() const {
   const std::lock_guard lock(mutex_);
   // Through the group, which notes that its failure was told.
   if (communicator_ != nullptr) communicator_->group().check();

@@ -23,9 +23,9 @@ struct Target {
   bool is_captured;
 };
 
-class Launcher final : public GpuLane {
+class KernelLauncher final : public GpuLane {
  public:
-  Launcher(Communicator& communicator, std::shared_ptr<GroupMemory> memory, std::shared_ptr<GroupProxy> proxy);
+  KernelLauncher(Communicator& communicator, std::shared_ptr<GroupMemory> memory, std::shared_ptr<GroupProxy> proxy);
 
   // `order` lies in the launch's argument, and is filled in here.
   void launch_collective(Launch& launch, kernels::gpu::CollectiveOrder& order, Sequencer::Entry& entry, Target target);

@@ -122,7 +122,11 @@ class PlanCompiler {
 
   kernels::gpu::Chunk chunk_of(plan::Chunk chunk, bool is_read) {
     const bool is_raw = is_read && reduces_ && chunk.buffer != plan::Buffer::scratch && writes_[chunk] == 0;
-    return {static_cast<kernels::gpu::Buffer>(chunk.buffer), is_raw, chunk.index};
+    kernels::gpu::Chunk named{};
+    named.buffer = static_cast<kernels::gpu::Buffer>(chunk.buffer);
+    named.is_raw = is_raw ? 1 : 0;
+    named.index = chunk.index;
+    return named;
   }
 
   void add_step(uint32_t index, uint32_t flow) {

@@ -53,7 +53,7 @@ void DeviceStream::enqueue(Communicator& communicator, GroupHold /*hold*/, std::
   group.enqueue(batch, buffers, target);
 }
 
-void DeviceStream::note_use_of(const std::shared_ptr<Launcher>& launcher) {
+void DeviceStream::note_use_of(const std::shared_ptr<KernelLauncher>& launcher) {
   const std::lock_guard lock(mutex_);
   if (std::any_of(groups_.begin(), groups_.end(), [&](const UsedGroup& used) { return used.launcher == launcher; }))
     return;
@@ -89,7 +89,7 @@ void DeviceStream::ask_device(Question ask) {
   if (is_capturing)
     fail(TUTTI_ERROR_ARGUMENT, "A stream cannot be tested or waited for while it is captured. End the capture first.");
 
-  std::shared_ptr<Launcher> failed;
+  std::shared_ptr<KernelLauncher> failed;
   {
     const std::lock_guard lock(mutex_);
     for (UsedGroup& used : groups_) {

@@ -25,7 +25,7 @@ class DeviceStream final : public Stream {
 
  private:
   struct UsedGroup {
-    std::shared_ptr<Launcher> launcher;
+    std::shared_ptr<KernelLauncher> launcher;
     uint64_t abandonment;  // As last reported.
   };
 
@@ -34,7 +34,7 @@ class DeviceStream final : public Stream {
 
   Target target_of_a_call() const;
   void run_alone(const Call& call, Target target, Sequencer::Entry& entry);
-  void note_use_of(const std::shared_ptr<Launcher>& launcher);
+  void note_use_of(const std::shared_ptr<KernelLauncher>& launcher);
   template <typename Question>
   void ask_device(Question ask);
 

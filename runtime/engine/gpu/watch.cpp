@@ -36,7 +36,7 @@ Wait& continue_wait(std::optional<Wait>& wait, uint64_t fingerprint) {
 
 }  // namespace
 
-GpuWatch::GpuWatch(Communicator& communicator, GroupMemory& memory, Launcher& launcher, PeerRoutes& routes,
+GpuWatch::GpuWatch(Communicator& communicator, GroupMemory& memory, KernelLauncher& launcher, PeerRoutes& routes,
                    const GroupProxy& proxy)
     : communicator_(communicator),
       memory_(memory),

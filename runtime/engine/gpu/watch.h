@@ -11,7 +11,7 @@ namespace tutti {
 
 class GpuWatch final : RankGpu::Listener {
  public:
-  GpuWatch(Communicator& communicator, GroupMemory& memory, Launcher& launcher, PeerRoutes& routes,
+  GpuWatch(Communicator& communicator, GroupMemory& memory, KernelLauncher& launcher, PeerRoutes& routes,
            const GroupProxy& proxy);
   ~GpuWatch() override;
   GpuWatch(const GpuWatch&) = delete;
@@ -61,7 +61,7 @@ class GpuWatch final : RankGpu::Listener {
   Communicator& communicator_;
   GroupMemory& memory_;
   kernels::gpu::StatusPage& status_;
-  Launcher& launcher_;
+  KernelLauncher& launcher_;
   PeerRoutes& routes_;
   const GroupProxy& proxy_;
   GroupState lane_;
