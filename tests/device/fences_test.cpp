@@ -226,11 +226,17 @@ TEST_F(Fences, ABlockWritesItsOutputBeforeItLeaves) {
 
 TEST_F(Fences, TheLastBlockSeesThatAnotherHasGivenUp) {
   repeat([&] {
-    // Just before this one is counted.
-    const Observer other_block(
-        at_some_moment(1, [&] { accounts->ledger.abandonments = accounts->ledger.leaving_blocks[0] = 1; }));
-    bool has_failed = false;
-    leave_after([](const Block&) {}, has_failed);
+    // After this block has found the group sound, and just before it is counted.
+    bool has_entered = false, has_failed = false;
+    const Observer other_block([&] {
+      if (std::exchange(has_entered, false)) accounts->ledger.abandonments = accounts->ledger.leaving_blocks[0] = 1;
+    });
+    const GroupView view = group();
+    leave_after(
+        [&](const Block& block) {
+          if (block.lane() == 0) has_entered = Frame(block, view).is_sound();
+        },
+        has_failed);
     EXPECT_TRUE(has_failed);
   });
 }
