@@ -27,15 +27,17 @@ class Fences : public testing::Test, protected LoneRank {
   }
 
   // What a signal promises must hold from the moment at which it can be seen, and that moment must come.
-  static void expect_promise(
+  void expect_promise(
       const std::function<void()>& work, const std::function<bool()>& is_signalled,
-      const std::function<bool()>& is_kept, const std::function<void()>& react = [] {}) {
+      const std::function<bool()>& is_kept, const std::function<void()>& react = [] {}) const {
     bool was_signalled = false;
     const auto look = [&] {
       if (was_signalled || !is_signalled()) return;
       was_signalled = true;
       EXPECT_TRUE(is_kept());
       react();
+      // A broken promise may leave the kernel waiting.
+      if (HasFailure()) status->page.is_aborted = 1;
     };
     const Observer observer(look);
     work();
