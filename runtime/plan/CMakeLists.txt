@@ -5,6 +5,7 @@ add_library(tutti_plan STATIC
   algorithms/halving_doubling.cpp
   algorithms/in_network.cpp
   algorithms/pairwise.cpp
+  algorithms/rails.cpp
   algorithms/recursive_doubling.cpp
   algorithms/ring.cpp
   algorithms/star.cpp
@@ -14,7 +15,11 @@ add_library(tutti_plan STATIC
   algorithms/two_shot.cpp
   boards.cpp
   builder.cpp
-  estimate.cpp gpu.cpp
+  estimate.cpp
+  gpu.cpp
+  gpu_estimate.cpp
+  gpu_traffic.cpp
+  host_estimate.cpp
   planner.cpp
   shape.cpp
   team.cpp
@@ -25,6 +30,6 @@ add_library(tutti_plan STATIC
   verify/schedule.cpp
   verify/subject.cpp
   verify/symbolic_memory.cpp)
-target_include_directories(tutti_plan PUBLIC ${PROJECT_SOURCE_DIR}/runtime)
+target_include_directories(tutti_plan PUBLIC .. ../include ../../kernels)
 # Every algorithm uses the same names for its parts.
 set_target_properties(tutti_plan PROPERTIES UNITY_BUILD OFF)

@@ -1,34 +1,12 @@
 #include "plan/estimate.h"
 
 #include <algorithm>
-#include <cmath>
 
-#include "plan/boards.h"
 #include "plan/layout.h"
 
 namespace tutti::plan {
-namespace {
 
-constexpr int max_pipeline_depth = 64;
-constexpr double min_scratch_chunk_bytes = 64;
-// Each link holds memory and must be polled, so in a large group an algorithm with many must win clearly.
-constexpr int many_links = 32;
-constexpr double many_links_penalty = 1.5;
-// Each further link also costs a descriptor, and time to open. This keeps short calls from spending them.
-constexpr double further_link_ns = 50e3;
-// The part of a message's overhead during which the host's other ranks cannot use the network. Nominal.
-constexpr double serial_overhead = 0.25;
-// The time of a byte on a board, over that in a message: an all-reduce on two ranks measured 0.55 to 0.7.
-constexpr double board_share = 0.6;
-// Flows that start, stop or meet at a port do not fill a link as steady ones do. Over TCP at 1 Gbit/s, algorithms with
-// a ring's bytes took 1.0 to 1.4 times its time.
-constexpr double changing_flows_penalty = 1.15;
-// What is under way in a reduction by the network before the first result comes back. Nominal.
-constexpr double network_reduction_slice_bytes = 128 << 10;
-
-}  // namespace
-
-Estimate::Estimate(Algorithm algorithm, const Query& query, const Shape& group_shape, const Machine& machine)
+Estimate::Estimate(Algorithm algorithm, const Query& query, const Shape& group_shape, const InNetwork& in_network)
     : collective(query.collective),
       op(reduces(collective) ? query.op : Operator::built_in),
       shape(group_shape),
@@ -36,107 +14,33 @@ Estimate::Estimate(Algorithm algorithm, const Query& query, const Shape& group_s
       hosts(group_shape.host_count()),
       per_host(group_shape.most_on_a_host()),
       query_(query),
-      machine_(machine),
-      choice_{.algorithm = algorithm, .op = op},
-      is_on_boards_(runs_on_boards(query, algorithm, group_shape, machine)),
-      chunk_bytes_(query.collective == Collective::barrier ? 0 : static_cast<double>(query.bytes)) {}
+      in_network_(in_network),
+      choice_{.algorithm = algorithm, .op = op} {}
 
 void Estimate::needs(double scratch_chunks, int chunk_count) {
   scratch_chunks_ = scratch_chunks;
-  chunk_bytes_ /= chunk_count;
-  if (const double wanted_bytes = chunk_bytes_ * scratch_chunks; wanted_bytes > scratch_limit_bytes && !is_on_boards_) {
-    passes_ = std::ceil(wanted_bytes / scratch_limit_bytes);
-    chunk_bytes_ /= passes_;
-  }
+  cut(chunk_count);
+}
+
+void Estimate::add(const Phase& phase, bool is_streamed) {
+  if (phase.times <= 0 || phase.sends + phase.receives <= 0) return;
+  price(phase, is_streamed);
+  steps_ += phase.times * (phase.sends + phase.receives);
 }
 
 // (depth + stages - 1) * (round + transfer / depth) is least where depth^2 = (stages - 1) * transfer / round.
 // Powers of two keep the number of cached plans small.
 int Estimate::choose_depth(double round_ns, double filling_ns) {
+  constexpr int max_pipeline_depth = 64;
   int depth = 1;
   while (depth < max_pipeline_depth && 2 * depth * depth * round_ns < filling_ns) depth *= 2;
   choice_.pipeline_depth = static_cast<uint32_t>(depth);
   return depth;
 }
 
-int Estimate::pipeline(int stages) {
-  const LinkCost& link = hosts > 1 ? machine_.remote : machine_.local;
-  keeps_its_flows();
-  // A rank of a tree has up to four messages in a round, and on a shared core waits for those of the others.
-  const double sharing_ns =
-      machine_.ranks_per_core > 1 ? machine_.ranks_per_core * (machine_.switch_ns + 4 * link.overhead_ns) : 0;
-  return choose_depth(link.latency_ns + 2 * link.overhead_ns + sharing_ns,
-                      (stages - 1) * chunk_bytes_ * link.ns_per_byte);
-}
-
-void Estimate::add(const Phase& phase, bool is_streamed) {
-  if (phase.times <= 0 || phase.sends + phase.receives <= 0) return;
-  const LinkCost &local = machine_.local, &remote = machine_.remote;
-  // A window of a run of blocks is not contiguous, so it travels as one message for each block.
-  const double pieces = passes_ > 1 && !cuts_buffers(collective) ? phase.chunks : 1;
-  const double overhead_ns = pieces * (phase.remote * remote.overhead_ns + (1 - phase.remote) * local.overhead_ns);
-  const double one_way_messages = std::max(phase.sends, phase.receives);
-  const double bytes = one_way_messages * phase.chunks * chunk_bytes_;
-  const double memory_ns = bytes * local.ns_per_byte * (is_on_boards_ ? board_share : 1);
-  const double queueing_ns = (phase.sharers - 1) * one_way_messages * pieces * remote.overhead_ns * serial_overhead;
-  const double turbulence = keeps_its_flows_ || hosts <= 2 ? 1 : changing_flows_penalty;
-  const double network_ns = phase.remote * (bytes * phase.sharers * remote.ns_per_byte * turbulence + queueing_ns);
-  const double copied = is_on_boards_ ? 0 : std::max(phase.copied, landing(phase.reduced));
-  const double compute_ns =
-      chunk_bytes_ * (phase.reduced * machine_.reduce_ns_per_byte + copied * machine_.copy_ns_per_byte);
-
-  // An adapter works beside the CPU: the first messages are under way while the later ones are sent.
-  const double all_overhead_ns = (phase.sends + phase.receives) * overhead_ns;
-  const double end_overhead_ns = (std::min(phase.sends, 1.0) + std::min(phase.receives, 1.0)) * overhead_ns;
-  const double transfer_ns = std::max(memory_ns, network_ns);
-  const double streaming_ns =
-      std::max(transfer_ns, (one_way_messages - 1) * overhead_ns + transfer_ns / one_way_messages);
-  const double across_ns = is_streamed ? std::max(streaming_ns, overhead_ns)
-                                       : std::max(remote.latency_ns + end_overhead_ns + streaming_ns, all_overhead_ns);
-  // A broadcast's root writes to its board once for all readers.
-  const double copies_saved = is_on_boards_ && phase.receives == 0 ? phase.sends : 1;
-  double ns =
-      compute_ns + (phase.remote > 0 ? across_ns : local.latency_ns + all_overhead_ns + memory_ns / copies_saved);
-  if (machine_.ranks_per_core > 1) {
-    const double cores = size / machine_.ranks_per_core;
-    const double ranks = phase.ranks > 0 ? phase.ranks : size;
-    const double work_ns = ranks * (2 * one_way_messages * overhead_ns + memory_ns + compute_ns);
-    const double woken_ranks = phase.receives > 0 ? ranks : ranks * phase.sends;
-    ns = std::max(ns, work_ns / cores) + std::max(1.0, woken_ranks / cores) * machine_.switch_ns;
-  }
-  pass_ns_ += phase.times * ns;
-  steps_ += phase.times * (phase.sends + phase.receives);
-}
-
-int Estimate::peers_at_once(int wanted) {
-  choice_.pipeline_depth = query_.uneven ? 1 : static_cast<uint32_t>(wanted);
-  return static_cast<int>(choice_.pipeline_depth);
-}
-
 int Estimate::use_rails() {
-  choice_.rails = static_cast<uint32_t>(std::min(machine_.in_network.rails, shape.fewest_on_a_host()));
+  choice_.rails = static_cast<uint32_t>(std::min(in_network_.rails, shape.fewest_on_a_host()));
   return static_cast<int>(choice_.rails);
-}
-
-// As in pipeline(), but only the hops within a host need filling, and each round waits for a way there and back.
-int Estimate::pipeline_around_network(int local_hops) {
-  const double round_ns = 2 * (machine_.remote.latency_ns + machine_.remote.overhead_ns) +
-                          network_reduction_slice_bytes * machine_.remote.ns_per_byte;
-  return choose_depth(round_ns, local_hops * chunk_bytes_ * machine_.local.ns_per_byte);
-}
-
-void Estimate::add_network_reduction(double times, double chunks) {
-  const LinkCost& link = machine_.remote;
-  const int servers = machine_.in_network.servers;
-  const double pieces = passes_ > 1 && !cuts_buffers(collective) ? chunks : 1;
-  const double host_bytes = choice_.rails * chunks * chunk_bytes_;
-  // A server takes its share from every host, and answers only once it has a whole slice.
-  const double busiest_link_bytes = servers == 0 ? host_bytes : host_bytes * std::max(1.0, 1.0 * hosts / servers);
-  const double slice_bytes = std::min(busiest_link_bytes / pieces, network_reduction_slice_bytes);
-  const double answer_ns =
-      servers == 0 ? link.latency_ns + 2 * link.overhead_ns
-                   : 2 * link.latency_ns + 2 * (hosts + 1) * link.overhead_ns + slice_bytes * link.ns_per_byte;
-  pass_ns_ += times * (pieces * answer_ns + busiest_link_bytes * link.ns_per_byte);
 }
 
 double Estimate::remote_at(int distance) const {
@@ -150,14 +54,11 @@ double Estimate::runs_of_hosts(double count) const {
   return shape.consecutive() ? 1 : std::min(count * per_host, per_host + shape.jumps() * count / hosts);
 }
 
-bool Estimate::fits_scratch() const { return scratch_chunks_ * min_scratch_chunk_bytes <= scratch_limit_bytes; }
-
-Choice Estimate::result() const {
+Choice Estimate::choice_taking(double ns) const {
   Choice choice = choice_;
   choice.scratch_chunks = static_cast<uint32_t>(scratch_chunks_);
   choice.steps = static_cast<uint32_t>(steps_);
-  choice.predicted_ns = passes_ * pass_ns_ * (peers_ > many_links ? many_links_penalty : 1) +
-                        std::max(peers_ - many_links, 0) * further_link_ns;
+  choice.predicted_ns = ns;
   return choice;
 }
 

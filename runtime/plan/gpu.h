@@ -18,14 +18,23 @@ struct GpuMachine {
 // The scratch memory that a call's blocks share equally.
 inline constexpr size_t gpu_scratch_bytes = size_t{48} << 20;
 
+// Messages move in slices of at most so many bytes: to a peer that is mapped, and through the proxy.
+inline constexpr size_t mapped_slice_bytes = 128 << 10;
+inline constexpr size_t proxied_slice_bytes = 512 << 10;
+
 struct GpuChoice {
   Choice choice;
   uint32_t blocks = 1;
   // As in kernels/gpu/windows.h. A block's scratch chunks fit its share of gpu_scratch_bytes.
   size_t window_bytes = 0;
+  size_t stagger_bytes = 0;
 };
 
+// Every algorithm that can serve the call, best first. `forced` is ignored.
+std::vector<GpuChoice> candidates_for_gpu(const Query& query, const Shape& shape, const GpuMachine& machine);
 // Where only the two ends know a block's length, Query::bytes is 0 and the choice must suit any length.
+// Allocates nothing, and takes time in proportion to neither ranks nor hosts. Throws std::invalid_argument where the
+// group is so large that no algorithm's scratch fits.
 GpuChoice choose_for_gpu(const Query& query, const Shape& shape, const GpuMachine& machine);
 
 }  // namespace tutti::plan

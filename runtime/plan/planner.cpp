@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "plan/host_estimate.h"
 #include "plan/recipe.h"
 #include "plan/user_operator.h"
 
@@ -33,6 +34,7 @@ constexpr Row table[] = {
     {Algorithm::two_level_ring, "two_level_ring", two_level_ring_recipes},
     {Algorithm::two_level_bruck, "two_level_bruck", two_level_bruck_recipes},
     {Algorithm::in_network, "in_network", in_network_recipes},
+    {Algorithm::rails, "rails", rails_recipes},
 };
 
 constexpr auto algorithms = [] {
@@ -43,6 +45,9 @@ constexpr auto algorithms = [] {
 static_assert(std::is_sorted(algorithms.begin(), algorithms.end()) &&
               static_cast<size_t>(algorithms.back()) == algorithms.size() - 1);
 
+// A host's ranks share one link, so rails gain them nothing.
+constexpr auto host_algorithms = std::span(algorithms).first(static_cast<size_t>(Algorithm::rails));
+
 const Recipe* find_recipe(Algorithm algorithm, Collective collective, Operator op = Operator::built_in) {
   for (const Recipe& recipe : table[static_cast<size_t>(algorithm)].recipes()) {
     if (recipe.collective == collective && (op <= recipe.op || !reduces(collective))) return &recipe;
@@ -52,23 +57,14 @@ const Recipe* find_recipe(Algorithm algorithm, Collective collective, Operator o
 
 // Nothing if the algorithm cannot serve the call.
 std::optional<Choice> assess(Algorithm algorithm, const Query& query, const Shape& shape, const Machine& machine) {
-  const Recipe* recipe = find_recipe(algorithm, query.collective, query.op);
+  const Recipe* recipe = recipe_for(algorithm, query, shape, machine.in_network);
   if (recipe == nullptr) return std::nullopt;
-  const bool has_blocks = !cuts_buffers(query.collective) && query.collective != Collective::barrier;
-  if (query.uneven && has_blocks && !recipe->uneven) return std::nullopt;
-  if (query.reproducible && reduces(query.collective) && !recipe->reproducible) return std::nullopt;
-  const bool network_serves = query.network_reduces && machine.in_network.rails > 0 && shape.host_count() > 1;
-  if (algorithm == Algorithm::in_network && !network_serves) return std::nullopt;
 
-  Estimate estimate(algorithm, query, shape, machine);
+  HostEstimate estimate(algorithm, query, shape, machine);
   if (shape.size() > 1) recipe->estimate(estimate);
   // Direct is the last resort of a reproducible call, however short its passes.
   if (!estimate.fits_scratch() && algorithm != Algorithm::direct) return std::nullopt;
   return estimate.result();
-}
-
-bool is_better(const Choice& a, const Choice& b) {
-  return std::max(a.steps, b.steps) > most_preferred_steps ? a.steps < b.steps : a.predicted_ns < b.predicted_ns;
 }
 
 void build_alone(Builder& plan) {
@@ -87,6 +83,21 @@ void require_member(const char* what, int rank, const Shape& shape) {
 }
 
 }  // namespace
+
+const Recipe* recipe_for(Algorithm algorithm, const Query& query, const Shape& shape, const InNetwork& in_network) {
+  const Recipe* recipe = find_recipe(algorithm, query.collective, query.op);
+  if (recipe == nullptr) return nullptr;
+  const bool has_blocks = !cuts_buffers(query.collective) && query.collective != Collective::barrier;
+  if (query.uneven && has_blocks && !recipe->uneven) return nullptr;
+  if (query.reproducible && reduces(query.collective) && !recipe->reproducible) return nullptr;
+  const bool network_serves = query.network_reduces && in_network.rails > 0 && shape.host_count() > 1;
+  if (algorithm == Algorithm::in_network && !network_serves) return nullptr;
+  return recipe;
+}
+
+bool is_better(const Choice& a, const Choice& b) {
+  return std::max(a.steps, b.steps) > most_preferred_steps ? a.steps < b.steps : a.predicted_ns < b.predicted_ns;
+}
 
 std::span<const Algorithm> all_algorithms() { return algorithms; }
 
@@ -111,7 +122,7 @@ bool serves(Algorithm algorithm, Collective collective) { return find_recipe(alg
 
 std::vector<Choice> candidates(const Query& query, const Shape& shape, const Machine& machine) {
   std::vector<Choice> found;
-  for (const Algorithm algorithm : algorithms) {
+  for (const Algorithm algorithm : host_algorithms) {
     const std::optional<Choice> choice = assess(algorithm, query, shape, machine);
     if (!choice) continue;
     const auto worse = [&](const Choice& other) { return is_better(*choice, other); };
@@ -127,7 +138,7 @@ Choice choose(const Query& query, const Shape& shape, const Machine& machine) {
   // For two ranks with a core each, the later algorithms only repeat the plans of the first two or add rounds.
   const bool is_pair = shape.size() <= 2 && machine.ranks_per_core <= 1 && !query.network_reduces;
   std::optional<Choice> best;
-  for (const Algorithm algorithm : algorithms) {
+  for (const Algorithm algorithm : host_algorithms) {
     if (is_pair && best && algorithm > Algorithm::two_shot) break;
     const std::optional<Choice> choice = assess(algorithm, query, shape, machine);
     if (choice && (!best || is_better(*choice, *best))) best = choice;

@@ -28,6 +28,7 @@ enum class Algorithm : uint8_t {
   two_level_ring,   // Within hosts, then across by rings.
   two_level_bruck,  // Within hosts, then across with the bytes of a ring in logarithmic rounds.
   in_network,       // Within hosts, then by the network itself.
+  rails,            // Across hosts only between ranks of the same place. For GPUs: host calls take it only if forced.
 };
 
 std::span<const Algorithm> all_algorithms();

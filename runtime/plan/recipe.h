@@ -19,6 +19,11 @@ struct Recipe {
   Operator op = Operator::built_in;
 };
 
+// Null if the algorithm cannot serve the call.
+const Recipe* recipe_for(Algorithm algorithm, const Query& query, const Shape& shape, const InNetwork& in_network);
+// By time, unless one has too many steps.
+bool is_better(const Choice& a, const Choice& b);
+
 std::span<const Recipe> direct_recipes();
 std::span<const Recipe> two_shot_recipes();
 std::span<const Recipe> star_recipes();
@@ -33,5 +38,6 @@ std::span<const Recipe> two_level_recipes();
 std::span<const Recipe> two_level_ring_recipes();
 std::span<const Recipe> two_level_bruck_recipes();
 std::span<const Recipe> in_network_recipes();
+std::span<const Recipe> rails_recipes();
 
 }  // namespace tutti::plan

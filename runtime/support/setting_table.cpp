@@ -81,7 +81,7 @@ constexpr SettingRow rows[] = {
      "Reads the links between AMD GPUs from the ROCm SMI library instead of sysfs."},
     {"TUTTI_ALGO", choice, job, "", "Forces an algorithm wherever it can serve the call.",
      "direct,two_shot,star,recursive_doubling,halving_doubling,ring,tree,double_tree,pairwise,bruck,"
-     "two_level,two_level_ring,two_level_bruck,in_network"},
+     "two_level,two_level_ring,two_level_bruck,in_network,rails"},
     {"TUTTI_TUNING_FILE", text, job, "",
      "A table from [`tutti tune`](tuning.md), which chooses algorithms in place of the cost model. Rank 0 reads it."},
     within(1, 1e8,

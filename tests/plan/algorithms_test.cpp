@@ -39,7 +39,12 @@ void verify_candidates(const Query& query, int kind, int size, int root, InPlace
   const Shape shape = layout(kind, size);
   Query with_network = query;
   with_network.network_reduces = true;
-  for (const Choice& choice : candidates(with_network, shape, {.in_network = {.rails = 1 + size % 4}})) {
+  std::vector<Choice> choices = candidates(with_network, shape, {.in_network = {.rails = 1 + size % 4}});
+  Query on_rails = query;
+  on_rails.forced = Algorithm::rails;
+  if (const Choice forced = choose(on_rails, shape, {}); forced.algorithm == Algorithm::rails)
+    choices.push_back(forced);
+  for (const Choice& choice : choices) {
     ASSERT_EQ(GroupPlans(query, choice, shape, root, in_place).fault(), "")
         << name(choice.algorithm) << " " << name(query.collective) << ", " << size << " ranks, layout " << kind
         << ", root " << root << ", in-place mode " << static_cast<int>(in_place) << ", depth " << choice.pipeline_depth

@@ -117,7 +117,8 @@ void estimate_rounds(Estimate& cost, bool between_hosts, bool reduces, bool of_b
               .reduced = reduces ? count * share : 0,
               .remote = cost.any_remote(),
               .sharers = between_hosts ? rails : crossing,
-              .ranks = 1.0 * members * rails});
+              .ranks = 1.0 * members * rails,
+              .remote_peers = 1});
   }
 }
 

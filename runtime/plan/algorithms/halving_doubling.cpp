@@ -170,8 +170,12 @@ void estimate_halving_reduce_scatter(Estimate& cost, bool between_hosts) {
     // The first seats stand for the most members.
     const double blocks = 1.0 * Fold(level.members).members(0, distance) * cost.size / level.members;
     const double runs = between_hosts ? cost.runs_of_hosts(distance) : 1;
-    cost.add(level.at(
-        distance, {.sends = runs, .receives = runs, .chunks = blocks / runs, .reduced = blocks, .ranks = 1.0 * seats}));
+    cost.add(level.at(distance, {.sends = runs,
+                                 .receives = runs,
+                                 .chunks = blocks / runs,
+                                 .reduced = blocks,
+                                 .ranks = 1.0 * seats,
+                                 .remote_peers = 1}));
   }
   cost.add(level.fold(1.0 * cost.size / level.members, 0));
 }

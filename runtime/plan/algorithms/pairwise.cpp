@@ -41,7 +41,7 @@ void reduce_scatter(Builder& plan) {
 }
 
 // Partners choose each other, so in place the block that arrives replaces the one that left. Where a round has
-// several peers, they follow each other, and their blocks are copied home in runs.
+// several peers, they follow each other. A large group's rounds copy their blocks home in runs, so those must be even.
 void all_to_all(Builder& plan) {
   const int at_once = plan.pipeline_depth;
   const bool by_bits = at_once == 1 && std::has_single_bit(static_cast<unsigned>(plan.size));
@@ -58,7 +58,8 @@ void all_to_all(Builder& plan) {
       plan.recv(peer, in_place ? scratch(landed++) : output(peer), {peer});
       if (!own_block_copied) plan.copy(input(plan.rank), output(plan.rank), {plan.rank});
       own_block_copied = true;
-      if (arrived.empty() || arrived.back().first + arrived.back().count != peer) arrived.push_back({peer, 0});
+      const bool follows = !arrived.empty() && arrived.back().first + arrived.back().count == peer;
+      if (!follows || at_once < peers_in_large_group) arrived.push_back({peer, 0});
       ++arrived.back().count;
     }
     plan.end_round();

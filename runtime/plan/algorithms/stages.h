@@ -72,6 +72,16 @@ inline Chunk gathered(const Builder& plan, Run run) {
 Buffer ring_reduce_shares(Builder& plan, const Team& team, Buffer source, Run share);
 void ring_spread_shares(Builder& plan, const Team& team, Run share);
 
+// ---- two_level_ring: a rail is the ranks that have the same place in their hosts' rings ----
+
+// Each member stands for its host. The rail must be one that every host has.
+Team along_rail(const Builder& plan, int rail);
+// A whole all_reduce, around a stage with the contract of bruck_all_reduce() that each rail runs.
+using AllReduceStage = void (*)(Builder& plan, const Team& team, Buffer source, int first_chunk);
+void all_reduce_on_rails(Builder& plan, AllReduceStage across_hosts);
+// All but that stage. Returns the number of rails.
+int estimate_around_rails(Estimate& cost);
+
 // ---- tree ----
 
 // The builder's place in a tree. The root has the sum of chunk c at tick c.
