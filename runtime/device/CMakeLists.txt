@@ -15,7 +15,7 @@ endif()
 
 # COMPILER is the start of the command, and CHECK a command to run after it. tutti_<backend>_runtime must exist.
 function(tutti_add_device_module backend)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "COMPILER;CHECK")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;COMPILER;CHECK")
   set(source ${PROJECT_SOURCE_DIR}/kernels/gpu/kernels.cu)
   set(folder ${CMAKE_CURRENT_BINARY_DIR}/${backend})
   set(object ${folder}/kernels.o)
@@ -30,7 +30,8 @@ function(tutti_add_device_module backend)
     COMMENT "Building the ${backend} kernels"
     VERBATIM)
   # As objects, so that a test can link them with a mock of the runtime.
-  add_library(tutti_${backend}_module OBJECT gpu_module.cpp gpu_sharing.cpp gpu_${backend}.cpp)
+  add_library(tutti_${backend}_module OBJECT
+    gpu_graphs.cpp gpu_memory.cpp gpu_module.cpp gpu_order.cpp gpu_sharing.cpp ${arg_SOURCES})
   target_include_directories(tutti_${backend}_module PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
   target_link_libraries(tutti_${backend}_module PRIVATE tutti_kernel_headers tutti_${backend}_runtime)
   set(name tutti-device-${backend})
@@ -56,7 +57,7 @@ if(CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE)
   if(TUTTI_WERROR)
     list(APPEND flags -Xptxas=--warning-as-error)
   endif()
-  tutti_add_device_module(cuda
+  tutti_add_device_module(cuda SOURCES gpu_cuda.cpp gpu_cuda_virtual.cpp
     COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} ${flags} --fmad=false -Xcompiler=-fPIC,-fvisibility=hidden)
 else()
   message(STATUS "No CUDA Toolkit 12 or later found: the CUDA module is left out")
@@ -78,7 +79,7 @@ if(TUTTI_HIPCC AND TUTTI_HIP_INCLUDE_DIR AND TUTTI_HIP_LIBRARY)
     set(check ${CMAKE_COMMAND} -DARCHITECTURES=${machines} -P ${CMAKE_CURRENT_SOURCE_DIR}/gpu_spills.cmake)
   endif()
   # Where it finds nvcc, hipcc would otherwise compile for NVIDIA.
-  tutti_add_device_module(hip
+  tutti_add_device_module(hip SOURCES gpu_hip.cpp
     COMPILER ${CMAKE_COMMAND} -E env HIP_PLATFORM=amd ${TUTTI_HIPCC} ${flags} -x hip -ffp-contract=off -fPIC
              -fvisibility=hidden
     CHECK ${check})

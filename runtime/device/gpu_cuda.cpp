@@ -1,30 +1,13 @@
-// CUDA's side of gpu_vendor.h. The runtime looks the driver's functions up, so the module loads where there is no
-// driver.
-#include <cuda.h>
-#include <cudaTypedefs.h>
-
+// CUDA's side of gpu_vendor.h, apart from virtual memory.
 #include <atomic>
 #include <cstring>
 #include <iterator>
 
+#include "device/gpu_cuda_driver.h"
 #include "device/gpu_vendor.h"
 
 namespace tutti::device::vendor {
 namespace {
-
-struct Driver {
-  PFN_cuGetErrorString_v6000 error_string;
-  PFN_cuDeviceGet_v2000 device;
-  PFN_cuDeviceGetAttribute_v2000 device_attribute;
-  PFN_cuDeviceGetUuid_v11040 device_uuid;
-  PFN_cuDevicePrimaryCtxRetain_v7000 retain_context;
-  PFN_cuCtxGetDevice_v2000 current_device;
-  PFN_cuCtxPushCurrent_v4000 push_context;
-  PFN_cuCtxPopCurrent_v4000 pop_context;
-  PFN_cuPointerGetAttributes_v7000 pointer_attributes;
-  PFN_cuMemGetHandleForAddressRange_v11070 export_range;
-  PFN_cuStreamBatchMemOp_v11070 memory_operations;
-} driver;
 
 struct KnownDevice {
   CUdevice handle = 0;
@@ -32,12 +15,6 @@ struct KnownDevice {
   std::atomic<CUcontext> primary_context = nullptr;
 };
 KnownDevice* devices = nullptr;  // Never freed: threads may call while the process exits.
-
-const char* driver_problem(CUresult result) {
-  if (result == CUDA_SUCCESS) return nullptr;
-  const char* text = nullptr;
-  return driver.error_string(result, &text) == CUDA_SUCCESS ? text : "the driver gave an unknown error";
-}
 
 // Gives the signatures of CUDA 12.0, which are those in `Driver`.
 void* look_up(const char* name) {
@@ -67,7 +44,19 @@ const char* find_driver_functions() {
   find(driver.pop_context, "cuCtxPopCurrent");
   find(driver.pointer_attributes, "cuPointerGetAttributes");
   find(driver.export_range, "cuMemGetHandleForAddressRange");
-  find(driver.memory_operations, "cuStreamBatchMemOp");
+  find(driver.address_range, "cuMemGetAddressRange");
+  find(driver.granularity, "cuMemGetAllocationGranularity");
+  find(driver.create_handle, "cuMemCreate");
+  find(driver.retain_handle, "cuMemRetainAllocationHandle");
+  find(driver.release_handle, "cuMemRelease");
+  find(driver.handle_properties, "cuMemGetAllocationPropertiesFromHandle");
+  find(driver.export_handle, "cuMemExportToShareableHandle");
+  find(driver.import_handle, "cuMemImportFromShareableHandle");
+  find(driver.reserve_addresses, "cuMemAddressReserve");
+  find(driver.free_addresses, "cuMemAddressFree");
+  find(driver.map, "cuMemMap");
+  find(driver.unmap, "cuMemUnmap");
+  find(driver.set_access, "cuMemSetAccess");
   return missing;
 }
 
@@ -113,16 +102,21 @@ std::string start(int* device_count) {
   return {};
 }
 
-const char* describe(Gpu* gpu) {
-  const CUdevice handle = devices[gpu->ordinal].handle;
+const char* identify(int ordinal, Identity* out) {
   CUuuid uuid{};  // It tells MIG instances apart, which the PCI address does not.
-  if (const char* problem = driver_problem(driver.device_uuid(&uuid, handle))) return problem;
-  std::memcpy(gpu->identity.data(), uuid.bytes, sizeof uuid.bytes);
-  // The 32-bit operations have no attribute of their own.
-  int has_operations = 0;
-  driver.device_attribute(&has_operations, CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS, handle);
-  gpu->has_stream_waits = has_operations != 0;
+  if (const char* problem = driver_problem(driver.device_uuid(&uuid, devices[ordinal].handle))) return problem;
+  std::memcpy(out->data(), uuid.bytes, sizeof uuid.bytes);
   return nullptr;
+}
+
+bool has_attribute(int ordinal, CUdevice_attribute attribute) {
+  int value = 0;
+  return driver.device_attribute(&value, attribute, devices[ordinal].handle) == CUDA_SUCCESS && value != 0;
+}
+
+bool has_virtual_memory(int ordinal) {
+  return has_attribute(ordinal, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) &&
+         has_attribute(ordinal, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
 }
 
 // The runtime follows the driver's current context. Going back with cudaSetDevice would create a context on device 0
@@ -152,16 +146,20 @@ Allocation locate(const void* address) {
   CUdeviceptr base = 0;
   size_t bytes = 0;
   unsigned long long id = 0;
-  CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,      CU_POINTER_ATTRIBUTE_IS_MANAGED,
-                                 CU_POINTER_ATTRIBUTE_DEVICE_POINTER,   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-                                 CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
-                                 CU_POINTER_ATTRIBUTE_BUFFER_ID};
-  void* values[] = {&type, &is_managed, &view, &ordinal, &base, &bytes, &id};
+  unsigned is_plain = 0;
+  CUpointer_attribute names[] = {
+      CU_POINTER_ATTRIBUTE_MEMORY_TYPE,      CU_POINTER_ATTRIBUTE_IS_MANAGED,
+      CU_POINTER_ATTRIBUTE_DEVICE_POINTER,   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+      CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+      CU_POINTER_ATTRIBUTE_BUFFER_ID,        CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE};
+  void* values[] = {&type, &is_managed, &view, &ordinal, &base, &bytes, &id, &is_plain};
   const auto pointer = reinterpret_cast<CUdeviceptr>(address);
   if (driver.pointer_attributes(std::size(names), names, values, pointer) != CUDA_SUCCESS) return {};
   if (is_managed != 0 || (type == CU_MEMORYTYPE_HOST && view == pointer)) return {.kind = Allocation::Kind::mapped};
   if (type != CU_MEMORYTYPE_DEVICE) return {};
-  return {Allocation::Kind::device, ordinal, reinterpret_cast<std::byte*>(base), bytes, id};
+  Allocation allocation{Allocation::Kind::device, ordinal, reinterpret_cast<std::byte*>(base), bytes, id};
+  if (is_plain == 0) narrow_to_mapping(address, &allocation);
+  return allocation;
 }
 
 const char* export_dmabuf(void* pages, size_t bytes, int* descriptor) {
@@ -169,15 +167,10 @@ const char* export_dmabuf(void* pages, size_t bytes, int* descriptor) {
                                             CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0));
 }
 
-// A batch, since that is the form for which graphs have a node.
-const char* wait_for_count(GpuStream stream, const uint32_t* word, uint32_t count) {
-  CUstreamBatchMemOpParams wait;
-  std::memset(&wait, 0, sizeof wait);
-  wait.waitValue.operation = CU_STREAM_MEM_OP_WAIT_VALUE_32;
-  wait.waitValue.address = reinterpret_cast<CUdeviceptr>(word);
-  wait.waitValue.value = count;
-  wait.waitValue.flags = CU_STREAM_WAIT_VALUE_GEQ;
-  return driver_problem(driver.memory_operations(stream, 1, &wait, 0));
+std::optional<uint64_t> id_of(GpuStream stream) {
+  unsigned long long id = 0;
+  if (problem_of(cudaStreamGetId(stream, &id)) != nullptr) return std::nullopt;
+  return id;
 }
 
 }  // namespace tutti::device::vendor

@@ -27,7 +27,7 @@ hipMemoryType type_of(const hipPointerAttribute_t& attributes) {
 #endif
 }
 
-uint64_t id_of([[maybe_unused]] void* base) {
+uint64_t buffer_id([[maybe_unused]] void* base) {
   uint64_t id = 0;
 #if GPU_HIP_IS_AT_LEAST(6, 0)
   if (problem_of(hipPointerGetAttribute(&id, HIP_POINTER_ATTRIBUTE_BUFFER_ID, base)) != nullptr) id = 0;
@@ -43,16 +43,14 @@ std::string start(int* device_count) {
 }
 
 // Some GPUs have no serial number to make a UUID from, and the partitions of one may share its PCI address.
-const char* describe(Gpu* gpu) {
+const char* identify(int ordinal, Identity* out) {
   hipUUID uuid{};
   char pci_address[32] = {};
-  if (const char* problem = problem_of(hipDeviceGetUuid(&uuid, gpu->ordinal))) return problem;
-  if (const char* problem = problem_of(hipDeviceGetPCIBusId(pci_address, sizeof pci_address, gpu->ordinal))) {
+  if (const char* problem = problem_of(hipDeviceGetUuid(&uuid, ordinal))) return problem;
+  if (const char* problem = problem_of(hipDeviceGetPCIBusId(pci_address, sizeof pci_address, ordinal))) {
     return problem;
   }
-  for (size_t i = 0; i < gpu->identity.size(); ++i) gpu->identity[i] = uuid.bytes[i] ^ pci_address[i];
-  // HIP waits only on signal memory, which is not the host's.
-  gpu->has_stream_waits = false;
+  for (size_t i = 0; i < out->size(); ++i) (*out)[i] = uuid.bytes[i] ^ pci_address[i];
   return nullptr;
 }
 
@@ -86,7 +84,7 @@ Allocation locate(const void* address) {
   void* base = nullptr;
   size_t bytes = 0;
   if (problem_of(hipMemGetAddressRange(&base, &bytes, const_cast<void*>(address))) != nullptr) return {};
-  return {Allocation::Kind::device, attributes.device, static_cast<std::byte*>(base), bytes, id_of(base)};
+  return {Allocation::Kind::device, attributes.device, static_cast<std::byte*>(base), bytes, buffer_id(base)};
 }
 
 const char* export_dmabuf([[maybe_unused]] void* pages, [[maybe_unused]] size_t bytes,
@@ -98,6 +96,15 @@ const char* export_dmabuf([[maybe_unused]] void* pages, [[maybe_unused]] size_t 
 #endif
 }
 
-const char* wait_for_count(GpuStream, const uint32_t*, uint32_t) { return "a HIP stream cannot wait for host memory"; }
+// Most versions give a stream no id, so every ordered launch waits for the event.
+std::optional<uint64_t> id_of(GpuStream) { return std::nullopt; }
+
+// Memory is plain or uncached, and is shared by IPC.
+constexpr const char* no_virtual_memory = "the HIP module has no virtual memory";
+bool has_virtual_memory(int) { return false; }
+bool allocate_virtual(int, size_t, bool, void**) { return false; }
+const char* import_virtual(int, int, size_t, void**) { return no_virtual_memory; }
+const char* export_virtual(void*, int*) { return no_virtual_memory; }
+const char* unmap_virtual(void*) { return no_virtual_memory; }
 
 }  // namespace tutti::device::vendor

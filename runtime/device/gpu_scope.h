@@ -12,15 +12,29 @@ const char* on_device(const Gpu& gpu, Action action) {
   return scope.problem() != nullptr ? scope.problem() : action();
 }
 
-// For what allocates or waits. In any mode but the relaxed one that would ruin a capture, even another thread's.
+// In any other mode, a call that allocates or waits would ruin a capture, even another thread's.
+class RelaxedCaptureMode {
+ public:
+  RelaxedCaptureMode() : problem_(problem_of(GPU(ThreadExchangeStreamCaptureMode)(&mode_))) {}
+  ~RelaxedCaptureMode() {
+    if (problem_ == nullptr) problem_of(GPU(ThreadExchangeStreamCaptureMode)(&mode_));
+  }
+  RelaxedCaptureMode(const RelaxedCaptureMode&) = delete;
+  RelaxedCaptureMode& operator=(const RelaxedCaptureMode&) = delete;
+
+  const char* problem() const { return problem_; }
+
+ private:
+  GPU(StreamCaptureMode) mode_ = GPU(StreamCaptureModeRelaxed);
+  const char* problem_;
+};
+
+// For what allocates or waits.
 template <class Action>
 const char* beside_captures(const Gpu& gpu, Action action) {
   return on_device(gpu, [&] {
-    auto mode = GPU(StreamCaptureModeRelaxed);
-    if (const char* problem = problem_of(GPU(ThreadExchangeStreamCaptureMode)(&mode))) return problem;
-    const char* problem = action();
-    problem_of(GPU(ThreadExchangeStreamCaptureMode)(&mode));
-    return problem;
+    const RelaxedCaptureMode relaxed;
+    return relaxed.problem() != nullptr ? relaxed.problem() : action();
   });
 }
 

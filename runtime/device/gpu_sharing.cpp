@@ -1,14 +1,17 @@
 #include "device/gpu_sharing.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 
 #include <atomic>
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <random>
 #include <utility>
 
+#include "device/gpu_memory.h"
 #include "device/gpu_scope.h"
 
 namespace tutti::device {
@@ -17,10 +20,11 @@ namespace {
 // What a Share holds.
 struct Origin {
   uint64_t process;
-  std::byte* base;  // This and the ordinal mean nothing in another process.
-  int32_t ordinal;
-  // Only plain allocations have one. Those from pools or from the virtual-memory calls also ignore peer access.
-  uint32_t has_handle;
+  std::byte* base;  // It means nothing in another process.
+  uint64_t bytes;
+  vendor::Identity gpu;
+  uint32_t is_virtual;
+  uint32_t has_handle;  // Of plain memory, unless the system forbids IPC.
   GPU(IpcMemHandle_t) handle;
 };
 static_assert(sizeof(Origin) <= sizeof(Share));
@@ -43,21 +47,24 @@ uint64_t this_process() {
   return number.compare_exchange_strong(known, drawn, std::memory_order_relaxed) ? drawn : known;
 }
 
-// Peer access stays on: the application may rely on it too.
-const char* reach_in_this_process(const Gpu& gpu, const Origin& origin) {
-  if (origin.ordinal == gpu.ordinal) return nullptr;
-  if (origin.has_handle == 0) return "another GPU can map only memory from a plain allocation";
-  return beside_captures(gpu, [&] {
-    int has_link = 0;
-    if (const char* problem = problem_of(GPU(DeviceCanAccessPeer)(&has_link, gpu.ordinal, origin.ordinal))) {
-      return problem;
-    }
-    if (has_link == 0) return "the two GPUs have no peer access";
-    return problem_of(GPU(DeviceEnablePeerAccess)(origin.ordinal, 0), GPU(ErrorPeerAccessAlreadyEnabled));
-  });
+// None for a GPU that is hidden from this process.
+std::optional<int> ordinal_of(const vendor::Identity& wanted) {
+  int count = 0;
+  problem_of(GPU(GetDeviceCount)(&count));
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    vendor::Identity identity{};
+    if (vendor::identify(ordinal, &identity) == nullptr && identity == wanted) return ordinal;
+  }
+  return std::nullopt;
 }
 
-// Other processes' allocations. A handle opens once on each device, however many ranks and groups use it.
+const char* check_peer_access(const Gpu& gpu, int peer) {
+  int has_link = 0;
+  if (const char* problem = problem_of(GPU(DeviceCanAccessPeer)(&has_link, gpu.ordinal, peer))) return problem;
+  return has_link != 0 ? nullptr : "the two GPUs have no peer access";
+}
+
+// Other processes' plain memory. A handle opens once on each device, however many ranks and groups use it.
 class Imports {
  public:
   const char* open(const Gpu& gpu, const Share& share, void** out) {
@@ -65,10 +72,8 @@ class Imports {
     const auto entry = imports_.try_emplace({gpu.ordinal, share}).first;
     Import& import = entry->second;
     if (import.users == 0) {
-      const char* problem = beside_captures(gpu, [&] {
-        return problem_of(
-            GPU(IpcOpenMemHandle)(&import.view, origin_of(share).handle, GPU(IpcMemLazyEnablePeerAccess)));
-      });
+      const char* problem =
+          problem_of(GPU(IpcOpenMemHandle)(&import.view, origin_of(share).handle, GPU(IpcMemLazyEnablePeerAccess)));
       if (problem != nullptr) {
         imports_.erase(entry);
         return problem;
@@ -104,30 +109,55 @@ Imports& imports() {
 
 }  // namespace
 
-const char* share(const Gpu& gpu, const Allocation& allocation, Share* out) {
+const char* share(const Gpu& gpu, const Allocation& allocation, Share* out, int* descriptor) {
+  *descriptor = -1;
   if (allocation.kind != Allocation::Kind::device) return "it is not device memory";
-  Origin origin{.process = this_process(), .base = allocation.base, .ordinal = allocation.ordinal};
-  // Ranks of this process on the same GPU need no handle.
-  origin.has_handle = beside_captures(gpu, [&] {
-                        return problem_of(GPU(IpcGetMemHandle)(&origin.handle, allocation.base));
-                      }) == nullptr;
+  if (!allocation.is_virtual && !is_own_plain_memory(allocation.base)) {
+    return "the program could free it while a peer has it mapped";
+  }
+  Origin origin{.process = this_process(), .base = allocation.base, .bytes = allocation.bytes};
+  origin.is_virtual = allocation.is_virtual;
+  if (const char* problem = vendor::identify(allocation.ordinal, &origin.gpu)) return problem;
+  const char* problem = beside_captures(gpu, [&] {
+    return allocation.is_virtual ? vendor::export_virtual(allocation.base, descriptor)
+                                 : problem_of(GPU(IpcGetMemHandle)(&origin.handle, allocation.base));
+  });
+  if (allocation.is_virtual) {
+    if (problem != nullptr) return problem;
+    // A program that this one starts would otherwise keep the memory alive.
+    fcntl(*descriptor, F_SETFD, FD_CLOEXEC);
+  } else {
+    // Ranks of this process need no handle.
+    origin.has_handle = problem == nullptr;
+  }
   *out = {};
   std::memcpy(out->data(), &origin, sizeof origin);
   return nullptr;
 }
 
-const char* attach(const Gpu& gpu, const Share& share, void** out) {
+const char* attach(const Gpu& gpu, const Share& share, int descriptor, void** out) {
   const Origin origin = origin_of(share);
-  if (origin.process != this_process()) {
-    return origin.has_handle != 0 ? imports().open(gpu, share, out) : "its owner cannot export it to other processes";
-  }
-  const char* problem = reach_in_this_process(gpu, origin);
-  if (problem == nullptr) *out = origin.base;
-  return problem;
+  return beside_captures(gpu, [&]() -> const char* {
+    // Nobody can be asked about a hidden GPU, so there the mapping itself succeeds or fails.
+    const std::optional<int> peer = origin.gpu == gpu.identity ? std::nullopt : ordinal_of(origin.gpu);
+    if (const char* problem = peer ? check_peer_access(gpu, *peer) : nullptr) return problem;
+    if (origin.is_virtual != 0) return vendor::import_virtual(gpu.ordinal, descriptor, origin.bytes, out);
+    if (origin.process != this_process()) {
+      return origin.has_handle != 0 ? imports().open(gpu, share, out) : "its owner cannot export it to other processes";
+    }
+    *out = origin.base;
+    // Peer access stays on: the application may rely on it too.
+    return peer ? problem_of(GPU(DeviceEnablePeerAccess)(*peer, 0), GPU(ErrorPeerAccessAlreadyEnabled)) : nullptr;
+  });
 }
 
-void detach(const Gpu& gpu, const Share& share, void* /*view*/) {
-  if (origin_of(share).process != this_process()) imports().close(gpu, share);
+void detach(const Gpu& gpu, const Share& share, void* view) {
+  const Origin origin = origin_of(share);
+  if (origin.is_virtual != 0) {
+    beside_captures(gpu, [&] { return vendor::unmap_virtual(view); });
+  } else if (origin.process != this_process()) {
+    imports().close(gpu, share);
+  }
 }
 
 }  // namespace tutti::device

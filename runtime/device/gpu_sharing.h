@@ -5,8 +5,8 @@
 
 namespace tutti::device {
 
-const char* share(const Gpu& gpu, const Allocation& allocation, Share* out);
-const char* attach(const Gpu& gpu, const Share& share, void** out);
+const char* share(const Gpu& gpu, const Allocation& allocation, Share* out, int* descriptor);
+const char* attach(const Gpu& gpu, const Share& share, int descriptor, void** out);
 void detach(const Gpu& gpu, const Share& share, void* view);
 
 }  // namespace tutti::device
