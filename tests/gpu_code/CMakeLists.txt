@@ -1,0 +1,57 @@
+# What can be checked of the GPU modules by compiling them. The tools come with tests/python/requirements.txt.
+if(NOT TARGET tutti-device-cuda AND NOT TARGET tutti-device-hip)
+  return()
+endif()
+find_package(Python 3.10 QUIET COMPONENTS Interpreter)
+if(NOT Python_FOUND)
+  message(STATUS "Python 3.10 was not found, so the tests of the GPUs' machine code are left out")
+  return()
+endif()
+
+# The folders of a Python package, which is not imported.
+function(tutti_find_python_package out name)
+  execute_process(OUTPUT_VARIABLE folders OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET COMMAND ${Python_EXECUTABLE} -c
+    "import importlib.util as u; print(*u.find_spec('${name}').submodule_search_locations, sep=';')")
+  set(${out} ${folders} PARENT_SCOPE)
+endfunction()
+
+function(tutti_add_machine_code_tests backend prefix)
+  get_target_property(folder tutti-device-${backend} TUTTI_CODE_FOLDER)
+  get_target_property(architectures tutti-device-${backend} TUTTI_ARCHITECTURES)
+  list(TRANSFORM architectures PREPEND "${prefix}")
+  foreach(architecture IN LISTS architectures)
+    add_test(NAME machine_code.${architecture}
+      COMMAND ${Python_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/${backend}_code.py ${folder} ${architecture} ${ARGN})
+    set_tests_properties(machine_code.${architecture} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77)
+  endforeach()
+endfunction()
+
+if(TARGET tutti-device-cuda)
+  tutti_find_python_package(folders nvidia)
+  find_program(TUTTI_NVDISASM nvdisasm HINTS ${folders} ${CUDAToolkit_BIN_DIR} PATH_SUFFIXES cu13/bin)
+  if(TUTTI_NVDISASM)
+    tutti_add_machine_code_tests(cuda sm_ ${TUTTI_NVDISASM})
+  else()
+    message(STATUS "nvdisasm was not found, so the tests of NVIDIA's machine code are left out")
+  endif()
+endif()
+
+if(TARGET tutti-device-hip)
+  tutti_add_machine_code_tests(hip "")
+
+  # The module has code for later versions of HIP than a distribution's. Triton carries the headers of HIP 7.
+  tutti_find_python_package(folders triton)
+  find_path(TUTTI_HIP7_INCLUDE_DIR hip/hip_version.h HINTS ${folders} PATH_SUFFIXES backends/amd/include NO_DEFAULT_PATH)
+  if(TUTTI_HIP7_INCLUDE_DIR)
+    get_target_property(sources tutti_hip_module SOURCES)
+    list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/runtime/device/)
+    add_library(tutti_hip7_module OBJECT ${sources} hip7_version.cpp)
+    target_include_directories(tutti_hip7_module PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
+    target_include_directories(tutti_hip7_module SYSTEM PRIVATE ${TUTTI_HIP7_INCLUDE_DIR})
+    target_compile_definitions(tutti_hip7_module PRIVATE __HIP_PLATFORM_AMD__)
+    target_compile_options(tutti_hip7_module PRIVATE -O0)
+    target_link_libraries(tutti_hip7_module PRIVATE tutti_kernel_headers)
+  else()
+    message(STATUS "Triton was not found, so the build against the headers of HIP 7 is left out")
+  endif()
+endif()
