@@ -1,6 +1,8 @@
 // A stream of the emulated device: a thread that runs work in order, or a graph that collects it. Any thread may call.
 #pragma once
 
+#include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <functional>
@@ -10,26 +12,47 @@
 #include <utility>
 #include <vector>
 
+#include "emulated_queues.h"
 #include "test_driver.h"
 
 namespace tutti::emulated {
 
 class Stream {
  public:
-  using Work = std::function<void(Stream& runner)>;
+  struct Work {
+    std::function<void()> run;
+    device::Order* order = nullptr;
+  };
   struct Graph {
     std::vector<Work> work;
     std::vector<std::shared_ptr<void>> hooks;
+    device::Order replays;
   };
 
-  explicit Stream(int own_gpu) : gpu(own_gpu) {}
+  Stream(int own_gpu, StreamKind kind) : gpu(own_gpu), queues_(GpuQueues::of(gpu)) { queues_.add_stream(this, kind); }
   ~Stream() {
     synchronize();
+    queues_.remove_stream(this);
     update([&] { is_closing_ = true; });
   }
 
   void add(Work work) {
-    update([&] { capture_ ? capture_->work.push_back(std::move(work)) : queue_.push_back(std::move(work)); });
+    if (!is_capturing()) queues_.await_room(this);
+    update([&] {
+      if (capture_) return capture_->work.push_back(std::move(work));
+      queue_.push_back({std::move(work.run), queues_.take_turn(this, {work.order}, true)});
+    });
+  }
+  // A replay keeps its graph alive.
+  void replay(const std::shared_ptr<Graph>& graph) {
+    queues_.await_room(this);
+    update([&] {
+      for (const Work& work : graph->work) {
+        const bool is_first = &work == &graph->work.front();
+        queue_.push_back(
+            {[graph, &work] { work.run(); }, queues_.take_turn(this, {work.order, &graph->replays}, is_first)});
+      }
+    });
   }
   void synchronize() {
     std::unique_lock lock(mutex_);
@@ -64,10 +87,14 @@ class Stream {
   }
 
   const int gpu;
-  std::atomic<int> launches[3] = {};
-  std::atomic<bool> is_at_a_gate{false};
+  std::atomic<int> launches[4] = {};
 
  private:
+  struct Item {
+    std::function<void()> run;
+    Turn turn;
+  };
+
   template <typename Change>
   void update(Change change) {
     const std::lock_guard lock(mutex_);
@@ -80,20 +107,23 @@ class Stream {
     for (;;) {
       changed_.wait(lock, [&] { return is_closing_ || (!queue_.empty() && condition_ != test::Condition::stalled); });
       if (is_closing_) return;
-      if (condition_ != test::Condition::faulted) {
-        const Work& next = queue_.front();
-        lock.unlock();
-        next(*this);
-        lock.lock();
-      }
+      Item& next = queue_.front();
+      const bool drops = condition_ == test::Condition::faulted;
+      lock.unlock();
+      std::ranges::for_each(next.turn.before, await);
+      next.turn.start.set_value();
+      if (!drops) next.run();
+      lock.lock();
+      next.turn.end.set_value();
       queue_.pop_front();
       changed_.notify_all();
     }
   }
 
+  GpuQueues& queues_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<Work> queue_;  // The first is running.
+  std::deque<Item> queue_;  // The first is running.
   std::shared_ptr<Graph> capture_;
   test::Condition condition_ = test::Condition::healthy;
   bool is_closing_ = false;
