@@ -48,6 +48,15 @@ void release(const Gpu& gpu, void* memory) {
                   [&] { return forget_plain(memory) ? problem_of(GPU(Free)(memory)) : vendor::unmap_virtual(memory); });
 }
 
+// Synchronizing the device would ruin another thread's capture, and a free does not.
+void await_kernels(const Gpu& gpu) {
+  beside_captures(gpu, [] {
+    void* memory = nullptr;
+    const char* problem = problem_of(GPU(Malloc)(&memory, 1));
+    return problem != nullptr ? problem : problem_of(GPU(Free)(memory));
+  });
+}
+
 // The pages may be pinned already, for this GPU or another. The second look-up fails if only some are.
 const char* pin(const Gpu& gpu, void* host, size_t bytes, void** out) {
   return beside_captures(gpu, [&] {

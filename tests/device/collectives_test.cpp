@@ -1,6 +1,4 @@
-// Collectives and batches on GPU streams give the right bits.
-#include <numeric>
-
+// Collectives on GPU streams give the right bits.
 #include "device_trial.h"
 
 namespace tutti::test {
@@ -24,11 +22,28 @@ TEST_P(GpuCollectives, EveryKindIsRightOnEveryTransport) {
 
 TEST_P(GpuCollectives, EveryAlgorithmIsRight) {
   for (const std::string algorithm : {"direct", "two_shot", "star", "recursive_doubling", "halving_doubling", "ring",
-                                      "tree", "pairwise", "bruck", "two_level", "two_level_ring"}) {
+                                      "tree", "pairwise", "bruck", "two_level", "two_level_ring", "two_level_bruck", "double_tree", "rails"}) {
     SCOPED_TRACE(algorithm);
     run({.size = 4, .settings = {"TUTTI_ALGO=" + algorithm}, .hosts = {0, 0, 1, 1}}, [](GpuRank& gpu) {
       expect_right(gpu, every_kind(gpu, 1031, false));
       expect_right(gpu, every_kind(gpu, 259, true));
+      for (const Kind kind : {Kind::all_reduce, Kind::reduce, Kind::reduce_scatter, Kind::reduce_scatter_v}) {
+        expect_right(gpu, {{.kind = kind, .count = 1031, .in_place = true, .premultiplied = true},
+                           {.kind = kind, .count = 1031, .root = 3, .premultiplied = true}});
+      }
+    });
+  }
+}
+
+// Long enough for several windows in each block, on hosts that differ.
+TEST_P(GpuCollectives, LongCallsAreRightAcrossHosts) {
+  for (const std::vector<int>& hosts : {std::vector{0, 0, 0, 1, 1, 1}, std::vector{0, 1, 2, 0, 1, 0}}) {
+    run({.size = 6, .settings = {"TUTTI_GPU_BLOCKS=2", "TUTTI_NET_MBPS=400000"}, .hosts = hosts}, [](GpuRank& gpu) {
+      const bool in_place = gpu.rank % 2 == 0;
+      for (const Kind kind : {Kind::all_reduce, Kind::reduce, Kind::broadcast})
+        expect_right(gpu, {{.kind = kind, .count = 700'001, .root = 4, .in_place = in_place}});
+      for (const Kind kind : {Kind::all_gather, Kind::reduce_scatter, Kind::all_to_all, Kind::all_to_all_v})
+        expect_right(gpu, {{.kind = kind, .count = 90'001, .in_place = in_place, .premultiplied = reduces(kind)}});
     });
   }
 }
@@ -65,68 +80,6 @@ TEST_P(GpuCollectives, ResultsHaveTheBitsOfTheHostPath) {
     run({.size = 3, .settings = {setting, "TUTTI_GPU_PEERS=0"}},
         [](GpuRank& gpu) { expect_right(gpu, every_type_and_operator(Kind::all_reduce, 131), Against::host); });
   }
-}
-
-std::vector<uint32_t> counting_from(int first, size_t count) {
-  std::vector<uint32_t> values(count);
-  std::iota(values.begin(), values.end(), static_cast<uint32_t>(first));
-  return values;
-}
-
-TEST_P(GpuCollectives, ABatchDeliversItsMessagesInOrder) {
-  for (const Transport& transport : transports()) {
-    SCOPED_TRACE(transport.name);
-    run(transport.job(3), [](GpuRank& gpu) {
-      const std::vector<size_t> counts{200003, 0, 5, 65536};
-      std::vector<tutti_transfer_t> batch;
-      for (int peer = 0; peer < gpu.size; ++peer) {
-        for (const size_t count : counts) {
-          const std::vector<uint32_t> data = counting_from(gpu.rank * 10 + peer + static_cast<int>(count), count + 1);
-          batch.push_back({TUTTI_SEND, gpu.upload(data), count, TUTTI_UINT32, peer});
-          batch.push_back({TUTTI_RECV, gpu.upload(std::vector<uint32_t>(count + 1)), count, TUTTI_UINT32, peer});
-        }
-      }
-      ASSERT_OK(tutti_batch(batch.data(), batch.size(), gpu.world, gpu.stream));
-      ASSERT_OK(tutti_stream_wait(gpu.stream));
-      for (const tutti_transfer_t& transfer : batch) {
-        if (transfer.direction != TUTTI_RECV) continue;
-        auto expected = counting_from(transfer.peer * 10 + gpu.rank + static_cast<int>(transfer.count), transfer.count);
-        expected.push_back(0);
-        EXPECT_TRUE(gpu.download(static_cast<uint32_t*>(transfer.buffer), expected.size()) == expected);
-      }
-    });
-  }
-}
-
-// Rank 0's receive cannot start until all of its send has gone round the ring.
-TEST_P(GpuCollectives, ABatchSendsWhileItsReceiveWaits) {
-  run({.size = 3}, [](GpuRank& gpu) {
-    constexpr size_t count = 500009;
-    uint32_t* sent = gpu.upload(counting_from(7, count));
-    uint32_t* received = gpu.upload(std::vector<uint32_t>(count));
-    if (gpu.rank == 0) {
-      const tutti_transfer_t batch[] = {{TUTTI_RECV, received, count, TUTTI_UINT32, 2},
-                                        {TUTTI_SEND, sent, count, TUTTI_UINT32, 1}};
-      ASSERT_OK(tutti_batch(batch, 2, gpu.world, gpu.stream));
-    } else {
-      ASSERT_OK(tutti_recv(received, count, TUTTI_UINT32, gpu.rank - 1, gpu.world, gpu.stream));
-      ASSERT_OK(tutti_send(received, count, TUTTI_UINT32, (gpu.rank + 1) % 3, gpu.world, gpu.stream));
-    }
-    EXPECT_TRUE(gpu.download(received, count) == counting_from(7, count));
-  });
-}
-
-TEST_P(GpuCollectives, ASendToItselfMayOverlapItsReceive) {
-  run({.size = 1}, [](GpuRank& gpu) {
-    constexpr size_t count = 1200007;
-    for (const int from : {0, 1}) {
-      uint32_t* buffer = gpu.upload(counting_from(0, count + 1));
-      const tutti_transfer_t batch[] = {{TUTTI_SEND, buffer + from, count, TUTTI_UINT32, 0},
-                                        {TUTTI_RECV, buffer + 1 - from, count, TUTTI_UINT32, 0}};
-      ASSERT_OK(tutti_batch(batch, 2, gpu.world, gpu.stream));
-      EXPECT_TRUE(gpu.download(buffer + 1 - from, count) == counting_from(from, count));
-    }
-  });
 }
 
 }  // namespace

@@ -164,6 +164,7 @@ extern "C" TUTTI_API const device::ModuleTable tutti_device_module{
     .load_kernels = [](const Gpu&) -> const char* { return nullptr; },
     .allocate = allocate_for_tutti,
     .release = release_for_tutti,
+    .await_kernels = [](const Gpu& gpu) { GpuQueues::of(ordinal_of(gpu)).await_all_work(); },
     .pin =
         [](const Gpu&, void* host, size_t bytes, void** out) {
           check_thread();

@@ -8,7 +8,7 @@ namespace {
 
 ON_EVERY_BACKEND(GpuFaults);
 
-// Fused, and staged.
+// Fused, and through the proxy.
 const std::string paths[] = {"TUTTI_GPU_PEERS=1", "TUTTI_GPU_PEERS=0"};
 
 void run_on_both_paths(const std::string& backend, const Job& job, const std::function<void(GpuRank&)>& body) {
@@ -177,29 +177,35 @@ TEST(EmulatedGpu, AKernelThatNeverStartsTimesOutAndDoesNothingLater) {
   });
 }
 
-TEST(EmulatedGpu, AReplayThatOvertakesAnEarlierCallWaitsForIt) {
-  run_on("emulated", {.settings = {"TUTTI_GPU_PEERS=0"}}, [](GpuRank& gpu) {
-    int32_t* values = gpu.upload(std::vector{5, 0, 0});
-    const auto pass_on = [&](int from) {
-      EXPECT_OK(tutti_broadcast(values + from, values + from + 1, 1, TUTTI_INT32, 0, gpu.world, gpu.stream));
-    };
-    gpu.driver.set_condition(gpu.native, Condition::stalled);
-    pass_on(0);
-    gpu.driver.launch_graph(gpu.capture([&] { pass_on(1); }), gpu.other_native);
-    std::this_thread::sleep_for(30ms);
-    gpu.driver.set_condition(gpu.native, Condition::healthy);
-    int32_t last = 0;
-    gpu.driver.download(gpu.other_native, &last, values + 2, sizeof last);
-    EXPECT_EQ(last, 5);
-  });
+// Each call passes on what the one before has left, and the first is held up on its stream.
+TEST(EmulatedGpu, CollectivesKeepTheOrderOfTheirLaunchesOnAnyStreams) {
+  for (const int replayed : {0, 1, 2}) {
+    run_on_both_paths("emulated", {}, [&](GpuRank& gpu) {
+      int32_t* values = gpu.upload(std::vector{5, 0, 0});
+      const auto pass_on = [&](int from) {
+        EXPECT_OK(tutti_broadcast(values + from, values + from + 1, 1, TUTTI_INT32, 0, gpu.world, gpu.stream));
+      };
+      void* graphs[] = {gpu.capture([&] { pass_on(0); }), gpu.capture([&] { pass_on(1); })};
+      gpu.driver.set_condition(gpu.native, Condition::stalled);
+      replayed == 1 ? pass_on(0) : gpu.driver.launch_graph(graphs[0], gpu.native);
+      ASSERT_OK(tutti_stream_set_native(gpu.stream, gpu.other_native));
+      replayed == 0 ? pass_on(1) : gpu.driver.launch_graph(graphs[1], gpu.other_native);
+      std::this_thread::sleep_for(30ms);
+      gpu.driver.set_condition(gpu.native, Condition::healthy);
+      int32_t last = 0;
+      gpu.driver.download(gpu.other_native, &last, values + 2, sizeof last);
+      EXPECT_EQ(last, 5);
+    });
+  }
 }
 
-TEST(EmulatedGpu, ReplaysOfOneGroupAtTheSameTimeAreAnError) {
-  run_on("emulated", {}, [](GpuRank& gpu) {
-    void* graph = gpu.capture([&] { EXPECT_OK(tutti_barrier(gpu.world, gpu.stream)); });
+TEST(EmulatedGpu, ReplaysAtTheSameTimeAreAnErrorWhereTheRuntimeCannotOrderThem) {
+  run_emulated({}, {gpu_like_old_hip, gpu_like_old_hip}, [](GpuRank& gpu) {
+    const auto barrier = [&] { EXPECT_OK(tutti_barrier(gpu.world, gpu.stream)); };
+    void* graphs[] = {gpu.capture(barrier), gpu.capture(barrier)};
     if (gpu.rank == 1) return;
-    gpu.driver.launch_graph(graph, gpu.other_native);
-    gpu.driver.launch_graph(graph, gpu.native);
+    gpu.driver.launch_graph(graphs[0], gpu.other_native);
+    gpu.driver.launch_graph(graphs[1], gpu.native);
     uint8_t unused = 0;
     gpu.driver.download(gpu.other_native, &unused, gpu.allocate(1), 1);
     EXPECT_ERROR(tutti_stream_wait(gpu.stream), TUTTI_ERROR_ARGUMENT, "at the same time", "streams or events");

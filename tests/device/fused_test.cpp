@@ -1,12 +1,8 @@
 // The fused kernels, and groups of one.
-#include <thread>
-
 #include "device_trial.h"
 
 namespace tutti::test {
 namespace {
-
-using kernels::gpu::Kernel;
 
 ON_EVERY_BACKEND(GpuFused);
 ON_EVERY_BACKEND(GpuAlone);
@@ -50,7 +46,7 @@ TEST_P(GpuFused, EveryTypeFollowsTheFixedTreeAndHasTheHostsBits) {
   });
 }
 
-TEST_P(GpuFused, IntegerAveragesAreRightFusedAndStaged) {
+TEST_P(GpuFused, IntegerAveragesAreRightFusedAndPlanned) {
   for (const Job& job : {Job{.size = 3}, Job{.size = 3, .hosts = {0, 0, 1}}}) {
     run(job, [](GpuRank& gpu) {
       std::vector<Exercise> calls;
@@ -60,7 +56,7 @@ TEST_P(GpuFused, IntegerAveragesAreRightFusedAndStaged) {
         calls.push_back({.kind = kind, .count = 67, .type = TUTTI_INT32, .op = TUTTI_WRAPPING_AVG});
         calls.push_back({.kind = kind, .count = 2003, .type = TUTTI_INT64, .op = TUTTI_AVG, .root = 1});
       }
-      // More than one arena of limbs.
+      // More than one window.
       calls.push_back({.kind = Kind::reduce_scatter_v, .count = 70001, .type = TUTTI_UINT64, .op = TUTTI_AVG});
       expect_right(gpu, calls);
     });
@@ -113,68 +109,6 @@ TEST_P(GpuAlone, EveryKindTypeAndOperatorIsRight) {
       expect_right(gpu, every_kind(gpu, count, true));
     }
     expect_right(gpu, every_type_and_operator(Kind::all_reduce, 1021));
-  });
-}
-
-TEST(EmulatedGpu, EachCallTakesTheFastestPathThatIsOpen) {
-  struct Case {
-    Job job;
-    std::vector<int> gpus;
-    Kernel kernel;
-  };
-  for (const Case& with : {Case{{.size = 1}, {}, Kernel::local}, Case{{}, {0, 0}, Kernel::fused},
-                           Case{{.size = 3}, {0, 1, gpu_like_old_hip}, Kernel::fused},
-                           Case{{.size = 3}, {0, 1, gpu_without_links}, Kernel::stages},
-                           Case{{.settings = {"TUTTI_GPU_PEERS=0"}}, {}, Kernel::stages},
-                           Case{{.size = 9}, {}, Kernel::stages}, Case{{.hosts = {0, 1}}, {}, Kernel::stages}}) {
-    run_emulated(with.job, with.gpus, [&](GpuRank& gpu) {
-      gpu.share_arena(true);
-      expect_right(gpu, {{.count = 3}, {.count = 20011}, {.kind = Kind::all_gather, .count = 5003}});
-      for (const Kernel kernel : {Kernel::local, Kernel::fused, Kernel::stages})
-        EXPECT_EQ(probe().launches(gpu.native, kernel) != 0, kernel == with.kernel) << static_cast<int>(kernel);
-    });
-  }
-}
-
-TEST(EmulatedGpu, GroupsAndStreamsReuseTheirMemory) {
-  const auto cycle = [] {
-    run_emulated({}, {}, [](GpuRank& gpu) {
-      tutti_group_t group = nullptr;
-      ASSERT_OK(tutti_group_split(gpu.world, 0, 0, &group));
-      int32_t* value = gpu.upload(std::vector{1});
-      gpu.driver.launch_graph(
-          gpu.capture([&] { EXPECT_OK(tutti_all_reduce(value, value, 1, TUTTI_INT32, TUTTI_SUM, group, gpu.stream)); }),
-          gpu.native);
-      EXPECT_EQ(gpu.download(value, 1)[0], 2);
-    });
-  };
-  cycle();
-  const int before = probe().allocations();
-  for (int round = 0; round < 5; ++round) cycle();
-  EXPECT_EQ(probe().allocations(), before);
-}
-
-TEST(EmulatedGpu, AStreamWaitsForTheNetworkWithoutAKernel) {
-  run_emulated({.hosts = {0, 1}}, {}, [](GpuRank& gpu) {
-    int32_t* value = gpu.upload(std::vector{1});
-    void* graph = gpu.capture(
-        [&] { EXPECT_OK(tutti_all_reduce(value, value, 1, TUTTI_INT32, TUTTI_SUM, gpu.world, gpu.stream)); });
-    for (int replay = 0; replay < 3; ++replay) {
-      if (gpu.rank == 1) gpu.meet();
-      if (gpu.rank == 1 && replay == 2) {
-        EXPECT_OK(tutti_group_abort(gpu.world, "enough"));
-        return;
-      }
-      gpu.driver.launch_graph(graph, gpu.native);
-      if (gpu.rank == 0) {
-        EXPECT_TRUE(eventually([&] { return probe().waits_without_a_kernel(gpu.native); }));
-        gpu.meet();
-      }
-      if (replay < 2) {
-        EXPECT_EQ(gpu.download(value, 1)[0], 2 << replay);
-      }
-    }
-    EXPECT_ERROR(tutti_stream_wait(gpu.stream), TUTTI_ERROR_ABORTED, "enough");
   });
 }
 

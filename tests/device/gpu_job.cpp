@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 #include <stdexcept>
 #include <thread>
 
@@ -26,6 +27,7 @@ void* find_table(const std::string& name, const char* symbol) {
   setenv("GPU_MAX_HW_QUEUES", "16", 0);
   // With the emulated device, before there are threads: ThreadSanitizer does not see the loader's lock.
   find_table("net-switch", "tutti_net_v1");
+  find_table("net-device", "tutti_net_v1");
   return setenv("TUTTI_PLUGIN_PATH", driver_folder().c_str(), 1) == 0;
 }();
 
@@ -44,6 +46,15 @@ const EmulatedProbe& probe() {
 
 SwitchProbe& switch_probe() { return *static_cast<SwitchProbe*>(find_table("net-switch", "tutti_test_switch")); }
 
+DeviceTraffic& traffic() { return *static_cast<DeviceTraffic*>(find_table("net-device", "tutti_test_traffic")); }
+
+std::vector<std::string> thread_names() {
+  std::vector<std::string> names;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task"))
+    std::getline(std::ifstream(task.path() / "comm"), names.emplace_back());
+  return names;
+}
+
 bool eventually(const std::function<bool()>& holds) {
   for (int look = 0; look < 30000 && !holds(); ++look) std::this_thread::sleep_for(1ms);
   return holds();
@@ -55,7 +66,8 @@ GpuRank::GpuRank(const Rank& own, const std::string& backend)
       native(driver.create_stream()),
       other_native(driver.create_stream()),
       backend_(backend),
-      arena_(static_cast<uint8_t*>(driver.allocate(arena_bytes))) {
+      arena_(static_cast<uint8_t*>(driver.allocate_virtual(arena_bytes))) {
+  if (arena_ == nullptr) arena_ = static_cast<uint8_t*>(driver.allocate(arena_bytes));
   EXPECT_OK(tutti_stream_wrap(backend.c_str(), native, &stream));
   meet();
   // Tests rely on calls that return before the other ranks have made theirs.

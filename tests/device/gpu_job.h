@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "device_traffic.h"
 #include "emulated_probe.h"
 #include "kernels/reference.h"
 #include "runtime/job.h"
@@ -15,10 +16,14 @@ namespace tutti::test {
 const TestDriver* find_driver(const std::string& backend);
 const EmulatedProbe& probe();
 SwitchProbe& switch_probe();
+DeviceTraffic& traffic();
 std::string own_program();
 
 // Whether the condition holds within a time that only a fault could exceed.
 bool eventually(const std::function<bool()>& holds);
+
+// The names of this process's threads.
+std::vector<std::string> thread_names();
 
 // Allocating and freeing can wait for other ranks' kernels, so all ranks construct together, and destroy together.
 class GpuRank : public Rank {
@@ -34,7 +39,7 @@ class GpuRank : public Rank {
   uint8_t* allocate(size_t bytes);
   void forget_buffers() { used_bytes_ = 0; }
 
-  // Registers the memory that allocate() hands out, or ends that.
+  // Registers the memory that allocate() hands out, or ends that. It is virtual where the GPU has such memory.
   void share_arena(bool shares);
 
   template <typename T>

@@ -110,7 +110,7 @@ TEST_F(InNetwork, FailsOnEveryRankWithTheNetworksReason) {
   });
 }
 
-TEST_F(InNetwork, IsRightOnGpuBuffersStagedAndRegistered) {
+TEST_F(InNetwork, IsRightOnGpuBuffersRegisteredOrNot) {
   run_emulated(job_on({0, 0, 1}), {0, 1, 0}, [](GpuRank& gpu) {
     for (const bool is_registered : {false, true}) {
       gpu.share_arena(is_registered);
@@ -123,7 +123,37 @@ TEST_F(InNetwork, IsRightOnGpuBuffersStagedAndRegistered) {
   EXPECT_EQ(network.sent_bytes, 2 * 2 * (long_count + 1 + 3 * size_t{5003}) * 4);
 }
 
-TEST_F(InNetwork, TakesAGraphsBuffersWithoutStaging) {
+TEST_F(InNetwork, GetsTheSlicesOfAllBlocksInOneOrderBesideHostCalls) {
+  network.adapters = 2;
+  run_emulated(job_on({0, 0, 1, 1}), {0, 1, 0, 1}, [](GpuRank& gpu) {
+    const DeviceTrial trial(gpu, {.count = 2'000'003, .type = TUTTI_INT32});
+    ASSERT_OK(trial.enqueue());
+    EXPECT_EQ(exercise(long_sum, gpu.world), "");
+    EXPECT_EQ(trial.compare_with_reference(), "");
+  });
+  EXPECT_EQ(network.sent_bytes, 2 * (2'000'003 + long_count) * 4);
+}
+
+TEST_F(InNetwork, NeverSeesGpuCallsThatDiffer) {
+  run_emulated(job_on({0, 0, 1}), {}, [](GpuRank& gpu) {
+    uint8_t* data = gpu.allocate(4 << 20);
+    const size_t count = gpu.rank == 2 ? 999'999 : 1'000'000;
+    const tutti_result_t queued = tutti_all_reduce(data, data, count, TUTTI_INT32, TUTTI_SUM, gpu.world, gpu.stream);
+    EXPECT_ERROR(queued == TUTTI_SUCCESS ? tutti_stream_wait(gpu.stream) : queued, TUTTI_ERROR_MISMATCH, "999999");
+  });
+  EXPECT_EQ(network.sent_bytes, 0u);
+}
+
+TEST_F(InNetwork, FailsGpuCallsWithTheNetworksReason) {
+  network.fault = Fault::in_reduction;
+  run_emulated(job_on({0, 0, 1}), {}, [](GpuRank& gpu) {
+    uint8_t* data = gpu.allocate(4000);
+    EXPECT_OK(tutti_all_reduce(data, data, 1000, TUTTI_INT32, TUTTI_SUM, gpu.world, gpu.stream));
+    EXPECT_ERROR(tutti_stream_wait(gpu.stream), TUTTI_ERROR_NETWORK, "all_reduce #1", "the switch is on fire");
+  });
+}
+
+TEST_F(InNetwork, TakesAGraphsBuffersInPlace) {
   run_emulated(job_on({0, 1}), {}, [](GpuRank& gpu) {
     int32_t* buffer = gpu.upload(std::vector(long_count, gpu.rank + 1));
     void* graph = gpu.capture([&] {

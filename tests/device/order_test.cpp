@@ -11,7 +11,7 @@ namespace {
 
 ON_EVERY_BACKEND(GpuOrder);
 
-const Job fused_and_staged[] = {{.settings = {"TUTTI_GPU_PEERS=1"}}, {.settings = {"TUTTI_GPU_PEERS=0"}}};
+const Job fused_and_proxied[] = {{.settings = {"TUTTI_GPU_PEERS=1"}}, {.settings = {"TUTTI_GPU_PEERS=0"}}};
 
 tutti_result_t add_up(GpuRank& gpu, const float* in, float* out, size_t count, tutti_group_t group) {
   return tutti_all_reduce(in, out, count, TUTTI_FLOAT32, TUTTI_SUM, group, gpu.stream);
@@ -35,9 +35,6 @@ tutti_result_t sum_in_steps(GpuRank& gpu, unsigned seed,
   tutti_group_t group = nullptr;
   EXPECT_OK(tutti_group_split(gpu.world, 0, 0, &group));
   gpu.forget_buffers();
-  // A launch that fails half-way spoils its wrapper.
-  tutti_stream_destroy(gpu.stream);
-  EXPECT_OK(tutti_stream_wrap(gpu.backend().c_str(), gpu.native, &gpu.stream));
   float* data = gpu.upload(std::vector(count, 0.F));
   void* graph = gpu.capture([&] { EXPECT_OK(add_up(gpu, data, data, count, group)); });
   for (int step = 1; step <= 3; ++step) {
@@ -65,7 +62,7 @@ tutti_result_t sum_in_steps(GpuRank& gpu, unsigned seed,
 }
 
 TEST_P(GpuOrder, NoRankGetsAnotherStepsDataBesideGraphs) {
-  for (const Job& job : fused_and_staged) {
+  for (const Job& job : fused_and_proxied) {
     run(job, [](GpuRank& gpu) {
       for (unsigned seed = 0; seed < 8; ++seed) {
         const auto refuse = [&](tutti_group_t group, float* data) {
@@ -80,7 +77,7 @@ TEST_P(GpuOrder, NoRankGetsAnotherStepsDataBesideGraphs) {
 }
 
 TEST(EmulatedGpu, NoRankGetsAnotherStepsDataWhenEachAllocationFailsInTurn) {
-  for (const Job& job : fused_and_staged) {
+  for (const Job& job : fused_and_proxied) {
     std::atomic<bool> has_lacked_memory = true;
     run_on("emulated", job, [&](GpuRank& gpu) {
       long number = 1;
@@ -100,7 +97,7 @@ TEST(EmulatedGpu, NoRankGetsAnotherStepsDataWhenEachAllocationFailsInTurn) {
 }
 
 TEST_P(GpuOrder, ACallThatAllRefuseBetweenReplaysLeavesTheGroupUsable) {
-  for (const Job& job : fused_and_staged) {
+  for (const Job& job : fused_and_proxied) {
     run(job, [](GpuRank& gpu) {
       float* value = gpu.upload(std::vector{1.F});
       EXPECT_OK(tutti_group_refuse(gpu.world, nullptr));
@@ -121,7 +118,8 @@ TEST_P(GpuOrder, ACallThatAllRefuseBetweenReplaysLeavesTheGroupUsable) {
 
 // Rank 0 refuses the first step and rank 1 the second, so that both have one refusal before their next call.
 TEST_P(GpuOrder, RefusalsOfAGpuCallAndOfAHostCallDoNotCancelOut) {
-  run({}, [](GpuRank& gpu) {
+  for (const Job& job : fused_and_proxied) {
+  run(job, [](GpuRank& gpu) {
     float* data = gpu.upload(std::vector{1.F});
     EXPECT_EQ(add_up(gpu, gpu.rank == 0 ? nullptr : data, data, 1, gpu.world) == TUTTI_SUCCESS, gpu.rank == 1);
     if (gpu.rank == 1) {
@@ -131,9 +129,10 @@ TEST_P(GpuOrder, RefusalsOfAGpuCallAndOfAHostCallDoNotCancelOut) {
     tutti_stream_wait(gpu.stream);
   });
 }
+}
 
 TEST(EmulatedGpu, ARefusalDoesNotOvertakeAReplayThatIsOnItsWay) {
-  for (const Job& job : fused_and_staged) {
+  for (const Job& job : fused_and_proxied) {
     run_on("emulated", job, [](GpuRank& gpu) {
       float* data = gpu.upload(std::vector{1.F});
       void* graph = gpu.capture([&] { EXPECT_OK(add_up(gpu, data, data, 1, gpu.world)); });
@@ -151,7 +150,8 @@ TEST(EmulatedGpu, ARefusalDoesNotOvertakeAReplayThatIsOnItsWay) {
 }
 
 TEST_P(GpuOrder, AReplayThatWaitsForARefusedCallIsToldWhy) {
-  run({}, [](GpuRank& gpu) {
+  for (const Job& job : fused_and_proxied) {
+  run(job, [](GpuRank& gpu) {
     void* graph = gpu.capture([&] { EXPECT_OK(tutti_barrier(gpu.world, gpu.stream)); });
     if (gpu.rank == 1) {
       EXPECT_OK(tutti_group_refuse(gpu.world, "no batch"));
@@ -163,10 +163,12 @@ TEST_P(GpuOrder, AReplayThatWaitsForARefusedCallIsToldWhy) {
     EXPECT_ERROR(tutti_group_status(gpu.world), TUTTI_ERROR_MISMATCH, "no batch");
   });
 }
+}
 
 // The root of a short broadcast does not wait, so its next call would meet rank 1's first.
-TEST_P(GpuOrder, AHostCallInPlaceOfAFusedOneIsFoundBesideAnyGraph) {
-  run({}, [](GpuRank& gpu) {
+TEST_P(GpuOrder, AHostCallInPlaceOfAGpuCallIsFoundBesideAnyGraph) {
+  for (const Job& job : fused_and_proxied) {
+  run(job, [](GpuRank& gpu) {
     float* value = gpu.upload(std::vector{1.F, 1.F});
     const size_t counts[] = {1, 1};
     gpu.capture([&] {
@@ -181,23 +183,10 @@ TEST_P(GpuOrder, AHostCallInPlaceOfAFusedOneIsFoundBesideAnyGraph) {
     EXPECT_ERROR(tutti_stream_wait(gpu.stream), TUTTI_ERROR_MISMATCH, "rank 0 made more host");
   });
 }
-
-TEST(EmulatedGpu, ASplitWaitsForTheStagedCallsBeforeIt) {
-  run_on("emulated", fused_and_staged[1], [](GpuRank& gpu) {
-    gpu.capture([&] { EXPECT_OK(tutti_barrier(gpu.world, gpu.stream)); });
-    if (gpu.rank == 0) gpu.driver.set_condition(gpu.native, Condition::stalled);
-    ASSERT_OK(tutti_barrier(gpu.world, gpu.stream));
-    const std::jthread restarts([&] {
-      std::this_thread::sleep_for(50ms);
-      gpu.driver.set_condition(gpu.native, Condition::healthy);
-    });
-    tutti_group_t part = nullptr;
-    EXPECT_OK(tutti_group_split(gpu.world, 0, 0, &part));
-  });
 }
 
 TEST_P(GpuOrder, TheShrinkPointCountsEveryPathAndStopsAtTheFirstFailure) {
-  for (const Job& job : fused_and_staged) {
+  for (const Job& job : fused_and_proxied) {
     run(job, [](GpuRank& gpu) {
       float* data = gpu.upload(std::vector(5000, 0.F));
       void* graph = gpu.capture([&] { EXPECT_OK(add_up(gpu, data, data, 5000, gpu.world)); });
@@ -236,7 +225,7 @@ TEST(EmulatedGpu, AHostCallThatOvertakesAFusedOneIsNotCountedBeforeIt) {
 }
 
 TEST_P(GpuOrder, AReplayAfterItsWrappersEndWorksUntilItsGroupFails) {
-  for (const Job& job : fused_and_staged) {
+  for (const Job& job : fused_and_proxied) {
     run(job, [](GpuRank& gpu) {
       float* value = gpu.upload(std::vector{1.F});
       void* graph = gpu.capture([&] { EXPECT_OK(add_up(gpu, value, value, 1, gpu.world)); });
@@ -258,7 +247,7 @@ TEST_P(GpuOrder, AReplayAfterItsWrappersEndWorksUntilItsGroupFails) {
 // Rank 0 makes its calls, rank 1 aborts, and `check` sees what they left.
 void fail_calls(const std::string& backend, const std::function<void(GpuRank&, float*)>& calls,
                 const std::function<bool(size_t index)>& is_output) {
-  for (const Job& job : fused_and_staged) {
+  for (const Job& job : fused_and_proxied) {
     run_on(backend, job, [&](GpuRank& gpu) {
       constexpr size_t count = 20000;
       float* data = gpu.upload(std::vector(count, 1.F));

@@ -16,9 +16,12 @@ int rank_count() {
   return given == nullptr ? 4 : std::stoi(given);
 }
 
+bool is_a_rank_process() { return getenv("TUTTI_TRACKER") != nullptr && getenv("RANK") != nullptr; }
+
 // Runs the current test again in `size` processes, where it calls the body instead.
-void run_as_processes(const std::string& backend, int size, const std::function<void(GpuRank&)>& body) {
-  if (const char* own = getenv("TUTTI_TRACKER") != nullptr ? getenv("RANK") : nullptr) {
+void run_as_processes(const std::string& backend, int size, const std::function<void(GpuRank&)>& body,
+ const std::vector<std::string>& environment = {}) {
+  if (const char* own = is_a_rank_process() ? getenv("RANK") : nullptr) {
     ASSERT_OK(tutti_init(nullptr));
     tutti_group_t meeting = nullptr;
     ASSERT_OK(tutti_group_split(tutti_world(), 0, 0, &meeting));
@@ -48,6 +51,7 @@ void run_as_processes(const std::string& backend, int size, const std::function<
                                    own_program(),
                                    "--gtest_brief=1",
                                    std::string("--gtest_filter=") + test.test_suite_name() + "." + test.name()};
+    words.insert(words.begin() + 1, environment.begin(), environment.end());
     std::vector<char*> arguments(words.size() + 1);
     for (size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
     ASSERT_EQ(posix_spawnp(&children[static_cast<size_t>(rank)], "env", nullptr, nullptr, arguments.data(), environ),
@@ -80,6 +84,26 @@ void exercise_every_path(GpuRank& gpu) {
 TEST_P(GpuRanks, AsThreads) { run({.size = rank_count()}, exercise_every_path); }
 
 TEST_P(GpuRanks, AsProcesses) { run_as_processes(GetParam(), rank_count(), exercise_every_path); }
+
+// As Megatron demands. The group of the sends has had no set-up.
+TEST_P(GpuRanks, AsProcessesWithOneHardwareQueue) {
+  const auto body = [](GpuRank& gpu) {
+    exercise_every_path(gpu);
+    tutti_group_t group = nullptr;
+    ASSERT_OK(tutti_group_split(gpu.world, 0, 0, &group));
+    const int behind = (gpu.rank + gpu.size - 1) % gpu.size;
+    int32_t* values = gpu.upload(std::vector(2, gpu.rank));
+    const tutti_transfer_t ring[] = {{TUTTI_SEND, values, 1, TUTTI_INT32, (gpu.rank + 1) % gpu.size},
+                                     {TUTTI_RECV, values + 1, 1, TUTTI_INT32, behind}};
+    for (int call = 0; call < 2; ++call) ASSERT_OK(tutti_batch(ring, 2, group, gpu.stream));
+    EXPECT_EQ(gpu.download(values + 1, 1)[0], behind);
+  };
+  for (const std::string setting : {"TUTTI_SHM=1", "TUTTI_SHM=0"}) {
+    run_as_processes(GetParam(), std::min(rank_count(), 3), body,
+                     {"CUDA_DEVICE_MAX_CONNECTIONS=1", "GPU_MAX_HW_QUEUES=1", setting});
+    if (is_a_rank_process()) break;
+  }
+}
 
 TEST_P(GpuRanks, AProcessThatDiesIsNamedAndLeavesTheGpuUsable) {
   run_as_processes(GetParam(), 3, [](GpuRank& gpu) {

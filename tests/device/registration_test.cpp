@@ -1,4 +1,5 @@
 // Buffers that peers and plugins use in place: registered, allocated by Tutti, or captured in a graph.
+#include <filesystem>
 #include <thread>
 
 #include "device_trial.h"
@@ -55,30 +56,126 @@ TEST_P(GpuMemory, BadRegistrationsAreRefused) {
   });
 }
 
-// Fused kernels, and stages between the GPUs of a host.
-const Job jobs_with_peers[] = {{.size = 3},
-                               {.size = 4, .settings = {"TUTTI_ALGO=two_level_ring"}, .hosts = {0, 0, 1, 1}}};
+// Calls until a peer has read every rank's buffer in place, since no call waits for the peers to map it.
+void sum_until_read_in_place(GpuRank& gpu, void* buffer) {
+  for (int32_t is_read = 0, round = 0; is_read == 0; ++round) {
+    ASSERT_LT(round, 200);
+    sum_and_check(gpu, buffer, [&] { sum(gpu, buffer); });
+    is_read = probe().use_of(buffer).peer_accesses != 0 ? 1 : 0;
+    ASSERT_OK(tutti_all_reduce(&is_read, &is_read, 1, TUTTI_INT32, TUTTI_MIN, gpu.world, nullptr));
+  }
+}
 
-TEST(EmulatedGpu, PeersReadARegisteredBufferInPlaceUntilItIsDeregistered) {
-  for (const Job& job : jobs_with_peers) {
-    run_emulated(job, {0, 1, gpu_like_old_hip, 0}, [](GpuRank& gpu) {
-      void* buffer = gpu.allocate(count * sizeof(int32_t));
+TEST(EmulatedGpu, PeersReadRegisteredVirtualMemoryInPlaceUntilItIsDeregistered) {
+  run_emulated({.size = 3}, {0, 1, 0}, [](GpuRank& gpu) {
+    void* buffer = gpu.allocate(count * sizeof(int32_t));
+    MemoryUse& use = probe().use_of(buffer);
+    sum_and_check(gpu, buffer, [&] { sum(gpu, buffer); });
+    EXPECT_EQ(use.attachments, 0);
+    ASSERT_OK(tutti_device_register("emulated", buffer, count * sizeof(int32_t)));
+    sum_until_read_in_place(gpu, buffer);
+    ASSERT_OK(tutti_mem_deregister(buffer));
+    EXPECT_TRUE(eventually([&] { return use.attachments == 0; }));
+    sum_and_check(gpu, buffer, [&] { sum(gpu, buffer); });
+  });
+}
+
+TEST(EmulatedGpu, NoPeerMapsPlainMemoryOfTheProgram) {
+  run_emulated({}, {0, 1}, [](GpuRank& gpu) {
+    void* buffer = gpu.driver.allocate(count * sizeof(int32_t));
+    ASSERT_OK(tutti_device_register("emulated", buffer, count * sizeof(int32_t)));
+    void* graph = gpu.capture([&] { sum(gpu, buffer); });
+    sum_and_check(gpu, buffer, [&] { gpu.driver.launch_graph(graph, gpu.native); });
+    EXPECT_EQ(probe().use_of(buffer).attachments, 0);
+    EXPECT_OK(tutti_mem_deregister(buffer));
+    gpu.driver.release(buffer);
+  });
+}
+
+// Rank 1's kernel waits for rank 0 until the end, so a free that waited for its unmapping would never return. The device
+// faults if plain memory is freed beneath a mapping.
+TEST(EmulatedGpu, FreeingWaitsForNoPeerAndLeavesItNoMappingOfFreedMemory) {
+  for (const int own_gpu : {0, gpu_like_old_hip}) {
+    run_emulated({}, {own_gpu, 1}, [](GpuRank& gpu) {
+      void* buffer = nullptr;
+      ASSERT_OK(tutti_device_alloc("emulated", &buffer, count * sizeof(int32_t)));
       MemoryUse& use = probe().use_of(buffer);
-      sum_and_check(gpu, buffer, [&] { sum(gpu, buffer); });
-      EXPECT_EQ(use.attachments, 0);
-      ASSERT_OK(tutti_device_register("emulated", buffer, count * sizeof(int32_t)));
-      // No call waits for the peers to map it.
-      for (int32_t is_read = 0, round = 0; is_read == 0; ++round) {
-        ASSERT_LT(round, 200);
-        sum_and_check(gpu, buffer, [&] { sum(gpu, buffer); });
-        is_read = use.peer_accesses != 0 ? 1 : 0;
-        ASSERT_OK(tutti_all_reduce(&is_read, &is_read, 1, TUTTI_INT32, TUTTI_MIN, gpu.world, nullptr));
+      sum_until_read_in_place(gpu, buffer);
+      if (gpu.rank == 1) {
+        EXPECT_OK(tutti_barrier(gpu.world, gpu.stream));
       }
-      ASSERT_OK(tutti_mem_deregister(buffer));
+      gpu.meet();
+      EXPECT_OK(tutti_mem_free(buffer));
+      gpu.meet();
+      if (gpu.rank == 0) {
+        EXPECT_OK(tutti_barrier(gpu.world, gpu.stream));
+      }
       EXPECT_TRUE(eventually([&] { return use.attachments == 0; }));
-      sum_and_check(gpu, buffer, [&] { sum(gpu, buffer); });
     });
   }
+}
+
+// The device faults if a kernel touches memory that is gone.
+TEST(EmulatedGpu, FreedMemoryLastsUntilTheKernelsBeforeTheFreeHaveRun) {
+  run_emulated({.size = 1}, {}, [](GpuRank& gpu) {
+    void* buffer = nullptr;
+    ASSERT_OK(tutti_device_alloc("emulated", &buffer, sizeof(int32_t)));
+    const int32_t five = 5;
+    gpu.driver.upload(gpu.native, buffer, &five, sizeof five);
+    int32_t* copy = gpu.upload(std::vector{0});
+    gpu.driver.set_condition(gpu.native, Condition::stalled);
+    EXPECT_OK(tutti_broadcast(buffer, copy, 1, TUTTI_INT32, 0, gpu.world, gpu.stream));
+    EXPECT_OK(tutti_mem_free(buffer));
+    std::this_thread::sleep_for(30ms);
+    gpu.driver.set_condition(gpu.native, Condition::healthy);
+    EXPECT_EQ(gpu.download(copy, 1)[0], 5);
+  });
+}
+
+TEST(EmulatedGpu, RegisteredBuffersHoldNoDescriptor) {
+  const auto descriptors = [] {
+    return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), std::filesystem::directory_iterator());
+  };
+  run_emulated({}, {0, 1}, [&](GpuRank& gpu) {
+    std::vector<void*> buffers(40);
+    for (void*& buffer : buffers) buffer = gpu.driver.allocate_virtual(count * sizeof(int32_t));
+    gpu.meet();
+    const auto before = descriptors();
+    gpu.meet();
+    for (void* buffer : buffers) {
+      ASSERT_OK(tutti_device_register("emulated", buffer, count * sizeof(int32_t)));
+      sum(gpu, buffer);
+      EXPECT_TRUE(eventually([&] { return probe().use_of(buffer).attachments == 1; }));
+    }
+    EXPECT_OK(tutti_stream_wait(gpu.stream));
+    gpu.meet();
+    EXPECT_LT(descriptors() - before, std::ssize(buffers) / 2);
+    gpu.meet();
+    for (void* buffer : buffers) {
+      EXPECT_OK(tutti_mem_deregister(buffer));
+      gpu.driver.release(buffer);
+    }
+  });
+}
+
+// Rank 1's send is under way when the group fails.
+TEST(EmulatedGpu, NothingIsWrittenToABufferAfterItsCallHasFailed) {
+  run_emulated({.settings = {"TUTTI_NET_PLUGIN=device"}, .hosts = {0, 1}}, {0, 1}, [](GpuRank& gpu) {
+    constexpr size_t long_count = 12 << 20;
+    gpu.share_arena(true);
+    int32_t* data = gpu.upload(std::vector(long_count, gpu.rank));
+    EXPECT_OK(gpu.rank == 0 ? tutti_recv(data, long_count, TUTTI_INT32, 1, gpu.world, gpu.stream)
+                            : tutti_send(data, long_count, TUTTI_INT32, 0, gpu.world, gpu.stream));
+    if (gpu.rank == 0) {
+      EXPECT_TRUE(eventually([&] { return probe().use_of(data).landed_bytes != 0; }));
+      EXPECT_OK(tutti_group_abort(gpu.world, nullptr));
+    }
+    tutti_stream_wait(gpu.stream);
+    const std::vector<int32_t> at_the_end = gpu.download(data, long_count);
+    gpu.meet();
+    std::this_thread::sleep_for(30ms);
+    EXPECT_TRUE(gpu.download(data, long_count) == at_the_end);
+  });
 }
 
 TEST(EmulatedGpu, AGraphsBuffersAreUsedInPlaceForAsLongAsItLives) {
@@ -87,7 +184,7 @@ TEST(EmulatedGpu, AGraphsBuffersAreUsedInPlaceForAsLongAsItLives) {
     MemoryUse& use = probe().use_of(buffer);
     void* graph = gpu.capture([&] { sum(gpu, buffer); });
     sum_and_check(gpu, buffer, [&] { gpu.driver.launch_graph(graph, gpu.native); });
-    // Where nothing tells of a graph's end, its buffers are staged.
+    // Where nothing tells of a graph's end, its buffers are copied.
     EXPECT_EQ(use.peer_accesses != 0, gpu.rank != 2);
     gpu.destroy_graphs();
     EXPECT_TRUE(eventually([&] { return use.attachments == 0; }));
@@ -129,7 +226,7 @@ TEST(EmulatedGpu, APluginUsesAGraphsBuffersInPlaceForAsLongAsItLives) {
   }
 }
 
-TEST(EmulatedGpu, EveryStagedKindIsRightInPlace) {
+TEST(EmulatedGpu, EveryKindIsRightWhereThePluginUsesBuffersInPlace) {
   run_emulated({.size = 3, .settings = {"TUTTI_NET_PLUGIN=device"}, .hosts = {0, 0, 1}}, {0, 1, 0}, [](GpuRank& gpu) {
     gpu.share_arena(true);
     expect_right(gpu, every_kind(gpu, 5003, gpu.rank == 0));

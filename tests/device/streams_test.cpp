@@ -108,7 +108,6 @@ TEST_P(GpuStreams, AGraphReplaysOnAnotherStreamBesideNewCalls) {
     int32_t* called = gpu.upload(expected);
     std::fill_n(expected.begin(), 151, 1);
     void* graph = gpu.capture([&] { EXPECT_OK(pass_on(replayed)); });
-    // More than the stage page has slots.
     for (int round = 0; round < 150; ++round) {
       gpu.driver.launch_graph(graph, gpu.other_native);
       ASSERT_OK(pass_on(called));
@@ -164,9 +163,6 @@ TEST(EmulatedGpu, CallsKeepTheirOrderAcrossStreamsBesideAGraph) {
       ASSERT_OK(sum_in_place(gpu, values, gpu.world));
       ASSERT_OK(tutti_stream_set_native(gpu.stream, gpu.other_native));
       ASSERT_OK(sum_in_place(gpu, values + 1, gpu.world));
-      if (gpu.rank == 0 && setting.ends_with('1')) {
-        EXPECT_TRUE(eventually([&] { return probe().waits_without_a_kernel(gpu.other_native); }));
-      }
       const std::jthread restarts([&] {
         std::this_thread::sleep_for(30ms);
         gpu.driver.set_condition(gpu.native, Condition::healthy);
@@ -191,6 +187,28 @@ TEST_P(GpuStreams, AStreamCanBeWrappedButNotWaitedForDuringACapture) {
     gpu.driver.launch_graph(graph, gpu.native);
     EXPECT_EQ(gpu.download(values + 1, 1)[0], 4);
     EXPECT_OK(tutti_stream_destroy(second));
+  });
+}
+
+TEST_P(GpuStreams, TheDefaultStreamCanBeWrapped) {
+  run({.size = 1}, [](GpuRank& gpu) {
+    int32_t* values = gpu.upload(std::vector{4, 0});
+    ASSERT_OK(tutti_stream_set_native(gpu.stream, nullptr));
+    const tutti_transfer_t copy[] = {{TUTTI_SEND, values, 1, TUTTI_INT32, 0}, {TUTTI_RECV, values + 1, 1, TUTTI_INT32, 0}};
+    ASSERT_OK(tutti_batch(copy, 2, gpu.world, gpu.stream));
+    ASSERT_OK(tutti_stream_wait(gpu.stream));
+    EXPECT_EQ(gpu.download(values + 1, 1)[0], 4);
+  });
+}
+
+// The host blocks in a launch while the kernels before it need the proxy.
+TEST(EmulatedGpu, MoreCallsThanTheLaunchQueueHoldsComplete) {
+  run_emulated({.hosts = {0, 1}}, {}, [](GpuRank& gpu) {
+    int32_t* value = gpu.upload(std::vector{gpu.rank});
+    if (gpu.rank == 1) std::this_thread::sleep_for(100ms);
+    for (int call = 0; call < 1200; ++call)
+      ASSERT_OK(tutti_all_reduce(value, value, 1, TUTTI_INT32, TUTTI_MAX, gpu.world, gpu.stream));
+    EXPECT_EQ(gpu.download(value, 1)[0], 1);
   });
 }
 

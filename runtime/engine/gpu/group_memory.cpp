@@ -1,6 +1,5 @@
 #include "engine/gpu/group_memory.h"
 
-#include <bit>
 #include <cstring>
 
 #include "device/pinned_words.h"
@@ -11,27 +10,9 @@ using namespace kernels::gpu;
 
 namespace {
 
-// A slice of this length takes a block twice as long as its fence and flag do.
-constexpr size_t longest_slot_bytes = 128 << 10;
-// Beyond 9 members on a host, slots shrink to stay within this.
-constexpr size_t bytes_for_slots = size_t{96} << 20;
-
 size_t page_bytes_for(size_t ranks) { return sizeof(StatusPage) + ranks * sizeof(PeerPage); }
 
 }  // namespace
-
-Inboxes::Inboxes(size_t members, bool has_arena) {
-  if (members < 2) return;
-  const size_t queues = (members - 1) * channel_count;
-  arena_offset = (queues * sizeof(Queue) + alignof(Arena) - 1) / alignof(Arena) * alignof(Arena);
-  cleared_bytes = arena_offset + (has_arena ? offsetof(Arena, staging) : 0);
-  layout.slots_offset = arena_offset + (has_arena ? sizeof(Arena) : 0);
-  layout.slot_bytes = static_cast<uint32_t>(
-      std::clamp<size_t>(std::bit_floor(bytes_for_slots / queues / queue_slots), 2 * short_slice_bytes, longest_slot_bytes));
-  bytes = layout.slots_offset + queues * queue_slots * layout.slot_bytes;
-}
-
-size_t ledger_bytes(size_t ranks) { return sizeof(Ledger) + 2 * ranks * sizeof(Turnstile); }
 
 GroupMemory::GroupMemory(const device::Device& own_device, int rank, int size, const Inboxes& own_inboxes)
     : device(own_device),

@@ -3,22 +3,9 @@
 #pragma once
 
 #include "device/memory.h"
-#include "gpu/program.h"
+#include "engine/gpu/sizes.h"
 
 namespace tutti {
-
-// The group's members on this host, whose GPUs may map each other.
-struct Inboxes {
-  // With `members` below 2 there are none.
-  Inboxes(size_t members, bool has_arena);
-
-  size_t arena_offset = 0;  // Of the fused kernel's, if there is one.
-  size_t cleared_bytes = 0;
-  size_t bytes = 0;
-  kernels::gpu::InboxLayout layout{};
-};
-
-size_t ledger_bytes(size_t ranks);
 
 class GroupMemory : public device::Keeper {
  public:

@@ -54,7 +54,8 @@ Launch PlanCalls::describe(const Call& call, const CallBuffers& buffers) {
                                  .window_bytes = chosen.window_bytes,
                                  .blocks = chosen.blocks,
                                  .chunk_count = call.is_elementwise() ? compiled->chunk_count : 1,
-                                 .element_shift = static_cast<uint32_t>(std::countr_zero(type_bytes(call.type)))},
+                                 .element_shift = static_cast<uint32_t>(std::countr_zero(type_bytes(call.type))),
+.stagger_bytes = chosen.stagger_bytes},
                      .network_steps = compiled->network_steps,
                      .in = reinterpret_cast<const uint8_t*>(call.in),
                      .out = reinterpret_cast<uint8_t*>(call.out),
@@ -71,8 +72,6 @@ Launch PlanCalls::describe(const Call& call, const CallBuffers& buffers) {
                      .scalar = scalar_of(call),
                  }}};
   PlanCall& argument = launch.argument.plan;
-  if (argument.windows.at(0).chunk_bytes * chosen.choice.scratch_chunks > argument.scratch_stride)
-    fail(TUTTI_ERROR_INTERNAL, "the plan needs more scratch memory than its blocks have.");
   while (launch.blocks < chosen.blocks && argument.windows.has(launch.blocks)) ++launch.blocks;
   launch.held.push_back(compiled);
   if (net::Transport* network = communicator_.services().gpu.network(); network && terms_.shape.host_count() > 1) {

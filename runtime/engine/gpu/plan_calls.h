@@ -7,9 +7,6 @@
 
 namespace tutti {
 
-inline constexpr size_t plan_device_bytes =
-    plan::gpu_scratch_bytes + kernels::gpu::collective_channels * sizeof(kernels::gpu::Workbench);
-
 class PlanCalls {
  public:
   PlanCalls(Communicator& communicator, GroupMemory& memory, PeerRoutes& routes, const GroupProxy& proxy, GpuTerms terms)

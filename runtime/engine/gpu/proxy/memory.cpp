@@ -1,7 +1,6 @@
 #include "engine/gpu/proxy/memory.h"
 
 #include <algorithm>
-#include <bit>
 
 namespace tutti {
 namespace {
@@ -11,9 +10,6 @@ using kernels::gpu::proxy_slot_bytes;
 // For each direction. One piece is kept ready for peers that turn out not to map each other.
 constexpr size_t slots_in_a_piece = 4;
 constexpr size_t pinned_piece_bytes = 2 * slots_in_a_piece * proxy_slot_bytes;
-constexpr size_t bytes_for_cells = size_t{20} << 20;
-
-size_t cell_bytes_for_a_peer(size_t ranks) { return 2 * cells_for_a_channel * proxy_cell_bytes(ranks); }
 
 void fill_pools(ProxyMemory::Pools& pools, const ProxyPlace& first, size_t slots) {
   pools.sends.add(first, slots);
@@ -34,15 +30,6 @@ ProxyPlace SlotPool::take(bool has_both_ends) {
   const ProxyPlace slot = spares_.back();
   spares_.pop_back();
   return slot;
-}
-
-uint32_t proxy_cell_bytes(size_t ranks) {
-  return static_cast<uint32_t>(
-      std::clamp<size_t>(std::bit_floor(bytes_for_cells / ranks / (2 * cells_for_a_channel)), 64, 16 << 10));
-}
-
-size_t proxy_device_bytes(size_t ranks) {
-  return 2 * full_pool_slots * proxy_slot_bytes + ranks * cell_bytes_for_a_peer(ranks);
 }
 
 ProxyMemory::ProxyMemory(const device::Device& device, device::Keeper& keeper, const std::vector<bool>& is_remote,

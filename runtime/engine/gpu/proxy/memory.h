@@ -33,17 +33,6 @@ class SlotPool {
   size_t slots_ = 0;
 };
 
-// A peer's cells for each first channel: one for a send, and these for what arrives.
-inline constexpr uint32_t arrival_cells = 4;
-inline constexpr size_t cells_for_a_channel = 1 + arrival_cells;
-
-// For each direction. Every block of a collective can have a slice under way, and half as many more.
-inline constexpr size_t full_pool_slots = 48;
-
-// The same on every member.
-uint32_t proxy_cell_bytes(size_t ranks);
-size_t proxy_device_bytes(size_t ranks);
-
 class ProxyMemory {
  public:
   struct Pools {
