@@ -43,7 +43,7 @@ class Spinner {
 
 class EmulatedQueues : public EmulatorTest {
  protected:
-  ~EmulatedQueues() override {
+  void TearDown() override {
     for (void* stream : streams_) driver.destroy_stream(stream);
   }
 
