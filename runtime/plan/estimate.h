@@ -34,7 +34,8 @@ class Estimate {
   // The further scratch of a round that takes so many chunks by recv_reduce: a user operator must receive them first.
   double landing(double chunks) const { return op == Operator::built_in ? 0 : chunks; }
   // Sets the pipeline depth that suits a path of `stages` hops, and returns it. Comes before needs().
-  virtual int pipeline(int stages) = 0;
+  // So many `paths` share the buffer, each over links of its own between hosts.
+  int pipeline(int stages, int paths = 1);
   void add(const Phase& phase) { add(phase, false); }
   // The same for rounds whose messages over the network follow earlier ones closely, and so hide their latency.
   void add_streamed(const Phase& phase) { add(phase, true); }
@@ -78,6 +79,7 @@ class Estimate {
  private:
   // Learns the plan's chunks, once scratch_chunks_ is known.
   virtual void cut(int chunk_count) = 0;
+  virtual int depth_for(int stages, int paths) = 0;
   virtual void price(const Phase& phase, bool is_streamed) = 0;
   void add(const Phase& phase, bool is_streamed);
 

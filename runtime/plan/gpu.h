@@ -13,6 +13,7 @@ struct GpuMachine {
   bool maps_peers = true;            // Else a proxy moves the messages within a host too.
   uint32_t most_blocks = 32;
   InNetwork in_network;
+  double flight_ns = 15000;  // Of a slice through the proxy, beyond its time on the wire.
 };
 
 // The scratch memory that a call's blocks share equally.

@@ -12,9 +12,13 @@ namespace {
 constexpr double write_bytes_per_ns = 30;  // Of one block, to a mapped peer,
 constexpr double copy_bytes_per_ns = 60;   // and within its own memory.
 constexpr double fence_ns = 2500, short_fence_ns = 1500, short_mapped_bytes = 512;
-constexpr double flight_ns = 15000, short_flight_ns = 8000, short_proxied_bytes = 2048;
-constexpr double proxy_slice_ns = 2000;
+constexpr double short_flight_share = 8.0 / 15, short_proxied_bytes = 2048;
+constexpr double proxy_slice_ns = 2000;  // At each end.
+constexpr double block_ns = 100;         // Keeps short calls from taking blocks that gain them next to nothing.
 
+// Of the time that one row of staggered windows saves, what the first and last rows lose again. Fitted to
+// benchmarks/simgrid.
+constexpr double share_in_step = 0.15;
 // Traffic between rails climbs to the switches that join them, which have less capacity. Nominal.
 constexpr double off_rail_penalty = 1.25;
 // Each peer holds queues, so in a large group an algorithm with many must win clearly.
@@ -27,6 +31,16 @@ size_t divide_up(size_t bytes, size_t parts) { return bytes / parts + (bytes % p
 
 double slices_in(double bytes, size_t slice_bytes) {
   return std::max(1.0, std::ceil(bytes / static_cast<double>(slice_bytes)));
+}
+
+// The 8-norm: a little above the largest where others come close, since each then makes blocks wait at times.
+double slowest_of(std::initializer_list<double> times) {
+  double sum = 0;
+  for (const double ns : times) {
+    const double fourth_power = ns * ns * (ns * ns);
+    sum += fourth_power * fourth_power;
+  }
+  return std::sqrt(std::sqrt(std::sqrt(sum)));
 }
 
 }  // namespace
@@ -60,12 +74,13 @@ void GpuEstimate::cut(int chunk_count) {
   chunk_bytes_ = static_cast<double>(total_bytes_) / (rows_ * blocks_ * chunk_count);
 }
 
-int GpuEstimate::pipeline(int stages) {
-  const bool is_proxied = hosts > 1 || !machine_.maps_peers;
-  const double round_ns = is_proxied ? flight_ns + 2 * proxy_slice_ns * blocks_ : 2 * fence_ns;
-  const double link_bytes_per_ns = hosts > 1 ? machine_.adapter_bytes_per_ns : machine_.link_bytes_per_ns;
-  return choose_depth(round_ns,
-                      (stages - 1) * chunk_bytes_ / std::min(write_bytes_per_ns, link_bytes_per_ns / blocks_));
+int GpuEstimate::depth_for(int stages, int paths) {
+  const double within_ns = paths * fence_ns, across_ns = machine_.flight_ns + 2 * proxy_slice_ns * blocks_;
+  double bytes_per_ns = std::min(write_bytes_per_ns, machine_.link_bytes_per_ns / blocks_);
+  if (hosts > 1)
+    bytes_per_ns = std::min(bytes_per_ns, machine_.adapter_bytes_per_ns * std::min(paths, machine_.adapters) / blocks_);
+  return choose_depth(hosts > 1 || !machine_.maps_peers ? std::max(within_ns, across_ns) : within_ns,
+                      (stages - 1) * chunk_bytes_ / bytes_per_ns);
 }
 
 int GpuEstimate::peers_at_once(int /*wanted*/) {
@@ -78,43 +93,60 @@ double GpuEstimate::pieces_of(double chunks) const {
   return !cuts_buffers(collective) && rows_ * blocks_ > 1 ? std::max(1.0, chunks) : 1;
 }
 
-void GpuEstimate::price(const Phase& phase, bool /*is_streamed*/) {
-  const double bytes = phase.chunks * chunk_bytes_, pieces = pieces_of(phase.chunks), piece_bytes = bytes / pieces;
-  const double messages = std::max(phase.sends, phase.receives);
-  const double proxied = machine_.maps_peers ? phase.remote : 1, mapped = 1 - proxied;
-
+// What the block itself does, and what it sends within the host.
+GpuEstimate::Load GpuEstimate::load_within(const Phase& phase, double proxied) const {
+  const double bytes = phase.chunks * chunk_bytes_, pieces = pieces_of(phase.chunks);
+  const double one_fence_ns = bytes / pieces <= short_mapped_bytes ? short_fence_ns : fence_ns;
   // A block that only receives waits for its senders, who work side by side.
-  const double fences_ns =
-      pieces *
-      (piece_bytes <= short_mapped_bytes ? short_fence_ns : slices_in(piece_bytes, mapped_slice_bytes) * fence_ns);
-  const double writes = mapped * std::max(phase.sends, 1.0), writing_ns = writes * bytes / write_bytes_per_ns;
+  const double writes = (1 - proxied) * std::max(phase.sends, 1.0), writing_ns = writes * bytes / write_bytes_per_ns;
   const double copied_bytes = (phase.receives + proxied * phase.sends) * bytes + phase.copied * chunk_bytes_;
-  Load load{.alone_ns = writes * fences_ns + writing_ns + copied_bytes / copy_bytes_per_ns};
-
   // Where only some of a host's ranks use the network and all are as busy, the others use the links within.
   const double within = phase.ranks == 0 && phase.sharers < per_host ? 1 : 1 - phase.remote;
-  load.link_ns = blocks_ * within * messages * bytes / machine_.link_bytes_per_ns;
-  double queueing_ns = load.link_ns - writing_ns;
 
+  Load load{.latency_ns = writes * pieces * one_fence_ns};
+  load.alone_ns =
+      load.latency_ns * slices_in(bytes / pieces, mapped_slice_bytes) + writing_ns + copied_bytes / copy_bytes_per_ns;
+  load.link_ns = blocks_ * within * std::max(phase.sends, phase.receives) * bytes / machine_.link_bytes_per_ns;
+  load.in_step_ns = load.alone_ns + std::max(0.0, load.link_ns - writing_ns);
+  return load;
+}
+
+// What the block waits for meanwhile. A queue has one slice under way at a time.
+GpuEstimate::Load GpuEstimate::load_by_proxy(const Phase& phase, double proxied) const {
+  const double bytes = phase.chunks * chunk_bytes_, pieces = pieces_of(phase.chunks);
+  const double messages = std::max(phase.sends, phase.receives);
+  const double slices = pieces * slices_in(bytes / pieces, proxied_slice_bytes);
+  const double in_a_queue = phase.remote_peers > 0 ? std::max(1.0, proxied * messages / phase.remote_peers) : 1;
+  const bool is_short = bytes / pieces <= short_proxied_bytes && blocks_ == 1;
+  const double way_ns = (is_short ? short_flight_share : 1) * machine_.flight_ns + 2 * proxy_slice_ns;
+  const double wire_ns = bytes / slices / machine_.adapter_bytes_per_ns, copy_ns = bytes / slices / copy_bytes_per_ns;
+  const bool crosses_rails = !stays_on_rails_ && per_host > 1 && machine_.adapters > 1;
+  const double proxy_ns = blocks_ * proxied * (phase.sends + phase.receives) * proxy_slice_ns;
+  // The first slice of the last queue waits while the proxy starts the others.
+  const double starting_ns = std::max(0.0, proxied * messages / in_a_queue - 1) * proxy_slice_ns;
+
+  Load load{.latency_ns = starting_ns + in_a_queue * pieces * way_ns, .proxy_latency_ns = pieces * proxy_ns};
+  load.alone_ns = starting_ns + in_a_queue * slices * (way_ns + wire_ns + copy_ns) + copy_ns;
+  load.adapter_ns = blocks_ * phase.remote * messages * slices * wire_ns *
+                    std::ceil(phase.sharers / machine_.adapters) * (crosses_rails ? off_rail_penalty : 1);
+  load.proxy_ns = slices * proxy_ns;
+  load.in_step_ns = std::max({load.alone_ns + (blocks_ - 1) * (starting_ns + proxy_slice_ns) / 2,
+                              load.adapter_ns + proxy_ns / (2 * in_a_queue) + way_ns + 2 * copy_ns, load.proxy_ns});
+  return load;
+}
+
+void GpuEstimate::price(const Phase& phase, bool /*is_streamed*/) {
+  const double proxied = machine_.maps_peers ? phase.remote : 1;
+  Load load = load_within(phase, proxied);
   if (proxied > 0) {
-    const double slices = pieces * slices_in(piece_bytes, proxied_slice_bytes), slice_bytes = bytes / slices;
-    const bool is_short = piece_bytes <= short_proxied_bytes && blocks_ == 1;
-    const double in_a_queue =
-        slices * (phase.remote_peers > 0 ? std::max(1.0, proxied * messages / phase.remote_peers) : 1);
-    const double wire_ns = in_a_queue * slice_bytes / machine_.adapter_bytes_per_ns;
-    const double waiting_ns = in_a_queue * ((is_short ? short_flight_ns : flight_ns) + 2 * proxy_slice_ns) + wire_ns +
-                              (in_a_queue + 1) * slice_bytes / copy_bytes_per_ns;
-    const bool crosses_rails = !stays_on_rails_ && per_host > 1 && machine_.adapters > 1;
-    load.adapter_ns = blocks_ * phase.remote * messages * bytes * std::ceil(phase.sharers / machine_.adapters) *
-                      (crosses_rails ? off_rail_penalty : 1) / machine_.adapter_bytes_per_ns;
-    load.proxy_ns = blocks_ * proxied * (phase.sends + phase.receives) * slices * proxy_slice_ns;
-    const double across_ns =
-        waiting_ns + std::max({0.0, load.adapter_ns - wire_ns, load.proxy_ns - 2 * in_a_queue * proxy_slice_ns});
-    queueing_ns = std::max(queueing_ns, across_ns - load.alone_ns);
-    load.in_step_ns = load.alone_ns + std::max(0.0, queueing_ns);
-    load.alone_ns = std::max(load.alone_ns, waiting_ns);
-  } else {
-    load.in_step_ns = load.alone_ns + std::max(0.0, queueing_ns);
+    const Load within = load;
+    load = load_by_proxy(phase, proxied);
+    // Where a round has many remote peers, some of its sends come after those within the host.
+    const double delay_ns = phase.remote_peers == 0 && phase.remote < 1 && phase.sends > 0 ? within.latency_ns : 0;
+    load.latency_ns = std::max(load.latency_ns + delay_ns, within.latency_ns);
+    load.alone_ns = std::max(load.alone_ns + delay_ns, within.alone_ns);
+    load.in_step_ns = std::max(load.in_step_ns + delay_ns, within.in_step_ns);
+    load.link_ns = within.link_ns;
   }
   add_load(phase.times, load);
 }
@@ -126,7 +158,7 @@ void GpuEstimate::add_network_reduction(double times, double chunks) {
   const double wire_ns =
       bytes * std::max(std::ceil(rails / machine_.adapters), server_share) / machine_.adapter_bytes_per_ns;
   const double trips = in_network_.servers == 0 ? 1 : 2;
-  const double ns = pieces * slices_in(bytes / pieces, proxied_slice_bytes) * trips * flight_ns + wire_ns;
+  const double ns = pieces * slices_in(bytes / pieces, proxied_slice_bytes) * trips * machine_.flight_ns + wire_ns;
   const double copying_ns = 2 * bytes / copy_bytes_per_ns;
   add_load(times, {.alone_ns = ns + copying_ns,
                    .in_step_ns = blocks_ * ns + copying_ns,
@@ -135,6 +167,8 @@ void GpuEstimate::add_network_reduction(double times, double chunks) {
 }
 
 void GpuEstimate::add_load(double times, const Load& load) {
+  row_.latency_ns += times * load.latency_ns;
+  row_.proxy_latency_ns += times * load.proxy_latency_ns;
   row_.alone_ns += times * load.alone_ns;
   row_.in_step_ns += times * load.in_step_ns;
   row_.link_ns += times * load.link_ns;
@@ -147,9 +181,13 @@ double GpuEstimate::least_ns() const { return rows_ * std::max(row_.link_ns, row
 GpuChoice GpuEstimate::result() const {
   double ns = rows_ * row_.in_step_ns;
   if (stagger_bytes_ > 0) {
+    // Each block has one more window, and at the start and the end the blocks are still partly in step.
     const double busiest_ns = std::max({row_.alone_ns, row_.link_ns, row_.adapter_ns, row_.proxy_ns});
-    ns = rows_ * busiest_ns + 0.5 * row_.in_step_ns;
+    ns = slowest_of({rows_ * row_.alone_ns + row_.latency_ns, rows_ * row_.proxy_ns + row_.proxy_latency_ns,
+                     rows_ * row_.link_ns, rows_ * row_.adapter_ns}) +
+         share_in_step * (row_.in_step_ns - busiest_ns);
   }
+  ns += blocks_ * block_ns;
   return {choice_taking(ns * (peers_ > many_peers ? many_peers_penalty : 1)), blocks_, window_bytes_, stagger_bytes_};
 }
 

@@ -21,7 +21,6 @@ class GpuEstimate final : public Estimate {
   GpuEstimate(Algorithm algorithm, const Query& query, const Shape& group_shape, const GpuMachine& machine,
               const Sharing& sharing);
 
-  int pipeline(int stages) override;
   int pipeline_around_network(int /*local_hops*/) override { return 1; }
   void add_network_reduction(double times, double chunks) override;
   int peers_at_once(int wanted) override;
@@ -34,16 +33,21 @@ class GpuEstimate final : public Estimate {
  private:
   // The time of one window in each block.
   struct Load {
-    double alone_ns = 0;    // Of a block that has the GPU to itself.
-    double in_step_ns = 0;  // Of blocks that all do the same at once.
+    double latency_ns = 0;        // What remains of alone_ns, and
+    double proxy_latency_ns = 0;  // of proxy_ns, however short the window.
+    double alone_ns = 0;          // Of a block that has the GPU to itself.
+    double in_step_ns = 0;        // Of blocks that all do the same at once.
     double link_ns = 0;
     double adapter_ns = 0;
     double proxy_ns = 0;
   };
 
   void cut(int chunk_count) override;
+  int depth_for(int stages, int paths) override;
   void price(const Phase& phase, bool is_streamed) override;
   void add_load(double times, const Load& load);
+  Load load_within(const Phase& phase, double proxied) const;
+  Load load_by_proxy(const Phase& phase, double proxied) const;
   double pieces_of(double chunks) const;
 
   const GpuMachine& machine_;

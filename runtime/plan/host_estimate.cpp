@@ -42,9 +42,11 @@ void HostEstimate::cut(int chunk_count) {
   }
 }
 
-int HostEstimate::pipeline(int stages) {
+// A window of a run of blocks is not contiguous, so it travels as one message for each block.
+double HostEstimate::pieces_of(double chunks) const { return passes_ > 1 && !cuts_buffers(collective) ? chunks : 1; }
+
+int HostEstimate::depth_for(int stages, int /*paths*/) {
   const LinkCost& link = hosts > 1 ? machine_.remote : machine_.local;
-  keeps_its_flows();
   // A rank of a tree has up to four messages in a round, and on a shared core waits for those of the others.
   const double sharing_ns =
       machine_.ranks_per_core > 1 ? machine_.ranks_per_core * (machine_.switch_ns + 4 * link.overhead_ns) : 0;
@@ -54,8 +56,7 @@ int HostEstimate::pipeline(int stages) {
 
 void HostEstimate::price(const Phase& phase, bool is_streamed) {
   const LinkCost &local = machine_.local, &remote = machine_.remote;
-  // A window of a run of blocks is not contiguous, so it travels as one message for each block.
-  const double pieces = passes_ > 1 && !cuts_buffers(collective) ? phase.chunks : 1;
+  const double pieces = pieces_of(phase.chunks);
   const double overhead_ns = pieces * (phase.remote * remote.overhead_ns + (1 - phase.remote) * local.overhead_ns);
   const double one_way_messages = std::max(phase.sends, phase.receives);
   const double bytes = one_way_messages * phase.chunks * chunk_bytes_;
@@ -104,7 +105,7 @@ int HostEstimate::pipeline_around_network(int local_hops) {
 void HostEstimate::add_network_reduction(double times, double chunks) {
   const LinkCost& link = machine_.remote;
   const int servers = machine_.in_network.servers;
-  const double pieces = passes_ > 1 && !cuts_buffers(collective) ? chunks : 1;
+  const double pieces = pieces_of(chunks);
   const double host_bytes = choice_.rails * chunks * chunk_bytes_;
   // A server takes its share from every host, and answers only once it has a whole slice.
   const double busiest_link_bytes = servers == 0 ? host_bytes : host_bytes * std::max(1.0, 1.0 * hosts / servers);

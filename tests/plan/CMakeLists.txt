@@ -1,2 +1,4 @@
-tutti_add_test(plan_test SOURCES algorithms_test.cpp planner_test.cpp scale_test.cpp verifier_test.cpp LIBRARIES tutti_plan)
+tutti_add_test(plan_test SOURCES
+  algorithms_test.cpp gpu_test.cpp planner_test.cpp scale_test.cpp verifier_test.cpp windows_test.cpp
+  LIBRARIES tutti_plan)
 add_test(NAME plan_command_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/command_test.sh $<TARGET_FILE:tutti_launcher>)

@@ -6,6 +6,7 @@
 #include <new>
 #include <random>
 
+#include "plan/gpu.h"
 #include "plan/group_plans.h"
 
 // This program has one thread, and counts what it allocates.
@@ -87,6 +88,15 @@ TEST(Scale, EveryDefaultPlanOf131072RanksTakesUnder10MiB) {
       }
     }
   }
+}
+
+TEST(Scale, ChoosingForGpusAllocatesNothing) {
+  const Shape shape = Cluster(Placement::scattered, 131'072).shape();
+  const Peak peak;
+  for (const Collective collective : all_collectives) {
+    for (const size_t bytes : {size_t{8}, size_t{64} << 20}) choose_for_gpu({collective, bytes}, shape, {});
+  }
+  EXPECT_EQ(peak.bytes(), 0u);
 }
 
 bool is_logarithmic(Collective collective, Algorithm algorithm) {

@@ -1,7 +1,6 @@
 // For hosts with an adapter for each rank. Between equal hosts a rank talks only to ranks of its own place, so every
 // adapter carries the same share of the least that must leave the host. All else moves within hosts.
 #include <algorithm>
-#include <cmath>
 
 #include "plan/algorithms/stages.h"
 
@@ -164,72 +163,127 @@ void estimate_reduce_scatter(Estimate& cost) {
 
 // ---- all_to_all ----
 
-// Each carrier collects its host's blocks for a rank of the partner, in rank order from `room` on.
-void collect_for(Builder& plan, const Team& team, const Host& partner, Chunk room) {
+// Each carrier collects its host's blocks for a rank of the partner, in scratch and in rank order.
+void collect_for(Builder& plan, const Team& team, const Host& partner) {
   const RankList senders = plan.shape.ranks_on(plan.shape.host_of(plan.rank));
   for (int turn = 0; turn < team.size(); ++turn) {
     const int sender = team.rank(team.ahead(-turn)), seat = senders.index_of(sender);
-    for_carried(team, turn, partner, [&](int block, int /*place*/, int layer) {
-      if (turn == 0) return plan.copy(input(block), room + (layer * team.size() + seat));
-      plan.send(team.rank(team.ahead(turn)), input(block));
+    for_carried(team, 0, partner, [&](int block, int /*place*/, int layer) {
+      const Chunk room = scratch(layer * team.size() + seat);
+      if (turn == 0) return plan.copy(input(block), room);
+      plan.recv(sender, room);
     });
     if (turn == 0) continue;
-    for_carried(team, 0, partner, [&](int /*block*/, int /*place*/, int layer) {
-      plan.recv(sender, room + (layer * team.size() + seat));
-    });
+    for_carried(team, turn, partner,
+                [&](int block, int /*place*/, int /*layer*/) { plan.send(team.rank(team.ahead(turn)), input(block)); });
   }
+  plan.end_round();
 }
 
-void exchange_with(Builder& plan, const Team& team, const Host& partner, Chunk room) {
-  const Team rail = along_rail(plan, 0);
+void exchange_with(Builder& plan, const Team& team, const Host& partner) {
+  const int own = plan.shape.host_of(plan.rank);
   const auto for_runs = [&](int host, auto step) {
     const RankList ranks = plan.shape.ranks_on(host);
     const int count = static_cast<int>(ranks.size()), length = plan.shape.consecutive() ? count : 1;
     for (int seat = 0; seat < count; seat += length) step(seat, Run{ranks[seat], length});
   };
-  if (partner.index == rail.me)
-    return for_runs(rail.me, [&](int seat, Run run) { plan.copy(room + seat, output(run.first), run); });
-  for_carried(team, 0, partner, [&](int receiver, int /*place*/, int layer) {
-    for_runs(rail.me, [&](int seat, Run run) { plan.send(receiver, room + (layer * team.size() + seat), run); });
-  });
-  for_runs(partner.index, [&](int /*seat*/, Run run) { plan.recv(partner.carrier(team.me), output(run.first), run); });
+  if (partner.index == own) {
+    for_runs(own, [&](int seat, Run run) { plan.copy(scratch(seat), output(run.first), run); });
+  } else {
+    for_carried(team, 0, partner, [&](int receiver, int /*place*/, int layer) {
+      for_runs(own, [&](int seat, Run run) { plan.send(receiver, scratch(layer * team.size() + seat), run); });
+    });
+    for_runs(partner.index,
+             [&](int /*seat*/, Run run) { plan.recv(partner.carrier(team.me), output(run.first), run); });
+  }
+  plan.end_round();
 }
 
-int room_chunks(const Shape& shape) {
-  const int most = shape.most_on_a_host();
-  return most == shape.fewest_on_a_host() ? most : 2 * most - 2;
-}
-
-// Hosts choose each other, so in place the blocks that arrive replace some that have left. A round collects for one
-// partner while it exchanges with the one before.
+// Hosts choose each other, so in place the blocks that arrive replace those that have just left.
 void all_to_all(Builder& plan) {
   const Team team = own_ring(plan);
   const int hosts = plan.shape.host_count(), own = plan.shape.host_of(plan.rank);
-  const auto partner = [&](int turn) { return Host(plan, (turn + 1 + hosts - own) % hosts - own); };
-  const auto room = [&](int turn) { return scratch(turn % 2 * room_chunks(plan.shape)); };
-  for (int turn = 0; turn <= hosts; ++turn) {
-    if (turn > 0) exchange_with(plan, team, partner(turn - 1), room(turn - 1));
-    if (turn < hosts) collect_for(plan, team, partner(turn), room(turn));
-    plan.end_round();
+  for (int turn = 1; turn <= hosts; ++turn) {
+    const Host partner(plan, (turn + hosts - own) % hosts - own);
+    collect_for(plan, team, partner);
+    exchange_with(plan, team, partner);
   }
 }
 
 void estimate_all_to_all(Estimate& cost) {
-  const double collected = room_chunks(cost.shape);
-  cost.needs(std::min(cost.hosts, 2) * collected);
+  // A carrier on a host of p ranks collects p * ceil(q / p) blocks for one of q.
+  const double collected = layers(cost.shape) == 1 ? cost.per_host : 2 * cost.per_host - 2;
+  cost.needs(collected);
   cost.stays_on_rails();
-  Phase first = round_of(cost, 1, cost.per_host - 1, 0);
-  first.copied = 1 + cost.per_host;
-  cost.add(first);
-  if (!cost.shape.consecutive()) return cost.add(round_of(cost, cost.hosts - 1, cost.per_host - 1, collected));
-  cost.add(round_of(cost, cost.hosts - 1, cost.per_host - 1, 0));
-  Phase across = round_of(cost, cost.hosts - 1, 0, 1);
-  across.chunks = collected;
+  Phase within = round_of(cost, cost.hosts, cost.per_host - 1, 0);
+  within.copied = 1 + cost.per_host / cost.hosts;
+  cost.add(within);
+  Phase across = round_of(cost, cost.hosts - 1, 0, cost.shape.consecutive() ? 1 : collected);
+  across.chunks = collected / across.sends;
   cost.add(across);
+}
+
+// ---- broadcast and reduce: each rail carries a share through a pipelined tree ----
+
+// A chain sends each byte once, but takes long to fill.
+int fan_out(const Shape& shape) { return shape.host_count() <= 16 ? 1 : 2; }
+
+// The tree goes round the root's ring, branches off along the rail, and goes round every other ring from there.
+TreeNode node_for(const Builder& plan, int rail) {
+  const Team team = own_ring(plan), leaders = host_leaders(plan, plan.root);
+  const Shape& shape = plan.shape;
+  const int root_host = shape.host_of(plan.root);
+  const RankList root_ring = shape.ring_on(root_host);
+  const int root_place = root_ring.index_of(plan.root), root_size = static_cast<int>(root_ring.size());
+  const int hops_to_rail = (rail - root_place + root_size) % root_size;
+
+  Team across = leaders;
+  across.rank = [&](int place) { return shape.ring_on((root_host + place) % leaders.size())[rail]; };
+  TreeNode node = tree_node(across, across.me, fan_out(shape));
+  const bool has_root = across.me == 0;
+  const int hops = team.ahead(has_root ? -root_place : -rail), past_rail = has_root ? hops - hops_to_rail : hops;
+  node.up_tick -= hops_to_rail + past_rail + (past_rail > 0 ? static_cast<int>(node.children.size()) : 0);
+  node.down_tick += hops_to_rail + past_rail;
+  if (past_rail != 0) node.children.clear();
+  if (hops > 0) node.parent = team.rank(team.ahead(-1));
+  if (const int later = team.size() - 1 - hops; later > 0) {
+    const int elsewhere = past_rail < 0 ? plan.size - team.size() : 0;
+    node.children.insert(node.children.begin(), {team.rank(team.ahead(1)), static_cast<uint32_t>(later + elsewhere)});
+  }
+  return node;
+}
+
+template <Flow flow>
+void through_rails(Builder& plan) {
+  std::vector<TreeNode> nodes(plan.shape.fewest_on_a_host());
+  for (size_t rail = 0; rail < nodes.size(); ++rail) nodes[rail] = node_for(plan, static_cast<int>(rail));
+  pipeline_through(plan, nodes, flow);
+}
+
+template <Flow flow>
+void estimate_through_rails(Estimate& cost) {
+  const int rails = cost.shape.fewest_on_a_host(), branches = std::min(fan_out(cost.shape), cost.hosts - 1);
+  const int height = branches > 1 ? static_cast<int>(std::bit_width(1U * cost.hosts)) - 1 : cost.hosts - 1;
+  const int local_hops = cost.shape.most_on_a_host() - 1;
+  const int depth = cost.pipeline(height + local_hops + 1, rails);
+  const auto sums_held = [&](int children) { return children == 0 ? 0 : std::min(depth, children + 1); };
+  const int followers = std::min(local_hops, 1);
+  cost.needs(flow == Flow::up ? sums_held(branches + followers) + (rails - 1) * sums_held(followers) : 0,
+             rails * depth);
+  cost.stays_on_rails();
+  // The rails enter a ring one after another, so its first and last rounds are half empty on average.
+  cost.add(round_of(cost, local_hops, rails, 0));
+  Phase round = round_of(cost, depth + std::max(height - 1, 0), followers * rails, branches);
+  round.sharers = rails;
+  round.remote_peers = 0;
+  cost.add(round);
+  cost.takes_steps(3.0 * (rails + branches) * depth);
 }
 
 constexpr Recipe recipes[] = {
     {.collective = Collective::all_reduce, .build = all_reduce, .estimate = estimate_all_reduce},
+    {Collective::reduce, through_rails<Flow::up>, estimate_through_rails<Flow::up>},
+    {Collective::broadcast, through_rails<Flow::down>, estimate_through_rails<Flow::down>},
     {.collective = Collective::all_gather, .build = all_gather, .estimate = estimate_all_gather, .uneven = true},
     {.collective = Collective::reduce_scatter,
      .build = reduce_scatter,
