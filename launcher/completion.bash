@@ -28,7 +28,7 @@ _tutti() {
   else
     choices=$(_tutti_values "$command" "$before")
   fi
-  if [[ $command =~ ^(bench|plan)$ && -z $choices && ($before != -* || $before == --brief || $before == --json) ]]; then
+  if [[ $command =~ ^(bench|plan)$ && -z $choices && ($before != -* || $before =~ ^--(brief|json|gpu)$) ]]; then
     choices=$("$program" "$command" --help | sed -n '/^Collectives:/,/^$/p' | sed -E 's/^Collectives:|\([^)]*\)| or |[,.]/ /g')
   fi
   mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$word")

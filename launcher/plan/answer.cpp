@@ -92,6 +92,30 @@ PlanJson tuning_json(const PlanQuestion& question, const PlanAnswer& answer) {
           {"algorithm", answer.tuned ? PlanJson(plan::name(*answer.tuned)) : PlanJson()}};
 }
 
+// One kernel walks every window of a plan, however many there are.
+constexpr int gpu_launches = 1;
+
+std::string gpu_text(const PlanQuestion& question, const PlanAnswer& answer, const GpuAnswer& gpu) {
+  const bool is_fused = answer.executor->executor == Executor::fused_kernel;
+  std::string text = is_fused ? "That kernel needs no plan. What follows holds where an algorithm is forced.\n" : "";
+  text += fmt::format("It is {} launch of {}, with windows of {} bytes", gpu_launches,
+                      counted(gpu.chosen.blocks, "block"), gpu.chosen.window_bytes);
+  text += gpu.chosen.stagger_bytes > 0 ? fmt::format(", staggered by {}.\n", gpu.chosen.stagger_bytes) : ".\n";
+  const std::string slice = counted(gpu.traffic.slice_bytes, "byte");
+  if (question.shape.host_count() == 1) return text + fmt::format("The median slice has {}.\n", slice);
+  return text + fmt::format("The median slice between hosts has {}, and the busiest adapter sends {}.\n", slice,
+                            counted(gpu.traffic.busiest_adapter_bytes, "byte"));
+}
+
+PlanJson gpu_json(const GpuAnswer& gpu) {
+  return {{"launches", gpu_launches},
+          {"blocks", gpu.chosen.blocks},
+          {"window_bytes", gpu.chosen.window_bytes},
+          {"stagger_bytes", gpu.chosen.stagger_bytes},
+          {"slice_bytes", gpu.traffic.slice_bytes},
+          {"busiest_adapter_bytes", gpu.traffic.busiest_adapter_bytes}};
+}
+
 PlanJson chunk_json(plan::Chunk chunk) {
   return {{"buffer", buffer_names[static_cast<size_t>(chunk.buffer)]}, {"index", uint32_t{chunk.index}}};
 }
@@ -118,8 +142,9 @@ std::string plan_text(const PlanQuestion& question, const PlanAnswer& answer) {
                                  counted(question.query.bytes, "byte"), counted(question.shape.size(), "rank"),
                                  counted(question.shape.host_count(), "host"), plan::name(answer.choice.algorithm));
   if (question.tuning) text += outcome_of(*question.tuning, question, answer).sentence + "\n";
-  text += fmt::format("On host buffers, rank {}'s executor is {}: {}.\n", question.role.rank, answer.executor->name,
-                      answer.executor->description);
+  text += fmt::format("On {} buffers, rank {}'s executor is {}: {}.\n", answer.gpu ? "GPU" : "host", question.role.rank,
+                      answer.executor->name, answer.executor->description);
+  if (answer.gpu) text += gpu_text(question, answer, *answer.gpu);
   text += fmt::format("\n  {:<20}{:>14}\n", "Algorithm", "Predicted");
   for (const plan::Choice& choice : answer.candidates) {
     text += fmt::format("{} {:<20}{:>14}{}\n", choice.algorithm == answer.choice.algorithm ? '*' : ' ',
@@ -157,7 +182,7 @@ std::string plan_json(const PlanQuestion& question, const PlanAnswer& answer) {
       question, plan,
       [&](size_t round, const plan::Step& step) { steps.push_back(step_json(question, plan, round, step)); },
       [&](size_t count) { omitted = count; });
-  const PlanJson document = {
+  PlanJson document = {
       {"format_version", 1},
       {"collective", plan::name(question.query.collective)},
       {"bytes", question.query.bytes},
@@ -186,6 +211,7 @@ std::string plan_json(const PlanQuestion& question, const PlanAnswer& answer) {
       {"omitted_steps", omitted},
       {"steps", steps},
   };
+  if (answer.gpu) document.update(gpu_json(*answer.gpu));
   return document.dump(2) + "\n";
 }
 

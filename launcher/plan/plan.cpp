@@ -20,14 +20,55 @@ void require_forced(const PlanQuestion& question, const PlanAnswer& answer) {
                                fmt::join(names, ", ")));
 }
 
+void list_candidates(const PlanQuestion& question, PlanAnswer& answer) {
+  if (question.gpus) {
+    for (const plan::GpuChoice& one : plan::candidates_for_gpu(question.query, question.shape, *question.gpus))
+      answer.candidates.push_back(one.choice);
+    return;
+  }
+  answer.candidates = plan::candidates(question.query, question.shape, question.machine);
+  // It is no candidate on the host unless it is forced.
+  if (answer.choice.algorithm == plan::Algorithm::rails) answer.candidates.push_back(answer.choice);
+}
+
+void choose_algorithm(const PlanQuestion& question, PlanAnswer& answer) {
+  if (question.gpus) {
+    answer.gpu = {plan::choose_for_gpu(question.query, question.shape, *question.gpus)};
+    answer.choice = answer.gpu->chosen.choice;
+    return;
+  }
+  plan::Query query = question.query;
+  if (question.tuning) answer.tuned = question.tuning->find(query, question.shape);
+  if (!query.forced) query.forced = answer.tuned;
+  answer.choice = plan::choose(query, question.shape, question.machine);
+}
+
+// Counting builds the plan of every rank, and adds up 64-bit lengths.
+void require_room_to_count(const PlanQuestion& question, const PlanAnswer& answer) {
+  constexpr double most_steps = 2e9, most_bytes = 1e18;
+  const double ranks = question.shape.size(), steps = ranks * answer.choice.steps;
+  if (steps > most_steps) {
+    throw UsageError(
+        fmt::format("--gpu would count {:.1f} billion steps for this call, and allows {}. Give fewer ranks.",
+                    steps / 1e9, most_steps / 1e9));
+  }
+  if (static_cast<double>(question.query.bytes) * ranks * question.shape.most_on_a_host() > most_bytes)
+    throw UsageError("--gpu cannot count the bytes of so long a call. Give a smaller size.");
+}
+
 const ExecutorRow& executor_of(const PlanQuestion& question, const PlanAnswer& answer) {
   // The table has each collective's even form first.
   const auto traits = std::find_if(call_traits.begin(), call_traits.end(),
                                    [&](const CallTraits& row) { return row.collective == question.query.collective; });
+  constexpr int most_fused_ranks = 8;
+  const bool may_fuse =
+      question.shape.host_count() == 1 && question.shape.size() <= most_fused_ranks && !question.query.forced;
   return select_executor({.kind = static_cast<CallKind>(traits - call_traits.begin()),
                           .bytes = question.query.bytes,
                           .is_plain = question.query.op == plan::Operator::built_in,
                           .ranks = question.shape.size(),
+                          .is_on_gpu = question.gpus.has_value(),
+                          .gpus_map_each_other = may_fuse,
                           .shape = &question.shape,
                           .machine = &question.machine,
                           .choice = &answer.choice,
@@ -61,16 +102,19 @@ ExitCode run_plan(const Arguments& arguments) {
   const std::optional<PlanQuestion> question = read_plan_question(arguments);
   if (!question) return exit_success;
 
-  PlanAnswer answer{.candidates = plan::candidates(question->query, question->shape, question->machine)};
-  plan::Query query = question->query;
-  if (question->tuning) answer.tuned = question->tuning->find(query, question->shape);
-  if (!query.forced) query.forced = answer.tuned;
+  PlanAnswer answer;
   const auto start = std::chrono::steady_clock::now();
-  answer.choice = plan::choose(query, question->shape, question->machine);
-  require_forced(*question, answer);
+  choose_algorithm(*question, answer);
   answer.plan = plan::build(question->query.collective, answer.choice, question->shape, question->role);
   answer.build_ns = std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count();
+  list_candidates(*question, answer);
+  require_forced(*question, answer);
   answer.executor = &executor_of(*question, answer);
+  if (question->gpus && answer.gpu) {
+    require_room_to_count(*question, answer);
+    answer.gpu->traffic =
+        plan::count_traffic(question->query, answer.gpu->chosen, question->shape, *question->gpus, question->role.root);
+  }
 
   if (question->verifies) {
     require_room_to_verify(*question, answer);

@@ -24,6 +24,7 @@ scan, exclusive_scan.
 constexpr const char* plan_examples = R"(Examples:
   tutti plan all_reduce 16M --ranks 131072 --hosts 16384 --speed 400000
   tutti plan reduce_scatter 64K --ranks-per-host 8,8,4 --rank 16 --verify
+  tutti plan all_reduce 1G --gpu --ranks 64 --hosts 8 --adapters 8
 )";
 
 constexpr int most_ranks = plan::Shape::most_ranks;
@@ -32,7 +33,9 @@ constexpr Option plan_options[] = {
     {"ranks,n", "N", "Ranks in the group; by default one for each host, or 8 on one"},
     {"hosts", "N", "Hosts, over which the ranks are spread in blocks; 1 by default"},
     {"ranks-per-host", "LIST", "Each host's ranks, such as 8,8,4, instead of --ranks and --hosts"},
-    {"speed", "MBITS", "A host's network link, in Mbit/s; 10000 by default"},
+    {"gpu", nullptr, "The buffers are on GPUs, one for each rank"},
+    {"adapters", "N", "With --gpu, the network adapters of each host; by default one for each rank"},
+    {"speed", "MBITS", "A host's link, or each adapter, in Mbit/s; 10000 by default, 400000 with --gpu"},
     {"latency", "US", "The network's latency, in microseconds; 15 by default"},
     {"cores", "N", "Cores on each host; by default one for each rank"},
     {"rails", "N", "Adapters on each host to a network that reduces"},
@@ -85,6 +88,24 @@ plan::Machine read_machine(const CommandLine& given, const plan::Shape& shape) {
   return machine;
 }
 
+std::optional<plan::GpuMachine> read_gpus(const CommandLine& given, const PlanQuestion& question) {
+  if (!given.has("gpu")) {
+    if (given.has("adapters")) throw UsageError("--adapters describes a call on GPU buffers. Add --gpu.");
+    return std::nullopt;
+  }
+  for (const char* option : {"cores", "tuning-file"}) {
+    if (given.has(option))
+      throw UsageError(fmt::format("--{} applies to host buffers. Leave it out, or --gpu.", option));
+  }
+  if (question.query.op != plan::Operator::built_in)
+    throw UsageError("A program's own operator needs host buffers. Leave out --operator or --gpu.");
+  plan::GpuMachine gpus{.adapters = given.number("adapters", 1, most_ranks, question.shape.most_on_a_host()),
+                        .in_network = question.machine.in_network,
+                        .flight_ns = question.machine.remote.latency_ns};
+  if (given.has("speed")) gpus.adapter_bytes_per_ns = 1 / question.machine.remote.ns_per_byte;
+  return gpus;
+}
+
 plan::Query read_query(const CommandLine& given) {
   const Arguments& operands = given.operands;
   if (operands.empty()) throw UsageError("Name a collective, such as all_reduce.");
@@ -120,6 +141,7 @@ std::optional<PlanQuestion> read_plan_question(const Arguments& arguments) {
   const CommandLine& given = *line;
   PlanQuestion question{.query = read_query(given), .shape = read_shape(given)};
   question.machine = read_machine(given, question.shape);
+  question.gpus = read_gpus(given, question);
   question.query.network_reduces = question.machine.in_network.rails > 0;
   const plan::Collective collective = question.query.collective;
   if (given.has("root") && !plan::only_root_has_input(collective) && !plan::only_root_has_output(collective))

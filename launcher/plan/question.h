@@ -7,6 +7,7 @@
 
 #include "command.h"
 #include "engine/select.h"
+#include "plan/gpu_traffic.h"
 #include "plan/tuning.h"
 
 namespace tutti::launcher {
@@ -18,6 +19,7 @@ struct PlanQuestion {
   plan::Query query;
   plan::Shape shape;
   plan::Machine machine;
+  std::optional<plan::GpuMachine> gpus;  // For a call on GPU buffers.
   plan::Role role;
   std::optional<plan::TuningTable> tuning;
   bool verifies = false;
@@ -25,12 +27,18 @@ struct PlanQuestion {
   bool prints_json = false;
 };
 
+struct GpuAnswer {
+  plan::GpuChoice chosen;
+  plan::GpuTraffic traffic;
+};
+
 struct PlanAnswer {
   std::vector<plan::Choice> candidates;
   plan::Choice choice;
   std::optional<plan::Algorithm> tuned;  // What the table names for the call.
   plan::Plan plan;
-  const ExecutorRow* executor = nullptr;  // For host buffers.
+  const ExecutorRow* executor = nullptr;
+  std::optional<GpuAnswer> gpu;
   double build_ns = 0;
   std::optional<std::string> fault;
 };

@@ -35,6 +35,18 @@ expect 0 'executor is messages: ' all_reduce 8 --hosts 2
 expect 0 'direct * 8.59 s' broadcast 1G --hosts 2 --speed 1000
 expect 0 'direct * 2.00 s' barrier --hosts 2 --latency 2000000
 
+# An adapter sends 2 (H - 1) / H of its eighth of the buffer, or of its quarter.
+expect 0 '"launches": 1,*"busiest_adapter_bytes": 234881024' all_reduce 1G --gpu -n 64 --hosts 8 --adapters 8 --json
+expect 0 'On GPU buffers*1 launch of * blocks, with windows of*adapter sends 268435456 bytes*verifier proved' \
+  all_reduce 1G --gpu -n 16 --hosts 2 --adapters 4 --verify
+# One slice of 1,000 bytes takes 8 ms at 1 Mbit/s.
+expect 0 'slice between hosts has 1000 bytes*direct * 8.0? ms' broadcast 1000 --gpu --hosts 2 --speed 1
+expect 0 'direct * 2.00 s' broadcast 3000 --gpu --hosts 2 --latency 2000000
+expect 0 '"slice_bytes": 131072,*"busiest_adapter_bytes": 0' all_gather 1G --gpu -n 16 --json
+expect 0 'executor is fused_kernel*needs no plan' all_reduce --gpu
+expect 0 'takes in_network*verifier proved' all_reduce 16M --gpu -n 8 --hosts 4 --rails 2 --algo in_network --verify
+expect 0 'takes rails*host buffers*[*] rails*verifier proved' all_to_all --ranks-per-host 3,2 --algo rails --verify
+
 # The table is for this shape, and gives all_reduce the ring up to 64 bytes and the tree up to 1024.
 table=$(dirname "$0")/../runtime/samples/tuning_v1.json
 tuned=(--ranks-per-host '2,1' --tuning-file "$table")
@@ -68,3 +80,10 @@ expect 2 'ring cannot serve this call*halving_doubling' all_reduce --algo ring -
 expect 2 'gather has no operator' gather --operator ordered
 expect 2 'built_in, commutative, ordered' reduce --operator sum
 expect 2 'Give fewer ranks' all_gather 8 --hosts 131072 --verify
+expect 2 'Add --gpu' all_reduce --adapters 8
+expect 2 "--adapters has '0'" all_reduce --gpu --adapters 0
+expect 2 '--cores applies to host buffers' all_reduce --gpu --cores 2
+expect 2 'operator needs host buffers' all_reduce --gpu --operator ordered
+expect 2 'rails cannot serve this call*direct' gather --gpu --algo rails
+expect 2 'billion steps*Give fewer ranks' all_to_all --gpu --hosts 131072
+expect 2 'Give a smaller size' all_to_all 1000000G --gpu -n 1024 --hosts 128
