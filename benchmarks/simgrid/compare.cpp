@@ -8,6 +8,7 @@
 
 #include "plan/layout.h"
 #include "replay.h"
+#include "shape_text.h"
 
 namespace tutti::plan {
 namespace {
@@ -20,17 +21,6 @@ struct Totals {
   std::vector<double> slowdowns;  // The choice's simulated time, over the best.
   int skipped = 0;
 };
-
-Shape parse_shape(const std::string& text) {
-  int hosts = 0, per_host = 0, length = 0;
-  if (std::sscanf(text.c_str(), "%5dx%4d%n", &hosts, &per_host, &length) != 2 || length != std::ssize(text) ||
-      hosts < 2 || per_host < 1) {
-    throw std::invalid_argument("'" + text + "' is no shape. Give 2 or more hosts and the ranks on each, as in 16x8");
-  }
-  std::vector<int> host_of_rank;
-  for (int host = 0; host < hosts; ++host) host_of_rank.insert(host_of_rank.end(), per_host, host);
-  return Shape(host_of_rank);
-}
 
 void compare(const std::string& label, const Query& query, const Shape& shape, Totals& totals) {
   const Machine machine;

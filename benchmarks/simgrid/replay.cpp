@@ -1,15 +1,11 @@
 #include "replay.h"
 
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
-#include <cstdio>
 #include <simgrid/s4u.hpp>
-#include <stdexcept>
 #include <string>
 
+#include "child.h"
 #include "plan/layout.h"
 
 namespace tutti::plan {
@@ -104,16 +100,8 @@ struct Pass {
   }
 };
 
-// Writes the time to `answer`. A call with several passes counts as that many times one.
-[[noreturn]] void simulate_and_exit(const Query& query, const Choice& choice, const Shape& shape,
-                                    const Machine& machine, int answer) {
-  s4u::Engine engine("replay");
-  xbt_log_control_set("root.threshold:warning");
-  // Plain max-min sharing, without the corrections that SimGrid fits to TCP over long distances.
-  for (const char* setting : {"network/model:CM02", "network/crosstraffic:0", "network/TCP-gamma:0",
-                              "surf/precision:1e-12", "contexts/stack-size:128"}) {
-    s4u::Engine::set_config(setting);
-  }
+// A call with several passes counts as that many times one.
+std::optional<double> replay(const Query& query, const Choice& choice, const Shape& shape, const Machine& machine) {
   const std::vector<s4u::Host*> hosts = build_fat_tree(shape.host_count(), machine);
 
   std::vector<Plan> plans;
@@ -133,26 +121,15 @@ struct Pass {
       if (++finished == shape.size()) end_seconds = s4u::Engine::get_clock();
     }));
   }
-  engine.run();
-  const double ns = passes * end_seconds / seconds_per_ns;
-  _exit(finished == shape.size() && write(answer, &ns, sizeof ns) == sizeof ns ? 0 : 1);
+  s4u::Engine::get_instance()->run();
+  if (finished < shape.size()) return std::nullopt;
+  return passes * end_seconds / seconds_per_ns;
 }
 
 }  // namespace
 
 double simulate(const Query& query, const Choice& choice, const Shape& shape, const Machine& machine) {
-  std::fflush(stdout);  // Or the child would print it again.
-  int ends[2];
-  const pid_t child = pipe(ends) == 0 ? fork() : -1;
-  if (child < 0) throw std::runtime_error("cannot start a process for the simulation");
-  if (child == 0) simulate_and_exit(query, choice, shape, machine, ends[1]);
-  double ns = 0;
-  close(ends[1]);
-  const bool answered = read(ends[0], &ns, sizeof ns) == sizeof ns;
-  close(ends[0]);
-  waitpid(child, nullptr, 0);
-  if (!answered) throw std::runtime_error("the simulation of " + std::string(name(choice.algorithm)) + " failed");
-  return ns;
+  return simulate_in_child(name(choice.algorithm), [&] { return replay(query, choice, shape, machine); });
 }
 
 }  // namespace tutti::plan

@@ -1,0 +1,12 @@
+// Replays a GPU call in SimGrid: every block of every rank walks its plan on its windows, slice by slice.
+// SimGrid gets the speeds and latencies, and none of the model's formulas.
+#pragma once
+
+#include "plan/gpu.h"
+
+namespace tutti::plan {
+
+// Nanoseconds until the last block is done. Peers on a host are mapped, and the network does not reduce.
+double simulate_on_gpus(const Query& query, const GpuChoice& chosen, const Shape& shape, const GpuMachine& machine);
+
+}  // namespace tutti::plan
