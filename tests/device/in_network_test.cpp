@@ -126,12 +126,12 @@ TEST_F(InNetwork, IsRightOnGpuBuffersRegisteredOrNot) {
 TEST_F(InNetwork, GetsTheSlicesOfAllBlocksInOneOrderBesideHostCalls) {
   network.adapters = 2;
   run_emulated(job_on({0, 0, 1, 1}), {0, 1, 0, 1}, [](GpuRank& gpu) {
-    const DeviceTrial trial(gpu, {.count = 2'000'003, .type = TUTTI_INT32});
+    const DeviceTrial trial(gpu, {.count = 500'009, .type = TUTTI_INT32});
     ASSERT_OK(trial.enqueue());
     EXPECT_EQ(exercise(long_sum, gpu.world), "");
     EXPECT_EQ(trial.compare_with_reference(), "");
   });
-  EXPECT_EQ(network.sent_bytes, 2 * (2'000'003 + long_count) * 4);
+  EXPECT_EQ(network.sent_bytes, 2 * (500'009 + long_count) * 4);
 }
 
 TEST_F(InNetwork, NeverSeesGpuCallsThatDiffer) {

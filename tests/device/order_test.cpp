@@ -180,7 +180,9 @@ TEST_P(GpuOrder, AHostCallInPlaceOfAGpuCallIsFoundBesideAnyGraph) {
       EXPECT_OK(tutti_broadcast(&on_host, &on_host, 1, TUTTI_FLOAT32, 0, gpu.world, nullptr));
     }
     ASSERT_OK(tutti_broadcast(value, value, 1, TUTTI_FLOAT32, 0, gpu.world, gpu.stream));
-    EXPECT_ERROR(tutti_stream_wait(gpu.stream), TUTTI_ERROR_MISMATCH, "rank 0 made more host");
+    const tutti_result_t result = tutti_stream_wait(gpu.stream);
+    EXPECT_TRUE(eventually([&] { return tutti_group_status(gpu.world) != TUTTI_SUCCESS; }));
+    EXPECT_ERROR(gpu.rank == 0 ? tutti_group_status(gpu.world) : result, TUTTI_ERROR_MISMATCH, "rank 0 made more host");
   });
 }
 }

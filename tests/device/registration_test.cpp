@@ -213,11 +213,15 @@ TEST(EmulatedGpu, APluginUsesAGraphsBuffersInPlaceForAsLongAsItLives) {
         {}, [&](GpuRank& gpu) {
           void* buffer = gpu.allocate(count * sizeof(int32_t));
           MemoryUse& use = probe().use_of(buffer);
-          void* graph = gpu.capture([&] { sum(gpu, buffer); });
+          void* graph = gpu.capture([&] {
+            sum(gpu, buffer);
+            EXPECT_OK(tutti_broadcast(buffer, buffer, count, TUTTI_INT32, 0, gpu.world, gpu.stream));
+            EXPECT_OK(tutti_broadcast(buffer, buffer, count, TUTTI_INT32, 1, gpu.world, gpu.stream));
+          });
           for (int replay = 0; replay < 2; ++replay)
             sum_and_check(gpu, buffer, [&] { gpu.driver.launch_graph(graph, gpu.native); });
-          // Each replay sends the whole buffer's worth, but for short last slices.
-          EXPECT_EQ(use.sent_bytes > count * sizeof(int32_t), is_allowed);
+          // Each replay sends twice the buffer's worth, but for short last slices.
+          EXPECT_EQ(use.sent_bytes > 3 * count * sizeof(int32_t), is_allowed);
           EXPECT_EQ(use.landed_bytes > 0, is_allowed);
           EXPECT_EQ(use.flushed_bytes, use.landed_bytes);
           gpu.destroy_graphs();

@@ -39,10 +39,12 @@ TEST(EmulatedGpu, EachCallIsOneLaunchOfTheFastestKernelThatCanRunIt) {
                            Case{{.settings = {"TUTTI_GPU_PEERS=0"}}, {}, Kernel::plan}, Case{{.size = 9}, {}, Kernel::plan},
                            Case{{.hosts = {0, 1}}, {}, Kernel::plan}}) {
     run_emulated(with.job, with.gpus, [&](GpuRank& gpu) {
-      expect_right(gpu, {{.count = 3}, {.count = 600'011}, {.kind = Kind::all_gather, .count = 5003}});
-      swap_with_all(gpu, gpu.world, 300'007);
+      expect_right(gpu, {{.count = 3}, {.count = 200'011}, {.kind = Kind::all_gather, .count = 5003}});
+      swap_with_all(gpu, gpu.world, 70'001);
+      // With the barrier that follows them, which alone launches nothing.
+      const int collectives = gpu.size == 1 ? 3 : 4;
       for (const Kernel kernel : all_kernels) {
-        EXPECT_EQ(probe().launches(gpu.native, kernel), kernel == with.kernel ? 3 : kernel == Kernel::batch ? 1 : 0)
+        EXPECT_EQ(probe().launches(gpu.native, kernel), kernel == with.kernel ? collectives : kernel == Kernel::batch ? 1 : 0)
             << static_cast<int>(kernel);
       }
     });

@@ -217,6 +217,8 @@ TEST_P(GpuTransfers, CountsThatDifferAreNamedAndNothingIsWrittenPastABuffer) {
         EXPECT_OK(gpu.rank == 0 ? tutti_send(data, sent, TUTTI_UINT32, 1, gpu.world, gpu.stream)
                                 : tutti_recv(data, expected, TUTTI_UINT32, 0, gpu.world, gpu.stream));
         const tutti_result_t result = tutti_stream_wait(gpu.stream);
+        // A short send may have ended before.
+        EXPECT_TRUE(eventually([&] { return tutti_group_status(gpu.world) == TUTTI_ERROR_MISMATCH; }));
         if (gpu.rank == 0) return;
         EXPECT_ERROR(result, TUTTI_ERROR_MISMATCH, "count " + std::to_string(sent), " " + std::to_string(expected));
         EXPECT_EQ(gpu.download(data + expected, 1)[0], 1U);

@@ -33,7 +33,23 @@ Signature signature_of_transfer(const tutti_transfer_t& transfer, uint64_t seque
           .on_device = 1};
 }
 
+// Without a set-up, any member in this process or on this host may be on the same GPU.
+uint32_t count_possible_sharers(const Communicator& communicator) {
+  const std::vector<int>& members = communicator.group().world_ranks;
+  const auto on_this_host = static_cast<uint32_t>(std::count_if(
+      members.begin(), members.end(), [&](int world_rank) { return communicator.services().roster.is_local(world_rank); }));
+  return std::max({on_this_host, std::min(RankGpu::ranks_in_process(), static_cast<uint32_t>(members.size())), 1U});
+}
+
 }  // namespace
+
+BatchCalls::BatchCalls(Communicator& communicator, const GroupMemory& memory, PeerRoutes& routes, const GroupProxy& proxy)
+    : communicator_(communicator),
+      memory_(memory),
+      routes_(routes),
+      proxy_(proxy),
+      most_blocks_(std::min(communicator.services().gpu.settings().most_blocks,
+                            share_of_blocks(memory.device.gpu().multiprocessors, count_possible_sharers(communicator)))) {}
 
 class BatchCalls::Builder {
  public:
@@ -154,9 +170,7 @@ class BatchCalls::Builder {
     size_t bytes = 0;
     for (const tutti_transfer_t& transfer : batch_) bytes += bytes_in(transfer);
     const size_t wanted = std::max(bytes / least_part_bytes, tables.flows.size() / tending_lanes);
-    const size_t most = std::min<size_t>(
-        {std::max(tables.flows.size(), parts.size()), calls_.communicator_.services().gpu.settings().most_blocks,
-         share_of_blocks(calls_.memory_.device.gpu().multiprocessors, calls_.routes_.sharers())});
+    const size_t most = std::min<size_t>(std::max(tables.flows.size(), parts.size()), calls_.most_blocks_);
     launch_.blocks = static_cast<uint32_t>(std::max<size_t>(std::min(wanted, most), 1));
 
     const std::vector<Flow> flows = std::exchange(tables.flows, {});

@@ -8,8 +8,10 @@ namespace tutti {
 
 class BatchCalls {
  public:
-  BatchCalls(Communicator& communicator, const GroupMemory& memory, PeerRoutes& routes, const GroupProxy& proxy)
-      : communicator_(communicator), memory_(memory), routes_(routes), proxy_(proxy) {}
+  BatchCalls(Communicator& communicator, const GroupMemory& memory, PeerRoutes& routes, const GroupProxy& proxy);
+
+  // From the set-up, which finds out who shares a GPU.
+  void set_most_blocks(uint32_t blocks) { most_blocks_ = blocks; }
 
   // The batch has been checked. Outside a graph it takes its place in the order of messages, so it must be launched or
   // fail its group.
@@ -28,6 +30,7 @@ class BatchCalls {
   const GroupMemory& memory_;
   PeerRoutes& routes_;
   const GroupProxy& proxy_;
+  std::atomic<uint32_t> most_blocks_;
 
   std::mutex mutex_;
   std::map<std::pair<int, bool>, Made> made_;

@@ -42,6 +42,7 @@ void GpuGroup::set_up() {
   try {
     GpuTerms terms = set_up_gpus(communicator_, memory_->device, *routes_, *proxy_);
     const plan::GpuMachine machine = terms.machine;
+    batches_.set_most_blocks(machine.most_blocks);
     watch_->next_leader = terms.next_leader;
     if (machine.maps_peers && could_be_fused(communicator_))
       fused_.emplace(communicator_, memory_, *routes_, machine.most_blocks);

@@ -85,11 +85,6 @@ bool PeerRoutes::are_settled() const {
                       [](const auto& entry) { return entry.second.route == undecided_route; });
 }
 
-uint32_t PeerRoutes::sharers() const {
-  const std::lock_guard lock(mutex_);
-  return 1 + std::count_if(locals_.begin(), locals_.end(), [](const auto& entry) { return entry.second.shares_gpu; });
-}
-
 void PeerRoutes::offer(int peer) {
   std::unique_lock lock(mutex_);
   if (communicator_ == nullptr || std::exchange(locals_.at(peer).has_offered, true)) return;
@@ -97,7 +92,7 @@ void PeerRoutes::offer(int peer) {
   lock.unlock();
   try {
     const device::Gpu& gpu = memory->device.gpu();
-    RouteNote note{RouteNote::Say::offer, gpu.identity, gpu.pci_address, memory->shared()->export_to_peer()};
+    RouteNote note{RouteNote::Say::offer, gpu.pci_address, memory->shared()->export_to_peer()};
     lock.lock();
     if (communicator_ != nullptr) tell(peer, std::move(note));
   } catch (...) {
@@ -117,7 +112,6 @@ void PeerRoutes::on_note(int peer, RouteNote note) {
     return decide(peer);
   }
   const device::Gpu& gpu = memory_->device.gpu();
-  local.shares_gpu = note.gpu_identity == gpu.identity;
   local.began_mapping = Clock::now();
   if (!suit_peer_access(*communicator_->services().mesh.routes().host, gpu.pci_address.data(), note.pci_address.data()))
     return settle_here(peer, 0, Level::info, "Only PCIe joins the two GPUs, through different CPUs.");

@@ -25,8 +25,6 @@ class PeerRoutes : public std::enable_shared_from_this<PeerRoutes> {
   std::vector<int> used_peers() const;
   std::vector<int> undecided_peers() const;
   bool are_settled() const;
-  // The members that are known to be on this rank's GPU, with itself.
-  uint32_t sharers() const;
 
   void on_note(int peer, RouteNote note);
   // A kernel waits, and the runtime may in turn be waiting for that kernel. A mapping that is overdue is given up.
@@ -38,7 +36,6 @@ class PeerRoutes : public std::enable_shared_from_this<PeerRoutes> {
   struct Local {
     uint16_t index = 0;  // Among the local members.
     bool has_offered = false;
-    bool shares_gpu = false;
     std::optional<Instant> began_mapping;
     std::optional<bool> is_mapped_here;
     std::optional<bool> is_mapped_there;

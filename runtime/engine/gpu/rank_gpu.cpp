@@ -29,6 +29,7 @@ RankGpu::RankGpu(Control& control, Mesh& mesh, const Settings& settings, const L
     on_route_note(from, body, std::move(descriptor));
   });
   control.add_chore([this](std::vector<pollfd>&) { return do_chores(); });
+  ++ranks_in_process_;
 }
 
 void RankGpu::bind(const device::Device& device) {
@@ -61,7 +62,7 @@ void RankGpu::take_seat(const device::Device& device) {
 
 void RankGpu::tell(int world_rank, uint64_t group_id, RouteNote note) {
   Writer body;
-  body.put(group_id).put(note.say).put(note.gpu_identity).put(note.pci_address);
+  body.put(group_id).put(note.say).put(note.pci_address);
   body.put(note.inboxes.share).put(note.inboxes.is_virtual);
   control_.post(world_rank, Topic::gpu_route, body, std::move(note.inboxes.descriptor));
 }
@@ -69,7 +70,6 @@ void RankGpu::tell(int world_rank, uint64_t group_id, RouteNote note) {
 void RankGpu::on_route_note(int world_rank, Reader& body, Descriptor descriptor) {
   const auto group_id = body.get<uint64_t>();
   RouteNote note{body.get<RouteNote::Say>(),
-                 body.get<decltype(note.gpu_identity)>(),
                  body.get<decltype(note.pci_address)>(),
                  {body.get<device::Share>(), body.get_flag(), std::move(descriptor)}};
   note.pci_address.back() = 0;

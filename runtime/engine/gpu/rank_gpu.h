@@ -22,7 +22,6 @@ struct RouteNote {
 
   Say say;
   // Of an offer.
-  std::array<uint8_t, 16> gpu_identity{};
   std::array<char, 32> pci_address{};
   device::Export inboxes;
 };
@@ -40,6 +39,11 @@ class RankGpu {
 
   // Before the control thread starts.
   RankGpu(Control& control, Mesh& mesh, const Settings& settings, const Log& log, bool has_spare_core);
+  ~RankGpu() { --ranks_in_process_; }
+  RankGpu(const RankGpu&) = delete;
+  RankGpu& operator=(const RankGpu&) = delete;
+
+  static uint32_t ranks_in_process() { return ranks_in_process_; }
 
   const GpuSettings& settings() const { return settings_; }
   PeerViews& views() { return views_; }
@@ -63,6 +67,8 @@ class RankGpu {
   void take_seat(const device::Device& device);
   void on_route_note(int world_rank, Reader& body, Descriptor descriptor);
   Instant do_chores();
+
+  inline static std::atomic<uint32_t> ranks_in_process_{0};
 
   Control& control_;
   Mesh& mesh_;

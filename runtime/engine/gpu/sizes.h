@@ -14,8 +14,8 @@ static_assert(plan::proxied_slice_bytes == kernels::gpu::proxy_slot_bytes);
 
 // The memory that the group's other members on this host map: their queues, the fused kernel's arena, and the slots.
 struct Inboxes {
-  // Beyond 9 members, slots shrink to stay within this.
-  static constexpr size_t bytes_for_slots = size_t{96} << 20;
+  // Beyond 9 members, slots shrink so that the inboxes stay within this. Cells do not.
+  static constexpr size_t wanted_bytes = size_t{100} << 20;
 
   Inboxes(size_t members, bool has_arena) {
     using namespace kernels::gpu;
@@ -24,6 +24,7 @@ struct Inboxes {
     arena_offset = (queues * sizeof(Queue) + alignof(Arena) - 1) / alignof(Arena) * alignof(Arena);
     cleared_bytes = arena_offset + (has_arena ? offsetof(Arena, staging) : 0);
     layout.slots_offset = arena_offset + (has_arena ? sizeof(Arena) : 0);
+    const size_t bytes_for_slots = wanted_bytes - std::min(wanted_bytes, arena_offset);
     layout.slot_bytes = static_cast<uint32_t>(std::clamp<size_t>(
         std::bit_floor(bytes_for_slots / queues / queue_slots), 2 * size_t{short_slice_bytes}, plan::mapped_slice_bytes));
     bytes = layout.slots_offset + queues * queue_slots * layout.slot_bytes;
