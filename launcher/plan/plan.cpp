@@ -45,8 +45,10 @@ void choose_algorithm(const PlanQuestion& question, PlanAnswer& answer) {
 
 // Counting builds the plan of every rank, and adds up 64-bit lengths.
 void require_room_to_count(const PlanQuestion& question, const PlanAnswer& answer) {
-  constexpr double most_steps = 2e9, most_bytes = 1e18;
-  const double ranks = question.shape.size(), steps = ranks * answer.choice.steps;
+  constexpr double most_steps = 1e9, most_bytes = 1e18;
+  const plan::Collective collective = question.query.collective;
+  const bool only_root_is_busy = collective == plan::Collective::gather || collective == plan::Collective::scatter;
+  const double ranks = question.shape.size(), steps = only_root_is_busy ? 2 * ranks : ranks * answer.choice.steps;
   if (steps > most_steps) {
     throw UsageError(
         fmt::format("--gpu would count {:.1f} billion steps for this call, and allows {}. Give fewer ranks.",

@@ -22,6 +22,8 @@ struct Phase {
 
 class Estimate {
  public:
+  virtual ~Estimate() = default;
+
   const Collective collective;
   const Operator op;
   const Shape& shape;
@@ -63,7 +65,6 @@ class Estimate {
 
  protected:
   Estimate(Algorithm algorithm, const Query& query, const Shape& group_shape, const InNetwork& in_network);
-  ~Estimate() = default;
 
   int choose_depth(double round_ns, double filling_ns);
   Choice choice_taking(double ns) const;

@@ -46,9 +46,9 @@ class Search {
     double previous_ns = any_time;
     for (size_t rows = (query_.bytes - 1) / blocks / found->window_bytes + 1;
          query_.bytes / blocks / rows >= least_staggered_bytes; rows *= 2) {
-      const double ns = attempt({blocks, rows, true}).value().choice.predicted_ns;
-      if (ns > 0.995 * previous_ns) break;
-      previous_ns = ns;
+      const std::optional<GpuChoice> staggered = attempt({blocks, rows, true});
+      if (!staggered || staggered->choice.predicted_ns > 0.995 * previous_ns) break;
+      previous_ns = staggered->choice.predicted_ns;
     }
   }
 

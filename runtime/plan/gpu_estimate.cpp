@@ -56,8 +56,8 @@ GpuEstimate::GpuEstimate(Algorithm algorithm, const Query& query, const Shape& g
 
 // Whole chunks of whole cache lines, so that no rank's chunk is longer than another's.
 void GpuEstimate::cut(int chunk_count) {
-  const size_t unit_bytes = alignment * static_cast<size_t>(chunk_count),
-               total_units = divide_up(total_bytes_, unit_bytes);
+  const size_t unit_bytes = alignment * static_cast<size_t>(chunk_count);
+  const size_t total_units = divide_up(total_bytes_, unit_bytes);
   size_t rows = wanted_.rows;
   if (scratch_chunks_ > 0) {
     const size_t room_units = gpu_scratch_bytes / wanted_.blocks / static_cast<size_t>(scratch_chunks_) / alignment;
@@ -131,7 +131,7 @@ GpuEstimate::Load GpuEstimate::load_by_proxy(const Phase& phase, double proxied)
                     std::ceil(phase.sharers / machine_.adapters) * (crosses_rails ? off_rail_penalty : 1);
   load.proxy_ns = slices * proxy_ns;
   load.in_step_ns = std::max({load.alone_ns + (blocks_ - 1) * (starting_ns + proxy_slice_ns) / 2,
-                              load.adapter_ns + proxy_ns / (2 * in_a_queue) + way_ns + 2 * copy_ns, load.proxy_ns});
+                              load.adapter_ns + blocks_ * starting_ns / 2 + way_ns + 2 * copy_ns, load.proxy_ns});
   return load;
 }
 
