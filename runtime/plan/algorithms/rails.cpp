@@ -199,12 +199,21 @@ void exchange_with(Builder& plan, const Team& team, const Host& partner) {
   plan.end_round();
 }
 
+// A round-robin tournament, in which an even number of hosts all have their turn without a partner last.
+int partner_in(int turn, int host, int hosts) {
+  const int circle = hosts % 2 == 1 ? hosts : hosts - 1;
+  if (turn == circle) return host;
+  if (host == circle) return (turn % 2 == 0 ? turn : turn + circle) / 2;
+  const int partner = (turn + circle - host) % circle;
+  return partner == host && circle < hosts ? circle : partner;
+}
+
 // Hosts choose each other, so in place the blocks that arrive replace those that have just left.
 void all_to_all(Builder& plan) {
   const Team team = own_ring(plan);
   const int hosts = plan.shape.host_count(), own = plan.shape.host_of(plan.rank);
-  for (int turn = 1; turn <= hosts; ++turn) {
-    const Host partner(plan, (turn + hosts - own) % hosts - own);
+  for (int turn = 0; turn < hosts; ++turn) {
+    const Host partner(plan, partner_in(turn, own, hosts) - own);
     collect_for(plan, team, partner);
     exchange_with(plan, team, partner);
   }
