@@ -48,6 +48,16 @@ void release(const Gpu& gpu, void* memory) {
                   [&] { return forget_plain(memory) ? problem_of(GPU(Free)(memory)) : vendor::unmap_virtual(memory); });
 }
 
+// By a free, since synchronizing the device ruins its open captures, in any mode. The size is more than a runtime
+// takes from a block that stays mapped.
+void await_kernels(const Gpu& gpu) {
+  beside_captures(gpu, [] {
+    void* memory = nullptr;
+    const bool has_memory = problem_of(GPU(Malloc)(&memory, size_t{4} << 20)) == nullptr;
+    return problem_of(has_memory ? GPU(Free)(memory) : GPU(DeviceSynchronize)());
+  });
+}
+
 // The pages may be pinned already, for this GPU or another. The second look-up fails if only some are.
 const char* pin(const Gpu& gpu, void* host, size_t bytes, void** out) {
   return beside_captures(gpu, [&] {

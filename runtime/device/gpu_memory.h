@@ -7,6 +7,7 @@ namespace tutti::device {
 
 const char* allocate(const Gpu& gpu, size_t bytes, bool is_polled, void** out);
 void release(const Gpu& gpu, void* memory);
+void await_kernels(const Gpu& gpu);
 const char* pin(const Gpu& gpu, void* host, size_t bytes, void** out);
 Allocation locate(const Gpu& gpu, const void* address);
 const char* export_dmabuf(const Gpu& gpu, const Allocation& allocation, int* descriptor, uint64_t* offset);

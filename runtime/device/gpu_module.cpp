@@ -148,6 +148,7 @@ extern "C" TUTTI_API const ModuleTable tutti_device_module{
     .load_kernels = load_kernels,
     .allocate = allocate,
     .release = release,
+    .await_kernels = await_kernels,
     .pin = pin,
     .clear = clear,
     .transfer = transfer,

@@ -86,6 +86,16 @@ TEST_F(GpuMemory, IsVirtualWhereItCanBeAndThenGoesWithoutAWait) {
   expect_nothing_held();
 }
 
+TEST_F(GpuMemory, AwaitsKernelsBesideACaptureAndWithoutMemory) {
+  table.await_kernels(gpus[1]);
+  EXPECT_EQ(cuda.device_waits, 1);
+  expect_nothing_held();
+  cuda.end_capture(&captured);
+  cuda.failing_function = "cudaMalloc";
+  table.await_kernels(gpus[1]);
+  EXPECT_EQ(cuda.device_waits, 2);
+}
+
 TEST_F(GpuMemory, AProgramsBufferIsOpenToItsOtherGpus) {
   EXPECT_EQ(mapping_at(allocate(0, 100, false)).devices, (std::set{0, 1}));
 }

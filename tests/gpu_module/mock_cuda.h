@@ -81,7 +81,7 @@ struct MockCuda {
   std::vector<int> contexts;  // The thread's stack, by device.
   int visible_devices = 3;
   std::set<std::pair<int, int>> peer_access;
-  std::string failing_function;  // Of the driver's for virtual memory.
+  std::string failing_function;  // One that allocates, maps or shares.
 
   // ---- mock_memory.cpp ----
   static void* memory_function(const std::string& name);

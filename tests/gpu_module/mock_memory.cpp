@@ -197,14 +197,15 @@ int MockCuda::references() const {
 using tutti::test::answer;
 using tutti::test::cuda;
 using tutti::test::IpcHandle;
-using tutti::test::Kind;
+using BlockKind = tutti::test::MockCuda::Kind;
 
 cudaError_t cudaMalloc(void** out, size_t bytes) {
-  return answer(out, cuda.add_block(bytes, Kind::plain, cuda.current_device()), cuda.unsafe_call());
+  if (cuda.failing_function == "cudaMalloc") return cudaErrorMemoryAllocation;
+  return answer(out, cuda.add_block(bytes, BlockKind::plain, cuda.current_device()), cuda.unsafe_call());
 }
 cudaError_t cudaFree(void* memory) {
   ++cuda.device_waits;
-  if (cuda.blocks.at(static_cast<std::byte*>(memory)).kind != Kind::plain) return cudaErrorInvalidValue;
+  if (cuda.blocks.at(static_cast<std::byte*>(memory)).kind != BlockKind::plain) return cudaErrorInvalidValue;
   cuda.blocks.erase(static_cast<std::byte*>(memory));
   return cuda.unsafe_call();
 }
@@ -215,7 +216,7 @@ cudaError_t cudaMemcpyAsync(void*, const void*, size_t, cudaMemcpyKind, cudaStre
 
 cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t* out, void* base) {
   const IpcHandle handle{getpid(), static_cast<std::byte*>(base)};
-  if (cuda.blocks.at(handle.base).kind != Kind::plain) return cudaErrorInvalidValue;
+  if (cuda.blocks.at(handle.base).kind != BlockKind::plain) return cudaErrorInvalidValue;
   std::memcpy(out, &handle, sizeof handle);
   return cuda.unsafe_call();
 }

@@ -106,6 +106,10 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* out, unsigned, int) {
 cudaError_t cudaStreamGetId(cudaStream_t stream, unsigned long long* out) {
   return stream->capture != nullptr ? ruin_capture() : answer(out, stream->id);
 }
+cudaError_t cudaDeviceSynchronize() {
+  ++cuda.device_waits;
+  return cuda.open_captures != 0 ? ruin_capture() : cudaSuccess;
+}
 cudaError_t cudaStreamQuery(cudaStream_t stream) { return wait_on(stream); }
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return wait_on(stream); }
 cudaError_t cudaLaunchKernel(const void*, dim3 grid, dim3, void** arguments, size_t, cudaStream_t stream) {

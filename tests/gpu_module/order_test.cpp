@@ -8,7 +8,7 @@ namespace tutti::test {
 namespace {
 
 using Calls = std::vector<unsigned>;
-using Kind = CUgraphNode_st::Kind;
+using NodeKind = CUgraphNode_st::Kind;
 
 // A call is known by its number of blocks.
 class GpuOrder : public GpuModule {
@@ -84,9 +84,9 @@ TEST_F(GpuOrder, KeepsAGraphAStraightLineWithOneWaitAndOneRecord) {
   }
   EXPECT_EQ(graph.nodes.size(), 302);
   EXPECT_EQ(edges(), 301);
-  EXPECT_EQ(graph.nodes.front().kind, Kind::wait);
+  EXPECT_EQ(graph.nodes.front().kind, NodeKind::wait);
   const auto record = std::find_if(graph.nodes.begin(), graph.nodes.end(),
-                                   [](const CUgraphNode_st& node) { return node.kind == Kind::record; });
+                                   [](const CUgraphNode_st& node) { return node.kind == NodeKind::record; });
   ASSERT_NE(record, graph.nodes.end());
   EXPECT_EQ(record->after, std::set{&graph.nodes.back()});
 }
