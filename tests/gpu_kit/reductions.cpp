@@ -9,10 +9,12 @@ namespace tutti::gpu_kit {
 namespace {
 
 using kernels::gpu::few_operands;
+using kernels::gpu::LocalWork;
 
-void launch(const Lane& lane, const kernels::gpu::LocalWork& work) {
+void launch(const Lane& lane, const LocalWork& work) {
   const Rig& rig = lane.rig;
-  must(rig.module->launch(rig.gpu, lane.native, kernels::gpu::Kernel::local, rig.gpu.multiprocessors, &work));
+  must(rig.module->launch(rig.gpu, lane.native, rig.gpu.multiprocessors,
+                          {.kernel = kernels::gpu::Kernel::local, .work = work}, nullptr));
 }
 
 // The emulated device has no copy of its own, so the kernel's stands in.
@@ -21,18 +23,18 @@ Contender copying(const Lane& lane, Elements out, const void* in) {
     const size_t bytes = out.count * tutti_type_size(out.type);
     if (lane.rig.driver->enqueue_copy != nullptr)
       return lane.rig.driver->enqueue_copy(lane.native, out.data, in, bytes);
-    launch(lane, {kernels::gpu::StageKind::copy, 1, out.data, bytes, {{in, 1}}});
+    launch(lane, {LocalWork::Kind::copy, 1, out.data, bytes, {{in, 1}}});
   };
   return {"The copy", enqueue, out, [&lane, out] { return holds(lane, out, input_pattern(0)); }};
 }
 
 Contender reducing(const Lane& lane, Elements out, const std::vector<Buffer>& inputs, uint32_t input_count) {
-  kernels::gpu::LocalWork work{.kind = kernels::gpu::StageKind::reduce,
-                               .operand_count = input_count,
-                               .out = out.data,
-                               .count = out.count,
-                               .type = out.type,
-                               .op = TUTTI_SUM};
+  LocalWork work{.kind = LocalWork::Kind::reduce,
+                 .operand_count = input_count,
+                 .out = out.data,
+                 .count = out.count,
+                 .type = out.type,
+                 .op = TUTTI_SUM};
   for (uint32_t i = 0; i < input_count; ++i) work.operands[i] = {inputs[i].get(), 1};
   return {"The reduction", [&lane, work] { launch(lane, work); }, out,
           [&lane, out, input_count] { return holds(lane, out, sum_of_inputs(input_count)); }};

@@ -87,7 +87,7 @@ Buffer plain_buffer(const Rig& rig, size_t bytes) {
   return {static_cast<std::byte*>(rig.driver->allocate(bytes)), rig.driver->release};
 }
 
-Buffer registered_buffer(const Rig& rig, size_t bytes) {
+Buffer tutti_buffer(const Rig& rig, size_t bytes) {
   void* memory = nullptr;
   must(tutti_device_alloc(rig.backend.c_str(), &memory, bytes));
   return {static_cast<std::byte*>(memory), [](void* own) { must(tutti_mem_free(own)); }};

@@ -41,7 +41,8 @@ struct Rig {
 
 using Buffer = std::unique_ptr<std::byte, void (*)(void*)>;
 Buffer plain_buffer(const Rig& rig, size_t bytes);
-Buffer registered_buffer(const Rig& rig, size_t bytes);
+// From tutti_device_alloc, so that peers use it in place.
+Buffer tutti_buffer(const Rig& rig, size_t bytes);
 
 // A native stream, and the threads that measure together.
 struct Lane {

@@ -1,4 +1,4 @@
-// The fused collectives at every size, on plain buffers and on registered ones.
+// Collectives at every size, on plain buffers and on those from tutti_device_alloc.
 #include "gpu_kit/parts.h"
 #include "gpu_kit/timing.h"
 
@@ -60,8 +60,8 @@ void sweep(const Rank& own) {
   const Rig& rig = own.rig;
   const size_t largest_bytes = rig.effort.largest_bytes / 4;
   const Buffer plain[] = {plain_buffer(rig, largest_bytes), plain_buffer(rig, largest_bytes)};
-  const Buffer registered[] = {registered_buffer(rig, largest_bytes), registered_buffer(rig, largest_bytes)};
-  for (std::byte* in : {plain[0].get(), registered[0].get()}) {
+  const Buffer shared[] = {tutti_buffer(rig, largest_bytes), tutti_buffer(rig, largest_bytes)};
+  for (std::byte* in : {plain[0].get(), shared[0].get()}) {
     fill(own, {in, largest_bytes / sizeof(float)}, input_pattern(own.rank));
   }
   for (const Collective& collective : collectives) {
@@ -76,7 +76,7 @@ void sweep(const Rank& own) {
       };
       // The ranks share one GPU's memory bandwidth.
       const int calls = rig.effort.calls_for(bytes * own.size * 4);
-      const auto times = race(own, calls, {on(plain, " on plain buffers"), on(registered, " on registered buffers")});
+      const auto times = race(own, calls, {on(plain, " on plain buffers"), on(shared, " on Tutti's buffers")});
       if (own.rank != 0) continue;
       std::printf("%5d %-15s %8s %10.2f %8.2f %10.2f %8.2f\n", own.size, collective.name, size_text(bytes).c_str(),
                   times[0], 1e-3 * bytes / times[0], times[1], 1e-3 * bytes / times[1]);
@@ -88,7 +88,7 @@ void sweep(const Rank& own) {
 
 void sweep_collectives(const Rig& rig) {
   std::printf("Collectives of float32 on thread ranks that share the GPU. The size is that of the larger buffer\n");
-  std::printf("%30s %19s %19s\n", "", "plain", "registered");
+  std::printf("%30s %19s %19s\n", "", "plain", "tutti_device_alloc");
   std::printf("%5s %-15s %8s %10s %8s %10s %8s\n", "ranks", "collective", "size", "us", "GB/s", "us", "GB/s");
   for (const int size : {2, 4, 8}) run_ranks(rig, size, false, sweep);
 }
