@@ -27,15 +27,17 @@ class Fences : public testing::Test, protected LoneRank {
   }
 
   // What a signal promises must hold from the moment at which it can be seen, and that moment must come.
-  static void expect_promise(
+  void expect_promise(
       const std::function<void()>& work, const std::function<bool()>& is_signalled,
-      const std::function<bool()>& is_kept, const std::function<void()>& react = [] {}) {
+      const std::function<bool()>& is_kept, const std::function<void()>& react = [] {}) const {
     bool was_signalled = false;
     const auto look = [&] {
       if (was_signalled || !is_signalled()) return;
       was_signalled = true;
       EXPECT_TRUE(is_kept());
       react();
+      // A broken promise may leave the kernel waiting.
+      if (HasFailure()) status->page.is_aborted = 1;
     };
     const Observer observer(look);
     work();
@@ -226,11 +228,17 @@ TEST_F(Fences, ABlockWritesItsOutputBeforeItLeaves) {
 
 TEST_F(Fences, TheLastBlockSeesThatAnotherHasGivenUp) {
   repeat([&] {
-    // Just before this one is counted.
-    const Observer other_block(
-        at_some_moment(1, [&] { accounts->ledger.abandonments = accounts->ledger.leaving_blocks[0] = 1; }));
-    bool has_failed = false;
-    leave_after([](const Block&) {}, has_failed);
+    // After this block has found the group sound, and just before it is counted.
+    bool has_entered = false, has_failed = false;
+    const Observer other_block([&] {
+      if (std::exchange(has_entered, false)) accounts->ledger.abandonments = accounts->ledger.leaving_blocks[0] = 1;
+    });
+    const GroupView view = group();
+    leave_after(
+        [&](const Block& block) {
+          if (block.lane() == 0) has_entered = Frame(block, view).is_sound();
+        },
+        has_failed);
     EXPECT_TRUE(has_failed);
   });
 }
