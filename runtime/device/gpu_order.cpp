@@ -14,9 +14,6 @@
 #include "gpu/entry.h"
 
 namespace tutti::device {
-namespace {
-
-using kernels::gpu::Argument;
 
 // An order's calls in one graph.
 struct Chain {
@@ -28,8 +25,6 @@ struct Chain {
   std::atomic<bool> is_graph_gone = false;
 };
 
-}  // namespace
-
 struct Order {
   GPU(Event_t) event = nullptr;
   std::optional<uint64_t> last_stream;  // The id of the last direct launch's stream.
@@ -39,6 +34,8 @@ struct Order {
 };
 
 namespace {
+
+using kernels::gpu::Argument;
 
 const char* launch_directly(GpuStream stream, uint32_t blocks, const Argument& argument, Order& order) {
   const std::optional<uint64_t> id = vendor::id_of(stream);

@@ -18,11 +18,7 @@
 #define GPU_MULTIPROCESSOR_COUNT cudaDevAttrMultiProcessorCount
 #define GPU_HAS_USER_OBJECTS 1
 #define GPU_HAS_EVENT_NODES 1
-#if CUDART_VERSION >= 13000
 #define GPU_GET_CAPTURE_INFO cudaStreamGetCaptureInfo
-#else
-#define GPU_GET_CAPTURE_INFO cudaStreamGetCaptureInfo_v2
-#endif
 #endif
 
 // CUDA 13 put an argument before the count in every call that takes or gives a graph's edges.

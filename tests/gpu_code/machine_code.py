@@ -55,11 +55,13 @@ class Rule:
 
 @cache
 def lines_of(file: str) -> list[tuple[Place, str]]:
-    """Each line of a source without its comment, and in the function that was the last to begin."""
+    """Each line of a source without its comment, and the device function that it is in, if any."""
     lines, function = [], ""
     for number, line in enumerate((SOURCES / file).read_text().splitlines(), start=1):
         if definition := DEFINITION.match(line):
             function = definition[1]
+        elif re.match(r"\w", line):
+            function = ""
         lines.append((Place(file, number, function), line.partition("//")[0]))
     return lines
 
@@ -75,7 +77,7 @@ def calls_of(*functions: str) -> Iterator[Place]:
     call = re.compile(rf"\b(?:{'|'.join(functions)})\(")
     for source in sorted(SOURCES.glob("*.h")):
         for place, line in lines_of(source.name):
-            if call.search(line) and place.function not in functions:
+            if call.search(line) and place.function not in ("", *functions):
                 yield place
 
 

@@ -7,11 +7,9 @@
 #if CUDART_VERSION >= 13000
 #define EDGES_AND(count) const cudaGraphEdgeData*, count
 #define EDGES_OUT_AND(count) const cudaGraphEdgeData**, count
-#define GET_CAPTURE_INFO cudaStreamGetCaptureInfo
 #else
 #define EDGES_AND(count) count
 #define EDGES_OUT_AND(count) count
-#define GET_CAPTURE_INFO cudaStreamGetCaptureInfo_v2
 #endif
 
 using tutti::test::answer;
@@ -142,8 +140,8 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* out) {
   return answer(out, stream->capture != nullptr ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone);
 }
-cudaError_t GET_CAPTURE_INFO(cudaStream_t stream, cudaStreamCaptureStatus* out, unsigned long long* id,
-                             cudaGraph_t* graph, const cudaGraphNode_t** nodes, EDGES_OUT_AND(size_t* count)) {
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* out, unsigned long long* id,
+                                     cudaGraph_t* graph, const cudaGraphNode_t** nodes, EDGES_OUT_AND(size_t* count)) {
   if (stream->capture != nullptr) {
     *id = stream->capture->capture_id;
     *graph = stream->capture;
