@@ -68,38 +68,64 @@ const char* check_peer_access(const Gpu& gpu, int peer) {
 class Imports {
  public:
   const char* open(const Gpu& gpu, const Share& share, void** out) {
-    const std::scoped_lock lock(mutex_);
-    const auto entry = imports_.try_emplace({gpu.ordinal, share}).first;
-    Import& import = entry->second;
-    if (import.users == 0) {
-      const char* problem =
-          problem_of(GPU(IpcOpenMemHandle)(&import.view, origin_of(share).handle, GPU(IpcMemLazyEnablePeerAccess)));
-      if (problem != nullptr) {
-        imports_.erase(entry);
-        return problem;
-      }
-    }
-    ++import.users;
-    *out = import.view;
-    return nullptr;
+    const Key key{gpu.ordinal, share};
+    const char* problem = hold(key).open(origin_of(share), out);
+    if (problem != nullptr) let_go(key);
+    return problem;
   }
 
   void close(const Gpu& gpu, const Share& share) {
-    const std::scoped_lock lock(mutex_);
-    const auto entry = imports_.find({gpu.ordinal, share});
-    if (entry == imports_.end() || --entry->second.users != 0) return;
-    beside_captures(gpu, [&] { return problem_of(GPU(IpcCloseMemHandle)(entry->second.view)); });
-    imports_.erase(entry);
+    const Key key{gpu.ordinal, share};
+    beside_captures(gpu, [&] { return find(key).close(); });
+    let_go(key);
   }
 
  private:
+  using Key = std::pair<int, Share>;
+
+  // Closing waits for kernels, so it must not hold the lock that other handles need.
   struct Import {
+    const char* open(const Origin& origin, void** out) {
+      const std::scoped_lock lock(mutex);
+      if (users == 0) {
+        const GpuStatus status = GPU(IpcOpenMemHandle)(&view, origin.handle, GPU(IpcMemLazyEnablePeerAccess));
+        if (const char* problem = problem_of(status)) return problem;
+      }
+      ++users;
+      *out = view;
+      return nullptr;
+    }
+
+    const char* close() {
+      const std::scoped_lock lock(mutex);
+      return --users == 0 ? problem_of(GPU(IpcCloseMemHandle)(view)) : nullptr;
+    }
+
+    size_t holders = 0;  // Its users, and threads that are opening it. Under the lock of all imports.
+    std::mutex mutex;    // For the rest.
     void* view = nullptr;
     size_t users = 0;
   };
 
+  Import& hold(const Key& key) {
+    const std::scoped_lock lock(mutex_);
+    Import& import = imports_[key];
+    ++import.holders;
+    return import;
+  }
+
+  Import& find(const Key& key) {
+    const std::scoped_lock lock(mutex_);
+    return imports_.at(key);
+  }
+
+  void let_go(const Key& key) {
+    const std::scoped_lock lock(mutex_);
+    if (--imports_.at(key).holders == 0) imports_.erase(key);
+  }
+
   std::mutex mutex_;
-  std::map<std::pair<int, Share>, Import> imports_;
+  std::map<Key, Import> imports_;
 };
 
 Imports& imports() {

@@ -205,6 +205,20 @@ TEST_F(GpuMemory, AForkedProcessOpensAHandleOnceOnEachDevice) {
   });
 }
 
+TEST_F(GpuMemory, OpensAHandleWhileClosingAnotherWaits) {
+  EXPECT_WORKS(offer(allocate_plain()));
+  const device::Share first = share;
+  EXPECT_WORKS(offer(allocate_plain()));
+  in_another_process([&] {
+    alarm(20);
+    void* first_view = nullptr;
+    EXPECT_WORKS(table.attach(gpus[0], first, -1, &first_view));
+    cuda.while_closing = [&] { EXPECT_WORKS(attach(0)); };
+    table.detach(gpus[0], first, first_view);
+    EXPECT_EQ(cuda.open_handles, std::set{view});
+  });
+}
+
 TEST_F(GpuMemory, ExportsWholePagesThatAreMapped) {
   const auto exported = [&](const std::byte* address) {
     int dmabuf = -1;

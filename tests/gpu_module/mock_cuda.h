@@ -9,6 +9,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
+#include <functional>
 #include <list>
 #include <map>
 #include <set>
@@ -97,6 +98,7 @@ struct MockCuda {
   std::set<void*> open_handles;
   std::pair<unsigned long long, size_t> exported_range;
   int device_waits = 0;
+  std::function<void()> while_closing = [] {};  // What happens while closing a handle waits for kernels.
 
   // ---- mock_streams.cpp ----
   void begin_capture(cudaStream_t stream, cudaGraph_t graph);

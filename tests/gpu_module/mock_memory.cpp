@@ -229,5 +229,6 @@ cudaError_t cudaIpcOpenMemHandle(void** out, cudaIpcMemHandle_t opaque, unsigned
 }
 cudaError_t cudaIpcCloseMemHandle(void* view) {
   ++cuda.device_waits;
+  cuda.while_closing();
   return cuda.open_handles.erase(view) == 1 ? cuda.unsafe_call() : cudaErrorInvalidValue;
 }
