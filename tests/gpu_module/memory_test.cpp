@@ -86,6 +86,16 @@ TEST_F(GpuMemory, IsVirtualWhereItCanBeAndThenGoesWithoutAWait) {
   expect_nothing_held();
 }
 
+TEST_F(GpuMemory, AwaitsKernelsBesideACaptureAndWithoutMemory) {
+  table.await_kernels(gpus[1]);
+  EXPECT_EQ(cuda.device_waits, 1);
+  expect_nothing_held();
+  cuda.end_capture(&captured);
+  cuda.failing_function = "cudaMalloc";
+  table.await_kernels(gpus[1]);
+  EXPECT_EQ(cuda.device_waits, 2);
+}
+
 TEST_F(GpuMemory, AProgramsBufferIsOpenToItsOtherGpus) {
   EXPECT_EQ(mapping_at(allocate(0, 100, false)).devices, (std::set{0, 1}));
 }
@@ -192,6 +202,20 @@ TEST_F(GpuMemory, AForkedProcessOpensAHandleOnceOnEachDevice) {
     EXPECT_EQ(cuda.open_handles, std::set{on_other_gpu});
     EXPECT_WORKS(attach(0));
     EXPECT_EQ(cuda.open_handles.size(), 2);
+  });
+}
+
+TEST_F(GpuMemory, OpensAHandleWhileClosingAnotherWaits) {
+  EXPECT_WORKS(offer(allocate_plain()));
+  const device::Share first = share;
+  EXPECT_WORKS(offer(allocate_plain()));
+  in_another_process([&] {
+    alarm(20);
+    void* first_view = nullptr;
+    EXPECT_WORKS(table.attach(gpus[0], first, -1, &first_view));
+    cuda.while_closing = [&] { EXPECT_WORKS(attach(0)); };
+    table.detach(gpus[0], first, first_view);
+    EXPECT_EQ(cuda.open_handles, std::set{view});
   });
 }
 

@@ -7,11 +7,9 @@
 #if CUDART_VERSION >= 13000
 #define EDGES_AND(count) const cudaGraphEdgeData*, count
 #define EDGES_OUT_AND(count) const cudaGraphEdgeData**, count
-#define GET_CAPTURE_INFO cudaStreamGetCaptureInfo
 #else
 #define EDGES_AND(count) count
 #define EDGES_OUT_AND(count) count
-#define GET_CAPTURE_INFO cudaStreamGetCaptureInfo_v2
 #endif
 
 using tutti::test::answer;
@@ -106,6 +104,10 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* out, unsigned, int) {
 cudaError_t cudaStreamGetId(cudaStream_t stream, unsigned long long* out) {
   return stream->capture != nullptr ? ruin_capture() : answer(out, stream->id);
 }
+cudaError_t cudaDeviceSynchronize() {
+  ++cuda.device_waits;
+  return cuda.open_captures != 0 ? ruin_capture() : cudaSuccess;
+}
 cudaError_t cudaStreamQuery(cudaStream_t stream) { return wait_on(stream); }
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return wait_on(stream); }
 cudaError_t cudaLaunchKernel(const void*, dim3 grid, dim3, void** arguments, size_t, cudaStream_t stream) {
@@ -138,8 +140,8 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* out) {
   return answer(out, stream->capture != nullptr ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone);
 }
-cudaError_t GET_CAPTURE_INFO(cudaStream_t stream, cudaStreamCaptureStatus* out, unsigned long long* id,
-                             cudaGraph_t* graph, const cudaGraphNode_t** nodes, EDGES_OUT_AND(size_t* count)) {
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* out, unsigned long long* id,
+                                     cudaGraph_t* graph, const cudaGraphNode_t** nodes, EDGES_OUT_AND(size_t* count)) {
   if (stream->capture != nullptr) {
     *id = stream->capture->capture_id;
     *graph = stream->capture;
