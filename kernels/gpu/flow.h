@@ -48,7 +48,9 @@ class FlowTender {
       move.slot = mapped(move).room_for(move.slice.bytes, move.number);
       if (move.slot != nullptr) move.kind = is_short(move) ? Kind::fill_cell : Kind::fill;
     } else if (has_arrived(move)) {
-      move.kind = is_short(move) ? Kind::drain_cell : can_forward(move, cursors, first_flow) ? Kind::forward : Kind::drain;
+      move.kind = is_short(move)                           ? Kind::drain_cell
+                  : can_forward(move, cursors, first_flow) ? Kind::forward
+                                                           : Kind::drain;
     }
     return move.kind != Kind::none;
   }

@@ -28,7 +28,8 @@ class Frame {
     return *block.reach(reinterpret_cast<PeerPage*>(group_.status + 1) + peer, sizeof(PeerPage));
   }
   TUTTI_DEVICE Turnstile& turnstile(uint32_t peer, bool is_send) const {
-    return *block.reach(reinterpret_cast<Turnstile*>(group_.ledger + 1) + 2 * size_t{peer} + is_send, sizeof(Turnstile));
+    return *block.reach(reinterpret_cast<Turnstile*>(group_.ledger + 1) + 2 * size_t{peer} + is_send,
+                        sizeof(Turnstile));
   }
 
   // ---- Waiting ----

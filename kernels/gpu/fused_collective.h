@@ -60,7 +60,7 @@ class FusedCollective {
   }
   TUTTI_DEVICE bool has_view(uint32_t owner, uint32_t word) const {
     return owner != call_.group.rank ? room_.headers[owner][word] != 0
-                               : (word == input_view ? call_.in_views : call_.out_views)[call_.group.rank] != 0;
+                                     : (word == input_view ? call_.in_views : call_.out_views)[call_.group.rank] != 0;
   }
 
   // Staging memory has a slot for each receiver, or one if they all get the same.
@@ -105,9 +105,9 @@ class FusedCollective {
     if (call_.averages_integers)
       return average(call_.type, to, room_.operands, call_.group.size, bytes / element_bytes(call_.type), thread());
     if (call_.combines) {
-      return reduce(
-          {to, room_.operands, call_.group.size, bytes / element_bytes(call_.type), call_.group.size, call_.type, call_.op},
-          thread());
+      return reduce({to, room_.operands, call_.group.size, bytes / element_bytes(call_.type), call_.group.size,
+                     call_.type, call_.op},
+                    thread());
     }
     for (uint32_t i = 0; i < call_.group.size; ++i) {
       const uint32_t sender = in_turn(i);
@@ -191,7 +191,7 @@ class FusedCollective {
     if (!has_view(rank, output_view)) return slot(rank, rank);
     const size_t offset = rank * call_.segment_bytes;
     return rank == call_.group.rank ? at(call_.out, offset, bytes_for(rank))
-                              : in_view(rank, output_view, offset, bytes_for(rank));
+                                    : in_view(rank, output_view, offset, bytes_for(rank));
   }
 
   TUTTI_DEVICE void pull_own_segment() const {

@@ -19,23 +19,20 @@ class PlanWalk {
   ProgramRoom& room;
   const Tables tables;
 
-  TUTTI_DEVICE void run() {
+  TUTTI_DEVICE void run() const {
     const Block& block = frame.block;
     const bool is_replay = call_.order.direct_number == 0;
     bool is_complete =
         !block.any(block.lane() == 0 && !(frame.enter(call_.order, room.frame) && (!is_replay || frame.may_replay())));
-    for (window_index_ = block.index(); is_complete && call_.windows.has(window_index_);
-         window_index_ += call_.windows.blocks) {
-      window_ = call_.windows.at(window_index_);
-      if (block.lane() == 0) room.forwarded_flow = no_index;
-      block.any(false);
+    for (bool is_first = true; is_complete && block.any(block.lane() == 0 && take_window(is_first)); is_first = false) {
       for (uint32_t round = 0; is_complete && round < call_.program.round_count; ++round)
         is_complete = Exchange<Block, PlanWalk>(*this, call_.program, tables.round(round)).run();
     }
-    frame.leave_collective(
-        is_complete, call_.order, room.frame.fused_calls,
-        call_.outputs != nullptr ? block.reach(call_.outputs, call_.output_count * sizeof(FloatOutput)) : call_.few_outputs,
-        call_.output_count);
+    frame.leave_collective(is_complete, call_.order, room.frame.fused_calls,
+                           call_.outputs != nullptr
+                               ? block.reach(call_.outputs, call_.output_count * sizeof(FloatOutput))
+                               : call_.few_outputs,
+                           call_.output_count);
   }
 
   // ---- For gpu/flow.h ----
@@ -44,7 +41,7 @@ class PlanWalk {
   TUTTI_DEVICE uint32_t channel_of(const Flow& /*flow*/) const { return frame.block.index(); }
 
   TUTTI_DEVICE bool is_wanted(uint32_t index) const {
-    return window_index_ == 0 || step(index).action == Action::network_reduce || length(step(index)) != 0;
+    return room.window_index == 0 || step(index).action == Action::network_reduce || length(step(index)) != 0;
   }
   // Where a run of chunks is not one stretch of memory, each is a message of its own.
   TUTTI_DEVICE uint32_t pieces_of(uint32_t index) const { return runs_are_contiguous() ? 1 : step(index).run; }
@@ -75,7 +72,8 @@ class PlanWalk {
   // The leaders of all hosts must hand the network their slices in one order: window by window.
   TUTTI_DEVICE static bool has_turnstile(const Flow& flow) { return flow.is_in_network; }
   TUTTI_DEVICE bool enter(const Flow& /*flow*/, uint32_t index) const {
-    return read_word(frame.ledger().network_turn) == window_index_ * call_.network_steps + step(index).network_order;
+    return read_word(frame.ledger().network_turn) ==
+           room.window_index * call_.network_steps + step(index).network_order;
   }
   TUTTI_DEVICE void leave(const Flow& flow) const {
     if (flow.is_in_network) add_to_word(frame.ledger().network_turn, 1);
@@ -113,6 +111,15 @@ class PlanWalk {
   }
 
  private:
+  // For one thread. False after the block's last.
+  TUTTI_DEVICE bool take_window(bool is_first) const {
+    room.window_index = is_first ? frame.block.index() : room.window_index + call_.windows.blocks;
+    if (!call_.windows.has(room.window_index)) return false;
+    room.window = call_.windows.at(room.window_index);
+    room.forwarded_flow = no_index;
+    return true;
+  }
+
   TUTTI_DEVICE const PlanStep& step(uint32_t index) const { return tables.step<PlanStep>(index); }
   TUTTI_DEVICE Thread thread() const { return {frame.block.lane(), frame.block.lanes()}; }
   template <class T>
@@ -161,13 +168,15 @@ class PlanWalk {
     }
   }
 
-  // ---- From chunks to bytes, as engine/layout.h does on the host ----
+  // ---- From chunks to bytes, as engine/host/layout.h does on the host ----
 
   TUTTI_DEVICE bool runs_are_contiguous() const {
-    return call_.cuts_buffers || window_.bytes == call_.windows.total_bytes;
+    return call_.cuts_buffers || room.window.bytes == call_.windows.total_bytes;
   }
   TUTTI_DEVICE uint64_t registration_of(Chunk chunk) const {
-    return chunk.buffer == Buffer::input ? call_.in_registration : chunk.buffer == Buffer::output ? call_.out_registration : 0;
+    return chunk.buffer == Buffer::input    ? call_.in_registration
+           : chunk.buffer == Buffer::output ? call_.out_registration
+                                            : 0;
   }
   TUTTI_DEVICE Extent extent(Buffer buffer, size_t index) const {
     const Extent* extents = buffer == Buffer::input ? call_.in_extents : call_.out_extents;
@@ -177,9 +186,9 @@ class PlanWalk {
   TUTTI_DEVICE uint8_t* address_of(Chunk chunk, uint32_t further) const {
     const size_t index = chunk.index + further;
     if (chunk.buffer == Buffer::scratch)
-      return call_.scratch + frame.block.index() * call_.scratch_stride + index * window_.chunk_bytes;
-    uint8_t* base = (chunk.buffer == Buffer::input ? const_cast<uint8_t*>(call_.in) : call_.out) + window_.begin;
-    if (call_.cuts_buffers) return base + index * window_.chunk_bytes;
+      return call_.scratch + frame.block.index() * call_.scratch_stride + index * room.window.chunk_bytes;
+    uint8_t* base = (chunk.buffer == Buffer::input ? const_cast<uint8_t*>(call_.in) : call_.out) + room.window.begin;
+    if (call_.cuts_buffers) return base + index * room.window.chunk_bytes;
     return base + (extent(chunk.buffer, index).offset << call_.windows.element_shift);
   }
 
@@ -187,29 +196,29 @@ class PlanWalk {
   TUTTI_DEVICE size_t length(const PlanStep& own) const {
     if (own.is_empty) return 0;
     if (call_.cuts_buffers) {
-      return least((size_t{own.logical} + own.run) * window_.chunk_bytes, window_.bytes) -
-             least(own.logical * window_.chunk_bytes, window_.bytes);
+      return least((size_t{own.logical} + own.run) * room.window.chunk_bytes, room.window.bytes) -
+             least(own.logical * room.window.chunk_bytes, room.window.bytes);
     }
     if (call_.has_private_counts) return clip(private_count(own));
     if (call_.in_extents == nullptr && call_.out_extents == nullptr)
-      return window_.bytes * (runs_are_contiguous() ? own.run : 1);
+      return room.window.bytes * (runs_are_contiguous() ? own.run : 1);
     return clip(extent(call_.in_extents != nullptr ? Buffer::input : Buffer::output, own.logical).count);
   }
 
   TUTTI_DEVICE size_t private_count(const PlanStep& own) const {
-    if (own.action == Action::recv && own.to.buffer == Buffer::scratch) return extent(Buffer::output, own.logical).count;
+    if (own.action == Action::recv && own.to.buffer == Buffer::scratch)
+      return extent(Buffer::output, own.logical).count;
     const Chunk chunk = own.action == Action::send || own.to.buffer == Buffer::scratch ? own.from : own.to;
-    return (chunk.buffer == Buffer::scratch ? extent(Buffer::input, own.logical) : extent(chunk.buffer, chunk.index)).count;
+    return (chunk.buffer == Buffer::scratch ? extent(Buffer::input, own.logical) : extent(chunk.buffer, chunk.index))
+        .count;
   }
 
   TUTTI_DEVICE size_t clip(size_t count) const {
     const size_t bytes = count << call_.windows.element_shift;
-    return least(bytes - least(window_.begin, bytes), window_.bytes);
+    return least(bytes - least(room.window.begin, bytes), room.window.bytes);
   }
 
   const PlanCall& call_;
-  size_t window_index_ = 0;
-  Window window_{};
 };
 
 }  // namespace tutti::kernels::gpu

@@ -43,6 +43,9 @@ struct ProgramRoom {
   Move moves[tending_lanes];
   Operand operands[operand_capacity];
   FrameRoom frame;
+  // Here, since the routines leave few registers to their caller.
+  size_t window_index;
+  Window window;
   uint32_t forwarded_flow;  // Its first message has gone already.
 };
 

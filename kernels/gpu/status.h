@@ -54,8 +54,8 @@ constexpr uint64_t proxy_route = 1;
 
 struct PeerPage {
   struct QueueNote {
-    Line answer;    // The proxy's. The kernel clears it before it asks.
-    uint64_t wait;  // Not 0 while a kernel has waited for long, and different for each wait.
+    Line answer;               // The proxy's. The kernel clears it before it asks.
+    uint64_t wait;             // Not 0 while a kernel has waited for long, and different for each wait.
   } queues[2][channel_count];  // By whether it sends.
   struct TransferNote {
     uint64_t begun;  // Messages.

@@ -37,7 +37,7 @@ struct Call {
   bool is_elementwise() const { return has(kind, CallTraits::elementwise); }
   bool reduces() const { return has(kind, CallTraits::reduces); }
 
-  // No kernel combines these in pairs. See engine/integer_average.h.
+  // No kernel combines these in pairs. See engine/host/integer_average.h.
   bool averages_integers() const { return reduction.op == TUTTI_AVG && is_integer(type); }
   // What a reduction never cuts.
   size_t item_bytes() const { return type_bytes(type) * reduction.item_elements; }

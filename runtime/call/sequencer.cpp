@@ -41,9 +41,7 @@ Position Sequencer::position() const {
   return current_position();
 }
 
-Position Sequencer::current_position() const {
-  return {tickets_ + refusals(), refusals()};
-}
+Position Sequencer::current_position() const { return {tickets_ + refusals(), refusals()}; }
 
 bool Sequencer::has_completed_on_gpu(uint64_t calls) noexcept {
   if (const GpuLane* lane = gpu_lane_; lane != nullptr && lane->completed().direct < calls) return false;
@@ -77,8 +75,7 @@ GpuLane::Completed Sequencer::completed_on_gpu() const {
 
 void Sequencer::forget_completed_runs() {
   const uint64_t on_gpu = completed_on_gpu().direct;
-  while (gpu_runs_.size() > 1 && on_gpu >= gpu_runs_[1].gpu_before &&
-         completed_turns() >= gpu_runs_[1].turns_before) {
+  while (gpu_runs_.size() > 1 && on_gpu >= gpu_runs_[1].gpu_before && completed_turns() >= gpu_runs_[1].turns_before) {
     gpu_runs_.pop_front();
   }
 }

@@ -74,7 +74,8 @@ void start_aside(std::function<void()> work) noexcept try {
 
 void settle(Duration patience) {
   std::unique_lock lock(deferred_work().mutex);
-  deferred_work().went_idle.wait_for(lock, patience, [] { return !deferred_work().is_working && deferred_work().threads_aside == 0; });
+  deferred_work().went_idle.wait_for(lock, patience,
+                                     [] { return !deferred_work().is_working && deferred_work().threads_aside == 0; });
 }
 
 void keep_for_good(std::shared_ptr<void> held) {

@@ -19,7 +19,8 @@ struct Needs {
     Fatal fatal;
 
     bool is_lost_by(const Departure& departure) const {
-      return fatal == Fatal::any || (fatal == Fatal::all_but_finalize && departure.kind != Departure::Kind::finalized) ||
+      return fatal == Fatal::any ||
+             (fatal == Fatal::all_but_finalize && departure.kind != Departure::Kind::finalized) ||
              (fatal == Fatal::death && departure.kind == Departure::Kind::died);
     }
   };

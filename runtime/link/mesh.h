@@ -56,7 +56,8 @@ class Mesh {
   std::unique_ptr<ReductionLink> open_reduction(uint64_t group_id, Lane lane, int rail) {
     if (reducers_.addresses.empty()) return net::make_plugin_reduction(*net_, net_->devices_for(lane).front());
     ReducerAccess access = reducers_;
-    access.rail_secret = prove(roster_.secret, Writer().put_text("rail").put(channel_of(group_id, lane)).put(rail).bytes());
+    access.rail_secret =
+        prove(roster_.secret, Writer().put_text("rail").put(channel_of(group_id, lane)).put(rail).bytes());
     access.own_name = roster_.describe(roster_.own_rank);
     return make_reducer_link(access);
   }

@@ -36,7 +36,8 @@ enum class Topic : uint16_t {
 
 // Whether the topic's handler may get a message again after it has run out of memory halfway.
 constexpr bool can_be_handled_again(Topic topic) {
-  return topic != Topic::group_agreement && topic != Topic::shrink && topic != Topic::gpu_view && topic != Topic::gpu_route;
+  return topic != Topic::group_agreement && topic != Topic::shrink && topic != Topic::gpu_view &&
+         topic != Topic::gpu_route;
 }
 
 struct Message {

@@ -21,8 +21,9 @@ TEST_P(GpuCollectives, EveryKindIsRightOnEveryTransport) {
 }
 
 TEST_P(GpuCollectives, EveryAlgorithmIsRight) {
-  for (const std::string algorithm : {"direct", "two_shot", "star", "recursive_doubling", "halving_doubling", "ring",
-                                      "tree", "pairwise", "bruck", "two_level", "two_level_ring", "two_level_bruck", "double_tree", "rails"}) {
+  for (const std::string algorithm :
+       {"direct", "two_shot", "star", "recursive_doubling", "halving_doubling", "ring", "tree", "pairwise", "bruck",
+        "two_level", "two_level_ring", "two_level_bruck", "double_tree", "rails"}) {
     SCOPED_TRACE(algorithm);
     run({.size = 4, .settings = {"TUTTI_ALGO=" + algorithm}, .hosts = {0, 0, 1, 1}}, [](GpuRank& gpu) {
       expect_right(gpu, every_kind(gpu, 1031, false));

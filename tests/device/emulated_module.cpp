@@ -120,8 +120,11 @@ const char* launch(const Gpu& gpu, void* handle, uint32_t blocks, const Argument
   Stream& stream = stream_of(gpu, handle);
   if (const char* problem = stream.problem_if(Condition::refuses_launches)) return problem;
   ++stream.launches[static_cast<size_t>(argument.kernel)];
-  stream.add({[ordinal = gpu.ordinal, blocks, argument] { run_launch(ordinal, blocks, argument); },
-              gpu.orders_replays || !stream.is_capturing() ? order : nullptr});
+  // On another thread, since tests make this one's allocations fail, and a driver does not stop halfway for that.
+  std::jthread([&] {
+    stream.add({[ordinal = gpu.ordinal, blocks, argument] { run_launch(ordinal, blocks, argument); },
+                gpu.orders_replays || !stream.is_capturing() ? order : nullptr});
+  }).join();
   return nullptr;
 }
 

@@ -62,12 +62,13 @@ TEST(EmulatedGpu, AFailedGroupGivesItsMemoryBackOnceItsLateKernelsHaveRun) {
 // The sizes of a large group come from the code that a small one is seen to allocate by.
 TEST(EmulatedGpu, AGroupOf1024RanksTakesUnder256MiBWhateverItsCalls) {
   const size_t before = settled_bytes();
-  run_emulated({.size = 6, .settings = {"TUTTI_NET_PLUGIN=device"}, .hosts = {0, 0, 0, 1, 1, 1}}, {}, [&](GpuRank& gpu) {
-    expect_right(gpu, every_kind(gpu, 20011, true));
-    gpu.meet();
-    EXPECT_EQ(probe().allocated_bytes() - before, 6 * device_bytes_across_hosts(6, 3));
-    gpu.meet();
-  });
+  run_emulated({.size = 6, .settings = {"TUTTI_NET_PLUGIN=device"}, .hosts = {0, 0, 0, 1, 1, 1}}, {},
+               [&](GpuRank& gpu) {
+                 expect_right(gpu, every_kind(gpu, 20011, true));
+                 gpu.meet();
+                 EXPECT_EQ(probe().allocated_bytes() - before, 6 * device_bytes_across_hosts(6, 3));
+                 gpu.meet();
+               });
   for (size_t on_a_host = 1; on_a_host <= 128; ++on_a_host)
     EXPECT_LT(device_bytes_across_hosts(1024, on_a_host), size_t{256} << 20) << on_a_host;
 }

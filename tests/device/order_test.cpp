@@ -119,16 +119,16 @@ TEST_P(GpuOrder, ACallThatAllRefuseBetweenReplaysLeavesTheGroupUsable) {
 // Rank 0 refuses the first step and rank 1 the second, so that both have one refusal before their next call.
 TEST_P(GpuOrder, RefusalsOfAGpuCallAndOfAHostCallDoNotCancelOut) {
   for (const Job& job : fused_and_proxied) {
-  run(job, [](GpuRank& gpu) {
-    float* data = gpu.upload(std::vector{1.F});
-    EXPECT_EQ(add_up(gpu, gpu.rank == 0 ? nullptr : data, data, 1, gpu.world) == TUTTI_SUCCESS, gpu.rank == 1);
-    if (gpu.rank == 1) {
-      EXPECT_OK(tutti_group_refuse(gpu.world, nullptr));
-    }
-    EXPECT_ERROR(tutti_barrier(gpu.world, nullptr), TUTTI_ERROR_MISMATCH, "refused");
-    tutti_stream_wait(gpu.stream);
-  });
-}
+    run(job, [](GpuRank& gpu) {
+      float* data = gpu.upload(std::vector{1.F});
+      EXPECT_EQ(add_up(gpu, gpu.rank == 0 ? nullptr : data, data, 1, gpu.world) == TUTTI_SUCCESS, gpu.rank == 1);
+      if (gpu.rank == 1) {
+        EXPECT_OK(tutti_group_refuse(gpu.world, nullptr));
+      }
+      EXPECT_ERROR(tutti_barrier(gpu.world, nullptr), TUTTI_ERROR_MISMATCH, "refused");
+      tutti_stream_wait(gpu.stream);
+    });
+  }
 }
 
 TEST(EmulatedGpu, ARefusalDoesNotOvertakeAReplayThatIsOnItsWay) {
@@ -151,40 +151,41 @@ TEST(EmulatedGpu, ARefusalDoesNotOvertakeAReplayThatIsOnItsWay) {
 
 TEST_P(GpuOrder, AReplayThatWaitsForARefusedCallIsToldWhy) {
   for (const Job& job : fused_and_proxied) {
-  run(job, [](GpuRank& gpu) {
-    void* graph = gpu.capture([&] { EXPECT_OK(tutti_barrier(gpu.world, gpu.stream)); });
-    if (gpu.rank == 1) {
-      EXPECT_OK(tutti_group_refuse(gpu.world, "no batch"));
-    } else {
-      gpu.driver.launch_graph(graph, gpu.native);
-      EXPECT_ERROR(tutti_stream_wait(gpu.stream), TUTTI_ERROR_MISMATCH, "rank 1", "refused (no batch)");
-    }
-    gpu.meet();
-    EXPECT_ERROR(tutti_group_status(gpu.world), TUTTI_ERROR_MISMATCH, "no batch");
-  });
-}
+    run(job, [](GpuRank& gpu) {
+      void* graph = gpu.capture([&] { EXPECT_OK(tutti_barrier(gpu.world, gpu.stream)); });
+      if (gpu.rank == 1) {
+        EXPECT_OK(tutti_group_refuse(gpu.world, "no batch"));
+      } else {
+        gpu.driver.launch_graph(graph, gpu.native);
+        EXPECT_ERROR(tutti_stream_wait(gpu.stream), TUTTI_ERROR_MISMATCH, "rank 1", "refused (no batch)");
+      }
+      gpu.meet();
+      EXPECT_ERROR(tutti_group_status(gpu.world), TUTTI_ERROR_MISMATCH, "no batch");
+    });
+  }
 }
 
 // The root of a short broadcast does not wait, so its next call would meet rank 1's first.
 TEST_P(GpuOrder, AHostCallInPlaceOfAGpuCallIsFoundBesideAnyGraph) {
   for (const Job& job : fused_and_proxied) {
-  run(job, [](GpuRank& gpu) {
-    float* value = gpu.upload(std::vector{1.F, 1.F});
-    const size_t counts[] = {1, 1};
-    gpu.capture([&] {
-      EXPECT_OK(tutti_barrier(gpu.world, gpu.stream));
-      EXPECT_OK(tutti_all_gather_v(value + gpu.rank, value, counts, nullptr, TUTTI_FLOAT32, gpu.world, gpu.stream));
+    run(job, [](GpuRank& gpu) {
+      float* value = gpu.upload(std::vector{1.F, 1.F});
+      const size_t counts[] = {1, 1};
+      gpu.capture([&] {
+        EXPECT_OK(tutti_barrier(gpu.world, gpu.stream));
+        EXPECT_OK(tutti_all_gather_v(value + gpu.rank, value, counts, nullptr, TUTTI_FLOAT32, gpu.world, gpu.stream));
+      });
+      float on_host = 1;
+      if (gpu.rank == 0) {
+        EXPECT_OK(tutti_broadcast(&on_host, &on_host, 1, TUTTI_FLOAT32, 0, gpu.world, nullptr));
+      }
+      ASSERT_OK(tutti_broadcast(value, value, 1, TUTTI_FLOAT32, 0, gpu.world, gpu.stream));
+      const tutti_result_t result = tutti_stream_wait(gpu.stream);
+      EXPECT_TRUE(eventually([&] { return tutti_group_status(gpu.world) != TUTTI_SUCCESS; }));
+      EXPECT_ERROR(gpu.rank == 0 ? tutti_group_status(gpu.world) : result, TUTTI_ERROR_MISMATCH,
+                   "rank 0 made more host");
     });
-    float on_host = 1;
-    if (gpu.rank == 0) {
-      EXPECT_OK(tutti_broadcast(&on_host, &on_host, 1, TUTTI_FLOAT32, 0, gpu.world, nullptr));
-    }
-    ASSERT_OK(tutti_broadcast(value, value, 1, TUTTI_FLOAT32, 0, gpu.world, gpu.stream));
-    const tutti_result_t result = tutti_stream_wait(gpu.stream);
-    EXPECT_TRUE(eventually([&] { return tutti_group_status(gpu.world) != TUTTI_SUCCESS; }));
-    EXPECT_ERROR(gpu.rank == 0 ? tutti_group_status(gpu.world) : result, TUTTI_ERROR_MISMATCH, "rank 0 made more host");
-  });
-}
+  }
 }
 
 TEST_P(GpuOrder, TheShrinkPointCountsEveryPathAndStopsAtTheFirstFailure) {

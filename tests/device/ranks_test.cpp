@@ -20,7 +20,7 @@ bool is_a_rank_process() { return getenv("TUTTI_TRACKER") != nullptr && getenv("
 
 // Runs the current test again in `size` processes, where it calls the body instead.
 void run_as_processes(const std::string& backend, int size, const std::function<void(GpuRank&)>& body,
- const std::vector<std::string>& environment = {}) {
+                      const std::vector<std::string>& environment = {}) {
   if (const char* own = is_a_rank_process() ? getenv("RANK") : nullptr) {
     ASSERT_OK(tutti_init(nullptr));
     tutti_group_t meeting = nullptr;

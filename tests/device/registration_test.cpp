@@ -92,8 +92,8 @@ TEST(EmulatedGpu, NoPeerMapsPlainMemoryOfTheProgram) {
   });
 }
 
-// Rank 1's kernel waits for rank 0 until the end, so a free that waited for its unmapping would never return. The device
-// faults if plain memory is freed beneath a mapping.
+// Rank 1's kernel waits for rank 0 until the end, so a free that waited for its unmapping would never return. The
+// device faults if plain memory is freed beneath a mapping.
 TEST(EmulatedGpu, FreeingWaitsForNoPeerAndLeavesItNoMappingOfFreedMemory) {
   for (const int own_gpu : {0, gpu_like_old_hip}) {
     run_emulated({}, {own_gpu, 1}, [](GpuRank& gpu) {

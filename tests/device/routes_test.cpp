@@ -22,7 +22,8 @@ void swap_with_all(GpuRank& gpu, tutti_group_t group, size_t bytes) {
   ASSERT_OK(tutti_batch(batch.data(), batch.size(), group, gpu.stream));
   for (const tutti_transfer_t& transfer : batch) {
     if (transfer.direction != TUTTI_RECV) continue;
-    EXPECT_TRUE(gpu.download(static_cast<uint8_t*>(transfer.buffer), bytes) == std::vector(bytes, uint8_t(transfer.peer)));
+    EXPECT_TRUE(gpu.download(static_cast<uint8_t*>(transfer.buffer), bytes) ==
+                std::vector(bytes, uint8_t(transfer.peer)));
   }
   gpu.forget_buffers();
 }
@@ -36,15 +37,17 @@ TEST(EmulatedGpu, EachCallIsOneLaunchOfTheFastestKernelThatCanRunIt) {
   for (const Case& with : {Case{{.size = 1}, {}, Kernel::local}, Case{{}, {0, 0}, Kernel::fused},
                            Case{{.size = 3}, {0, 1, gpu_like_old_hip}, Kernel::fused},
                            Case{{.size = 3}, {0, 1, gpu_without_links}, Kernel::plan},
-                           Case{{.settings = {"TUTTI_GPU_PEERS=0"}}, {}, Kernel::plan}, Case{{.size = 9}, {}, Kernel::plan},
-                           Case{{.hosts = {0, 1}}, {}, Kernel::plan}}) {
+                           Case{{.settings = {"TUTTI_GPU_PEERS=0"}}, {}, Kernel::plan},
+                           Case{{.size = 9}, {}, Kernel::plan}, Case{{.hosts = {0, 1}}, {}, Kernel::plan}}) {
     run_emulated(with.job, with.gpus, [&](GpuRank& gpu) {
       expect_right(gpu, {{.count = 3}, {.count = 200'011}, {.kind = Kind::all_gather, .count = 5003}});
       swap_with_all(gpu, gpu.world, 70'001);
       // With the barrier that follows them, which alone launches nothing.
       const int collectives = gpu.size == 1 ? 3 : 4;
       for (const Kernel kernel : all_kernels) {
-        EXPECT_EQ(probe().launches(gpu.native, kernel), kernel == with.kernel ? collectives : kernel == Kernel::batch ? 1 : 0)
+        EXPECT_EQ(probe().launches(gpu.native, kernel), kernel == with.kernel     ? collectives
+                                                        : kernel == Kernel::batch ? 1
+                                                                                  : 0)
             << static_cast<int>(kernel);
       }
     });
@@ -54,16 +57,17 @@ TEST(EmulatedGpu, EachCallIsOneLaunchOfTheFastestKernelThatCanRunIt) {
 // Only the proxy's thread could carry a message, and it starts when it is first needed.
 TEST(EmulatedGpu, NoHostThreadCarriesMessagesBetweenGpusThatMapEachOther) {
   for (const bool has_links : {true, false}) {
-    run_emulated({.size = 9}, {0, 1, 0, 1, 0, 1, 0, gpu_like_old_hip, has_links ? 1 : gpu_without_links}, [&](GpuRank& gpu) {
-      tutti_group_t without_set_up = nullptr;
-      ASSERT_OK(tutti_group_split(gpu.world, 0, 0, &without_set_up));
-      swap_with_all(gpu, without_set_up, 70'001);
-      expect_right(gpu, every_kind(gpu, 1031, false));
-      gpu.meet();
-      const std::vector<std::string> names = thread_names();
-      EXPECT_EQ(std::count(names.begin(), names.end(), "tutti-proxy") == 0, has_links);
-      gpu.meet();
-    });
+    run_emulated({.size = 9}, {0, 1, 0, 1, 0, 1, 0, gpu_like_old_hip, has_links ? 1 : gpu_without_links},
+                 [&](GpuRank& gpu) {
+                   tutti_group_t without_set_up = nullptr;
+                   ASSERT_OK(tutti_group_split(gpu.world, 0, 0, &without_set_up));
+                   swap_with_all(gpu, without_set_up, 70'001);
+                   expect_right(gpu, every_kind(gpu, 1031, false));
+                   gpu.meet();
+                   const std::vector<std::string> names = thread_names();
+                   EXPECT_EQ(std::count(names.begin(), names.end(), "tutti-proxy") == 0, has_links);
+                   gpu.meet();
+                 });
   }
 }
 
@@ -98,10 +102,11 @@ TEST(EmulatedGpu, NoPayloadPassesThroughHostMemoryWhereThePluginTakesGpuMemory) 
 }
 
 TEST(EmulatedGpu, RanksMayDifferInWhetherTheirPluginTakesGpuMemory) {
-  run_emulated({.settings = {"TUTTI_NET_PLUGIN=device"}, .hosts = {0, 1}, .settings_of_rank = {{1, {"TUTTI_GPU_NET=0"}}}},
-               {0, 1}, [](GpuRank& gpu) {
-                 for (const size_t count : {3, 70'001}) expect_right(gpu, every_kind(gpu, count, false));
-               });
+  run_emulated(
+      {.settings = {"TUTTI_NET_PLUGIN=device"}, .hosts = {0, 1}, .settings_of_rank = {{1, {"TUTTI_GPU_NET=0"}}}},
+      {0, 1}, [](GpuRank& gpu) {
+        for (const size_t count : {3, 70'001}) expect_right(gpu, every_kind(gpu, count, false));
+      });
 }
 
 // Hosts on which each GPU shares a PCI bridge with one adapter, and with no other.
@@ -114,12 +119,15 @@ class HostsWithAdapters : public testing::Test {
     setenv("TUTTI_TEST_ADAPTERS", std::to_string(adapters).c_str(), 1);
     const std::string sets = R"( os_index="0" cpuset="0x1" complete_cpuset="0x1" nodeset="0x1" complete_nodeset="0x1")";
     std::ofstream file(machine_.path());
-    file << R"(<?xml version="1.0" encoding="UTF-8"?>)" << "\n<!DOCTYPE topology SYSTEM \"hwloc2.dtd\">\n"
-         << R"(<topology version="2.0">)" << "\n"
+    file << R"(<?xml version="1.0" encoding="UTF-8"?>)"
+         << "\n<!DOCTYPE topology SYSTEM \"hwloc2.dtd\">\n"
+         << R"(<topology version="2.0">)"
+         << "\n"
          << R"(<object type="Machine")" << sets << R"(><object type="NUMANode")" << sets << R"(/><object type="PU")"
          << sets << "/>" << std::hex;
     for (int bus = first_pci_bus; bus < first_pci_bus + adapters; ++bus) {
-      file << R"(<object type="Bridge" bridge_type="0-1" depth="0" bridge_pci="0000:[)" << bus << "-" << bus << R"(]">)";
+      file << R"(<object type="Bridge" bridge_type="0-1" depth="0" bridge_pci="0000:[)" << bus << "-" << bus
+           << R"(]">)";
       for (const char* function : {R"(0" pci_type="0302 [10de:2330])", R"(1" pci_type="0207 [15b3:1021])"})
         file << R"(<object type="PCIDev" pci_busid="0000:)" << bus << ":00." << function << R"( [0000:0000] 00"/>)";
       file << "</object>";
@@ -129,11 +137,13 @@ class HostsWithAdapters : public testing::Test {
   void TearDown() override { unsetenv("TUTTI_TEST_ADAPTERS"); }
 
   // What the adapters of each number sent for one call, on all hosts together.
-  std::vector<size_t> bytes_sent(const std::vector<int>& hosts, const std::vector<int>& gpus, const Exercise& call) const {
+  std::vector<size_t> bytes_sent(const std::vector<int>& hosts, const std::vector<int>& gpus,
+                                 const Exercise& call) const {
     std::vector<size_t> sent(adapters);
-    const Job job{.size = static_cast<int>(hosts.size()),
-                  .settings = {"TUTTI_NET_PLUGIN=device", "TUTTI_TOPOLOGY_FILE=" + machine_.path(), "TUTTI_NET_MBPS=10000"},
-                  .hosts = hosts};
+    const Job job{
+        .size = static_cast<int>(hosts.size()),
+        .settings = {"TUTTI_NET_PLUGIN=device", "TUTTI_TOPOLOGY_FILE=" + machine_.path(), "TUTTI_NET_MBPS=10000"},
+        .hosts = hosts};
     run_emulated(job, gpus, [&](GpuRank& gpu) {
       for (int adapter = 0; gpu.rank == 0 && adapter < adapters; ++adapter) traffic().sent_by_adapter[adapter] = 0;
       gpu.meet();
@@ -164,10 +174,10 @@ TEST_F(HostsWithAdapters, LongCallsLoadAllAdaptersEvenlyWithTheLeastThatMustLeav
     double least_for_each_byte;
   };
   constexpr int hosts = 2, ranks = adapters;
-  for (const auto& [kind, count, least] : {Case{Kind::all_reduce, 1'000'003, 2.0 * (hosts - 1) / hosts},
-                                           Case{Kind::all_gather, 200'003, ranks * (hosts - 1)},
-                                           Case{Kind::reduce_scatter, 200'003, ranks * (hosts - 1)},
-                                           Case{Kind::all_to_all, 100'003, ranks * ranks * (hosts - 1)}}) {
+  for (const auto& [kind, count, least] :
+       {Case{Kind::all_reduce, 1'000'003, 2.0 * (hosts - 1) / hosts},
+        Case{Kind::all_gather, 200'003, ranks * (hosts - 1)}, Case{Kind::reduce_scatter, 200'003, ranks * (hosts - 1)},
+        Case{Kind::all_to_all, 100'003, ranks * ranks * (hosts - 1)}}) {
     const double even_share = hosts * least * static_cast<double>(count * sizeof(uint64_t)) / adapters;
     for (const size_t bytes : bytes_sent({0, 0, 0, 1, 1, 1}, {0, 1, 2, 0, 1, 2}, {.kind = kind, .count = count}))
       EXPECT_NEAR(static_cast<double>(bytes), even_share, even_share * 0.05) << static_cast<int>(kind);

@@ -194,7 +194,8 @@ TEST_P(GpuStreams, TheDefaultStreamCanBeWrapped) {
   run({.size = 1}, [](GpuRank& gpu) {
     int32_t* values = gpu.upload(std::vector{4, 0});
     ASSERT_OK(tutti_stream_set_native(gpu.stream, nullptr));
-    const tutti_transfer_t copy[] = {{TUTTI_SEND, values, 1, TUTTI_INT32, 0}, {TUTTI_RECV, values + 1, 1, TUTTI_INT32, 0}};
+    const tutti_transfer_t copy[] = {{TUTTI_SEND, values, 1, TUTTI_INT32, 0},
+                                     {TUTTI_RECV, values + 1, 1, TUTTI_INT32, 0}};
     ASSERT_OK(tutti_batch(copy, 2, gpu.world, gpu.stream));
     ASSERT_OK(tutti_stream_wait(gpu.stream));
     EXPECT_EQ(gpu.download(values + 1, 1)[0], 4);

@@ -91,10 +91,11 @@ TEST_P(GpuTransfers, ASendToItselfIsReadBeforeAPeerOverwritesIt) {
     constexpr size_t count = 100003;
     uint32_t* kept = gpu.upload(counting_from(5, count));
     uint32_t* copy = gpu.upload(std::vector<uint32_t>(count));
-    const tutti_transfer_t batch[] = {{TUTTI_RECV, kept, count, TUTTI_UINT32, 1 - gpu.rank},
-                                      {TUTTI_SEND, gpu.upload(counting_from(9, count)), count, TUTTI_UINT32, 1 - gpu.rank},
-                                      {TUTTI_SEND, kept, count, TUTTI_UINT32, gpu.rank},
-                                      {TUTTI_RECV, copy, count, TUTTI_UINT32, gpu.rank}};
+    const tutti_transfer_t batch[] = {
+        {TUTTI_RECV, kept, count, TUTTI_UINT32, 1 - gpu.rank},
+        {TUTTI_SEND, gpu.upload(counting_from(9, count)), count, TUTTI_UINT32, 1 - gpu.rank},
+        {TUTTI_SEND, kept, count, TUTTI_UINT32, gpu.rank},
+        {TUTTI_RECV, copy, count, TUTTI_UINT32, gpu.rank}};
     ASSERT_OK(tutti_batch(batch, 4, gpu.world, gpu.stream));
     EXPECT_TRUE(gpu.download(copy, count) == counting_from(5, count));
     EXPECT_TRUE(gpu.download(kept, count) == counting_from(9, count));
@@ -176,7 +177,8 @@ TEST(EmulatedGpu, SendsToOnePeerMatchInTheOrderOfTheirCallsOnAnyStreams) {
         gpu.driver.set_condition(gpu.native, Condition::healthy);
         return;
       }
-      for (uint32_t* buffer : {first, second}) EXPECT_OK(tutti_recv(buffer, count, TUTTI_UINT32, 0, gpu.world, gpu.stream));
+      for (uint32_t* buffer : {first, second})
+        EXPECT_OK(tutti_recv(buffer, count, TUTTI_UINT32, 0, gpu.world, gpu.stream));
       EXPECT_TRUE(gpu.download(first, count) == counting_from(1, count));
       EXPECT_TRUE(gpu.download(second, count) == counting_from(2, count));
     });
@@ -220,7 +222,7 @@ TEST_P(GpuTransfers, CountsThatDifferAreNamedAndNothingIsWrittenPastABuffer) {
         // A short send may have ended before.
         EXPECT_TRUE(eventually([&] { return tutti_group_status(gpu.world) == TUTTI_ERROR_MISMATCH; }));
         if (gpu.rank == 0) return;
-        EXPECT_ERROR(result, TUTTI_ERROR_MISMATCH, "count " + std::to_string(sent), " " + std::to_string(expected));
+        EXPECT_ERROR(result, TUTTI_ERROR_MISMATCH, " " + std::to_string(sent), " " + std::to_string(expected));
         EXPECT_EQ(gpu.download(data + expected, 1)[0], 1U);
       });
     }

@@ -36,20 +36,23 @@ Signature signature_of_transfer(const tutti_transfer_t& transfer, uint64_t seque
 // Without a set-up, any member in this process or on this host may be on the same GPU.
 uint32_t count_possible_sharers(const Communicator& communicator) {
   const std::vector<int>& members = communicator.group().world_ranks;
-  const auto on_this_host = static_cast<uint32_t>(std::count_if(
-      members.begin(), members.end(), [&](int world_rank) { return communicator.services().roster.is_local(world_rank); }));
+  const auto on_this_host = static_cast<uint32_t>(std::count_if(members.begin(), members.end(), [&](int world_rank) {
+    return communicator.services().roster.is_local(world_rank);
+  }));
   return std::max({on_this_host, std::min(RankGpu::ranks_in_process(), static_cast<uint32_t>(members.size())), 1U});
 }
 
 }  // namespace
 
-BatchCalls::BatchCalls(Communicator& communicator, const GroupMemory& memory, PeerRoutes& routes, const GroupProxy& proxy)
+BatchCalls::BatchCalls(Communicator& communicator, const GroupMemory& memory, PeerRoutes& routes,
+                       const GroupProxy& proxy)
     : communicator_(communicator),
       memory_(memory),
       routes_(routes),
       proxy_(proxy),
-      most_blocks_(std::min(communicator.services().gpu.settings().most_blocks,
-                            share_of_blocks(memory.device.gpu().multiprocessors, count_possible_sharers(communicator)))) {}
+      most_blocks_(
+          std::min(communicator.services().gpu.settings().most_blocks,
+                   share_of_blocks(memory.device.gpu().multiprocessors, count_possible_sharers(communicator)))) {}
 
 class BatchCalls::Builder {
  public:
@@ -106,12 +109,13 @@ class BatchCalls::Builder {
       const Stamp stamp = stamp_of(signature_of_transfer(*message, 0));
       const uint64_t registration =
           flow.uses_buffers_in_place
-              ? buffers_.registration_of(message - batch_.data(), *calls_.communicator_.services().gpu.network(), launch_.held)
+              ? buffers_.registration_of(message - batch_.data(), *calls_.communicator_.services().gpu.network(),
+                                         launch_.held)
               : 0;
       for_each_part(bytes_in(*message), [&](uint32_t part, size_t offset, size_t bytes) {
         uint8_t* data = static_cast<uint8_t*>(message->buffer) + offset;
-        parts[part].push_back({is_send ? data : nullptr, is_send ? nullptr : data, bytes, registration, stamp.words[1],
-                               stamp.words[2]});
+        parts[part].push_back(
+            {is_send ? data : nullptr, is_send ? nullptr : data, bytes, registration, stamp.words[1], stamp.words[2]});
         flow.flow_count = std::max<uint8_t>(flow.flow_count, part + 1);
       });
     }
@@ -142,7 +146,8 @@ class BatchCalls::Builder {
         return other.peer == rank_ && other.direction == TUTTI_RECV;
       });
       auto* to = static_cast<uint8_t*>((receive++)->buffer);
-      if (send.count != 0 && to != send.buffer) copies.push_back({static_cast<uint8_t*>(send.buffer), to, bytes_in(send)});
+      if (send.count != 0 && to != send.buffer)
+        copies.push_back({static_cast<uint8_t*>(send.buffer), to, bytes_in(send)});
     }
     return copies;
   }
@@ -206,7 +211,8 @@ std::pair<Launch, Receipt*> BatchCalls::describe(std::span<const tutti_transfer_
       memory_.device, sizeof(Receipt) + (is_inline ? 0 : program.bytes + cursor_bytes(program, launch.blocks)));
   launch.held.push_back(own);
   argument.receipt = reinterpret_cast<Receipt*>(own->for_device());
-  builder.tables.write(program, is_inline ? static_cast<void*>(argument.inline_program) : own->for_host() + sizeof(Receipt));
+  builder.tables.write(program,
+                       is_inline ? static_cast<void*>(argument.inline_program) : own->for_host() + sizeof(Receipt));
   if (!is_inline) {
     program.data = reinterpret_cast<const uint8_t*>(argument.receipt + 1);
     program.cursors = reinterpret_cast<Cursor*>(own->for_device() + sizeof(Receipt) + program.bytes);

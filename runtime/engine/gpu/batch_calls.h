@@ -15,8 +15,8 @@ class BatchCalls {
 
   // The batch has been checked. Outside a graph it takes its place in the order of messages, so it must be launched or
   // fail its group.
-  std::pair<Launch, kernels::gpu::Receipt*> describe(std::span<const tutti_transfer_t> batch, const CallBuffers& buffers,
-                                                     bool is_captured);
+  std::pair<Launch, kernels::gpu::Receipt*> describe(std::span<const tutti_transfer_t> batch,
+                                                     const CallBuffers& buffers, bool is_captured);
 
  private:
   class Builder;

@@ -26,8 +26,8 @@ FusedCalls::FusedCalls(Communicator& communicator, const std::shared_ptr<GroupMe
   const Membership& group = communicator.group();
   blank_.group = memory->view();
   for (int rank = 0; rank < group.size(); ++rank) {
-    const uint64_t inboxes =
-        rank == group.rank ? reinterpret_cast<uint64_t>(memory->shared()->data()) : routes.route_to(rank, false).inboxes;
+    const uint64_t inboxes = rank == group.rank ? reinterpret_cast<uint64_t>(memory->shared()->data())
+                                                : routes.route_to(rank, false).inboxes;
     blank_.arenas[rank] = std::bit_cast<Arena*>(inboxes + memory->inboxes.arena_offset);
   }
   communicator.services().gpu.views().add_reader(group.id, memory);
@@ -62,8 +62,8 @@ bool FusedCalls::find_views(const device::SharedBuffer& buffer, const void* data
     for (int peer = 0; peer < group.size(); ++peer) {
       const std::optional<uint64_t> view =
           peer == group.rank ? reinterpret_cast<uint64_t>(data)
-                             : communicator_.services().gpu.views().view_of(
-                                   buffer, static_cast<const std::byte*>(data), group.world_rank_of(peer));
+                             : communicator_.services().gpu.views().view_of(buffer, static_cast<const std::byte*>(data),
+                                                                            group.world_rank_of(peer));
       if (view == 0) return false;
       views[peer] = view.value_or(0);
       all_answered &= view.has_value();

@@ -49,9 +49,9 @@ void GpuGroup::set_up() {
     plans_.emplace(communicator_, *memory_, *routes_, *proxy_, std::move(terms));
     // Now, since a job's later allocations may take all memory. Most calls of a fused group do not need it.
     if (!fused_) plans_->allocate_scratch();
-    communicator_.services().log.write(Level::info, Subsystem::device, "Group \"{}\" uses {}kernels of up to {} blocks on {}.",
-                                       communicator_.group().name, fused_ ? "fused " : "", machine.most_blocks,
-                                       memory_->device.name());
+    communicator_.services().log.write(
+        Level::info, Subsystem::device, "Group \"{}\" uses {}kernels of up to {} blocks on {}.",
+        communicator_.group().name, fused_ ? "fused " : "", machine.most_blocks, memory_->device.name());
   } catch (...) {
     communicator_.fail(current_error());
     throw;
@@ -66,7 +66,8 @@ void GpuGroup::enqueue(const Call& call, const CallBuffers& buffers, Sequencer::
                             .gpus_map_each_other = fused_.has_value()};
   const bool is_fused = select_executor(situation).executor == Executor::fused_kernel;
   Launch launch = is_fused ? fused_->describe(call, buffers, target.is_captured) : plans_->describe(call, buffers);
-  launcher_->launch_collective(launch, is_fused ? launch.argument.fused.order : launch.argument.plan.order, entry, target);
+  launcher_->launch_collective(launch, is_fused ? launch.argument.fused.order : launch.argument.plan.order, entry,
+                               target);
 }
 
 void GpuGroup::enqueue(std::span<const tutti_transfer_t> batch, const CallBuffers& buffers, Target target) {

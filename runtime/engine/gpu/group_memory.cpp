@@ -25,7 +25,8 @@ GroupMemory::GroupMemory(const device::Device& own_device, int rank, int size, c
   std::memset(page_.for_host(), 0, page_bytes_for(size));
   device.clear(ledger_.data(), ledger_bytes(size));
   if (inboxes.bytes != 0)
-    device.clear(shared_.emplace(device, inboxes.bytes, device::DeviceMemory::Use::polled).data(), inboxes.cleared_bytes);
+    device.clear(shared_.emplace(device, inboxes.bytes, device::DeviceMemory::Use::polled).data(),
+                 inboxes.cleared_bytes);
   tally_->status_ = &status();
 }
 

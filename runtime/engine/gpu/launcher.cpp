@@ -15,7 +15,8 @@ constexpr Duration abort_patience = 500ms;
 
 }  // namespace
 
-KernelLauncher::KernelLauncher(Communicator& communicator, std::shared_ptr<GroupMemory> memory, std::shared_ptr<GroupProxy> proxy)
+KernelLauncher::KernelLauncher(Communicator& communicator, std::shared_ptr<GroupMemory> memory,
+                               std::shared_ptr<GroupProxy> proxy)
     : communicator_(&communicator),
       device_(memory->device),
       status_(memory->status()),

@@ -26,7 +26,8 @@ std::vector<int> find_local_members(const Communicator& communicator) {
   const Services& services = communicator.services();
   std::vector<int> members;
   for (int rank = 0; rank < group.size(); ++rank) {
-    const bool is_local = services.gpu.settings().uses_peers && services.mesh.shares_memory_with(group.world_rank_of(rank));
+    const bool is_local =
+        services.gpu.settings().uses_peers && services.mesh.shares_memory_with(group.world_rank_of(rank));
     if (is_local || rank == group.rank) members.push_back(rank);
   }
   return members;
@@ -155,7 +156,8 @@ uint64_t PeerRoutes::try_mapping(GroupMemory& memory, uint16_t own_inbox, device
 void PeerRoutes::give_up_overdue() {
   const std::lock_guard lock(mutex_);
   for (const auto& [peer, local] : locals_) {
-    if (local.is_mapped_here || !local.began_mapping || Clock::now() - *local.began_mapping < mapping_patience) continue;
+    if (local.is_mapped_here || !local.began_mapping || Clock::now() - *local.began_mapping < mapping_patience)
+      continue;
     settle_here(peer, 0, Level::warn,
                 "The GPU runtime did not map its memory while a kernel waited. Call tutti_group_prepare before the "
                 "first send or receive.");

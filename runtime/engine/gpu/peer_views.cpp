@@ -79,8 +79,9 @@ class PeerViews::Mapper {
 
 PeerViews::PeerViews(Control& control, const Log& log)
     : control_(control), mapper_(std::make_shared<Mapper>(control, log)) {
-  control.subscribe(Topic::gpu_view,
-                    [this](int from, Reader& body, Descriptor descriptor) { on_message(from, body, std::move(descriptor)); });
+  control.subscribe(Topic::gpu_view, [this](int from, Reader& body, Descriptor descriptor) {
+    on_message(from, body, std::move(descriptor));
+  });
   MemoryRegistry::instance().subscribe(*this);
 }
 
@@ -127,7 +128,8 @@ std::optional<uint64_t> PeerViews::view_of(const device::SharedBuffer& buffer, c
 
 void PeerViews::forget(uint64_t region_id) {
   const std::lock_guard lock(mutex_);
-  const std::vector aborted(aborted_groups_.begin(), aborted_groups_.begin() + std::min(aborts_, aborted_groups_.size()));
+  const std::vector aborted(aborted_groups_.begin(),
+                            aborted_groups_.begin() + std::min(aborts_, aborted_groups_.size()));
   for (auto entry = views_.lower_bound({region_id, 0}); entry != views_.end() && entry->first.first == region_id;
        entry = views_.erase(entry))
     control_.post(entry->first.second, Topic::gpu_view, Writer().put(ViewSay::withdraw).put(region_id).put(aborted));
@@ -137,9 +139,10 @@ void PeerViews::on_message(int from, Reader& body, Descriptor descriptor) {
   const auto say = body.get<ViewSay>();
   const auto region_id = body.get<uint64_t>();
   if (say == ViewSay::offer) {
-    const auto exported =
-        std::make_shared<device::Export>(device::Export{body.get<device::Share>(), body.get_flag(), std::move(descriptor)});
-    return device::later([mapper = mapper_, from, region_id, exported] { mapper->add(from, region_id, std::move(*exported)); });
+    const auto exported = std::make_shared<device::Export>(
+        device::Export{body.get<device::Share>(), body.get_flag(), std::move(descriptor)});
+    return device::later(
+        [mapper = mapper_, from, region_id, exported] { mapper->add(from, region_id, std::move(*exported)); });
   }
   if (say == ViewSay::withdraw) {
     return device::later([mapper = mapper_, from, region_id, aborted = body.get_list<uint64_t>()] {

@@ -1,8 +1,8 @@
 // Where the other ranks of this host map this rank's shared buffers, and the mapping of theirs. Any thread may call.
 //
 // A buffer is offered to a peer on first use, and the peer maps it when it can. No call waits for that: it is
-// copied until the answer has come. That never changes a result, so neither does the timing. Nothing waits for a peer to
-// unmap a buffer either, since its memory lasts until then.
+// copied until the answer has come. That never changes a result, so neither does the timing. Nothing waits for a peer
+// to unmap a buffer either, since its memory lasts until then.
 #pragma once
 
 #include <map>
@@ -27,7 +27,8 @@ class PeerViews final : MemoryRegistry::Observer {
   // A call of the group may end here while a peer's kernel still reads its buffers.
   void note_abort(uint64_t group_id) noexcept;
 
-  // It may call the GPU runtime. The address of `data` for the peer's GPU: 0 if it cannot map the buffer, and nothing until it has answered.
+  // It may call the GPU runtime. The address of `data` for the peer's GPU: 0 if it cannot map the buffer, and nothing
+  // until it has answered.
   std::optional<uint64_t> view_of(const device::SharedBuffer& buffer, const std::byte* data, int world_rank);
 
  private:
@@ -40,7 +41,7 @@ class PeerViews final : MemoryRegistry::Observer {
   std::shared_ptr<Mapper> mapper_;
   std::mutex mutex_;
   std::map<std::pair<uint64_t, int>, std::optional<uint64_t>> views_;  // By region and world rank.
-  std::array<uint64_t, 32> aborted_groups_{};  // The latest.
+  std::array<uint64_t, 32> aborted_groups_{};                          // The latest.
   size_t aborts_ = 0;
 };
 

@@ -55,7 +55,7 @@ Launch PlanCalls::describe(const Call& call, const CallBuffers& buffers) {
                                  .blocks = chosen.blocks,
                                  .chunk_count = call.is_elementwise() ? compiled->chunk_count : 1,
                                  .element_shift = static_cast<uint32_t>(std::countr_zero(type_bytes(call.type))),
-.stagger_bytes = chosen.stagger_bytes},
+                                 .stagger_bytes = chosen.stagger_bytes},
                      .network_steps = compiled->network_steps,
                      .in = reinterpret_cast<const uint8_t*>(call.in),
                      .out = reinterpret_cast<uint8_t*>(call.out),
@@ -94,7 +94,8 @@ void PlanCalls::add_blocks(const Call& call, Launch& launch) const {
   static_assert(sizeof(Block) == sizeof(Extent));
   const FloatOutputs outputs = float_outputs_of(call, group.rank, group.size());
   const auto table = std::make_shared<device::PinnedMemory>(
-      memory_.device, (call.in_blocks.size() + call.out_blocks.size()) * sizeof(Extent) + outputs.size() * sizeof(FloatOutput));
+      memory_.device,
+      (call.in_blocks.size() + call.out_blocks.size()) * sizeof(Extent) + outputs.size() * sizeof(FloatOutput));
   launch.held.push_back(table);
   size_t used = 0;
   const auto put = [&]<typename Row>(const Row*& place, const auto& rows) {
@@ -125,7 +126,8 @@ std::shared_ptr<const PlanCalls::Compiled> PlanCalls::compile(const Call& call, 
   const int rank = communicator_.group().rank;
   const auto flow_to = [&](int peer) {
     return Flow{.route = routes_.route_to(peer, false),
-                .uses_buffers_in_place = peer == rank ? terms_.network_takes_device_memory : proxy_.memory().is_on_device(peer)};
+                .uses_buffers_in_place =
+                    peer == rank ? terms_.network_takes_device_memory : proxy_.memory().is_on_device(peer)};
   };
   PlanProgram tables;
   // The network does not compare the ranks' calls, so a barrier does that first.

@@ -9,7 +9,8 @@ namespace tutti {
 
 class PlanCalls {
  public:
-  PlanCalls(Communicator& communicator, GroupMemory& memory, PeerRoutes& routes, const GroupProxy& proxy, GpuTerms terms)
+  PlanCalls(Communicator& communicator, GroupMemory& memory, PeerRoutes& routes, const GroupProxy& proxy,
+            GpuTerms terms)
       : communicator_(communicator), memory_(memory), routes_(routes), proxy_(proxy), terms_(std::move(terms)) {}
 
   const GpuTerms& terms() const { return terms_; }

@@ -206,7 +206,8 @@ class PlanCompiler {
 
   uint32_t find_send(const Round& round, int peer) const {
     for (uint32_t index = round.first_flow; index < round.first_flow + round.flow_count; ++index) {
-      if (program_.flows[index].is_send && program_.flows[index].route.peer == static_cast<uint32_t>(peer)) return index;
+      if (program_.flows[index].is_send && program_.flows[index].route.peer == static_cast<uint32_t>(peer))
+        return index;
     }
     return no_index;
   }
@@ -221,7 +222,8 @@ class PlanCompiler {
   std::vector<Placed> placed_;   // By the plan's steps.
 };
 
-static_assert(static_cast<int>(plan::Action::network_reduce) == static_cast<int>(kernels::gpu::Action::network_reduce) &&
+static_assert(static_cast<int>(plan::Action::network_reduce) ==
+                  static_cast<int>(kernels::gpu::Action::network_reduce) &&
               static_cast<int>(plan::Buffer::scratch) == static_cast<int>(kernels::gpu::Buffer::scratch));
 
 }  // namespace

@@ -9,7 +9,8 @@
 namespace tutti {
 
 struct PlanProgram : ProgramTables<kernels::gpu::PlanStep, kernels::gpu::PlanOperand> {
-  // Gives a flow to the peer with its route, and whether it uses buffers in place. The rank itself stands for the network.
+  // Gives a flow to the peer with its route, and whether it uses buffers in place. The rank itself stands for the
+  // network.
   using FlowTo = std::function<kernels::gpu::Flow(int peer)>;
 
   // Its rounds follow those that are there. A barrier's carry only the signature.

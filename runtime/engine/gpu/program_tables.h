@@ -23,13 +23,15 @@ struct ProgramTables {
     program.steps_offset = end_of(program.flows_offset, flows);
     program.extras_offset = end_of(program.steps_offset, steps);
     program.bytes = end_of(program.extras_offset, extras);
-    for (const kernels::gpu::Round& round : rounds) program.widest_round = std::max(program.widest_round, round.flow_count);
+    for (const kernels::gpu::Round& round : rounds)
+      program.widest_round = std::max(program.widest_round, round.flow_count);
     return program;
   }
 
   void write(const kernels::gpu::Program& program, void* to) const {
     const auto put = [&](uint32_t offset, const auto& table) {
-      if (!table.empty()) std::memcpy(static_cast<std::byte*>(to) + offset, table.data(), table.size() * sizeof table[0]);
+      if (!table.empty())
+        std::memcpy(static_cast<std::byte*>(to) + offset, table.data(), table.size() * sizeof table[0]);
     };
     put(0, rounds);
     put(program.flows_offset, flows);

@@ -217,12 +217,10 @@ class SetUp {
 
 GpuTerms set_up_gpus(Communicator& communicator, const device::Device& device, PeerRoutes& routes, GroupProxy& proxy) {
   Services& services = communicator.services();
-  Workspace workspace{communicator.monitor(),
-                      communicator.sequencer(),
-                      communicator.links(),
-                      services.log,
-                      services.scratch,
-                      PlanCache(services.planning, services.log, communicator.group(), services.mesh)};
+  Workspace workspace{
+      communicator.monitor(), communicator.sequencer(),
+      communicator.links(),   services.log,
+      services.scratch,       PlanCache(services.planning, services.log, communicator.group(), services.mesh)};
   workspace.network_lane = Lane::gpu;
   const Ticket ticket = Sequencer::Entry(communicator.sequencer()).take_ticket();
   communicator.sequencer().note_set_up(ticket);

@@ -16,7 +16,8 @@ struct GpuTerms {
   bool network_takes_device_memory = false;
 };
 
-// Ranks that share a GPU wait for each other's blocks, so all must fit at once, and leave room for a second kernel each.
+// Ranks that share a GPU wait for each other's blocks, so all must fit at once, and leave room for a second kernel
+// each.
 inline uint32_t share_of_blocks(uint32_t multiprocessors, uint32_t sharers) {
   return std::max(multiprocessors / (2 * sharers), 1U);
 }

@@ -25,8 +25,9 @@ struct Inboxes {
     cleared_bytes = arena_offset + (has_arena ? offsetof(Arena, staging) : 0);
     layout.slots_offset = arena_offset + (has_arena ? sizeof(Arena) : 0);
     const size_t bytes_for_slots = wanted_bytes - std::min(wanted_bytes, arena_offset);
-    layout.slot_bytes = static_cast<uint32_t>(std::clamp<size_t>(
-        std::bit_floor(bytes_for_slots / queues / queue_slots), 2 * size_t{short_slice_bytes}, plan::mapped_slice_bytes));
+    layout.slot_bytes =
+        static_cast<uint32_t>(std::clamp<size_t>(std::bit_floor(bytes_for_slots / queues / queue_slots),
+                                                 2 * size_t{short_slice_bytes}, plan::mapped_slice_bytes));
     bytes = layout.slots_offset + queues * queue_slots * layout.slot_bytes;
   }
 

@@ -97,7 +97,9 @@ void GpuWatch::copy_log() {
   const uint64_t begun = read(status_.begun_calls);
   for (uint64_t number = std::max(latest_.call.sequence, begun - std::min<uint64_t>(begun, logged_calls)) + 1;
        number <= begun; ++number) {
-    const auto word = [&](LoggedWord index) { return read(status_.calls[number % logged_calls][index], flag_for(number)); };
+    const auto word = [&](LoggedWord index) {
+      return read(status_.calls[number % logged_calls][index], flag_for(number));
+    };
     const auto count = word(logged_count), detail = word(logged_detail), position = word(logged_position),
                refusals = word(logged_refusals);
     if (!count || !detail || !position || !refusals) continue;
@@ -146,7 +148,8 @@ void GpuWatch::explain(const Disagreement& disagreement) {
   // Two ranks cannot tell which of them is the odd one, so the watchdog asks the others first.
   const std::string sentence =
       describe_mismatch(lane_.name, peer, signature_in(theirs, number - calls), lane_.rank, own_call);
-  if (lane_.size() == 2 || (since_mismatch_ && since_mismatch_->lap() > time_for_a_diagnosis)) return fail_with(sentence);
+  if (lane_.size() == 2 || (since_mismatch_ && since_mismatch_->lap() > time_for_a_diagnosis))
+    return fail_with(sentence);
   if (since_mismatch_) return;
   communicator_.services().watchdog.report_mismatch(lane_.id, std::min(number, number - calls), sentence);
   since_mismatch_.emplace();
@@ -155,7 +158,8 @@ void GpuWatch::explain(const Disagreement& disagreement) {
 // ---- Waits ----
 
 void GpuWatch::look_for_waits(bool has_work_left) {
-  const bool has_waits = std::atomic_ref(status_.has_waits).exchange(0) != 0 || collective_wait_ || !transfer_waits_.empty();
+  const bool has_waits =
+      std::atomic_ref(status_.has_waits).exchange(0) != 0 || collective_wait_ || !transfer_waits_.empty();
   Waiting collective;
   std::vector<TransferCounts> counts;
   for (const int peer : routes_.used_peers()) {
@@ -175,7 +179,8 @@ void GpuWatch::look_for_waits(bool has_work_left) {
 
   if (!has_work_left || collective_wait_ || !transfer_waits_.empty()) return start_wait_.reset();
   Wait& wait = continue_wait(start_wait_, launcher_.ended_calls() + latest_.call.sequence);
-  if (wait.stopwatch.lap() > communicator_.monitor().timeout()) communicator_.fail(error_for_late_kernel(communicator_));
+  if (wait.stopwatch.lap() > communicator_.monitor().timeout())
+    communicator_.fail(error_for_late_kernel(communicator_));
 }
 
 GpuWatch::Waiting GpuWatch::read_waits(int peer, bool is_send, uint32_t first_channel, uint32_t channels) const {
@@ -233,7 +238,8 @@ void GpuWatch::follow(Wait& wait, const GroupState& lane, const Signature& call,
     const std::optional<Departure> departure = monitor.departure_of(peer.rank);
     if (!departure || !peer.is_lost_by(*departure)) continue;
     if (!wait.gone_since) wait.gone_since = waited;
-    if (waited - *wait.gone_since >= grace_for_the_gone) return monitor.fail_for_departure(name(), peer.rank, *departure);
+    if (waited - *wait.gone_since >= grace_for_the_gone)
+      return monitor.fail_for_departure(name(), peer.rank, *departure);
   }
   if (waited > monitor.timeout() + time_for_a_diagnosis)
     monitor.time_out(name(), monitor.describe_peers(std::vector(ranks.begin(), ranks.end())));

@@ -1,5 +1,5 @@
-// Reads what a group's kernels write on their status page, on the control thread. It turns their faults into the group's
-// failure, that failure into the abort flag, and their long waits into stalls for the watchdog.
+// Reads what a group's kernels write on their status page, on the control thread. It turns their faults into the
+// group's failure, that failure into the abort flag, and their long waits into stalls for the watchdog.
 //
 // The watchdog sees the collectives as a group of their own, named like "world (GPU)".
 #pragma once

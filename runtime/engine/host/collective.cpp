@@ -11,7 +11,7 @@ constexpr int polls_before_waiting = 4096;
 bool PlanRun::begin(const Decision& decision, bool is_in_network) {
   if (decision.prepared->choice.algorithm == plan::Algorithm::in_network && !is_in_network) {
     executor_.emplace(std::in_place_type<NetworkEntry>, turn_, turn_.workspace.plans.shape(),
- static_cast<int>(decision.prepared->choice.rails));
+                      static_cast<int>(decision.prepared->choice.rails));
   } else if (decision.executor == Executor::shared_board) {
     executor_.emplace(std::in_place_type<PublishedCall>, turn_, call_);
   } else if (decision.executor == Executor::relayed_boards) {

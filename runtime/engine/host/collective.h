@@ -4,10 +4,10 @@
 #include <variant>
 
 #include "engine/host/board_call.h"
+#include "engine/host/integer_average.h"
 #include "engine/host/message_call.h"
 #include "engine/host/network_entry.h"
 #include "engine/host/short_call.h"
-#include "engine/integer_average.h"
 
 namespace tutti {
 

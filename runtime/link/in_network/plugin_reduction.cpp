@@ -20,8 +20,7 @@ class PluginReduction final : public ReductionLink {
     size_t handle_bytes = 0;
     handle_.resize(TUTTI_NET_MAX_HANDLE_BYTES);
     const StandardDescriptorGuard guard;
-    if (table_.prepare(plugin_.endpoint(), device_index, &reducer_, handle_.data(), &handle_bytes) !=
-        TUTTI_NET_OK)
+    if (table_.prepare(plugin_.endpoint(), device_index, &reducer_, handle_.data(), &handle_bytes) != TUTTI_NET_OK)
       throw plugin_.last_error();
     handle_.resize(handle_bytes);
   }

@@ -112,7 +112,8 @@ bool Multiplexer::start_receive(void* data, tutti_net_memory_t* memory, tutti_ne
 // Removes the oldest requests as far as they have finished.
 bool Multiplexer::reap(Requests& requests) {
   const uint32_t before = requests.finished;
-  for (auto& open = requests.open; !open.empty() && succeeded(api_.test(connection_, open.front())); ++requests.finished)
+  for (auto& open = requests.open; !open.empty() && succeeded(api_.test(connection_, open.front()));
+       ++requests.finished)
     open.erase(open.begin());
   return requests.finished != before;
 }
@@ -294,7 +295,8 @@ bool Multiplexer::receive_next(Channel& channel, Transfer& transfer, tutti_net_m
 void Multiplexer::flush(Channel& channel, Transfer& transfer) {
   tutti_net_request_t* request = nullptr;
   channel.landings.open.reserve(channel.landings.open.size() + 1);
-  transfer.is_flushed = succeeded(api_.flush(connection_, transfer.to, transfer.bytes, transfer.device_memory, &request));
+  transfer.is_flushed =
+      succeeded(api_.flush(connection_, transfer.to, transfer.bytes, transfer.device_memory, &request));
   if (!transfer.is_flushed || request == nullptr) return;
   channel.landings.open.push_back(request);
   transfer.requests_end = channel.landings.end();

@@ -47,7 +47,8 @@ class NetLink final : public Link {
 
  private:
   tutti_net_memory_t* registration_of(const Transfer& transfer, const void* data) const {
-    return transfer.device_memory != nullptr ? transfer.device_memory : transport_.registration_of(data, transfer.bytes);
+    return transfer.device_memory != nullptr ? transfer.device_memory
+                                             : transport_.registration_of(data, transfer.bytes);
   }
 
   Transport& transport_;
@@ -87,7 +88,8 @@ Transport::Peer& Transport::peer_of(int world_rank, bool is_for_gpu) {
   auto multiplexer = std::make_unique<Multiplexer>(*plugin_, control_, slice_buffers_, world_rank);
   control_.watch(world_rank);
   control_.wake();
-  return peers_.emplace(std::pair(world_rank, is_for_gpu), Peer{world_rank, is_for_gpu, std::move(multiplexer)}).first->second;
+  return peers_.emplace(std::pair(world_rank, is_for_gpu), Peer{world_rank, is_for_gpu, std::move(multiplexer)})
+      .first->second;
 }
 
 std::unique_ptr<Link> Transport::open(int world_rank, ChannelId channel) {
@@ -152,7 +154,8 @@ void Transport::advance_set_up(Peer& peer) {
   if (!descriptor_guard_) descriptor_guard_.emplace();
   const Descriptor* control_socket = control_.socket_to(world_rank);
   if (peer.half_open == nullptr && control_socket != nullptr) listen_for(peer, *control_socket);
-  if (peer.unsent_handle) control_.post(world_rank, Topic::net_handle, Writer().put(peer.is_for_gpu).put_text(*peer.unsent_handle));
+  if (peer.unsent_handle)
+    control_.post(world_rank, Topic::net_handle, Writer().put(peer.is_for_gpu).put_text(*peer.unsent_handle));
   peer.unsent_handle.reset();
   if (peer.half_open != nullptr && peer.its_handle) {
     const auto step = roster_.own_rank < world_rank ? api.connect : api.accept;
@@ -178,8 +181,8 @@ void Transport::listen_for(Peer& peer, const Descriptor& control_socket) {
   const std::vector<int>& devices = peer.is_for_gpu ? gpu_devices_ : devices_;
   const std::string local_ip = roster_.is_local(world_rank) ? "127.0.0.1" : local_address_of(control_socket).text();
   const std::string peer_name = roster_.describe(world_rank);
-  const tutti_net_route_t route{devices.data(), static_cast<int>(devices.size()),
-                                roster_.own_rank < world_rank ? 1 : 0, peer_name.c_str(), local_ip.c_str()};
+  const tutti_net_route_t route{devices.data(), static_cast<int>(devices.size()), roster_.own_rank < world_rank ? 1 : 0,
+                                peer_name.c_str(), local_ip.c_str()};
   std::string handle(TUTTI_NET_MAX_HANDLE_BYTES, '\0');
   size_t handle_bytes = 0;
   tutti_net_connection_t* connection = nullptr;
@@ -260,8 +263,8 @@ tutti_net_memory_t* Transport::add_registration(const Region& region, uint32_t k
   decltype(registrations_) made{{region.id, nullptr}};
   tutti_net_memory_t* memory = nullptr;
   const StandardDescriptorGuard guard;
-  if (plugin_->api().register_memory(plugin_->endpoint(), region.data, region.bytes, kind, file, file_offset, &memory) !=
-      TUTTI_NET_OK) {
+  if (plugin_->api().register_memory(plugin_->endpoint(), region.data, region.bytes, kind, file, file_offset,
+                                     &memory) != TUTTI_NET_OK) {
     memory = nullptr;
     log_.write(Level::warn, Subsystem::net, "A buffer is used unregistered, which is slower: {}",
                plugin_->last_error().what());

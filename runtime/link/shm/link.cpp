@@ -146,8 +146,8 @@ ShmLink::Reading ShmLink::read_offer(const Cell& cell, Transfer& transfer) {
   transfer.check(cell.signature, offer.bytes - offer_bytes_read_);
   if (ring.withdrawn.load(std::memory_order_relaxed) != 0) return Reading::waiting;
   const size_t moved_before = transfer.moved;
-  const Reading reading = cell.carrier == Carrier::region ? read_from_region(offer, transfer)
-                                                            : read_from_process(offer, transfer);
+  const Reading reading =
+      cell.carrier == Carrier::region ? read_from_region(offer, transfer) : read_from_process(offer, transfer);
   offer_bytes_read_ += transfer.moved - moved_before;
   if (reading != Reading::finished) return reading;
   // A sender that gave up may have changed the buffer during the read, so the call must wait for the failure instead.

@@ -180,9 +180,7 @@ bool GroupProxy::advance_peers() {
   return has_moved;
 }
 
-bool GroupProxy::advance_network() try {
-  return network_ && network_->advance();
-} catch (const Error& error) {
+bool GroupProxy::advance_network() try { return network_ && network_->advance(); } catch (const Error& error) {
   const Signature call = signature_in(network_->stamp(), device::read(group_memory_.status().begun_calls));
   fail(error.code(), "{}: {}", describe_call(call, lane_name_of(communicator_.group())), error.what());
 }

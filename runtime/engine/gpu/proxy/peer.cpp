@@ -46,7 +46,8 @@ bool PeerProxy::is_short(const KernelRequest& request) const {
 // Calls that differ in their number of blocks pair up wrongly in later channels, so only the first one tells.
 bool PeerProxy::agrees(const Queue& queue, const Stamp& theirs) {
   if (queue.request.stamp.agrees_with(theirs)) return true;
-  if (is_first_channel(queue.request.channel) && !disagreement_) disagreement_ = {peer_, queue.request.stamp, theirs, queue.request.is_send};
+  if (is_first_channel(queue.request.channel) && !disagreement_)
+    disagreement_ = {peer_, queue.request.stamp, theirs, queue.request.is_send};
   return false;
 }
 
@@ -100,7 +101,8 @@ bool PeerProxy::advance_send(Queue& queue) {
 
 bool PeerProxy::advance_receive(Queue& queue) {
   const KernelRequest& request = queue.request;
-  if (const Cells& cells = cells_of(request.channel); is_first_channel(request.channel) && cells.arrived != cells.taken &&
+  if (const Cells& cells = cells_of(request.channel); is_first_channel(request.channel) &&
+                                                      cells.arrived != cells.taken &&
                                                       (queue.state == State::asked || queue.state == State::ready)) {
     if (!agrees(queue, cells.stamps[cells.taken % arrival_cells]) || cells.landed == cells.taken) return false;
     queue.state = State::with_kernel;
@@ -140,7 +142,9 @@ void PeerProxy::say(Say what, uint32_t channel, Stamp stamp, const ProxyPlace& d
                     .is_send = true});
 }
 
-void PeerProxy::give_credit(uint32_t channel, uint32_t cells) { say(Say::credit, channel, {{Stamp::bytes().put(cells)}}); }
+void PeerProxy::give_credit(uint32_t channel, uint32_t cells) {
+  say(Say::credit, channel, {{Stamp::bytes().put(cells)}});
+}
 
 bool PeerProxy::advance_sends() {
   return advance_in_order(

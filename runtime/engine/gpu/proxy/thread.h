@@ -11,7 +11,6 @@
 #include <mutex>
 #include <thread>
 
-
 #include "support/clock.h"
 #include "topology/home.h"
 

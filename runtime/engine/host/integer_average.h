@@ -1,5 +1,4 @@
-// Runs an exact integer average as sums of limbs, which cannot overflow. See scalar/average.h. The host and GPU paths
-// both go through it.
+// Runs an exact integer average as sums of limbs, which cannot overflow. See scalar/average.h.
 #pragma once
 
 #include <algorithm>

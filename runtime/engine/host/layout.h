@@ -1,4 +1,4 @@
-// Maps a plan's chunks to a call's bytes, one pass at a time. Pure arithmetic, on host or device pointers alike.
+// Maps a plan's chunks to a call's bytes, one pass at a time. Pure arithmetic.
 //
 // A call whose scratch chunks would not fit the scratch buffer runs its plan in several passes, each on the next window
 // of the data. The windows follow from values that all ranks share.
