@@ -48,7 +48,6 @@ void release(const Gpu& gpu, void* memory) {
                   [&] { return forget_plain(memory) ? problem_of(GPU(Free)(memory)) : vendor::unmap_virtual(memory); });
 }
 
-<<<<<<< HEAD
 // By a free, since synchronizing the device ruins its open captures, in any mode. The size is more than a runtime
 // takes from a block that stays mapped.
 void await_kernels(const Gpu& gpu) {
@@ -56,14 +55,6 @@ void await_kernels(const Gpu& gpu) {
     void* memory = nullptr;
     const bool has_memory = problem_of(GPU(Malloc)(&memory, size_t{4} << 20)) == nullptr;
     return problem_of(has_memory ? GPU(Free)(memory) : GPU(DeviceSynchronize)());
-=======
-// Synchronizing the device would ruin another thread's capture, and a free does not.
-void await_kernels(const Gpu& gpu) {
-  beside_captures(gpu, [] {
-    void* memory = nullptr;
-    const char* problem = problem_of(GPU(Malloc)(&memory, 1));
-    return problem != nullptr ? problem : problem_of(GPU(Free)(memory));
->>>>>>> gpu
   });
 }
 
