@@ -152,8 +152,7 @@ tutti_result_t tutti_group_abort(tutti_group_t group, const char* reason) {
     const Roster& roster = communicator.services().roster;
     // The group fails even where there is no memory for the sentence.
     const Sequencer::Pledge never_kept(communicator.sequencer());
-    communicator.services().health.abort(
-        communicator.monitor().group,
+    communicator.abort(
         {TUTTI_ERROR_ABORTED, fmt::format("Group \"{}\" was aborted by rank {} ({}): {}", communicator.group().name,
                                           communicator.group().rank, roster.host_name_of(roster.own_rank),
                                           reason == nullptr ? "no reason was given." : printable(reason))});

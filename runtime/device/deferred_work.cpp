@@ -24,7 +24,7 @@ struct DeferredWork {
   std::condition_variable went_idle;
   std::list<std::function<void()>> queue;
   bool is_working = false;
-  size_t threads_aside = 0;
+  std::list<Instant> starts_aside;  // Of the threads that are still there, oldest first.
   std::vector<std::shared_ptr<void>> kept;
 
   void work() {
@@ -62,20 +62,24 @@ void later(std::function<void()> work) noexcept try {
 
 void start_aside(std::function<void()> work) noexcept try {
   const std::lock_guard lock(deferred_work().mutex);
-  start_thread("tutti-free", [work = std::move(work)]() mutable {
+  std::list<Instant> start{Clock::now()};
+  start_thread("tutti-free", [work = std::move(work), own = start.begin()]() mutable {
     run_and_drop(work);
     const std::lock_guard ending(deferred_work().mutex);
-    --deferred_work().threads_aside;
+    deferred_work().starts_aside.erase(own);
     deferred_work().went_idle.notify_all();
   }).detach();
-  ++deferred_work().threads_aside;
+  deferred_work().starts_aside.splice(deferred_work().starts_aside.end(), start);
 } catch (...) {  // NOLINT(bugprone-empty-catch): without a thread the memory is not given back.
 }
 
 void settle(Duration patience) {
-  std::unique_lock lock(deferred_work().mutex);
-  deferred_work().went_idle.wait_for(lock, patience,
-                                     [] { return !deferred_work().is_working && deferred_work().threads_aside == 0; });
+  DeferredWork& all = deferred_work();
+  const Instant long_ago = Clock::now() - patience;
+  std::unique_lock lock(all.mutex);
+  all.went_idle.wait_for(lock, patience, [&] {
+    return !all.is_working && (all.starts_aside.empty() || all.starts_aside.back() < long_ago);
+  });
 }
 
 void keep_for_good(std::shared_ptr<void> held) {

@@ -20,7 +20,7 @@ void aside(Work work) noexcept try {
 } catch (...) {  // NOLINT(bugprone-empty-catch): without memory, the GPU's is not given back.
 }
 
-// Waits for the work that is left, but no longer than `patience`.
+// Waits for the work that is left, but no longer than `patience`, and not for any that has already taken as long.
 void settle(Duration patience);
 
 // For memory that a kernel may use at any later time.

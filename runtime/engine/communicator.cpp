@@ -26,7 +26,6 @@ Communicator::Communicator(Services& services, Membership membership)
 
 Communicator::~Communicator() {
   mailbox_->close();
-  is_on_gpu_ = false;
   gpu_.reset();
   services_.gpu.forget(group_.id);
   services_.health.remove(group_);
@@ -34,6 +33,11 @@ Communicator::~Communicator() {
 
 void Communicator::fail(const Error& cause) {
   monitor_.fail(cause);
+  if (is_on_gpu_) gpu_->close_to_replays();
+}
+
+void Communicator::abort(const Error& cause) {
+  services_.health.abort(group_, cause);
   if (is_on_gpu_) gpu_->close_to_replays();
 }
 

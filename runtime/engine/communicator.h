@@ -27,8 +27,9 @@ class Communicator {
   Links& links() { return links_; }
   Workspace& workspace() { return workspace_; }
   Mailbox& mailbox() { return *mailbox_; }
-  // For a call that cannot go on. No graph's replay begins afterwards.
+  // For the program's threads. No graph's replay begins afterwards, in place of a call that was not made.
   void fail(const Error& cause);
+  void abort(const Error& cause);
 
   // Made by the first GPU call.
   GpuGroup& on_gpu(const device::Device& device);

@@ -22,7 +22,7 @@ using test::Condition;
 using GraphHandle = std::shared_ptr<Stream::Graph>;
 
 thread_local int current_gpu = 0;
-std::atomic<int> allocation_count{0};
+std::atomic<size_t> bytes_ever_allocated{0};
 std::atomic<size_t> allocated_bytes{0};
 
 // A real runtime can block on a kernel that waits for one of these threads, so a call from there is a deadlock.
@@ -83,7 +83,7 @@ const char* select(int ordinal) {
 }
 
 const char* allocate_for_tutti(const Gpu& gpu, size_t bytes, bool, void** out) {
-  ++allocation_count;
+  bytes_ever_allocated += bytes;
   allocated_bytes += bytes;
   *out = allocate(ordinal_of(gpu), bytes, gpu.has_virtual_memory ? Sharing::by_descriptor : Sharing::by_handle);
   // Only the start, since pages that nobody touches cost nothing.
@@ -247,9 +247,9 @@ extern "C" TUTTI_API const test::TestDriver tutti_test_driver{
 extern "C" TUTTI_API const test::EmulatedProbe tutti_test_probe{
     .use_of = use_of,
     .translate = [](const void* address, size_t bytes) { return translate(any_gpu, address, bytes); },
-    .allocations = [] { return allocation_count.load(); },
     .launches = [](void* handle,
                    Kernel kernel) { return stream_of(handle).launches[static_cast<size_t>(kernel)].load(); },
+    .bytes_ever_allocated = [] { return bytes_ever_allocated.load(); },
     .allocated_bytes = [] { return allocated_bytes.load(); },
 };
 

@@ -28,8 +28,8 @@ struct MemoryUse {
 struct EmulatedProbe {
   MemoryUse& (*use_of)(const void* address);
   void* (*translate)(const void* address, size_t bytes);
-  int (*allocations)();  // By Tutti, so far.
   int (*launches)(void* stream, kernels::gpu::Kernel kernel);
+  size_t (*bytes_ever_allocated)();
   size_t (*allocated_bytes)();  // By Tutti, and not yet released.
 };
 

@@ -22,7 +22,15 @@ GpuGroup::GpuGroup(Communicator& communicator, const device::Device& device)
       routes_(std::make_shared<PeerRoutes>(communicator, memory_, *proxy_)),
       launcher_(std::make_shared<KernelLauncher>(communicator, memory_, proxy_)),
       batches_(communicator, *memory_, *routes_, *proxy_) {
-  watch_.emplace(communicator, *memory_, *launcher_, *routes_, *proxy_);
+  try {
+    watch_.emplace(communicator, *memory_, *launcher_, *routes_, *proxy_);
+  } catch (...) {
+    // It may have taken notes from the peers, who would not send them again.
+    launcher_->fail(current_error());
+    routes_->close();
+    launcher_->close();
+    throw;
+  }
   // The collectives of a group of one wait for nothing, and so count as completed.
   if (communicator.group().size() > 1) communicator.sequencer().add_gpu_lane(*launcher_);
 }

@@ -119,7 +119,9 @@ uint64_t KernelLauncher::ended_calls() const {
 
 void KernelLauncher::fail(const Error& cause) {
   const std::lock_guard lock(mutex_);
-  if (communicator_ != nullptr) communicator_->fail(cause);
+  if (communicator_ == nullptr) return;
+  communicator_->monitor().fail(cause);
+  device::publish(status_.is_closed, 1);
 }
 
 void KernelLauncher::abort() noexcept {

@@ -85,7 +85,7 @@ void GpuWatch::look() {
 
 void GpuWatch::pass_on_failure() {
   const GroupState& group = communicator_.group();
-  if (!group.has_failed() && lane_.has_failed()) communicator_.fail(lane_.cause());
+  if (!group.has_failed() && lane_.has_failed()) communicator_.monitor().fail(lane_.cause());
   if (!group.has_failed()) return;
   launcher_.abort();
   collective_wait_.reset();
@@ -114,7 +114,7 @@ void GpuWatch::copy_log() {
 
 void GpuWatch::look_for_faults() {
   if (read(status_.overlaps) != 0) {
-    return communicator_.fail(
+    return communicator_.monitor().fail(
         {TUTTI_ERROR_ARGUMENT, describe_failure(communicator_.group().name, lane_.rank,
                                                 "a graph's call ran at the same time as another call of the group. "
                                                 "Order them by streams or events, or give each a group.")});
@@ -129,7 +129,9 @@ void GpuWatch::look_for_faults() {
 
 void GpuWatch::explain(const Disagreement& disagreement) {
   const auto& [peer, ours, theirs, is_send] = disagreement;
-  const auto fail_with = [&](const std::string& sentence) { communicator_.fail({TUTTI_ERROR_MISMATCH, sentence}); };
+  const auto fail_with = [&](const std::string& sentence) {
+    communicator_.monitor().fail({TUTTI_ERROR_MISMATCH, sentence});
+  };
   if (signature_in(ours, 0).kind == CallKind::transfer) {
     const uint64_t number = std::max<uint64_t>(read(memory_.page_of(peer).transfers[is_send ? 1 : 0].begun), 1);
     return fail_with(describe_mismatch(communicator_.group().name, peer, signature_in(theirs, number), lane_.rank,
@@ -180,7 +182,7 @@ void GpuWatch::look_for_waits(bool has_work_left) {
   if (!has_work_left || collective_wait_ || !transfer_waits_.empty()) return start_wait_.reset();
   Wait& wait = continue_wait(start_wait_, launcher_.ended_calls() + latest_.call.sequence);
   if (wait.stopwatch.lap() > communicator_.monitor().timeout())
-    communicator_.fail(error_for_late_kernel(communicator_));
+    communicator_.monitor().fail(error_for_late_kernel(communicator_));
 }
 
 GpuWatch::Waiting GpuWatch::read_waits(int peer, bool is_send, uint32_t first_channel, uint32_t channels) const {
@@ -263,7 +265,7 @@ void GpuWatch::on_position(int world_rank, Reader& body) {
   Signature other = made != nullptr ? made->signature : Signature{};
   other.sequence = call.sequence;
   other.refusals = 0;
-  communicator_.fail(
+  communicator_.monitor().fail(
       {TUTTI_ERROR_MISMATCH,
        made != nullptr
            ? describe_mismatch(lane_.name, peer, call, lane_.rank, other)
