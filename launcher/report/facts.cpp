@@ -1,6 +1,10 @@
 // The facts that are read from the kernel and the environment.
 #include <sys/resource.h>
 #include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <set>
 
 #include "../process.h"
 #include "cpu/reduce.h"
@@ -88,6 +92,17 @@ Fact port_fact(const std::string& adapter, const std::string& port) {
                       to_lower(state.substr(state.find(' ') + 1)))};
 }
 
+// Those that are set, apart from the ones that Tutti's NCCL library reads itself.
+std::set<std::string> nccl_variables() {
+  std::set<std::string> names;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string name(*entry, std::strcspn(*entry, "="));
+    if (name.starts_with("NCCL_") && !trim(variable(name.c_str())).empty()) names.insert(printable(name, 100));
+  }
+  for (const char* name : {"NCCL_COMM_ID", "NCCL_COMM_BLOCKING", "NCCL_DEBUG"}) names.erase(name);
+  return names;
+}
+
 }  // namespace
 
 std::vector<Fact> installation_facts() {
@@ -138,17 +153,21 @@ std::vector<Fact> limit_facts() {
 // A bad value is the failure of the probe of init.
 std::vector<Fact> setting_facts(const Settings& settings) {
   std::vector<Fact> facts;
+  std::set<std::string> idle = nccl_variables();
   for (const SettingRow& row : setting_table()) {
     const std::string name(row.name);
     std::string value(trim(variable(name.c_str())));
-    if (const std::string other(trim(variable(std::string(row.fallback).c_str()))); value.empty() && !other.empty())
-      value = fmt::format("{} (from {})", other, row.fallback);
+    if (const FallbackRow* fallback = find_fallback(name); fallback && value.empty() && settings.is_given(name)) {
+      value = fmt::format("{} (from {})", settings.text(name), fallback->variable);
+      idle.erase(std::string(fallback->variable));
+    }
     if (!value.empty()) facts.push_back({"settings", name, name == "TUTTI_SECRET" ? "(set)" : value});
   }
   // Without its value, since it may be a misspelt TUTTI_SECRET.
   for (const std::string& warning : settings.warnings())
     facts.push_back({"settings", warning.substr(0, warning.find(' ')), "(unknown)", Status::warning, warning});
   facts.push_back({"settings", facts.empty() ? "all" : "others", "default"});
+  for (const std::string& name : idle) facts.push_back({"settings", name, "(no effect on Tutti)"});
   return facts;
 }
 

@@ -13,29 +13,19 @@ constexpr SettingRow within(double minimum, double maximum, SettingRow row) {
 }
 
 constexpr SettingRow rows[] = {
-    {"TUTTI_NET_PLUGIN",
-     word,
-     job,
-     "",
+    {"TUTTI_NET_PLUGIN", word, job, "",
      "Suffix or path of the network plugin, Tutti's or NCCL's, or several to try in turn with commas between "
      "them. It is an error if none of them works. Unset or `none`: the first of ib, ucx (with RDMA hardware) "
-     "and socket that works on every rank.",
-     {},
-     "NCCL_NET_PLUGIN"},
+     "and socket that works on every rank."},
     {"TUTTI_PLUGIN_PATH", text, inherited, "",
      "Folders, with colons between them, to search for plugins and modules before the installed ones."},
     {"TUTTI_SHM", flag, job, "1", "Use shared memory within a host. 0 sends everything through the plugin."},
     {"TUTTI_SHM_CMA", flag, inherited, "1",
      "Read large messages straight from the sender's memory (cross-memory attach), where the kernel allows it."},
     {"TUTTI_HOST_ID", text, rank, "", "Ranks with different values count as being on different hosts."},
-    {"TUTTI_SOCKET_IFNAME",
-     text,
-     inherited,
-     "",
+    {"TUTTI_SOCKET_IFNAME", text, inherited, "",
      "Interfaces to use, best first: prefixes with commas between them. A leading `=` asks for exact names, a "
-     "leading `^` excludes.",
-     {},
-     "NCCL_SOCKET_IFNAME"},
+     "leading `^` excludes."},
     within(1, 16,
            {"TUTTI_SOCKET_STREAMS", number, job, "",
             "TCP streams to each peer, across which large messages are striped. Unset: by the interface's speed."}),
@@ -49,14 +39,9 @@ constexpr SettingRow rows[] = {
             "How often to try the tracker again, 1, 2, 4... seconds later. Unset: often, until the timeout."}),
     {"TUTTI_TASK_ID", text, rank, "", "Names a worker at the tracker, and orders the ranks that the tracker assigns."},
     {"TUTTI_SECRET", text, rank, "", "Text that the tracker and every rank must share. It is never sent or logged."},
-    {"TUTTI_IB_HCA",
-     text,
-     inherited,
-     "",
+    {"TUTTI_IB_HCA", text, inherited, "",
      "Adapters to use: prefixes, each with an optional `:port`, with commas between them. A leading `=` asks "
-     "for exact names, a leading `^` excludes.",
-     {},
-     "NCCL_IB_HCA"},
+     "for exact names, a leading `^` excludes."},
     within(0, 255, {"TUTTI_IB_GID_INDEX", number, inherited, "", "The GID to use. Unset: the best of each port."}),
     within(256, 4096,
            {"TUTTI_IB_MTU", number, inherited, "", "The most bytes in a packet. Unset: the ports' active MTU."}),
@@ -106,8 +91,28 @@ constexpr SettingRow rows[] = {
      "Appends the log to this file instead of standard error. `%h` is the host, `%p` the pid and `%r` the rank."},
 };
 
+constexpr FallbackRow fallbacks[] = {
+    {"TUTTI_NET_PLUGIN", "NCCL_NET_PLUGIN", Conversion::none},
+    {"TUTTI_SHM", "NCCL_SHM_DISABLE", Conversion::disables},
+    {"TUTTI_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME", Conversion::none},
+    {"TUTTI_IB_HCA", "NCCL_IB_HCA", Conversion::none},
+    {"TUTTI_IB_GID_INDEX", "NCCL_IB_GID_INDEX", Conversion::number},
+    {"TUTTI_IB_TC", "NCCL_IB_TC", Conversion::number},
+    {"TUTTI_IB_SL", "NCCL_IB_SL", Conversion::number},
+    {"TUTTI_IB_TIMEOUT", "NCCL_IB_TIMEOUT", Conversion::limit},
+    {"TUTTI_IB_RETRY_COUNT", "NCCL_IB_RETRY_CNT", Conversion::limit},
+    {"TUTTI_GPU_PEERS", "NCCL_P2P_DISABLE", Conversion::disables},
+};
+
 }  // namespace
 
 std::span<const SettingRow> setting_table() { return rows; }
+
+const FallbackRow* find_fallback(std::string_view setting) {
+  for (const FallbackRow& row : fallbacks) {
+    if (row.setting == setting) return &row;
+  }
+  return nullptr;
+}
 
 }  // namespace tutti

@@ -30,12 +30,28 @@ struct SettingRow {
   SettingScope scope;
   std::string_view default_value;  // Empty: none.
   std::string_view help;
-  std::string_view choices = {};   // With commas between them.
-  std::string_view fallback = {};  // Another library's variable, which counts where this one is unset.
-  double minimum = 0;              // Of a number, size or duration.
+  std::string_view choices = {};  // With commas between them.
+  double minimum = 0;             // Of a number, size or duration.
   double maximum = 1e15;
 };
 
+// How a value of NCCL's becomes one of Tutti's. Its numbers may be hexadecimal, and a negative one means unset.
+enum class Conversion {
+  none,
+  number,
+  limit,     // A number, of which those outside the setting's range mean its maximum.
+  disables,  // A number. 0 means unset, and any other turns the setting off.
+};
+
+// A variable of NCCL's, which counts where the setting is unset.
+struct FallbackRow {
+  std::string_view setting;
+  std::string_view variable;
+  Conversion conversion;
+};
+
 std::span<const SettingRow> setting_table();
+// Null where the setting has none.
+const FallbackRow* find_fallback(std::string_view setting);
 
 }  // namespace tutti

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <optional>
+#include <cstdlib>
 
 #include "support/error.h"
 #include "support/text.h"
@@ -117,6 +117,18 @@ std::string canonical_value(const SettingRow& row, std::string_view variable, st
   }
   if (Parsed parsed = parse(row, trim(value))) return *parsed;
   fail(TUTTI_ERROR_SETTING, "{}=\"{}\" is not valid. Use {}.", variable, printable(value, 200), describe_valid(row));
+}
+
+std::optional<std::string> converted_value(const SettingRow& row, const FallbackRow& fallback, std::string_view value) {
+  if (fallback.conversion == Conversion::none) return canonical_value(row, fallback.variable, value);
+  const std::string text(value);
+  char* end = nullptr;
+  const auto number = static_cast<double>(std::strtoll(text.c_str(), &end, 0));
+  // NCCL ignores what is no number, so a site's variables may hold such a value without anyone knowing.
+  if (end == text.c_str() || number < 0) return {};
+  if (fallback.conversion == Conversion::disables) return number == 0 ? std::nullopt : Parsed("0");
+  const bool is_capped = fallback.conversion == Conversion::limit && (number < row.minimum || number > row.maximum);
+  return canonical_value(row, fallback.variable, fmt::format("{}", is_capped ? row.maximum : number));
 }
 
 }  // namespace tutti

@@ -61,11 +61,14 @@ Settings::Settings(const char* const* environment, const char* const* overrides)
     }
   }
   for (const SettingRow& row : setting_table()) {
-    auto found = values.find(row.name);
-    if (found == values.end() && !row.fallback.empty()) found = values.find(row.fallback);
-    if (found == values.end()) continue;
+    const FallbackRow* fallback = find_fallback(row.name);
     try {
-      given_.emplace(row.name, canonical_value(row, found->first, found->second));
+      if (values.contains(row.name)) {
+        given_.emplace(row.name, canonical_value(row, row.name, values.at(row.name)));
+      } else if (fallback != nullptr && values.contains(fallback->variable)) {
+        if (const auto value = converted_value(row, *fallback, values.at(fallback->variable)))
+          given_.emplace(row.name, *value);
+      }
     } catch (const Error& error) {
       if (!problem_) problem_ = error;
     }

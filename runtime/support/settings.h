@@ -33,6 +33,7 @@ class Settings {
   // Takes over what this rank lacks. Throws where ranks conflict.
   void agree(std::span<const SettingValues> values_of_rank);
 
+  bool is_given(std::string_view name) const { return given_.contains(name); }
   // Null where the setting is unset and has no default, or is unknown.
   const char* find(std::string_view name) const;
   std::string text(std::string_view name) const;

@@ -43,6 +43,7 @@ launch=(mpirun --oversubscribe --timeout 300 --mca mpi_yield_when_idle 1 --mca b
 case_one_host() {
   ulimit -Sn 500
   export TUTTI_SECRET=hunter2 TUTTI_SECRT=hunter3 TUTTI_TIMEOUT=7min ASCEND_HOME_PATH=$scratch
+  export NCCL_IB_RETRY_CNT=13 NCCL_NVLS_ENABLE=0 NCCL_DEBUG=WARN NCCL_IB_SL=1 TUTTI_IB_SL=2
   echo version=8.0.RC1 >"$scratch/ascend_toolkit_install.info"
   exits 0 "${report[@]}" --timeout 100
   expect 1 '^plugin socket +OKAY +OKAY'
@@ -51,6 +52,10 @@ case_one_host() {
   expect 1 'Ascend CANN: 8\.0\.RC1'
   expect 1 'TUTTI_TIMEOUT: 7min'
   expect 1 'TUTTI_SECRET: \(set\)'
+  expect 1 'TUTTI_IB_RETRY_COUNT: 7 \(from NCCL_IB_RETRY_CNT\)'
+  expect 1 'NCCL_NVLS_ENABLE: \(no effect'
+  expect 1 'NCCL_IB_SL: \(no effect'
+  expect 0 'NCCL_(DEBUG|IB_RETRY_CNT):'
   expect 1 '^WARNING +open files is 500.*ulimit -n'
   expect 0 $'hunter|\033'
   exits 0 "${report[@]}" --timeout 100 --hide_operator_status --hide-errors-and-warnings

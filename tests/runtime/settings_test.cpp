@@ -65,6 +65,28 @@ TEST(SettingValues, FallBackToNcclsWhereTuttisAreUnset) {
   EXPECT_EQ(settings_from({"NCCL_SOCKET_IFNAME=ib", "TUTTI_SOCKET_IFNAME=eth"}).text("TUTTI_SOCKET_IFNAME"), "eth");
 }
 
+TEST(SettingValues, TakeNcclsNumbersAsSitesWriteThem) {
+  const std::vector<std::array<const char*, 3>> cases{{"NCCL_IB_GID_INDEX=3", "TUTTI_IB_GID_INDEX", "3"},
+                                                      {"NCCL_IB_GID_INDEX=-1", "TUTTI_IB_GID_INDEX", ""},
+                                                      {"NCCL_IB_TC=0x6a", "TUTTI_IB_TC", "106"},
+                                                      {"NCCL_IB_SL=5", "TUTTI_IB_SL", "5"},
+                                                      {"NCCL_IB_TIMEOUT=22", "TUTTI_IB_TIMEOUT", "22"},
+                                                      {"NCCL_IB_TIMEOUT=0", "TUTTI_IB_TIMEOUT", "31"},
+                                                      {"NCCL_IB_RETRY_CNT=0", "TUTTI_IB_RETRY_COUNT", "0"},
+                                                      {"NCCL_IB_RETRY_CNT=13", "TUTTI_IB_RETRY_COUNT", "7"},
+                                                      {"NCCL_P2P_DISABLE=1", "TUTTI_GPU_PEERS", "0"},
+                                                      {"NCCL_P2P_DISABLE=0", "TUTTI_GPU_PEERS", "1"},
+                                                      {"NCCL_SHM_DISABLE=1", "TUTTI_SHM", "0"},
+                                                      {"NCCL_SHM_DISABLE=no", "TUTTI_SHM", "1"}};
+  for (const auto& [assignment, name, value] : cases) {
+    const Settings settings = settings_from({assignment});
+    EXPECT_FALSE(settings.problem()) << assignment;
+    EXPECT_EQ(settings.text(name), value) << assignment;
+  }
+  EXPECT_TRUE(settings_from({"NCCL_SHM_DISABLE=1", "TUTTI_SHM=1"}).flag("TUTTI_SHM"));
+  EXPECT_THAT(problem_with("NCCL_IB_SL=16"), AllOf(HasSubstr("NCCL_IB_SL=\"16\""), HasSubstr("0 to 15")));
+}
+
 TEST(SettingTable, OffersExactlyTheAlgorithmsThatExist) {
   std::vector<std::string> names;
   for (const plan::Algorithm algorithm : plan::all_algorithms()) names.emplace_back(plan::name(algorithm));
@@ -80,7 +102,8 @@ TEST(SettingTable, IsTheOneInTheManual) {
     const char* scope = std::array{"rank", "inherited", "job"}[static_cast<size_t>(row.scope)];
     table << "| `" << row.name << "` | " << row.default_value << " | " << scope << " | " << row.help;
     if (!row.choices.empty()) table << " Values: " << join(split(row.choices, ',')) << ".";
-    if (!row.fallback.empty()) table << " Falls back to `" << row.fallback << "`.";
+    if (const FallbackRow* fallback = find_fallback(row.name))
+      table << " Falls back to `" << fallback->variable << "`.";
     table << " |\n";
   }
   std::ostringstream manual;
