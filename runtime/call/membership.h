@@ -14,6 +14,10 @@ namespace tutti {
 // Makes a new group's id of random bits. A channel has no room for the top two bits, and odd ids leave the even ones to
 // the world and to lanes that derive from a group.
 constexpr uint64_t group_id_from(uint64_t bits) { return bits >> 2 | 1; }
+// The id under which the watchdog sees a group's GPU collectives.
+constexpr uint64_t gpu_lane_id(uint64_t group_id) {
+  return (group_id & ~uint64_t{1}) ^ uint64_t { 1 } << 61;
+}
 
 struct Membership {
   uint64_t id = 0;  // The same on all members, and never that of another group.

@@ -15,8 +15,7 @@ namespace {
 constexpr Duration question_interval = 500ms;
 
 Membership gpu_lane_of(const Membership& group) {
-  // Groups that ranks agree on have odd ids.
-  return {(group.id & ~uint64_t{1}) ^ uint64_t{1} << 61, lane_name_of(group), group.world_ranks, group.rank};
+  return {gpu_lane_id(group.id), lane_name_of(group), group.world_ranks, group.rank};
 }
 
 Stamp read_stamp(Stamp& stamp) { return {{read(stamp.words[0]), read(stamp.words[1]), read(stamp.words[2])}}; }
