@@ -158,3 +158,18 @@ tutti_result_t tutti_group_abort(tutti_group_t group, const char* reason) {
                                           reason == nullptr ? "no reason was given." : printable(reason))});
   });
 }
+
+tutti_result_t tutti_group_leave(tutti_group_t group, const char* reason) {
+  return guarded([&] {
+    const GroupPin pin = pin_group(group);
+    Communicator& communicator = pin->communicator();
+    // Without memory it fails on every member.
+    Sequencer::Pledge pledge(communicator.sequencer());
+    std::string why = reason == nullptr ? "no reason was given" : printable(reason);
+    if (why.ends_with('.')) why.pop_back();
+    communicator.leave({TUTTI_ERROR_ABORTED, fmt::format("Rank {} has left group \"{}\": {}.",
+                                                         communicator.group().rank, communicator.group().name, why)},
+                       "has left the group: " + why);
+    pledge.keep();
+  });
+}

@@ -41,6 +41,11 @@ void Communicator::abort(const Error& cause) {
   if (is_on_gpu_) gpu_->close_to_replays();
 }
 
+void Communicator::leave(const Error& cause, const std::string& farewell) {
+  services_.health.leave(group_, cause, farewell);
+  if (is_on_gpu_) gpu_->close_to_replays();
+}
+
 void Communicator::await_end_of_calls() {
   for (Waiter waiter(services_.progress, Runner::caller); !sequencer_.have_all_ended();) {
     if (!waiter.has_spun()) continue;

@@ -30,6 +30,7 @@ class Communicator {
   // For the program's threads. No graph's replay begins afterwards, in place of a call that was not made.
   void fail(const Error& cause);
   void abort(const Error& cause);
+  void leave(const Error& cause, const std::string& farewell);
 
   // Made by the first GPU call.
   GpuGroup& on_gpu(const device::Device& device);

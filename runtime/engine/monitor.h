@@ -44,7 +44,7 @@ class Monitor final : public Sequencer::Owner {
 
   // Fails the group if the program wants the wait to end.
   void check_interrupt() noexcept;
-  // From here on the peer's departure is noticed.
+  // From here on the peer's departure is noticed. That it has left this group alone shows only after a stall.
   std::optional<Departure> departure_of(int peer);
   void fail_for_departure(const std::string& call, int peer, const Departure& departure);
   // `whom` is a phrase such as describe_peers() gives.

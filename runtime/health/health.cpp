@@ -67,6 +67,38 @@ void Health::abort(GroupState& group, const Error& cause) noexcept {
   ++group.aborts_;
 }
 
+void Health::leave(GroupState& group, const Error& cause, const std::string& farewell) {
+  decltype(farewells_) own{{group.id, farewell}, {gpu_lane_id(group.id), farewell}};
+  const std::lock_guard lock(mutex_);
+  farewells_.merge(own);
+  if (!group.has_failed()) groups_.at(group.id).untold.clear();
+  record(group, cause, TUTTI_NO_RANK, Level::info);
+  ++group.aborts_;
+}
+
+std::string Health::farewell_of(uint64_t group_id) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = farewells_.find(group_id);
+  return found == farewells_.end() ? "" : found->second;
+}
+
+void Health::note_departure(uint64_t group_id, int member, const Departure& departure) {
+  const std::lock_guard lock(mutex_);
+  if (const auto found = groups_.find(group_id); found != groups_.end())
+    found->second.departures.insert_or_assign(member, departure);
+}
+
+std::optional<Departure> Health::departure_from(const GroupState& group, int member) const {
+  const std::lock_guard lock(mutex_);
+  for (const uint64_t id : {group.id, gpu_lane_id(group.id)}) {
+    const auto entry = groups_.find(id);
+    if (entry == groups_.end()) continue;
+    if (const auto found = entry->second.departures.find(member); found != entry->second.departures.end())
+      return found->second;
+  }
+  return {};
+}
+
 void Health::fail_through(int member, uint64_t group_id, const Error& cause) {
   if (member == roster_.own_rank) return on_notice(group_id, cause, TUTTI_NO_RANK);
   control_.post(member, Topic::group_failed, notice_of(group_id, cause, TUTTI_NO_RANK));
@@ -84,6 +116,14 @@ void Health::tell_if_given_up(int member, uint64_t group_id) {
     const Error cause(group->second.code(), fmt::format("World {} lacks this group, since its split failed: {}",
                                                         roster_.describe(roster_.own_rank), group->second.what()));
     control_.post(member, Topic::group_failed, notice_of(group_id, cause, TUTTI_NO_RANK));
+  }
+}
+
+void Health::tell_if_failed(int member, uint64_t group_id) {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [id, entry] : groups_) {
+    if ((id == group_id || gpu_lane_id(id) == group_id) && entry.group->has_failed() && !farewells_.contains(id))
+      control_.post(member, Topic::group_failed, notice_of(id, entry.group->cause(), TUTTI_NO_RANK));
   }
 }
 

@@ -30,12 +30,22 @@ class Health {
   void fail(GroupState& group, const Error& cause, int dead_rank = TUTTI_NO_RANK) noexcept;
   // The same for tutti_group_abort, which also ends the waits for new groups.
   void abort(GroupState& group, const Error& cause) noexcept;
+  // The same for tutti_group_leave: the group fails here alone, and a member that waits for this rank is told
+  // `farewell` when it asks. That is a phrase to follow the rank's name. It throws only before it has changed anything.
+  void leave(GroupState& group, const Error& cause, const std::string& farewell);
+  // Empty unless this rank has left the group, which may have been destroyed since.
+  std::string farewell_of(uint64_t group_id) const;
+  // Of a member that has left only this group.
+  void note_departure(uint64_t group_id, int member, const Departure& departure);
+  std::optional<Departure> departure_from(const GroupState& group, int member) const;
   // Fails a group, of which this rank need not be a member, through the world rank `member`.
   void fail_through(int member, uint64_t group_id, const Error& cause);
   // This rank has failed to make a group that other members may have. It needs no memory.
   void give_up_group(uint64_t group_id, const Error& cause) noexcept;
   // For a member that waits for this rank in a group that is not here.
   void tell_if_given_up(int member, uint64_t group_id);
+  // For one that waits in a group that has failed here. The members between the two may have left, and pass on nothing.
+  void tell_if_failed(int member, uint64_t group_id);
   bool has_seen_failure() const { return has_seen_failure_; }
   // Whether some rank of the job is known to be lost, and so will not come to the launcher's shutdown.
   bool has_lost_a_rank() const { return has_lost_a_rank_ || control_.has_lost_a_rank(); }
@@ -86,6 +96,7 @@ class Health {
     GroupState* group;     // Not valid once the entry is in `removed_`.
     std::set<int> untold;  // The neighbours that have not heard of a failure from this rank.
     std::optional<Notice> owed;
+    std::map<int, Departure> departures;
   };
 
   void record(GroupState& group, const Error& cause, int dead_rank, Level level) noexcept;
@@ -112,6 +123,7 @@ class Health {
   std::map<uint64_t, Entry> removed_;  // Those that still owe a notice.
   std::atomic<bool> owes_notices_{false};
   std::deque<GroupReport> destroyed_;
+  std::map<uint64_t, std::string> farewells_;  // By gpu_lane_id() too.
   // A group can fail on one member while another is still returning from its creation.
   std::deque<std::pair<uint64_t, Error>> early_notices_;
   std::list<std::pair<Stall, bool>> stalls_;  // With whether it is the application's thread that waits.

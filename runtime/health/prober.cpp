@@ -83,12 +83,21 @@ void Prober::on_question(int from, Reader& body) {
   } else {
     health_.tell_if_given_up(from, answer.group_id);
   }
-  control_.post(from, Topic::probe_answer, Writer().put(answer));
+  health_.tell_if_failed(from, answer.group_id);
+  control_.post(from, Topic::probe_answer, Writer().put(answer).put_text(health_.farewell_of(answer.group_id)));
 }
 
 void Prober::on_answer(int from, Reader& body) {
   const auto answer = body.get<Answer>();
+  const std::string farewell = body.get_text();
   open_questions_.erase(from);
+  // A rank that completed the collective before it left has sent all that the call needs.
+  if (!farewell.empty() && (answer.sequence == 0 || answer.completed < answer.sequence)) {
+    health_.note_departure(answer.group_id, from, {Departure::Kind::exited, Error(TUTTI_ERROR_PEER, farewell)});
+    const std::lock_guard lock(mutex_);
+    if (answer.group_id == confirming_group_) unconfirmed_.erase(from);
+    return;
+  }
   const std::optional<GroupReport> group = health_.report_group({1, answer.group_id, answer.sequence});
   const CallRecord* own = group && group->size != 0 ? group->find_collective(answer.sequence) : nullptr;
   if (own == nullptr || !group->failure.empty()) return;

@@ -160,6 +160,8 @@ TUTTI_API tutti_result_t tutti_group_from_world_rank(tutti_group_t group, int wo
 TUTTI_API tutti_result_t tutti_group_status(tutti_group_t group);
 /* Fails the group on every member. Any thread may call it; the reason may be NULL. */
 TUTTI_API tutti_result_t tutti_group_abort(tutti_group_t group, const char* reason);
+/* The same on this rank alone. The group fails on the others only once a call of theirs waits for this rank. */
+TUTTI_API tutti_result_t tutti_group_leave(tutti_group_t group, const char* reason);
 
 /* Takes the place of TUTTI_TIMEOUT in this rank's calls on the group, from 0.001 to 1e9 seconds. */
 TUTTI_API tutti_result_t tutti_group_set_timeout(tutti_group_t group, double seconds);

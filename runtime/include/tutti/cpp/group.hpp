@@ -58,6 +58,7 @@ class Group {
   // Throws the first cause of the group's failure, if it has failed.
   void check_status() const { check(tutti_group_status(handle_)); }
   void abort(const char* reason) const { check(tutti_group_abort(handle_, reason)); }
+  void leave(const char* reason) const { check(tutti_group_leave(handle_, reason)); }
   void abort(const std::string& reason) const { abort(reason.c_str()); }
   // In place of a collective that this rank cannot make, so that its next one cannot pass for it. A call of this class
   // that throws needs none.

@@ -1,0 +1,54 @@
+// A member that leaves a group fails only the calls that wait for it.
+#include "runtime/job.h"
+
+namespace tutti::test {
+namespace {
+
+class Leaving : public testing::TestWithParam<Transport> {};
+INSTANTIATE_TEST_SUITE_P(On, Leaving, testing::ValuesIn(transports()), name_of_transport);
+
+TEST_P(Leaving, KeepsWhatWasSentAndFailsTheCallThatWaitsForMore) {
+  run(GetParam().job(3), [](const Rank& self) {
+    int value = self.rank;
+    if (self.rank == 2) {
+      EXPECT_OK(tutti_send(&value, 1, TUTTI_INT32, 1, self.world, nullptr));
+      EXPECT_OK(tutti_group_leave(self.world, "It is done."));
+      EXPECT_ERROR(tutti_group_status(self.world), TUTTI_ERROR_ABORTED, "Rank 2 has left group \"world\": It is done.");
+    }
+    self.meet();
+    if (self.rank == 1) {
+      EXPECT_OK(tutti_recv(&value, 1, TUTTI_INT32, 2, self.world, nullptr));
+      EXPECT_OK(tutti_send(&value, 1, TUTTI_INT32, 0, self.world, nullptr));
+    }
+    if (self.rank == 0) {
+      EXPECT_OK(tutti_recv(&value, 1, TUTTI_INT32, 1, self.world, nullptr));
+      EXPECT_OK(tutti_group_status(self.world));
+    }
+    EXPECT_EQ(value, 2);
+    self.meet();
+    if (self.rank != 2) {
+      EXPECT_ERROR(tutti_barrier(self.world, nullptr), TUTTI_ERROR_PEER, "waits for rank 2",
+                   "which has left the group: It is done.");
+    }
+    self.meet();
+  });
+}
+
+// Rank 0 tells its failure to the ranks at a distance of a power of two, and all of those have left.
+TEST(LeavingMembers, DoNotKeepAFailureFromARankThatWaits) {
+  run({.size = 8}, [](const Rank& self) {
+    const bool stays = self.rank == 0 || self.rank == 3;
+    if (!stays) {
+      EXPECT_OK(tutti_group_leave(self.world, nullptr));
+    }
+    self.meet();
+    if (int value = 0; stays) {
+      EXPECT_ERROR(tutti_recv(&value, 1, TUTTI_INT32, self.rank == 0 ? 1 : 0, self.world, nullptr), TUTTI_ERROR_PEER,
+                   "rank 0 waits for rank 1", "has left the group");
+    }
+    self.meet();
+  });
+}
+
+}  // namespace
+}  // namespace tutti::test
