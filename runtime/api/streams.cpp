@@ -53,6 +53,13 @@ tutti_result_t tutti_stream_set_native(tutti_stream_t stream, void* native) {
   return guarded([&] { as_wrapper(*pin_stream(stream), "tutti_stream_set_native").set_native(native); });
 }
 
+tutti_result_t tutti_stream_join(tutti_stream_t stream, void* const* natives, size_t count) {
+  return guarded([&] {
+    if (count != 0) required(natives, "tutti_stream_join", "natives");
+    as_wrapper(*pin_stream(stream), "tutti_stream_join").join({natives, count});
+  });
+}
+
 tutti_result_t tutti_group_prepare(tutti_group_t group, tutti_stream_t stream) {
   return guarded([&] {
     const GroupPin pin = pin_group(group);

@@ -53,6 +53,22 @@ void DeviceStream::enqueue(Communicator& communicator, GroupHold /*hold*/, std::
   group.enqueue(batch, buffers, target);
 }
 
+// Empty kernels in one Order chain the streams together, in graphs too.
+void DeviceStream::join(std::span<void* const> others) {
+  const Target target = target_of_a_call();
+  for (void* other : others) {
+    if (other == TUTTI_NO_NATIVE_STREAM || device_.is_capturing(other) != target.is_captured)
+      fail(TUTTI_ERROR_ARGUMENT, "The streams cannot be joined: one is missing, or only some are being captured.");
+  }
+  const std::lock_guard lock(join_mutex_);
+  if (!joins_) joins_ = device_.create_order();
+  if (target.is_captured) device_.keep_with_graph(target.native, joins_);
+  const kernels::gpu::Argument nothing{.kernel = kernels::gpu::Kernel::local, .work = {}};
+  for (void* other : others) device_.launch(other, 1, nothing, joins_.get());
+  device_.launch(target.native, 1, nothing, joins_.get());
+  for (void* other : others) device_.launch(other, 1, nothing, joins_.get());
+}
+
 void DeviceStream::note_use_of(const std::shared_ptr<KernelLauncher>& launcher) {
   const std::lock_guard lock(mutex_);
   if (std::any_of(groups_.begin(), groups_.end(), [&](const UsedGroup& used) { return used.launcher == launcher; }))

@@ -22,6 +22,7 @@ class DeviceStream final : public Stream {
 
   void set_native(void* native) { native_->set(native); }
   void prepare(Communicator& communicator);
+  void join(std::span<void* const> others);
 
  private:
   struct UsedGroup {
@@ -43,6 +44,8 @@ class DeviceStream final : public Stream {
 
   // Batches must reach the native stream in the order in which they took their places.
   std::mutex batch_mutex_;
+  std::mutex join_mutex_;
+  std::shared_ptr<device::Order> joins_;
   std::mutex mutex_;
   std::vector<UsedGroup> groups_;
 };

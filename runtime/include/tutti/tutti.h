@@ -324,6 +324,9 @@ TUTTI_API tutti_result_t tutti_stream_wrap(const char* backend, void* native, tu
 TUTTI_API tutti_result_t tutti_stream_set_native(tutti_stream_t stream, void* native);
 /* For a wrapper that outlives its native stream. It takes no calls meanwhile. */
 #define TUTTI_NO_NATIVE_STREAM ((void*)-1)
+/* A wrapper's native stream and `count` others of its GPU each wait for the work that all of them have now, and for the
+ * wrapper's previous join, on whichever streams that was. The host does not wait. Capture all of them, or none. */
+TUTTI_API tutti_result_t tutti_stream_join(tutti_stream_t stream, void* const* natives, size_t count);
 /* Both return the first failure among the calls that have ended since the last report. Both keep the program's MPI
  * moving, and so does testing the NULL stream, which is for a loop that waits for Tutti in another way. */
 TUTTI_API tutti_result_t tutti_stream_test(tutti_stream_t stream, int* done);
