@@ -1,7 +1,7 @@
 # libnccl.so.2 and librccl.so.1. They have a folder of their own, so that they replace the real ones only on request.
 add_library(tutti_nccl_objects OBJECT
   calls.cpp collective_api.cpp communicator.cpp communicator_api.cpp failure.cpp group_call.cpp lifecycle.cpp memory.cpp
-  refusal.cpp tasks.cpp world.cpp)
+  refusal.cpp snapshot.cpp tasks.cpp transfers.cpp world.cpp)
 set_target_properties(tutti_nccl_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(tutti_nccl_objects PRIVATE tutti_headers fmt::fmt)
 

@@ -36,6 +36,10 @@ constexpr int no_color = -1;
 constexpr int shrink_default = 0;
 constexpr int shrink_abort = 1;
 
+// These came with NCCL 2.29.
+constexpr int suspend_memory = 1;
+enum class MemoryStat : int { suspendable_bytes = 0, is_suspended = 1 };
+
 struct UniqueId {
   std::array<char, 128> bytes;
 };

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "failure.h"
+#include "transfers.h"
 
 namespace tutti::nccl {
 namespace {
@@ -84,19 +85,9 @@ Step first_step(std::span<Call> calls) {
 }
 
 void issue(Step step, tutti_stream_t stream) {
-  if (!step.front().is_transfer()) {
-    step.front().claim.spend();
-    return check(issue_collective(step.front(), stream));
-  }
-  std::vector<tutti_transfer_t> batch;
-  batch.reserve(step.size());
-  for (const Call& call : step) {
-    const bool is_send = call.given.kind == Kind::send;
-    batch.push_back({is_send ? TUTTI_SEND : TUTTI_RECV, is_send ? const_cast<void*>(call.given.in) : call.given.out,
-                     call.given.count, call.type, call.given.peer});
-  }
-  for (Call& call : step) call.claim.spend();
-  check(tutti_batch(batch.data(), batch.size(), step.front().place->group, stream));
+  if (step.front().is_transfer()) return issue_transfers(step, stream);
+  step.front().claim.spend();
+  check(issue_collective(step.front(), stream));
 }
 
 // Gives the host stream that it used, or null for a GPU's.
@@ -118,18 +109,6 @@ void sort_for_launch(std::span<Call> calls) {
                       call.is_transfer());
   };
   std::stable_sort(calls.begin(), calls.end(), [&](const Call& a, const Call& b) { return position(a) < position(b); });
-}
-
-void check_streams(std::span<Call> calls) {
-  for (Step step; !calls.empty(); calls = calls.subspan(step.size())) {
-    step = first_step(calls);
-    for (const Call& call : step) {
-      if (!call.is_on_gpu || call.given.stream == step.front().given.stream) continue;
-      fail(Result::invalid_usage,
-           "Rank {} put sends and receives of one communicator on two streams in one group call. Put them on one.",
-           call.place->rank);
-    }
-  }
 }
 
 void launch_together(std::span<Call> calls) {
@@ -181,6 +160,8 @@ void Call::prepare() {
   // A failed GPU call would fill it with OCP's NaN, which is a number in FNUZ.
   if (has_unknown_format(type)) type = TUTTI_UINT8;
   communicator->check_open();
+  if (communicator->is_suspended)
+    fail(Result::invalid_usage, "Rank {} has suspended the communicator. Call ncclCommResume first.", place->rank);
   if (given.peer < 0 || given.peer >= place->size) {
     fail(Result::invalid_argument, "Rank {} passed the {} {}, but the communicator's ranks are 0 to {}.", place->rank,
          is_transfer() ? "peer" : "root", given.peer, place->size - 1);
@@ -193,7 +174,6 @@ void Call::prepare() {
 void launch(std::span<Call> calls) {
   if (calls.empty()) return;
   if (calls.size() > 1) sort_for_launch(calls);
-  check_streams(calls);
   if (first_step(calls).size() < calls.size()) return launch_together(calls);
   if (!calls.front().is_on_gpu) return issue(calls, nullptr);
   enqueue(calls);

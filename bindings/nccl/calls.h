@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "claim.h"
 
@@ -38,6 +39,7 @@ struct Call {
   tutti_op_t op = TUTTI_SUM;
   std::shared_ptr<const Operator> premul_sum;
   bool is_on_gpu = false;
+  std::vector<std::byte> snapshot;  // On the host, for the whole batch that it is the first of.
 };
 
 // For data that only moves, and for data whose values are read.

@@ -1,6 +1,7 @@
 // A communicator's state, and what the program holds of it. Its start and end are in lifecycle.cpp.
 #include "communicator.h"
 
+#include <algorithm>
 #include <atomic>
 #include <new>
 
@@ -8,6 +9,9 @@
 
 namespace tutti::nccl {
 namespace {
+
+// GPUs allocate no less.
+constexpr size_t least_snapshot_bytes = 2 << 20;
 
 // Never destroyed, since a program may destroy its communicators while it exits. A look-up needs no memory.
 struct Communicators {
@@ -133,6 +137,16 @@ tutti_stream_t Communicator::host_stream(Traffic traffic) {
   tutti_stream_t& stream = host_streams_[static_cast<size_t>(traffic)].handle;
   if (stream == nullptr) check(tutti_stream_create(&stream));
   return stream;
+}
+
+std::byte* Communicator::snapshot_memory(size_t bytes) {
+  if (bytes > snapshot_bytes_) {
+    // Doubling keeps all the earlier ones together smaller than the last.
+    const size_t wanted = std::max({bytes, 2 * snapshot_bytes_, least_snapshot_bytes});
+    snapshot_memories_.push_back(allocate_on_gpu(device, wanted));
+    snapshot_bytes_ = wanted;
+  }
+  return static_cast<std::byte*>(snapshot_memories_.back().get());
 }
 
 void Communicator::await(tutti_stream_t stream, Traffic traffic) {

@@ -5,6 +5,7 @@
 
 #include <tutti/tutti.h>
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
@@ -51,6 +52,7 @@ class Communicator {
 
   const int device;
   const bool is_blocking;
+  std::atomic<bool> is_suspended{false};
 
   // Throws unless it has started. check_open also throws once it takes no more calls.
   const Place& place() const;
@@ -64,9 +66,11 @@ class Communicator {
 
   // Keeps other threads from redirecting or destroying the streams.
   std::unique_lock<std::mutex> lock_streams() { return std::unique_lock(streams_mutex_); }
-  // Both need that lock.
+  // These three need that lock.
   tutti_stream_t gpu_stream_on(NativeStream native);
   tutti_stream_t host_stream(Traffic traffic);
+  // On its GPU, and shared by all its calls. It lasts until the communicator ends.
+  std::byte* snapshot_memory(size_t bytes);
   // Waits for a host stream. Its first failure reaches every thread that waits, then or later.
   void await(tutti_stream_t stream, Traffic traffic);
 
@@ -95,8 +99,8 @@ class Communicator {
   // Completes the queued calls and releases everything. It may be repeated.
   void close();
 
-  // These need no turn. Both fail the group: one for a shrunk child to take over, the other for good, which also cuts
-  // short an init that waits for other ranks.
+  // These need no turn. One fails the group on every rank, for a shrunk child to take over. The other leaves it, and
+  // also cuts short an init that waits for other ranks.
   void give_way();
   void abort();
 
@@ -143,7 +147,9 @@ class Communicator {
 
   std::mutex streams_mutex_;
   tutti_stream_t gpu_stream_ = nullptr;
-  std::array<HostStream, 2> host_streams_;  // By Traffic.
+  std::array<HostStream, 2> host_streams_;    // By Traffic.
+  std::vector<GpuMemory> snapshot_memories_;  // A graph may use those that became too small.
+  size_t snapshot_bytes_ = 0;                 // Of the last.
 };
 
 // Handles are numbers that never come back, so a stale one is an error.

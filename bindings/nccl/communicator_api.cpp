@@ -199,6 +199,34 @@ NCCL_FUNCTION(Result, ncclCommGetAsyncError, Handle comm, Result* status) {
   });
 }
 
+// It frees nothing, since graphs that were captured before it hold the group's memory, and are replayed after it.
+NCCL_FUNCTION(Result, ncclCommSuspend, Handle comm, int flags) {
+  return guarded(__func__, [&] {
+    const auto communicator = find_communicator(comm);
+    communicator->check_open();
+    if ((flags & suspend_memory) != 0) communicator->is_suspended = true;
+  });
+}
+
+NCCL_FUNCTION(Result, ncclCommResume, Handle comm) {
+  return guarded(__func__, [&] {
+    const auto communicator = find_communicator(comm);
+    communicator->check_open();
+    communicator->is_suspended = false;
+  });
+}
+
+NCCL_FUNCTION(Result, ncclCommMemStats, Handle comm, MemoryStat stat, uint64_t* value) {
+  return guarded(__func__, [&] {
+    const bool is_suspended = find_communicator(comm)->is_suspended;
+    if (stat != MemoryStat::suspendable_bytes && stat != MemoryStat::is_suspended) {
+      fail(Result::invalid_usage,
+           "Tutti does not count a communicator's memory. Ask for ncclStatGpuMemSuspend or ncclStatGpuMemSuspended.");
+    }
+    required(value, "value") = stat == MemoryStat::is_suspended && is_suspended ? 1 : 0;
+  });
+}
+
 NCCL_FUNCTION(Result, ncclCommCount, Handle comm, int* size) {
   return guarded(__func__, [&] { required(size, "count") = find_communicator(comm)->place().size; });
 }

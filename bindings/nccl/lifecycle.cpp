@@ -166,8 +166,10 @@ void Communicator::close() {
 
   // What the streams report is the group's failure, which is no reason to keep the program from cleaning up.
   detach_gpu_stream();
+  std::vector<GpuMemory> snapshot_memories;
   {
     const auto streams_lock = lock_streams();
+    snapshot_memories.swap(snapshot_memories_);
     for (tutti_stream_t* stream : {&gpu_stream_, &host_streams_[0].handle, &host_streams_[1].handle}) {
       if (*stream != nullptr) tutti_stream_destroy(std::exchange(*stream, nullptr));
     }
@@ -191,7 +193,9 @@ void Communicator::abort() {
     tutti_tracker_cancel_init(awaited_tracker_.c_str(), place_.rank);
     turn_ended_.wait_for(lock, 5ms);
   }
-  if (place_.group != nullptr) tutti_group_abort(place_.group, "ncclCommAbort was called.");
+  if (place_.group == nullptr) return;
+  // While it starts, all the others wait for this rank.
+  (phase_ == Phase::starting ? tutti_group_abort : tutti_group_leave)(place_.group, "ncclCommAbort was called.");
 }
 
 }  // namespace tutti::nccl

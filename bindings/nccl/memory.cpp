@@ -51,14 +51,19 @@ void deregister(void* memory) {
 }
 
 // A thread that drives several GPUs need not have selected this one.
+template <typename Action>
+void on_gpu(int device, Action action) {
+  const int current = current_device();
+  if (device != current) check(tutti_device_set(backend, device));
+  const tutti_result_t result = action();
+  if (device != current) tutti_device_set(backend, current);
+  check(result);
+}
+
 void register_on_its_gpu(void* memory, size_t bytes) {
   int owner = TUTTI_NO_DEVICE;
   check(tutti_device_of(backend, memory, &owner));
-  const int current = current_device();
-  if (owner != current) check(tutti_device_set(backend, owner));
-  const tutti_result_t result = tutti_device_register(backend, memory, bytes);
-  if (owner != current) tutti_device_set(backend, current);
-  check(result);
+  on_gpu(owner, [&] { return tutti_device_register(backend, memory, bytes); });
 }
 
 Region::Origin allocate(void*& memory, size_t bytes) {
@@ -91,6 +96,12 @@ bool needs_gpu(const void* memory, bool has_gpu) {
          memory, backend, gpu_came_later ? "Choose one before init." : tutti_last_error());
   }
   return device != TUTTI_NO_DEVICE;
+}
+
+GpuMemory allocate_on_gpu(int device, size_t bytes) {
+  void* memory = nullptr;
+  on_gpu(device, [&] { return tutti_device_alloc(backend, &memory, bytes); });
+  return {memory, tutti_mem_free};
 }
 
 Registration register_memory(void* memory, size_t bytes, bool has_gpu) {

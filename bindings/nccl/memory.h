@@ -1,6 +1,8 @@
 // Where buffers lie, and which are allocated or registered. Any thread may call.
 #pragma once
 
+#include <tutti/tutti.h>
+
 #include <cstddef>
 #include <memory>
 
@@ -11,6 +13,9 @@ int current_device();
 
 // Whether only a GPU call can use the memory. Without `has_gpu`, memory that the host cannot read is refused.
 bool needs_gpu(const void* memory, bool has_gpu);
+
+using GpuMemory = std::unique_ptr<void, decltype(&tutti_mem_free)>;
+GpuMemory allocate_on_gpu(int device, size_t bytes);
 
 // Programs register one buffer with many communicators, and Tutti takes it once: it stays registered while a
 // Registration lives. Null where some of it was registered or allocated already, and so cannot be again.

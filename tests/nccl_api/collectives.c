@@ -126,6 +126,32 @@ void exchanges_complete_in_any_order(int rank) {
   OK(ncclCommDestroy(comms[0]));
 }
 
+/* The sends overlap each other and three receives, of which one comes from the rank itself. */
+void sends_read_what_their_buffers_held_at_the_start(int rank) {
+  enum { LENGTH = 300007, SHIFT = 200003 };
+  static int values[RANKS * LENGTH];
+  ncclComm_t comm = join(rank);
+  for (int i = 0; i < RANKS * LENGTH; ++i) values[i] = RANKS * i + rank;
+  OK(ncclGroupStart());
+  for (int peer = 0; peer < RANKS; ++peer) {
+    OK(ncclRecv(values + peer * LENGTH, LENGTH, ncclInt, peer, comm, NULL));
+    OK(ncclSend(values + peer * SHIFT, LENGTH, ncclInt, peer, comm, NULL));
+  }
+  OK(ncclGroupEnd());
+  for (int i = 0; i < RANKS * LENGTH; ++i) EXPECT(values[i] == RANKS * (rank * SHIFT + i % LENGTH) + i / LENGTH);
+  OK(ncclCommDestroy(comm));
+}
+
+void a_short_send_does_not_wait_for_its_receive(int rank) {
+  int values[1000] = {rank};
+  ncclComm_t comm = join(rank);
+  OK(ncclSend(values, 1000, ncclInt, (rank + 1) % RANKS, comm, NULL));
+  meet();
+  OK(ncclRecv(values, 1000, ncclInt, (rank + RANKS - 1) % RANKS, comm, NULL));
+  EXPECT(values[0] == (rank + RANKS - 1) % RANKS);
+  OK(ncclCommDestroy(comm));
+}
+
 void premul_sum_scales_each_rank(int rank) {
   ncclComm_t comm = join(rank);
   float scalar = (float)rank + 1, in = 2, copied_result = 0, late_result = 0;

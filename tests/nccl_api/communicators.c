@@ -62,6 +62,33 @@ void survivors_shrink_without_a_dead_rank(int rank) {
   OK(ncclCommDestroy(survivors));
 }
 
+/* First from a child, whose parent keeps the ranks connected, and then from that parent. */
+void abort_fails_only_the_calls_that_need_that_rank(int rank) {
+  enum { LEAVER = 2 };
+  ncclComm_t comms[2] = {NULL, join(rank)};
+  OK(ncclCommSplit(comms[1], 0, rank, &comms[0], NULL));
+  for (int i = 0; i < 2; ++i) {
+    int value = rank;
+    OK(ncclBcast(&value, 1, ncclInt, LEAVER, comms[i], NULL));
+    EXPECT(value == LEAVER);
+    if (rank == LEAVER) OK(ncclCommAbort(comms[i]));
+    meet();
+    if (rank != LEAVER) {
+      OK(ncclSend(&rank, 1, ncclInt, 1 - rank, comms[i], NULL));
+      OK(ncclRecv(&value, 1, ncclInt, 1 - rank, comms[i], NULL));
+      EXPECT(value == 1 - rank);
+      OK(settle(comms[i]));
+    }
+    meet();
+    if (rank != LEAVER) {
+      GIVES(ncclAllReduce(&value, &value, 1, ncclInt, ncclSum, comms[i], NULL), ncclRemoteError,
+            i == 0 ? "has left the group: ncclCommAbort was called." : "rank 2");
+      OK(ncclCommDestroy(comms[i]));
+    }
+    meet();
+  }
+}
+
 void different_counts_are_an_error(int rank) {
   int values[42] = {0};
   ncclComm_t comm = join(rank);

@@ -158,15 +158,76 @@ void host_buffers_block_and_do_not_mix(Job& j) {
   }
 }
 
-void transfers_on_two_streams_fail_their_communicator(Job& j) {
+// Messages match in the order of the calls, and each stream has its work before the group call and its data after it.
+void transfers_span_several_streams(Job& j) {
+  constexpr int part = count / 3;
+  const bool can_stall = gpu->set_condition != nullptr;
+  for (int rank = 0; rank < RANKS; ++rank) {
+    if (can_stall) gpu->set_condition(j.other_streams[rank], tutti::test::Condition::stalled);
+    OK(ncclAllReduce(j.in[rank], j.out[rank] + count, part, ncclInt, ncclSum, j.comms[rank], j.other_streams[rank]));
+  }
+  EACH_RANK({
+    const int next = (rank + 1) % RANKS;
+    const int previous = (rank + RANKS - 1) % RANKS;
+    OK(ncclSend(j.in[rank], part, ncclInt, next, j.comms[rank], j.streams[rank]));
+    OK(ncclSend(j.out[rank] + count, part, ncclInt, next, j.comms[rank], j.other_streams[rank]));
+    OK(ncclSend(j.in[rank] + 2 * part, part, ncclInt, next, j.comms[rank], j.streams[rank]));
+    for (int i = 0; i < 3; ++i)
+      OK(ncclRecv(j.out[rank] + i * part, part, ncclInt, previous, j.comms[rank], j.other_streams[rank]));
+  });
+  for (int rank = 0; can_stall && rank < RANKS; ++rank)
+    gpu->set_condition(j.other_streams[rank], tutti::test::Condition::healthy);
+  for (int rank = 0; rank < RANKS; ++rank) {
+    gpu->download(j.other_streams[rank], j.on_host, j.out[rank], 3 * part * sizeof(int));
+    for (int i = 0; i < 3 * part; ++i)
+      EXPECT(j.on_host[i] == (i / part == 1 ? total(i - part) : element((rank + RANKS - 1) % RANKS, i)));
+  }
+}
+
+void streams_that_are_captured_in_part_fail_their_communicator(Job& j) {
   ncclComm_t children[RANKS];
   EACH_RANK(OK(ncclCommSplit(j.comms[rank], 0, rank, &children[rank], nullptr)));
+  gpu->begin_capture(j.streams[0]);
   OK(ncclGroupStart());
   OK(ncclSend(j.in[0], 1, ncclInt, 0, children[0], j.streams[0]));
   OK(ncclRecv(j.out[0], 1, ncclInt, 0, children[0], j.other_streams[0]));
-  GIVES(ncclGroupEnd(), ncclInvalidUsage, "two streams");
-  GIVES(settle(children[0]), ncclRemoteError, "two streams");
+  GIVES(ncclGroupEnd(), ncclInvalidArgument, "only some are being captured");
+  gpu->destroy_graph(gpu->end_capture(j.streams[0]));
+  GIVES(settle(children[0]), ncclRemoteError, "only some are being captured");
   EACH_RANK(OK(ncclCommDestroy(children[rank])));
+}
+
+void a_short_send_does_not_wait_for_its_receive(Job& j) {
+  constexpr int length = 128;
+  for (int rank = 0; rank < RANKS; ++rank) {
+    OK(ncclSend(j.in[rank], length, ncclInt, (rank + 1) % RANKS, j.comms[rank], j.streams[rank]));
+    gpu->download(j.streams[rank], j.on_host, j.in[rank], sizeof(int));
+  }
+  for (int rank = 0; rank < RANKS; ++rank)
+    OK(ncclRecv(j.out[rank], length, ncclInt, (rank + RANKS - 1) % RANKS, j.comms[rank], j.streams[rank]));
+  j.expect_out(length, [](int rank, int i) { return element((rank + RANKS - 1) % RANKS, i); });
+}
+
+// The child's context lives on in its parent, so only the rank itself can tell that it has left.
+void abort_fails_only_the_calls_that_need_that_rank(Job& j) {
+  for (const bool is_collective : {false, true}) {
+    ncclComm_t children[RANKS];
+    EACH_RANK(OK(ncclCommSplit(j.comms[rank], 0, rank, &children[rank], nullptr)));
+    OK(ncclRecv(j.out[2], count, ncclInt, 0, children[2], j.streams[2]));
+    OK(ncclCommAbort(children[2]));
+    OK(ncclSend(j.in[0], count, ncclInt, 1, children[0], j.streams[0]));
+    OK(ncclRecv(j.out[1], count, ncclInt, 0, children[1], j.streams[1]));
+    gpu->download(j.streams[1], j.on_host, j.out[1], count * sizeof(int));
+    for (int i = 0; i < count; ++i) EXPECT(j.on_host[i] == element(0, i));
+    for (int rank = 0; rank < 2; ++rank) OK(settle(children[rank]));
+
+    OK(is_collective ? ncclBcast(j.out[1], count, ncclInt, 2, children[1], j.streams[1])
+                     : ncclRecv(j.out[1], count, ncclInt, 2, children[1], j.streams[1]));
+    if (is_collective) ncclBcast(j.out[0], count, ncclInt, 2, children[0], j.streams[0]);
+    gpu->download(j.streams[1], j.on_host, j.out[1], sizeof(int));
+    GIVES(settle(children[1]), ncclRemoteError, "has left the group: ncclCommAbort was called.");
+    for (int rank = 0; rank < 2; ++rank) OK(ncclCommAbort(children[rank]));
+  }
 }
 
 void a_missing_device_fails_every_rank(Job&) {
@@ -183,8 +244,10 @@ void abort_ends_kernels_and_survivors_go_on(Job& j) {
   OK(settle(j.comms[1]));
   OK(ncclCommAbort(j.comms[0]));
   j.comms[0] = nullptr;
+  // Rank 1 may be waiting for this rank only, or may have failed the communicator already.
+  ncclAllReduce(j.in[absent], j.out[absent], count, ncclInt, ncclSum, j.comms[absent], j.streams[absent]);
   gpu->download(j.streams[1], j.on_host, j.out[1], sizeof(int));
-  GIVES(settle(j.comms[1]), ncclRemoteError, "ncclCommAbort");
+  GIVES(settle(j.comms[1]), ncclRemoteError, "rank 0");
 
   int aborted = 0;
   ncclComm_t pair[RANKS];
@@ -208,7 +271,10 @@ void run_scenarios(bool has_own_gpus) {
   RUN(a_graph_reads_its_input_and_its_scalar_at_each_replay);
   RUN(buffers_register_with_many_communicators);
   RUN(host_buffers_block_and_do_not_mix);
-  RUN(transfers_on_two_streams_fail_their_communicator);
+  RUN(transfers_span_several_streams);
+  RUN(streams_that_are_captured_in_part_fail_their_communicator);
+  RUN(a_short_send_does_not_wait_for_its_receive);
+  RUN(abort_fails_only_the_calls_that_need_that_rank);
   RUN(a_missing_device_fails_every_rank);
   RUN(abort_ends_kernels_and_survivors_go_on);
 }
