@@ -64,3 +64,14 @@ add_gpu_test(nccl_emulated_test tutti-device-emulated TUTTI_PLUGIN_PATH=$<TARGET
 if(TARGET tutti-device-cuda)
   add_gpu_test(nccl_cuda_test tutti-test-driver-cuda LD_LIBRARY_PATH=$<TARGET_FILE_DIR:tutti_nccl>)
 endif()
+
+add_executable(nccl_clients clients.cpp client_nccl_tests.cpp client_pytorch.cpp client_vllm.cpp)
+target_include_directories(nccl_clients PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(nccl_clients PRIVATE nccl_checks tutti_nccl_emulated tutti)
+add_dependencies(nccl_clients tutti-device-emulated tutti-net-socket)
+# The second sends everything through the proxy and the socket plugin.
+foreach(shm_disable 0 1)
+  add_test(NAME nccl_clients_test.shm_disable_${shm_disable} COMMAND nccl_clients $<TARGET_FILE:tutti-device-emulated>)
+  set_tests_properties(nccl_clients_test.shm_disable_${shm_disable} PROPERTIES TIMEOUT 900 ENVIRONMENT
+    "TUTTI_PLUGIN_PATH=$<TARGET_FILE_DIR:tutti-device-emulated>;NCCL_SOCKET_IFNAME=lo;NCCL_SHM_DISABLE=${shm_disable}")
+endforeach()
