@@ -14,9 +14,10 @@ class ProxiedQueue {
   // It also publishes what the block wrote before its last barrier. After an abort it may do nothing.
   TUTTI_DEVICE void ask(Ask what, const Slice& slice) const {
     const uint64_t number = add_to_word(frame_.ledger().requests, 1);
+    // First, or after an abort the answer to the slice before would pass for this one's.
+    write_line(answer(), 0, 0);
     if (!await_room(number)) return;
     ProxyRequest& request = frame_.status().requests[number % request_slots];
-    write_line(answer(), 0, 0);
     write_word(request.what, ProxyRequest::peer().put(flow_.route.peer) | ProxyRequest::channel().put(channel_) |
                                  ProxyRequest::is_send().put(flow_.is_send) |
                                  ProxyRequest::ask().put(static_cast<uint64_t>(what)));

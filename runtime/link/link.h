@@ -129,6 +129,9 @@ struct MessageOrder {
   std::atomic<uint64_t> finished{0};
 };
 
+// How long a failed call waits for its slices in flight. After that only closing the connection frees its buffers.
+inline constexpr Duration abandon_patience = 500ms;
+
 class Link {
  public:
   virtual ~Link() = default;
@@ -142,6 +145,8 @@ class Link {
   // Gives up the transfer that is next. Afterwards nothing writes to its buffers, and no peer takes what it reads
   // from them for valid.
   virtual void abandon(Transfer& transfer) noexcept = 0;
+  // The same for a thread that must not wait: it is repeated until true. After abandon_patience it is overdue, and ends.
+  virtual bool try_abandon(Transfer& transfer, bool /*is_overdue*/) noexcept { return abandon(transfer), true; }
   virtual void prepare_to_sleep(WakeSources& sources) = 0;
 
   MessageOrder sends;

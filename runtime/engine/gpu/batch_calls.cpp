@@ -56,8 +56,8 @@ BatchCalls::BatchCalls(Communicator& communicator, const GroupMemory& memory, Pe
 
 class BatchCalls::Builder {
  public:
-  Builder(BatchCalls& calls, std::span<const tutti_transfer_t> batch, const CallBuffers& buffers, Launch& launch)
-      : calls_(calls), rank_(calls.communicator_.group().rank), batch_(batch), buffers_(buffers), launch_(launch) {
+  Builder(BatchCalls& calls, std::span<const tutti_transfer_t> batch, const CallBuffers& buffers, Described& described)
+      : calls_(calls), rank_(calls.communicator_.group().rank), batch_(batch), buffers_(buffers), launch_(described.launch), locks_(described.locks) {
     for (const tutti_transfer_t& transfer : batch) {
       if (transfer.peer != rank_) messages_.push_back(&transfer);
     }
@@ -129,8 +129,11 @@ class BatchCalls::Builder {
   }
 
   uint64_t take_ticket(std::span<const tutti_transfer_t* const> messages, int peer, bool is_send) {
-    const std::lock_guard lock(calls_.mutex_);
+    std::unique_lock lock(calls_.mutex_);
     Made& made = calls_.made_[{peer, is_send}];
+    lock.unlock();
+    // All batches take them in one order.
+    locks_.emplace_back(made.mutex);
     for (const tutti_transfer_t* message : messages)
       calls_.communicator_.mailbox().note_gpu_transfer(signature_of_transfer(*message, ++made.messages), peer, is_send);
     return ++made.batches;
@@ -194,14 +197,16 @@ class BatchCalls::Builder {
   std::span<const tutti_transfer_t> batch_;
   const CallBuffers& buffers_;
   Launch& launch_;
+  std::vector<std::unique_lock<std::mutex>>& locks_;
   std::vector<const tutti_transfer_t*> messages_;  // To and from other ranks, by peer and direction.
 };
 
-std::pair<Launch, Receipt*> BatchCalls::describe(std::span<const tutti_transfer_t> batch, const CallBuffers& buffers,
+BatchCalls::Described BatchCalls::describe(std::span<const tutti_transfer_t> batch, const CallBuffers& buffers,
                                                  bool is_captured) {
-  Launch launch{{.kernel = Kernel::batch,
+  Described described;
+  Launch& launch = described.launch = {{.kernel = Kernel::batch,
                  .batch = {.group = memory_.view(), .queues = routes_.queue_view(), .is_replay = is_captured}}};
-  Builder builder(*this, batch, buffers, launch);
+  Builder builder(*this, batch, buffers, described);
   BatchCall& argument = launch.argument.batch;
   Program& program = argument.program = builder.tables.lay_out(builder.build(is_captured));
   argument.output_count = static_cast<uint32_t>(builder.tables.extras.size());
@@ -217,7 +222,8 @@ std::pair<Launch, Receipt*> BatchCalls::describe(std::span<const tutti_transfer_
     program.data = reinterpret_cast<const uint8_t*>(argument.receipt + 1);
     program.cursors = reinterpret_cast<Cursor*>(own->for_device() + sizeof(Receipt) + program.bytes);
   }
-  return {std::move(launch), new (own->for_host()) Receipt{}};
+  described.receipt = new (own->for_host()) Receipt{};
+  return described;
 }
 
 }  // namespace tutti

@@ -13,15 +13,21 @@ class BatchCalls {
   // From the set-up, which finds out who shares a GPU.
   void set_most_blocks(uint32_t blocks) { most_blocks_ = blocks; }
 
+  struct Described {
+    Launch launch;
+    kernels::gpu::Receipt* receipt = nullptr;
+    // Of its directions, so that batches reach their streams in the order in which they took their places.
+    std::vector<std::unique_lock<std::mutex>> locks;
+  };
   // The batch has been checked. Outside a graph it takes its place in the order of messages, so it must be launched or
   // fail its group.
-  std::pair<Launch, kernels::gpu::Receipt*> describe(std::span<const tutti_transfer_t> batch,
-                                                     const CallBuffers& buffers, bool is_captured);
+  Described describe(std::span<const tutti_transfer_t> batch, const CallBuffers& buffers, bool is_captured);
 
  private:
   class Builder;
   // What was made outside graphs, in one direction to one peer.
   struct Made {
+    std::mutex mutex;
     uint64_t batches = 0;
     uint64_t messages = 0;
   };

@@ -79,8 +79,8 @@ void GpuGroup::enqueue(const Call& call, const CallBuffers& buffers, Sequencer::
 }
 
 void GpuGroup::enqueue(std::span<const tutti_transfer_t> batch, const CallBuffers& buffers, Target target) {
-  auto [launch, receipt] = batches_.describe(batch, buffers, target.is_captured);
-  launcher_->launch_batch(launch, *receipt, target);
+  BatchCalls::Described described = batches_.describe(batch, buffers, target.is_captured);
+  launcher_->launch_batch(described.launch, *described.receipt, target);
 }
 
 void GpuGroup::note_capture(const std::shared_ptr<NativeStream>& stream) {

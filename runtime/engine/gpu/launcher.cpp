@@ -21,7 +21,7 @@ KernelLauncher::KernelLauncher(Communicator& communicator, std::shared_ptr<Group
       device_(memory->device),
       status_(memory->status()),
       tally_(memory->tally()),
-      memory_(std::move(memory)),
+      running_(std::make_unique<Running>(Running{std::move(memory)})),
       proxy_(std::move(proxy)) {}
 
 void KernelLauncher::launch_collective(Launch& launch, CollectiveOrder& order, Sequencer::Entry& entry, Target target) {
@@ -30,7 +30,7 @@ void KernelLauncher::launch_collective(Launch& launch, CollectiveOrder& order, S
     show_refusals();
     const std::lock_guard in_order(launch_mutex_);
     order.slot = call_slots / 2 + captured_collectives_++ % (call_slots / 2);
-    capture(launch, target.native, memory_->order());
+    capture(launch, target.native, running_->memory->order());
     return entry.end_as_capture();
   }
   const std::lock_guard in_order(launch_mutex_);
@@ -38,14 +38,14 @@ void KernelLauncher::launch_collective(Launch& launch, CollectiveOrder& order, S
   order.slot = order.direct_number % (call_slots / 2);
   if (!launch.held.empty()) {
     const std::lock_guard lock(mutex_);
-    collectives_.emplace_back(order.direct_number, std::move(launch.held));
+    running_->collectives.emplace_back(order.direct_number, std::move(launch.held));
   }
   const Position position = entry.place_on_gpu();
   order.position = position.numbers + 1;
   order.refusals = position.refusals;
   order.host_mark = (position.numbers - position.refusals) % ((1U << Stamp::host_calls().bits) - 1) + 1;
   try {
-    device_.launch(target.native, launch.blocks, launch.argument, memory_->order());
+    device_.launch(target.native, launch.blocks, launch.argument, running_->memory->order());
   } catch (...) {
     // The other ranks would wait for the call, and a replay that never waits would not see the abort, and pass for it.
     fail(current_error());
@@ -69,16 +69,16 @@ void KernelLauncher::launch_batch(Launch& launch, Receipt& receipt, Target targe
   }
   const std::lock_guard lock(mutex_);
   // Its receipt is then at hand for the next batch, where the watch would leave it for milliseconds.
-  if (!batches_.empty() && device::read(batches_.front().receipt->has_ended) != 0) {
-    batches_.pop_front();
+  if (!running_->batches.empty() && device::read(running_->batches.front().receipt->has_ended) != 0) {
+    running_->batches.pop_front();
     ++ended_batches_;
   }
-  batches_.splice(batches_.end(), batch);
+  running_->batches.splice(running_->batches.end(), batch);
   proxy_->set_expectant(true);
 }
 
 void KernelLauncher::capture(Launch& launch, void* native, device::Order* order) {
-  device_.keep_with_graph(native, memory_, graphs_, std::move(launch.held));
+  device_.keep_with_graph(native, running_->memory, graphs_, std::move(launch.held));
   device_.launch(native, launch.blocks, launch.argument, order);
   const std::lock_guard lock(mutex_);
   proxy_->set_expectant(true);
@@ -88,7 +88,7 @@ void KernelLauncher::show_refusals() {
   const std::lock_guard lock(refusals_mutex_);
   const uint64_t refusals = communicator_->sequencer().refusals();
   if (!has_had_graphs_ || refusals == shown_refusals_) return;
-  device_.transfer(reinterpret_cast<std::byte*>(memory_->view().ledger) + offsetof(Ledger, refusals), &refusals,
+  device_.transfer(reinterpret_cast<std::byte*>(running_->memory->view().ledger) + offsetof(Ledger, refusals), &refusals,
                    sizeof refusals);
   shown_refusals_ = refusals;
 }
@@ -102,12 +102,16 @@ bool KernelLauncher::has_collectives_left() const {
   return device::read(status_.ended_direct_calls) < launched;
 }
 
+size_t KernelLauncher::Running::drop_ended() {
+  const uint64_t ended = device::read(memory->status().ended_direct_calls);
+  while (!collectives.empty() && collectives.front().first <= ended) collectives.pop_front();
+  return batches.remove_if([](const Batch& batch) { return device::read(batch.receipt->has_ended) != 0; });
+}
+
 bool KernelLauncher::reap() {
   const std::lock_guard lock(mutex_);
-  const uint64_t ended = device::read(status_.ended_direct_calls);
-  while (!collectives_.empty() && collectives_.front().first <= ended) collectives_.pop_front();
-  ended_batches_ += batches_.remove_if([](const Batch& batch) { return device::read(batch.receipt->has_ended) != 0; });
-  const bool has_work_left = !batches_.empty() || has_collectives_left();
+  ended_batches_ += running_->drop_ended();
+  const bool has_work_left = !running_->batches.empty() || has_collectives_left();
   if (!has_work_left && graphs_.use_count() == 1) proxy_->set_expectant(false);
   return has_work_left;
 }
@@ -148,21 +152,21 @@ void KernelLauncher::close() noexcept {
   const std::lock_guard lock(mutex_);
   is_cut_short_ = has_work_left;
   if (is_cut_short_) leave_to_late_kernels();
-  collectives_.clear();
-  memory_.reset();
+  running_.reset();
   proxy_.reset();
   communicator_ = nullptr;
 }
 
 // They are still behind other work on their streams, and will look at the group's memory when they start.
+// Without a thread, it is never given back.
 void KernelLauncher::leave_to_late_kernels() {
-  device::aside([memory = memory_, launched = launched_collectives_.load(), collectives = std::move(collectives_),
-                 batches = std::move(batches_)]() mutable {
-    for (Duration pause = 1ms; device::read(memory->status().ended_direct_calls) < launched || !batches.empty();
+  device::aside([running = running_.release(), launched = launched_collectives_.load()] {
+    for (Duration pause = 1ms; device::read(running->memory->status().ended_direct_calls) < launched || !running->batches.empty();
          pause = std::min<Duration>(2 * pause, 10s)) {
       std::this_thread::sleep_for(pause);
-      batches.remove_if([](const Batch& batch) { return device::read(batch.receipt->has_ended) != 0; });
+      running->drop_ended();
     }
+    std::unique_ptr<Running>(running).reset();
   });
 }
 

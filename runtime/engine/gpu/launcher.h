@@ -2,7 +2,6 @@
 // call. Streams hold it past its group's end, to report failures.
 #pragma once
 
-#include <deque>
 #include <list>
 
 #include "engine/gpu/arguments.h"
@@ -66,6 +65,16 @@ class KernelLauncher final : public GpuLane {
     Held held;
   };
 
+  // What the calls outside graphs use, until they have ended.
+  struct Running {
+    std::shared_ptr<GroupMemory> memory;
+    std::list<std::pair<uint64_t, Held>> collectives;  // With their direct numbers.
+    std::list<Batch> batches;
+
+    // Gives the number of batches that it let go.
+    size_t drop_ended();
+  };
+
   void capture(Launch& launch, void* native, device::Order* order);
   void leave_to_late_kernels();
 
@@ -85,11 +94,9 @@ class KernelLauncher final : public GpuLane {
   uint64_t shown_refusals_ = 0;
 
   mutable std::mutex mutex_;
-  std::shared_ptr<GroupMemory> memory_;
+  std::unique_ptr<Running> running_;  // Null once closed.
   std::shared_ptr<GroupProxy> proxy_;
   const std::shared_ptr<void> graphs_ = std::make_shared<bool>();  // Each graph holds it.
-  std::deque<std::pair<uint64_t, Held>> collectives_;              // With their direct numbers.
-  std::list<Batch> batches_;
   uint64_t ended_batches_ = 0;
   bool is_aborted_ = false;
   bool is_cut_short_ = false;  // It was closed before all its kernels had run.

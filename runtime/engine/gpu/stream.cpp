@@ -49,7 +49,6 @@ void DeviceStream::enqueue(Communicator& communicator, GroupHold /*hold*/, std::
   const CallBuffers buffers = check_for_device(device_, communicator, batch, target.is_captured);
   GpuGroup& group = communicator.on_gpu(device_);
   note_use_of(group.launcher());
-  const std::lock_guard in_order(batch_mutex_);
   group.enqueue(batch, buffers, target);
 }
 

@@ -41,8 +41,6 @@ class DeviceStream final : public Stream {
   const device::Device device_;
   const std::shared_ptr<NativeStream> native_;
 
-  // Batches must reach the native stream in the order in which they took their places.
-  std::mutex batch_mutex_;
   std::mutex mutex_;
   std::vector<UsedGroup> groups_;
 };

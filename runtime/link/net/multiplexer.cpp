@@ -65,6 +65,8 @@ Multiplexer::Channel& Multiplexer::open(ChannelId id) {
   const std::lock_guard lock(mutex_);
   Channel& channel = channels_.try_emplace(id, Channel{.id = id}).first->second;
   channel.is_attended = lane_of(id) == Lane::gpu;
+  // Its group may have failed a moment ago, and then nobody would take what comes.
+  channel.is_discarded |= channel.is_attended && retired_.contains(id);
   return channel;
 }
 

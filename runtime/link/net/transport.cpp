@@ -8,8 +8,6 @@ namespace {
 
 constexpr Duration setup_interval = 200us;
 constexpr Duration absorb_interval = 2ms;
-// How long a failed call waits for its slices in flight. After that only closing the connection frees its buffers.
-constexpr Duration abandon_patience = 500ms;
 constexpr size_t least_registered_bytes = 8 << 10;
 
 class NetLink final : public Link {
@@ -33,14 +31,18 @@ class NetLink final : public Link {
   bool peek(Signature& signature) override { return multiplexer_.peek(channel_, signature); }
 
   void abandon(Transfer& transfer) noexcept override {
+    for (Stopwatch waited; !try_abandon(transfer, waited.lap() > abandon_patience);) std::this_thread::sleep_for(50us);
+  }
+
+  bool try_abandon(Transfer& transfer, bool is_overdue) noexcept override {
     try {
-      for (Stopwatch waited; waited.lap() < abandon_patience; std::this_thread::sleep_for(50us)) {
-        if (multiplexer_.try_abandon(channel_, transfer)) return;
-      }
+      if (multiplexer_.try_abandon(channel_, transfer)) return true;
+      if (!is_overdue) return false;
     } catch (const std::exception&) {
       // Disconnecting needs no memory.
     }
     transport_.disconnect_now(multiplexer_, world_rank_);
+    return true;
   }
 
   void prepare_to_sleep(WakeSources& sources) override { multiplexer_.prepare_to_sleep(sources); }

@@ -78,8 +78,7 @@ std::optional<Disagreement> GroupProxy::disagreement() const {
 GroupProxy::Outcome GroupProxy::serve() noexcept {
   if (visitors_ != 0) return Outcome::idle;
   const std::lock_guard lock(mutex_);
-  if (!is_halted_ && communicator_.group().has_failed()) halt();
-  if (is_halted_) return Outcome::ended;
+  if (since_halting_ || communicator_.group().has_failed()) return try_halt() ? Outcome::ended : Outcome::idle;
   try {
     if (has_greetings_) open_greeted();
     bool has_moved = take_requests();
@@ -99,17 +98,21 @@ GroupProxy::Outcome GroupProxy::serve() noexcept {
 void GroupProxy::close() noexcept {
   const Health::Counted visitor(visitors_);
   const std::lock_guard lock(mutex_);
-  if (!is_halted_) halt();
+  while (!try_halt()) std::this_thread::sleep_for(50us);
   busy_peers_.clear();
   peers_.clear();
   network_.reset();
 }
 
-void GroupProxy::halt() noexcept {
-  for (auto& [rank, peer] : peers_) peer.abandon();
-  if (network_) network_->abandon();
+bool GroupProxy::try_halt() noexcept {
+  if (is_halted_) return true;
+  const bool is_overdue = (since_halting_ ? *since_halting_ : since_halting_.emplace()).lap() > abandon_patience;
   is_halted_ = true;
+  for (auto& [rank, peer] : peers_) is_halted_ &= peer.try_abandon(is_overdue);
+  if (!is_halted_) return false;
+  if (network_) network_->abandon();
   device::publish(group_memory_.status().is_aborted, 1);
+  return true;
 }
 
 bool GroupProxy::take_requests() {

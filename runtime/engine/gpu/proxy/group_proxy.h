@@ -49,7 +49,8 @@ class GroupProxy : public std::enable_shared_from_this<GroupProxy> {
   void open_greeted();
   bool advance_peers();
   bool advance_network();
-  void halt() noexcept;
+  // Repeated until true. It does not wait, since other groups' messages may be in the way of those that it waits for.
+  bool try_halt() noexcept;
 
   Communicator& communicator_;
   GroupMemory& group_memory_;
@@ -65,6 +66,7 @@ class GroupProxy : public std::enable_shared_from_this<GroupProxy> {
   std::optional<Disagreement> shown_disagreement_;
 
   std::mutex mutex_;
+  std::optional<Stopwatch> since_halting_;
   bool is_halted_ = false;
   ProxyMemory memory_;
   uint64_t taken_requests_ = 0;

@@ -211,13 +211,13 @@ void PeerProxy::hear(const Signature& header) {
                        .peer = peer_});
 }
 
-void PeerProxy::abandon() noexcept {
+bool PeerProxy::try_abandon(bool is_overdue) noexcept {
   for (std::vector<Transfer>* transfers : {&sends_, &receives_}) {
     const auto with_data = std::find_if(transfers->begin(), transfers->end(),
                                         [](const Transfer& transfer) { return !transfer.done && transfer.bytes != 0; });
-    if (with_data != transfers->end()) link_.abandon(*with_data);
-    transfers->clear();
+    if (with_data == transfers->end() || link_.try_abandon(*with_data, is_overdue)) transfers->clear();
   }
+  return sends_.empty() && receives_.empty();
 }
 
 }  // namespace tutti

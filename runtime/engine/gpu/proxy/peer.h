@@ -23,8 +23,8 @@ class PeerProxy {
   // Whether anything moved.
   bool advance();
   bool is_idle() const { return open_.empty() && sends_.empty() && receives_.empty(); }
-  // Afterwards the link uses no buffer.
-  void abandon() noexcept;
+  // As Link::try_abandon. Afterwards the link uses no buffer.
+  bool try_abandon(bool is_overdue) noexcept;
 
  private:
   enum class Say : uint8_t { credit, offer, grant, short_slice, long_slice };
