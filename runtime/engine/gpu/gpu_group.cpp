@@ -22,7 +22,15 @@ GpuGroup::GpuGroup(Communicator& communicator, const device::Device& device)
       routes_(std::make_shared<PeerRoutes>(communicator, memory_, *proxy_)),
       launcher_(std::make_shared<KernelLauncher>(communicator, memory_, proxy_)),
       batches_(communicator, *memory_, *routes_, *proxy_) {
-  watch_.emplace(communicator, *memory_, *launcher_, *routes_, *proxy_);
+  try {
+    watch_.emplace(communicator, *memory_, *launcher_, *routes_, *proxy_);
+  } catch (...) {
+    // It may have taken notes from the peers, who would not send them again.
+    launcher_->fail(current_error());
+    routes_->close();
+    launcher_->close();
+    throw;
+  }
   // The collectives of a group of one wait for nothing, and so count as completed.
   if (communicator.group().size() > 1) communicator.sequencer().add_gpu_lane(*launcher_);
 }
@@ -49,9 +57,9 @@ void GpuGroup::set_up() {
     plans_.emplace(communicator_, *memory_, *routes_, *proxy_, std::move(terms));
     // Now, since a job's later allocations may take all memory. Most calls of a fused group do not need it.
     if (!fused_) plans_->allocate_scratch();
-    communicator_.services().log.write(Level::info, Subsystem::device, "Group \"{}\" uses {}kernels of up to {} blocks on {}.",
-                                       communicator_.group().name, fused_ ? "fused " : "", machine.most_blocks,
-                                       memory_->device.name());
+    communicator_.services().log.write(
+        Level::info, Subsystem::device, "Group \"{}\" uses {}kernels of up to {} blocks on {}.",
+        communicator_.group().name, fused_ ? "fused " : "", machine.most_blocks, memory_->device.name());
   } catch (...) {
     communicator_.fail(current_error());
     throw;
@@ -66,7 +74,8 @@ void GpuGroup::enqueue(const Call& call, const CallBuffers& buffers, Sequencer::
                             .gpus_map_each_other = fused_.has_value()};
   const bool is_fused = select_executor(situation).executor == Executor::fused_kernel;
   Launch launch = is_fused ? fused_->describe(call, buffers, target.is_captured) : plans_->describe(call, buffers);
-  launcher_->launch_collective(launch, is_fused ? launch.argument.fused.order : launch.argument.plan.order, entry, target);
+  launcher_->launch_collective(launch, is_fused ? launch.argument.fused.order : launch.argument.plan.order, entry,
+                               target);
 }
 
 void GpuGroup::enqueue(std::span<const tutti_transfer_t> batch, const CallBuffers& buffers, Target target) {

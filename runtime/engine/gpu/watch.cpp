@@ -85,7 +85,7 @@ void GpuWatch::look() {
 
 void GpuWatch::pass_on_failure() {
   const GroupState& group = communicator_.group();
-  if (!group.has_failed() && lane_.has_failed()) communicator_.fail(lane_.cause());
+  if (!group.has_failed() && lane_.has_failed()) communicator_.monitor().fail(lane_.cause());
   if (!group.has_failed()) return;
   launcher_.abort();
   collective_wait_.reset();
@@ -97,7 +97,9 @@ void GpuWatch::copy_log() {
   const uint64_t begun = read(status_.begun_calls);
   for (uint64_t number = std::max(latest_.call.sequence, begun - std::min<uint64_t>(begun, logged_calls)) + 1;
        number <= begun; ++number) {
-    const auto word = [&](LoggedWord index) { return read(status_.calls[number % logged_calls][index], flag_for(number)); };
+    const auto word = [&](LoggedWord index) {
+      return read(status_.calls[number % logged_calls][index], flag_for(number));
+    };
     const auto count = word(logged_count), detail = word(logged_detail), position = word(logged_position),
                refusals = word(logged_refusals);
     if (!count || !detail || !position || !refusals) continue;
@@ -112,7 +114,7 @@ void GpuWatch::copy_log() {
 
 void GpuWatch::look_for_faults() {
   if (read(status_.overlaps) != 0) {
-    return communicator_.fail(
+    return communicator_.monitor().fail(
         {TUTTI_ERROR_ARGUMENT, describe_failure(communicator_.group().name, lane_.rank,
                                                 "a graph's call ran at the same time as another call of the group. "
                                                 "Order them by streams or events, or give each a group.")});
@@ -127,7 +129,9 @@ void GpuWatch::look_for_faults() {
 
 void GpuWatch::explain(const Disagreement& disagreement) {
   const auto& [peer, ours, theirs, is_send] = disagreement;
-  const auto fail_with = [&](const std::string& sentence) { communicator_.fail({TUTTI_ERROR_MISMATCH, sentence}); };
+  const auto fail_with = [&](const std::string& sentence) {
+    communicator_.monitor().fail({TUTTI_ERROR_MISMATCH, sentence});
+  };
   if (signature_in(ours, 0).kind == CallKind::transfer) {
     const uint64_t number = std::max<uint64_t>(read(memory_.page_of(peer).transfers[is_send ? 1 : 0].begun), 1);
     return fail_with(describe_mismatch(communicator_.group().name, peer, signature_in(theirs, number), lane_.rank,
@@ -146,7 +150,8 @@ void GpuWatch::explain(const Disagreement& disagreement) {
   // Two ranks cannot tell which of them is the odd one, so the watchdog asks the others first.
   const std::string sentence =
       describe_mismatch(lane_.name, peer, signature_in(theirs, number - calls), lane_.rank, own_call);
-  if (lane_.size() == 2 || (since_mismatch_ && since_mismatch_->lap() > time_for_a_diagnosis)) return fail_with(sentence);
+  if (lane_.size() == 2 || (since_mismatch_ && since_mismatch_->lap() > time_for_a_diagnosis))
+    return fail_with(sentence);
   if (since_mismatch_) return;
   communicator_.services().watchdog.report_mismatch(lane_.id, std::min(number, number - calls), sentence);
   since_mismatch_.emplace();
@@ -155,7 +160,8 @@ void GpuWatch::explain(const Disagreement& disagreement) {
 // ---- Waits ----
 
 void GpuWatch::look_for_waits(bool has_work_left) {
-  const bool has_waits = std::atomic_ref(status_.has_waits).exchange(0) != 0 || collective_wait_ || !transfer_waits_.empty();
+  const bool has_waits =
+      std::atomic_ref(status_.has_waits).exchange(0) != 0 || collective_wait_ || !transfer_waits_.empty();
   Waiting collective;
   std::vector<TransferCounts> counts;
   for (const int peer : routes_.used_peers()) {
@@ -175,7 +181,8 @@ void GpuWatch::look_for_waits(bool has_work_left) {
 
   if (!has_work_left || collective_wait_ || !transfer_waits_.empty()) return start_wait_.reset();
   Wait& wait = continue_wait(start_wait_, launcher_.ended_calls() + latest_.call.sequence);
-  if (wait.stopwatch.lap() > communicator_.monitor().timeout()) communicator_.fail(error_for_late_kernel(communicator_));
+  if (wait.stopwatch.lap() > communicator_.monitor().timeout())
+    communicator_.monitor().fail(error_for_late_kernel(communicator_));
 }
 
 GpuWatch::Waiting GpuWatch::read_waits(int peer, bool is_send, uint32_t first_channel, uint32_t channels) const {
@@ -233,7 +240,8 @@ void GpuWatch::follow(Wait& wait, const GroupState& lane, const Signature& call,
     const std::optional<Departure> departure = monitor.departure_of(peer.rank);
     if (!departure || !peer.is_lost_by(*departure)) continue;
     if (!wait.gone_since) wait.gone_since = waited;
-    if (waited - *wait.gone_since >= grace_for_the_gone) return monitor.fail_for_departure(name(), peer.rank, *departure);
+    if (waited - *wait.gone_since >= grace_for_the_gone)
+      return monitor.fail_for_departure(name(), peer.rank, *departure);
   }
   if (waited > monitor.timeout() + time_for_a_diagnosis)
     monitor.time_out(name(), monitor.describe_peers(std::vector(ranks.begin(), ranks.end())));
@@ -257,7 +265,7 @@ void GpuWatch::on_position(int world_rank, Reader& body) {
   Signature other = made != nullptr ? made->signature : Signature{};
   other.sequence = call.sequence;
   other.refusals = 0;
-  communicator_.fail(
+  communicator_.monitor().fail(
       {TUTTI_ERROR_MISMATCH,
        made != nullptr
            ? describe_mismatch(lane_.name, peer, call, lane_.rank, other)
