@@ -32,7 +32,7 @@ class Instruction:
 
 @dataclass(frozen=True)
 class Rule:
-    """There are instructions that `selects` takes, and each matches `pattern`, or where `enough` is given that many do."""
+    """Of the instructions that `selects` takes, all match `pattern`, or else `enough` do. There must be some."""
 
     claim: str
     selects: Callable[[Instruction], bool]

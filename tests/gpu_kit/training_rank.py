@@ -12,7 +12,6 @@ from typing import NoReturn
 import torch
 import torch.distributed as dist
 from torch import nn
-
 from training import RANKS
 
 STEPS = 4
