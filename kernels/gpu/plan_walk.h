@@ -21,9 +21,7 @@ class PlanWalk {
 
   TUTTI_DEVICE void run() const {
     const Block& block = frame.block;
-    const bool is_replay = call_.order.direct_number == 0;
-    bool is_complete =
-        !block.any(block.lane() == 0 && !(frame.enter(call_.order, room.frame) && (!is_replay || frame.may_replay())));
+    bool is_complete = !block.any(block.lane() == 0 && !frame.enter(call_.order, room.frame));
     for (bool is_first = true; is_complete && block.any(block.lane() == 0 && take_window(is_first)); is_first = false) {
       for (uint32_t round = 0; is_complete && round < call_.program.round_count; ++round)
         is_complete = Exchange<Block, PlanWalk>(*this, call_.program, tables.round(round)).run();

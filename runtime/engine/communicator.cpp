@@ -2,6 +2,7 @@
 
 #include "engine/gpu/gpu_group.h"
 #include "engine/gpu/rank_gpu.h"
+#include "health/watchdog.h"
 #include "support/interrupt.h"
 
 namespace tutti {
@@ -53,7 +54,21 @@ void Communicator::await_end_of_calls() {
     }
     waiter.rest([](WakeSources&) {});
   }
+  finish_gpu_calls();
+}
+
+void Communicator::finish_gpu_calls() {
   if (is_on_gpu_) gpu_->launcher()->finish();
+}
+
+void Communicator::confirm_last_calls(Duration patience) {
+  const Instant start = Clock::now();
+  std::vector<int> receivers;
+  group_.links().for_each(Lane::collective, [&](int peer, const Link& link) {
+    if (link.sends.issued != 0) receivers.push_back(peer);
+  });
+  services_.watchdog.prober().confirm_last_call(group_, receivers, patience);
+  if (is_on_gpu_) gpu_->confirm_last_call(patience - (Clock::now() - start));
 }
 
 GpuGroup& Communicator::on_gpu(const device::Device& device) {

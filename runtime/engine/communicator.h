@@ -38,6 +38,10 @@ class Communicator {
   void await_replays() noexcept;
   // For a group that has failed. Waits until its calls have ended, as far as they do.
   void await_end_of_calls();
+  // Those outside graphs, unless the group fails.
+  void finish_gpu_calls();
+  // For a rank that is about to leave. The group fails if the peers made other calls.
+  void confirm_last_calls(Duration patience);
 
  private:
   Services& services_;

@@ -194,8 +194,11 @@ GroupHandle Groups::find(const std::string& name) {
 
 // A thread that waits for a receive holds the group until that is cancelled.
 std::unique_ptr<Group> Groups::remove(GroupHandle handle) {
-  if (const GroupPin pin = group_table().pin(handle); pin && pin->is_member())
+  if (const GroupPin pin = group_table().pin(handle); pin && pin->is_member()) {
     pin->communicator().mailbox().end_requests();
+    // Kernels hold no pin, and while the handle is valid another thread can still abort them.
+    pin->communicator().finish_gpu_calls();
+  }
   return group_table().remove(handle, [](Group& busy) {
     if (busy.is_member()) busy.communicator().monitor().check_interrupt();
   });
@@ -238,7 +241,7 @@ std::optional<Error> Groups::leave() {
     if (state.id == 0 && !shrunk_.contains(0) && state.has_failed() && state.cause().code() == TUTTI_ERROR_ABORTED)
       abort_of_world_ = state.cause();
     const Instant start = Clock::now();
-    services_.watchdog.prober().confirm_last_call(state, patience);
+    group->communicator().confirm_last_calls(patience);
     patience -= Clock::now() - start;
     try {
       if (!untold && (!has_delivered || state.has_untold_mismatch())) state.throw_cause();

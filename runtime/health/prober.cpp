@@ -118,7 +118,7 @@ void Prober::on_answer(int from, Reader& body) {
   answered_.notify_all();
 }
 
-void Prober::confirm_last_call(const GroupState& group, Duration patience) {
+void Prober::confirm_last_call(const GroupState& group, std::span<const int> receivers, Duration patience) {
   const GroupReport own = group.report({});
   if (own.collectives.empty()) return;
   const Signature& last = own.collectives.back().signature;
@@ -128,9 +128,7 @@ void Prober::confirm_last_call(const GroupState& group, Duration patience) {
   std::unique_lock lock(mutex_);
   confirming_group_ = group.id;
   unconfirmed_.clear();
-  group.links().for_each(Lane::collective, [&](int peer, const Link& link) {
-    if (link.sends.issued != 0) unconfirmed_.insert(group.world_rank_of(peer));
-  });
+  for (const int peer : receivers) unconfirmed_.insert(group.world_rank_of(peer));
   Stopwatch stopwatch;
   for (Duration next_question{}, waited{}; !unconfirmed_.empty() && !group.has_failed() && waited < patience;
        waited = stopwatch.lap()) {

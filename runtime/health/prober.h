@@ -25,8 +25,8 @@ class Prober {
   // From here on, groups that go are reported as part of finalize.
   void begin_leaving() { is_leaving_ = true; }
   // For a rank that is about to leave, and only sent in its last collective: waits, for no longer than `patience`,
-  // until the ranks that it sent to have completed that call or the group has failed.
-  void confirm_last_call(const GroupState& group, Duration patience);
+  // until the receivers have completed that call or the group has failed.
+  void confirm_last_call(const GroupState& group, std::span<const int> receivers, Duration patience);
 
  private:
   struct Question {

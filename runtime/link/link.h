@@ -145,7 +145,8 @@ class Link {
   // Gives up the transfer that is next. Afterwards nothing writes to its buffers, and no peer takes what it reads
   // from them for valid.
   virtual void abandon(Transfer& transfer) noexcept = 0;
-  // The same for a thread that must not wait: it is repeated until true. After abandon_patience it is overdue, and ends.
+  // The same for a thread that must not wait: it is repeated until true. After abandon_patience it is overdue, and
+  // ends.
   virtual bool try_abandon(Transfer& transfer, bool /*is_overdue*/) noexcept { return abandon(transfer), true; }
   virtual void prepare_to_sleep(WakeSources& sources) = 0;
 

@@ -27,7 +27,9 @@ target_link_libraries(tutti_emulated_gpu PUBLIC tutti_kernel_headers)
 target_compile_definitions(tutti_emulated_gpu PUBLIC TUTTI_EMULATED_GPU)
 set_source_files_properties(emulated_kernel.cpp PROPERTIES COMPILE_OPTIONS -O1)
 # ThreadSanitizer reports the C library for freeing a dynamic module's thread-local storage.
-target_compile_options(tutti_emulated_gpu PUBLIC -ftls-model=initial-exec)
+if(TUTTI_SANITIZE MATCHES thread)
+  target_compile_options(tutti_emulated_gpu PUBLIC -ftls-model=initial-exec)
+endif()
 tutti_add_test_driver(tutti-device-emulated emulated_module.cpp)
 target_link_libraries(tutti-device-emulated PRIVATE tutti_emulated_gpu)
 tutti_add_test(emulator_test

@@ -51,6 +51,24 @@ TEST(EmulatedGpu, AWrapperDoesNotReportAGroupAgainForAnotherStreamsCall) {
   });
 }
 
+TEST(EmulatedGpu, AWrapperWhoseCallsHaveSucceededDoesNotReportTheirGroup) {
+  run_emulated({}, {0, 1}, [](GpuRank& gpu) {
+    tutti_group_t group = copy_of_world(gpu);
+    ASSERT_OK(tutti_barrier(group, gpu.stream));
+    ASSERT_OK(tutti_stream_wait(gpu.stream));
+    gpu.meet();
+    if (gpu.rank == 0) {
+      tutti_stream_t other = nullptr;
+      ASSERT_OK(tutti_stream_wrap("emulated", gpu.other_native, &other));
+      ASSERT_OK(tutti_recv(gpu.allocate(8), 8, TUTTI_UINT8, 1, group, other));
+      ASSERT_OK(tutti_group_abort(group, "enough"));
+      EXPECT_ERROR(tutti_stream_wait(other), TUTTI_ERROR_ABORTED, "enough");
+      EXPECT_OK(tutti_stream_destroy(other));
+    }
+    EXPECT_OK(tutti_stream_wait(gpu.stream));
+  });
+}
+
 // Both ranks make the call, and finalize without waiting for it.
 void expect_mismatch_from_finalize(const std::function<tutti_result_t(const Rank&, float*, tutti_stream_t)>& call) {
   run({.settings = {"TUTTI_ALGO=ring"}}, [&](const Rank& own) {

@@ -175,6 +175,20 @@ TEST(EmulatedGpu, CallsKeepTheirOrderAcrossStreamsBesideAGraph) {
   }
 }
 
+TEST(EmulatedGpu, AGroupOfOneKeepsItsOrderAcrossStreams) {
+  run_on("emulated", {.size = 1}, [&](GpuRank& gpu) {
+    int32_t* values = gpu.upload(std::vector{7, 0, 0});
+    gpu.driver.set_condition(gpu.native, Condition::stalled);
+    ASSERT_OK(tutti_broadcast(values, values + 1, 1, TUTTI_INT32, 0, gpu.world, gpu.stream));
+    ASSERT_OK(tutti_stream_set_native(gpu.stream, gpu.other_native));
+    ASSERT_OK(tutti_broadcast(values + 1, values + 2, 1, TUTTI_INT32, 0, gpu.world, gpu.stream));
+    std::this_thread::sleep_for(30ms);
+    gpu.driver.set_condition(gpu.native, Condition::healthy);
+    ASSERT_OK(tutti_stream_wait(gpu.stream));
+    EXPECT_EQ(gpu.download(values, 3), (std::vector{7, 7, 7}));
+  });
+}
+
 TEST_P(GpuStreams, AStreamCanBeWrappedButNotWaitedForDuringACapture) {
   run({.size = 1}, [](GpuRank& gpu) {
     tutti_stream_t second = nullptr;

@@ -13,6 +13,8 @@ PUBLIC = "runtime/include/"
 TUTTI_H = PUBLIC + "tutti/tutti.h"
 NET_H = PUBLIC + "tutti/net.h"
 STANDARD_DESCRIPTORS_H = "runtime/support/standard_descriptors.h"
+# The planner prices the very windows that kernels cut.
+WINDOWS_H = "kernels/gpu/windows.h"
 # PyTorch keeps kNoTimeout outside its namespaces.
 CAMEL_CONSTANT = re.compile(r"(?<![\w:.])(?!kNoTimeout\b)k[A-Z]\w*")
 
@@ -41,7 +43,7 @@ def visible_from(path, order):
     for depth, step in enumerate(order):
         if folder in step:
             below = [f"runtime/{lower}/" for later in order[depth + 1 :] for lower in later]
-            return (own,) if folder == "plan" else (own, PUBLIC, "kernels/", *below)
+            return (own, WINDOWS_H) if folder == "plan" else (own, PUBLIC, "kernels/", *below)
     return None
 
 

@@ -57,7 +57,12 @@ BatchCalls::BatchCalls(Communicator& communicator, const GroupMemory& memory, Pe
 class BatchCalls::Builder {
  public:
   Builder(BatchCalls& calls, std::span<const tutti_transfer_t> batch, const CallBuffers& buffers, Described& described)
-      : calls_(calls), rank_(calls.communicator_.group().rank), batch_(batch), buffers_(buffers), launch_(described.launch), locks_(described.locks) {
+      : calls_(calls),
+        rank_(calls.communicator_.group().rank),
+        batch_(batch),
+        buffers_(buffers),
+        launch_(described.launch),
+        locks_(described.locks) {
     for (const tutti_transfer_t& transfer : batch) {
       if (transfer.peer != rank_) messages_.push_back(&transfer);
     }
@@ -202,10 +207,11 @@ class BatchCalls::Builder {
 };
 
 BatchCalls::Described BatchCalls::describe(std::span<const tutti_transfer_t> batch, const CallBuffers& buffers,
-                                                 bool is_captured) {
-  Described described;
-  Launch& launch = described.launch = {{.kernel = Kernel::batch,
-                 .batch = {.group = memory_.view(), .queues = routes_.queue_view(), .is_replay = is_captured}}};
+                                           bool is_captured) {
+  Described described{{{.kernel = Kernel::batch, .batch = {}}}};
+  Launch& launch = described.launch = {
+      {.kernel = Kernel::batch,
+       .batch = {.group = memory_.view(), .queues = routes_.queue_view(), .is_replay = is_captured}}};
   Builder builder(*this, batch, buffers, described);
   BatchCall& argument = launch.argument.batch;
   Program& program = argument.program = builder.tables.lay_out(builder.build(is_captured));

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "device/backoff.h"
+#include "engine/gpu/fused_call.h"
 
 namespace tutti {
 namespace {
@@ -68,6 +69,11 @@ void GpuGroup::set_up() {
 }
 
 void GpuGroup::enqueue(const Call& call, const CallBuffers& buffers, Sequencer::Entry& entry, Target target) {
+  if (communicator_.group().size() == 1) {
+    Launch launch{{.kernel = kernels::gpu::Kernel::local, .work = describe_lone_call(call)}};
+    launch.blocks = blocks_for(launch.argument.work, memory_->device.gpu().multiprocessors);
+    return launcher_->launch_alone(launch, entry, target);
+  }
   const Situation situation{.kind = call.kind,
                             .ranks = communicator_.group().size(),
                             .is_on_gpu = true,

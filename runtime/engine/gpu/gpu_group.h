@@ -24,6 +24,8 @@ class GpuGroup {
   void enqueue(std::span<const tutti_transfer_t> batch, const CallBuffers& buffers, Target target);
   const std::shared_ptr<KernelLauncher>& launcher() const { return launcher_; }
 
+  void confirm_last_call(Duration patience) { watch_->confirm_last_call(patience); }
+
   // The group has failed.
   void close_to_replays() const { device::publish(memory_->status().is_closed, 1); }
 

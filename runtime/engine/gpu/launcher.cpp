@@ -3,6 +3,7 @@
 #include "device/backoff.h"
 #include "device/deferred_work.h"
 #include "engine/gpu/rank_gpu.h"
+#include "support/mpi_progress.h"
 
 namespace tutti {
 
@@ -57,6 +58,16 @@ void KernelLauncher::launch_collective(Launch& launch, CollectiveOrder& order, S
   proxy_->set_expectant(true);
 }
 
+void KernelLauncher::launch_alone(Launch& launch, Sequencer::Entry& entry, Target target) {
+  const std::lock_guard in_order(launch_mutex_);
+  if (launch.argument.work.count != 0) {
+    if (target.is_captured) device_.keep_with_graph(target.native, running_->memory);
+    device_.launch(target.native, launch.blocks, launch.argument, running_->memory->order());
+  }
+  if (target.is_captured) return entry.end_as_capture();
+  entry.place_on_gpu();
+}
+
 void KernelLauncher::launch_batch(Launch& launch, Receipt& receipt, Target target) {
   if (target.is_captured) return capture(launch, target.native, nullptr);
   std::list<Batch> batch;
@@ -88,8 +99,8 @@ void KernelLauncher::show_refusals() {
   const std::lock_guard lock(refusals_mutex_);
   const uint64_t refusals = communicator_->sequencer().refusals();
   if (!has_had_graphs_ || refusals == shown_refusals_) return;
-  device_.transfer(reinterpret_cast<std::byte*>(running_->memory->view().ledger) + offsetof(Ledger, refusals), &refusals,
-                   sizeof refusals);
+  device_.transfer(reinterpret_cast<std::byte*>(running_->memory->view().ledger) + offsetof(Ledger, refusals),
+                   &refusals, sizeof refusals);
   shown_refusals_ = refusals;
 }
 
@@ -140,8 +151,10 @@ void KernelLauncher::abort() noexcept {
 
 void KernelLauncher::finish() {
   Stopwatch since_abort;
-  for (device::Backoff backoff; reap(); backoff.pause()) {
-    if (device::read(status_.is_aborted) != 0 && since_abort.lap() > abort_patience) return;
+  for (device::Backoff backoff; reap() && !has_late_kernels_; backoff.pause()) {
+    advance_mpi();
+    if (backoff.waited() > 20ms) communicator_->monitor().check_interrupt();
+    if (device::read(status_.is_aborted) != 0 && since_abort.lap() > abort_patience) has_late_kernels_ = true;
   }
 }
 
@@ -161,7 +174,8 @@ void KernelLauncher::close() noexcept {
 // Without a thread, it is never given back.
 void KernelLauncher::leave_to_late_kernels() {
   device::aside([running = running_.release(), launched = launched_collectives_.load()] {
-    for (Duration pause = 1ms; device::read(running->memory->status().ended_direct_calls) < launched || !running->batches.empty();
+    for (Duration pause = 1ms;
+         device::read(running->memory->status().ended_direct_calls) < launched || !running->batches.empty();
          pause = std::min<Duration>(2 * pause, 10s)) {
       std::this_thread::sleep_for(pause);
       running->drop_ended();

@@ -28,6 +28,8 @@ class KernelLauncher final : public GpuLane {
 
   // `order` lies in the launch's argument, and is filled in here.
   void launch_collective(Launch& launch, kernels::gpu::CollectiveOrder& order, Sequencer::Entry& entry, Target target);
+  // For a group of one. Its kernel waits for nothing, and uses none of the group's memory.
+  void launch_alone(Launch& launch, Sequencer::Entry& entry, Target target);
   // The receipt lies in memory that the launch holds.
   void launch_batch(Launch& launch, kernels::gpu::Receipt& receipt, Target target);
 
@@ -92,6 +94,8 @@ class KernelLauncher final : public GpuLane {
   std::mutex refusals_mutex_;
   std::atomic<bool> has_had_graphs_{false};  // With collectives.
   uint64_t shown_refusals_ = 0;
+
+  std::atomic<bool> has_late_kernels_{false};  // They did not leave in time after an abort.
 
   mutable std::mutex mutex_;
   std::unique_ptr<Running> running_;  // Null once closed.

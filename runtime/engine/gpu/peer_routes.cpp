@@ -98,6 +98,8 @@ void PeerRoutes::offer(int peer) {
     if (communicator_ != nullptr) tell(peer, std::move(note));
   } catch (...) {
     if (!lock.owns_lock()) lock.lock();
+    // Without the offer, the peer would wait though this side has mapped it.
+    if (Local& local = locals_.at(peer); local.route == undecided_route) local.is_mapped_here.reset();
     settle_here(peer, 0, Level::warn, current_error().what());
   }
 }

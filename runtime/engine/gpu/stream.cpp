@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "engine/gpu/fused_call.h"
 #include "engine/gpu/gpu_group.h"
 #include "engine/gpu/rank_gpu.h"
 #include "support/mpi_progress.h"
@@ -22,64 +21,68 @@ Target DeviceStream::target_of_a_call() const {
 
 void DeviceStream::prepare(Communicator& communicator) {
   communicator.services().gpu.bind(device_);
-  if (communicator.group().size() > 1) communicator.on_gpu(device_).set_up();
+  GpuGroup& group = communicator.on_gpu(device_);
+  if (communicator.group().size() > 1) group.set_up();
 }
 
 void DeviceStream::enqueue(Communicator& communicator, GroupHold /*hold*/, Call call, Sequencer::Entry& entry) {
   const Target target = target_of_a_call();
   const CallBuffers buffers = check_for_device(device_, communicator, call, target.is_captured);
-  if (communicator.group().size() == 1) return run_alone(call, target, entry);
   GpuGroup& group = communicator.on_gpu(device_);
+  if (communicator.group().size() == 1) return group.enqueue(call, buffers, entry, target);
   group.set_up();
   if (target.is_captured) group.note_capture(native_);
-  note_use_of(group.launcher());
-  group.enqueue(call, buffers, entry, target);
-}
-
-void DeviceStream::run_alone(const Call& call, Target target, Sequencer::Entry& entry) {
-  const kernels::gpu::Argument argument{.kernel = kernels::gpu::Kernel::local, .work = describe_lone_call(call)};
-  if (argument.work.count != 0)
-    device_.launch(target.native, blocks_for(argument.work, device_.gpu().multiprocessors), argument);
-  if (target.is_captured) return entry.end_as_capture();
-  entry.place_on_gpu();
+  use(group.launcher(), target, [&] { group.enqueue(call, buffers, entry, target); });
 }
 
 void DeviceStream::enqueue(Communicator& communicator, GroupHold /*hold*/, std::span<const tutti_transfer_t> batch) {
   const Target target = target_of_a_call();
   const CallBuffers buffers = check_for_device(device_, communicator, batch, target.is_captured);
   GpuGroup& group = communicator.on_gpu(device_);
-  note_use_of(group.launcher());
-  group.enqueue(batch, buffers, target);
+  use(group.launcher(), target, [&] { group.enqueue(batch, buffers, target); });
 }
 
-void DeviceStream::note_use_of(const std::shared_ptr<KernelLauncher>& launcher) {
-  const std::lock_guard lock(mutex_);
-  if (std::any_of(groups_.begin(), groups_.end(), [&](const UsedGroup& used) { return used.launcher == launcher; }))
-    return;
-  std::erase_if(groups_, [](const UsedGroup& used) {
-    return used.launcher->is_over() && used.launcher->abandonment() == used.abandonment;
-  });
-  groups_.push_back({launcher, 0});
+template <typename Enqueue>
+void DeviceStream::use(const std::shared_ptr<KernelLauncher>& launcher, Target target, Enqueue enqueue) {
+  std::unique_lock lock(mutex_);
+  auto used = std::find_if(groups_.begin(), groups_.end(), [&](const auto& one) { return one.launcher == launcher; });
+  if (used == groups_.end()) {
+    groups_.remove_if([](const UsedGroup& one) { return one.launcher->is_over() && !one.has_news(); });
+    used = groups_.insert(groups_.end(), {launcher});
+  }
+  lock.unlock();
+  enqueue();
+  lock.lock();
+  ++calls_;
+  used->has_captured = used->has_captured || target.is_captured;
+  used->is_spread = used->is_spread || (used->busy_native && used->busy_native != target.native);
+  used->busy_native = target.native;
+}
+
+// A kernel does not say on which stream it failed, and a graph may be replayed on any.
+bool DeviceStream::UsedGroup::has_news() const {
+  return (busy_native || has_captured || launcher->has_had_graphs()) && launcher->abandonment() != abandonment;
 }
 
 bool DeviceStream::test() {
-  bool is_idle = true;
-  ask_device([&](void* native) { is_idle = device_.is_idle(native); });
-  return is_idle;
+  return ask_device([&](void* native) { return device_.is_idle(native); });
 }
 
 void DeviceStream::wait() {
   ask_device([&](void* native) {
     while (!device_.is_idle(native) && advance_mpi()) std::this_thread::yield();
     device_.synchronize(native);
+    return true;
   });
 }
 
 template <typename Question>
-void DeviceStream::ask_device(Question ask) {
-  bool is_capturing = false;
+bool DeviceStream::ask_device(Question is_idle_on) {
+  const uint64_t calls = calls_;
+  const std::optional<void*> native = native_->get();
+  bool is_capturing = false, is_idle = true;
   try {
-    if (const auto native = native_->get(); native && !(is_capturing = device_.is_capturing(*native))) ask(*native);
+    if (native && !(is_capturing = device_.is_capturing(*native))) is_idle = is_idle_on(*native);
   } catch (const Error& error) {
     const std::lock_guard lock(mutex_);
     for (const UsedGroup& used : groups_) used.launcher->fail(error);
@@ -92,11 +95,17 @@ void DeviceStream::ask_device(Question ask) {
   {
     const std::lock_guard lock(mutex_);
     for (UsedGroup& used : groups_) {
-      const uint64_t abandonment = used.launcher->abandonment();
-      if (std::exchange(used.abandonment, abandonment) != abandonment && !failed) failed = used.launcher;
+      const bool has_news = used.has_news();
+      if (has_news) used.abandonment = used.launcher->abandonment();
+      if (has_news && !failed) failed = used.launcher;
+      if (is_idle && calls == calls_ && (has_news || (used.busy_native == native && !used.is_spread))) {
+        used.busy_native.reset();
+        used.is_spread = false;
+      }
     }
   }
   if (failed) failed->throw_cause();
+  return is_idle;
 }
 
 }  // namespace tutti

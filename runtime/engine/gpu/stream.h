@@ -26,23 +26,29 @@ class DeviceStream final : public Stream {
  private:
   struct UsedGroup {
     std::shared_ptr<KernelLauncher> launcher;
-    uint64_t abandonment;  // As last reported.
+    uint64_t abandonment = 0;          // As last reported.
+    std::optional<void*> busy_native;  // Where this wrapper's calls may be left.
+    bool is_spread = false;            // They may be on other native streams too.
+    bool has_captured = false;
+
+    bool has_news() const;
   };
 
   DeviceStream(const device::Device& device, void* native)
       : device_(device), native_(std::make_shared<NativeStream>(device, native)) {}
 
   Target target_of_a_call() const;
-  void run_alone(const Call& call, Target target, Sequencer::Entry& entry);
-  void note_use_of(const std::shared_ptr<KernelLauncher>& launcher);
+  template <typename Enqueue>
+  void use(const std::shared_ptr<KernelLauncher>& launcher, Target target, Enqueue enqueue);
   template <typename Question>
-  void ask_device(Question ask);
+  bool ask_device(Question is_idle_on);
 
   const device::Device device_;
   const std::shared_ptr<NativeStream> native_;
 
   std::mutex mutex_;
-  std::vector<UsedGroup> groups_;
+  std::list<UsedGroup> groups_;
+  std::atomic<uint64_t> calls_{0};
 };
 
 }  // namespace tutti

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "device/backoff.h"
 #include "health/call_text.h"
 #include "health/watchdog.h"
 
@@ -111,6 +112,17 @@ void GpuWatch::copy_log() {
 }
 
 // ---- Faults ----
+
+void GpuWatch::confirm_last_call(Duration patience) {
+  const auto is_logged = [&] { return lane_.report({}).begun >= read(status_.begun_calls); };
+  device::Backoff backoff;
+  while (!communicator_.group().has_failed() && !is_logged() && backoff.waited() < patience) backoff.pause();
+  if (communicator_.group().has_failed()) return;
+  std::vector<int> peers = routes_.used_peers();
+  std::erase(peers, lane_.rank);
+  communicator_.services().watchdog.prober().confirm_last_call(lane_, peers, patience - backoff.waited());
+  if (lane_.has_failed()) communicator_.monitor().fail(lane_.cause());
+}
 
 void GpuWatch::look_for_faults() {
   if (read(status_.overlaps) != 0) {

@@ -17,6 +17,9 @@ class GpuWatch final : RankGpu::Listener {
   GpuWatch(const GpuWatch&) = delete;
   GpuWatch& operator=(const GpuWatch&) = delete;
 
+  // On the thread that finalizes, once the kernels have ended.
+  void confirm_last_call(Duration patience);
+
   // Whom a wait for the network's reduction counts as a wait for.
   std::atomic<int> next_leader{TUTTI_NO_RANK};
 
