@@ -48,12 +48,9 @@ def check_requirements(backend: str, device: str) -> None:
         load_tutti_backend()
     elif device != "cuda" or not dist.is_nccl_available():
         decline("PyTorch calls NCCL only for tensors on a GPU")
-    else:
-        loaded = set(Path("/proc/self/maps").read_text().split())
-        others = [file for file in loaded if "/libnccl.so" in file or "/librccl.so" in file]
-        others = [file for file in others if "/tutti-nccl/" not in file]
-        if others or not any("/tutti-nccl/" in file for file in loaded):
-            sys.exit(f"FAILED: Tutti's library is not the only NCCL in this process: {others}")
+    # PyTorch may load its own NCCL as well, but a preloaded library's functions come first.
+    elif "/tutti-nccl/" not in Path("/proc/self/maps").read_text():
+        sys.exit("FAILED: Tutti's NCCL library is not loaded. Name it in LD_PRELOAD.")
 
 
 def train(device: str, wrap: Callable[[nn.Sequential], nn.Module], rows: slice) -> dict[str, torch.Tensor]:
