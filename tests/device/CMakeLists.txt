@@ -26,9 +26,14 @@ target_include_directories(tutti_emulated_gpu PUBLIC ${PROJECT_SOURCE_DIR}/runti
 target_link_libraries(tutti_emulated_gpu PUBLIC tutti_kernel_headers)
 target_compile_definitions(tutti_emulated_gpu PUBLIC TUTTI_EMULATED_GPU)
 set_source_files_properties(emulated_kernel.cpp PROPERTIES COMPILE_OPTIONS -O1)
-# ThreadSanitizer reports the C library for freeing a dynamic module's thread-local storage.
 if(TUTTI_SANITIZE MATCHES thread)
+  # It reports the C library for freeing a dynamic module's thread-local storage.
   target_compile_options(tutti_emulated_gpu PUBLIC -ftls-model=initial-exec)
+  # These touch only their own thread's memory, and switch lanes millions of times.
+  set_source_files_properties(emulated_block.cpp emulated_fibers.cpp PROPERTIES
+    COMPILE_OPTIONS -fno-sanitize=thread SKIP_UNITY_BUILD_INCLUSION ON)
+  # It finds a missing order without a write that lands late.
+  set_tests_properties(device_test PROPERTIES ENVIRONMENT TUTTI_TEST_STRONG_MEMORY=1)
 endif()
 tutti_add_test_driver(tutti-device-emulated emulated_module.cpp)
 target_link_libraries(tutti-device-emulated PRIVATE tutti_emulated_gpu)

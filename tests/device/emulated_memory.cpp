@@ -77,8 +77,8 @@ void* add(Range range, std::shared_ptr<Pages> pages) {
       static_cast<std::byte*>(range.reservation) + (0 - reinterpret_cast<size_t>(range.reservation)) % stretch_bytes;
   if (pages) range.backing = (range.decoy ? range.decoy : pages)->data();
   if (range.use == nullptr) range.use = new_use();
-  if (range.is_attachment) ++range.use->attachments;
   const std::unique_lock lock(space.mutex);
+  if (range.is_attachment) ++range.use->attachments;
   range.id = ++space.last_id;
   space.mappings.emplace(range.address, Mapping{range, std::move(pages)});
   return range.address;

@@ -17,8 +17,6 @@ extern "C" {
 __attribute__((visibility("default"))) SwitchProbe tutti_test_switch;
 }
 
-namespace {
-
 struct Reduction {
   std::vector<tutti::reference::Bytes> inputs;
   size_t arrived = 0;
@@ -28,8 +26,6 @@ struct Reduction {
 struct Tree {
   std::map<uint64_t, std::shared_ptr<Reduction>> incomplete;
 };
-
-}  // namespace
 
 struct tutti_net_request {
   std::shared_ptr<Reduction> reduction;
