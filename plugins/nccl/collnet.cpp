@@ -24,8 +24,7 @@ constexpr struct {
 constexpr size_t widest_element_bytes = 8;
 
 void require_collnet_members(const Table& table, const abi::CollNetV8& net) {
-  table.require({{"init", net.init != nullptr},
-                 {"devices", net.devices != nullptr},
+  table.require({{"devices", net.devices != nullptr},
                  {"getProperties", net.get_properties != nullptr},
                  {"listen", net.listen != nullptr},
                  {"connect", net.connect != nullptr},
@@ -42,13 +41,18 @@ void require_collnet_members(const Table& table, const abi::CollNetV8& net) {
 
 CollNet::CollNet(const std::string& path, std::shared_ptr<Vendor> net)
     : net_(std::move(net)), table_(path, "ncclCollNetPlugin") {
-  require_collnet_members(table_, calls_);
   table_.initialise([&](uint64_t comm_id) {
     return table_.version() >= 11 ? newest().init(&context_, comm_id, log) : calls_.init(log);
   });
+  try {
+    require_collnet_members(table_, calls_);
+  } catch (...) {
+    finalize();
+    throw;
+  }
 }
 
-CollNet::~CollNet() {
+void CollNet::finalize() noexcept {
   if (table_.version() >= 11) table_.finalize(newest().finalize, context_);
 }
 

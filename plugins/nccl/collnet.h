@@ -24,7 +24,7 @@ class CollNet {
 
   // It keeps the Net table initialised, because plugins build the one on the other.
   CollNet(const std::string& path, std::shared_ptr<Vendor> net);
-  ~CollNet();
+  ~CollNet() { finalize(); }
   CollNet(const CollNet&) = delete;
 
   const std::string& description() const { return table_.description(); }
@@ -48,10 +48,11 @@ class CollNet {
   bool test(void* request) const;
 
  private:
+  void finalize() noexcept;
   const abi::CollNetV11& newest() const { return table_.as<abi::CollNetV11>(); }
 
   const std::shared_ptr<Vendor> net_;
-  const Table table_;
+  Table table_;
   const abi::CollNetV8& calls_ = table_.as<abi::CollNetV8>();  // As in Vendor.
   void* context_ = nullptr;
 };

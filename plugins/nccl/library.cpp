@@ -62,19 +62,21 @@ void log(int level, unsigned long, const char*, int, const char* format, ...) {
   current_host->log(current_host->user, is_warning ? TUTTI_NET_LOG_INFO : TUTTI_NET_LOG_DEBUG, text);
 }
 
-Table::Table(const std::string& path, const std::string& symbol, const char* remedy) {
+Table::Table(const std::string& path, const std::string& symbol, const char* remedy) : path_(path) {
   // Never closed: older plugins have no way to stop their threads.
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
   if (library == nullptr) throw Failure(std::string("cannot load the NCCL plugin: ") + dlerror());
   for (version_ = abi::newest_version; version_ >= abi::oldest_version; --version_) {
-    const std::string number = std::to_string(version_);
-    address_ = dlsym(library, (symbol + "_v" + number).c_str());
-    if (address_ == nullptr) continue;
-    const char* name = as<const char*>();  // The first member of every table.
-    description_ = std::string("\"") + (name != nullptr ? name : "") + "\" (" + path + ", ABI v" + number + ")";
-    return;
+    address_ = dlsym(library, (symbol + "_v" + std::to_string(version_)).c_str());
+    if (address_ != nullptr) return;
   }
   throw Failure(path + " exports none of " + symbol + "_v8 to " + symbol + "_v12" + remedy);
+}
+
+void Table::read_name() {
+  const char* name = as<abi::V8>().name;
+  description_ = std::string("\"") + (name != nullptr ? name : "") + "\" (" + path_ + ", ABI v" +
+                 std::to_string(version_) + ")";
 }
 
 void Table::require(std::initializer_list<std::pair<const char*, bool>> members) const {
@@ -91,8 +93,15 @@ void Table::check(abi::Result result, const char* call) const {
   throw Failure(sentence, result == abi::remote);
 }
 
-void Table::initialise(const std::function<abi::Result(uint64_t)>& init) const {
+void Table::initialise(const std::function<abi::Result(uint64_t)>& init) {
   const std::lock_guard lock(lifetime_mutex);
+  read_name();
+  require({{"init", as<abi::V8>().init != nullptr}});
+  call_init(init);
+  read_name();
+}
+
+void Table::call_init(const std::function<abi::Result(uint64_t)>& init) const {
   last_warning[0] = '\0';
   static uint64_t context_count = 0;
   if (version_ >= 11) return check(init(++context_count), "init");

@@ -46,12 +46,18 @@ class Table {
   void require(std::initializer_list<std::pair<const char*, bool>> members) const;
   void check(abi::Result result, const char* call) const;
   // Up to version 10 `init` runs once in a process, even if it fails. Later it runs each time, with a fresh id.
-  void initialise(const std::function<abi::Result(uint64_t comm_id)>& init) const;
+  // It comes before every other use: HPC-X's table has only `name` and `init` until then.
+  void initialise(const std::function<abi::Result(uint64_t comm_id)>& init);
   void finalize(abi::Result (*call)(abi::P), abi::P context) const noexcept;
   // The members that the adapter uses, in the newest layout. Limits that a version lacks are 0.
   abi::PropertiesV9<8> read_properties(abi::Result (*call)(int, void*), int device) const;
 
  private:
+  // Both kinds of table begin with `name` and `init`.
+  void read_name();
+  void call_init(const std::function<abi::Result(uint64_t comm_id)>& init) const;
+
+  std::string path_;
   const void* address_ = nullptr;
   int version_ = 0;
   std::string description_;

@@ -14,7 +14,6 @@ abi::Result ignore_event(abi::P*, int, abi::P, int64_t, abi::P) { return abi::su
 
 void require_members(const Table& table, const abi::V8& net) {
   table.require({{"name", net.name != nullptr},
-                 {"init", net.init != nullptr},
                  {"devices", net.devices != nullptr},
                  {"getProperties", net.get_properties != nullptr},
                  {"listen", net.listen != nullptr},
@@ -33,14 +32,19 @@ void require_members(const Table& table, const abi::V8& net) {
 }  // namespace
 
 Vendor::Vendor(const std::string& path) : table_(path, "ncclNetPlugin", ". Use a build for NCCL 2.20 to 2.32") {
-  require_members(table_, calls_);
   table_.initialise([&](uint64_t comm_id) {
     if (table_.version() >= 11) return newest().init(&context_, comm_id, &config_, log, ignore_event);
     return table_.version() == 10 ? table_.as<abi::V10>().init(log, ignore_event) : calls_.init(log);
   });
+  try {
+    require_members(table_, calls_);
+  } catch (...) {
+    finalize();
+    throw;
+  }
 }
 
-Vendor::~Vendor() {
+void Vendor::finalize() noexcept {
   if (table_.version() >= 11) table_.finalize(newest().finalize, context_);
 }
 

@@ -21,7 +21,7 @@ struct Device {
 class Vendor {
  public:
   explicit Vendor(const std::string& path);
-  ~Vendor();
+  ~Vendor() { finalize(); }
   Vendor(const Vendor&) = delete;
 
   const std::string& description() const { return table_.description(); }
@@ -45,10 +45,11 @@ class Vendor {
 
  private:
   void check(abi::Result result, const char* call) const { table_.check(result, call); }
+  void finalize() noexcept;
   std::optional<Device> read_device(int index);
   const abi::V11& newest() const { return table_.as<abi::V11>(); }
 
-  const Table table_;
+  Table table_;
   // Versions differ in a few signatures, but not in the order of members, so this serves for all the others.
   const abi::V8& calls_ = table_.as<abi::V8>();
   abi::Config config_;

@@ -276,7 +276,7 @@ static int close_listen(void* listener) {
   return OK;
 }
 
-EXPORTED const Net TABLE(VERSION) = {.name = "strict",
+static const Net whole_table = {.name = "strict",
                                      .init = init,
                                      .devices = devices,
                                      .get_properties = get_properties,
@@ -294,6 +294,15 @@ EXPORTED const Net TABLE(VERSION) = {.name = "strict",
                                      .close_recv = close_recv,
                                      .close_listen = close_listen,
                                      SINCE_11(.finalize = finalize)};
+
+/* As in HPC-X's plugin, the first init fills in the table. */
+static int first_init(SINCE_11(void** context, uint64_t id, Config* config, ) Logger log SINCE_10(, Profiler profiler));
+EXPORTED Net TABLE(VERSION) = {.name = "strict", .init = first_init};
+
+static int first_init(SINCE_11(void** context, uint64_t id, Config* config, ) Logger log SINCE_10(, Profiler profiler)) {
+  TABLE(VERSION) = whole_table;
+  return init(SINCE_11(context, id, config, ) log SINCE_10(, profiler));
+}
 
 #if VERSION > 8
 /* A caller that does not take the newest table gets this empty one. */
