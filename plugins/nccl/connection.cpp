@@ -139,7 +139,10 @@ bool Connection::probe(tutti_net_message_t& message) {
   const Slot& slot = oldest_slot();
   const bool is_eager = slot.is_eager != 0;
   const size_t slot_bytes = offsetof(Slot, payload) + (is_eager ? slot.payload_bytes : 0);
-  if (lanes_[slots_in].transfer(consumed_slots_).bytes != slot_bytes || slot_bytes < offsetof(Slot, payload)) {
+  // HPC-X's UCX layer reports the size of the buffer, not that of the message.
+  const size_t reported_bytes = lanes_[slots_in].transfer(consumed_slots_).bytes;
+  if ((reported_bytes != slot_bytes && reported_bytes != sizeof(Slot)) ||
+      (is_eager && slot.payload_bytes > most_eager_bytes)) {
     throw Failure("a message from " + peer_name_ + " does not have the length that it states");
   }
   message = {slot.header, slot.payload_bytes, is_eager ? slot.payload : nullptr};

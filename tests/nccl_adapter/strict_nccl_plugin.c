@@ -255,7 +255,8 @@ static int test(void* opaque, int* done, int* sizes) {
     request->moved += (size_t)moved;
   }
   *done = 1;
-  if (sizes != NULL) sizes[0] = (int)request->length;
+  /* Odd versions give the size that was posted, as HPC-X's UCX layer does. */
+  if (sizes != NULL) sizes[0] = (int)(VERSION % 2 == 1 ? request->room : request->length);
   request->comm = NULL;
   ++comm->finished;
   return OK;
