@@ -21,14 +21,15 @@ uint64_t number_of(const tutti_net_request_t* request) { return reinterpret_cast
 
 }  // namespace
 
-Connection::Connection(Vendor& vendor, const Device& device, std::string peer_name, Invitation& invitation)
-    : peer_name_(std::move(peer_name)),
+Connection::Connection(std::shared_ptr<Vendor> vendor, const Device& device, std::string peer_name, Invitation& invitation)
+    : vendor_(std::move(vendor)),
+      peer_name_(std::move(peer_name)),
       slots_(std::make_unique<Slots>()),
       slot_memory_{slots_.get(), sizeof(Slots)},
-      lanes_{{{vendor, device, Direction::out},
-              {vendor, device, Direction::in},
-              {vendor, device, Direction::out},
-              {vendor, device, Direction::in}}} {
+      lanes_{{{*vendor_, device, Direction::out},
+              {*vendor_, device, Direction::in},
+              {*vendor_, device, Direction::out},
+              {*vendor_, device, Direction::in}}} {
   invitation = {.format = invitation_format};
   lanes_[slots_in].listen(invitation.slots);
   lanes_[payloads_in].listen(invitation.payloads);
@@ -42,12 +43,16 @@ Connection::~Connection() {
   if (!all_closed) std::ignore = slots_.release();
 }
 
-bool Connection::join(const void* peer_invitation, size_t bytes) {
+Connection::Invitation Connection::read_invitation(const void* data, size_t bytes) const {
   Invitation peer{};
-  if (bytes == sizeof peer) std::memcpy(&peer, peer_invitation, bytes);
+  if (bytes == sizeof peer) std::memcpy(&peer, data, bytes);
   if (peer.format != invitation_format) {
     throw Failure(peer_name_ + " does not use this NCCL adapter. Install the same plugins and Tutti on every host");
   }
+  return peer;
+}
+
+bool Connection::join(const Invitation& peer) {
   // All four are polled each time, since either side's connect may wait for the other's accept.
   bool is_ready = lanes_[slots_out].connect(peer.slots);
   is_ready &= lanes_[payloads_out].connect(peer.payloads);
@@ -206,6 +211,10 @@ bool Connection::test(const tutti_net_request_t* request) {
 
 void Connection::forget(const tutti_net_memory* memory) noexcept {
   for (Lane& lane : lanes_) lane.forget(memory);
+}
+
+void Connection::deregister_all() noexcept {
+  for (Lane& lane : lanes_) lane.deregister_all();
 }
 
 }  // namespace tutti::nccl

@@ -20,11 +20,13 @@ class Connection {
     Handle slots, payloads;
   };
 
-  Connection(Vendor& vendor, const Device& device, std::string peer_name, Invitation& invitation);
+  Connection(std::shared_ptr<Vendor> vendor, const Device& device, std::string peer_name, Invitation& invitation);
   ~Connection();
   Connection(const Connection&) = delete;
 
-  bool join(const void* peer_invitation, size_t bytes);
+  // Throws unless the bytes are an invitation of this version.
+  Invitation read_invitation(const void* data, size_t bytes) const;
+  bool join(const Invitation& peer);
   bool send(const void* header, const void* data, size_t bytes, const tutti_net_memory* memory,
             tutti_net_request_t*& request);
   bool probe(tutti_net_message_t& message);
@@ -33,6 +35,9 @@ class Connection {
   bool flush(void* data, size_t bytes, const tutti_net_memory* memory, tutti_net_request_t*& request);
   bool test(const tutti_net_request_t* request);
   void forget(const tutti_net_memory* memory) noexcept;
+  bool has_posted_payloads() const { return lanes_[payloads_out].has_posted() || lanes_[payloads_in].has_posted(); }
+  // Takes every buffer from the adapters. Only destruction may follow.
+  void deregister_all() noexcept;
 
  private:
   static constexpr size_t most_eager_bytes = 8 << 10;
@@ -57,6 +62,7 @@ class Connection {
   uint64_t finished_in(size_t queue) const;
   tutti_net_request_t* request_unless_finished(Queue queue, uint64_t number);
 
+  std::shared_ptr<Vendor> vendor_;
   std::string peer_name_;
   std::unique_ptr<Slots> slots_;
   tutti_net_memory slot_memory_;

@@ -26,10 +26,12 @@ struct tutti_net_endpoint {
   const std::vector<tutti::nccl::Device> devices;
   std::shared_ptr<tutti::nccl::CollNet> collnet;
   std::string why_no_collnet;
+  bool isolates_connections = true;
   tutti::nccl::BackgroundCalls
       background_calls;  // Ends first, so that the tables are finalized by close unless a background call is stuck.
 
-  // NCCL drives all comms of a rank from one thread, so a plugin may share state among them without locks.
+  // NCCL moves all data of a rank from one thread, so a plugin may share state for that without locks. It makes and
+  // closes comms on another.
   std::mutex mutex;
   std::set<tutti_net_connection*> connections;
   std::set<tutti_net_reducer*> reducers;

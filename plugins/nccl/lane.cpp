@@ -26,7 +26,7 @@ bool Lane::close() noexcept {
   if (listener_) vendor_.close_listener(*listener_);
   listener_.reset();
   if (comm_ == nullptr) return true;
-  registrations_.clear(comm_);
+  deregister_all();
   return vendor_.close(direction_, std::exchange(comm_, nullptr));
 }
 

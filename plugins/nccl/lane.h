@@ -36,6 +36,7 @@ class Lane {
   bool close() noexcept;
 
   bool is_full() const { return queued_ - finished_ == depth; }
+  bool has_posted() const { return posted_ > finished_; }
   uint64_t queued() const { return queued_; }
   uint64_t finished() const { return finished_; }
   uint64_t finished_and_awaited() const { return finished_and_awaited_; }
@@ -55,6 +56,7 @@ class Lane {
   uint64_t finished_flushes() const { return finished_flushes_; }
 
   void forget(const tutti_net_memory* memory) noexcept { registrations_.forget(comm_, memory); }
+  void deregister_all() noexcept { registrations_.clear(comm_); }
 
  private:
   struct Entry {

@@ -5,12 +5,12 @@
 #include <cstring>
 
 #include "../common/table.h"
-#include "connection.h"
 #include "endpoint.h"
+#include "lifetime.h"
 
 struct tutti_net_connection {
   tutti_net_endpoint& endpoint;
-  tutti::nccl::Connection link;
+  tutti::nccl::Lifetime lifetime;
 };
 
 namespace tutti::nccl {
@@ -44,6 +44,8 @@ tutti_net_status_t open(const tutti_net_host_t* host, tutti_net_endpoint_t** out
                     "the conformance suite in " + file_setting);
     }
     auto endpoint = std::make_unique<tutti_net_endpoint>(*host, path);
+    const char* isolate = host->setting(host->user, "TUTTI_NET_ISOLATE");
+    endpoint->isolates_connections = isolate == nullptr || std::strcmp(isolate, "0") != 0;
     plugin::note(*host, "Loaded " + endpoint->vendor->description() + ".");
     open_collnet(*endpoint, path);
     *out = endpoint.release();
@@ -67,11 +69,11 @@ tutti_net_status_t properties(tutti_net_endpoint_t* endpoint, int index, tutti_n
 
 tutti_net_status_t listen(tutti_net_endpoint_t* endpoint, const tutti_net_route_t* route, tutti_net_connection_t** out,
                           void* handle, size_t* handle_bytes) {
-  return locked(*endpoint, [&] {
+  return guarded(endpoint->host, [&] {
     const Device& device = endpoint->device_at(route->device_count > 0 ? route->devices[0] : 0);
     Connection::Invitation invitation;
-    std::unique_ptr<tutti_net_connection> connection(
-        new tutti_net_connection{*endpoint, {*endpoint->vendor, device, route->peer_name, invitation}});
+    std::unique_ptr<tutti_net_connection> connection(new tutti_net_connection{*endpoint, {endpoint->background_calls, endpoint->isolates_connections, endpoint->vendor, device, route->peer_name, invitation}});
+    const std::lock_guard lock(endpoint->mutex);
     endpoint->connections.insert(connection.get());
     std::memcpy(handle, &invitation, sizeof invitation);
     *handle_bytes = sizeof invitation;
@@ -81,15 +83,18 @@ tutti_net_status_t listen(tutti_net_endpoint_t* endpoint, const tutti_net_route_
 
 // Each side both connects and accepts.
 tutti_net_status_t join(tutti_net_connection_t* connection, const void* peer_handle, size_t handle_bytes) {
-  return locked(connection->endpoint, [&] { return connection->link.join(peer_handle, handle_bytes); });
+  return locked(connection->endpoint, [&] { return connection->lifetime.join(peer_handle, handle_bytes); });
 }
 
 // There is nothing to drain: a send counts as finished only once the plugin says so, and NCCL may close after that.
 tutti_net_status_t disconnect(tutti_net_connection_t* connection, int /*drain*/) {
-  return locked(connection->endpoint, [&] {
-    connection->endpoint.connections.erase(connection);
-    delete connection;
+  tutti_net_endpoint& endpoint = connection->endpoint;
+  const tutti_net_status_t status = locked(endpoint, [&] {
+    endpoint.connections.erase(connection);
+    return connection->lifetime.close(endpoint.host);
   });
+  if (status != TUTTI_NET_AGAIN) delete connection;
+  return status;
 }
 
 tutti_net_status_t register_memory(tutti_net_endpoint_t* endpoint, void* data, size_t bytes, uint32_t kind,
@@ -112,7 +117,9 @@ tutti_net_status_t register_memory(tutti_net_endpoint_t* endpoint, void* data, s
 
 void deregister_memory(tutti_net_endpoint_t* endpoint, tutti_net_memory_t* memory) {
   locked(*endpoint, [&] {
-    for (tutti_net_connection* connection : endpoint->connections) connection->link.forget(memory);
+    for (tutti_net_connection* connection : endpoint->connections) {
+      if (Connection* joined = connection->lifetime.connection()) joined->forget(memory);
+    }
     forget_in_reducers(*endpoint, memory);
   });
   delete memory;
@@ -124,7 +131,11 @@ struct Entry {
 
   template <typename Body>
   static tutti_net_status_t enter(tutti_net_connection_t* connection, const Body& body) {
-    return locked(connection->endpoint, [&] { return body(connection->link); });
+    return locked(connection->endpoint, [&] {
+      Connection* joined = connection->lifetime.connection();
+      if (joined == nullptr) throw Failure("the connection is not ready. Repeat connect or accept until it gives OK");
+      return body(*joined);
+    });
   }
 };
 

@@ -4,7 +4,7 @@ add_custom_target(test_plugins)
 function(add_test_plugin name sources)
   add_library(test-${name} MODULE ${sources})
   target_compile_definitions(test-${name} PRIVATE ${ARGN})
-  target_link_libraries(test-${name} PRIVATE tutti_headers)
+  target_link_libraries(test-${name} PRIVATE tutti_headers Threads::Threads)
   set_target_properties(test-${name} PROPERTIES OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${folder} UNITY_BUILD OFF)
   add_dependencies(test_plugins test-${name})
 endfunction()
@@ -12,7 +12,6 @@ endfunction()
 foreach(version RANGE 8 12)
   add_test_plugin(nccl-net-v${version} strict_nccl_plugin.c VERSION=${version})
   add_test_plugin(nccl-net-collnet-v${version} "strict_nccl_plugin.c;strict_collnet.c" VERSION=${version})
-  target_link_libraries(test-nccl-net-collnet-v${version} PRIVATE Threads::Threads)
   set(options)
   if(version GREATER 8 AND version LESS 12)
     set(options --gtest_filter=Table.*:*.CrossBetween*:*.StayUntil*:*.AKilledPeer*)
@@ -36,7 +35,7 @@ tutti_add_test(plugin_choice_test SOURCES choice_test.cpp adapter_test.cpp
 target_compile_definitions(plugin_choice_test PRIVATE TEST_PLUGINS="${folder}")
 add_dependencies(plugin_choice_test test_plugins tutti-nccl-adapter)
 
-tutti_add_test(nccl_adapter_test SOURCES device_message_test.cpp reduction_test.cpp
+tutti_add_test(nccl_adapter_test SOURCES closing_test.cpp device_message_test.cpp reduction_test.cpp
                LIBRARIES tutti_net_test_host GTest::gmock)
 target_compile_definitions(nccl_adapter_test PRIVATE TEST_PLUGINS="${folder}"
                            MODULE_FOLDER="$<TARGET_FILE_DIR:tutti-nccl-adapter>")

@@ -13,8 +13,10 @@ typedef struct {
   long max_collective_bytes; /* 0: the usual. */
   long fails_init, fails_connect, fails_dmabuf;
   long stalls_close; /* closeColl blocks while this is set. */
+  /* So do accept, and closeSend and closeRecv. Those of HPC-X's UCX layer wait for the peer. */
+  long stalls_accept, stalls_net_close;
 
-  long host_registrations, device_registrations, dmabuf_registrations, flushes, reductions;
+  long host_registrations, device_registrations, dmabuf_registrations, flushes, reductions, accepts;
   long dmabuf_start; /* The address that the last dma-buf's offset 0 stands for. */
-  long live_registrations, live_collnet_objects;
+  long live_registrations, live_comms, live_collnet_objects;
 } StrictControl;

@@ -4,6 +4,7 @@
  * Where FAULT is defined, it names one of the values below. */
 #define _GNU_SOURCE
 #include <errno.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -37,12 +38,16 @@ typedef struct {
 } Request;
 struct Comm {
   int fd, sends, registrations;
+  pid_t maker;
+  atomic_int is_invalid;
+  Comm* next;
   unsigned posted, finished, calls;
   unsigned flush_calls, flushing;
   Request requests[MOST_REQUESTS];
 };
 typedef struct {
   int fd, calls, has_accepted;
+  pid_t maker;
 } Listener;
 typedef struct {
   struct sockaddr_un address;
@@ -53,6 +58,8 @@ _Static_assert(sizeof(Handle) <= 128, "NCCL's handles have 128 bytes");
 
 StrictControl strict_control;
 static _Atomic(Logger) logger;
+static pthread_mutex_t comms_mutex = PTHREAD_MUTEX_INITIALIZER;
+static Comm* comms;
 
 static int init(SINCE_11(void** context, uint64_t id, Config* config, ) Logger log SINCE_10(, Profiler profiler)) {
   const Logger earlier = atomic_exchange(&logger, log);
@@ -101,10 +108,16 @@ static int get_properties(int device, Properties* out) {
 
 static int make_socket(void) { return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); }
 
-static Comm* make_comm(int fd, int sends) {
+static Comm* make_comm(int fd, int sends, pid_t maker) {
   Comm* comm = calloc(1, sizeof *comm);
   comm->fd = fd;
   comm->sends = sends;
+  comm->maker = maker;
+  pthread_mutex_lock(&comms_mutex);
+  comm->next = comms;
+  comms = comm;
+  pthread_mutex_unlock(&comms_mutex);
+  COUNT(live_comms, 1);
   return comm;
 }
 
@@ -121,6 +134,7 @@ static int net_listen(SINCE_11(void* context, ) int device, void* handle_bytes, 
   memcpy(handle_bytes, &handle, sizeof handle);
   Listener* listener = *out = calloc(1, sizeof(Listener));
   listener->fd = fd;
+  listener->maker = gettid();
   return OK;
 }
 
@@ -144,16 +158,18 @@ static int net_connect(SINCE_11(void* context, ) int device, ONLY_10(Config* con
     close(fd);
     return REMOTE_ERROR;
   }
-  *out = make_comm(fd, 1);
+  *out = make_comm(fd, 1, gettid());
   return OK;
 }
 
 static int net_accept(void* opaque, void** out, void** offload) {
   Listener* listener = opaque;
   RULE(!listener->has_accepted && offload != NULL && *offload == NULL);
+  COUNT(accepts, 1);
+  while (SETTING(stalls_accept)) usleep(1000);
   const int fd = listener->calls++ == 0 ? -1 : accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
   listener->has_accepted = fd >= 0;
-  *out = fd >= 0 ? make_comm(fd, 0) : NULL;
+  *out = fd >= 0 ? make_comm(fd, 0, listener->maker) : NULL;
   return OK;
 }
 
@@ -237,6 +253,10 @@ static int test(void* opaque, int* done, int* sizes) {
   Request* request = opaque;
   Comm* comm = request->comm;
   RULE(comm != NULL && request->registration != NULL);
+  if (atomic_load(&comm->is_invalid)) {
+    WARN("the thread's endpoint is no longer active");
+    return SYSTEM_ERROR;
+  }
   if (request->is_flush) return test_flush(request, done);
   *done = 0;
   if (request != &comm->requests[comm->finished % MOST_REQUESTS]) return OK;
@@ -262,8 +282,25 @@ static int test(void* opaque, int* done, int* sizes) {
   return OK;
 }
 
+/* As in aws-ofi-nccl, closing a comm with requests posted ends all comms that the same thread has made. */
+static void remove_comm(const Comm* comm) {
+  pthread_mutex_lock(&comms_mutex);
+  for (Comm** place = &comms; *place != NULL;) {
+    if ((*place)->maker == comm->maker && comm->posted != comm->finished) atomic_store(&(*place)->is_invalid, 1);
+    if (*place == comm) {
+      *place = comm->next;
+    } else {
+      place = &(*place)->next;
+    }
+  }
+  pthread_mutex_unlock(&comms_mutex);
+}
+
 static int close_comm(Comm* comm, int sends) {
   RULE(comm->sends == sends && comm->registrations == 0);
+  while (SETTING(stalls_net_close)) usleep(1000);
+  remove_comm(comm);
+  COUNT(live_comms, -1);
   close(comm->fd);
   free(comm);
   return OK;
