@@ -32,7 +32,7 @@ static void never_called(void) { __builtin_trap(); }
 
 const tutti_net_v1_t tutti_net_v1 = {
     .abi_version = FAULT == WRONG_ABI ? 7 : TUTTI_NET_ABI_VERSION,
-    .struct_size = sizeof(tutti_net_v1_t),
+    .struct_size = offsetof(tutti_net_v1_t, listen_for_gpu), /* The shortest table that must load. */
     .name = "faulty",
     .last_error = last_error,
     .open = open_endpoint,

@@ -15,7 +15,7 @@ void load_plugin(const std::string& path) {
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   net = library ? static_cast<const tutti_net_v1_t*>(dlsym(library, "tutti_net_v1")) : nullptr;
   if (!net) throw std::runtime_error(std::string("cannot load the plugin: ") + dlerror());
-  if (net->abi_version != TUTTI_NET_ABI_VERSION || net->struct_size < sizeof(tutti_net_v1_t)) {
+  if (net->abi_version != TUTTI_NET_ABI_VERSION || net->struct_size < offsetof(tutti_net_v1_t, listen_for_gpu)) {
     throw std::runtime_error(path + " was built for another version of tutti/net.h");
   }
 }

@@ -154,6 +154,15 @@ typedef struct {
   tutti_net_status_t (*arm)(tutti_net_connection_t* connection, int* fd, short* events);
   /* Optional. Where it depends on the endpoint, prepare fails. */
   const tutti_net_reduction_t* reduction;
+
+  /* A table may end here. The following two are optional, and let a plugin keep GPU memory off its other devices.
+   * This takes the place of listen for a connection that may carry GPU memory. No other connection does. */
+  tutti_net_status_t (*listen_for_gpu)(tutti_net_endpoint_t* endpoint, const tutti_net_route_t* route,
+                                       tutti_net_connection_t** out, void* handle, size_t* handle_bytes);
+  /* This takes the place of register_memory for GPU memory. `devices` are those in the routes of such connections. */
+  tutti_net_status_t (*register_for_gpu)(tutti_net_endpoint_t* endpoint, const int* devices, int device_count,
+                                         void* data, size_t bytes, uint32_t kind, int dmabuf_fd, uint64_t dmabuf_offset,
+                                         tutti_net_memory_t** out);
 } tutti_net_v1_t;
 
 extern __attribute__((visibility("default"))) const tutti_net_v1_t tutti_net_v1;

@@ -105,10 +105,11 @@ const tutti_net_v1_t* table_of(const Module& module) {
     fail(TUTTI_ERROR_NETWORK, "{} lacks the symbol tutti_net_v1, and has no ncclNetPlugin table either.",
          module.path());
   }
-  if (api->abi_version != TUTTI_NET_ABI_VERSION || api->struct_size < sizeof *api) {
+  constexpr size_t least_bytes = offsetof(tutti_net_v1_t, listen_for_gpu);
+  if (api->abi_version != TUTTI_NET_ABI_VERSION || api->struct_size < least_bytes) {
     fail(TUTTI_ERROR_NETWORK,
          "{} has ABI version {} with a table of {} bytes, but Tutti needs version {} with {}. Rebuild it.",
-         module.path(), api->abi_version, api->struct_size, TUTTI_NET_ABI_VERSION, sizeof *api);
+         module.path(), api->abi_version, api->struct_size, TUTTI_NET_ABI_VERSION, least_bytes);
   }
   if (const char* member = first_missing_member(*api)) {
     fail(TUTTI_ERROR_NETWORK, "{} leaves `{}` null in its table, and net.h requires it.", module.path(), member);

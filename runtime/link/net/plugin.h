@@ -24,6 +24,8 @@ class Plugin {
   Plugin& operator=(const Plugin&) = delete;
 
   const tutti_net_v1_t& api() const { return *api_; }
+  // An older table ends before listen_for_gpu and register_for_gpu.
+  bool has_gpu_members() const { return api_->struct_size > offsetof(tutti_net_v1_t, register_for_gpu); }
   tutti_net_endpoint_t* endpoint() const { return endpoint_; }
   std::span<const tutti_net_properties_t> devices() const { return devices_; }
   // What last went wrong on this thread, with the plugin's name.

@@ -186,7 +186,10 @@ void Transport::listen_for(Peer& peer, const Descriptor& control_socket) {
   std::string handle(TUTTI_NET_MAX_HANDLE_BYTES, '\0');
   size_t handle_bytes = 0;
   tutti_net_connection_t* connection = nullptr;
-  if (plugin_->api().listen(plugin_->endpoint(), &route, &connection, handle.data(), &handle_bytes) != TUTTI_NET_OK) {
+  const tutti_net_v1_t& api = plugin_->api();
+  const bool has_own_call = peer.is_for_gpu && plugin_->has_gpu_members() && api.listen_for_gpu != nullptr;
+  const auto listen = has_own_call ? api.listen_for_gpu : api.listen;
+  if (listen(plugin_->endpoint(), &route, &connection, handle.data(), &handle_bytes) != TUTTI_NET_OK) {
     throw plugin_->last_error();
   }
   peer.half_open = connection;
@@ -263,8 +266,13 @@ tutti_net_memory_t* Transport::add_registration(const Region& region, uint32_t k
   decltype(registrations_) made{{region.id, nullptr}};
   tutti_net_memory_t* memory = nullptr;
   const StandardDescriptorGuard guard;
-  if (plugin_->api().register_memory(plugin_->endpoint(), region.data, region.bytes, kind, file, file_offset,
-                                     &memory) != TUTTI_NET_OK) {
+  const tutti_net_v1_t& api = plugin_->api();
+  const tutti_net_status_t status =
+      kind != TUTTI_NET_MEMORY_HOST && plugin_->has_gpu_members() && api.register_for_gpu != nullptr
+          ? api.register_for_gpu(plugin_->endpoint(), gpu_devices_.data(), static_cast<int>(gpu_devices_.size()),
+                                 region.data, region.bytes, kind, file, file_offset, &memory)
+          : api.register_memory(plugin_->endpoint(), region.data, region.bytes, kind, file, file_offset, &memory);
+  if (status != TUTTI_NET_OK) {
     memory = nullptr;
     log_.write(Level::warn, Subsystem::net, "A buffer is used unregistered, which is slower: {}",
                plugin_->last_error().what());
