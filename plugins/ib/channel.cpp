@@ -164,7 +164,7 @@ bool Channel::receive(void* data, const Memory* memory, Request*& request) {
     ++inbox_readers_;
     rail.loopback().post({.local = {reinterpret_cast<uintptr_t>(&record + 1), record.bytes, rail.mailbox_local_key()},
                           .remote_address = request->payload.address(),
-                          .remote_key = memory->on(rail.port()).rkey,
+                          .remote_key = memory->on(rail.port())->rkey,
                           .ticket = ticket_of(*request)});
   }
   consume(record);
@@ -201,7 +201,7 @@ bool Channel::flush(void* data, size_t bytes, const Memory* memory, Request*& re
     rail->loopback().post(
         {.local = {reinterpret_cast<uintptr_t>(path_.mailbox().discard), 1, rail->mailbox_local_key()},
          .remote_address = reinterpret_cast<uintptr_t>(data),
-         .remote_key = memory->on(rail->port()).rkey,
+         .remote_key = memory->on(rail->port())->rkey,
          .ticket = ticket_of(*request),
          .is_read = true});
   }
@@ -228,7 +228,7 @@ void Channel::advance() {
 
 // An adapter notices a dead peer only when it sends, so a request that waits for the peer sends it nothing, regularly.
 void Channel::check_health() {
-  for (const auto& rail : path_.rails()) rail->check_port();
+  for (const auto& rail : path_.rails()) rail->check_events();
   const auto now = std::chrono::steady_clock::now();
   const auto is_waiting = [](const Request& request) { return request.parts_left != 0; };
   if (now - last_ping_ < ping_interval || !path_.can_notify() ||

@@ -25,8 +25,8 @@ struct Request {
 
 class Channel {
  public:
-  Channel(const Ports& ports, const Settings& settings, const tutti_net_route_t& route)
-      : path_(ports, settings, route) {}
+  Channel(const Ports& ports, const Settings& settings, const tutti_net_route_t& route, bool is_for_gpu)
+      : path_(ports, settings, route, is_for_gpu) {}
 
   Path& path() { return path_; }
 

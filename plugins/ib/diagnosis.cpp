@@ -49,7 +49,9 @@ std::string explain_errno(int error) {
     case ETIMEDOUT:
     case ENETUNREACH:
     case EHOSTUNREACH:
-      return text + ". No route joins the two addresses; choose others with TUTTI_IB_HCA or TUTTI_IB_GID_INDEX";
+      return text +
+             ". No route joins the two addresses; choose others with TUTTI_IB_HCA or TUTTI_IB_GID_INDEX, or keep to "
+             "one rail with TUTTI_CROSS_NIC=0";
     default:
       return text;
   }
@@ -63,6 +65,14 @@ std::string explain_registration(int error, size_t bytes) {
 
 std::string explain_completion(ibv_wc_status status) {
   return std::string(ibv_wc_status_str(status)) + ". " + likely_cause(status);
+}
+
+std::string explain_event(ibv_event_type event) {
+  const char* cause = likely_cause(event == IBV_EVENT_QP_REQ_ERR ? IBV_WC_REM_INV_REQ_ERR : IBV_WC_GENERAL_ERR);
+  if (event == IBV_EVENT_QP_ACCESS_ERR) {
+    cause = "The peer wrote to a buffer on this rank that was freed, or that the adapter may not reach";
+  }
+  return std::string("the adapter reports \"") + ibv_event_type_str(event) + "\". " + cause;
 }
 
 }  // namespace tutti::ib

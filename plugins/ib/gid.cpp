@@ -1,8 +1,10 @@
 #include "gid.h"
 
 #include <arpa/inet.h>
+#include <ifaddrs.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 namespace tutti::ib {
@@ -22,7 +24,37 @@ std::optional<Gid> read_gid(ibv_context* context, int port, const ibv_port_attr&
   return Gid{entry.gid, index, Fabric::roce_v2_ipv4, entry.gid.raw[12] != 169 || entry.gid.raw[13] != 254};
 }
 
+// In the form of a GID, where an IPv4 address or mask follows ten bytes of `lead` and two of ones.
+ibv_gid as_gid(const sockaddr& address, uint8_t lead) {
+  ibv_gid gid;
+  if (address.sa_family == AF_INET6) {
+    std::memcpy(gid.raw, &reinterpret_cast<const sockaddr_in6&>(address).sin6_addr, sizeof gid.raw);
+  } else {
+    std::memset(gid.raw, lead, 10);
+    std::memset(gid.raw + 10, 0xFF, 2);
+    std::memcpy(gid.raw + 12, &reinterpret_cast<const sockaddr_in&>(address).sin_addr, 4);
+  }
+  return gid;
+}
+
 }  // namespace
+
+uint8_t Gid::subnet_bits() const {
+  if (fabric == Fabric::infiniband) return 64;
+  if (!is_routable) return 0;
+  ifaddrs* first = nullptr;
+  int bits = 128;
+  if (getifaddrs(&first) != 0) return bits;
+  for (const ifaddrs* entry = first; entry; entry = entry->ifa_next) {
+    const sockaddr* address = entry->ifa_addr;
+    if (!address || !entry->ifa_netmask || (address->sa_family != AF_INET && address->sa_family != AF_INET6)) continue;
+    if (std::memcmp(as_gid(*address, 0).raw, value.raw, sizeof value.raw) != 0) continue;
+    bits = 0;
+    for (const uint8_t byte : as_gid(*entry->ifa_netmask, 0xFF).raw) bits += std::popcount(byte);
+  }
+  freeifaddrs(first);
+  return bits;
+}
 
 const char* name_of(Fabric fabric) {
   constexpr const char* names[] = {"InfiniBand", "RoCE v1", "RoCE v2 on IPv6", "RoCE v2 on IPv4"};

@@ -18,6 +18,8 @@ struct Gid {
   bool is_routable;  // RoCE v2, and not link-local.
 
   std::string text() const;
+  // How many leading bits it shares with all of its subnet. 0 where that cannot be told.
+  uint8_t subnet_bits() const;
 };
 
 // The wanted entry, else the best: routable before link-local, v2 before v1, IPv4 before IPv6. Throws if there is none.

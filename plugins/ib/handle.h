@@ -11,7 +11,9 @@ struct PortAddress {
   char name[IBV_SYSFS_NAME_MAX + 8];
   ibv_gid gid;
   uint16_t lid;
+  uint32_t rail;
   Fabric fabric;
+  uint8_t is_routable, subnet_bits;
   uint8_t mtu;  // An ibv_mtu.
   uint8_t needs_global_route;
   uint32_t max_write_bytes;
@@ -21,13 +23,14 @@ struct PortAddress {
 };
 
 struct Handle {
-  static constexpr uint32_t magic_number = 0x54'49'42'01;  // "TIB", and the version of wire.h.
+  static constexpr uint32_t magic_number = 0x54'49'42'02;  // "TIB", and the version of wire.h.
 
   uint32_t magic = magic_number;
   uint32_t nonce;  // 24 bits. Keeps out packets meant for an earlier owner of the same queue pair numbers.
   uint64_t mailbox_address;
   uint32_t port_count, queue_pairs;
-  PortAddress ports[max_rails];
+  Crossing crossing = Crossing::if_needed;
+  PortAddress ports[max_offered_ports];  // Nearest first.
 };
 
 // Throws unless the bytes are a handle of this version.
@@ -37,7 +40,8 @@ struct PortPair {
   size_t own, peer;
 };
 
-// Pairs ports of the same fabric, nearest with nearest, each at most once. Throws where there is no pair.
+// Pairs ports that can reach each other, each at most once: rail with rail, or where the connecting side's setting
+// allows it, nearest with nearest. Throws where there is no pair.
 std::vector<PortPair> pair_ports(const Handle& own, const Handle& peer, bool connects);
 
 }  // namespace tutti::ib

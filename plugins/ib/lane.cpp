@@ -29,7 +29,8 @@ ibv_ah_attr route_to(const PortAddress& peer, const Port& port, const Settings& 
 Lane::Lane(const Port& port, ibv_cq* completions, uint16_t index, int receive_depth) : port_(&port), index_(index) {
   // No query gives the inline limit, so ask for less until it is granted.
   for (uint32_t wanted = wanted_inline_bytes; !pair_; wanted = wanted > sizeof(Record) ? wanted / 2 : 0) {
-    ibv_qp_init_attr shape{.send_cq = completions,
+    ibv_qp_init_attr shape{.qp_context = completions->cq_context,
+                           .send_cq = completions,
                            .recv_cq = completions,
                            .cap = {.max_send_wr = send_depth,
                                    .max_recv_wr = static_cast<uint32_t>(receive_depth),
@@ -50,6 +51,7 @@ Lane::Lane(const Port& port, ibv_cq* completions, uint16_t index, int receive_de
 
 void Lane::connect(const PortAddress& peer, uint32_t peer_number, uint32_t own_nonce, uint32_t peer_nonce,
                    const Settings& settings) {
+  if (is_connected_) return;
   ibv_qp_attr receiving{.qp_state = IBV_QPS_RTR,
                         .path_mtu = std::min(port_->mtu(), static_cast<ibv_mtu>(peer.mtu)),
                         .rq_psn = peer_nonce,
@@ -71,6 +73,7 @@ void Lane::connect(const PortAddress& peer, uint32_t peer_number, uint32_t own_n
                              IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
                                  IBV_QP_MAX_QP_RD_ATOMIC),
                "start a queue pair");
+  is_connected_ = true;
 }
 
 void Lane::post_receives(int count) {

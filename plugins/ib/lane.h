@@ -36,6 +36,7 @@ class Lane {
   Lane(const Port& port, ibv_cq* completions, uint16_t index, int receive_depth);
 
   uint32_t number() const { return pair_->qp_num; }
+  // May be repeated after TimedOut.
   void connect(const PortAddress& peer, uint32_t peer_number, uint32_t own_nonce, uint32_t peer_nonce,
                const Settings& settings);
   void post_receives(int count);
@@ -49,6 +50,7 @@ class Lane {
   const Port* port_;
   Owned<ibv_qp> pair_;
   uint16_t index_;
+  bool is_connected_ = false;
   uint32_t inline_bytes_ = 0;
   int sends_in_queue_ = 0;
   uint16_t unsignalled_ = 0;

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <array>
+#include <mutex>
+#include <span>
 
 #include "port.h"
 
@@ -11,24 +13,36 @@ constexpr int writable = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
 
 Owned<ibv_mr> register_host_memory(const Port& port, const void* data, size_t bytes, int access);
 
-// What register_memory makes: one buffer, on every port of an endpoint. Any thread may read it.
+// What register_memory makes: one buffer, on the ports that use it. Any thread may call.
 class Memory {
  public:
-  Memory(const Ports& ports, void* data, size_t bytes, uint32_t kind, int dmabuf_fd, uint64_t dmabuf_offset);
+  // Host memory, which each port registers when it first needs it.
+  Memory(const tutti_net_host_t& host, const Ports& ports, void* data, size_t bytes);
+  // GPU memory. That is registered at once, since doing so may wait for a kernel, and the descriptor does not stay.
+  Memory(std::span<const Port* const> ports, void* data, size_t bytes, uint32_t kind, int dmabuf_fd,
+         uint64_t dmabuf_offset);
 
   // The CPU must not touch such memory.
-  bool is_on_device() const { return kind_ != TUTTI_NET_MEMORY_HOST; }
+  bool is_on_device() const { return host_ == nullptr; }
   void require_within(const void* data, size_t bytes) const;
-  const ibv_mr& on(const Port& port) const;
+  // Null only for host memory that the port has refused.
+  const ibv_mr* on(const Port& port) const;
 
  private:
-  uintptr_t start_;
+  struct Region {
+    const Port* port = nullptr;
+    std::once_flag is_tried;
+    Owned<ibv_mr> made;
+  };
+
+  const tutti_net_host_t* host_ = nullptr;
+  void* data_;
   size_t bytes_;
-  uint32_t kind_;
-  std::vector<Owned<ibv_mr>> regions_;
+  mutable std::vector<Region> regions_;
 };
 
-// A payload during one request. Without a Memory it is registered on each rail that asks, until it is reset.
+// A payload during one request. Without a Memory that serves, it is registered on each rail that asks, until it is
+// reset.
 class Payload {
  public:
   void assign(const void* data, size_t bytes, const Memory* memory, int access);

@@ -4,7 +4,9 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <thread>
 
+#include "../common/blocked_signals.h"
 #include "diagnosis.h"
 
 namespace tutti::ib {
@@ -14,6 +16,13 @@ using Clock = std::chrono::steady_clock;
 
 // A greeting can be lost. After this long the lanes' own retries either get through or report the cause.
 constexpr std::chrono::seconds greeting_patience{2};
+// Address resolution times out when all ranks of a large job start at once. NCCL repeats it as often.
+constexpr int most_retries = 34;
+constexpr std::chrono::milliseconds retry_pause{100};
+
+bool has_ended(const std::future<void>& task) {
+  return task.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+}
 
 // Pages of its own, because registering may keep whole pages from a forked child.
 Mailbox* map_mailbox() {
@@ -26,42 +35,90 @@ Mailbox* map_mailbox() {
 
 void Path::Unmap::operator()(Mailbox* mailbox) const { munmap(mailbox, sizeof *mailbox); }
 
-Path::Path(const Ports& ports, const Settings& settings, const tutti_net_route_t& route)
+Path::Path(const Ports& ports, const Settings& settings, const tutti_net_route_t& route, bool is_for_gpu)
     : settings_(settings), connects_(route.connects != 0), mailbox_(map_mailbox()) {
   if (route.device_count < 1) throw Failure("the route lists no device");
   handle_.nonce = Clock::now().time_since_epoch().count() & 0xFF'FFFF;
   handle_.mailbox_address = reinterpret_cast<uintptr_t>(mailbox_.get());
-  handle_.port_count = std::min<size_t>(route.device_count, max_rails);
   handle_.queue_pairs = settings.queue_pairs;
-  for (size_t i = 0; i < handle_.port_count; ++i) {
-    const auto device = static_cast<size_t>(route.devices[i]);
-    if (device >= ports.size()) throw Failure("there is no device " + std::to_string(route.devices[i]));
-    rails_.push_back(std::make_unique<Rail>(*ports[device], settings, *mailbox_, handle_.nonce));
-    handle_.ports[i] = rails_.back()->own_address();
+  handle_.crossing = settings.crossing;
+  for (size_t i = 0; i < std::min<size_t>(route.device_count, max_rails); ++i) {
+    offer(port_at(ports, route.devices[i]));
+  }
+  // The accepting side follows the other onto its rails. GPU memory leaves its nearest adapters only if it must.
+  const bool follows =
+      settings.crossing == Crossing::never || (settings.crossing == Crossing::if_needed && !is_for_gpu);
+  if (!connects_ && follows) offer_other_rails(ports, is_for_gpu);
+}
+
+void Path::offer(Port& port) {
+  rails_.push_back(std::make_unique<Rail>(port, settings_, *mailbox_, handle_.nonce));
+  handle_.ports[handle_.port_count++] = rails_.back()->own_address();
+}
+
+// Only ports that are as good as the nearest, which leaves out those for management.
+void Path::offer_other_rails(const Ports& ports, bool is_for_gpu) {
+  const Port& nearest = rails_.front()->port();
+  const tutti_net_properties_t needed = nearest.properties();
+  for (const auto& port : ports) {
+    const tutti_net_properties_t given = port->properties();
+    if (rails_.size() == max_offered_ports || port->has_failed() || port->gid().fabric != nearest.gid().fabric ||
+        given.megabits_per_second < needed.megabits_per_second ||
+        (is_for_gpu && (needed.memory_kinds & ~given.memory_kinds) != 0) ||
+        std::any_of(rails_.begin(), rails_.end(), [&](const auto& rail) { return &rail->port() == port.get(); })) {
+      continue;
+    }
+    offer(*port);
   }
 }
 
 bool Path::join(const void* peer_handle, size_t handle_bytes) {
   if (is_joined_) return true;
-  if (lane_count_ == 0) connect(parse_handle(peer_handle, handle_bytes));
+  if (lane_count_ == 0) start_connecting(parse_handle(peer_handle, handle_bytes));
+  if (connecting_.valid()) {
+    if (!has_ended(connecting_)) return false;
+    connecting_.get();
+    greeted_at_ = Clock::now();
+  }
   is_joined_ = rails_.front()->greeter().is_done() || Clock::now() - greeted_at_ > greeting_patience;
   if (is_joined_) rails_.front()->dismiss_greeter();
   return is_joined_;
 }
 
-void Path::connect(const Handle& peer) {
+bool Path::stop_joining() {
+  is_stopping_.store(true, std::memory_order_relaxed);
+  return !connecting_.valid() || has_ended(connecting_);
+}
+
+void Path::start_connecting(const Handle& peer) {
   const std::vector<PortPair> pairs = pair_ports(handle_, peer, connects_);
   const size_t lanes_per_rail = std::min(handle_.queue_pairs, peer.queue_pairs);
   std::vector<std::unique_ptr<Rail>> paired;
   for (const PortPair& pair : pairs) {
-    rails_[pair.own]->connect(peer.ports[pair.peer], peer.nonce, lanes_per_rail, paired.empty());
+    rails_[pair.own]->pair_with(peer.ports[pair.peer], lanes_per_rail, paired.empty());
     paired.push_back(std::move(rails_[pair.own]));
   }
   rails_ = std::move(paired);
   peer_mailbox_ = peer.mailbox_address;
   lane_count_ = lanes_per_rail * rails_.size();
-  rails_.front()->greeter().greet(rails_.front()->peer_address(), peer.nonce, settings_);
-  greeted_at_ = Clock::now();
+  // On Ethernet each of these calls may wait a second for the peer's address, and the caller serves all peers.
+  const plugin::BlockedSignals blocked;
+  connecting_ = std::async(std::launch::async, [this, nonce = peer.nonce] {
+    for (const auto& rail : rails_) retry_timeouts([&] { rail->connect(nonce); });
+    Rail& first = *rails_.front();
+    retry_timeouts([&] { first.greeter().greet(first.peer_address(), nonce, settings_); });
+  });
+}
+
+void Path::retry_timeouts(const std::function<void()>& call) const {
+  for (int retries = 0; !is_stopping_.load(std::memory_order_relaxed); ++retries) {
+    try {
+      return call();
+    } catch (const TimedOut&) {
+      if (retries == most_retries) throw;
+    }
+    std::this_thread::sleep_for(retry_pause);
+  }
 }
 
 std::string Path::describe() const {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <chrono>
+#include <future>
 
 #include "rail.h"
 
@@ -10,11 +11,13 @@ namespace tutti::ib {
 
 class Path {
  public:
-  Path(const Ports& ports, const Settings& settings, const tutti_net_route_t& route);
+  Path(const Ports& ports, const Settings& settings, const tutti_net_route_t& route, bool is_for_gpu);
 
   const Handle& handle() const { return handle_; }
   // Repeated until it gives true. Everything below needs that.
   bool join(const void* peer_handle, size_t handle_bytes);
+  // Repeated until it gives true, after which destruction does not block.
+  bool stop_joining();
   bool is_joined() const { return is_joined_; }
   std::string describe() const;
 
@@ -37,7 +40,10 @@ class Path {
     void operator()(Mailbox* mailbox) const;
   };
 
-  void connect(const Handle& peer);
+  void offer(Port& port);
+  void offer_other_rails(const Ports& ports, bool is_for_gpu);
+  void start_connecting(const Handle& peer);
+  void retry_timeouts(const std::function<void()>& call) const;
 
   const Settings& settings_;
   bool connects_;
@@ -49,6 +55,8 @@ class Path {
   plugin::Descriptor epoll_;
   std::unique_ptr<Mailbox, Unmap> mailbox_;
   std::vector<std::unique_ptr<Rail>> rails_;
+  std::atomic<bool> is_stopping_ = false;  // Relaxed: it publishes nothing else.
+  std::future<void> connecting_;           // Its thread has the rails until it ends.
 };
 
 }  // namespace tutti::ib

@@ -1,4 +1,5 @@
 // The table of net.h, and the one place where failures become statuses.
+#include <algorithm>
 #include <cstring>
 
 #include "../common/table.h"
@@ -49,19 +50,15 @@ struct Entry {
 int device_count(Endpoint* endpoint) { return static_cast<int>(endpoint->ports.size()); }
 
 Status properties(Endpoint* endpoint, int device, tutti_net_properties_t* out) {
-  return guarded([&] {
-    if (device < 0 || device >= device_count(endpoint)) throw Failure("there is no device " + std::to_string(device));
-    *out = endpoint->ports[device]->properties();
-    // A registration covers every port.
-    for (const auto& port : endpoint->ports) out->memory_kinds &= port->properties().memory_kinds;
-  });
+  return guarded([&] { *out = port_at(endpoint->ports, device).properties(); });
 }
 
+template <bool IsForGpu>
 Status listen(Endpoint* endpoint, const tutti_net_route_t* route, Connection** out, void* handle,
               size_t* handle_bytes) {
   const char* peer_name = route->peer_name ? route->peer_name : "the peer";
   return guarded(peer_name, [&] {
-    *out = new Connection{endpoint->host, peer_name, {endpoint->ports, endpoint->settings, *route}};
+    *out = new Connection{endpoint->host, peer_name, {endpoint->ports, endpoint->settings, *route, IsForGpu}};
     *handle_bytes = sizeof(Handle);
     std::memcpy(handle, &(*out)->channel.path().handle(), sizeof(Handle));
   });
@@ -77,6 +74,7 @@ Status join(Connection* connection, const void* peer_handle, size_t handle_bytes
 }
 
 Status disconnect(Connection* connection, int drain) {
+  if (!connection->channel.path().stop_joining()) return TUTTI_NET_AGAIN;
   Status status = TUTTI_NET_OK;
   if (drain && connection->channel.path().is_joined()) {
     status = Entry::enter(connection, [](Channel& channel) { return channel.drain(); });
@@ -85,9 +83,34 @@ Status disconnect(Connection* connection, int drain) {
   return status;
 }
 
+// The listed ports. Where a connection may use others, also those that take this kind, and failing that, all.
+std::vector<const Port*> ports_for_gpu(const Endpoint& endpoint, std::span<const int> devices, uint32_t kind) {
+  std::vector<const Port*> chosen;
+  for (const int device : devices) chosen.push_back(&port_at(endpoint.ports, device));
+  if (!chosen.empty() && endpoint.settings.crossing != Crossing::never) return chosen;
+  for (const auto& port : endpoint.ports) {
+    const bool is_chosen = std::find(chosen.begin(), chosen.end(), port.get()) != chosen.end();
+    if (!is_chosen && (port->properties().memory_kinds & kind) != 0) chosen.push_back(port.get());
+  }
+  if (!chosen.empty()) return chosen;
+  for (const auto& port : endpoint.ports) chosen.push_back(port.get());
+  return chosen;
+}
+
+Status register_for_gpu(Endpoint* endpoint, const int* devices, int count, void* data, size_t bytes, uint32_t kind,
+                        int dmabuf_fd, uint64_t dmabuf_offset, tutti_net_memory_t** out) {
+  return guarded([&] {
+    const std::vector<const Port*> ports = ports_for_gpu(*endpoint, {devices, static_cast<size_t>(count)}, kind);
+    *out = new tutti_net_memory(ports, data, bytes, kind, dmabuf_fd, dmabuf_offset);
+  });
+}
+
 Status register_memory(Endpoint* endpoint, void* data, size_t bytes, uint32_t kind, int dmabuf_fd,
                        uint64_t dmabuf_offset, tutti_net_memory_t** out) {
-  return guarded([&] { *out = new tutti_net_memory(endpoint->ports, data, bytes, kind, dmabuf_fd, dmabuf_offset); });
+  if (kind != TUTTI_NET_MEMORY_HOST) {
+    return register_for_gpu(endpoint, nullptr, 0, data, bytes, kind, dmabuf_fd, dmabuf_offset, out);
+  }
+  return guarded([&] { *out = new tutti_net_memory(endpoint->host, endpoint->ports, data, bytes); });
 }
 
 void deregister_memory(Endpoint*, tutti_net_memory_t* memory) { delete memory; }
@@ -98,12 +121,14 @@ constexpr tutti_net_v1_t table = plugin::with_messages<Entry>({
     .close = plugin::close_endpoint,
     .device_count = device_count,
     .properties = properties,
-    .listen = listen,
+    .listen = listen<false>,
     .connect = join,
     .accept = join,
     .disconnect = disconnect,
     .register_memory = register_memory,
     .deregister_memory = deregister_memory,
+    .listen_for_gpu = listen<true>,
+    .register_for_gpu = register_for_gpu,
 });
 
 }  // namespace

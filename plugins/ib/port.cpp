@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <climits>
+#include <fstream>
+#include <span>
 
 #include "diagnosis.h"
 #include "wire.h"
@@ -12,8 +14,12 @@
 namespace tutti::ib {
 namespace {
 
-// Both codes are single bits, which index these tables.
-uint64_t megabits_per_second(const ibv_port_attr& port) {
+uint64_t megabits_per_second(const ibv_device& device, int number, const ibv_port_attr& port) {
+  // XDR does not fit active_speed, and older libibverbs lack active_speed_ex. The file reads "800 Gb/sec (4X XDR)".
+  std::ifstream rate(std::string(device.ibdev_path) + "/ports/" + std::to_string(number) + "/rate");
+  rate.imbue(std::locale::classic());
+  if (double gigabits = 0; rate >> gigabits && gigabits > 0) return static_cast<uint64_t>(gigabits * 1000);
+  // Both codes are single bits, which index these tables.
   constexpr uint64_t lane_megabits[] = {2500, 5000, 10000, 10000, 14000, 25000, 50000, 100000};
   constexpr uint64_t lanes[] = {1, 4, 8, 12, 2, 0, 0, 0};
   if (port.active_speed == 0 || port.active_width == 0) return 0;
@@ -23,6 +29,12 @@ uint64_t megabits_per_second(const ibv_port_attr& port) {
 std::string pci_path_of(const ibv_device& device) {
   char path[PATH_MAX];
   return realpath((std::string(device.ibdev_path) + "/device").c_str(), path) ? path : "";
+}
+
+// In the order of the PCI bus, and among all adapters: names and usable ports differ more between hosts.
+uint32_t place_of(const ibv_device& device, std::span<ibv_device* const> all) {
+  const auto key = [](const ibv_device& one) { return std::pair(pci_path_of(one), std::string(one.name)); };
+  return std::count_if(all.begin(), all.end(), [&, own = key(device)](auto* other) { return key(*other) < own; });
 }
 
 Owned<ibv_context> open_adapter(ibv_device* device, ibv_device_attr& limits) {
@@ -40,7 +52,7 @@ class Survey {
  public:
   Survey(const tutti_net_host_t& host, const Settings& settings) : host_(host), settings_(settings) {}
 
-  void visit(ibv_device* device) {
+  void visit(ibv_device* device, uint32_t place) {
     const std::string adapter = device->name;
     ibv_device_attr limits{};
     try {
@@ -51,7 +63,7 @@ class Survey {
     for (int number = 1; number <= limits.phys_port_cnt; ++number) {
       try {
         if (!settings_.filter.admits(adapter, number)) throw Failure("TUTTI_IB_HCA leaves it out");
-        ports_.push_back(std::make_unique<Port>(device, number, settings_));
+        ports_.push_back(std::make_unique<Port>(device, number, place << 8 | number, settings_));
       } catch (const Failure& failure) {
         pass_over(adapter + ":" + std::to_string(number), failure.what());
       }
@@ -92,10 +104,11 @@ class Survey {
 
 }  // namespace
 
-Port::Port(ibv_device* device, int number, const Settings& settings)
+Port::Port(ibv_device* device, int number, uint32_t rail, const Settings& settings)
     : name_(std::string(device->name) + ":" + std::to_string(number)),
       pci_path_(pci_path_of(*device)),
-      number_(number) {
+      number_(number),
+      rail_(rail) {
   ibv_device_attr limits{};
   context_ = open_adapter(device, limits);
   if (limits.max_qp_wr < control_receives || limits.max_cqe < completions_for(settings.queue_pairs)) {
@@ -109,6 +122,8 @@ Port::Port(ibv_device* device, int number, const Settings& settings)
   if (attributes_.state != IBV_PORT_ACTIVE) throw Failure("it is down");
   if (attributes_.max_msg_sz < max_record_bytes) throw Failure("its largest message is too short");
   gid_ = choose_gid(context(), number, attributes_, settings.gid_index);
+  subnet_bits_ = gid_.subnet_bits();
+  megabits_per_second_ = megabits_per_second(*device, number, attributes_);
   mtu_ = std::min(attributes_.active_mtu, settings.most_mtu);
   domain_ = own(ibv_alloc_pd(context()), "make a protection domain");
   memory_kinds_ = find_memory_kinds();
@@ -132,7 +147,7 @@ uint32_t Port::find_memory_kinds() const {
 tutti_net_properties_t Port::properties() const {
   return {.name = name_.c_str(),
           .pci_path = pci_path_.empty() ? nullptr : pci_path_.c_str(),
-          .megabits_per_second = megabits_per_second(attributes_),
+          .megabits_per_second = megabits_per_second_,
           .latency_ns = 2000,  // Typical of one switch. Verbs does not tell.
           .memory_kinds = memory_kinds_,
           .max_requests = most_requests,
@@ -140,19 +155,47 @@ tutti_net_properties_t Port::properties() const {
           .slice_bytes = best_slice_bytes};
 }
 
-unsigned Port::count_faults() {
-  // Relaxed: the count publishes nothing else.
+void Port::read_events() {
+  // Destroying a queue waits until its events are acknowledged, so its context lives until then.
   for (ibv_async_event event; ibv_get_async_event(context(), &event) == 0; ibv_ack_async_event(&event)) {
-    if (event.event_type == IBV_EVENT_DEVICE_FATAL ||
-        (event.event_type == IBV_EVENT_PORT_ERR && event.element.port_num == number_)) {
-      faults_.fetch_add(1, std::memory_order_relaxed);
+    void* fault = nullptr;
+    switch (event.event_type) {
+      case IBV_EVENT_DEVICE_FATAL:
+        has_failed_.store(true, std::memory_order_relaxed);
+        break;
+      case IBV_EVENT_PORT_ERR:
+        if (event.element.port_num == number_) times_down_.fetch_add(1, std::memory_order_relaxed);
+        break;
+      case IBV_EVENT_CQ_ERR:
+        fault = event.element.cq->cq_context;
+        break;
+      case IBV_EVENT_QP_FATAL:
+      case IBV_EVENT_QP_REQ_ERR:
+      case IBV_EVENT_QP_ACCESS_ERR:
+        fault = event.element.qp->qp_context;
+        break;
+      default:
+        break;
     }
+    if (fault) static_cast<QueueFault*>(fault)->store(event.event_type, std::memory_order_relaxed);
   }
-  return faults_.load(std::memory_order_relaxed);
+}
+
+bool Port::is_active() const {
+  ibv_port_attr now{};
+  return ibv_query_port(context(), number_, &now) == 0 && now.state == IBV_PORT_ACTIVE;
 }
 
 void Port::check(int error, const char* action) const {
-  if (error != 0) throw Failure(name_ + ": cannot " + action + ": " + explain_errno(error));
+  if (error == 0) return;
+  const std::string sentence = name_ + ": cannot " + action + ": " + explain_errno(error);
+  if (error == ETIMEDOUT) throw TimedOut(sentence);
+  throw Failure(sentence);
+}
+
+Port& port_at(const Ports& ports, int device) {
+  if (static_cast<size_t>(device) >= ports.size()) throw Failure("there is no device " + std::to_string(device));
+  return *ports[device];
 }
 
 Ports open_ports(const tutti_net_host_t& host, const Settings& settings) {
@@ -167,7 +210,8 @@ Ports open_ports(const tutti_net_host_t& host, const Settings& settings) {
     plugin::note(host, "Forking is unsafe on this kernel; set RDMAV_FORK_SAFE=1 if ranks fork.");
   }
   Survey survey(host, settings);
-  for (int i = 0; i < count; ++i) survey.visit(devices.get()[i]);
+  const std::span all(devices.get(), count);
+  for (ibv_device* device : all) survey.visit(device, place_of(*device, all));
   survey.drop_unconfigured_ethernet();
   return survey.finish();
 }

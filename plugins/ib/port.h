@@ -9,10 +9,13 @@
 
 namespace tutti::ib {
 
+// The last event that ended one of a rail's queues.
+using QueueFault = std::atomic<std::optional<ibv_event_type>>;
+
 class Port {
  public:
   // Throws the reason for which the port cannot be used.
-  Port(ibv_device* device, int number, const Settings& settings);
+  Port(ibv_device* device, int number, uint32_t rail, const Settings& settings);
 
   const std::string& name() const { return name_; }
   uint8_t number() const { return number_; }
@@ -20,11 +23,17 @@ class Port {
   ibv_pd* domain() const { return domain_.get(); }
   const ibv_port_attr& attributes() const { return attributes_; }
   const Gid& gid() const { return gid_; }
+  uint8_t subnet_bits() const { return subnet_bits_; }
+  // The same for ports in the same place of equal hosts.
+  uint32_t rail() const { return rail_; }
   ibv_mtu mtu() const { return mtu_; }
   tutti_net_properties_t properties() const;
 
-  // Reads the pending events, and gives how often the port has gone down or its adapter has failed.
-  unsigned count_faults();
+  // Reads the pending events. One that ends a queue goes to the QueueFault that is its context, if it has one.
+  void read_events();
+  unsigned times_down() const { return times_down_.load(std::memory_order_relaxed); }
+  bool has_failed() const { return has_failed_.load(std::memory_order_relaxed); }
+  bool is_active() const;
 
   // Throws "<port>: cannot <action>: <cause>" unless `error` is 0.
   void check(int error, const char* action) const;
@@ -39,17 +48,24 @@ class Port {
   uint32_t find_memory_kinds() const;
 
   std::string name_, pci_path_;
-  uint8_t number_;
+  uint8_t number_, subnet_bits_ = 0;
+  uint32_t rail_;
+  uint64_t megabits_per_second_ = 0;
   Owned<ibv_context> context_;
   Owned<ibv_pd> domain_;
   ibv_port_attr attributes_{};
   Gid gid_{};
   ibv_mtu mtu_;
   uint32_t memory_kinds_;
-  std::atomic<unsigned> faults_ = 0;
+  // Relaxed, as is a QueueFault: they publish nothing else.
+  std::atomic<unsigned> times_down_ = 0;
+  std::atomic<bool> has_failed_ = false;
 };
 
 using Ports = std::vector<std::unique_ptr<Port>>;
+
+// Throws unless there is such a device.
+Port& port_at(const Ports& ports, int device);
 
 // Logs each choice. Where no port is usable, throws every port's reason.
 Ports open_ports(const tutti_net_host_t& host, const Settings& settings);

@@ -14,18 +14,22 @@ Rail::Rail(Port& port, const Settings& settings, Mailbox& mailbox, uint32_t nonc
     : port_(port),
       settings_(settings),
       nonce_(nonce),
-      known_faults_(port.count_faults()),
       mailbox_region_(register_host_memory(port, &mailbox, sizeof mailbox, writable)),
       wakeups_(port.own(ibv_create_comp_channel(port.context()), "make a completion channel")),
       completions_(
-          port.own(ibv_create_cq(port.context(), completions_for(settings.queue_pairs), nullptr, wakeups_.get(), 0),
+          port.own(ibv_create_cq(port.context(), completions_for(settings.queue_pairs), &fault_, wakeups_.get(), 0),
                    "make a completion queue")) {
+  port.read_events();
+  times_down_before_ = port.times_down();
   if (fcntl(wakeups_->fd, F_SETFL, O_NONBLOCK) != 0) port.check(errno, "watch for completions");
   const ibv_sge discard{reinterpret_cast<uintptr_t>(mailbox.discard), sizeof mailbox.discard, mailbox_region_->lkey};
   greeter_ = std::make_unique<Greeter>(port, discard, nonce);
   own_ = {.gid = port.gid().value,
           .lid = port.attributes().lid,
+          .rail = port.rail(),
           .fabric = port.gid().fabric,
+          .is_routable = port.gid().is_routable,
+          .subnet_bits = port.subnet_bits(),
           .mtu = static_cast<uint8_t>(port.mtu()),
           .needs_global_route = (port.attributes().flags & IBV_QPF_GRH_REQUIRED) != 0,
           .max_write_bytes = port.attributes().max_msg_sz,
@@ -40,14 +44,19 @@ Rail::Rail(Port& port, const Settings& settings, Mailbox& mailbox, uint32_t nonc
   }
 }
 
-void Rail::connect(const PortAddress& peer, uint32_t peer_nonce, size_t lane_count, bool leads) {
+void Rail::pair_with(const PortAddress& peer, size_t lane_count, bool leads) {
   peer_ = peer;
   while (lanes_.size() > lane_count) lanes_.pop_back();
   for (size_t index = 0; index < lane_count; ++index) {
     lanes_[index].post_receives(leads && index == 0 ? control_receives : stripe_receives);
-    lanes_[index].connect(peer, peer.lanes[index], nonce_, peer_nonce, settings_);
   }
   if (!leads) dismiss_greeter();
+}
+
+void Rail::connect(uint32_t peer_nonce) {
+  for (size_t index = 0; index < lanes_.size(); ++index) {
+    lanes_[index].connect(peer_, peer_.lanes[index], nonce_, peer_nonce, settings_);
+  }
 }
 
 Lane& Rail::loopback() {
@@ -65,10 +74,7 @@ std::optional<Event> Rail::poll() {
   const int count = ibv_poll_cq(completions_.get(), 1, &completion);
   if (count == 0) return std::nullopt;
   if (count < 0) port_.check(EIO, "poll for completions");
-  if (completion.status != IBV_WC_SUCCESS) {
-    check_port();
-    throw Failure("from " + port_.name() + " to its " + peer_.name + ": " + explain_completion(completion.status));
-  }
+  if (completion.status != IBV_WC_SUCCESS) fail(completion.status);
   const auto id = std::bit_cast<WorkId>(completion.wr_id);
   if (!id.is_receive) {
     lanes_[id.lane].retire(id.sends_covered);
@@ -78,10 +84,25 @@ std::optional<Event> Rail::poll() {
   return Event{std::bit_cast<Notice>(completion.imm_data), WorkId::no_ticket};
 }
 
-void Rail::check_port() {
-  if (port_.count_faults() == known_faults_) return;
-  throw Failure(port_.name() + " has gone down. Check its cable, its switch port and dmesg, or leave it out with " +
-                "TUTTI_IB_HCA");
+// A port that is down ends nothing by itself, since the lanes send again for longer than a link takes to come back.
+void Rail::check_events() {
+  port_.read_events();
+  if (port_.has_failed()) {
+    throw Failure("the adapter of " + port_.name() + " has failed. See dmesg, or leave it out with TUTTI_IB_HCA");
+  }
+  if (const auto event = fault_.load(std::memory_order_relaxed)) throw Failure(describe() + explain_event(*event));
+}
+
+void Rail::fail(ibv_wc_status status) {
+  check_events();
+  std::string sentence = describe() + explain_completion(status);
+  if (port_.times_down() != times_down_before_ || !port_.is_active()) {
+    sentence += ". " + port_.name() + " has gone down since the connection was made. Check its cable, its switch " +
+                "port and dmesg, or leave it out with TUTTI_IB_HCA";
+  } else if (status == IBV_WC_RETRY_EXC_ERR && own_.rail != peer_.rail) {
+    sentence += ". These ports are on different rails; if the fabric does not join those, set TUTTI_CROSS_NIC=0";
+  }
+  throw Failure(sentence);
 }
 
 void Rail::arm() {

@@ -24,7 +24,9 @@ class Rail {
   uint32_t mailbox_local_key() const { return mailbox_region_->lkey; }
 
   // Keeps `lane_count` lanes. The first lane of the leading rail carries the records, and that rail greets.
-  void connect(const PortAddress& peer, uint32_t peer_nonce, size_t lane_count, bool leads);
+  void pair_with(const PortAddress& peer, size_t lane_count, bool leads);
+  // Blocks while the peer's address is resolved. May be repeated after TimedOut.
+  void connect(uint32_t peer_nonce);
   Greeter& greeter() { return *greeter_; }
   void dismiss_greeter() { greeter_.reset(); }
 
@@ -34,17 +36,21 @@ class Rail {
 
   // Gives the next event, if there is one. Throws for a failed completion.
   std::optional<Event> poll();
-  // Throws if the port has gone down since the rail was made. It costs a system call.
-  void check_port();
+  // Throws if the adapter or one of the rail's queues has failed. It costs a system call.
+  void check_events();
   // After this the next completion makes the first descriptor readable. The second tells of port events.
   void arm();
   std::array<int, 2> descriptors() const { return {wakeups_->fd, port_.context()->async_fd}; }
 
  private:
+  std::string describe() const { return "from " + port_.name() + " to its " + peer_.name + ": "; }
+  [[noreturn]] void fail(ibv_wc_status status);
+
   Port& port_;
   const Settings& settings_;
   uint32_t nonce_;
-  unsigned known_faults_;
+  unsigned times_down_before_ = 0;
+  QueueFault fault_{std::nullopt};  // Outlives the queues.
   PortAddress own_{}, peer_{};
   Owned<ibv_mr> mailbox_region_;
   Owned<ibv_comp_channel> wakeups_;

@@ -68,6 +68,7 @@ Settings::Settings(const tutti_net_host_t& host)
       service_level(number_of(host, "TUTTI_IB_SL", 0, 15).value_or(0)),
       timeout(number_of(host, "TUTTI_IB_TIMEOUT", 1, 31).value_or(20)),
       retry_count(number_of(host, "TUTTI_IB_RETRY_COUNT", 0, 7).value_or(7)),
-      queue_pairs(number_of(host, "TUTTI_IB_QPS", 1, max_queue_pairs).value_or(1)) {}
+      queue_pairs(number_of(host, "TUTTI_IB_QPS", 1, max_queue_pairs).value_or(1)),
+      crossing(static_cast<Crossing>(number_of(host, "TUTTI_CROSS_NIC", 0, 2).value_or(2))) {}
 
 }  // namespace tutti::ib

@@ -33,6 +33,7 @@ struct Settings {
   std::optional<int> gid_index;
   ibv_mtu most_mtu;
   uint8_t traffic_class, service_level, timeout, retry_count, queue_pairs;
+  Crossing crossing;
 };
 
 inline int bytes_of(ibv_mtu mtu) { return 128 << mtu; }

@@ -16,6 +16,16 @@ using plugin::PeerGone;
 // The most ports over which one connection stripes, and the most queue pairs on each.
 constexpr size_t max_rails = 8;
 constexpr size_t max_queue_pairs = 16;
+// The most ports from which the accepting side lets the other choose.
+constexpr size_t max_offered_ports = 16;
+
+// TUTTI_CROSS_NIC.
+enum class Crossing : uint8_t { never, freely, if_needed };
+
+// An address was not resolved in time. The call may be repeated.
+struct TimedOut : Failure {
+  using Failure::Failure;
+};
 
 struct Destroy {
   void operator()(ibv_device** list) const { ibv_free_device_list(list); }

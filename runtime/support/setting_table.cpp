@@ -69,6 +69,11 @@ constexpr SettingRow rows[] = {
             "A packet is sent again after 4.096 microseconds times 2 to this power. Unset: 20."}),
     within(0, 7, {"TUTTI_IB_RETRY_COUNT", number, inherited, "", "How often a packet is sent again. Unset: 7."}),
     within(1, 16, {"TUTTI_IB_QPS", number, job, "", "Queue pairs to each peer on each adapter. Unset: 1."}),
+    within(
+        0, 2,
+        {"TUTTI_CROSS_NIC", number, job, "",
+         "Whether the ib plugin joins adapters of different rails: 0 never, 1 freely, 2 only for GPU buffers or where "
+         "two hosts share no rail. Unset: 2."}),
     {"TUTTI_GPU_PEERS", flag, job, "1",
      "Lets the GPUs of one host use each other's memory. 0 goes through host memory."},
     {"TUTTI_GPU_NET", flag, inherited, "1", "Lets a plugin send from and receive into GPU memory, where it can."},

@@ -2,7 +2,7 @@ if(NOT TARGET tutti-net-ib)
   return()
 endif()
 
-tutti_add_test(ib_ports_test SOURCES ports_test.cpp LIBRARIES tutti_ib_core)
+tutti_add_test(ib_ports_test SOURCES pairing_test.cpp ports_test.cpp LIBRARIES tutti_ib_core)
 target_include_directories(ib_ports_test PRIVATE ${PROJECT_SOURCE_DIR}/plugins)
 
 add_library(ib_all_ports MODULE all_ports_plugin.cpp)
@@ -17,6 +17,14 @@ target_link_libraries(ib_verbs_test PRIVATE tutti_net_test_host GTest::gtest_mai
 target_compile_options(ib_verbs_test PRIVATE -Og)
 target_compile_definitions(ib_verbs_test PRIVATE ALL_PORTS_PLUGIN_PATH="$<TARGET_FILE:ib_all_ports>")
 add_dependencies(ib_verbs_test ib_all_ports)
+
+add_executable(ib_adapters_test adapters_test.cpp)
+target_include_directories(ib_adapters_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_include_directories(ib_adapters_test SYSTEM PRIVATE ${IBVERBS_INCLUDE_DIR})
+target_link_libraries(ib_adapters_test PRIVATE tutti_net_test_host GTest::gtest_main GTest::gmock)
+target_compile_definitions(ib_adapters_test PRIVATE IB_PLUGIN_PATH="$<TARGET_FILE:tutti-net-ib>")
+set_target_properties(ib_adapters_test PROPERTIES ENABLE_EXPORTS ON)
+add_dependencies(ib_adapters_test tutti-net-ib)
 
 add_test(NAME ib_softroce COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/softroce_test.sh ${PROJECT_BINARY_DIR})
 set_tests_properties(ib_softroce PROPERTIES TIMEOUT 900 SKIP_RETURN_CODE 77 PROCESSORS 2)

@@ -1,5 +1,5 @@
 // The ib plugin with every device in every route, whatever the caller lists. The accepting side lists them backwards,
-// so that traffic goes from one adapter to another.
+// so that with TUTTI_CROSS_NIC=1 traffic goes from one adapter to another.
 #include <dlfcn.h>
 #include <tutti/net.h>
 

@@ -6,9 +6,10 @@
 
 #include <cstring>
 #include <deque>
+#include <filesystem>
+#include <fstream>
 #include <map>
 
-#include "ib/handle.h"
 #include "ib/port.h"
 
 #undef ibv_query_port
@@ -26,6 +27,7 @@ struct Adapter {
   ibv_port_state state = IBV_PORT_ACTIVE;
   uint8_t link_layer = IBV_LINK_LAYER_ETHERNET;
   int open_error = 0;
+  std::string folder;  // In sysfs.
 };
 
 std::vector<Adapter> adapters;
@@ -45,6 +47,7 @@ ibv_device** ibv_get_device_list(int* count) {
   for (const Adapter& adapter : adapters) {
     list[(*count)++] = &devices.emplace_back();
     std::snprintf(devices.back().name, sizeof devices.back().name, "%s", adapter.name);
+    adapter.folder.copy(devices.back().ibdev_path, sizeof devices.back().ibdev_path - 1);
   }
   return list;
 }
@@ -106,8 +109,10 @@ class DescribedPorts : public testing::Test {
         [](void* self, const char* name) { return static_cast<DescribedPorts*>(self)->settings_[name]; }};
     try {
       std::string chosen;
+      rails_.clear();
       for (const auto& port : open_ports(host, Settings(host))) {
-        EXPECT_EQ(port->properties().megabits_per_second, 200'000U);
+        EXPECT_EQ(port->properties().megabits_per_second, megabits_per_second_);
+        rails_.push_back(port->rail());
         chosen += port->name() + "@" + std::to_string(port->gid().index) + " ";
       }
       return chosen;
@@ -118,6 +123,8 @@ class DescribedPorts : public testing::Test {
 
   std::map<std::string, const char*> settings_;
   std::string log_;
+  uint64_t megabits_per_second_ = 200'000;
+  std::vector<uint32_t> rails_;
 };
 
 bool has(const std::string& text, const char* part) { return text.find(part) != std::string::npos; }
@@ -159,19 +166,27 @@ TEST_F(DescribedPorts, TheSettingSelectsThem) {
   EXPECT_TRUE(has(filtered("m1:one"), "a port in TUTTI_IB_HCA is \"one\""));
 }
 
-TEST(Pairing, NeverJoinsInfinibandWithEthernet) {
-  const Handle mixed{
-      .port_count = 3,
-      .ports = {{.fabric = Fabric::infiniband}, {.fabric = Fabric::roce_v2_ipv4}, {.fabric = Fabric::roce_v2_ipv4}}};
-  const Handle ethernet{.port_count = 1, .ports = {{.fabric = Fabric::roce_v2_ipv4}}};
-  const Handle infiniband{.port_count = 1, .ports = {{.fabric = Fabric::infiniband}}};
-  for (const bool connects : {false, true}) {
-    const std::vector<PortPair> ours = pair_ports(mixed, ethernet, connects),
-                                theirs = pair_ports(ethernet, mixed, !connects);
-    ASSERT_TRUE(ours.size() == 1 && theirs.size() == 1);
-    EXPECT_TRUE(ours[0].own == 1 && ours[0].peer == 0 && theirs[0].own == 0 && theirs[0].peer == 1);
-    EXPECT_THROW(pair_ports(infiniband, ethernet, connects), Failure);
-  }
+TEST_F(DescribedPorts, AnXdrPortShowsItsRealSpeed) {
+  const std::filesystem::path folder = testing::TempDir() + "xdr" + std::to_string(getpid());
+  std::filesystem::create_directories(folder / "ports/1");
+  std::ofstream(folder / "ports/1/rate") << "800 Gb/sec (4X XDR)\n";
+  megabits_per_second_ = 800'000;
+  EXPECT_EQ(choose({{.name = "xdr", .gids = routable, .folder = folder}}), "xdr:1@0 ");
+  std::filesystem::remove_all(folder);
+}
+
+TEST_F(DescribedPorts, APortKeepsItsRailWhenOthersAreDownOrListedInAnotherOrder) {
+  choose({{"a", routable}, {"b", routable}});
+  const std::vector<uint32_t> both = rails_;
+  ASSERT_NE(both.at(0), both.at(1));
+  choose({{"b", routable}, {"a", routable, IBV_PORT_DOWN}});
+  EXPECT_EQ(rails_, std::vector{both[1]});
+}
+
+TEST(Subnets, AreThoseOfTheHostsInterfaces) {
+  Gid gid{.fabric = Fabric::roce_v2_ipv4, .is_routable = true};
+  inet_pton(AF_INET6, "::ffff:127.0.0.1", gid.value.raw);
+  EXPECT_EQ(gid.subnet_bits(), 96 + 8);
 }
 
 }  // namespace

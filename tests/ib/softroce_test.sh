@@ -26,7 +26,7 @@ else
   fi
   TUTTI_IB_HCA=rxe0 bin/tutti-net-conformance "$one_adapter" "${options[@]}"
   if [[ $mode != full ]]; then options[0]+=':Lifetime.AForced*:Lifetime.AKilled*:Lifetime.ConnectionsLeave*'; fi
-  TUTTI_IB_QPS=2 bin/tutti-net-conformance "$both_adapters" "${options[@]}"
+  TUTTI_CROSS_NIC=1 TUTTI_IB_QPS=2 bin/tutti-net-conformance "$both_adapters" "${options[@]}"
   if [[ -x bin/job_worker ]]; then
     export TUTTI_SHM=0
     TUTTI_NET_PLUGIN=ib TUTTI_IB_HCA=rxe0 "$tests/programs/mpirun-loopback" 2 bin/job_worker collectives
@@ -34,7 +34,8 @@ else
   else
     echo "The jobs are skipped: the build has no MPI."
   fi
-  bin/ib_verbs_test
+  bin/ib_adapters_test
+  bin/ib_verbs_test # Last, since it takes a port down.
 fi
 
 left=$(rdma resource show qp | grep -v 'type GSI' || true)

@@ -13,7 +13,10 @@ namespace tutti::net_test {
 namespace {
 
 struct Plugin {
-  Plugin() { load_plugin(ALL_PORTS_PLUGIN_PATH); }
+  Plugin() {
+    setenv("TUTTI_CROSS_NIC", "1", 1);
+    load_plugin(ALL_PORTS_PLUGIN_PATH);
+  }
 };
 
 struct Peers : Plugin {
@@ -86,16 +89,17 @@ TEST(Verbs, DeviceMemoryIsMovedAndFlushedByTheAdapterAlone) {
 }
 
 TEST(Verbs, ALowLockedMemoryLimitIsNamedWithTheRemedy) {
-  const Plugin plugin;
-  Endpoint endpoint;
+  Peers peers;
   rlimit before{};
   getrlimit(RLIMIT_MEMLOCK, &before);
   const rlimit low{64 << 10, before.rlim_max};
   ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &low), 0);
   ASSERT_EQ(seteuid(65534), 0);  // The limit does not bind root.
-  expect_failure({"rxe0:1", "1048576 bytes", "64 KiB", "ulimit -l unlimited"},
-                 [&] { const Buffer buffer(1 << 20, &endpoint); });
-  expect_failure({"64 KiB", "ulimit -l unlimited"}, [&] { const Connection connection(endpoint, true, ""); });
+  Traffic left(peers.left, {.registered = true});
+  left.send({100'000});
+  expect_failure({"rxe0:1", "100000 bytes", "64 KiB", "ulimit -l unlimited"}, [&] { left.step(); });
+  expect_failure({"64 KiB", "ulimit -l unlimited"},
+                 [&] { const Connection connection(peers.left_endpoint, true, ""); });
   ASSERT_EQ(seteuid(0), 0);
   setrlimit(RLIMIT_MEMLOCK, &before);
 }
@@ -110,15 +114,17 @@ TEST(Verbs, ALostPeerIsNamedWithTheAdaptersAndTheCause) {
   repeat_until("the offer", [&] { return done(net->probe(peers.right.get(), &offer)); });
   usleep(100'000);
   peers.right.disconnect(false);
-  expect_failure({"rank 0 (test)", "from rxe0:1 to its rxe1:1", "The peer has died"},
+  expect_failure({"rank 0 (test)", "from rxe0:1 to its rxe1:1", "The peer has died", "TUTTI_CROSS_NIC=0"},
                  [&] { repeat_until("the failure", [&] { return left.step() && false; }); });
 }
 
-TEST(Verbs, APortThatGoesDownFailsItsConnectionsAndIsThenPassedOver) {
-  Peers peers;
-  Traffic left(peers.left);
+TEST(Verbs, APortThatStaysDownIsNamedAsTheCauseAndIsThenPassedOver) {
+  Peers peers({}, Settings{{"TUTTI_IB_TIMEOUT", "14"}, {"TUTTI_IB_RETRY_COUNT", "3"}});
+  Traffic right(peers.right);
   ASSERT_EQ(std::system("test -e /sys/class/infiniband/rxe1 && ip link set veth1 down"), 0);
-  expect_failure({"rank 0 (test)", "has gone down"}, [&] { repeat_until("the failure", [&] { return left.step(); }); });
+  right.send({100'000});
+  expect_failure({"rank 1 (test)", "rxe1:1 has gone down"},
+                 [&] { repeat_until("the failure", [&] { return right.step() && false; }); });
   expect_failure({"rxe1:1: it is down"}, [] { const Endpoint endpoint(Settings{{"TUTTI_IB_HCA", "rxe1"}}); });
   EXPECT_EQ(std::system("ip link set veth1 up"), 0);
 }
