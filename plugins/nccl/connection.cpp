@@ -21,7 +21,8 @@ uint64_t number_of(const tutti_net_request_t* request) { return reinterpret_cast
 
 }  // namespace
 
-Connection::Connection(std::shared_ptr<Vendor> vendor, const Device& device, std::string peer_name, Invitation& invitation)
+Connection::Connection(std::shared_ptr<Vendor> vendor, const Device& device, std::string peer_name,
+                       Invitation& invitation)
     : vendor_(std::move(vendor)),
       peer_name_(std::move(peer_name)),
       slots_(std::make_unique<Slots>()),

@@ -75,8 +75,8 @@ Table::Table(const std::string& path, const std::string& symbol, const char* rem
 
 void Table::read_name() {
   const char* name = as<abi::V8>().name;
-  description_ = std::string("\"") + (name != nullptr ? name : "") + "\" (" + path_ + ", ABI v" +
-                 std::to_string(version_) + ")";
+  description_ =
+      std::string("\"") + (name != nullptr ? name : "") + "\" (" + path_ + ", ABI v" + std::to_string(version_) + ")";
 }
 
 void Table::require(std::initializer_list<std::pair<const char*, bool>> members) const {

@@ -72,7 +72,10 @@ tutti_net_status_t listen(tutti_net_endpoint_t* endpoint, const tutti_net_route_
   return guarded(endpoint->host, [&] {
     const Device& device = endpoint->device_at(route->device_count > 0 ? route->devices[0] : 0);
     Connection::Invitation invitation;
-    std::unique_ptr<tutti_net_connection> connection(new tutti_net_connection{*endpoint, {endpoint->background_calls, endpoint->isolates_connections, endpoint->vendor, device, route->peer_name, invitation}});
+    std::unique_ptr<tutti_net_connection> connection(
+        new tutti_net_connection{*endpoint,
+                                 {endpoint->background_calls, endpoint->isolates_connections, endpoint->vendor, device,
+                                  route->peer_name, invitation}});
     const std::lock_guard lock(endpoint->mutex);
     endpoint->connections.insert(connection.get());
     std::memcpy(handle, &invitation, sizeof invitation);

@@ -315,29 +315,30 @@ static int close_listen(void* listener) {
 }
 
 static const Net whole_table = {.name = "strict",
-                                     .init = init,
-                                     .devices = devices,
-                                     .get_properties = get_properties,
-                                     .listen = net_listen,
-                                     .connect = net_connect,
-                                     .accept = net_accept,
-                                     .reg_mr = reg_mr,
-                                     .reg_mr_dmabuf = reg_mr_dmabuf,
-                                     .dereg_mr = dereg_mr,
-                                     .isend = isend,
-                                     .irecv = irecv,
-                                     .iflush = iflush,
-                                     .test = FAULT == NO_TEST ? NULL : test,
-                                     .close_send = close_send,
-                                     .close_recv = close_recv,
-                                     .close_listen = close_listen,
-                                     SINCE_11(.finalize = finalize)};
+                                .init = init,
+                                .devices = devices,
+                                .get_properties = get_properties,
+                                .listen = net_listen,
+                                .connect = net_connect,
+                                .accept = net_accept,
+                                .reg_mr = reg_mr,
+                                .reg_mr_dmabuf = reg_mr_dmabuf,
+                                .dereg_mr = dereg_mr,
+                                .isend = isend,
+                                .irecv = irecv,
+                                .iflush = iflush,
+                                .test = FAULT == NO_TEST ? NULL : test,
+                                .close_send = close_send,
+                                .close_recv = close_recv,
+                                .close_listen = close_listen,
+                                SINCE_11(.finalize = finalize)};
 
 /* As in HPC-X's plugin, the first init fills in the table. */
 static int first_init(SINCE_11(void** context, uint64_t id, Config* config, ) Logger log SINCE_10(, Profiler profiler));
 EXPORTED Net TABLE(VERSION) = {.name = "strict", .init = first_init};
 
-static int first_init(SINCE_11(void** context, uint64_t id, Config* config, ) Logger log SINCE_10(, Profiler profiler)) {
+static int first_init(SINCE_11(void** context, uint64_t id, Config* config, )
+                          Logger log SINCE_10(, Profiler profiler)) {
   TABLE(VERSION) = whole_table;
   return init(SINCE_11(context, id, config, ) log SINCE_10(, profiler));
 }
