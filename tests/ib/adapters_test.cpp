@@ -87,7 +87,7 @@ struct Peers {
   // Makes the left side's lane the last that was connected.
   void join_right_first() {
     last_connected = nullptr;
-    repeat_until("the right lane", [&] { return !right.join(left.handle()) && last_connected != nullptr; });
+    repeat_until("the right lane", [&] { return right.join(left.handle()) || last_connected != nullptr; });
     join(left, right);
   }
   void await_left_failure() {

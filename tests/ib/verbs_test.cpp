@@ -90,13 +90,17 @@ TEST(Verbs, DeviceMemoryIsMovedAndFlushedByTheAdapterAlone) {
 
 TEST(Verbs, ALowLockedMemoryLimitIsNamedWithTheRemedy) {
   Peers peers;
+  Traffic left(peers.left, {.registered = true}), right(peers.right);
+  right.send({100'000});
+  left.expect({100'000});
+  right.step();
+  tutti_net_message_t offer;
+  repeat_until("the offer", [&] { return done(net->probe(peers.left.get(), &offer)); });
   rlimit before{};
   getrlimit(RLIMIT_MEMLOCK, &before);
   const rlimit low{64 << 10, before.rlim_max};
   ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &low), 0);
   ASSERT_EQ(seteuid(65534), 0);  // The limit does not bind root.
-  Traffic left(peers.left, {.registered = true});
-  left.send({100'000});
   expect_failure({"rxe0:1", "100000 bytes", "64 KiB", "ulimit -l unlimited"}, [&] { left.step(); });
   expect_failure({"64 KiB", "ulimit -l unlimited"},
                  [&] { const Connection connection(peers.left_endpoint, true, ""); });
