@@ -4,6 +4,7 @@
 
 #include <cstdarg>
 #include <cstdio>
+#include <cstring>
 #include <map>
 #include <mutex>
 
@@ -11,8 +12,8 @@ namespace tutti::nccl {
 namespace {
 
 thread_local const tutti_net_host_t* current_host = nullptr;
-// A result code says little; the cause is in the warning before it.
-thread_local char last_warning[512];
+// A result code says little. The cause is in the warnings before it, mostly in the first.
+thread_local char warnings[512];
 
 // Ranks may be threads, and NCCL never initialises or finalizes a plugin from two at once.
 std::mutex lifetime_mutex;
@@ -44,20 +45,23 @@ abi::PropertiesV9<8> widened(const Older& given) {
 
 LogScope::LogScope(const tutti_net_host_t& host) {
   current_host = &host;
-  last_warning[0] = '\0';
+  warnings[0] = '\0';
 }
 
 LogScope::~LogScope() { current_host = nullptr; }
 
 void log(int level, unsigned long, const char*, int, const char* format, ...) {
   if (current_host == nullptr || level == abi::log_trace) return;
-  char text[sizeof last_warning];
+  char text[sizeof warnings];
   va_list arguments;
   va_start(arguments, format);
   std::vsnprintf(text, sizeof text, format, arguments);
   va_end(arguments);
   const bool is_warning = level == abi::log_warn || level == abi::log_abort;
-  if (is_warning) std::snprintf(last_warning, sizeof last_warning, "%s", text);
+  if (is_warning) {
+    const size_t used = std::strlen(warnings);
+    std::snprintf(warnings + used, sizeof warnings - used, used == 0 ? "%s" : "; %s", text);
+  }
   // Plugins also warn of a peer's orderly exit. A warning that matters becomes part of an error.
   current_host->log(current_host->user, is_warning ? TUTTI_NET_LOG_INFO : TUTTI_NET_LOG_DEBUG, text);
 }
@@ -88,7 +92,8 @@ void Table::require(std::initializer_list<std::pair<const char*, bool>> members)
 void Table::check(abi::Result result, const char* call) const {
   if (result == abi::success) return;
   std::string sentence = std::string(call) + " of " + description_ + " gave " + name_of(result);
-  if (last_warning[0] != '\0') sentence += std::string(": ") + last_warning;
+  if (warnings[0] != '\0') sentence += std::string(": ") + warnings;
+  warnings[0] = '\0';
   if (sentence.ends_with('.')) sentence.pop_back();
   throw Failure(sentence, result == abi::remote);
 }
@@ -102,7 +107,7 @@ void Table::initialise(const std::function<abi::Result(uint64_t)>& init) {
 }
 
 void Table::call_init(const std::function<abi::Result(uint64_t)>& init) const {
-  last_warning[0] = '\0';
+  warnings[0] = '\0';
   static uint64_t context_count = 0;
   if (version_ >= 11) return check(init(++context_count), "init");
   static std::map<const void*, std::optional<Failure>> outcomes;

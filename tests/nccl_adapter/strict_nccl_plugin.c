@@ -67,6 +67,7 @@ static int init(SINCE_11(void** context, uint64_t id, Config* config, ) Logger l
   SINCE_10((void)profiler;)
   if (FAULT == FAILED_INIT) {
     WARN("the driver is %d versions too old", 3);
+    WARN("Initializing failed"); /* aws-ofi-nccl, too, ends with a warning that says nothing. */
     return SYSTEM_ERROR;
   }
 #if VERSION >= 11
