@@ -8,7 +8,7 @@ namespace tutti::nccl {
 namespace {
 
 // Changes with the layout of invitations and slots.
-constexpr uint64_t invitation_format = 0x7475'4E43'434C'0002;
+constexpr uint64_t invitation_format = 0x7475'4E43'434C'0003;
 // The comms fail one by one when the peer leaves, and another may still be delivering what it sent last.
 constexpr auto quiet_before_failing = std::chrono::milliseconds(200);
 
@@ -59,8 +59,16 @@ bool Connection::join(const Invitation& peer) {
   is_ready &= lanes_[payloads_out].connect(peer.payloads);
   is_ready &= lanes_[slots_in].accept();
   is_ready &= lanes_[payloads_in].accept();
-  if (is_ready) advance();
-  return is_ready;
+  return is_ready && greet();
+}
+
+// HPC-X's UCX layer completes a comm only with its first send, and cannot close one cleanly whose receiver still waits
+// for that. So the first slot in each direction is a greeting. A failure is left to the calls that follow.
+bool Connection::greet() {
+  Lane& slots = lanes_[slots_out];
+  if (slots.queued() == 0) slots.queue({&slots_->out[0], offsetof(Slot, payload), &slot_memory_});
+  advance();
+  return (consumed_slots_ > 0 && slots.finished() > 0) || slots.failure() || lanes_[slots_in].failure();
 }
 
 void Connection::post_slot() {
@@ -70,6 +78,7 @@ void Connection::post_slot() {
 
 void Connection::advance() {
   lanes_[slots_in].advance();
+  if (consumed_slots_ == 0 && lanes_[slots_in].finished() > 0) release();  // The greeting.
   lanes_[payloads_in].advance();
   lanes_[slots_out].advance();
   lanes_[payloads_out].advance(lanes_[slots_out].finished());

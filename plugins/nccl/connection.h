@@ -55,6 +55,7 @@ class Connection {
   // The four lanes, and the flushes of the last.
   enum Queue { slots_out, slots_in, payloads_out, payloads_in, flushes };
 
+  bool greet();
   const Slot& oldest_slot() const;
   void post_slot();
   void advance();

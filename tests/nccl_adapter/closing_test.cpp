@@ -51,6 +51,13 @@ TEST(Closing, APluginThatWaitsForThePeerHoldsUpNothing) {
   repeat_until("the late close", [&] { return plugin.get(&StrictControl::live_comms) == 0; });
 }
 
+TEST(Joining, LeavesNoReceivePostedOnACommThatHasNeverSent) {
+  const StrictPlugin plugin("v11");
+  Endpoint rank(plugin.settings()), peer(plugin.settings());
+  const Ends idle(rank, peer);
+  EXPECT_EQ(plugin.get(&StrictControl::greeted_comms), 2);
+}
+
 TEST(Joining, APluginThatWaitsForThePeerDoesNotBlockTheCaller) {
   const StrictPlugin plugin("v11");
   Endpoint rank(plugin.settings()), peer(plugin.settings());

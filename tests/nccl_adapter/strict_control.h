@@ -17,6 +17,7 @@ typedef struct {
   long stalls_accept, stalls_net_close;
 
   long host_registrations, device_registrations, dmabuf_registrations, flushes, reductions, accepts;
-  long dmabuf_start; /* The address that the last dma-buf's offset 0 stands for. */
+  long greeted_comms; /* Those that have sent anything. */
+  long dmabuf_start;  /* The address that the last dma-buf's offset 0 stands for. */
   long live_registrations, live_comms, live_collnet_objects;
 } StrictControl;

@@ -279,7 +279,7 @@ static int test(void* opaque, int* done, int* sizes) {
   /* Odd versions give the size that was posted, as HPC-X's UCX layer does. */
   if (sizes != NULL) sizes[0] = (int)(VERSION % 2 == 1 ? request->room : request->length);
   request->comm = NULL;
-  ++comm->finished;
+  if (comm->finished++ == 0 && comm->sends) COUNT(greeted_comms, 1);
   return OK;
 }
 
