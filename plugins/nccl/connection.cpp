@@ -8,7 +8,7 @@ namespace tutti::nccl {
 namespace {
 
 // Changes with the layout of invitations and slots.
-constexpr uint64_t invitation_format = 0x7475'4E43'434C'0002;
+constexpr uint64_t invitation_format = 0x7475'4E43'434C'0003;
 // The comms fail one by one when the peer leaves, and another may still be delivering what it sent last.
 constexpr auto quiet_before_failing = std::chrono::milliseconds(200);
 
@@ -21,14 +21,16 @@ uint64_t number_of(const tutti_net_request_t* request) { return reinterpret_cast
 
 }  // namespace
 
-Connection::Connection(Vendor& vendor, const Device& device, std::string peer_name, Invitation& invitation)
-    : peer_name_(std::move(peer_name)),
+Connection::Connection(std::shared_ptr<Vendor> vendor, const Device& device, std::string peer_name,
+                       Invitation& invitation)
+    : vendor_(std::move(vendor)),
+      peer_name_(std::move(peer_name)),
       slots_(std::make_unique<Slots>()),
       slot_memory_{slots_.get(), sizeof(Slots)},
-      lanes_{{{vendor, device, Direction::out},
-              {vendor, device, Direction::in},
-              {vendor, device, Direction::out},
-              {vendor, device, Direction::in}}} {
+      lanes_{{{*vendor_, device, Direction::out},
+              {*vendor_, device, Direction::in},
+              {*vendor_, device, Direction::out},
+              {*vendor_, device, Direction::in}}} {
   invitation = {.format = invitation_format};
   lanes_[slots_in].listen(invitation.slots);
   lanes_[payloads_in].listen(invitation.payloads);
@@ -42,19 +44,31 @@ Connection::~Connection() {
   if (!all_closed) std::ignore = slots_.release();
 }
 
-bool Connection::join(const void* peer_invitation, size_t bytes) {
+Connection::Invitation Connection::read_invitation(const void* data, size_t bytes) const {
   Invitation peer{};
-  if (bytes == sizeof peer) std::memcpy(&peer, peer_invitation, bytes);
+  if (bytes == sizeof peer) std::memcpy(&peer, data, bytes);
   if (peer.format != invitation_format) {
     throw Failure(peer_name_ + " does not use this NCCL adapter. Install the same plugins and Tutti on every host");
   }
+  return peer;
+}
+
+bool Connection::join(const Invitation& peer) {
   // All four are polled each time, since either side's connect may wait for the other's accept.
   bool is_ready = lanes_[slots_out].connect(peer.slots);
   is_ready &= lanes_[payloads_out].connect(peer.payloads);
   is_ready &= lanes_[slots_in].accept();
   is_ready &= lanes_[payloads_in].accept();
-  if (is_ready) advance();
-  return is_ready;
+  return is_ready && greet();
+}
+
+// HPC-X's UCX layer completes a comm only with its first send, and cannot close one cleanly whose receiver still waits
+// for that. So the first slot in each direction is a greeting. A failure is left to the calls that follow.
+bool Connection::greet() {
+  Lane& slots = lanes_[slots_out];
+  if (slots.queued() == 0) slots.queue({&slots_->out[0], offsetof(Slot, payload), &slot_memory_});
+  advance();
+  return (consumed_slots_ > 0 && slots.finished() > 0) || slots.failure() || lanes_[slots_in].failure();
 }
 
 void Connection::post_slot() {
@@ -64,6 +78,7 @@ void Connection::post_slot() {
 
 void Connection::advance() {
   lanes_[slots_in].advance();
+  if (consumed_slots_ == 0 && lanes_[slots_in].finished() > 0) release();  // The greeting.
   lanes_[payloads_in].advance();
   lanes_[slots_out].advance();
   lanes_[payloads_out].advance(lanes_[slots_out].finished());
@@ -139,7 +154,10 @@ bool Connection::probe(tutti_net_message_t& message) {
   const Slot& slot = oldest_slot();
   const bool is_eager = slot.is_eager != 0;
   const size_t slot_bytes = offsetof(Slot, payload) + (is_eager ? slot.payload_bytes : 0);
-  if (lanes_[slots_in].transfer(consumed_slots_).bytes != slot_bytes || slot_bytes < offsetof(Slot, payload)) {
+  // HPC-X's UCX layer reports the size of the buffer, not that of the message.
+  const size_t reported_bytes = lanes_[slots_in].transfer(consumed_slots_).bytes;
+  if ((reported_bytes != slot_bytes && reported_bytes != sizeof(Slot)) ||
+      (is_eager && slot.payload_bytes > most_eager_bytes)) {
     throw Failure("a message from " + peer_name_ + " does not have the length that it states");
   }
   message = {slot.header, slot.payload_bytes, is_eager ? slot.payload : nullptr};
@@ -203,6 +221,10 @@ bool Connection::test(const tutti_net_request_t* request) {
 
 void Connection::forget(const tutti_net_memory* memory) noexcept {
   for (Lane& lane : lanes_) lane.forget(memory);
+}
+
+void Connection::deregister_all() noexcept {
+  for (Lane& lane : lanes_) lane.deregister_all();
 }
 
 }  // namespace tutti::nccl

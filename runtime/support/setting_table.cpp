@@ -39,6 +39,8 @@ constexpr SettingRow rows[] = {
             "How often to try the tracker again, 1, 2, 4... seconds later. Unset: often, until the timeout."}),
     {"TUTTI_TASK_ID", text, rank, "", "Names a worker at the tracker, and orders the ranks that the tracker assigns."},
     {"TUTTI_SECRET", text, rank, "", "Text that the tracker and every rank must share. It is never sent or logged."},
+    {"TUTTI_NET_ISOLATE", flag, inherited, "1",
+     "Keeps the connections of an NCCL plugin apart, so that losing one spares the others. 0 saves its resources."},
     {"TUTTI_IB_HCA", text, inherited, "",
      "Adapters to use: prefixes, each with an optional `:port`, with commas between them. A leading `=` asks "
      "for exact names, a leading `^` excludes."},
@@ -52,6 +54,11 @@ constexpr SettingRow rows[] = {
             "A packet is sent again after 4.096 microseconds times 2 to this power. Unset: 20."}),
     within(0, 7, {"TUTTI_IB_RETRY_COUNT", number, inherited, "", "How often a packet is sent again. Unset: 7."}),
     within(1, 16, {"TUTTI_IB_QPS", number, job, "", "Queue pairs to each peer on each adapter. Unset: 1."}),
+    within(
+        0, 2,
+        {"TUTTI_CROSS_NIC", number, job, "",
+         "Whether the ib plugin joins adapters of different rails: 0 never, 1 freely, 2 only for GPU buffers or where "
+         "two hosts share no rail. Unset: 2."}),
     {"TUTTI_GPU_PEERS", flag, job, "1",
      "Lets the GPUs of one host use each other's memory. 0 goes through host memory."},
     {"TUTTI_GPU_NET", flag, inherited, "1", "Lets a plugin send from and receive into GPU memory, where it can."},
@@ -101,6 +108,7 @@ constexpr FallbackRow fallbacks[] = {
     {"TUTTI_IB_SL", "NCCL_IB_SL", Conversion::number},
     {"TUTTI_IB_TIMEOUT", "NCCL_IB_TIMEOUT", Conversion::limit},
     {"TUTTI_IB_RETRY_COUNT", "NCCL_IB_RETRY_CNT", Conversion::limit},
+    {"TUTTI_CROSS_NIC", "NCCL_CROSS_NIC", Conversion::number},
     {"TUTTI_GPU_PEERS", "NCCL_P2P_DISABLE", Conversion::disables},
 };
 
