@@ -30,7 +30,7 @@ int64_t lead_in(Field field, const Stamp& a, const Stamp& b) {
 // It starts anew with any progress.
 template <typename Wait>
 Wait& continue_wait(std::optional<Wait>& wait, uint64_t fingerprint) {
-  if (!wait || wait->fingerprint != fingerprint) wait.emplace().fingerprint = fingerprint;
+  if (!wait || wait->fingerprint != fingerprint) wait.emplace(fingerprint);
   return *wait;
 }
 

@@ -26,7 +26,9 @@ class GpuWatch final : RankGpu::Listener {
  private:
   // What is known of a time without progress.
   struct Wait {
-    uint64_t fingerprint = 0;
+    explicit Wait(uint64_t own_fingerprint) : fingerprint(own_fingerprint) {}
+
+    uint64_t fingerprint;
     Stopwatch stopwatch;
     Duration next_question{};
     std::optional<Duration> gone_since;
