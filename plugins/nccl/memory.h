@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 
 #include "library.h"
 
@@ -12,11 +13,15 @@ struct tutti_net_memory {
   bool is_on_device = false;
   tutti::plugin::Descriptor dmabuf;  // The adapter's own copy, since the runtime's may be closed before first use.
   uint64_t dmabuf_offset = 0;
+  std::shared_ptr<const void> dmabuf_token;  // Its owners are the registrations that keep a descriptor.
 };
 
 namespace tutti::nccl {
 
 inline bool is_on_device(const tutti_net_memory* memory) { return memory != nullptr && memory->is_on_device; }
+
+// A program may register thousands of buffers under `ulimit -n 1024`.
+constexpr long most_kept_dmabufs = 128;
 
 // iflush takes an int. A flush orders all earlier writes, so the end of a range stands for the whole.
 constexpr size_t most_flush_bytes = 1 << 30;

@@ -108,13 +108,18 @@ tutti_net_status_t register_memory(tutti_net_endpoint_t* endpoint, void* data, s
     if ((kind & kinds) == 0) {
       throw Failure(endpoint->vendor->description() + " does not take memory of kind " + std::to_string(kind));
     }
-    plugin::Descriptor dmabuf;
-    if (kind == TUTTI_NET_MEMORY_DMABUF) {
+    static const auto token = std::make_shared<bool>();
+    tutti_net_memory memory{data, bytes, kind != TUTTI_NET_MEMORY_HOST, {}, dmabuf_offset};
+    if (kind == TUTTI_NET_MEMORY_DMABUF && token.use_count() <= most_kept_dmabufs) {
       const int copy = fcntl(dmabuf_fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
       if (copy < 0) throw Failure("cannot keep the descriptor of a dma-buf: " + plugin::errno_text(errno));
-      dmabuf = plugin::Descriptor(copy);
+      memory.dmabuf = plugin::Descriptor(copy);
+      memory.dmabuf_token = token;
+    } else if (kind == TUTTI_NET_MEMORY_DMABUF && (kinds & TUTTI_NET_MEMORY_DEVICE) == 0) {
+      throw Failure(endpoint->vendor->description() + " takes GPU memory only as dma-bufs, and " +
+                    std::to_string(most_kept_dmabufs) + " are in use. Register fewer and larger buffers");
     }
-    *out = new tutti_net_memory{data, bytes, kind != TUTTI_NET_MEMORY_HOST, std::move(dmabuf), dmabuf_offset};
+    *out = new tutti_net_memory(std::move(memory));
   });
 }
 

@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include <list>
+
 #include "strict_plugin.h"
 
 namespace tutti::net_test {
@@ -85,6 +87,23 @@ TEST(DeviceMessages, GoByAddressWhereADmaBufIsRefused) {
   plugin.set(&StrictControl::fails_dmabuf, 1);
   expect_to_cross(plugin, TUTTI_NET_MEMORY_DMABUF);
   EXPECT_EQ(plugin.get(&StrictControl::device_registrations), 2);
+}
+
+TEST(DeviceMessages, KeepAtMost128DescriptorsOfDmaBufs) {
+  const StrictPlugin plugin("v12");
+  plugin.set(&StrictControl::net_kinds, dmabuf_pointers);
+  Endpoint without_addresses(plugin.settings());
+  std::list<DeviceBuffer> held;
+  while (held.size() < 128) held.emplace_back(plugin, without_addresses, TUTTI_NET_MEMORY_DMABUF);
+  EXPECT_THAT([&] { DeviceBuffer(plugin, without_addresses, TUTTI_NET_MEMORY_DMABUF); },
+              fails_saying("128 are in use"));
+
+  plugin.set(&StrictControl::net_kinds, cuda_pointers | dmabuf_pointers);
+  expect_to_cross(plugin, TUTTI_NET_MEMORY_DMABUF);
+  EXPECT_EQ(plugin.get(&StrictControl::device_registrations), 2);
+  held.clear();
+  expect_to_cross(plugin, TUTTI_NET_MEMORY_DMABUF);
+  EXPECT_EQ(plugin.get(&StrictControl::dmabuf_registrations), 2);
 }
 
 TEST(DeviceMessages, AreOfferedOnlyAsThePluginSays) {
