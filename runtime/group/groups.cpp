@@ -238,7 +238,8 @@ std::optional<Error> Groups::leave() {
     if (!group->is_member()) continue;
     const bool has_delivered = group->communicator().mailbox().close();
     const GroupState& state = group->communicator().group();
-    if (state.id == 0 && !shrunk_.contains(0) && state.has_failed() && state.cause().code() == TUTTI_ERROR_ABORTED)
+    if (state.id == 0 && !shrunk_.contains(0) && state.has_failed() && state.cause().code() == TUTTI_ERROR_ABORTED &&
+        services_.health.farewell_of(0).empty())
       abort_of_world_ = state.cause();
     const Instant start = Clock::now();
     group->communicator().confirm_last_calls(patience);

@@ -49,8 +49,9 @@ void Health::remove(const GroupState& group) {
   if (auto node = groups_.extract(group.id); node && node.mapped().owed) removed_.insert(std::move(node));
   try {
     if (destroyed_.size() == most_destroyed_groups) destroyed_.pop_front();
-    destroyed_.push_back(group.report({.depth = 2}));
-    destroyed_.back().size = 0;
+    destroyed_.emplace_back(group.report({.depth = 2}),
+                            group.has_failed() ? std::optional(group.cause()) : std::nullopt);
+    destroyed_.back().first.size = 0;
   } catch (const std::bad_alloc&) {
     // A rank that waits in the group then learns at the timeout.
   }
@@ -121,9 +122,15 @@ void Health::tell_if_given_up(int member, uint64_t group_id) {
 
 void Health::tell_if_failed(int member, uint64_t group_id) {
   const std::lock_guard lock(mutex_);
+  const auto tell = [&](uint64_t id, const Error& cause) {
+    if ((id == group_id || gpu_lane_id(id) == group_id) && !farewells_.contains(id))
+      control_.post(member, Topic::group_failed, notice_of(id, cause, TUTTI_NO_RANK));
+  };
   for (const auto& [id, entry] : groups_) {
-    if ((id == group_id || gpu_lane_id(id) == group_id) && entry.group->has_failed() && !farewells_.contains(id))
-      control_.post(member, Topic::group_failed, notice_of(id, entry.group->cause(), TUTTI_NO_RANK));
+    if (entry.group->has_failed()) tell(id, entry.group->cause());
+  }
+  for (const auto& [group, cause] : destroyed_) {
+    if (cause) tell(group.id, *cause);
   }
 }
 
@@ -253,7 +260,7 @@ std::optional<GroupReport> Health::report_group(const ReportRequest& request) co
   const std::lock_guard lock(mutex_);
   if (const auto found = groups_.find(request.group_id); found != groups_.end())
     return found->second.group->report(request);
-  for (const GroupReport& group : destroyed_) {
+  for (const auto& [group, cause] : destroyed_) {
     if (group.id == request.group_id) return group;
   }
   return {};

@@ -122,8 +122,8 @@ class Health {
   std::map<uint64_t, Entry> groups_;
   std::map<uint64_t, Entry> removed_;  // Those that still owe a notice.
   std::atomic<bool> owes_notices_{false};
-  std::deque<GroupReport> destroyed_;
-  std::map<uint64_t, std::string> farewells_;  // By gpu_lane_id() too.
+  std::deque<std::pair<GroupReport, std::optional<Error>>> destroyed_;  // With the cause of a failure.
+  std::map<uint64_t, std::string> farewells_;                           // By gpu_lane_id() too.
   // A group can fail on one member while another is still returning from its creation.
   std::deque<std::pair<uint64_t, Error>> early_notices_;
   std::list<std::pair<Stall, bool>> stalls_;  // With whether it is the application's thread that waits.

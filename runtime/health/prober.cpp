@@ -91,8 +91,8 @@ void Prober::on_answer(int from, Reader& body) {
   const auto answer = body.get<Answer>();
   const std::string farewell = body.get_text();
   open_questions_.erase(from);
-  // A rank that completed the collective before it left has sent all that the call needs.
-  if (!farewell.empty() && (answer.sequence == 0 || answer.completed < answer.sequence)) {
+  // A rank that completed the collective has sent all that it needs, unless a later call has withdrawn that.
+  if (!farewell.empty() && (answer.sequence == 0 || answer.completed < std::max(answer.sequence, answer.begun))) {
     health_.note_departure(answer.group_id, from, {Departure::Kind::exited, Error(TUTTI_ERROR_PEER, farewell)});
     const std::lock_guard lock(mutex_);
     if (answer.group_id == confirming_group_) unconfirmed_.erase(from);

@@ -37,16 +37,24 @@ TEST_P(Leaving, KeepsWhatWasSentAndFailsTheCallThatWaitsForMore) {
 // Rank 0 tells its failure to the ranks at a distance of a power of two, and all of those have left.
 TEST(LeavingMembers, DoNotKeepAFailureFromARankThatWaits) {
   run({.size = 8}, [](const Rank& self) {
-    const bool stays = self.rank == 0 || self.rank == 3;
-    if (!stays) {
-      EXPECT_OK(tutti_group_leave(self.world, nullptr));
+    for (const bool is_destroyed_first : {false, true}) {
+      tutti_group_t group = nullptr;
+      ASSERT_OK(tutti_group_split(self.world, 0, 0, &group));
+      const auto receive_in_vain = [&](int from) {
+        int value = 0;
+        EXPECT_ERROR(tutti_recv(&value, 1, TUTTI_INT32, from, group, nullptr), TUTTI_ERROR_PEER,
+                     "rank 0 waits for rank 1", "has left the group");
+      };
+      if (self.rank != 0 && self.rank != 3) {
+        EXPECT_OK(tutti_group_leave(group, nullptr));
+      }
+      self.meet();
+      if (self.rank == 0) receive_in_vain(1);
+      if (self.rank == 0 && is_destroyed_first) tutti_group_destroy(group);
+      self.meet();
+      if (self.rank == 3) receive_in_vain(0);
+      self.meet();
     }
-    self.meet();
-    if (int value = 0; stays) {
-      EXPECT_ERROR(tutti_recv(&value, 1, TUTTI_INT32, self.rank == 0 ? 1 : 0, self.world, nullptr), TUTTI_ERROR_PEER,
-                   "rank 0 waits for rank 1", "has left the group");
-    }
-    self.meet();
   });
 }
 

@@ -237,6 +237,7 @@ void a_missing_device_fails_every_rank(Job&) {
   EXPECT(comms[0] == nullptr && comms[1] == nullptr);
 }
 
+// `count` is beyond one shot, where the survivors could complete from what rank 0 has pushed.
 void abort_ends_kernels_and_survivors_go_on(Job& j) {
   int absent = 2;
   for (int rank = 0; rank < absent; ++rank)

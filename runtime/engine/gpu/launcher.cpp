@@ -89,6 +89,7 @@ void KernelLauncher::launch_batch(Launch& launch, Receipt& receipt, Target targe
 }
 
 void KernelLauncher::capture(Launch& launch, void* native, device::Order* order) {
+  has_captured_ = true;
   device_.keep_with_graph(native, running_->memory, graphs_, std::move(launch.held));
   device_.launch(native, launch.blocks, launch.argument, order);
   const std::lock_guard lock(mutex_);

@@ -43,7 +43,8 @@ class KernelLauncher final : public GpuLane {
   bool reap();
   // Grows whenever a call outside graphs ends.
   uint64_t ended_calls() const;
-  bool has_had_graphs() const { return has_had_graphs_; }
+  bool has_had_graphs() const { return has_had_graphs_; }  // With collectives.
+  bool has_captured() const { return has_captured_; }
 
   // Fails the group, if it is still there.
   void fail(const Error& cause);
@@ -92,9 +93,10 @@ class KernelLauncher final : public GpuLane {
 
   // Showing refusals may block like a launch.
   std::mutex refusals_mutex_;
-  std::atomic<bool> has_had_graphs_{false};  // With collectives.
+  std::atomic<bool> has_had_graphs_{false};
   uint64_t shown_refusals_ = 0;
 
+  std::atomic<bool> has_captured_{false};
   std::atomic<bool> has_late_kernels_{false};  // They did not leave in time after an abort.
 
   mutable std::mutex mutex_;

@@ -70,14 +70,13 @@ void DeviceStream::use(const std::shared_ptr<KernelLauncher>& launcher, Target t
   enqueue();
   lock.lock();
   ++calls_;
-  used->has_captured = used->has_captured || target.is_captured;
   used->is_spread = used->is_spread || (used->busy_native && used->busy_native != target.native);
   used->busy_native = target.native;
 }
 
 // A kernel does not say on which stream it failed, and a graph may be replayed on any.
 bool DeviceStream::UsedGroup::has_news() const {
-  return (busy_native || has_captured || launcher->has_had_graphs()) && launcher->abandonment() != abandonment;
+  return (busy_native || launcher->has_captured()) && launcher->abandonment() != abandonment;
 }
 
 bool DeviceStream::test() {

@@ -30,7 +30,6 @@ class DeviceStream final : public Stream {
     uint64_t abandonment = 0;          // As last reported.
     std::optional<void*> busy_native;  // Where this wrapper's calls may be left.
     bool is_spread = false;            // They may be on other native streams too.
-    bool has_captured = false;
 
     bool has_news() const;
   };

@@ -41,8 +41,7 @@ class NetLink final : public Link {
     } catch (const std::exception&) {
       // Disconnecting needs no memory.
     }
-    transport_.disconnect_now(multiplexer_, world_rank_);
-    return true;
+    return transport_.try_disconnect(multiplexer_, world_rank_);
   }
 
   void prepare_to_sleep(WakeSources& sources) override { multiplexer_.prepare_to_sleep(sources); }
@@ -207,15 +206,16 @@ void Transport::give_up_on(Peer& peer) {
   peer.is_settled = true;
 }
 
-void Transport::disconnect_now(Multiplexer& multiplexer, int world_rank) noexcept {
+bool Transport::try_disconnect(Multiplexer& multiplexer, int world_rank) noexcept {
   const std::lock_guard lock(mutex_);
-  while (!multiplexer.disconnect(false)) std::this_thread::yield();
+  if (!multiplexer.disconnect(false)) return false;
   try {
     control_.note_unreachable(
         world_rank, {TUTTI_ERROR_NETWORK, "it did not take a failed call's data, so the connection was closed"});
   } catch (const std::exception&) {
     // Calls that need the peer then end at the timeout.
   }
+  return true;
 }
 
 void Transport::drain(Duration patience) {

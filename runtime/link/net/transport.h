@@ -41,7 +41,7 @@ class Transport final : MemoryRegistry::Observer {
   // For links.
   const Plugin& plugin() const { return *plugin_; }
   tutti_net_memory_t* registration_of(const void* data, size_t bytes);
-  void disconnect_now(Multiplexer& multiplexer, int world_rank) noexcept;
+  bool try_disconnect(Multiplexer& multiplexer, int world_rank) noexcept;
 
  private:
   struct Peer {
