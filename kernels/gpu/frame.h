@@ -78,14 +78,14 @@ class Frame {
   TUTTI_DEVICE bool may_replay() const { return read_word(status().is_closed) == 0 || await_abort(); }
 
   TUTTI_DEVICE bool enter(const CollectiveOrder& order, FrameRoom& room) const {
-    if (!is_sound() || (order.direct_number == 0 && !may_replay())) return false;
+    if (!is_sound()) return false;
     const uint64_t state = set_in_word(ledger().blocks[block.index()], 1);
     if (state % 2 != 0) {
       write_word(status().overlaps, 1);
       return await_abort();
     }
     room = {state / 2, block.index() == 0 ? take_number(order) : 0};
-    return true;
+    return order.direct_number != 0 || may_replay();
   }
 
   // ---- Leaving, for all threads ----

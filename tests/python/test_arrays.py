@@ -126,8 +126,10 @@ class Driver(ctypes.Structure):
     _fields_ = (
         ("why_unusable", pointer),
         ("allocate", ctypes.CFUNCTYPE(pointer, size)),
+        ("allocate_virtual", pointer),
         ("release", ctypes.CFUNCTYPE(None, pointer)),
         ("create_stream", ctypes.CFUNCTYPE(pointer)),
+        ("create_blocking_stream", pointer),
         ("destroy_stream", ctypes.CFUNCTYPE(None, pointer)),
         ("upload", ctypes.CFUNCTYPE(None, pointer, pointer, pointer, size)),
         ("download", ctypes.CFUNCTYPE(None, pointer, pointer, pointer, size)),
