@@ -39,7 +39,7 @@ void Monitor::check_interrupt() noexcept try {
 std::optional<Departure> Monitor::departure_of(int peer) {
   const int world_rank = group.world_rank_of(peer);
   control_.watch(world_rank);
-  const std::optional<Departure> from_job = control_.departure_of(world_rank);
+  std::optional<Departure> from_job = control_.departure_of(world_rank);
   if (from_job && from_job->kind == Departure::Kind::died) return from_job;
   const std::optional<Departure> from_group = health.departure_from(group, world_rank);
   return from_group ? from_group : from_job;
