@@ -13,7 +13,7 @@ if [[ -z ${NETNS_CLUSTER:-} ]]; then
   exec "$cluster" --hosts 3 "$(realpath "$0")" "$@"
 fi
 
-export ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=suppressions=$here/../programs/open_mpi.tsan
+export ASAN_OPTIONS=detect_leaks=0
 # Open MPI keeps to the cluster's own network, whatever a case adds for Tutti.
 launch=(mpirun --oversubscribe --timeout 300 --mca mpi_yield_when_idle 1 --mca btl 'self,tcp'
   --mca btl_tcp_if_include 10.77.0.0/24 --mca oob_tcp_if_include 10.77.0.0/24)

@@ -12,7 +12,7 @@ tutti=$build/bin/tutti
 report=("$tutti" report --python /nonexistent)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-export ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=suppressions=$source_folder/tests/programs/open_mpi.tsan
+export ASAN_OPTIONS=detect_leaks=0
 
 # exits STATUS COMMAND...: keeps standard output for `expect` and `holds`.
 exits() {

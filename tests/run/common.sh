@@ -20,7 +20,7 @@ export HOME=$work
 # on_pretend_hosts COUNT CASE: runs the case again on the first of them, unless it is there.
 on_pretend_hosts() {
   cluster=$(realpath "$here/../tools/netns-cluster")
-  export ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=suppressions=$here/../programs/open_mpi.tsan
+  export ASAN_OPTIONS=detect_leaks=0
   [[ -z ${NETNS_CLUSTER:-} ]] || return 0
   command -v ip >/dev/null || skip "ip is missing. Install iproute2."
   unshare --net --pid --fork --mount-proc true 2>/dev/null || skip "pretend hosts need root, with network namespaces."
