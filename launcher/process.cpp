@@ -73,9 +73,7 @@ Signals::Signals(std::initializer_list<int> others) {
   for (const int number : {SIGPIPE, SIGCHLD, SIGINT, SIGTERM, SIGQUIT}) sigaddset(&set, number);
   for (const int number : others) sigaddset(&set, number);
   // A blocked signal arrives even if it is ignored, which would defeat nohup.
-  struct sigaction on_hangup {};
-  sigaction(SIGHUP, nullptr, &on_hangup);
-  if (on_hangup.sa_handler != SIG_IGN) sigaddset(&set, SIGHUP);
+  if (!ignores_hangup()) sigaddset(&set, SIGHUP);
   pthread_sigmask(SIG_BLOCK, &set, nullptr);
   // Shells start background jobs with SIGINT ignored, and an ignored SIGCHLD would discard the children's statuses.
   for (const int number : {SIGINT, SIGQUIT, SIGTERM, SIGCHLD}) std::signal(number, SIG_DFL);
@@ -87,6 +85,21 @@ std::optional<Signal> Signals::next() const {
   if (read(fd_.get(), &info, sizeof info) != sizeof info) return {};
   // When a terminal closes, only the session's leader is sure to get SIGHUP.
   return Signal{static_cast<int>(info.ssi_signo), info.ssi_code == SI_KERNEL && info.ssi_signo != SIGHUP};
+}
+
+bool ignores_hangup() {
+  struct sigaction on_hangup {};
+  sigaction(SIGHUP, nullptr, &on_hangup);
+  return on_hangup.sa_handler == SIG_IGN;
+}
+
+void pause_this_process() {
+  sigset_t stop, before;
+  sigemptyset(&stop);
+  sigaddset(&stop, SIGTSTP);
+  raise(SIGTSTP);
+  pthread_sigmask(SIG_UNBLOCK, &stop, &before);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
 std::string find_program(const std::string& name) {
@@ -136,7 +149,7 @@ std::string output_of(const Arguments& command, bool includes_errors) {
   });
   pipe.writer = {};
   std::string output;
-  for (std::string more; output.size() < 64 << 10 && !(more = read_some(pipe.reader)).empty();) output += more;
+  for (std::string more; output.size() < 64 << 20 && !(more = read_some(pipe.reader)).empty();) output += more;
   pipe.reader = {};
   waitpid(child, nullptr, 0);
   return output;

@@ -50,6 +50,11 @@ class Signals {
   Descriptor fd_;
 };
 
+// As under nohup.
+bool ignores_hangup();
+// What a SIGTSTP that is not blocked does. Returns when the process is continued.
+void pause_this_process();
+
 // Empty where there is none. A name without a slash is looked for in PATH.
 std::string find_program(const std::string& name);
 std::string own_program();
@@ -62,7 +67,7 @@ int become(const Arguments& command);
 // A child that runs `prepare`, and then the command. One that cannot be run says so and exits with 127 or 126, as in a
 // shell.
 pid_t spawn(const Arguments& command, int orphan_signal, const std::function<void()>& prepare);
-// The start of what the command prints.
+// What the command prints, up to 64 MiB.
 std::string output_of(const Arguments& command, bool includes_errors);
 
 // As a shell gives it: 128 and the number for a signal.

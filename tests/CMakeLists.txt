@@ -35,7 +35,7 @@ function(tutti_add_test name)
   endforeach()
 endfunction()
 
-# Each function case_NAME of the script becomes the test PREFIX.NAME.
+# Each function case_NAME of the script becomes the test PREFIX.NAME. Further arguments are its NAME=VALUE.
 function(tutti_add_script_cases prefix file timeout_seconds)
   set(script ${CMAKE_CURRENT_SOURCE_DIR}/${file})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${script})
@@ -44,7 +44,8 @@ function(tutti_add_script_cases prefix file timeout_seconds)
   list(TRANSFORM cases REPLACE "^case_" "")
   foreach(case ${cases})
     add_test(NAME ${prefix}.${case} COMMAND ${script} ${PROJECT_BINARY_DIR} ${case})
-    set_tests_properties(${prefix}.${case} PROPERTIES TIMEOUT ${timeout_seconds} SKIP_RETURN_CODE 77)
+    set_tests_properties(${prefix}.${case} PROPERTIES
+      TIMEOUT ${timeout_seconds} SKIP_RETURN_CODE 77 ENVIRONMENT "${ARGN}")
   endforeach()
 endfunction()
 

@@ -24,7 +24,7 @@ struct Invitation {
 const std::optional<LaunchedWorld>& launched_world() {
   static const auto world = []() -> std::optional<LaunchedWorld> {
     try {
-      return find_launched_world(nullptr, false);
+      return find_launched_world(nullptr, {.modules = list_modules("libtutti-mpi-", module_folders())});
     } catch (const Error&) {
       return {};
     }

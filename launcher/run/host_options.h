@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "messages.h"
+#include "job.h"
 
 namespace tutti::launcher {
 
@@ -13,11 +13,14 @@ struct HostOptions {
   std::string file_text;  // Empty where the words name no file.
   // The launcher will take a host for several, and so count its ranks wrongly.
   bool splits_hosts = false;
+  std::string slurm_layout;  // For Orders.
 };
 
 // `file_path` is where the launcher will find `file_text`.
-HostOptions host_options(LauncherKind launcher, const std::vector<std::string>& host_of_rank,
-                         const std::string& file_path);
+HostOptions host_options(const Job& job, const std::string& file_path);
+
+// The list is added to the last word of `with_list`.
+HostOptions list_or_file(const std::vector<std::string>& entries, Arguments with_list, Arguments with_file);
 
 // By rank.
 void count_local_ranks(const std::vector<std::string>& host_of_rank, std::vector<int>& local_ranks,

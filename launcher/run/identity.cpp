@@ -1,9 +1,9 @@
 // A rank's place in the job and on its host: its variables and its CPUs.
 #include <algorithm>
-#include <cstdio>
 #include <set>
 
 #include "shim.h"
+#include "slurm.h"
 #include "support/environment.h"
 #include "support/node_list.h"
 #include "support/settings.h"
@@ -19,15 +19,16 @@ int launcher_number(const char* name) {
   return std::stoi(text);
 }
 
-// Slurm writes 2, 2, 2, 1 as "2(x3),1".
-int slurm_local_size() {
-  int node = launcher_number("SLURM_NODEID");
-  for (const std::string& run : split(variable("SLURM_STEP_TASKS_PER_NODE"), ',')) {
-    int tasks = 0, nodes = 1;
-    if (std::sscanf(run.c_str(), "%d(x%d)", &tasks, &nodes) >= 1 && node < nodes) return tasks;
-    node -= nodes;
+// A job on other hosts than it names would use the wrong devices and MASTER_ADDR.
+int slurm_local_size(const Orders& orders) {
+  const std::string counts = variable("SLURM_STEP_TASKS_PER_NODE");
+  if (!orders.slurm_layout.empty() && orders.slurm_layout != layout_of_this_step()) {
+    throw std::runtime_error(
+        fmt::format("srun gave the nodes {} these numbers of ranks: {}. That is not what the hosts ask for. Allocate "
+                    "CPUs for all the ranks of each node, or name no hosts.",
+                    printable(variable("SLURM_STEP_NODELIST")), printable(counts)));
   }
-  throw std::runtime_error(fmt::format("SLURM_STEP_TASKS_PER_NODE has no count for {}.", host_name()));
+  return expand_slurm_counts(counts).at(launcher_number("SLURM_NODEID"));
 }
 
 std::string first_slurm_host() {
@@ -45,7 +46,7 @@ Identity read_identity(const Orders& orders) {
     case LauncherKind::mpich:
       return {launcher_number("PMI_RANK"), launcher_number("MPI_LOCALRANKID"), launcher_number("MPI_LOCALNRANKS")};
     case LauncherKind::slurm:
-      return {launcher_number("SLURM_PROCID"), launcher_number("SLURM_LOCALID"), slurm_local_size()};
+      return {launcher_number("SLURM_PROCID"), launcher_number("SLURM_LOCALID"), slurm_local_size(orders)};
     case LauncherKind::local:
       break;
   }

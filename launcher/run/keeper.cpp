@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "shim.h"
+#include "signalling.h"
 #include "support/text.h"
 
 namespace tutti::launcher {
@@ -14,20 +15,50 @@ namespace {
 
 constexpr Duration time_to_stop = 5s;
 constexpr Duration time_for_leftovers = 500ms;
+// Between Slurm's signals to the processes of one step.
+constexpr Duration time_for_slurm = 1s;
+
+// Open MPI passes SIGTSTP on as a SIGSTOP for the front's process group, which no process can catch. So a child stays
+// in that group, and its parent sees it stop.
+class Sentinel {
+ public:
+  explicit Sentinel(LauncherKind launcher) {
+    if (launcher != LauncherKind::open_mpi4 && launcher != LauncherKind::open_mpi5) return;
+    pid_ = start_child("a process to watch for a pause", SIGKILL, pause);
+  }
+
+  bool has_stopped() const {
+    siginfo_t info{};
+    return pid_ != 0 && waitid(P_PID, pid_, &info, WSTOPPED | WNOHANG) == 0 && info.si_pid != 0;
+  }
+
+  void note_end(pid_t child) {
+    if (child == pid_) pid_ = 0;
+  }
+
+  void dismiss() {
+    if (pid_ != 0 && kill(pid_, SIGKILL) == 0) waitpid(std::exchange(pid_, 0), nullptr, 0);
+  }
+
+ private:
+  pid_t pid_ = 0;
+};
 
 class Keeper {
  public:
-  Keeper(const Signals& signals, const Descriptor& lifeline, int report_fd, pid_t program)
-      : signals_(signals), lifeline_(lifeline.get()), report_fd_(report_fd), program_(program) {}
+  Keeper(const Orders& orders, int rank, const Signals& signals, const Descriptor& lifeline, pid_t program)
+      : orders_(orders), rank_(rank), signals_(signals), lifeline_(lifeline.get()), program_(program) {}
 
-  int await_program() {
+  int await_program(Sentinel& sentinel) {
     std::optional<int> wait_status;
     for (;;) {
       // Before the signals: a program that has ended by itself has failed, even if the launcher now says stop.
       reap_children([&](pid_t child, int status) {
         if (child == program_) wait_status = status;
+        sentinel.note_end(child);
       });
       if (wait_status) return *wait_status;
+      if (sentinel.has_stopped()) pass_on({SIGTSTP});
       if (const std::optional<Signal> signal = signals_.next()) {
         pass_on(*signal);
       } else if (is_abandoned() || (deadline_ && Clock::now() >= *deadline_)) {
@@ -38,7 +69,22 @@ class Keeper {
     }
   }
 
-  bool was_stopped() const { return deadline_.has_value(); }
+  // Slurm may signal the program before the keeper. When it ends a step, it sends SIGCONT to all before anything else.
+  // The notice does not wait for the doubt to clear, since the first failure to arrive is the one that is named.
+  void report_failure(int wait_status) {
+    if (is_under_slurm()) take_signals();
+    if (was_stopped()) return;
+    notify(orders_, rank_, Notice::Event::failed, wait_status);
+    // A SIGCONT from here on may be the answer to this very failure.
+    const bool was_ending = is_slurm_ending_step();
+    if (!is_under_slurm() || !(was_ending || Signal{exit_code_of(wait_status) - 128}.asks_to_stop())) return;
+    for (const Instant end = Clock::now() + time_for_slurm; !was_stopped() && Clock::now() < end;) {
+      wait_for_any({signals_.fd()}, end);
+      take_signals();
+      if (!was_ending && is_slurm_ending_step()) return;
+    }
+    if (was_stopped()) notify(orders_, rank_, Notice::Event::stopped);
+  }
 
   void end_leftovers() {
     deadline_ = Clock::now() + time_for_leftovers;
@@ -53,25 +99,36 @@ class Keeper {
   }
 
  private:
+  bool was_stopped() const { return deadline_.has_value(); }
+  bool is_under_slurm() const { return orders_.launcher == LauncherKind::slurm; }
+  bool is_slurm_ending_step() const { return continued_ && Clock::now() < *continued_ + time_for_slurm; }
+
   // The front or the launcher is dead, so nobody will wait for a tidy end.
-  bool is_abandoned() const { return has_lost_other_end(lifeline_) || has_lost_other_end(report_fd_); }
+  bool is_abandoned() const { return has_lost_other_end(lifeline_) || has_lost_other_end(orders_.report_fd); }
 
   void wait() const {
-    pollfd watched[] = {{signals_.fd(), POLLIN}, {lifeline_, 0}, {report_fd_, 0}};
+    pollfd watched[] = {{signals_.fd(), POLLIN}, {lifeline_, 0}, {orders_.report_fd, 0}};
     poll(watched, std::size(watched), deadline_ ? 50 : -1);
   }
 
+  void take_signals() {
+    while (const std::optional<Signal> signal = signals_.next()) pass_on(*signal);
+  }
+
   void pass_on(const Signal& signal) {
+    // One Ctrl-C can come by several ways, and a second signal would interrupt the program's clean-up.
+    if (signal.asks_to_stop() && deadline_) return;
+    if (signal.asks_to_stop()) deadline_ = Clock::now() + time_to_stop;
+    if (signal.number == SIGCONT) continued_ = Clock::now();
+    if (is_under_slurm()) return;
     if (signal.asks_to_stop()) {
-      // One Ctrl-C can come by several ways, and a second signal would interrupt the program's clean-up.
-      if (deadline_) return;
-      deadline_ = Clock::now() + time_to_stop;
       kill(-program_, signal.number);
       kill(-program_, SIGCONT);
     } else if (signal.number == SIGUSR1 || signal.number == SIGUSR2) {
       kill(program_, signal.number);
     } else if (signal.number == SIGTSTP || signal.number == SIGCONT) {
       kill(-program_, signal.number);
+      if (signal.number == SIGTSTP && confirms_pause(orders_.launcher)) notify(orders_, rank_, Notice::Event::paused);
     }
   }
 
@@ -84,40 +141,45 @@ class Keeper {
     return status;
   }
 
+  const Orders& orders_;
+  int rank_;
   const Signals& signals_;
   int lifeline_;
-  int report_fd_;
   pid_t program_;
   std::optional<Instant> deadline_;
+  std::optional<Instant> continued_;
 };
 
 }  // namespace
 
-void report_failure(const Orders& orders, int rank, int wait_status) {
-  const Failure failure{rank, wait_status, Duration(Clock::now().time_since_epoch()).count(), host_name()};
+void notify(const Orders& orders, int rank, Notice::Event event, int wait_status) {
+  const Notice notice{event, rank, wait_status, Duration(Clock::now().time_since_epoch()).count(), host_name()};
   // Behind unread output the line could be cut in two by the launcher's buffer, and mixed with that of other ranks.
   int unread = 0;
   for (int tries = 0; tries < 200 && orders.launcher != LauncherKind::local; ++tries) {
     if (ioctl(orders.report_fd, FIONREAD, &unread) != 0 || unread == 0) break;
     usleep(1000);
   }
-  write_all(orders.report_fd, encode(failure));
+  write_all(orders.report_fd, encode(notice));
 }
 
 int keep_program(const Orders& orders, int rank, const Signals& signals, const Descriptor& lifeline,
                  const std::function<void()>& redirect) {
-  setsid();
+  Sentinel sentinel(orders.launcher);
+  const bool leaves_group = orders.launcher != LauncherKind::slurm;
+  if (leaves_group) setsid();
   adopt_orphans();
   if (orders.report_fd != STDERR_FILENO) fcntl(orders.report_fd, F_SETFD, FD_CLOEXEC);
   const pid_t program = spawn(orders.program, SIGKILL, [&] {
-    setpgid(0, 0);
+    if (leaves_group) setpgid(0, 0);
     redirect();
   });
   // Both do it, so that the group exists whichever runs first.
-  setpgid(program, program);
-  Keeper keeper(signals, lifeline, orders.report_fd, program);
-  const int wait_status = keeper.await_program();
-  if (wait_status != 0 && !keeper.was_stopped()) report_failure(orders, rank, wait_status);
+  if (leaves_group) setpgid(program, program);
+  Keeper keeper(orders, rank, signals, lifeline, program);
+  const int wait_status = keeper.await_program(sentinel);
+  if (wait_status != 0) keeper.report_failure(wait_status);
+  sentinel.dismiss();
   keeper.end_leftovers();
   return exit_code_of(wait_status);
 }

@@ -2,12 +2,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "../report/places.h"
 #include "../words.h"
 #include "hosts.h"
 #include "job.h"
+#include "slurm.h"
 #include "support/environment.h"
 #include "support/module.h"
 #include "support/text.h"
@@ -16,6 +18,10 @@ namespace tutti::launcher {
 namespace {
 
 using enum LauncherKind;
+
+// Tutti's own, and those of the libraries under its plugins.
+constexpr std::array forwarded_prefixes{"TUTTI_", "NCCL_", "UCX_",   "FI_", "OFI_NCCL_",
+                                        "SHARP_", "MLX5_", "RDMAV_", "IBV_"};
 
 bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string::npos; }
 void append(Arguments& command, const Arguments& words) { command.insert(command.end(), words.begin(), words.end()); }
@@ -67,7 +73,8 @@ std::set<std::string> forwarded_variables(const Job& job) {
   std::set<std::string> names(job.exported.begin(), job.exported.end());
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view name = std::string_view(*entry).substr(0, std::string_view(*entry).find('='));
-    if (name.starts_with("TUTTI_") || name.starts_with("NCCL_") || name == "PATH" || name == "LD_LIBRARY_PATH" ||
+    const auto begins_name = [&](std::string_view prefix) { return name.starts_with(prefix); };
+    if (std::ranges::any_of(forwarded_prefixes, begins_name) || name == "PATH" || name == "LD_LIBRARY_PATH" ||
         name == "PYTHONPATH") {
       names.emplace(name);
     }
@@ -112,8 +119,8 @@ std::string slurm_mpi_type(const Job& job) {
 Arguments slurm_options(const Job& job) {
   Arguments options{fmt::format("--ntasks={}", job.orders.size), "--export=ALL", "--cpu-bind=none", "--input=0"};
   if (variable("SLURM_MPI_TYPE").empty()) options.push_back("--mpi=" + slurm_mpi_type(job));
-  // Otherwise it waits in silence for the CPUs of the step around it.
-  if (!variable("SLURM_STEP_NUM_TASKS").empty()) options.emplace_back("--overlap");
+  // A step hands its own distribution down, and that of a single task is cyclic.
+  if (is_within_slurm_step() && job.hosts.empty()) options.emplace_back("--distribution=block");
   append(options, job.host_options);
   if (job.oversubscribes) options.emplace_back("--overcommit");
   if (job.survives) append(options, {"--kill-on-bad-exit=0", "--wait=0", "--no-kill"});
@@ -145,6 +152,13 @@ void choose_launcher(Job& job, const std::string& choice) {
                     *remote));
   }
   if (kind == local && !job.launcher_options.empty()) throw UsageError("--launcher-option needs mpirun or srun.");
+  // The variable is the one by which that mpirun knows.
+  if (kind == open_mpi4 && !variable("OMPI_UNIVERSE_SIZE").empty()) {
+    throw std::runtime_error(fmt::format(
+        "this process is rank {} of an mpirun, within which Open MPI 4 starts no other job. Run 'tutti run' "
+        "once, in place of that mpirun, or keep its ranks on this host with --launcher local.",
+        printable(variable("OMPI_COMM_WORLD_RANK"))));
+  }
   job.orders.launcher = kind;
 }
 

@@ -16,8 +16,8 @@
 namespace tutti::launcher {
 namespace {
 
-constexpr std::string_view failure_mark = "\x1etutti-rank-failed ";
-constexpr size_t longest_failure = 400;
+constexpr std::string_view notice_mark = "\x1etutti-notice ";
+constexpr size_t longest_notice = 400;
 constexpr size_t longest_uncut_list = 256;
 constexpr size_t list_part_bytes = 32 << 10;
 
@@ -58,6 +58,7 @@ void for_each_order(const Visit& visit) {
   visit("devices", &Orders::devices);
   visit("local_ranks", &Orders::local_ranks);
   visit("local_sizes", &Orders::local_sizes);
+  visit("layout", &Orders::slurm_layout);
   visit("lists", &Orders::list_parts);
   visit("tracker", &Orders::tracker);
   visit("report", &Orders::report_fd);
@@ -105,15 +106,18 @@ std::string take_list_parts(int count) {
   return lists;
 }
 
-std::optional<Failure> decode_failure(const std::string& line) {
-  if (!line.starts_with(failure_mark)) return {};
-  Failure failure;
+std::optional<Notice> decode_notice(const std::string& line) {
+  if (!line.starts_with(notice_mark)) return {};
+  Notice notice;
   char host[256] = {};
-  const int fields = std::sscanf(line.c_str() + failure_mark.size(), "rank=%d wait=%d at=%" SCNd64 " host=%255s",
-                                 &failure.rank, &failure.wait_status, &failure.nanoseconds, host);
-  if (fields != 4) return {};
-  failure.host = host;
-  return failure;
+  int event = 0;
+  const int fields =
+      std::sscanf(line.c_str() + notice_mark.size(), "event=%d rank=%d wait=%d at=%" SCNd64 " host=%255s", &event,
+                  &notice.rank, &notice.wait_status, &notice.nanoseconds, host);
+  if (fields != 5) return {};
+  notice.event = static_cast<Notice::Event>(event);
+  notice.host = host;
+  return notice;
 }
 
 }  // namespace
@@ -159,24 +163,24 @@ std::string encode_cycle(const std::vector<int>& numbers) {
   return fmt::format("{}", fmt::join(numbers.begin(), numbers.end() - border.back(), ","));
 }
 
-std::string encode(const Failure& failure) {
-  return fmt::format("{}rank={} wait={} at={} host={}\n", failure_mark, failure.rank, failure.wait_status,
-                     failure.nanoseconds, escape(failure.host));
+std::string encode(const Notice& notice) {
+  return fmt::format("{}event={} rank={} wait={} at={} host={}\n", notice_mark, static_cast<int>(notice.event),
+                     notice.rank, notice.wait_status, notice.nanoseconds, escape(notice.host));
 }
 
-std::string FailureFilter::pass(std::string_view bytes, std::vector<Failure>& failures) {
+std::string NoticeFilter::pass(std::string_view bytes, std::vector<Notice>& notices) {
   if (bytes.empty()) return std::exchange(held_, {});
   std::string passed;
   for (const char letter : bytes) {
-    if (letter == failure_mark[0]) passed += std::exchange(held_, {});
-    (held_.empty() && letter != failure_mark[0] ? passed : held_) += letter;
+    if (letter == notice_mark[0]) passed += std::exchange(held_, {});
+    (held_.empty() && letter != notice_mark[0] ? passed : held_) += letter;
     if (held_.empty()) continue;
-    const std::optional<Failure> failure = letter == '\n' ? decode_failure(held_) : std::nullopt;
-    const bool may_be_failure = failure_mark.starts_with(std::string_view(held_).substr(0, failure_mark.size()));
-    if (failure) {
-      failures.push_back(*failure);
+    const std::optional<Notice> notice = letter == '\n' ? decode_notice(held_) : std::nullopt;
+    const bool may_be_notice = notice_mark.starts_with(std::string_view(held_).substr(0, notice_mark.size()));
+    if (notice) {
+      notices.push_back(*notice);
       held_.clear();
-    } else if (letter == '\n' || !may_be_failure || held_.size() > longest_failure) {
+    } else if (letter == '\n' || !may_be_notice || held_.size() > longest_notice) {
       passed += std::exchange(held_, {});
     }
   }

@@ -1,5 +1,5 @@
 // What passes between `tutti run` and the shims around its ranks. Orders go out as words of the shim's command line, in
-// a form that no launcher or shell alters. Failures come back as marked lines, by default within standard error, which
+// a form that no launcher or shell alters. Notices come back as marked lines, by default within standard error, which
 // every launcher carries.
 #pragma once
 
@@ -31,7 +31,8 @@ struct Orders {
   std::vector<int> devices;
   std::vector<int> local_ranks;
   std::vector<int> local_sizes;
-  int list_parts = 0;  // How many variables hold those lists instead.
+  std::string slurm_layout;  // A digest of the nodes and their numbers of ranks, where srun might choose others.
+  int list_parts = 0;        // How many variables hold those lists instead.
   Arguments program;
 
   // Only for local ranks, which have no launcher to tell them.
@@ -51,20 +52,24 @@ Arguments move_long_lists(Orders& orders);
 // With commas. A long list is cut to the shortest start whose repetition gives it.
 std::string encode_cycle(const std::vector<int>& numbers);
 
-struct Failure {
+struct Notice {
+  // `stopped` takes a failure back: the launcher had ended the program.
+  enum class Event { failed, stopped, paused };
+
+  Event event = Event::failed;
   int rank = 0;
   int wait_status = 0;
   int64_t nanoseconds = 0;  // On the steady clock of the rank's host.
   std::string host;
 };
 
-std::string encode(const Failure& failure);
+std::string encode(const Notice& notice);
 
-// Takes failures out of a stream that arrives in pieces.
-class FailureFilter {
+// Takes notices out of a stream that arrives in pieces.
+class NoticeFilter {
  public:
-  // Returns the other bytes. It holds back only what may be the start of a failure, and nothing once `bytes` is empty.
-  std::string pass(std::string_view bytes, std::vector<Failure>& failures);
+  // Returns the other bytes. It holds back only what may be the start of a notice, and nothing once `bytes` is empty.
+  std::string pass(std::string_view bytes, std::vector<Notice>& notices);
 
  private:
   std::string held_;

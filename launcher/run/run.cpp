@@ -13,6 +13,7 @@
 #include "hosts.h"
 #include "job.h"
 #include "shim.h"
+#include "slurm.h"
 #include "support/environment.h"
 #include "support/secret.h"
 #include "support/settings.h"
@@ -142,6 +143,8 @@ std::string export_variables(Job& job, const CommandLine& options) {
   if (options.has("net")) entries.push_back("TUTTI_NET_PLUGIN=" + options.text("net"));
   if (options.has("rank-table"))
     entries.push_back("RANK_TABLE_FILE=" + std::filesystem::absolute(options.text("rank-table")).string());
+  // Otherwise srun, also where mpirun starts it, waits in silence for the CPUs of the step around it.
+  if (is_within_slurm_step()) entries.emplace_back("SLURM_OVERLAP=1");
   std::string assignments;
   for (const std::string& entry : entries) {
     const std::string name = entry.substr(0, entry.find('='));
@@ -193,8 +196,9 @@ Job plan_job(const CommandLine& options, Arguments program) {
 // Returns the text that the launcher must find at `file_path`, and adds to `assignments` as export_variables does.
 std::string hand_over_placement(Job& job, const std::string& file_path, std::string& assignments) {
   if (job.orders.launcher == LauncherKind::local) return "";
-  HostOptions options = host_options(job.orders.launcher, job.hosts, file_path);
+  HostOptions options = host_options(job, file_path);
   job.host_options = std::move(options.words);
+  job.orders.slurm_layout = std::move(options.slurm_layout);
   if (options.splits_hosts) count_local_ranks(job.hosts, job.orders.local_ranks, job.orders.local_sizes);
   for (const std::string& entry : move_long_lists(job.orders)) {
     const size_t equals = entry.find('=');

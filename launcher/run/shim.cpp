@@ -8,6 +8,7 @@
 #include <cstdio>
 
 #include "../colour.h"
+#include "signalling.h"
 #include "support/output_file.h"
 #include "support/text.h"
 
@@ -100,7 +101,8 @@ int run_front(const Orders& orders, const Identity& identity, const Signals& sig
   while (!code) {
     wait_for_any({signals.fd(), out.source(), err.source()}, {});
     while (const std::optional<Signal> signal = signals.next()) {
-      if (signal->number != SIGCHLD && signal->number != SIGPIPE) kill(keeper, signal->number);
+      const int number = meaning_of_signal(orders.launcher, signal->number);
+      if (number != SIGCHLD && number != SIGPIPE) kill(keeper, number);
     }
     out.relay();
     err.relay();
@@ -118,14 +120,14 @@ int run_front(const Orders& orders, const Identity& identity, const Signals& sig
 }  // namespace
 
 int run_shim(const Orders& orders) {
-  const Signals signals({SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT});
+  const Signals signals({SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT, SIGALRM});
   const Identity identity = assume_identity(orders);
   try {
     return run_front(orders, identity, signals);
   } catch (const std::exception& error) {
     // A launcher that lets the others survive would not count this as a failure.
     write_all(STDERR_FILENO, fmt::format("tutti run: rank {}: {}\n", identity.rank, error.what()));
-    report_failure(orders, identity.rank, W_EXITCODE(exit_failure, 0));
+    notify(orders, identity.rank, Notice::Event::failed, W_EXITCODE(exit_failure, 0));
     return exit_failure;
   }
 }

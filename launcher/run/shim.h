@@ -1,6 +1,7 @@
 // What a launcher starts for each rank. It is two processes above the program. The front is the one that the launcher
 // knows: it passes signals on and tags output. The keeper has a session of its own, so it outlives a SIGKILL to the
-// front's process group, and can still end everything that the program started.
+// front's process group, and can still end everything that the program started. Slurm signals and ends all the
+// processes of a task by itself, so there they stay in one group, and pass nothing on.
 #pragma once
 
 #include <functional>
@@ -18,7 +19,7 @@ int keep_program(const Orders& orders, int rank, const Signals& signals, const D
                  const std::function<void()>& redirect);
 
 // Tells `tutti run`.
-void report_failure(const Orders& orders, int rank, int wait_status);
+void notify(const Orders& orders, int rank, Notice::Event event, int wait_status = 0);
 
 struct Identity {
   int rank = 0;

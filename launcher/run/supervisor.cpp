@@ -11,6 +11,7 @@
 #include "../tracker.h"
 #include "job.h"
 #include "shim.h"
+#include "signalling.h"
 #include "support/text.h"
 
 namespace tutti::launcher {
@@ -23,6 +24,8 @@ constexpr Duration time_for_launcher = 10s;
 // `timeout` sends one signal twice.
 constexpr Duration echo_time = 500ms;
 constexpr Duration time_for_orphans = 2s;
+// Ranks that have ended do not answer.
+constexpr Duration time_to_pause = 5s;
 
 std::string describe_end(int wait_status) {
   if (!WIFSIGNALED(wait_status)) return fmt::format("exited with status {}", WEXITSTATUS(wait_status));
@@ -69,6 +72,7 @@ class Supervisor {
     for (const Arguments& command : commands_of(job_)) {
       const int index = static_cast<int>(children_.size());
       const pid_t child = spawn(command, SIGTERM, [&] {
+        if (signalling_.detaches_children()) setsid();
         if (is_local()) fcntl(report_fd, F_SETFD, 0);
         if (!is_local()) dup2(report_fd, STDERR_FILENO);
         if (index > 0) dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
@@ -83,7 +87,8 @@ class Supervisor {
   }
 
   void obey(const Signal& signal) {
-    if (signal.number == SIGUSR1 || signal.number == SIGUSR2) send(signal.number);
+    if (signal.number == SIGUSR1 || signal.number == SIGUSR2) pass_on(signal.number);
+    if (signal.number == SIGTSTP) pause_job(signal);
     if (!signal.asks_to_stop()) return;
     if (stop_signal_ != 0) {
       if (Clock::now() > signal_time_ + echo_time) send(SIGKILL);
@@ -93,10 +98,30 @@ class Supervisor {
     signal_time_ = Clock::now();
     if (kill_time_) return;
     kill_time_ = Clock::now() + time_before_kill;
-    // srun answers one SIGINT with a status line, and mpirun answers a second signal by leaving at once.
-    if (job_.orders.launcher == LauncherKind::slurm || !signal.is_from_terminal) {
-      send(is_local() ? signal.number : SIGTERM);
+    for (const auto& [child, index] : children_) signalling_.stop(child, signal);
+  }
+
+  void pass_on(int number) const {
+    for (const auto& [child, index] : children_) {
+      if (!signalling_.pass_on(child, number))
+        say(Colour::yellow,
+            fmt::format("{} cannot pass on signal {} ({}).", job_.launcher_path, number, strsignal(number)));
     }
+  }
+
+  void pause_job(const Signal& signal) {
+    paused_ranks_ = 0;
+    for (const auto& [child, index] : children_) signalling_.pause(child, signal);
+    if (confirms_pause(job_.orders.launcher)) {
+      const Instant end = Clock::now() + time_to_pause;
+      while (paused_ranks_ + std::ssize(failures_) < job_.orders.size && reports_.reader && Clock::now() < end) {
+        wait_for_any({reports_.reader.get()}, end);
+        read_reports();
+      }
+      send(SIGSTOP);
+    }
+    pause_this_process();
+    for (const auto& [child, index] : children_) signalling_.resume(child);
   }
 
   // Returns whether anything had come.
@@ -104,14 +129,19 @@ class Supervisor {
     if (!is_ready(reports_.reader.get())) return false;
     const std::string bytes = read_some(reports_.reader);
     if (bytes.empty()) reports_.reader = {};
-    std::vector<Failure> failures;
-    write_all(STDERR_FILENO, filter_.pass(bytes, failures));
-    for (const Failure& failure : failures) note_failure(failure);
+    std::vector<Notice> notices;
+    write_all(STDERR_FILENO, filter_.pass(bytes, notices));
+    for (const Notice& notice : notices) {
+      if (notice.event == Notice::Event::failed) note_failure(notice);
+      if (notice.event == Notice::Event::paused) ++paused_ranks_;
+      if (notice.event == Notice::Event::stopped)
+        std::erase_if(failures_, [&](const Notice& failure) { return failure.rank == notice.rank; });
+    }
     return true;
   }
 
-  void note_failure(const Failure& failure) {
-    const auto is_same_rank = [&](const Failure& known) { return known.rank == failure.rank; };
+  void note_failure(const Notice& failure) {
+    const auto is_same_rank = [&](const Notice& known) { return known.rank == failure.rank; };
     if (stop_signal_ != 0 || std::any_of(failures_.begin(), failures_.end(), is_same_rank)) return;
     // Hosts' clocks differ, so between hosts the order of arrival counts.
     const bool is_earlier =
@@ -132,7 +162,8 @@ class Supervisor {
     while (read_reports()) continue;
     if (!is_local()) launcher_status_ = wait_status;
     // A shim that was killed has sent no report.
-    if (is_local() && !kill_time_) note_failure({ended.mapped(), wait_status, INT64_MAX, host_name()});
+    if (is_local() && !kill_time_)
+      note_failure({Notice::Event::failed, ended.mapped(), wait_status, INT64_MAX, host_name()});
   }
 
   void keep_deadlines() {
@@ -151,7 +182,7 @@ class Supervisor {
   }
 
   std::string describe_failures() const {
-    const Failure& first = failures_[0];
+    const Notice& first = failures_[0];
     std::string text =
         fmt::format("rank {} on {} failed first: it {}.", first.rank, first.host, describe_end(first.wait_status));
     std::vector<int> later;
@@ -172,7 +203,11 @@ class Supervisor {
       say(Colour::yellow, fmt::format("ended the job on signal {} ({}).", stop_signal_, strsignal(stop_signal_)));
       return 128 + stop_signal_;
     }
-    if (launcher_status_ != 0) {
+    const int number = exit_code_of(launcher_status_) - 128;
+    if (job_.orders.launcher == LauncherKind::slurm && (number == SIGKILL || Signal{number}.asks_to_stop())) {
+      say(Colour::yellow, fmt::format("Slurm ended the job with signal {} ({}), as for scancel or a limit.", number,
+                                      strsignal(number)));
+    } else if (launcher_status_ != 0) {
       say(Colour::red, fmt::format("{} {}, and no rank reported a failure. --dry-run shows the command.",
                                    job_.launcher_path, describe_end(launcher_status_)));
     }
@@ -180,14 +215,16 @@ class Supervisor {
   }
 
   Job job_;
-  const Signals signals_{SIGUSR1, SIGUSR2};
+  const Signalling signalling_{job_};
+  const Signals signals_{SIGUSR1, SIGUSR2, SIGTSTP};
   Pipe reports_;
-  FailureFilter filter_;
+  NoticeFilter filter_;
   Tracker tracker_;
   std::map<pid_t, int> children_;  // The launcher, or the local ranks with their numbers.
-  std::vector<Failure> failures_;  // The earliest is first.
+  std::vector<Notice> failures_;   // The earliest is first.
   int launcher_status_ = 0;
   int stop_signal_ = 0;
+  int paused_ranks_ = 0;
   Instant signal_time_;
   std::optional<Instant> stop_time_;
   std::optional<Instant> kill_time_;  // Set once the children have been told to stop.

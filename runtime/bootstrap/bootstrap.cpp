@@ -17,9 +17,9 @@ class SingleRank final : public Bootstrap {
 };
 
 // A bootstrap that the program names does not depend on launchers' variables.
-LaunchedWorld find_world_for(const tutti_config_t& config) {
+LaunchedWorld find_world_for(const tutti_config_t& config, const Settings& settings) {
   try {
-    return find_launched_world(config.settings, program_has_started_mpi());
+    return find_launched_world(config.settings, find_mpis_at_hand(settings));
   } catch (const Error&) {
     if (config.bootstrap == TUTTI_BOOTSTRAP_AUTO) throw;
     return {};
@@ -61,7 +61,7 @@ std::unique_ptr<Bootstrap> start_bootstrap(const tutti_config_t& config, const S
     case TUTTI_BOOTSTRAP_AUTO:
     case TUTTI_BOOTSTRAP_MPI:
     case TUTTI_BOOTSTRAP_TRACKER: {
-      LaunchedWorld world = find_world_for(config);
+      LaunchedWorld world = find_world_for(config, settings);
       std::unique_ptr<Bootstrap> bootstrap = join_world(world, config, settings);
       if (config.bootstrap == TUTTI_BOOTSTRAP_AUTO && bootstrap->size() == 1 && !world.objection_to_one_rank.empty())
         throw Error(TUTTI_ERROR_SETTING, world.objection_to_one_rank);

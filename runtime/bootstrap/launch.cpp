@@ -39,6 +39,7 @@ struct LauncherClaim {
   std::string variables;  // Empty where children do not inherit them.
   bool is_unique = false;
   bool gives_mpi = false;
+  bool prefers_mpich = false;
 };
 
 // A shell at a terminal gives each command a process group, which neither a script nor srun's task has.
@@ -48,19 +49,19 @@ bool was_typed_at_terminal() {
 
 class WorldFinder {
  public:
-  WorldFinder(const char* const* overrides, bool has_started_mpi)
-      : lineage_(overrides), has_started_mpi_(has_started_mpi) {}
+  WorldFinder(const char* const* overrides, MpisAtHand mpis) : lineage_(overrides), mpis_(std::move(mpis)) {}
 
   LaunchedWorld find() {
     const LauncherClaim outer = innermost_starter();
     const LauncherClaim ranks = claim_of_rank_variables();
     const Standing standing = compare(ranks, outer);
     const bool ranks_decide =
-        standing == Standing::inside || (standing == Standing::same && !outer.gives_mpi && can_meet_at_master());
+        standing == Standing::inside || (standing == Standing::same && !can_use_mpi(outer) && can_meet_at_master());
     const LauncherClaim& claim = ranks_decide ? ranks : outer;
 
     LaunchedWorld world;
     world.launcher = claim.launcher;
+    world.prefers_mpich = claim.prefers_mpich;
     world.seat = Seat(claim.variables, claim.is_unique);
     const bool has_own_tracker = lineage_.is_overridden({"TUTTI_TRACKER"}) && is_set("TUTTI_TRACKER");
     world.is_child_of_rank = !has_own_tracker && !claim.variables.empty() && world.seat.is_taken(lineage_.ancestors());
@@ -127,7 +128,33 @@ class WorldFinder {
             .size = number(size).value_or(0),
             .age = lineage_.age(names),
             .variables = lineage_.is_overridden(names) ? "" : lineage_.values(names),
-            .gives_mpi = launcher != Launcher::slurm && launcher != Launcher::torchrun};
+            .gives_mpi = launcher != Launcher::slurm && launcher != Launcher::torchrun,
+            .prefers_mpich = launcher == Launcher::mpich};
+  }
+
+  // An MPI that does not suit its launcher aborts, or runs alone. Of other launchers it is not known which suits.
+  bool can_use_mpi(const LauncherClaim& claim) const {
+    if (!claim.gives_mpi || mpis_.is_linked || claim.launcher == Launcher::other_mpi) return claim.gives_mpi;
+    return std::ranges::find(mpis_.modules, claim.prefers_mpich ? "mpich" : "openmpi") != mpis_.modules.end();
+  }
+
+  // A step inherits the variables of PMI and PMIx from the one in which its srun or sbatch ran.
+  bool is_of_other_step(const char* name, const std::string& prefix) {
+    const std::string value = lineage_.value(name);
+    return !value.empty() && value.starts_with(prefix) &&
+           value != fmt::format("{}{}.{}", prefix, lineage_.value("SLURM_JOB_ID"), lineage_.value("SLURM_STEP_ID"));
+  }
+
+  LauncherClaim claim_of_slurm() {
+    LauncherClaim claim = make_claim(Launcher::slurm, "SLURM_PROCID", slurm_size_name(),
+                                     {"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"});
+    claim.is_unique = is_set("SLURM_JOB_ID") && is_set("SLURM_STEP_ID");
+    const bool has_pmix = is_set("PMIX_RANK") && !is_of_other_step("PMIX_NAMESPACE", "slurm.pmix.");
+    claim.prefers_mpich = !has_pmix && is_set("PMI_SIZE") && !is_of_other_step("PMI_JOBID", "");
+    claim.gives_mpi = !has_mpirun_ && (has_pmix || claim.prefers_mpich || mpis_.is_started);
+    // The tasks can meet without it.
+    claim.gives_mpi = can_use_mpi(claim);
+    return claim;
   }
 
   const char* slurm_size_name() { return is_set("SLURM_STEP_NUM_TASKS") ? "SLURM_STEP_NUM_TASKS" : "SLURM_NTASKS"; }
@@ -150,13 +177,9 @@ class WorldFinder {
     if (is_set("MPI_LOCALNRANKS") && is_set("PMI_SIZE"))
       claims.push_back(make_claim(Launcher::mpich, "PMI_RANK", "PMI_SIZE", {"PMI_RANK", "PMI_SIZE", "PMI_FD"}));
     has_mpirun_ = !claims.empty();
-    const bool has_pmi = !has_mpirun_ && (is_set("PMI_SIZE") || is_set("PMIX_RANK") || has_started_mpi_);
     if (is_slurm_task()) {
-      claims.push_back(make_claim(Launcher::slurm, "SLURM_PROCID", slurm_size_name(),
-                                  {"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}));
-      claims.back().is_unique = is_set("SLURM_JOB_ID") && is_set("SLURM_STEP_ID");
-      claims.back().gives_mpi = has_pmi;
-    } else if (has_pmi) {
+      claims.push_back(claim_of_slurm());
+    } else if (!has_mpirun_ && (is_set("PMI_SIZE") || is_set("PMIX_RANK") || mpis_.is_started)) {
       claims.push_back(make_claim(Launcher::other_mpi, is_set("PMI_RANK") ? "PMI_RANK" : "PMIX_RANK", "PMI_SIZE",
                                   {"PMI_RANK", "PMI_SIZE", "PMIX_RANK", "PMIX_NAMESPACE"}));
       if (!is_set("PMI_SIZE") && !is_set("PMIX_RANK")) claims.back().variables.clear();
@@ -351,18 +374,18 @@ class WorldFinder {
   }
 
   Lineage lineage_;
-  bool has_started_mpi_;
+  MpisAtHand mpis_;
   bool has_mpirun_ = false;
   bool has_several_starters_ = false;
 };
 
 }  // namespace
 
-LaunchedWorld find_launched_world(const char* const* overrides, bool program_has_started_mpi) {
-  return WorldFinder(overrides, program_has_started_mpi).find();
+LaunchedWorld find_launched_world(const char* const* overrides, const MpisAtHand& mpis) {
+  return WorldFinder(overrides, mpis).find();
 }
 
-bool has_tracker_of_outer_job() { return WorldFinder(nullptr, false).has_tracker_of_outer_job(); }
+bool has_tracker_of_outer_job() { return WorldFinder(nullptr, {}).has_tracker_of_outer_job(); }
 
 const char* launcher_name(Launcher launcher) {
   switch (launcher) {

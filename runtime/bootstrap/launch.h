@@ -4,6 +4,7 @@
 #include <tutti/tutti.h>
 
 #include <string>
+#include <vector>
 
 #include "bootstrap/seat.h"
 
@@ -37,11 +38,19 @@ struct LaunchedWorld {
   Seat seat;
   Seat tracker_seat;
   bool is_child_of_rank = false;
+  bool prefers_mpich = false;         // The launcher speaks PMI, and not PMIx.
   std::string objection_to_one_rank;  // The sentence for an MPI that turns out to have one rank, if that is wrong.
 };
 
+// With what this process could join an MPI's world.
+struct MpisAtHand {
+  bool is_linked = false;  // The program has an MPI of its own.
+  bool is_started = false;
+  std::vector<std::string> modules;  // Tutti's: "openmpi", "mpich".
+};
+
 // `overrides` is as tutti_config_t::settings. Throws where the variables are incomplete or contradict each other.
-LaunchedWorld find_launched_world(const char* const* overrides, bool program_has_started_mpi);
+LaunchedWorld find_launched_world(const char* const* overrides, const MpisAtHand& mpis);
 
 // Whether TUTTI_TRACKER is that of a job in which this process or an ancestor is a rank.
 bool has_tracker_of_outer_job();

@@ -54,10 +54,10 @@ void refuse_wrong_launcher(const LaunchedWorld& world, int mpi_world_size) {
 const MpiModule& load_mpi_module(const LaunchedWorld& world, const Settings& settings) {
   const bool linked = dlsym(RTLD_DEFAULT, "MPI_Initialized") != nullptr;
   // A program that has an MPI must get the module of that one. Slurm starts either kind.
-  const bool is_mpich = linked ? linked_mpi_is_mpich() : world.launcher == Launcher::mpich;
+  const bool is_mpich = linked ? linked_mpi_is_mpich() : world.prefers_mpich;
   Module module = find_mpi_module(is_mpich, settings);
-  if (!module.exists() && !linked && !is_mpich && world.launcher != Launcher::open_mpi)
-    module = find_mpi_module(true, settings);
+  if (!module.exists() && !linked && world.launcher != Launcher::mpich && world.launcher != Launcher::open_mpi)
+    module = find_mpi_module(!is_mpich, settings);
   if (const MpiModule* table = adopt_mpi_module(module)) return *table;
 
   if (linked && world.launcher == (is_mpich ? Launcher::open_mpi : Launcher::mpich)) refuse_wrong_launcher(world, 1);
@@ -71,10 +71,12 @@ const MpiModule& load_mpi_module(const LaunchedWorld& world, const Settings& set
        mpi_name(is_mpich), module ? module.path() + " is no MPI module" : module.problem());
 }
 
-bool program_has_started_mpi() {
+MpisAtHand find_mpis_at_hand(const Settings& settings) {
   const auto is_initialized = reinterpret_cast<int (*)(int*)>(dlsym(RTLD_DEFAULT, "MPI_Initialized"));
   int initialized = 0;
-  return is_initialized != nullptr && is_initialized(&initialized) == 0 && initialized != 0;
+  return {.is_linked = is_initialized != nullptr,
+          .is_started = is_initialized != nullptr && is_initialized(&initialized) == 0 && initialized != 0,
+          .modules = list_modules("libtutti-mpi-", mpi_module_folders(settings))};
 }
 
 // By the library's name, since Python's modules keep their symbols to themselves.

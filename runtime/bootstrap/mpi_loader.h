@@ -13,7 +13,7 @@ const MpiModule& load_mpi_module(const LaunchedWorld& world, const Settings& set
 // An MPI that does not understand its launcher makes each process a world of its own, and says nothing.
 void refuse_wrong_launcher(const LaunchedWorld& world, int mpi_world_size);
 
-bool program_has_started_mpi();
+MpisAtHand find_mpis_at_hand(const Settings& settings);
 
 // Lets waits advance an MPI library that the program has loaded, under whichever bootstrap.
 void keep_loaded_mpi_moving(const Settings& settings);

@@ -4,6 +4,8 @@
 set -euo pipefail
 # shellcheck source=tests/jobs/checks.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../jobs/checks.sh"
+# shellcheck source=tests/run/signals.sh
+source "$here/../run/signals.sh"
 script=$(realpath "$0")
 build=$(realpath "$1")
 tutti=$build/bin/tutti
@@ -14,18 +16,34 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 log=$work/log
-unset SLURM_JOB_ID SLURM_MPI_TYPE TUTTI_SECRET CUDA_VISIBLE_DEVICES
+mpich_modules=$build/tests/run/mpich
+unset "${!SLURM_J@}" "${!SLURM_STEP@}" SLURM_MPI_TYPE TUTTI_SECRET CUDA_VISIBLE_DEVICES
 export HOME=$work
 
-# on_pretend_hosts COUNT CASE: runs the case again on the first of them, unless it is there.
+# on_pretend_hosts COUNT CASE [TOOL]: runs the case again on the first of them, unless it is there.
 on_pretend_hosts() {
   cluster=$(realpath "$here/../tools/netns-cluster")
   export ASAN_OPTIONS=detect_leaks=0
   [[ -z ${NETNS_CLUSTER:-} ]] || return 0
   command -v ip >/dev/null || skip "ip is missing. Install iproute2."
   unshare --net --pid --fork --mount-proc true 2>/dev/null || skip "pretend hosts need root, with network namespaces."
-  "$cluster" --hosts "$1" "$script" "$build" "$2"
+  "${3:-$cluster}" --hosts "$1" "$script" "$build" "$2"
   exit
+}
+
+# on_slurm COUNT CASE: likewise, with Slurm's daemons on them.
+on_slurm() {
+  PATH=$PATH:/usr/sbin hash srun slurmctld slurmd munged 2>/dev/null ||
+    skip "Slurm is missing. Install slurm-client, slurmctld, slurmd and munge."
+  on_pretend_hosts "$1" "$2" "$here/../tools/slurm-cluster"
+}
+
+has_module() { [[ -e $build/lib/tutti/libtutti-mpi-$1.so ]]; }
+
+use_mpich_module() {
+  [[ -e $mpich_modules/libtutti-mpi-mpich.so ]] || skip "Debian's MPICH is missing. Install mpich and libmpich-dev."
+  [[ $(mpichversion) != *with-pmix* ]] || skip "this MPICH speaks only PMIx, which not even its own launcher does."
+  export TUTTI_PLUGIN_PATH=$mpich_modules
 }
 
 # exits STATUS COMMAND...

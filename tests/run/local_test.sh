@@ -59,6 +59,10 @@ case_nothing_is_left() {
   nothing_is_left 0
 }
 
+case_ctrl_z() { ctrl_z_pauses "${run[@]}" -n 2; }
+case_ctrl_c() { ctrl_c_lets_ranks_tidy_up "${run[@]}" -n 2; }
+case_nohup() { survives_hangup "${run[@]}" -n 2; }
+
 describe_two_nodes() {
   { taskset -c 0 true && taskset -c 1 true; } || skip "CPUs 0 and 1 are not both allowed."
   export TUTTI_TOPOLOGY_FILE=$samples/two_nodes.xml

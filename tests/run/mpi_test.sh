@@ -1,9 +1,11 @@
 #!/usr/bin/env bash
-# `tutti run` over the mpirun that PATH gives, on three pretend hosts that nothing outside can reach.
+# `tutti run` over $MPIRUN, or the mpirun that PATH gives, on three pretend hosts that nothing outside can reach.
 # shellcheck disable=SC2016 # Dollars are for the ranks.
 # shellcheck source=tests/run/common.sh
 source "$(dirname "$0")/common.sh"
-command -v mpirun >/dev/null || skip "mpirun is missing. Install openmpi-bin."
+mpirun=${MPIRUN:-mpirun}
+command -v "$mpirun" >/dev/null || skip "$mpirun is missing. Install openmpi-bin and mpich."
+if [[ $mpirun == mpirun.mpich ]]; then use_mpich_module; fi
 on_pretend_hosts 3 "$2"
 
 # Like ssh, it starts the remote shell without the variables of the job. TMPDIR stands for a disk of the host's own: in
@@ -21,7 +23,7 @@ unset OMPI_MCA_orte_default_hostfile PRTE_MCA_prte_default_hostfile OMPI_ALLOW_R
 export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp UCX_TLS=self,tcp
 # Without the pauses between its signals, mpirun leaves a shim no time to tidy up.
 export OMPI_MCA_odls_base_sigkill_timeout=0
-run=("$tutti" run --launcher mpirun --oversubscribe -x ASAN_OPTIONS -x TSAN_OPTIONS)
+run=("$tutti" run --launcher "$mpirun" --oversubscribe -x ASAN_OPTIONS -x "TSAN_OPTIONS=${TSAN_OPTIONS:-}")
 
 case_remote_ranks() {
   export TUTTI_SECRET='open sesame' TUTTI_TASK_ID='$a "b"'
@@ -36,6 +38,18 @@ case_remote_ranks() {
   expect 0 '\] /proc/.*cmdline'
   [[ $(<secret.0) == "$TUTTI_SECRET" ]] || fail "the secret did not arrive"
   arguments_arrive 2 "${run[@]}" --hosts node1,node2
+}
+
+case_variables_of_plugins() {
+  UCX_LOG_LEVEL=error FI_PROVIDER=tcp OFI_NCCL_PROTOCOL=SENDRECV \
+    exits 0 "${run[@]}" --hosts node1 sh -c 'echo $UCX_LOG_LEVEL $FI_PROVIDER $OFI_NCCL_PROTOCOL'
+  has_line 'error tcp SENDRECV'
+}
+
+# The ranks then meet as under torchrun.
+case_launcher_of_another_mpi() {
+  TUTTI_PLUGIN_PATH='' exits 0 "${run[@]}" --hosts node1,node2 "$worker" world
+  expect 2 '^rank [01] of 2$'
 }
 
 case_rank_table() {
@@ -87,10 +101,23 @@ stop_with() {
 case_interrupt_leaves_nothing() { stop_with INT; }
 case_kill_leaves_nothing() { stop_with KILL; }
 
+case_ctrl_z() { ctrl_z_pauses "${run[@]}" --hosts node0,node1; }
+case_nohup() { survives_hangup "${run[@]}" --hosts node0,node1; }
+
+case_sigusr2() {
+  in_background "${run[@]}" --hosts node1 sh -c 'trap "echo got USR2" USR2; echo ready; until [ -e go ]; do sleep 0.02; done'
+  await 1 ready
+  kill -USR2 $job
+  if [[ $("$mpirun" --version) == HYDRA* ]]; then await 1 'cannot pass on signal 12'; else await 1 'got USR2'; fi
+  touch go
+  job_exits 0
+}
+
 # Another launcher's variables, without its server: all that an MPI sees of a launcher that it does not understand.
 case_wrong_launcher() {
   local foreign=(PMI_SIZE=2 PMI_RANK=0 MPI_LOCALNRANKS=2) program
-  [[ -e $build/lib/tutti/libtutti-mpi-openmpi.so ]] || foreign=(OMPI_COMM_WORLD_SIZE=2)
+  unset TUTTI_PLUGIN_PATH
+  has_module openmpi || foreign=(OMPI_COMM_WORLD_SIZE=2)
   for program in "$build/bin/job_mpi_worker" "$worker init-again"; do
     # shellcheck disable=SC2086
     exits 1 env "${foreign[@]}" OMPI_MCA_ess_singleton_isolated=1 $program

@@ -100,7 +100,7 @@ write_table() {
 case_hosts_of_a_large_job() {
   local last=$((${LARGE_JOB_HOSTS:-3200} * 8 - 1))
   write_table $(((last + 1) / 8))
-  for MOCK_VERSION in 'mpirun (Open MPI) 4.1.4' 'HYDRA build details:' 'slurm 22.05.8'; do
+  for MOCK_VERSION in 'mpirun (Open MPI) 4.1.4' 'HYDRA build details:'; do
     MOCK_RANK=$last exits 0 "$tutti" run --launcher "${mock%-*}-large-launcher" --rank-table table \
       sh -c 'echo $RANK $DEVICE_ID $LOCAL_RANK/$LOCAL_WORLD_SIZE $(env | grep -c ^TUTTI_RUN)'
     has_line "$(awk 'END { print $1, $3 }' expected) 7/8 0"
@@ -179,18 +179,6 @@ case_flags_of_each_launcher() {
   expect 1 ' -genvall .*-hosts a:2,b:1 -disable-auto-cleanup -n 3 '
   MOCK_VERSION='HYDRA build details:' exits 0 "${plan[@]}" --rank-table "$samples/rank_table.json" app
   expect 1 ' -hosts 10.77.0.3:2,10.77.0.2:1 -rankmap 0,1,0 '
-  MOCK_VERSION='slurm 22.05.8' exits 0 "${plan[@]}" "${job[@]}"
-  expect 1 ' --ntasks=3 --export=ALL .*--mpi=none .*--nodelist=a,a,b --overcommit --kill-on-bad-exit=0 '
-}
-
-case_mock_srun() {
-  ln -s "$mock" srun
-  export MOCK_VERSION='slurm 22.05.8' SLURM_JOB_ID=1 PATH=$work:$PATH
-  MOCK_NODES='rack[1-2]-n[07-09,12],login' exits 5 "$tutti" run -n 3 \
-    sh -c 'echo $RANK/$WORLD_SIZE $LOCAL_RANK/$LOCAL_WORLD_SIZE $MASTER_ADDR; [ $RANK != 1 ] || exit 5'
-  has_line '1/3 1/2 rack1-n07'
-  has_line '2/3 0/1 rack1-n07'
-  expect 1 'rank 1 on .* failed first'
 }
 
 "case_$2"

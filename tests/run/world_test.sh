@@ -1,21 +1,22 @@
 #!/usr/bin/env bash
 # Which world tutti_init joins, under nested launchers and with variables that are incomplete. Everything runs on two
-# pretend hosts that nothing outside can reach.
+# pretend hosts with Slurm, which nothing outside can reach.
 # shellcheck disable=SC2016 # Dollars are for the ranks.
 # shellcheck source=tests/run/common.sh
 source "$(dirname "$0")/common.sh"
-on_pretend_hosts 2 "$2"
+on_slurm 2 "$2"
 
-export TUTTI_TIMEOUT=60 TUTTI_SOCKET_IFNAME=eth WORKER=$worker TUTTI_PROGRAM=$tutti
+export TUTTI_TIMEOUT=60 TUTTI_SOCKET_IFNAME=eth WORKER=$worker COMMAND=$tutti
 local_run=("$tutti" run --launcher local)
 mpirun=(mpirun --oversubscribe --mca pml ob1 --mca btl 'self,tcp' --mca mpi_yield_when_idle 1 --host node0:4)
+srun=(srun --nodelist node0 --nodes 1 --ntasks)
 master=(MASTER_ADDR=127.0.0.1 MASTER_PORT=29500)
 
 needs_open_mpi() {
-  [[ -e $build/lib/tutti/libtutti-mpi-openmpi.so ]] || skip "Tutti was built without Open MPI."
+  has_module openmpi || skip "Tutti was built without Open MPI."
 }
 
-# The two stand-ins start RANKS copies of a command, with the variables that torchrun 2 and Slurm 22.05 give.
+# It starts RANKS copies of a command with the variables that torchrun 2 gives, and loads no PyTorch for that.
 cat >like-torchrun <<'END'
 #!/usr/bin/env bash
 for ((rank = 0; rank < $1; ++rank)); do
@@ -24,18 +25,7 @@ for ((rank = 0; rank < $1; ++rank)); do
 done
 for job in $(jobs -p); do wait "$job" || exit; done
 END
-# As under Slurm, a task's parent is a slurmstepd that has none of the job's variables.
-ln -s "$(command -v bash)" slurmstepd
-cat >like-srun <<END
-#!/usr/bin/env bash
-export -p >"variables.\$\$"
-exec env -i "$work/slurmstepd" -c 'source "variables.\$\$"
-  for ((task = 0; task < \$1; ++task)); do
-    SLURM_JOB_ID=7 SLURM_STEP_ID=\$\$ SLURM_NTASKS=\$1 SLURM_STEP_NUM_TASKS=\$1 SLURM_PROCID=\$task SLURM_STEP_NODELIST=node0 "\${@:2}" &
-  done
-  for job in \$(jobs -p); do wait "\$job" || exit; done' - "\$@"
-END
-chmod +x like-torchrun like-srun
+chmod +x like-torchrun
 
 # worlds COUNT SIZE COMMAND...: the command, with the worker after it, gives that many worlds of that size.
 worlds() {
@@ -51,22 +41,29 @@ refused() {
 }
 
 case_innermost_launcher_counts() {
-  worlds 2 3 ./like-srun 2 ./like-torchrun 3
-  worlds 2 1 ./like-srun 2 ./like-torchrun 1
-  worlds 2 3 ./like-torchrun 2 ./like-srun 3
+  worlds 2 3 "${srun[@]}" 2 ./like-torchrun 3
+  worlds 2 1 "${srun[@]}" 2 ./like-torchrun 1
+  worlds 2 3 ./like-torchrun 2 "${srun[@]}" 3
   worlds 2 2 ./like-torchrun 2 "${local_run[@]}" -n 2
   worlds 2 2 "${local_run[@]}" -n 2 ./like-torchrun 2
-  worlds 2 3 "${local_run[@]}" -n 2 ./like-srun 3
-  worlds 2 2 ./like-srun 2 "$tutti" run -n 2
+  worlds 2 3 "${local_run[@]}" -n 2 "${srun[@]}" 3
+  worlds 2 2 "${srun[@]}" 2 "$tutti" run -n 2
 }
 
 case_innermost_launcher_counts_with_mpirun() {
   needs_open_mpi
   worlds 2 2 "${mpirun[@]}" -n 2 ./like-torchrun 2
   worlds 2 2 "${mpirun[@]}" -n 2 "$tutti" run -n 2
-  worlds 1 3 "${mpirun[@]}" -n 1 ./like-srun 3
+  worlds 1 3 "${mpirun[@]}" -n 1 "${srun[@]}" 3
   worlds 1 3 ./like-torchrun 1 "${mpirun[@]}" -n 3
   worlds 1 3 "${local_run[@]}" -n 1 "${mpirun[@]}" -n 3
+}
+
+case_mpirun_within_a_rank_is_refused() {
+  needs_open_mpi
+  [[ $(mpirun --version) == *') 4.'* ]] || skip "only Open MPI 4 refuses it."
+  exits 1 "${mpirun[@]}" -n 1 "$tutti" run --hosts node1 true
+  expect 1 "is rank 0 of an mpirun, .* Run 'tutti run' once"
 }
 
 case_changed_variables_are_no_launcher() {
@@ -82,22 +79,22 @@ case_changed_variables_are_no_launcher() {
 
 case_process_with_a_title() {
   export WORKER_SETS_TITLE=1
-  worlds 1 2 ./like-torchrun 1 ./like-srun 2
-  worlds 2 1 ./like-srun 2 ./like-torchrun 1
+  worlds 1 2 ./like-torchrun 1 "${srun[@]}" 2
+  worlds 2 1 "${srun[@]}" 2 ./like-torchrun 1
   needs_open_mpi
   worlds 1 2 "${local_run[@]}" -n 1 "${mpirun[@]}" -n 2
 }
 
 case_signs_of_several_within_one_task() {
-  exits 1 ./like-srun 1 env RANK_SIZE=2 "$worker" world
+  exits 1 "${srun[@]}" 1 env RANK_SIZE=2 "$worker" world
   expect 1 '^failed: .*RANK_SIZE is 2, so there are several ranks'
-  exits 1 ./like-srun 1 sh -c 'RANK=0 LOCAL_RANK=0 LOCAL_WORLD_SIZE=2 "$0" world; exit $?' "$worker"
+  exits 1 "${srun[@]}" 1 sh -c 'RANK=0 LOCAL_RANK=0 LOCAL_WORLD_SIZE=2 "$0" world; exit $?' "$worker"
   expect 1 '^failed: .*LOCAL_WORLD_SIZE is 2'
-  worlds 2 1 ./like-torchrun 2 ./like-srun 1
+  worlds 2 1 ./like-torchrun 2 "${srun[@]}" 1
   needs_open_mpi
   exits 1 "${mpirun[@]}" -n 1 env MS_WORKER_NUM=2 "$worker" world
   expect 1 '^failed: .*MS_WORKER_NUM is 2'
-  worlds 2 1 ./like-srun 2 "${mpirun[@]}" -n 1
+  worlds 2 1 "${srun[@]}" 2 "${mpirun[@]}" -n 1
 }
 
 case_signs_of_several_beside_an_mpi_without_launcher() {
@@ -111,12 +108,18 @@ case_signs_of_several_beside_an_mpi_without_launcher() {
 
 case_shell_of_srun_with_a_terminal() {
   command -v script >/dev/null || skip "script is missing. Install util-linux."
-  export SLURM_PTY_PORT=40000
-  SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=4 SLURM_PROCID=0 SLURM_STEP_NODELIST=node0 SHELL=$BASH \
-    exits 1 script -qec 'set -m; "$WORKER" world; exit $?' /dev/null
-  expect 1 '^failed: .*srun --pty.*tutti run -n 4'
-  # A step that is started from there inherits the variable, but not the terminal.
-  worlds 1 2 ./like-srun 2 setsid -w
+  # Only the first task has the terminal.
+  cat >typed <<'END'
+set -m
+((SLURM_PROCID == 0)) || exit 0
+"$WORKER" world
+srun --overlap "$WORKER" world
+"$COMMAND" run -n 3 "$WORKER" world
+END
+  exits 0 script -qec "${srun[*]} 4 --pty bash typed" /dev/null
+  expect 1 'failed: .*srun --pty.*tutti run -n 4'
+  expect 4 '^rank [0-3] of 4'
+  expect 3 '^rank [0-2] of 3'
 }
 
 # serve_workers COUNT: leaves the tracker's variable in $address.
@@ -136,9 +139,9 @@ case_parent_and_child_are_both_workers() {
 case_rank_starts_workers_for_another_tracker() {
   serve_workers 3
   export CHILD="for i in 1 2 3; do $address \"\$WORKER\" world & done; wait"
-  exits 0 ./like-srun 2 "$worker" run-child
+  exits 0 "${srun[@]}" 2 "$worker" run-child
   expect 6 '^rank [0-2] of 3$'
-  if [[ -e $build/lib/tutti/libtutti-mpi-openmpi.so ]]; then
+  if has_module openmpi; then
     exits 0 "${mpirun[@]}" -n 1 "$worker" run-child
     expect 6 '^rank [0-2] of 3$'
   fi
@@ -147,8 +150,6 @@ case_rank_starts_workers_for_another_tracker() {
 
 case_tutti_run_keeps_the_users_tracker() {
   needs_open_mpi
-  # Both ranks must run where the tracker's loopback is.
-  unset OMPI_MCA_orte_default_hostfile PRTE_MCA_prte_default_hostfile
   in_background "$tutti" tracker -n 2 --host 127.0.0.1 --timeout 30
   await 1 TUTTI_TRACKER
   worlds 1 2 env "$output" "$tutti" run --launcher mpirun -n 2
@@ -157,24 +158,16 @@ case_tutti_run_keeps_the_users_tracker() {
 }
 
 case_variables_that_a_script_derives_keep_the_world() {
-  worlds 1 3 env "${master[@]}" WORLD_SIZE=3 ./like-srun 3
-  worlds 1 3 env "${master[@]}" ./like-srun 3 sh -c 'RANK=$SLURM_PROCID WORLD_SIZE=$SLURM_NTASKS exec "$@"' -
+  worlds 1 3 env "${master[@]}" WORLD_SIZE=3 "${srun[@]}" 3
+  worlds 1 3 env "${master[@]}" "${srun[@]}" 3 sh -c 'RANK=$SLURM_PROCID WORLD_SIZE=$SLURM_NTASKS exec "$@"' -
   worlds 1 1 env SLURM_JOB_ID=7 SLURM_NTASKS=8 SLURM_PROCID=0 RANK=-1 LOCAL_RANK=-1
   in_background "$tutti" tracker -n 3 --host 127.0.0.1
   await 1 TUTTI_TRACKER
   local address=$output
   env "$address" "$worker" world >/dev/null &
-  exits 0 env "$address" ./like-srun 2 "$worker" world
+  exits 0 env "$address" "${srun[@]}" 2 "$worker" world
   expect 2 'of 3$'
   job_exits 0
-}
-
-case_plain_srun_joins_two_hosts() {
-  local step=(SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2 'SLURM_STEP_NODELIST=node[0-1]')
-  "$cluster" --on node1 "$(printf '%q ' env "${step[@]}" SLURM_PROCID=1 "$worker" world)" >/dev/null &
-  exits 0 env "${step[@]}" SLURM_PROCID=0 "$worker" world
-  has_line 'rank 0 of 2'
-  wait $!
 }
 
 case_incomplete_or_contradictory_variables() {
@@ -192,14 +185,14 @@ case_incomplete_or_contradictory_variables() {
   refused 'without SLURM_STEP_NODELIST.*tutti run' "${step[@]}"
   refused 'look for it on node0.*Set MASTER_ADDR' "${step[@]}" 'SLURM_STEP_NODELIST=node[0-1]' SLURM_NODEID=1
   refused 'SLURM_STEP_NODELIST: .*lacks a \]' "${step[@]}" 'SLURM_STEP_NODELIST=node[0-'
-  exits 1 env "${master[@]}" RANK=0 WORLD_SIZE=1 ./like-srun 2 "$worker" world
+  exits 1 env "${master[@]}" RANK=0 WORLD_SIZE=1 "${srun[@]}" 2 "$worker" world
   expect some 'task [01] of 2, but it has RANK=0 and WORLD_SIZE=1'
 }
 
 # children_are_refused LAUNCHER...: in mid-job, as an orphan and after finalize. A launcher of their own starts them.
 children_are_refused() {
   export CHILD='"$WORKER" world; (sh -c "sleep 0.05; exec \"$WORKER\" world" &) | cat
-    "$TUTTI_PROGRAM" run --launcher local -n 3 "$WORKER" world'
+    "$COMMAND" run --launcher local -n 3 "$WORKER" world'
   exits 0 "$@" "$worker" run-child
   expect 4 '^failed: .*inherited the variables of a rank'
   expect 6 '^rank [0-2] of 3$'
@@ -209,7 +202,7 @@ children_are_refused() {
 case_child_of_a_rank() {
   children_are_refused "${local_run[@]}" -n 2
   children_are_refused ./like-torchrun 2 setsid -w
-  children_are_refused ./like-srun 2 setsid -w
+  children_are_refused "${srun[@]}" 2 setsid -w
   in_background "$tutti" tracker -n 2 --host 127.0.0.1 --until signal
   await 1 TUTTI_TRACKER
   children_are_refused env "$output" bash -c 'set -m; "$@" & "$@"; wait' -
@@ -225,7 +218,7 @@ case_wrapper_runs_one_program_after_another() {
   local twice=(sh -c '"$0" init-again && "$0" "$@"; exit $?')
   worlds 1 2 "${local_run[@]}" -n 2 "${twice[@]}"
   worlds 1 2 ./like-torchrun 2 "${twice[@]}"
-  worlds 1 2 ./like-srun 2 "${twice[@]}"
+  worlds 1 2 "${srun[@]}" 2 "${twice[@]}"
 }
 
 "case_$2"
