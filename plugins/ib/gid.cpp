@@ -70,7 +70,10 @@ std::string Gid::text() const {
 Gid choose_gid(ibv_context* context, int port, const ibv_port_attr& attributes, std::optional<int> wanted_index) {
   if (wanted_index) {
     if (const std::optional<Gid> gid = read_gid(context, port, attributes, *wanted_index)) return *gid;
-    throw Failure("GID " + std::to_string(*wanted_index) + " is empty or unreadable; unset TUTTI_IB_GID_INDEX");
+    // NCCL applies its index to Ethernet alone, so sites set it on hosts with InfiniBand too.
+    if (attributes.link_layer == IBV_LINK_LAYER_ETHERNET) {
+      throw Failure("GID " + std::to_string(*wanted_index) + " is empty or unreadable; unset TUTTI_IB_GID_INDEX");
+    }
   }
   const auto merit = [](const Gid& gid) { return std::pair(gid.is_routable, gid.fabric); };
   std::optional<Gid> best;

@@ -22,7 +22,8 @@ struct Gid {
   uint8_t subnet_bits() const;
 };
 
-// The wanted entry, else the best: routable before link-local, v2 before v1, IPv4 before IPv6. Throws if there is none.
+// The wanted entry, else the best: routable before link-local, v2 before v1, IPv4 before IPv6. Throws if there is none,
+// or if an Ethernet port lacks the wanted one.
 Gid choose_gid(ibv_context* context, int port, const ibv_port_attr& attributes, std::optional<int> wanted_index);
 
 }  // namespace tutti::ib

@@ -63,7 +63,8 @@ class Survey {
     for (int number = 1; number <= limits.phys_port_cnt; ++number) {
       try {
         if (!settings_.filter.admits(adapter, number)) throw Failure("TUTTI_IB_HCA leaves it out");
-        ports_.push_back(std::make_unique<Port>(device, number, place << 8 | number, settings_));
+        const uint32_t rail = settings_.filter.rail_of(adapter, number).value_or(place << 8 | number);
+        ports_.push_back(std::make_unique<Port>(device, number, rail, settings_));
       } catch (const Failure& failure) {
         pass_over(adapter + ":" + std::to_string(number), failure.what());
       }
@@ -134,8 +135,8 @@ uint32_t Port::find_memory_kinds() const {
   uint32_t kinds = TUTTI_NET_MEMORY_HOST;
   // Software adapters have no PCI device, and cannot reach a GPU.
   if (pci_path_.empty()) return kinds;
-  for (const char* sign :
-       {"/sys/module/nvidia_peermem", "/sys/kernel/mm/memory_peers/nv_mem", "/sys/kernel/mm/memory_peers/amdkfd"}) {
+  for (const char* sign : {"/sys/module/nvidia_peermem", "/sys/kernel/mm/memory_peers/nv_mem",
+                           "/sys/kernel/mm/memory_peers/nv_mem_nc", "/sys/kernel/mm/memory_peers/amdkfd"}) {
     if (access(sign, F_OK) == 0) kinds |= TUTTI_NET_MEMORY_DEVICE;
   }
   // No query tells of dma-buf, but only a driver that has it gets as far as faulting the arguments.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <utility>
 
 namespace tutti::ib {
 namespace {
@@ -13,6 +14,14 @@ int parse_number(const std::string& what, const std::string& text, int least, in
   if (parsed.ec == std::errc() && parsed.ptr == end && value >= least && value <= most) return value;
   throw Failure(what + " is \"" + text + "\", but must be a number from " + std::to_string(least) + " to " +
                 std::to_string(most));
+}
+
+// The text from `start` to the next separator, past which `start` moves. Empty at the end.
+std::string take_field(const std::string& text, size_t& start, char separator) {
+  if (start >= text.size()) return "";
+  const size_t end = std::min(text.find(separator, start), text.size());
+  const size_t first = std::exchange(start, end + 1);
+  return text.substr(first, end - first);
 }
 
 std::string text_of(const tutti_net_host_t& host, const char* name) {
@@ -42,22 +51,38 @@ PortFilter::PortFilter(const std::string& text) {
   is_exact_ = text[start] == '=';
   start += is_exact_;
   while (start < text.size()) {
-    const size_t end = std::min(text.find(',', start), text.size());
-    const std::string entry = text.substr(start, end - start);
-    const size_t colon = entry.find(':');
-    const int port =
-        colon == std::string::npos ? 0 : parse_number("a port in TUTTI_IB_HCA", entry.substr(colon + 1), 1, 255);
-    if (!entry.empty()) entries_.push_back({entry.substr(0, colon), port});
-    start = end + 1;
+    const std::string entry = take_field(text, start, ',');
+    if (!entry.empty()) entries_.push_back(parse_entry(entry));
   }
 }
 
-bool PortFilter::admits(const std::string& adapter, int port) const {
-  const auto matches = [&](const Entry& entry) {
-    return (is_exact_ ? adapter == entry.name : adapter.starts_with(entry.name)) &&
-           (entry.port == 0 || entry.port == port);
+// NCCL's form: name[:port[:rail[:plane]]]. A number that is empty or -1 is unset.
+PortFilter::Entry PortFilter::parse_entry(const std::string& text) {
+  size_t start = 0;
+  const auto next_number = [&](const char* what, int least, int most) -> std::optional<int> {
+    const std::string field = take_field(text, start, ':');
+    if (field.empty() || field == "-1") return std::nullopt;
+    return parse_number(std::string(what) + " in TUTTI_IB_HCA", field, least, most);
   };
-  return entries_.empty() || std::any_of(entries_.begin(), entries_.end(), matches) != excludes_;
+  return {take_field(text, start, ':'), next_number("a port", 1, 255), next_number("a rail", 0, INT16_MAX),
+          next_number("a plane", 0, INT16_MAX)};
+}
+
+const PortFilter::Entry* PortFilter::find(const std::string& adapter, int port) const {
+  const auto found = std::find_if(entries_.begin(), entries_.end(), [&](const Entry& entry) {
+    return (is_exact_ ? adapter == entry.name : adapter.starts_with(entry.name)) && entry.port.value_or(port) == port;
+  });
+  return found == entries_.end() ? nullptr : &*found;
+}
+
+bool PortFilter::admits(const std::string& adapter, int port) const {
+  return entries_.empty() || (find(adapter, port) != nullptr) != excludes_;
+}
+
+std::optional<uint32_t> PortFilter::rail_of(const std::string& adapter, int port) const {
+  const Entry* entry = find(adapter, port);
+  if (!entry || !entry->rail) return std::nullopt;
+  return 1U << 31 | *entry->rail << 16 | entry->plane.value_or(0);
 }
 
 Settings::Settings(const tutti_net_host_t& host)

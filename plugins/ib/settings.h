@@ -15,12 +15,17 @@ class PortFilter {
  public:
   explicit PortFilter(const std::string& text);
   bool admits(const std::string& adapter, int port) const;
+  // Where the port's entry names one. It equals no rail that comes from a place on the bus.
+  std::optional<uint32_t> rail_of(const std::string& adapter, int port) const;
 
  private:
   struct Entry {
     std::string name;
-    int port;  // 0: any.
+    std::optional<int> port, rail, plane;
   };
+  static Entry parse_entry(const std::string& text);
+  const Entry* find(const std::string& adapter, int port) const;
+
   bool excludes_ = false;
   bool is_exact_ = false;
   std::vector<Entry> entries_;

@@ -166,6 +166,24 @@ TEST_F(DescribedPorts, TheSettingSelectsThem) {
   EXPECT_TRUE(has(filtered("m1:one"), "a port in TUTTI_IB_HCA is \"one\""));
 }
 
+TEST_F(DescribedPorts, TheSettingNamesRailsAndPlanesAsNcclsDoes) {
+  settings_["TUTTI_IB_HCA"] = "=a:1:1:0,b::0:1,c:-1:1,d:1:0:0,e:2:0";
+  EXPECT_EQ(choose({{"a", routable}, {"b", routable}, {"c", routable}, {"d", routable}, {"e", routable}}),
+            "a:1@0 b:1@0 c:1@0 d:1@0 ");
+  EXPECT_EQ(rails_.at(0), rails_.at(2));
+  EXPECT_NE(rails_.at(0), rails_.at(3));
+  EXPECT_NE(rails_.at(1), rails_.at(3));
+  settings_["TUTTI_IB_HCA"] = "a:1:left";
+  EXPECT_TRUE(has(choose({{"a", routable}}), "a rail in TUTTI_IB_HCA is \"left\""));
+}
+
+TEST_F(DescribedPorts, AGidIndexThatIsMeantForEthernetLosesNoInfinibandPort) {
+  settings_["TUTTI_IB_GID_INDEX"] = "3";
+  const Adapter bare{"bare", {{0, {"fe80::1"}}, {3, {"fe80::"}}}, IBV_PORT_ACTIVE, IBV_LINK_LAYER_INFINIBAND};
+  const Adapter aliased{"aliased", {{0, {"fe80::2"}}, {3, {"fe80::3"}}}, IBV_PORT_ACTIVE, IBV_LINK_LAYER_INFINIBAND};
+  EXPECT_EQ(choose({bare, aliased, {"eth", routable}}), "bare:1@0 aliased:1@3 ");
+}
+
 TEST_F(DescribedPorts, AnXdrPortShowsItsRealSpeed) {
   const std::filesystem::path folder = testing::TempDir() + "xdr" + std::to_string(getpid());
   std::filesystem::create_directories(folder / "ports/1");
