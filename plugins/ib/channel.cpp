@@ -66,7 +66,7 @@ bool Channel::send(const void* header, const void* data, size_t bytes, const Mem
   }
   std::memcpy(record.header, header, sizeof record.header);
   staged = record;
-  path_.notify({Notice::record}, &staged, sizeof record + (is_offer ? 0 : bytes),
+  path_.notify(Notice{Notice::record}, &staged, sizeof record + (is_offer ? 0 : bytes),
                offsetof(Mailbox, inbox) + Ring::offset_of(next_slot_out_));
   next_slot_out_ += record.slots();
   credit_ -= record.slots();
@@ -130,7 +130,7 @@ void Channel::consume(const Record& record) {
 
 void Channel::return_credit() {
   if (owed_credit_ < credit_batch || inbox_readers_ != 0 || !is_open() || said_goodbye_ || !path_.can_notify()) return;
-  path_.notify({Notice::credit, static_cast<uint16_t>(owed_credit_)});
+  path_.notify(Notice{Notice::credit, static_cast<uint16_t>(owed_credit_)});
   owed_credit_ = 0;
 }
 
@@ -181,7 +181,7 @@ void Channel::grant(const Record& offer, Request& request) {
     const size_t rail = path_.rail_of(offer.first_lane + i);
     grant.keys[rail] = request.payload.region(rail, path_.rails()[rail]->port()).rkey;
   }
-  path_.notify({Notice::grant, offer.send_index}, &grant, sizeof grant,
+  path_.notify(Notice{Notice::grant, offer.send_index}, &grant, sizeof grant,
                offsetof(Mailbox, grants_in) + offer.send_index * sizeof grant);
 }
 
@@ -320,7 +320,7 @@ bool Channel::drain() {
   if (said_goodbye_ || !path_.can_notify()) return false;
   uint16_t incomplete = 0;
   for (const Request& request : requests_) incomplete |= request.parts_left != 0 ? request.sender_bit : 0;
-  path_.notify({Notice::goodbye, incomplete}, nullptr, 0, 0, goodbye_ticket);
+  path_.notify(Notice{Notice::goodbye, incomplete}, nullptr, 0, 0, goodbye_ticket);
   said_goodbye_ = true;
   return false;
 }

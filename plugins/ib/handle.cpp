@@ -67,6 +67,23 @@ std::vector<PortPair> match_ports(const Handle& leader, const Handle& follower, 
   return pairs;
 }
 
+std::vector<PortPair> match_rails_first(const Handle& leader, const Handle& follower, bool takes_last_resorts) {
+  using Address = const PortAddress&;
+  const auto match = [&](const auto& fits) {
+    return match_ports(leader, follower, [&](Address one, Address other) {
+      return (takes_last_resorts || !other.is_last_resort) && fits(one, other);
+    });
+  };
+  if (leader.crossing != Crossing::freely) {
+    std::vector<PortPair> pairs = match([](Address one, Address other) { return one.rail == other.rail; });
+    if (!pairs.empty()) return pairs;
+  }
+  // An IP subnet is one network wherever its adapters sit. Separate InfiniBand fabrics often have the same prefix.
+  return match([&](Address one, Address other) {
+    return leader.crossing != Crossing::never || (one.is_routable && share_subnet(one, other));
+  });
+}
+
 }  // namespace
 
 Handle parse_handle(const void* bytes, size_t size) {
@@ -84,17 +101,8 @@ std::vector<PortPair> pair_ports(const Handle& own, const Handle& peer, bool con
   // The connecting side's order leads, so that both sides get the same list.
   const Handle& leader = connects ? own : peer;
   const Handle& follower = connects ? peer : own;
-  using Port = const PortAddress&;
-  std::vector<PortPair> pairs;
-  if (leader.crossing != Crossing::freely) {
-    pairs = match_ports(leader, follower, [](Port one, Port other) { return one.rail == other.rail; });
-  }
-  if (pairs.empty()) {
-    // An IP subnet is one network wherever its adapters sit. Separate InfiniBand fabrics often have the same prefix.
-    pairs = match_ports(leader, follower, [&](Port one, Port other) {
-      return leader.crossing != Crossing::never || (one.is_routable && share_subnet(one, other));
-    });
-  }
+  std::vector<PortPair> pairs = match_rails_first(leader, follower, /*takes_last_resorts=*/false);
+  if (pairs.empty()) pairs = match_rails_first(leader, follower, /*takes_last_resorts=*/true);
   if (pairs.empty()) {
     throw Failure("no two ports can talk to each other: this rank has " + list_ports(own) + ", and the peer has " +
                   list_ports(peer) + ". Choose ports of one network with TUTTI_IB_HCA or TUTTI_IB_GID_INDEX. " +

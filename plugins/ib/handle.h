@@ -16,6 +16,7 @@ struct PortAddress {
   uint8_t is_routable, subnet_bits;
   uint8_t mtu;  // An ibv_mtu.
   uint8_t needs_global_route;
+  uint8_t is_last_resort;  // It is down, or slower or on another fabric than the rank's nearest.
   uint32_t max_write_bytes;
   uint32_t mailbox_key;
   uint32_t greeter;  // This and the following are numbers of queue pairs.
@@ -23,7 +24,7 @@ struct PortAddress {
 };
 
 struct Handle {
-  static constexpr uint32_t magic_number = 0x54'49'42'02;  // "TIB", and the version of wire.h.
+  static constexpr uint32_t magic_number = 0x54'49'42'03;  // "TIB", and the version of wire.h.
 
   uint32_t magic = magic_number;
   uint32_t nonce;  // 24 bits. Keeps out packets meant for an earlier owner of the same queue pair numbers.
@@ -41,7 +42,7 @@ struct PortPair {
 };
 
 // Pairs ports that can reach each other, each at most once: rail with rail, or where the connecting side's setting
-// allows it, nearest with nearest. Throws where there is no pair.
+// allows it, nearest with nearest. A last resort counts only if no other port pairs. Throws where there is no pair.
 std::vector<PortPair> pair_ports(const Handle& own, const Handle& peer, bool connects);
 
 }  // namespace tutti::ib

@@ -14,11 +14,16 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// A greeting can be lost. After this long the lanes' own retries either get through or report the cause.
-constexpr std::chrono::seconds greeting_patience{2};
 // Address resolution times out when all ranks of a large job start at once. NCCL repeats it as often.
 constexpr int most_retries = 34;
 constexpr std::chrono::milliseconds retry_pause{100};
+
+// After so long without a greeting, the lanes' own retries either get through or report the cause. They must not run
+// out while the peer still resolves this side's address, which only Ethernet does, and in up to a second a try.
+Clock::duration greeting_patience(Fabric fabric) {
+  if (fabric == Fabric::infiniband) return std::chrono::seconds(2);
+  return (most_retries + 1) * (std::chrono::seconds(1) + retry_pause);
+}
 
 bool has_ended(const std::future<void>& task) {
   return task.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
@@ -28,7 +33,7 @@ bool has_ended(const std::future<void>& task) {
 Mailbox* map_mailbox() {
   void* pages = mmap(nullptr, sizeof(Mailbox), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (pages == MAP_FAILED) throw std::bad_alloc();
-  return new (pages) Mailbox;
+  return new (pages) Mailbox;  // The pages are zero.
 }
 
 }  // namespace
@@ -51,24 +56,30 @@ Path::Path(const Ports& ports, const Settings& settings, const tutti_net_route_t
   if (!connects_ && follows) offer_other_rails(ports, is_for_gpu);
 }
 
-void Path::offer(Port& port) {
+PortAddress& Path::offer(Port& port) {
   rails_.push_back(std::make_unique<Rail>(port, settings_, *mailbox_, handle_.nonce));
-  handle_.ports[handle_.port_count++] = rails_.back()->own_address();
+  return handle_.ports[handle_.port_count++] = rails_.back()->own_address();
 }
 
-// Only ports that are as good as the nearest, which leaves out those for management.
 void Path::offer_other_rails(const Ports& ports, bool is_for_gpu) {
   const Port& nearest = rails_.front()->port();
-  const tutti_net_properties_t needed = nearest.properties();
+  std::vector<Port*> last_resorts;
   for (const auto& port : ports) {
-    const tutti_net_properties_t given = port->properties();
-    if (rails_.size() == max_offered_ports || port->has_failed() || port->gid().fabric != nearest.gid().fabric ||
-        given.megabits_per_second < needed.megabits_per_second ||
-        (is_for_gpu && (needed.memory_kinds & ~given.memory_kinds) != 0) ||
-        std::any_of(rails_.begin(), rails_.end(), [&](const auto& rail) { return &rail->port() == port.get(); })) {
-      continue;
+    if (std::any_of(rails_.begin(), rails_.end(), [&](auto& rail) { return &rail->port() == port.get(); })) continue;
+    port->read_events();  // No connection may have done so.
+    if (is_for_gpu ? !port->can_stand_in_for(nearest) : port->has_failed()) continue;
+    if (port->is_down() || !port->is_as_good_as(nearest)) {
+      last_resorts.push_back(port.get());
+    } else if (rails_.size() < max_offered_ports) {
+      offer(*port);
     }
-    offer(*port);
+  }
+  for (Port* port : last_resorts) {
+    try {
+      if (rails_.size() < max_offered_ports) offer(*port).is_last_resort = 1;
+    } catch (const Failure&) {
+      // Such a port is rarely needed, and its absence shows in the error if it is.
+    }
   }
 }
 
@@ -80,9 +91,20 @@ bool Path::join(const void* peer_handle, size_t handle_bytes) {
     connecting_.get();
     greeted_at_ = Clock::now();
   }
-  is_joined_ = rails_.front()->greeter().is_done() || Clock::now() - greeted_at_ > greeting_patience;
-  if (is_joined_) rails_.front()->dismiss_greeter();
+  Rail& first = *rails_.front();
+  is_joined_ = await_greeting() || Clock::now() - greeted_at_ > greeting_patience(first.own_address().fabric);
+  if (is_joined_) first.dismiss_greeter();
   return is_joined_;
+}
+
+// Greetings can be lost, and a side that has joined repeats none. So it answers on a lane, which loses nothing.
+bool Path::await_greeting() {
+  // Relaxed: the adapter writes it, and it publishes nothing else.
+  if (std::atomic_ref(mailbox_->peer_has_joined).load(std::memory_order_relaxed) != 0) return true;
+  if (!rails_.front()->greeter().is_done()) return false;
+  mailbox_->has_joined = 1;
+  notify(std::nullopt, &mailbox_->has_joined, 1, offsetof(Mailbox, peer_has_joined));
+  return true;
 }
 
 bool Path::stop_joining() {
@@ -127,7 +149,7 @@ std::string Path::describe() const {
   return text + "queue pairs: " + std::to_string(lane_count_);
 }
 
-void Path::notify(Notice notice, const void* data, size_t bytes, size_t offset, uint16_t ticket) {
+void Path::notify(std::optional<Notice> notice, const void* data, size_t bytes, size_t offset, uint16_t ticket) {
   Rail& rail = *rails_.front();
   rail.lane(0).post(
       {.local = {reinterpret_cast<uintptr_t>(data), static_cast<uint32_t>(bytes), rail.mailbox_local_key()},

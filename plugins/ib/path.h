@@ -28,8 +28,8 @@ class Path {
   Lane& lane(size_t lane) { return rails_[rail_of(lane)]->lane(lane / rails_.size()); }
 
   bool can_notify() { return rails_.front()->lane(0).has_room(); }
-  // Copies bytes of this side's mailbox to an offset in the peer's, and then delivers the notice.
-  void notify(Notice notice, const void* data = nullptr, size_t bytes = 0, size_t offset = 0,
+  // Copies bytes of this side's mailbox to an offset in the peer's, and then delivers the notice, if any.
+  void notify(std::optional<Notice> notice, const void* data = nullptr, size_t bytes = 0, size_t offset = 0,
               uint16_t ticket = WorkId::no_ticket);
 
   // Gives a descriptor that the next completion or port event makes readable.
@@ -40,9 +40,10 @@ class Path {
     void operator()(Mailbox* mailbox) const;
   };
 
-  void offer(Port& port);
+  PortAddress& offer(Port& port);
   void offer_other_rails(const Ports& ports, bool is_for_gpu);
   void start_connecting(const Handle& peer);
+  bool await_greeting();
   void retry_timeouts(const std::function<void()>& call) const;
 
   const Settings& settings_;

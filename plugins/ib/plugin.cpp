@@ -83,14 +83,17 @@ Status disconnect(Connection* connection, int drain) {
   return status;
 }
 
-// The listed ports. Where a connection may use others, also those that take this kind, and failing that, all.
+// The listed ports, and those that a connection may take in their place. Without a list, those that take this kind,
+// and failing that, all.
 std::vector<const Port*> ports_for_gpu(const Endpoint& endpoint, std::span<const int> devices, uint32_t kind) {
   std::vector<const Port*> chosen;
   for (const int device : devices) chosen.push_back(&port_at(endpoint.ports, device));
   if (!chosen.empty() && endpoint.settings.crossing != Crossing::never) return chosen;
   for (const auto& port : endpoint.ports) {
-    const bool is_chosen = std::find(chosen.begin(), chosen.end(), port.get()) != chosen.end();
-    if (!is_chosen && (port->properties().memory_kinds & kind) != 0) chosen.push_back(port.get());
+    if (std::find(chosen.begin(), chosen.end(), port.get()) != chosen.end()) continue;
+    port->read_events();
+    const bool takes_kind = (port->properties().memory_kinds & kind) != 0;
+    if (devices.empty() ? takes_kind : port->can_stand_in_for(*chosen.front())) chosen.push_back(port.get());
   }
   if (!chosen.empty()) return chosen;
   for (const auto& port : endpoint.ports) chosen.push_back(port.get());

@@ -112,6 +112,7 @@ Port::Port(ibv_device* device, int number, uint32_t rail, const Settings& settin
       rail_(rail) {
   ibv_device_attr limits{};
   context_ = open_adapter(device, limits);
+  model_ = {limits.vendor_id, limits.vendor_part_id};
   if (limits.max_qp_wr < control_receives || limits.max_cqe < completions_for(settings.queue_pairs)) {
     throw Failure("its queues are too short, at " + std::to_string(limits.max_qp_wr) + " requests and " +
                   std::to_string(limits.max_cqe) + " completions");
@@ -156,6 +157,15 @@ tutti_net_properties_t Port::properties() const {
           .slice_bytes = best_slice_bytes};
 }
 
+bool Port::is_as_good_as(const Port& nearest) const {
+  return gid_.fabric == nearest.gid_.fabric && megabits_per_second_ >= nearest.megabits_per_second_;
+}
+
+bool Port::can_stand_in_for(const Port& nearest) const {
+  if (has_failed() || (nearest.memory_kinds_ & ~memory_kinds_) != 0) return false;
+  return is_as_good_as(nearest) || (gid_.fabric == nearest.gid_.fabric && model_ == nearest.model_);
+}
+
 void Port::read_events() {
   // Destroying a queue waits until its events are acknowledged, so its context lives until then.
   for (ibv_async_event event; ibv_get_async_event(context(), &event) == 0; ibv_ack_async_event(&event)) {
@@ -165,7 +175,12 @@ void Port::read_events() {
         has_failed_.store(true, std::memory_order_relaxed);
         break;
       case IBV_EVENT_PORT_ERR:
-        if (event.element.port_num == number_) times_down_.fetch_add(1, std::memory_order_relaxed);
+        if (event.element.port_num != number_) break;
+        times_down_.fetch_add(1, std::memory_order_relaxed);
+        is_down_.store(true, std::memory_order_relaxed);
+        break;
+      case IBV_EVENT_PORT_ACTIVE:
+        if (event.element.port_num == number_) is_down_.store(false, std::memory_order_relaxed);
         break;
       case IBV_EVENT_CQ_ERR:
         fault = event.element.cq->cq_context;

@@ -28,10 +28,15 @@ class Port {
   uint32_t rail() const { return rail_; }
   ibv_mtu mtu() const { return mtu_; }
   tutti_net_properties_t properties() const;
+  // On the same kind of fabric, and as fast.
+  bool is_as_good_as(const Port& nearest) const;
+  // Whether a GPU whose port is `nearest` may use this one too. A management port may not, but a degraded link may.
+  bool can_stand_in_for(const Port& nearest) const;
 
   // Reads the pending events. One that ends a queue goes to the QueueFault that is its context, if it has one.
   void read_events();
   unsigned times_down() const { return times_down_.load(std::memory_order_relaxed); }
+  bool is_down() const { return is_down_.load(std::memory_order_relaxed); }
   bool has_failed() const { return has_failed_.load(std::memory_order_relaxed); }
   bool is_active() const;
 
@@ -50,6 +55,7 @@ class Port {
   std::string name_, pci_path_;
   uint8_t number_, subnet_bits_ = 0;
   uint32_t rail_;
+  std::pair<uint32_t, uint32_t> model_;  // The vendor and the part.
   uint64_t megabits_per_second_ = 0;
   Owned<ibv_context> context_;
   Owned<ibv_pd> domain_;
@@ -59,7 +65,7 @@ class Port {
   uint32_t memory_kinds_;
   // Relaxed, as is a QueueFault: they publish nothing else.
   std::atomic<unsigned> times_down_ = 0;
-  std::atomic<bool> has_failed_ = false;
+  std::atomic<bool> is_down_ = false, has_failed_ = false;
 };
 
 using Ports = std::vector<std::unique_ptr<Port>>;

@@ -4,11 +4,18 @@
 
 #include <algorithm>
 #include <bit>
+#include <thread>
 
 #include "diagnosis.h"
 #include "memory.h"
 
 namespace tutti::ib {
+namespace {
+
+constexpr int most_event_waits = 10;
+constexpr std::chrono::milliseconds event_wait{1};
+
+}  // namespace
 
 Rail::Rail(Port& port, const Settings& settings, Mailbox& mailbox, uint32_t nonce)
     : port_(port),
@@ -85,17 +92,26 @@ std::optional<Event> Rail::poll() {
 }
 
 // A port that is down ends nothing by itself, since the lanes send again for longer than a link takes to come back.
-void Rail::check_events() {
+std::optional<ibv_event_type> Rail::read_fault() {
   port_.read_events();
   if (port_.has_failed()) {
     throw Failure("the adapter of " + port_.name() + " has failed. See dmesg, or leave it out with TUTTI_IB_HCA");
   }
-  if (const auto event = fault_.load(std::memory_order_relaxed)) throw Failure(describe() + explain_event(*event));
+  return fault_.load(std::memory_order_relaxed);
+}
+
+void Rail::check_events() {
+  if (const auto event = read_fault()) throw Failure(describe() + explain_event(*event));
 }
 
 void Rail::fail(ibv_wc_status status) {
-  check_events();
+  // A flushed request has no cause of its own, and polling sees it before an interrupt has brought the event.
+  for (int waits = 0; status == IBV_WC_WR_FLUSH_ERR && waits < most_event_waits; ++waits) {
+    check_events();
+    std::this_thread::sleep_for(event_wait);
+  }
   std::string sentence = describe() + explain_completion(status);
+  if (const auto event = read_fault()) sentence += ". Besides, " + explain_event(*event);
   if (port_.times_down() != times_down_before_ || !port_.is_active()) {
     sentence += ". " + port_.name() + " has gone down since the connection was made. Check its cable, its switch " +
                 "port and dmesg, or leave it out with TUTTI_IB_HCA";

@@ -44,6 +44,7 @@ class Rail {
 
  private:
   std::string describe() const { return "from " + port_.name() + " to its " + peer_.name + ": "; }
+  std::optional<ibv_event_type> read_fault();
   [[noreturn]] void fail(ibv_wc_status status);
 
   Port& port_;

@@ -51,10 +51,11 @@ struct alignas(64) Ring {
 // One end's registered memory.
 struct Mailbox {
   Ring inbox;
-  Ring outbox;                         // Mirrors the peer's inbox, so that the same credit frees both.
-  Grant grants_in[most_requests];      // By send index.
-  Grant grants_out[most_requests];     // By receive index.
-  std::byte discard[sizeof(ibv_grh)];  // For bytes that the adapter must put somewhere.
+  Ring outbox;                          // Mirrors the peer's inbox, so that the same credit frees both.
+  Grant grants_in[most_requests];       // By send index.
+  Grant grants_out[most_requests];      // By receive index.
+  std::byte discard[sizeof(ibv_grh)];   // For bytes that the adapter must put somewhere.
+  uint8_t has_joined, peer_has_joined;  // A side that has been greeted writes its first into the peer's second.
 };
 
 struct Notice {

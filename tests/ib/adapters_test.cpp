@@ -6,6 +6,10 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <chrono>
+#include <filesystem>
+#include <fstream>
+#include <map>
 #include <optional>
 #include <set>
 
@@ -22,13 +26,65 @@ std::atomic<int> timeouts_left = 0;
 std::atomic<bool> stalls_connecting = false, has_stalled = false;
 std::atomic<ibv_qp*> last_connected = nullptr;
 std::optional<ibv_async_event> pending_event;
+int reads_before_event = 0;
+std::string event_adapter;  // Empty: any.
 bool owes_acknowledgement = false;
+// So many of the next datagram queue pairs drop all that arrives.
+int deaf_greeters = 0;
+std::vector<std::pair<ibv_qp*, uint32_t>> deafened;  // Each with its true key.
+
+// Makes an adapter look like hardware, which takes dma-bufs unless it is for management.
+struct Disguise {
+  std::string rate;
+  bool is_for_management = false;
+};
+std::map<std::string, Disguise> disguises;
+const std::filesystem::path& disguise_folder() {
+  static const std::filesystem::path folder = testing::TempDir() + "adapters" + std::to_string(getpid());
+  return folder;
+}
+bool is_for_management(const ibv_context* context) {
+  const auto found = disguises.find(context->device->name);
+  return found != disguises.end() && found->second.is_for_management;
+}
 // For each registration of about a payload's size, the adapter and whether its ordering is relaxed.
 std::multiset<std::string> registrations;
 
 }  // namespace
 
+EXPORTED ibv_device** ibv_get_device_list(int* count) {
+  ibv_device** list = REAL(ibv_get_device_list)(count);
+  for (ibv_device** device = list; list && *device; ++device) {
+    const std::string name = (*device)->name;
+    const auto folder = (disguises.empty() ? "/sys/class/infiniband" : disguise_folder()) / name;
+    std::snprintf((*device)->ibdev_path, sizeof(*device)->ibdev_path, "%s", folder.c_str());
+    if (disguises.empty()) continue;
+    std::filesystem::create_directories(folder / "device");
+    std::filesystem::create_directories(folder / "ports/1");
+    std::ofstream(folder / "ports/1/rate") << disguises.at(name).rate;
+  }
+  return list;
+}
+
+EXPORTED int ibv_query_device(ibv_context* context, ibv_device_attr* attributes) {
+  const int error = REAL(ibv_query_device)(context, attributes);
+  attributes->vendor_part_id += is_for_management(context);
+  return error;
+}
+
+EXPORTED ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* domain, uint64_t, size_t bytes, uint64_t address, int file, int access) {
+  if (file >= 0 && !is_for_management(domain->context)) {
+    return ibv_reg_mr_iova2(domain, reinterpret_cast<void*>(address), bytes, address, access);
+  }
+  errno = file < 0 ? EBADF : EFAULT;
+  return nullptr;
+}
+
 EXPORTED int ibv_modify_qp(ibv_qp* pair, ibv_qp_attr* attributes, int fields) {
+  if ((fields & IBV_QP_QKEY) != 0 && deaf_greeters > 0) {
+    --deaf_greeters;
+    deafened.emplace_back(pair, attributes->qkey++);
+  }
   if ((fields & IBV_QP_AV) != 0) {
     for (; stalls_connecting; usleep(1000)) has_stalled = true;
     if (timeouts_left.fetch_sub(1) > 0) return ETIMEDOUT;
@@ -46,7 +102,8 @@ EXPORTED ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* data, size_t bytes, uint
 }
 
 EXPORTED int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
-  if (!pending_event) return REAL(ibv_get_async_event)(context, event);
+  const bool is_addressed = event_adapter.empty() || event_adapter == context->device->name;
+  if (!pending_event || !is_addressed || reads_before_event-- > 0) return REAL(ibv_get_async_event)(context, event);
   *event = *std::exchange(pending_event, std::nullopt);
   owes_acknowledgement = true;
   return 0;
@@ -68,9 +125,14 @@ class Adapters : public testing::Test {
  protected:
   Adapters() {
     load_plugin(IB_PLUGIN_PATH);
-    timeouts_left = 0;
+    timeouts_left = reads_before_event = deaf_greeters = 0;
+    pending_event.reset();
+    event_adapter.clear();
+    deafened.clear();
+    disguises.clear();
     registrations.clear();
   }
+  ~Adapters() override { std::filesystem::remove_all(disguise_folder()); }
 };
 
 // The nearest adapters are on different rails.
@@ -125,6 +187,96 @@ TEST_F(Adapters, GpuMemoryIsRegisteredOnlyOnTheGpusOwn) {
   EXPECT_THAT(registrations, ElementsAre(peers.adapter_of(peers.right_endpoint) + " relaxed"));
 }
 
+int device_of_rxe1() { return Endpoint().properties().name == std::string("rxe1:1") ? 0 : 1; }
+
+// Rails are never crossed, and the GPU's own adapter is rxe1.
+void register_beside(const Disguise& other) {
+  disguises = {{"rxe0", other}, {"rxe1", {"400 Gb/sec"}}};
+  const Endpoint endpoint(Settings{{"TUTTI_CROSS_NIC", "0"}});
+  const Buffer buffer(payload_bytes);
+  const int device = device_of_rxe1();
+  tutti_net_memory_t* memory = nullptr;
+  done(net->register_for_gpu(endpoint.get(), &device, 1, buffer.data(), buffer.size(), TUTTI_NET_MEMORY_DMABUF, 0, 0,
+                             &memory));
+  net->deregister_memory(endpoint.get(), memory);
+}
+
+TEST_F(Adapters, AManagementAdapterThatRefusesGpuMemoryIsNeverAsked) {
+  register_beside({"25 Gb/sec", /*is_for_management=*/true});
+  EXPECT_THAT(registrations, ElementsAre("rxe1 relaxed"));
+}
+
+TEST_F(Adapters, ARailWithADegradedLinkTakesGpuMemory) {
+  register_beside({"200 Gb/sec"});
+  EXPECT_THAT(registrations, ElementsAre("rxe0 relaxed", "rxe1 relaxed"));
+}
+
+// The connecting side's only port is rxe0, and the accepting side's nearest is rxe1.
+void send_from_rxe0(const std::function<void()>& before_listening) {
+  Endpoint left_endpoint(Settings{{"TUTTI_IB_HCA", "rxe0"}});
+  Endpoint right_endpoint({}, device_of_rxe1());
+  Connection left(left_endpoint, true, "");
+  before_listening();
+  Connection right(right_endpoint, false, "");
+  join(left, right);
+  Traffic sender(left, {.registered = true}), receiver(right, {.registered = true});
+  sender.send({payload_bytes});
+  receiver.expect({payload_bytes});
+  complete(sender, receiver);
+}
+
+TEST_F(Adapters, TheAcceptingSideDoesNotFollowOntoAPortThatIsDownOrHasFailed) {
+  event_adapter = "rxe0";
+  for (const ibv_event_type type : {IBV_EVENT_PORT_ERR, IBV_EVENT_DEVICE_FATAL}) {
+    registrations.clear();
+    send_from_rxe0([&] { pending_event = {.element = {.port_num = 1}, .event_type = type}; });
+    EXPECT_THAT(registrations, ElementsAre("rxe0 relaxed", "rxe1 relaxed"));
+  }
+}
+
+TEST_F(Adapters, TheAcceptingSideOffersASlowerPortButPrefersItsNearest) {
+  disguises = {{"rxe0", {"200 Gb/sec"}}, {"rxe1", {"400 Gb/sec"}}};
+  send_from_rxe0([] {});
+  EXPECT_THAT(registrations, ElementsAre("rxe0 relaxed", "rxe1 relaxed"));
+  Endpoint endpoint({}, device_of_rxe1());
+  const Connection accepting(endpoint, false, "");
+  EXPECT_THAT(std::string(accepting.handle().begin(), accepting.handle().end()), HasSubstr("rxe0:1"));
+}
+
+// A side that joined would send, and its retries could run out before the peer's.
+TEST_F(Adapters, ASideWaitsWhileItsPeerResolvesTheAddress) {
+  Peers peers;
+  last_connected = nullptr;
+  repeat_until("the right lane", [&] { return peers.right.join(peers.left.handle()) || last_connected != nullptr; });
+  stalls_connecting = true;
+  peers.left.join(peers.right.handle());
+  bool has_joined = false;
+  const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(2500);
+  for (; std::chrono::steady_clock::now() < end; usleep(10'000)) has_joined = peers.right.join(peers.left.handle());
+  stalls_connecting = false;
+  EXPECT_FALSE(has_joined);
+  join(peers.left, peers.right);
+}
+
+// In this and the next, giving up on the greeting would take longer than join waits.
+TEST_F(Adapters, ASideThatHearsNoGreetingJoinsOnItsPeersAnswer) {
+  deaf_greeters = 1;
+  Peers peers;
+  join(peers.left, peers.right);
+  peers.send_payload();
+}
+
+TEST_F(Adapters, GreetingsAreRepeatedUntilOneArrives) {
+  deaf_greeters = 2;
+  Peers peers(Settings{{"TUTTI_CROSS_NIC", "1"}});
+  for (int i = 0; i < 50; ++i, usleep(10'000)) {
+    ASSERT_FALSE(peers.left.join(peers.right.handle()) || peers.right.join(peers.left.handle()));
+  }
+  ibv_qp_attr mended{.qp_state = IBV_QPS_RTS, .qkey = deafened.at(0).second};
+  ASSERT_EQ(ibv_modify_qp(deafened[0].first, &mended, IBV_QP_STATE | IBV_QP_QKEY), 0);
+  join(peers.left, peers.right);
+}
+
 TEST_F(Adapters, ATimeoutWhileConnectingIsRetriedAndNeverBlocksTheCaller) {
   Peers peers;
   stalls_connecting = true;
@@ -150,6 +302,16 @@ TEST_F(Adapters, AQueuePairsEventFailsItsConnectionAlone) {
   pending_event = {.element = {.qp = last_connected}, .event_type = IBV_EVENT_QP_ACCESS_ERR};
   EXPECT_THAT([&] { peers.await_left_failure(); }, ThrowsMessage<PluginFailure>(HasSubstr("access violation")));
   others.send_payload();
+}
+
+TEST_F(Adapters, AnEventThatFollowsTheFlushedRequestsIsStillReported) {
+  Peers peers;
+  peers.join_right_first();
+  ibv_qp_attr stopped{.qp_state = IBV_QPS_ERR};
+  ASSERT_EQ(ibv_modify_qp(last_connected, &stopped, IBV_QP_STATE), 0);
+  reads_before_event = 3;
+  pending_event = {.element = {.qp = last_connected}, .event_type = IBV_EVENT_QP_ACCESS_ERR};
+  EXPECT_THAT([&] { peers.await_left_failure(); }, ThrowsMessage<PluginFailure>(HasSubstr("access violation")));
 }
 
 TEST_F(Adapters, ACompletionQueuesEventIsReportedThoughNothingCompletes) {

@@ -69,6 +69,18 @@ TEST(Pairing, FollowsSubnetsBeforePlaces) {
   }
 }
 
+TEST(Pairing, TakesALastResortOnlyWhereNothingElsePairs) {
+  const auto last_resort = [](PortAddress port) {
+    port.is_last_resort = 1;
+    return port;
+  };
+  const Addresses degraded{infiniband(1), last_resort(infiniband(0))};
+  EXPECT_EQ(paired({infiniband(0)}, degraded), "0-1 ");
+  EXPECT_EQ(paired({infiniband(0)}, degraded, Crossing::never), "0-0 ");
+  EXPECT_EQ(paired({infiniband(0)}, {roce(1, "192.0.2.2"), last_resort(infiniband(0))}), "0-0 ");
+  EXPECT_EQ(paired({roce(0, "192.0.2.1")}, {roce(1, "198.51.100.2"), last_resort(roce(0, "192.0.2.2"))}), "0-0 ");
+}
+
 TEST(Pairing, AssumesARouterOnEthernetButNotOnInfiniband) {
   EXPECT_EQ(paired({roce(1, "192.0.2.0", 31)}, {roce(0, "192.0.2.2", 31), roce(1, "192.0.2.4", 31)}), "1-1 ");
   EXPECT_EQ(paired({infiniband(0)}, {infiniband(0, "fec0::1")}), "none");
