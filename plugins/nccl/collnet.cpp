@@ -98,6 +98,7 @@ void* CollNet::listen(int device, Handle& handle) const {
 }
 
 void* CollNet::connect(std::vector<Handle>& handles, int rank, void* listener) const {
+  const CudaContext::Scope scope(net_->cuda_context());
   std::vector<void*> addresses;
   for (Handle& handle : handles) addresses.push_back(handle.data());
   void* comm = nullptr;

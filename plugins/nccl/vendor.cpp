@@ -45,6 +45,7 @@ Vendor::Vendor(const std::string& path) : table_(path, "ncclNetPlugin", ". Use a
 }
 
 void Vendor::finalize() noexcept {
+  const CudaContext::Scope scope(cuda_context_);
   if (table_.version() >= 11) table_.finalize(newest().finalize, context_);
 }
 
@@ -82,6 +83,7 @@ std::vector<Device> Vendor::usable_devices() {
 }
 
 void* Vendor::listen(int device, Handle& handle) {
+  const CudaContext::Scope scope(cuda_context_);
   void* listener = nullptr;
   check(table_.version() >= 11 ? newest().listen(context_, device, handle.data(), &listener)
                                : calls_.listen(device, handle.data(), &listener),
@@ -89,7 +91,13 @@ void* Vendor::listen(int device, Handle& handle) {
   return listener;
 }
 
+void Vendor::close_listener(void* listener) const noexcept {
+  const CudaContext::Scope scope(cuda_context_);
+  calls_.close_listen(listener);
+}
+
 void* Vendor::connect(int device, Handle& handle) {
+  const CudaContext::Scope scope(cuda_context_);
   void *comm = nullptr, *device_handle = nullptr;
   if (table_.version() >= 11) {
     check(newest().connect(context_, device, handle.data(), &comm, &device_handle), "connect");
@@ -102,12 +110,14 @@ void* Vendor::connect(int device, Handle& handle) {
 }
 
 void* Vendor::accept(void* listener) {
+  const CudaContext::Scope scope(cuda_context_);
   void *comm = nullptr, *device_handle = nullptr;
   check(calls_.accept(listener, &comm, &device_handle), "accept");
   return comm;
 }
 
 bool Vendor::close(Direction direction, void* comm) noexcept {
+  const CudaContext::Scope scope(cuda_context_);
   return (direction == Direction::out ? calls_.close_send : calls_.close_recv)(comm) == abi::success;
 }
 

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "cuda_context.h"
 #include "memory.h"
 
 namespace tutti::nccl {
@@ -25,11 +26,13 @@ class Vendor {
   Vendor(const Vendor&) = delete;
 
   const std::string& description() const { return table_.description(); }
+  // That of the thread which opened the endpoint. Comms are made and closed in it.
+  const CudaContext& cuda_context() const { return cuda_context_; }
   // Those that carry host memory without NCCL's kernels. Throws where there is none.
   std::vector<Device> usable_devices();
 
   void* listen(int device, Handle& handle);
-  void close_listener(void* listener) const noexcept { calls_.close_listen(listener); }
+  void close_listener(void* listener) const noexcept;
   // Both give null until the comm is ready. connect must get the same copy of the handle each time.
   void* connect(int device, Handle& handle);
   void* accept(void* listener);
@@ -49,6 +52,7 @@ class Vendor {
   std::optional<Device> read_device(int index);
   const abi::V11& newest() const { return table_.as<abi::V11>(); }
 
+  CudaContext cuda_context_;
   Table table_;
   // Versions differ in a few signatures, but not in the order of members, so this serves for all the others.
   const abi::V8& calls_ = table_.as<abi::V8>();

@@ -25,6 +25,8 @@ add_test_plugin(nccl-net-deviceless strict_nccl_plugin.c VERSION=11 FAULT=NO_DEV
 add_test_plugin(nccl-net-driverless strict_nccl_plugin.c VERSION=9 FAULT=FAILED_INIT)
 add_test_plugin(nccl-net-incomplete strict_nccl_plugin.c VERSION=12 FAULT=NO_TEST)
 add_test_plugin(nccl-net-unpinned strict_nccl_plugin.c VERSION=10 FAULT=NO_LOCKED_MEMORY)
+add_test_plugin(nccl-net-cuda strict_nccl_plugin.c VERSION=12 NEEDS_CUDA)
+target_link_options(test-nccl-net-cuda PRIVATE LINKER:-soname,libcuda.so.1)
 add_test_plugin(tutti-net-future faulty_plugin.c FAULT=WRONG_ABI)
 add_test_plugin(tutti-net-probeless faulty_plugin.c FAULT=NO_PROBE)
 add_test_plugin(tutti-net-empty faulty_plugin.c FAULT=NO_DEVICE)

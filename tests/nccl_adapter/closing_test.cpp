@@ -58,6 +58,24 @@ TEST(Joining, LeavesNoReceivePostedOnACommThatHasNeverSent) {
   EXPECT_EQ(plugin.get(&StrictControl::greeted_comms), 2);
 }
 
+TEST(Joining, ThePluginHasTheCudaContextOfTheThreadThatOpenedIt) {
+  const StrictPlugin plugin("cuda");
+  void* driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  const auto get_current = reinterpret_cast<int (*)(void**)>(dlsym(driver, "cuCtxGetCurrent"));
+  const auto set_current = reinterpret_cast<int (*)(void*)>(dlsym(driver, "cuCtxSetCurrent"));
+  for (const char* isolates : {"1", "0"}) {
+    Settings settings = plugin.settings();
+    settings["TUTTI_NET_ISOLATE"] = isolates;
+    set_current(&settings);
+    Endpoint rank(settings), peer(settings);
+    set_current(nullptr);
+    const Ends ends(rank, peer);
+    void* left_behind = &settings;
+    get_current(&left_behind);
+    EXPECT_EQ(left_behind, nullptr);
+  }
+}
+
 TEST(Joining, APluginThatWaitsForThePeerDoesNotBlockTheCaller) {
   const StrictPlugin plugin("v11");
   Endpoint rank(plugin.settings()), peer(plugin.settings());

@@ -61,6 +61,22 @@ static _Atomic(Logger) logger;
 static pthread_mutex_t comms_mutex = PTHREAD_MUTEX_INITIALIZER;
 static Comm* comms;
 
+/* As in aws-ofi-nccl on EFA, making and closing comms needs a CUDA context. That build also plays the driver. */
+#ifdef NEEDS_CUDA
+static _Thread_local void* cuda_context;
+EXPORTED int cuCtxGetCurrent(void** out) {
+  *out = cuda_context;
+  return 0;
+}
+EXPORTED int cuCtxSetCurrent(void* context) {
+  cuda_context = context;
+  return 0;
+}
+#define REQUIRE_CUDA() RULE(cuda_context != NULL)
+#else
+#define REQUIRE_CUDA() (void)0
+#endif
+
 static int init(SINCE_11(void** context, uint64_t id, Config* config, ) Logger log SINCE_10(, Profiler profiler)) {
   const Logger earlier = atomic_exchange(&logger, log);
   RULE(VERSION >= 11 || earlier == NULL);
@@ -125,6 +141,7 @@ static Comm* make_comm(int fd, int sends, pid_t maker) {
 static int net_listen(SINCE_11(void* context, ) int device, void* handle_bytes, void** out) {
   SINCE_11(RULE(*(int*)context == CONTEXT_MARK);)
   RULE(device == PLAIN_DEVICE);
+  REQUIRE_CUDA();
   Handle handle = {.address.sun_family = AF_UNIX, .address_bytes = sizeof handle.address};
   struct sockaddr* address = (struct sockaddr*)&handle.address;
   const int fd = make_socket();
@@ -145,6 +162,7 @@ static int net_connect(SINCE_11(void* context, ) int device, ONLY_10(Config* con
   SINCE_11(RULE(*(int*)context == CONTEXT_MARK);)
   ONLY_10(RULE(config->traffic_class == -1);)
   RULE(device == PLAIN_DEVICE && offload != NULL && *offload == NULL);
+  REQUIRE_CUDA();
   Handle handle;
   memcpy(&handle, handle_bytes, sizeof handle);
   *out = NULL;
@@ -166,6 +184,7 @@ static int net_connect(SINCE_11(void* context, ) int device, ONLY_10(Config* con
 static int net_accept(void* opaque, void** out, void** offload) {
   Listener* listener = opaque;
   RULE(!listener->has_accepted && offload != NULL && *offload == NULL);
+  REQUIRE_CUDA();
   COUNT(accepts, 1);
   while (SETTING(stalls_accept)) usleep(1000);
   const int fd = listener->calls++ == 0 ? -1 : accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
@@ -299,6 +318,7 @@ static void remove_comm(const Comm* comm) {
 
 static int close_comm(Comm* comm, int sends) {
   RULE(comm->sends == sends && comm->registrations == 0);
+  REQUIRE_CUDA();
   while (SETTING(stalls_net_close)) usleep(1000);
   remove_comm(comm);
   COUNT(live_comms, -1);
@@ -310,6 +330,7 @@ static int close_send(void* comm) { return close_comm(comm, 1); }
 static int close_recv(void* comm) { return close_comm(comm, 0); }
 
 static int close_listen(void* listener) {
+  REQUIRE_CUDA();
   close(((Listener*)listener)->fd);
   free(listener);
   return OK;
