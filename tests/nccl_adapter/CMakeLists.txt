@@ -29,6 +29,7 @@ add_test_plugin(nccl-net-cuda strict_nccl_plugin.c VERSION=12 NEEDS_CUDA)
 target_link_options(test-nccl-net-cuda PRIVATE LINKER:-soname,libcuda.so.1)
 add_test_plugin(tutti-net-future faulty_plugin.c FAULT=WRONG_ABI)
 add_test_plugin(tutti-net-probeless faulty_plugin.c FAULT=NO_PROBE)
+add_test_plugin(tutti-net-stuck faulty_plugin.c FAULT=STUCK_CONNECTION)
 add_test_plugin(tutti-net-empty faulty_plugin.c FAULT=NO_DEVICE)
 add_test_plugin(tutti-net-patchy faulty_plugin.c FAULT=NO_DEVICE_ON_HOST_1)
 

@@ -83,6 +83,19 @@ TEST(NcclAdapter, DeliversWhatARankSentJustBeforeItFinalized) {
   });
 }
 
+// The adapter and the ib plugin may take seconds to close one, in which the rank must still answer its peers.
+TEST(HalfOpenConnection, IsClosedWithoutHoldingUpTheControlThread) {
+  void* plugin = dlopen(TEST_PLUGINS "/libtutti-net-stuck.so", RTLD_NOW);
+  const auto allow_disconnects = reinterpret_cast<void (*)(int)>(dlsym(plugin, "allow_disconnects"));
+  allow_disconnects(0);
+  run(job_on("stuck", 2), [&](const Rank& self) {
+    EXPECT_NE(tutti_barrier(self.world, nullptr), TUTTI_SUCCESS);
+    EXPECT_THAT(tutti_last_error(), HasSubstr("the cable is unplugged"));
+    self.meet();
+    allow_disconnects(1);
+  });
+}
+
 TEST(NcclAdapter, ReportsAFailedRegistrationWithThePluginsWarning) {
   run(job_on("unpinned", 2), [](const Rank& self) {
     EXPECT_NE(tutti_barrier(self.world, nullptr), TUTTI_SUCCESS);

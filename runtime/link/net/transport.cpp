@@ -126,9 +126,10 @@ Instant Transport::do_chores() {
   for (auto& [key, peer] : peers_) {
     if (peer.is_for_gpu && gpu_devices_.empty()) continue;
     if (!peer.is_settled) set_up(peer);
-    is_setting_up |= !peer.is_settled;
+    const bool is_giving_up = peer.is_settled && !give_up_on(peer);
+    is_setting_up |= !peer.is_settled || is_giving_up;
     // Until the peer's handle has come there is nothing to poll: its message wakes the thread.
-    if (!peer.is_settled && peer.its_handle) next = now + setup_interval;
+    if (is_giving_up || (!peer.is_settled && peer.its_handle)) next = now + setup_interval;
     if (now < absorb_until_) peer.multiplexer->absorb();
   }
   if (!is_setting_up) descriptor_guard_.reset();
@@ -198,12 +199,11 @@ void Transport::listen_for(Peer& peer, const Descriptor& control_socket) {
   peer.unsent_handle = std::move(handle);
 }
 
-void Transport::give_up_on(Peer& peer) {
-  while (peer.half_open != nullptr && plugin_->api().disconnect(peer.half_open, 0) == TUTTI_NET_AGAIN) {
-    std::this_thread::yield();
-  }
-  peer.half_open = nullptr;
+bool Transport::give_up_on(Peer& peer) {
   peer.is_settled = true;
+  if (peer.half_open != nullptr && plugin_->api().disconnect(peer.half_open, 0) == TUTTI_NET_AGAIN) return false;
+  peer.half_open = nullptr;
+  return true;
 }
 
 bool Transport::try_disconnect(Multiplexer& multiplexer, int world_rank) noexcept {
@@ -226,7 +226,7 @@ void Transport::drain(Duration patience) {
     const std::lock_guard lock(mutex_);
     is_closing_ = all_closed = true;
     for (auto& [key, peer] : peers_) {
-      give_up_on(peer);
+      all_closed &= give_up_on(peer);
       all_closed &= peer.multiplexer->disconnect(waited < patience && !control_.departure_of(peer.world_rank));
     }
   }

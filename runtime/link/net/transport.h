@@ -63,7 +63,7 @@ class Transport final : MemoryRegistry::Observer {
   void set_up(Peer& peer);
   void advance_set_up(Peer& peer);
   void listen_for(Peer& peer, const Descriptor& control_socket);
-  void give_up_on(Peer& peer);
+  bool give_up_on(Peer& peer);  // False while the plugin still closes a half-open connection.
   void forget(uint64_t region_id) override;
 
   std::unique_ptr<Plugin> plugin_;
