@@ -132,7 +132,7 @@ class Adapters : public testing::Test {
     disguises.clear();
     registrations.clear();
   }
-  ~Adapters() override { std::filesystem::remove_all(disguise_folder()); }
+  void TearDown() override { std::filesystem::remove_all(disguise_folder()); }
 };
 
 // The nearest adapters are on different rails.
