@@ -63,7 +63,8 @@ class Survey {
     for (int number = 1; number <= limits.phys_port_cnt; ++number) {
       try {
         if (!settings_.filter.admits(adapter, number)) throw Failure("TUTTI_IB_HCA leaves it out");
-        ports_.push_back(std::make_unique<Port>(device, number, place << 8 | number, settings_));
+        const uint32_t rail = settings_.filter.rail_of(adapter, number).value_or(place << 8 | number);
+        ports_.push_back(std::make_unique<Port>(device, number, rail, settings_));
       } catch (const Failure& failure) {
         pass_over(adapter + ":" + std::to_string(number), failure.what());
       }
@@ -111,6 +112,7 @@ Port::Port(ibv_device* device, int number, uint32_t rail, const Settings& settin
       rail_(rail) {
   ibv_device_attr limits{};
   context_ = open_adapter(device, limits);
+  model_ = {limits.vendor_id, limits.vendor_part_id};
   if (limits.max_qp_wr < control_receives || limits.max_cqe < completions_for(settings.queue_pairs)) {
     throw Failure("its queues are too short, at " + std::to_string(limits.max_qp_wr) + " requests and " +
                   std::to_string(limits.max_cqe) + " completions");
@@ -134,8 +136,8 @@ uint32_t Port::find_memory_kinds() const {
   uint32_t kinds = TUTTI_NET_MEMORY_HOST;
   // Software adapters have no PCI device, and cannot reach a GPU.
   if (pci_path_.empty()) return kinds;
-  for (const char* sign :
-       {"/sys/module/nvidia_peermem", "/sys/kernel/mm/memory_peers/nv_mem", "/sys/kernel/mm/memory_peers/amdkfd"}) {
+  for (const char* sign : {"/sys/module/nvidia_peermem", "/sys/kernel/mm/memory_peers/nv_mem",
+                           "/sys/kernel/mm/memory_peers/nv_mem_nc", "/sys/kernel/mm/memory_peers/amdkfd"}) {
     if (access(sign, F_OK) == 0) kinds |= TUTTI_NET_MEMORY_DEVICE;
   }
   // No query tells of dma-buf, but only a driver that has it gets as far as faulting the arguments.
@@ -155,6 +157,15 @@ tutti_net_properties_t Port::properties() const {
           .slice_bytes = best_slice_bytes};
 }
 
+bool Port::is_as_good_as(const Port& nearest) const {
+  return gid_.fabric == nearest.gid_.fabric && megabits_per_second_ >= nearest.megabits_per_second_;
+}
+
+bool Port::can_stand_in_for(const Port& nearest) const {
+  if (has_failed() || (nearest.memory_kinds_ & ~memory_kinds_) != 0) return false;
+  return is_as_good_as(nearest) || (gid_.fabric == nearest.gid_.fabric && model_ == nearest.model_);
+}
+
 void Port::read_events() {
   // Destroying a queue waits until its events are acknowledged, so its context lives until then.
   for (ibv_async_event event; ibv_get_async_event(context(), &event) == 0; ibv_ack_async_event(&event)) {
@@ -164,7 +175,12 @@ void Port::read_events() {
         has_failed_.store(true, std::memory_order_relaxed);
         break;
       case IBV_EVENT_PORT_ERR:
-        if (event.element.port_num == number_) times_down_.fetch_add(1, std::memory_order_relaxed);
+        if (event.element.port_num != number_) break;
+        times_down_.fetch_add(1, std::memory_order_relaxed);
+        is_down_.store(true, std::memory_order_relaxed);
+        break;
+      case IBV_EVENT_PORT_ACTIVE:
+        if (event.element.port_num == number_) is_down_.store(false, std::memory_order_relaxed);
         break;
       case IBV_EVENT_CQ_ERR:
         fault = event.element.cq->cq_context;
