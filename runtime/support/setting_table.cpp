@@ -19,7 +19,10 @@ constexpr SettingRow rows[] = {
      "and socket that works on every rank."},
     {"TUTTI_PLUGIN_PATH", text, inherited, "",
      "Folders, with colons between them, to search for plugins and modules before the installed ones."},
-    {"TUTTI_SHM", flag, job, "1", "Use shared memory within a host. 0 sends everything through the plugin."},
+    {"TUTTI_SHM", flag, job, "1",
+     "Use shared memory within a host. 0 sends everything through the plugin. So does `gpu`, except between GPUs that "
+     "map each other.",
+     "gpu"},
     {"TUTTI_SHM_CMA", flag, inherited, "1",
      "Read large messages straight from the sender's memory (cross-memory attach), where the kernel allows it."},
     {"TUTTI_HOST_ID", text, rank, "", "Ranks with different values count as being on different hosts."},
@@ -100,7 +103,7 @@ constexpr SettingRow rows[] = {
 
 constexpr FallbackRow fallbacks[] = {
     {"TUTTI_NET_PLUGIN", "NCCL_NET_PLUGIN", Conversion::none},
-    {"TUTTI_SHM", "NCCL_SHM_DISABLE", Conversion::disables},
+    {"TUTTI_SHM", "NCCL_SHM_DISABLE", Conversion::disables, "gpu"},
     {"TUTTI_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME", Conversion::none},
     {"TUTTI_IB_HCA", "NCCL_IB_HCA", Conversion::none},
     {"TUTTI_IB_GID_INDEX", "NCCL_IB_GID_INDEX", Conversion::number},

@@ -30,7 +30,7 @@ struct SettingRow {
   SettingScope scope;
   std::string_view default_value;  // Empty: none.
   std::string_view help;
-  std::string_view choices = {};  // With commas between them.
+  std::string_view choices = {};  // With commas between them. Of a flag: its values beside on and off.
   double minimum = 0;             // Of a number, size or duration.
   double maximum = 1e15;
 };
@@ -40,7 +40,7 @@ enum class Conversion {
   none,
   number,
   limit,     // A number, of which those outside the setting's range mean its maximum.
-  disables,  // A number. 0 means unset, and any other turns the setting off.
+  disables,  // A number. 0 means unset, and any other gives the row's `off`.
 };
 
 // A variable of NCCL's, which counts where the setting is unset.
@@ -48,6 +48,7 @@ struct FallbackRow {
   std::string_view setting;
   std::string_view variable;
   Conversion conversion;
+  std::string_view off = "0";
 };
 
 std::span<const SettingRow> setting_table();

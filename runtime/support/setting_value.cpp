@@ -77,6 +77,7 @@ Parsed parse(const SettingRow& row, std::string_view text) {
       return parse_choice_list(row, lower);
     case SettingKind::flag:
       if (is_among(lower, "1,true,yes,on")) return std::string("1");
+      if (is_among(lower, row.choices)) return lower;
       return is_among(lower, "0,false,no,off") ? Parsed("0") : std::nullopt;
     case SettingKind::number:
       return parse_bounded(row, lower, {}, true);
@@ -97,7 +98,8 @@ std::string describe_valid(const SettingRow& row) {
     case SettingKind::choice_list:
       return "a comma-separated list of " + join(split(row.choices, ','));
     case SettingKind::flag:
-      return "1, true, yes or on, or 0, false, no or off";
+      return fmt::format("1, true, yes or on, or 0, false, no or off{}{}", row.choices.empty() ? "" : ", or ",
+                         row.choices);
     case SettingKind::size:
       return fmt::format("a size such as 4MiB, from {} to {} bytes", row.minimum, row.maximum);
     case SettingKind::duration:
@@ -126,7 +128,7 @@ std::optional<std::string> converted_value(const SettingRow& row, const Fallback
   const auto number = static_cast<double>(std::strtoll(text.c_str(), &end, 0));
   // NCCL ignores what is no number, so a site's variables may hold such a value without anyone knowing.
   if (end == text.c_str() || number < 0) return {};
-  if (fallback.conversion == Conversion::disables) return number == 0 ? std::nullopt : Parsed("0");
+  if (fallback.conversion == Conversion::disables) return number == 0 ? std::nullopt : Parsed(fallback.off);
   const bool is_capped = fallback.conversion == Conversion::limit && (number < row.minimum || number > row.maximum);
   return canonical_value(row, fallback.variable, fmt::format("{}", is_capped ? row.maximum : number));
 }

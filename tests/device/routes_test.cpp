@@ -34,11 +34,18 @@ TEST(EmulatedGpu, EachCallIsOneLaunchOfTheFastestKernelThatCanRunIt) {
     std::vector<int> gpus;
     Kernel kernel;
   };
-  for (const Case& with : {Case{{.size = 1}, {}, Kernel::local}, Case{{}, {0, 0}, Kernel::fused},
-                           Case{{.size = 3}, {0, 1, gpu_like_old_hip}, Kernel::fused},
-                           Case{{.size = 3}, {0, 1, gpu_without_links}, Kernel::plan},
-                           Case{{.settings = {"TUTTI_GPU_PEERS=0"}}, {}, Kernel::plan},
-                           Case{{.size = 9}, {}, Kernel::plan}, Case{{.hosts = {0, 1}}, {}, Kernel::plan}}) {
+  for (const Case& with :
+       {Case{{.size = 1}, {}, Kernel::local}, Case{{}, {0, 0}, Kernel::fused},
+        Case{{.size = 3}, {0, 1, gpu_like_old_hip}, Kernel::fused},
+        Case{{.size = 3}, {0, 1, gpu_without_links}, Kernel::plan},
+        Case{{.settings = {"TUTTI_GPU_PEERS=0"}}, {}, Kernel::plan},
+        Case{{.settings = {"NCCL_SHM_DISABLE=1"}}, {0, 1}, Kernel::fused},
+        Case{{.settings = {"NCCL_SHM_DISABLE=1", "NCCL_P2P_DISABLE=1"}}, {0, 1}, Kernel::plan},
+        // A mapped peer, one of this host that only the plugin reaches, and one of another host.
+        Case{{.size = 4, .settings = {"TUTTI_SHM=gpu", "TUTTI_NET_PLUGIN=device"}, .hosts = {0, 0, 0, 1}},
+             {0, 1, gpu_without_links, 0},
+             Kernel::plan},
+        Case{{.size = 9}, {}, Kernel::plan}, Case{{.hosts = {0, 1}}, {}, Kernel::plan}}) {
     run_emulated(with.job, with.gpus, [&](GpuRank& gpu) {
       expect_right(gpu, {{.count = 3}, {.count = 200'011}, {.kind = Kind::all_gather, .count = 5003}});
       swap_with_all(gpu, gpu.world, 70'001);

@@ -70,8 +70,9 @@ target_include_directories(nccl_clients PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(nccl_clients PRIVATE nccl_checks tutti_nccl_emulated tutti)
 add_dependencies(nccl_clients tutti-device-emulated tutti-net-socket)
 # The second sends everything through the proxy and the socket plugin.
-foreach(shm_disable 0 1)
-  add_test(NAME nccl_clients_test.shm_disable_${shm_disable} COMMAND nccl_clients $<TARGET_FILE:tutti-device-emulated>)
-  set_tests_properties(nccl_clients_test.shm_disable_${shm_disable} PROPERTIES TIMEOUT 900 ENVIRONMENT
-    "TUTTI_PLUGIN_PATH=$<TARGET_FILE_DIR:tutti-device-emulated>;NCCL_SOCKET_IFNAME=lo;NCCL_SHM_DISABLE=${shm_disable}")
+foreach(disable 0 1)
+  add_test(NAME nccl_clients_test.shm_disable_${disable} COMMAND env NCCL_SHM_DISABLE=${disable}
+    NCCL_P2P_DISABLE=${disable} $<TARGET_FILE:nccl_clients> $<TARGET_FILE:tutti-device-emulated>)
+  set_tests_properties(nccl_clients_test.shm_disable_${disable} PROPERTIES TIMEOUT 900
+    ENVIRONMENT "TUTTI_PLUGIN_PATH=$<TARGET_FILE_DIR:tutti-device-emulated>;NCCL_SOCKET_IFNAME=lo")
 endforeach()

@@ -76,7 +76,7 @@ TEST(SettingValues, TakeNcclsNumbersAsSitesWriteThem) {
                                                       {"NCCL_IB_RETRY_CNT=13", "TUTTI_IB_RETRY_COUNT", "7"},
                                                       {"NCCL_P2P_DISABLE=1", "TUTTI_GPU_PEERS", "0"},
                                                       {"NCCL_P2P_DISABLE=0", "TUTTI_GPU_PEERS", "1"},
-                                                      {"NCCL_SHM_DISABLE=1", "TUTTI_SHM", "0"},
+                                                      {"NCCL_SHM_DISABLE=1", "TUTTI_SHM", "gpu"},
                                                       {"NCCL_SHM_DISABLE=no", "TUTTI_SHM", "1"}};
   for (const auto& [assignment, name, value] : cases) {
     const Settings settings = settings_from({assignment});
@@ -101,7 +101,8 @@ TEST(SettingTable, IsTheOneInTheManual) {
   for (const SettingRow& row : setting_table()) {
     const char* scope = std::array{"rank", "inherited", "job"}[static_cast<size_t>(row.scope)];
     table << "| `" << row.name << "` | " << row.default_value << " | " << scope << " | " << row.help;
-    if (!row.choices.empty()) table << " Values: " << join(split(row.choices, ',')) << ".";
+    if (!row.choices.empty() && row.kind != SettingKind::flag)
+      table << " Values: " << join(split(row.choices, ',')) << ".";
     if (const FallbackRow* fallback = find_fallback(row.name))
       table << " Falls back to `" << fallback->variable << "`.";
     table << " |\n";

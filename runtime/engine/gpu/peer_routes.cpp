@@ -21,13 +21,20 @@ bool suit_peer_access(const topology::Topology& host, const char* pci_address, c
 
 }  // namespace
 
+int gpu_domain_of(const Communicator& communicator, int member) {
+  const Services& services = communicator.services();
+  const int world_rank = communicator.group().world_rank_of(member);
+  return services.gpu.settings().uses_peers_without_shm ? services.roster.of(world_rank).host
+                                                        : services.mesh.shm_domain_of(world_rank);
+}
+
 std::vector<int> find_local_members(const Communicator& communicator) {
   const Membership& group = communicator.group();
-  const Services& services = communicator.services();
+  const int own_domain = gpu_domain_of(communicator, group.rank);
   std::vector<int> members;
   for (int rank = 0; rank < group.size(); ++rank) {
     const bool is_local =
-        services.gpu.settings().uses_peers && services.mesh.shares_memory_with(group.world_rank_of(rank));
+        communicator.services().gpu.settings().uses_peers && gpu_domain_of(communicator, rank) == own_domain;
     if (is_local || rank == group.rank) members.push_back(rank);
   }
   return members;

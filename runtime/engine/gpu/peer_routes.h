@@ -11,6 +11,8 @@
 
 namespace tutti {
 
+// As Mesh::shm_domain_of, for GPU calls: members with the same number count as one host.
+int gpu_domain_of(const Communicator& communicator, int member);
 // The members that could map each other's GPUs, this rank among them.
 std::vector<int> find_local_members(const Communicator& communicator);
 

@@ -15,6 +15,7 @@ RankGpu::RankGpu(Control& control, Mesh& mesh, const Settings& settings, const L
       mesh_(mesh),
       log_(log),
       settings_{.uses_peers = settings.flag("TUTTI_GPU_PEERS"),
+                .uses_peers_without_shm = settings.flag("TUTTI_GPU_PEERS") && settings.text("TUTTI_SHM") == "gpu",
                 .uses_network = settings.flag("TUTTI_GPU_NET"),
                 .has_net_speed = settings.find("TUTTI_NET_MBPS") != nullptr,
                 .most_blocks = static_cast<uint32_t>(settings.number("TUTTI_GPU_BLOCKS"))},

@@ -11,6 +11,7 @@ namespace tutti {
 
 struct GpuSettings {
   bool uses_peers;
+  bool uses_peers_without_shm;
   bool uses_network;
   bool has_net_speed;  // It was given, and counts for more than the adapters' word.
   uint32_t most_blocks;

@@ -81,7 +81,8 @@ class Settling final : public Operation {
 class SetUp {
  public:
   SetUp(Communicator& communicator, const device::Device& device, PeerRoutes& routes, GroupProxy& proxy, Turn& turn)
-      : services_(communicator.services()),
+      : communicator_(communicator),
+        services_(communicator.services()),
         group_(communicator.group()),
         locals_(find_local_members(communicator)),
         device_(device),
@@ -148,12 +149,12 @@ class SetUp {
   }
 
   plan::Shape shape() const {
-    std::vector<int> shm_domains, ring_places;
+    std::vector<int> domains, ring_places;
     for (int rank = 0; rank < group_.size(); ++rank) {
-      shm_domains.push_back(services_.mesh.shm_domain_of(group_.world_rank_of(rank)));
+      domains.push_back(gpu_domain_of(communicator_, rank));
       ring_places.push_back(cards_[rank].ring_place);
     }
-    return plan::Shape(shm_domains, ring_places);
+    return plan::Shape(domains, ring_places);
   }
 
   // The slowest member sets the pace.
@@ -203,6 +204,7 @@ class SetUp {
     proxy_.add_network(std::move(link));
   }
 
+  const Communicator& communicator_;
   Services& services_;
   const GroupState& group_;
   std::vector<int> locals_;

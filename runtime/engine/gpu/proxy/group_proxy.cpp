@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/gpu/peer_routes.h"
 #include "engine/gpu/rank_gpu.h"
 #include "health/call_text.h"
 
@@ -15,7 +16,7 @@ std::vector<bool> find_remote_members(const Communicator& communicator) {
   const Membership& group = communicator.group();
   std::vector<bool> is_remote(group.world_ranks.size());
   for (int peer = 0; peer < group.size(); ++peer)
-    is_remote[peer] = peer != group.rank && !communicator.services().mesh.shares_memory_with(group.world_rank_of(peer));
+    is_remote[peer] = gpu_domain_of(communicator, peer) != gpu_domain_of(communicator, group.rank);
   return is_remote;
 }
 
