@@ -1,10 +1,11 @@
-// Programs send from buffers that the same group call receives into, which a batch of Tutti's must not. Those sends
-// read a copy instead. Pure.
+// The transfers of one group call may overlap, which those of a batch of Tutti's must not. So a send whose buffer is
+// overwritten reads a copy, and a receive that a later one overlaps lands aside. Pure.
 #pragma once
 
 #include <tutti/tutti.h>
 
 #include <cstddef>
+#include <map>
 #include <span>
 #include <vector>
 
@@ -13,23 +14,35 @@ namespace tutti::nccl {
 class Snapshot {
  public:
   struct Copy {
-    std::byte* from;
-    size_t offset;  // In the snapshot's memory.
+    std::byte* place;  // In the program's memory.
+    size_t offset;     // In the snapshot's.
     size_t bytes;
+    tutti_type_t type = TUTTI_UINT8;  // A failed GPU call fills floating-point output with NaN.
   };
 
   // The batch must outlive it.
   Snapshot(std::span<tutti_transfer_t> batch, int own_rank);
 
-  // 0 where no send is overwritten.
-  size_t bytes() const { return copies_.empty() ? 0 : copies_.back().offset + copies_.back().bytes; }
-  std::span<const Copy> copies() const { return copies_; }
-  // Points the sends at their copies.
+  // 0 where nothing overlaps.
+  size_t bytes() const { return bytes_; }
+  // Into the snapshot before the batch, and out of it afterwards.
+  std::span<const Copy> copies_in() const { return copies_in_; }
+  std::span<const Copy> copies_out() const { return copies_out_; }
+  // Points the transfers at their places in the snapshot.
   void redirect_to(std::byte* memory);
 
  private:
-  std::vector<tutti_transfer_t*> sends_;  // By address, as are the copies.
-  std::vector<Copy> copies_;
+  using Transfers = std::vector<tutti_transfer_t*>;
+
+  Transfers set_aside_overwritten(Transfers receives);
+  Transfers list_moving_sends(std::span<tutti_transfer_t> batch, int own_rank) const;
+  void copy_in(const Transfers& sends);
+  size_t next_offset_for(const tutti_transfer_t* transfer) const;
+
+  std::map<tutti_transfer_t*, size_t> offsets_;
+  std::vector<Copy> copies_in_;
+  std::vector<Copy> copies_out_;
+  size_t bytes_ = 0;
 };
 
 }  // namespace tutti::nccl

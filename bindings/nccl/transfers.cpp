@@ -1,7 +1,6 @@
 #include "transfers.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "snapshot.h"
 
@@ -29,22 +28,24 @@ std::vector<NativeStream> list_other_streams(std::span<const Call> calls) {
   return others;
 }
 
-void take_on_host(Snapshot& snapshot, Call& owner) {
+std::byte* memory_for(const Snapshot& snapshot, Call& owner) {
+  if (snapshot.bytes() == 0) return nullptr;
+  if (owner.is_on_gpu) return owner.communicator->snapshot_memory(snapshot.bytes());
   owner.snapshot.resize(snapshot.bytes());
-  for (const Snapshot::Copy& copy : snapshot.copies())
-    std::memcpy(owner.snapshot.data() + copy.offset, copy.from, copy.bytes);
-  snapshot.redirect_to(owner.snapshot.data());
+  return owner.snapshot.data();
 }
 
-void take_on_gpu(Snapshot& snapshot, const Call& call, tutti_stream_t stream) {
-  std::byte* memory = call.communicator->snapshot_memory(snapshot.bytes());
+// As transfers of the rank to itself, so that they take their place on the stream.
+void issue_copies(std::span<const Snapshot::Copy> copies, std::byte* memory, bool is_inward,
+                  const Communicator::Place& place, tutti_stream_t stream) {
+  if (copies.empty()) return;
   std::vector<tutti_transfer_t> batch;
-  for (const Snapshot::Copy& copy : snapshot.copies()) {
-    batch.push_back({TUTTI_SEND, copy.from, copy.bytes, TUTTI_UINT8, call.place->rank});
-    batch.push_back({TUTTI_RECV, memory + copy.offset, copy.bytes, TUTTI_UINT8, call.place->rank});
+  for (const Snapshot::Copy& copy : copies) {
+    const size_t count = copy.bytes / tutti_type_size(copy.type);
+    batch.push_back({is_inward ? TUTTI_SEND : TUTTI_RECV, copy.place, count, copy.type, place.rank});
+    batch.push_back({is_inward ? TUTTI_RECV : TUTTI_SEND, memory + copy.offset, count, copy.type, place.rank});
   }
-  check(tutti_batch(batch.data(), batch.size(), call.place->group, stream));
-  snapshot.redirect_to(memory);
+  check(tutti_batch(batch.data(), batch.size(), place.group, stream));
 }
 
 }  // namespace
@@ -53,15 +54,17 @@ void issue_transfers(std::span<Call> calls, tutti_stream_t stream) {
   Call& first = calls.front();
   std::vector<tutti_transfer_t> batch = list_transfers(calls);
   Snapshot snapshot(batch, first.place->rank);
-  const bool is_in_place = snapshot.bytes() != 0;
+  std::byte* memory = memory_for(snapshot, first);
+  snapshot.redirect_to(memory);
   const std::vector<NativeStream> others = first.is_on_gpu ? list_other_streams(calls) : std::vector<NativeStream>();
   // A batch for each stream could hold up the next in a shared hardware queue, and would change the messages' order.
   // The joins also keep the calls that use the communicator's snapshot memory apart.
-  const bool joins = first.is_on_gpu && (is_in_place || !others.empty());
+  const bool joins = first.is_on_gpu && (memory != nullptr || !others.empty());
 
   if (joins) check(tutti_stream_join(stream, others.data(), others.size()));
-  if (is_in_place) first.is_on_gpu ? take_on_gpu(snapshot, first, stream) : take_on_host(snapshot, first);
+  issue_copies(snapshot.copies_in(), memory, true, *first.place, stream);
   check(tutti_batch(batch.data(), batch.size(), first.place->group, stream));
+  issue_copies(snapshot.copies_out(), memory, false, *first.place, stream);
   if (joins) check(tutti_stream_join(stream, others.data(), others.size()));
   // Only now, so that a failure in any of these steps fails the group.
   for (Call& call : calls) call.claim.spend();

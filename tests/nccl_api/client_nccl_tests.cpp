@@ -1,4 +1,4 @@
-// nccl-tests with -g 3, and with -G 1 at the largest size: one thread drives every GPU. Unlike it, this checks the
+// nccl-tests with -g 3 -m 2, and with -G 1 at the largest size: one thread drives every GPU. Unlike it, this checks the
 // in-place pass of the exchanges too.
 #include <deque>
 
@@ -59,7 +59,13 @@ void run_pass(const Benchmark& benchmark, const std::deque<Gpu>& gpus, const ncc
         benchmark.call(input(rank).data, gpus[rank].out.data, count, rank, comms[rank], gpus[rank].stream.native));
   };
   const bool is_captured = count == benchmark.largest_count;
-  for (int iteration = 0; !is_captured && iteration < 2; ++iteration) start();
+  if (!is_captured) {
+    start();
+    // As at the sizes where the iterations of a group call have to share their buffers.
+    OK(ncclGroupStart());
+    for (int iteration = 0; iteration < 2; ++iteration) start();
+    OK(ncclGroupEnd());
+  }
 
   void* graphs[RANKS] = {};
   for (int rank = 0; rank < RANKS; ++rank) {

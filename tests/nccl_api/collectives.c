@@ -142,6 +142,29 @@ void sends_read_what_their_buffers_held_at_the_start(int rank) {
   OK(ncclCommDestroy(comm));
 }
 
+/* Each receive is within, around, across or equal to another. Distance 0 is the rank itself. */
+void the_last_of_overlapping_receives_wins(int rank) {
+  enum { UNIT = 10007, LENGTH = 12 * UNIT };
+  static const struct {
+    int from, to, length, distance;
+  } messages[] = {{0, 0, 12, 1}, {3, 1, 4, 2}, {2, 2, 2, 0}, {5, 4, 3, 1}, {2, 2, 2, 0},
+                  {1, 8, 2, 0},  {6, 8, 2, 2}, {0, 9, 1, 1}, {7, 10, 1, 0}};
+  static int values[LENGTH], expected[LENGTH];
+  ncclComm_t comm = join(rank);
+  for (int i = 0; i < LENGTH; ++i) values[i] = RANKS * i + rank;
+  OK(ncclGroupStart());
+  for (size_t m = 0; m < sizeof messages / sizeof *messages; ++m) {
+    const int from = messages[m].from * UNIT, to = messages[m].to * UNIT, length = messages[m].length * UNIT;
+    const int sender = (rank + RANKS - messages[m].distance) % RANKS;
+    OK(ncclSend(values + from, length, ncclInt, (rank + messages[m].distance) % RANKS, comm, NULL));
+    OK(ncclRecv(values + to, length, ncclInt, sender, comm, NULL));
+    for (int i = 0; i < length; ++i) expected[to + i] = RANKS * (from + i) + sender;
+  }
+  OK(ncclGroupEnd());
+  for (int i = 0; i < LENGTH; ++i) EXPECT(values[i] == expected[i]);
+  OK(ncclCommDestroy(comm));
+}
+
 void a_short_send_does_not_wait_for_its_receive(int rank) {
   int values[1000] = {rank};
   ncclComm_t comm = join(rank);

@@ -184,6 +184,20 @@ void transfers_span_several_streams(Job& j) {
   }
 }
 
+void the_last_of_overlapping_receives_wins(Job& j) {
+  constexpr int middle = count / 3, length = 101;
+  EACH_RANK({
+    OK(ncclSend(j.in[rank], count, ncclInt, (rank + 1) % RANKS, j.comms[rank], j.streams[rank]));
+    OK(ncclRecv(j.out[rank], count, ncclInt, (rank + 2) % RANKS, j.comms[rank], j.streams[rank]));
+    OK(ncclSend(j.in[rank], length, ncclInt, (rank + 2) % RANKS, j.comms[rank], j.streams[rank]));
+    OK(ncclRecv(j.out[rank] + middle, length, ncclInt, (rank + 1) % RANKS, j.comms[rank], j.streams[rank]));
+  });
+  j.expect_out(count, [](int rank, int i) {
+    return i >= middle && i < middle + length ? element((rank + 1) % RANKS, i - middle)
+                                              : element((rank + 2) % RANKS, i);
+  });
+}
+
 void streams_that_are_captured_in_part_fail_their_communicator(Job& j) {
   ncclComm_t children[RANKS];
   EACH_RANK(OK(ncclCommSplit(j.comms[rank], 0, rank, &children[rank], nullptr)));
@@ -273,6 +287,7 @@ void run_scenarios(bool has_own_gpus) {
   RUN(buffers_register_with_many_communicators);
   RUN(host_buffers_block_and_do_not_mix);
   RUN(transfers_span_several_streams);
+  RUN(the_last_of_overlapping_receives_wins);
   RUN(streams_that_are_captured_in_part_fail_their_communicator);
   RUN(a_short_send_does_not_wait_for_its_receive);
   RUN(abort_fails_only_the_calls_that_need_that_rank);

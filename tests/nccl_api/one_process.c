@@ -146,13 +146,13 @@ void bad_input_is_refused(int unused) {
   GIVES(settle(comms[0]), ncclRemoteError, "peer 2");
   for (int rank = 0; rank < 2; ++rank) OK(ncclCommDestroy(comms[rank]));
 
-  /* Rank 0's receives overlap, and rank 1 must not be left waiting. */
+  /* Rank 0's send to itself has no receive, and rank 1 must not be left waiting. */
   OK(ncclCommInitAll(comms, 2, NULL));
   comm = comms[0];
   OK(ncclGroupStart());
-  for (int i = 0; i < 2; ++i) OK(ncclRecv(&out, 1, ncclInt, 1, comm, NULL));
+  OK(ncclSend(&out, 1, ncclInt, 0, comm, NULL));
   OK(ncclRecv(&in, 1, ncclInt, 0, comms[1], NULL));
-  GIVES(ncclGroupEnd(), ncclInvalidArgument, "overlaps");
+  GIVES(ncclGroupEnd(), ncclInvalidArgument, "sends to itself");
 
   for (int rank = 0; rank < 2; ++rank) OK(ncclCommDestroy(comms[rank]));
   GIVES(ncclCommCount(comm, &out), ncclInvalidArgument, "was destroyed");

@@ -76,6 +76,7 @@ static const Scenario scenarios[] = {
     SCENARIO(every_collective_moves_its_blocks, RANKS),
     SCENARIO(exchanges_complete_in_any_order, RANKS),
     SCENARIO(sends_read_what_their_buffers_held_at_the_start, RANKS),
+    SCENARIO(the_last_of_overlapping_receives_wins, RANKS),
     SCENARIO(a_short_send_does_not_wait_for_its_receive, RANKS),
     SCENARIO(premul_sum_scales_each_rank, RANKS),
     SCENARIO(integer_average_divides_the_wrapped_sum, RANKS),

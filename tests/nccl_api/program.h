@@ -16,6 +16,7 @@ void every_type_and_operator_reduces(int rank);
 void every_collective_moves_its_blocks(int rank);
 void exchanges_complete_in_any_order(int rank);
 void sends_read_what_their_buffers_held_at_the_start(int rank);
+void the_last_of_overlapping_receives_wins(int rank);
 void a_short_send_does_not_wait_for_its_receive(int rank);
 void premul_sum_scales_each_rank(int rank);
 void integer_average_divides_the_wrapped_sum(int rank);
