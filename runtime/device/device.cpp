@@ -136,6 +136,12 @@ bool Device::is_capturing(void* stream) const {
   return answer;
 }
 
+uint64_t Device::capture_id(void* stream) const {
+  uint64_t id = 0;
+  check("use the stream", table().capture_id(gpu_, stream, &id));
+  return id;
+}
+
 void Device::tie_to_graph(void* stream, std::shared_ptr<void> held) const {
   if (!gpu_.has_graph_hooks) return keep_for_good(std::move(held));
   using Holder = std::unique_ptr<std::shared_ptr<void>>;

@@ -65,6 +65,7 @@ class Device {
   std::shared_ptr<Order> create_order() const;
   void launch(void* stream, uint32_t blocks, const kernels::gpu::Argument& argument, Order* order = nullptr) const;
   bool is_capturing(void* stream) const;
+  uint64_t capture_id(void* stream) const;
   // Holds something for as long as the graph that the stream is capturing lives, or for good where there is no telling.
   template <typename... Held>
   void keep_with_graph(void* stream, Held... held) const {

@@ -20,6 +20,15 @@ const char* is_capturing(const Gpu& gpu, void* stream, bool* out) {
   });
 }
 
+const char* capture_id(const Gpu& gpu, void* stream, uint64_t* out) {
+  return on_device(gpu, [&] {
+    Capture capture;
+    const char* problem = find_capture(static_cast<GpuStream>(stream), &capture);
+    *out = capture.id;
+    return problem;
+  });
+}
+
 const char* find_capture(GpuStream stream, Capture* out) {
   auto status = GPU(StreamCaptureStatusNone);
   if (const char* problem = problem_of(GPU_GET_CAPTURE_INFO(stream, &status, &out->id, &out->graph))) return problem;

@@ -9,6 +9,7 @@
 namespace tutti::device {
 
 const char* is_capturing(const Gpu& gpu, void* stream, bool* out);
+const char* capture_id(const Gpu& gpu, void* stream, uint64_t* out);
 const char* on_graph_end(const Gpu& gpu, void* stream, void (*ended)(void* user), void* user);
 
 struct Capture {

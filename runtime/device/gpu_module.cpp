@@ -161,6 +161,7 @@ extern "C" TUTTI_API const ModuleTable tutti_device_module{
     .destroy_order = destroy_order,
     .launch = launch,
     .is_capturing = is_capturing,
+    .capture_id = capture_id,
     .on_graph_end = on_graph_end,
     .is_idle = is_idle,
     .synchronize = synchronize,

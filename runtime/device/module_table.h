@@ -17,7 +17,7 @@ namespace tutti::device {
 
 inline constexpr const char* module_symbol = "tutti_device_module";
 // It also covers the layouts in kernels/gpu.
-inline constexpr uint32_t module_version = 4;
+inline constexpr uint32_t module_version = 5;
 
 struct Gpu {
   int ordinal = 0;
@@ -90,6 +90,8 @@ struct ModuleTable {
   const char* (*launch)(const Gpu& gpu, void* stream, uint32_t blocks, const kernels::gpu::Argument& argument,
                         Order* order);
   const char* (*is_capturing)(const Gpu& gpu, void* stream, bool* out);
+  // Of a stream that is being captured. Streams have the same id exactly if their work goes into the same graph.
+  const char* (*capture_id)(const Gpu& gpu, void* stream, uint64_t* out);
   // With has_graph_hooks: calls `ended` once the graph being captured, its copies and their replays are all gone. That
   // happens on a driver's thread, where it may neither block nor call the module. After a failure it is never called.
   const char* (*on_graph_end)(const Gpu& gpu, void* stream, void (*ended)(void* user), void* user);

@@ -122,8 +122,8 @@ const char* launch(const Gpu& gpu, void* handle, uint32_t blocks, const Argument
   ++stream.launches[static_cast<size_t>(argument.kernel)];
   // On another thread, since tests make this one's allocations fail, and a driver does not stop halfway for that.
   std::jthread([&] {
-    stream.add({[ordinal = gpu.ordinal, blocks, argument] { run_launch(ordinal, blocks, argument); },
-                gpu.orders_replays || !stream.is_capturing() ? order : nullptr});
+    stream.add({[ordinal = gpu.ordinal, blocks, argument] { run_launch(ordinal, blocks, argument); }, order,
+                gpu.orders_replays});
   }).join();
   return nullptr;
 }
@@ -214,6 +214,10 @@ extern "C" TUTTI_API const device::ModuleTable tutti_device_module{
     .launch = launch,
     .is_capturing = [](const Gpu& gpu, void* handle,
                        bool* out) { return answer(out, stream_of(gpu, handle).is_capturing()); },
+    .capture_id =
+        [](const Gpu& gpu, void* handle, uint64_t* out) {
+          return answer(out, reinterpret_cast<uint64_t>(stream_of(gpu, handle).capture().get()));
+        },
     .on_graph_end = on_graph_end,
     .is_idle = is_idle,
     .synchronize = synchronize,
@@ -251,6 +255,7 @@ extern "C" TUTTI_API const test::EmulatedProbe tutti_test_probe{
                    Kernel kernel) { return stream_of(handle).launches[static_cast<size_t>(kernel)].load(); },
     .bytes_ever_allocated = [] { return bytes_ever_allocated.load(); },
     .allocated_bytes = [] { return allocated_bytes.load(); },
+    .branch_capture = [](void* handle, void* branch) { stream_of(branch).begin_capture(stream_of(handle).capture()); },
 };
 
 }  // namespace tutti::emulated

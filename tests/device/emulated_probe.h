@@ -31,6 +31,8 @@ struct EmulatedProbe {
   int (*launches)(void* stream, kernels::gpu::Kernel kernel);
   size_t (*bytes_ever_allocated)();
   size_t (*allocated_bytes)();  // By Tutti, and not yet released.
+  // Before the stream's capture has any work: `branch` is captured into the same graph, until its own end_capture.
+  void (*branch_capture)(void* stream, void* branch);
 };
 
 }  // namespace tutti::test

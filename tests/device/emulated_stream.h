@@ -22,11 +22,31 @@ class Stream {
   struct Work {
     std::function<void()> run;
     device::Order* order = nullptr;
+    bool orders_replays = true;  // Else a captured order holds only within its graph.
+    const Stream* captured_on = nullptr;
   };
   struct Graph {
     std::vector<Work> work;
     std::vector<std::shared_ptr<void>> hooks;
     device::Order replays;
+    std::vector<const Stream*> branches;
+    std::atomic<size_t> replay_count{0};
+
+    // A replay runs on one thread. So that a missing order between branches shows, each in turn goes as early as it
+    // may.
+    std::vector<const Work*> next_schedule() {
+      const Stream* hurried = branches[replay_count++ % branches.size()];
+      std::vector<const Work*> schedule;
+      schedule.reserve(work.size());
+      for (const Work& item : work) schedule.push_back(&item);
+      for (auto first = schedule.begin(); first != schedule.end(); ++first) {
+        const auto next = std::find_if(first, schedule.end(), [&](auto* item) { return item->captured_on == hurried; });
+        if (next == schedule.end()) break;
+        const auto holds_it_up = [&](auto* item) { return item->order != nullptr && item->order == (*next)->order; };
+        if (std::none_of(first, next, holds_it_up)) std::rotate(first, next, next + 1);
+      }
+      return schedule;
+    }
   };
 
   Stream(int own_gpu, StreamKind kind) : gpu(own_gpu), queues_(GpuQueues::of(gpu)) { queues_.add_stream(this, kind); }
@@ -39,6 +59,7 @@ class Stream {
   void add(Work work) {
     if (!is_capturing()) queues_.await_room(this);
     update([&] {
+      work.captured_on = this;
       if (capture_) return capture_->work.push_back(std::move(work));
       queue_.push_back({std::move(work.run), queues_.take_turn(this, {work.order}, true)});
     });
@@ -47,10 +68,11 @@ class Stream {
   void replay(const std::shared_ptr<Graph>& graph) {
     queues_.await_room(this);
     update([&] {
-      for (const Work& work : graph->work) {
-        const bool is_first = &work == &graph->work.front();
-        queue_.push_back(
-            {[graph, &work] { work.run(); }, queues_.take_turn(this, {work.order, &graph->replays}, is_first)});
+      const std::vector<const Work*> schedule = graph->next_schedule();
+      for (const Work* work : schedule) {
+        device::Order* order = work->orders_replays ? work->order : nullptr;
+        queue_.push_back({[graph, work] { work->run(); },
+                          queues_.take_turn(this, {order, &graph->replays}, work == schedule.front())});
       }
     });
   }
@@ -63,8 +85,14 @@ class Stream {
     return queue_.empty();
   }
 
-  void begin_capture() {
-    update([&] { capture_ = std::make_shared<Graph>(); });
+  // One thread captures all of a graph's branches.
+  void begin_capture(std::shared_ptr<Graph> graph = std::make_shared<Graph>()) {
+    graph->branches.push_back(this);
+    update([&] { capture_ = std::move(graph); });
+  }
+  std::shared_ptr<Graph> capture() {
+    const std::lock_guard lock(mutex_);
+    return capture_;
   }
   void add_hook(std::shared_ptr<void> hook) {
     update([&] { capture_->hooks.push_back(std::move(hook)); });
@@ -73,10 +101,7 @@ class Stream {
     const std::lock_guard lock(mutex_);
     return std::exchange(capture_, nullptr);
   }
-  bool is_capturing() {
-    const std::lock_guard lock(mutex_);
-    return capture_ != nullptr;
-  }
+  bool is_capturing() { return capture() != nullptr; }
 
   void set_condition(test::Condition condition) {
     update([&] { condition_ = condition; });

@@ -101,6 +101,20 @@ TEST_F(GpuOrder, HoldsBetweenTheBranchesOfACapture) {
   EXPECT_EQ(replayed(), (Calls{1, 2, 3, 4, 9}));
 }
 
+TEST_F(GpuOrder, TellsABranchFromAnotherCapture) {
+  CUgraph_st second;
+  cuda.begin_capture(&branch, &graph);
+  cuda.begin_capture(&a, &second);
+  const auto id_of = [&](CUstream_st& stream) {
+    uint64_t id = 0;
+    EXPECT_WORKS(table.capture_id(gpus[1], &stream, &id));
+    return id;
+  };
+  EXPECT_EQ(id_of(branch), id_of(captured));
+  EXPECT_NE(id_of(a), id_of(captured));
+  cuda.end_capture(&a);
+}
+
 TEST_F(GpuOrder, KeepsWhatABranchWaitedFor) {
   cuda.begin_capture(&branch, &graph);
   call(captured, 1);

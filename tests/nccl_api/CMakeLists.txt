@@ -50,7 +50,7 @@ set_tests_properties(nccl_order_test PROPERTIES
 tutti_add_nccl_library(tutti_nccl_emulated nccl 2 emulated tutti-test/nccl)
 add_executable(nccl_gpu_program gpu_program.cpp)
 target_include_directories(nccl_gpu_program PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(nccl_gpu_program PRIVATE nccl_checks tutti_nccl_emulated tutti)
+target_link_libraries(nccl_gpu_program PRIVATE nccl_checks tutti_nccl_emulated tutti tutti_kernel_headers)
 
 function(add_gpu_test name driver setting)
   add_dependencies(nccl_gpu_program ${driver})

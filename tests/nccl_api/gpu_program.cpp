@@ -8,6 +8,7 @@
 #include <cstdio>
 
 #include "checks.h"
+#include "device/emulated_probe.h"
 #include "device/test_driver.h"
 
 namespace {
@@ -17,6 +18,7 @@ constexpr int all = RANKS * count;
 constexpr unsigned deadline_seconds = 300;
 
 const tutti::test::TestDriver* gpu;
+const tutti::test::EmulatedProbe* probe;  // Null on a real GPU.
 
 int element(int rank, int index) { return (rank + 1) * 100000 + index; }
 int total(int index) { return element(0, index) + element(1, index) + element(2, index); }
@@ -198,17 +200,49 @@ void the_last_of_overlapping_receives_wins(Job& j) {
   });
 }
 
-void streams_that_are_captured_in_part_fail_their_communicator(Job& j) {
-  ncclComm_t children[RANKS];
-  EACH_RANK(OK(ncclCommSplit(j.comms[rank], 0, rank, &children[rank], nullptr)));
-  gpu->begin_capture(j.streams[0]);
-  OK(ncclGroupStart());
-  OK(ncclSend(j.in[0], 1, ncclInt, 0, children[0], j.streams[0]));
-  OK(ncclRecv(j.out[0], 1, ncclInt, 0, children[0], j.other_streams[0]));
-  GIVES(ncclGroupEnd(), ncclInvalidArgument, "only some are being captured");
-  gpu->destroy_graph(gpu->end_capture(j.streams[0]));
-  GIVES(settle(children[0]), ncclRemoteError, "only some are being captured");
-  EACH_RANK(OK(ncclCommDestroy(children[rank])));
+// The other stream makes what the group call sends, and then uses what that has received.
+void transfers_span_the_branches_of_a_graph(Job& j) {
+  if (probe == nullptr) return;
+  constexpr int length = 1001;
+  void* graphs[RANKS];
+  for (int rank = 0; rank < RANKS; ++rank) {
+    int *sum = j.out[rank] + count, *received = sum + length;
+    ncclComm_t comm = j.comms[rank];
+    gpu->begin_capture(j.streams[rank]);
+    probe->branch_capture(j.streams[rank], j.other_streams[rank]);
+    OK(ncclAllReduce(j.in[rank], sum, length, ncclInt, ncclSum, comm, j.other_streams[rank]));
+    OK(ncclGroupStart());
+    OK(ncclRecv(received, length, ncclInt, (rank + RANKS - 1) % RANKS, comm, j.streams[rank]));
+    OK(ncclSend(sum, length, ncclInt, (rank + 1) % RANKS, comm, j.other_streams[rank]));
+    OK(ncclGroupEnd());
+    OK(ncclAllReduce(received, j.out[rank], length, ncclInt, ncclSum, comm, j.other_streams[rank]));
+    gpu->destroy_graph(gpu->end_capture(j.other_streams[rank]));
+    graphs[rank] = gpu->end_capture(j.streams[rank]);
+  }
+  for (const int offset : {1, 2, 0}) {
+    for (int rank = 0; rank < RANKS; ++rank) j.fill(rank, offset);
+    for (int rank = 0; rank < RANKS; ++rank) gpu->launch_graph(graphs[rank], j.streams[rank]);
+    j.expect_out(length, [&](int, int i) { return RANKS * (total(i) + RANKS * offset); });
+  }
+  for (void* graph : graphs) gpu->destroy_graph(graph);
+}
+
+void streams_that_are_not_captured_together_fail_their_communicator(Job& j) {
+  for (const bool captures_both : {false, true}) {
+    const char* reason = captures_both ? "different graphs" : "only some are being captured";
+    ncclComm_t children[RANKS];
+    EACH_RANK(OK(ncclCommSplit(j.comms[rank], 0, rank, &children[rank], nullptr)));
+    gpu->begin_capture(j.streams[0]);
+    if (captures_both) gpu->begin_capture(j.other_streams[0]);
+    OK(ncclGroupStart());
+    OK(ncclSend(j.in[0], 1, ncclInt, 0, children[0], j.streams[0]));
+    OK(ncclRecv(j.out[0], 1, ncclInt, 0, children[0], j.other_streams[0]));
+    GIVES(ncclGroupEnd(), ncclInvalidArgument, reason);
+    if (captures_both) gpu->destroy_graph(gpu->end_capture(j.other_streams[0]));
+    gpu->destroy_graph(gpu->end_capture(j.streams[0]));
+    GIVES(settle(children[0]), ncclRemoteError, reason);
+    EACH_RANK(OK(ncclCommDestroy(children[rank])));
+  }
 }
 
 void a_short_send_does_not_wait_for_its_receive(Job& j) {
@@ -288,7 +322,8 @@ void run_scenarios(bool has_own_gpus) {
   RUN(host_buffers_block_and_do_not_mix);
   RUN(transfers_span_several_streams);
   RUN(the_last_of_overlapping_receives_wins);
-  RUN(streams_that_are_captured_in_part_fail_their_communicator);
+  RUN(transfers_span_the_branches_of_a_graph);
+  RUN(streams_that_are_not_captured_together_fail_their_communicator);
   RUN(a_short_send_does_not_wait_for_its_receive);
   RUN(abort_fails_only_the_calls_that_need_that_rank);
   RUN(a_missing_device_fails_every_rank);
@@ -302,6 +337,7 @@ int main(int argc, char** argv) {
   void* library = dlopen(argv[1], RTLD_NOW);
   EXPECT(library != nullptr);
   gpu = static_cast<const tutti::test::TestDriver*>(dlsym(library, "tutti_test_driver"));
+  probe = static_cast<const tutti::test::EmulatedProbe*>(dlsym(library, "tutti_test_probe"));
   if (const char* reason = gpu->why_unusable()) {
     std::printf("Skipped: there is no GPU: %s\n", reason);
     return 77;

@@ -48,6 +48,9 @@ void DeviceStream::join(std::span<void* const> others) {
   for (void* other : others) {
     if (other == TUTTI_NO_NATIVE_STREAM || device_.is_capturing(other) != target.is_captured)
       fail(TUTTI_ERROR_ARGUMENT, "The streams cannot be joined: one is missing, or only some are being captured.");
+    // Each graph would run its part of the chain alone.
+    if (target.is_captured && device_.capture_id(other) != device_.capture_id(target.native))
+      fail(TUTTI_ERROR_ARGUMENT, "The streams cannot be joined: they are captured into different graphs. Use one.");
   }
   const std::lock_guard lock(join_mutex_);
   if (!joins_) joins_ = device_.create_order();
