@@ -38,7 +38,7 @@ constexpr int shrink_abort = 1;
 
 // These came with NCCL 2.29.
 constexpr int suspend_memory = 1;
-enum class MemoryStat : int { suspendable_bytes = 0, is_suspended = 1 };
+enum class MemoryStat : int { suspendable_bytes = 0, is_suspended = 1, persistent_bytes = 2, total_bytes = 3 };
 
 struct UniqueId {
   std::array<char, 128> bytes;

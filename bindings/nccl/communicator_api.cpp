@@ -216,13 +216,12 @@ NCCL_FUNCTION(Result, ncclCommResume, Handle comm) {
   });
 }
 
+// The sizes are those of the memory that suspension tracks, which is none. PyTorch asks for all of them or nothing.
 NCCL_FUNCTION(Result, ncclCommMemStats, Handle comm, MemoryStat stat, uint64_t* value) {
   return guarded(__func__, [&] {
     const bool is_suspended = find_communicator(comm)->is_suspended;
-    if (stat != MemoryStat::suspendable_bytes && stat != MemoryStat::is_suspended) {
-      fail(Result::invalid_usage,
-           "Tutti does not count a communicator's memory. Ask for ncclStatGpuMemSuspend or ncclStatGpuMemSuspended.");
-    }
+    if (stat < MemoryStat::suspendable_bytes || stat > MemoryStat::total_bytes)
+      fail(Result::invalid_argument, "{} is not a ncclCommMemStat_t.", static_cast<int>(stat));
     required(value, "value") = stat == MemoryStat::is_suspended && is_suspended ? 1 : 0;
   });
 }

@@ -10,6 +10,7 @@ namespace {
 constexpr int hidden_count = 4099;
 constexpr int suspend_memory = 1;
 constexpr int stat_is_suspended = 1;
+constexpr int stat_count = 4;
 
 // By name, as vLLM does. Older headers lack these functions.
 template <typename... Arguments>
@@ -19,10 +20,14 @@ ncclResult_t call(const char* name, Arguments... arguments) {
   return reinterpret_cast<ncclResult_t (*)(Arguments...)>(function)(arguments...);
 }
 
+// As PyTorch's memory_stats(), which raises if any of them fails.
 void expect_suspended(ncclComm_t comm, uint64_t expected) {
   uint64_t value = 2;
-  OK(call("ncclCommMemStats", comm, stat_is_suspended, &value));
-  EXPECT(value == expected);
+  for (int stat = 0; stat < stat_count; ++stat) {
+    OK(call("ncclCommMemStats", comm, stat, &value));
+    EXPECT(value == (stat == stat_is_suspended ? expected : 0));
+  }
+  GIVES(call("ncclCommMemStats", comm, stat_count, &value), ncclInvalidArgument, "ncclCommMemStat_t");
 }
 
 }  // namespace
