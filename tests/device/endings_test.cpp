@@ -69,8 +69,8 @@ TEST(EmulatedGpu, AWrapperWhoseCallsHaveSucceededDoesNotReportTheirGroup) {
   });
 }
 
-// Both ranks make the call, and finalize without waiting for it.
-void expect_mismatch_from_finalize(const std::function<tutti_result_t(const Rank&, float*, tutti_stream_t)>& call) {
+// Both ranks make their calls, and finalize without asking Tutti how those went.
+void expect_mismatch_from_finalize(const std::function<void(const Rank&, float*, tutti_stream_t, void* native)>& call) {
   run({.settings = {"TUTTI_ALGO=ring"}}, [&](const Rank& own) {
     const TestDriver& driver = *find_driver("emulated");
     void* native = driver.create_stream();
@@ -78,8 +78,7 @@ void expect_mismatch_from_finalize(const std::function<tutti_result_t(const Rank
     tutti_stream_t stream = nullptr;
     ASSERT_OK(tutti_stream_wrap("emulated", native, &stream));
     ASSERT_OK(tutti_group_prepare(own.world, stream));
-    if (own.rank == 1) std::this_thread::sleep_for(100ms);
-    EXPECT_OK(call(own, data, stream));
+    call(own, data, stream, native);
     EXPECT_EQ(tutti_finalize(), TUTTI_ERROR_MISMATCH);
     own.meet();
     tutti_stream_destroy(stream);
@@ -89,14 +88,20 @@ void expect_mismatch_from_finalize(const std::function<tutti_result_t(const Rank
 }
 
 TEST(EmulatedGpu, FinalizeReportsAQueuedCallThatDiffers) {
-  expect_mismatch_from_finalize([](const Rank& own, float* data, tutti_stream_t stream) {
-    return tutti_all_reduce(data, data, own.rank == 0 ? 100 : 101, TUTTI_FLOAT32, TUTTI_SUM, own.world, stream);
+  expect_mismatch_from_finalize([](const Rank& own, float* data, tutti_stream_t stream, void*) {
+    // Any pause must do. This one makes it likely that rank 0 finalizes while its call waits.
+    if (own.rank == 1) std::this_thread::sleep_for(100ms);
+    EXPECT_OK(tutti_all_reduce(data, data, own.rank == 0 ? 100 : 101, TUTTI_FLOAT32, TUTTI_SUM, own.world, stream));
   });
 }
 
 TEST(EmulatedGpu, FinalizeReportsALastCallInWhichAllOnlySent) {
-  expect_mismatch_from_finalize([](const Rank& own, float* data, tutti_stream_t stream) {
-    return tutti_broadcast(data, data, 100, TUTTI_FLOAT32, own.rank, own.world, stream);
+  expect_mismatch_from_finalize([](const Rank& own, float* data, tutti_stream_t stream, void* native) {
+    EXPECT_OK(tutti_broadcast(data, data, 100, TUTTI_FLOAT32, own.rank, own.world, stream));
+    // Finalizing waits only briefly for a rank whose kernel has yet to run.
+    float first = 0;
+    find_driver("emulated")->download(native, &first, data, sizeof first);
+    own.meet();
   });
 }
 

@@ -140,8 +140,9 @@ TEST_P(GpuFaults, APeerThatHasLeftIsNamed) {
 }
 
 TEST_P(GpuFaults, AMissingPeerTimesOut) {
-  run_on_both_paths(GetParam(), {.settings = {"TUTTI_TIMEOUT=1"}}, [](GpuRank& gpu) {
+  run_on_both_paths(GetParam(), {}, [](GpuRank& gpu) {
     if (gpu.rank == 1) return;
+    ASSERT_OK(tutti_group_set_timeout(gpu.world, 1));
     EXPECT_ERROR(outcome_of(sum(gpu, gpu.allocate(4), 1), gpu), TUTTI_ERROR_TIMEOUT, "rank 1");
   });
 }
@@ -164,10 +165,11 @@ TEST(EmulatedGpu, AFaultFailsEveryRank) {
 }
 
 TEST(EmulatedGpu, AKernelThatNeverStartsTimesOutAndDoesNothingLater) {
-  run_on_both_paths("emulated", {.settings = {"TUTTI_TIMEOUT=1"}}, [](GpuRank& gpu) {
+  run_on_both_paths("emulated", {}, [](GpuRank& gpu) {
     int32_t* in = gpu.upload(std::vector{5});
     int32_t* out = gpu.upload(std::vector{0});
     if (gpu.rank == 1) return;
+    ASSERT_OK(tutti_group_set_timeout(gpu.world, 1));
     gpu.driver.set_condition(gpu.native, Condition::stalled);
     EXPECT_OK(tutti_all_reduce(in, out, 1, TUTTI_INT32, TUTTI_SUM, gpu.world, gpu.stream));
     EXPECT_OK(tutti_finalize());

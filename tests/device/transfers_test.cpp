@@ -247,10 +247,10 @@ TEST_P(GpuTransfers, AReplayCannotPassForASendThatWasRefused) {
 }
 
 TEST_P(GpuTransfers, AReceiveWithoutASendTimesOutAndNamesThePeer) {
-  for (Job job : every_route) {
-    job.settings.emplace_back("TUTTI_TIMEOUT=1");
+  for (const Job& job : every_route) {
     run(job, [](GpuRank& gpu) {
       if (gpu.rank == 1) return;
+      ASSERT_OK(tutti_group_set_timeout(gpu.world, 1));
       EXPECT_OK(tutti_recv(gpu.allocate(4), 1, TUTTI_INT32, 1, gpu.world, gpu.stream));
       EXPECT_ERROR(tutti_stream_wait(gpu.stream), TUTTI_ERROR_TIMEOUT, "recv #1", "rank 1");
     });

@@ -9,7 +9,14 @@ INSTANTIATE_TEST_SUITE_P(On, Leaving, testing::ValuesIn(transports()), name_of_t
 
 TEST_P(Leaving, KeepsWhatWasSentAndFailsTheCallThatWaitsForMore) {
   run(GetParam().job(3), [](const Rank& self) {
-    int value = self.rank;
+    int value = 0;
+    // A receive waits only briefly for a rank that has left, so the connection must be there before.
+    if (self.rank != 0) {
+      EXPECT_OK(self.rank == 2 ? tutti_send(&value, 1, TUTTI_INT32, 1, self.world, nullptr)
+                               : tutti_recv(&value, 1, TUTTI_INT32, 2, self.world, nullptr));
+    }
+    self.meet();
+    value = self.rank;
     if (self.rank == 2) {
       EXPECT_OK(tutti_send(&value, 1, TUTTI_INT32, 1, self.world, nullptr));
       EXPECT_OK(tutti_group_leave(self.world, "It is done."));
