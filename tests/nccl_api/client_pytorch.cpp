@@ -3,7 +3,6 @@
 
 #include <chrono>
 #include <cstdio>
-#include <ctime>
 #include <deque>
 #include <thread>
 
@@ -41,12 +40,6 @@ class ProcessGroup {
  private:
   std::jthread watchdog_;
 };
-
-double thread_milliseconds() {
-  timespec time{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return static_cast<double>(time.tv_sec) * 1e3 + static_cast<double>(time.tv_nsec) / 1e6;
-}
 
 ncclComm_t init(int rank, Rendezvous& store, int blocking) {
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
@@ -99,7 +92,7 @@ void pytorch_trains_and_destroys_its_groups() {
   });
 }
 
-// The script omits destroy_process_group, so each rank aborts as it exits.
+// The script omits destroy_process_group, so each rank aborts as it exits. Rank 1 has sent a figure to be saved.
 void pytorch_exits_while_rank_0_saves() {
   run_ranks([](int rank, Rendezvous& store) {
     const Tensor bucket(bucket_count);
@@ -110,6 +103,11 @@ void pytorch_exits_while_rank_0_saves() {
       store.meet();
       // Any pause must do. This one gives a failure the time to arrive.
       std::this_thread::sleep_for(std::chrono::milliseconds(400));
+      OK(ncclRecv(bucket.data, 1, ncclInt, 1, world.comm, world.stream.native));
+      bucket.expect_values(world.stream, 1, [](int) { return total(5); });
+    } else if (rank == 1) {
+      OK(ncclSend(bucket.data + 5, 1, ncclInt, 0, world.comm, world.stream.native));
+      bucket.expect_values(world.stream, 1, total);
     }
     OK(world.stop_watchdog());
     OK(ncclCommDeregister(world.comm, handle));
@@ -136,12 +134,13 @@ void pytorch_registers_every_segment_while_a_peer_waits() {
     if (rank != 0) all_reduce();
     store.meet();
     if (rank == 0) {
-      const double start = thread_milliseconds();
+      const auto start = std::chrono::steady_clock::now();
       std::vector<void*> handles;
       handles.reserve(segments.size());
       for (const Tensor& segment : segments) handles.push_back(world.register_segment(segment));
       for (void* handle : handles) OK(ncclCommDeregister(world.comm, handle));
-      std::printf("  %.1f ms on the CPU\n", thread_milliseconds() - start);
+      const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - start;
+      std::printf("  %.1f ms\n", taken.count());
       segments.clear();
       all_reduce();
     }
