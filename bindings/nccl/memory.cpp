@@ -60,10 +60,17 @@ void on_gpu(int device, Action action) {
   check(result);
 }
 
-void register_on_its_gpu(void* memory, size_t bytes) {
+// False for a range of several physical allocations, which NCCL takes and Tutti can only copy from.
+bool register_on_its_gpu(void* memory, size_t bytes) {
   int owner = TUTTI_NO_DEVICE;
   check(tutti_device_of(backend, memory, &owner));
-  on_gpu(owner, [&] { return tutti_device_register(backend, memory, bytes); });
+  const bool ends_on_gpu = needs_gpu(static_cast<std::byte*>(memory) + bytes - 1, true);
+  tutti_result_t result = TUTTI_SUCCESS;
+  on_gpu(owner, [&] {
+    result = tutti_device_register(backend, memory, bytes);
+    return result == TUTTI_ERROR_ARGUMENT && ends_on_gpu ? TUTTI_SUCCESS : result;
+  });
+  return result == TUTTI_SUCCESS;
 }
 
 Region::Origin allocate(void*& memory, size_t bytes) {
@@ -118,7 +125,8 @@ Registration register_memory(void* memory, size_t bytes, bool has_gpu) {
     if (known_begin == begin && region.bytes == bytes) return region.registration.lock();
     if (known_end > begin) return nullptr;
   }
-  is_on_gpu ? register_on_its_gpu(memory, bytes) : check(tutti_mem_register(memory, bytes));
+  if (is_on_gpu && !register_on_its_gpu(memory, bytes)) return nullptr;
+  if (!is_on_gpu) check(tutti_mem_register(memory, bytes));
   Registration registration(memory, deregister);
   known.emplace(begin, Region{Region::Origin::registered, bytes, registration});
   return registration;

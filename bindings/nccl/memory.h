@@ -18,7 +18,7 @@ using GpuMemory = std::unique_ptr<void, decltype(&tutti_mem_free)>;
 GpuMemory allocate_on_gpu(int device, size_t bytes);
 
 // Programs register one buffer with many communicators, and Tutti takes it once: it stays registered while a
-// Registration lives. Null where some of it was registered or allocated already, and so cannot be again.
+// Registration lives. Null where some of it was registered or allocated already, or it spans GPU allocations.
 using Registration = std::shared_ptr<void>;
 Registration register_memory(void* memory, size_t bytes, bool has_gpu);
 

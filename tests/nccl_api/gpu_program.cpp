@@ -5,7 +5,10 @@
 #include <tutti/tutti.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <cstdint>
 #include <cstdio>
+#include <functional>
 
 #include "checks.h"
 #include "device/emulated_probe.h"
@@ -148,6 +151,17 @@ void buffers_register_with_many_communicators(Job& j) {
   EACH_RANK(OK(ncclCommWindowDeregister(j.comms[rank], windows[rank]));
             for (void* handle
                  : handles[rank]) OK(ncclCommDeregister(j.comms[rank], handle)));
+}
+
+// As an expandable segment of PyTorch's does.
+void a_registration_may_span_allocations(Job& j) {
+  void* const parts[] = {gpu->allocate(4096), gpu->allocate(4096)};
+  const auto [low, high] = std::minmax(parts[0], parts[1], std::less());
+  const size_t bytes = reinterpret_cast<uintptr_t>(high) + 1 - reinterpret_cast<uintptr_t>(low);
+  void* handle = nullptr;
+  OK(ncclCommRegister(j.comms[RANKS - 1], low, bytes, &handle));
+  OK(ncclCommDeregister(j.comms[RANKS - 1], handle));
+  for (void* part : parts) gpu->release(part);
 }
 
 void host_buffers_block_and_do_not_mix(Job& j) {
@@ -319,6 +333,7 @@ void run_scenarios(bool has_own_gpus) {
   RUN(communicators_that_share_a_stream_agree_on_an_order);
   RUN(a_graph_reads_its_input_and_its_scalar_at_each_replay);
   RUN(buffers_register_with_many_communicators);
+  RUN(a_registration_may_span_allocations);
   RUN(host_buffers_block_and_do_not_mix);
   RUN(transfers_span_several_streams);
   RUN(the_last_of_overlapping_receives_wins);
