@@ -5,9 +5,13 @@
 #include <tutti/tutti.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <cstdint>
 #include <cstdio>
+#include <functional>
 
 #include "checks.h"
+#include "device/emulated_probe.h"
 #include "device/test_driver.h"
 
 namespace {
@@ -17,6 +21,7 @@ constexpr int all = RANKS * count;
 constexpr unsigned deadline_seconds = 300;
 
 const tutti::test::TestDriver* gpu;
+const tutti::test::EmulatedProbe* probe;  // Null on a real GPU.
 
 int element(int rank, int index) { return (rank + 1) * 100000 + index; }
 int total(int index) { return element(0, index) + element(1, index) + element(2, index); }
@@ -148,6 +153,17 @@ void buffers_register_with_many_communicators(Job& j) {
                  : handles[rank]) OK(ncclCommDeregister(j.comms[rank], handle)));
 }
 
+// As an expandable segment of PyTorch's does.
+void a_registration_may_span_allocations(Job& j) {
+  void* const parts[] = {gpu->allocate(4096), gpu->allocate(4096)};
+  const auto [low, high] = std::minmax(parts[0], parts[1], std::less());
+  const size_t bytes = reinterpret_cast<uintptr_t>(high) + 1 - reinterpret_cast<uintptr_t>(low);
+  void* handle = nullptr;
+  OK(ncclCommRegister(j.comms[RANKS - 1], low, bytes, &handle));
+  OK(ncclCommDeregister(j.comms[RANKS - 1], handle));
+  for (void* part : parts) gpu->release(part);
+}
+
 void host_buffers_block_and_do_not_mix(Job& j) {
   int values[RANKS] = {1, 2, 4};
   EACH_RANK(OK(ncclAllReduce(&values[rank], &values[rank], 1, ncclInt, ncclSum, j.comms[rank], j.streams[rank])));
@@ -184,17 +200,63 @@ void transfers_span_several_streams(Job& j) {
   }
 }
 
-void streams_that_are_captured_in_part_fail_their_communicator(Job& j) {
-  ncclComm_t children[RANKS];
-  EACH_RANK(OK(ncclCommSplit(j.comms[rank], 0, rank, &children[rank], nullptr)));
-  gpu->begin_capture(j.streams[0]);
-  OK(ncclGroupStart());
-  OK(ncclSend(j.in[0], 1, ncclInt, 0, children[0], j.streams[0]));
-  OK(ncclRecv(j.out[0], 1, ncclInt, 0, children[0], j.other_streams[0]));
-  GIVES(ncclGroupEnd(), ncclInvalidArgument, "only some are being captured");
-  gpu->destroy_graph(gpu->end_capture(j.streams[0]));
-  GIVES(settle(children[0]), ncclRemoteError, "only some are being captured");
-  EACH_RANK(OK(ncclCommDestroy(children[rank])));
+void the_last_of_overlapping_receives_wins(Job& j) {
+  constexpr int middle = count / 3, length = 101;
+  EACH_RANK({
+    OK(ncclSend(j.in[rank], count, ncclInt, (rank + 1) % RANKS, j.comms[rank], j.streams[rank]));
+    OK(ncclRecv(j.out[rank], count, ncclInt, (rank + 2) % RANKS, j.comms[rank], j.streams[rank]));
+    OK(ncclSend(j.in[rank], length, ncclInt, (rank + 2) % RANKS, j.comms[rank], j.streams[rank]));
+    OK(ncclRecv(j.out[rank] + middle, length, ncclInt, (rank + 1) % RANKS, j.comms[rank], j.streams[rank]));
+  });
+  j.expect_out(count, [](int rank, int i) {
+    return i >= middle && i < middle + length ? element((rank + 1) % RANKS, i - middle)
+                                              : element((rank + 2) % RANKS, i);
+  });
+}
+
+// The other stream makes what the group call sends, and then uses what that has received.
+void transfers_span_the_branches_of_a_graph(Job& j) {
+  if (probe == nullptr) return;
+  constexpr int length = 1001;
+  void* graphs[RANKS];
+  for (int rank = 0; rank < RANKS; ++rank) {
+    int *sum = j.out[rank] + count, *received = sum + length;
+    ncclComm_t comm = j.comms[rank];
+    gpu->begin_capture(j.streams[rank]);
+    probe->branch_capture(j.streams[rank], j.other_streams[rank]);
+    OK(ncclAllReduce(j.in[rank], sum, length, ncclInt, ncclSum, comm, j.other_streams[rank]));
+    OK(ncclGroupStart());
+    OK(ncclRecv(received, length, ncclInt, (rank + RANKS - 1) % RANKS, comm, j.streams[rank]));
+    OK(ncclSend(sum, length, ncclInt, (rank + 1) % RANKS, comm, j.other_streams[rank]));
+    OK(ncclGroupEnd());
+    OK(ncclAllReduce(received, j.out[rank], length, ncclInt, ncclSum, comm, j.other_streams[rank]));
+    gpu->destroy_graph(gpu->end_capture(j.other_streams[rank]));
+    graphs[rank] = gpu->end_capture(j.streams[rank]);
+  }
+  for (const int offset : {1, 2, 0}) {
+    for (int rank = 0; rank < RANKS; ++rank) j.fill(rank, offset);
+    for (int rank = 0; rank < RANKS; ++rank) gpu->launch_graph(graphs[rank], j.streams[rank]);
+    j.expect_out(length, [&](int, int i) { return RANKS * (total(i) + RANKS * offset); });
+  }
+  for (void* graph : graphs) gpu->destroy_graph(graph);
+}
+
+void streams_that_are_not_captured_together_fail_their_communicator(Job& j) {
+  for (const bool captures_both : {false, true}) {
+    const char* reason = captures_both ? "different graphs" : "only some are being captured";
+    ncclComm_t children[RANKS];
+    EACH_RANK(OK(ncclCommSplit(j.comms[rank], 0, rank, &children[rank], nullptr)));
+    gpu->begin_capture(j.streams[0]);
+    if (captures_both) gpu->begin_capture(j.other_streams[0]);
+    OK(ncclGroupStart());
+    OK(ncclSend(j.in[0], 1, ncclInt, 0, children[0], j.streams[0]));
+    OK(ncclRecv(j.out[0], 1, ncclInt, 0, children[0], j.other_streams[0]));
+    GIVES(ncclGroupEnd(), ncclInvalidArgument, reason);
+    if (captures_both) gpu->destroy_graph(gpu->end_capture(j.other_streams[0]));
+    gpu->destroy_graph(gpu->end_capture(j.streams[0]));
+    GIVES(settle(children[0]), ncclRemoteError, reason);
+    EACH_RANK(OK(ncclCommDestroy(children[rank])));
+  }
 }
 
 void a_short_send_does_not_wait_for_its_receive(Job& j) {
@@ -271,9 +333,12 @@ void run_scenarios(bool has_own_gpus) {
   RUN(communicators_that_share_a_stream_agree_on_an_order);
   RUN(a_graph_reads_its_input_and_its_scalar_at_each_replay);
   RUN(buffers_register_with_many_communicators);
+  RUN(a_registration_may_span_allocations);
   RUN(host_buffers_block_and_do_not_mix);
   RUN(transfers_span_several_streams);
-  RUN(streams_that_are_captured_in_part_fail_their_communicator);
+  RUN(the_last_of_overlapping_receives_wins);
+  RUN(transfers_span_the_branches_of_a_graph);
+  RUN(streams_that_are_not_captured_together_fail_their_communicator);
   RUN(a_short_send_does_not_wait_for_its_receive);
   RUN(abort_fails_only_the_calls_that_need_that_rank);
   RUN(a_missing_device_fails_every_rank);
@@ -287,6 +352,7 @@ int main(int argc, char** argv) {
   void* library = dlopen(argv[1], RTLD_NOW);
   EXPECT(library != nullptr);
   gpu = static_cast<const tutti::test::TestDriver*>(dlsym(library, "tutti_test_driver"));
+  probe = static_cast<const tutti::test::EmulatedProbe*>(dlsym(library, "tutti_test_probe"));
   if (const char* reason = gpu->why_unusable()) {
     std::printf("Skipped: there is no GPU: %s\n", reason);
     return 77;
