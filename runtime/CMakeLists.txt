@@ -4,6 +4,7 @@ add_subdirectory(topology)
 
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(sodium REQUIRED IMPORTED_TARGET libsodium)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 find_package(nlohmann_json REQUIRED)
 find_package(Boost REQUIRED CONFIG)
@@ -25,6 +26,18 @@ target_compile_definitions(tutti_base PUBLIC TUTTI_VERSION="${PROJECT_VERSION}" 
 target_link_libraries(tutti_base
   PUBLIC tutti_headers tutti_plan fmt::fmt PkgConfig::sodium Threads::Threads ${CMAKE_DL_LIBS} nlohmann_json::nlohmann_json)
 
+# xxHash is compiled in. It is slow unless optimised.
+add_library(tutti_checksum STATIC support/checksum.cpp)
+target_include_directories(tutti_checksum PRIVATE . ${XXHASH_INCLUDE_DIR})
+target_compile_options(tutti_checksum PRIVATE -O3)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_library(tutti_checksum_avx2 OBJECT support/checksum.cpp)
+  target_include_directories(tutti_checksum_avx2 PRIVATE . ${XXHASH_INCLUDE_DIR})
+  target_compile_definitions(tutti_checksum_avx2 PRIVATE TUTTI_CHECKSUM_WITH_AVX2)
+  target_compile_options(tutti_checksum_avx2 PRIVATE -O3 -mavx2)
+  target_sources(tutti_checksum PRIVATE $<TARGET_OBJECTS:tutti_checksum_avx2>)
+endif()
+
 # The link to reducers, and the wire format that it shares with `tutti reducer`.
 add_library(tutti_reducer_link STATIC link/in_network/reducer_connection.cpp link/in_network/reducer_link.cpp link/in_network/reducer_wire.cpp)
 target_link_libraries(tutti_reducer_link PUBLIC tutti_base tutti_cpu_kernels)
@@ -38,7 +51,7 @@ add_library(tutti_objects OBJECT
   bootstrap/bootstrap.cpp bootstrap/mpi.cpp bootstrap/mpi_loader.cpp bootstrap/threads.cpp
   bootstrap/tracker.cpp bootstrap/tracker_dial.cpp bootstrap/tracker_meeting.cpp
   bootstrap/tracker_worker.cpp
-  peers/control.cpp peers/rank_dialer.cpp
+  peers/control.cpp peers/control_peer.cpp peers/lifeline.cpp peers/numbering.cpp peers/rank_dialer.cpp
   peers/rank_table.cpp group/letter_transport.cpp link/shm/ring.cpp
   device/device.cpp device/deferred_work.cpp device/memory.cpp device/shared_buffer.cpp
   engine/gpu/arguments.cpp engine/gpu/batch_calls.cpp engine/gpu/fused_call.cpp engine/gpu/fused_calls.cpp
@@ -59,9 +72,11 @@ add_library(tutti_objects OBJECT
   health/census.cpp health/group_state.cpp health/health.cpp health/prober.cpp health/status_service.cpp
   health/trace_file.cpp
   health/timeline.cpp health/watchdog.cpp
-  link/memory_registry.cpp link/net/transport.cpp link/net/multiplexer.cpp link/shm/link.cpp
+  link/memory_registry.cpp link/net/circuit.cpp link/net/connector.cpp link/net/transport.cpp
+  link/net/multiplexer.cpp link/shm/link.cpp
   link/in_network/plugin_reduction.cpp link/shm/transport.cpp)
-target_link_libraries(tutti_objects PUBLIC tutti_base tutti_plan tutti_topology tutti_cpu_kernels tutti_reducer_link Boost::headers)
+target_link_libraries(tutti_objects PUBLIC tutti_base tutti_plan tutti_topology tutti_cpu_kernels tutti_reducer_link tutti_checksum
+  Boost::headers)
 
 # Each folder is one translation unit: that builds in a third of the time, and lets a small call's path be inlined.
 if(NOT CMAKE_UNITY_BUILD)

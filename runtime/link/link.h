@@ -85,8 +85,7 @@ struct Transfer {
   // For the link. Even an empty message has one slice.
   bool begun = false;
   size_t moved = 0;
-  uint32_t requests_end = 0;  // The count of the link's requests to the plugin, after its last.
-  bool is_flushed = false;
+  uint32_t requests_end = 0;  // The count of the link's slices, after its last.
 
   bool all_moved() const { return begun && moved == bytes; }
 

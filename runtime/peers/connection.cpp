@@ -13,8 +13,14 @@ namespace {
 
 struct Frame {
   uint32_t body_bytes;
-  uint32_t topic;
+  Topic topic;
+  uint16_t check;  // A length that has grown on its way would stall the connection.
 };
+
+Frame frame_of(size_t body_bytes, Topic topic) {
+  const auto bytes = static_cast<uint32_t>(body_bytes);
+  return {bytes, topic, static_cast<uint16_t>(~(bytes ^ bytes >> 16 ^ static_cast<uint32_t>(topic)))};
+}
 
 // Room for the members of a group of millions.
 constexpr uint32_t most_body_bytes = 64 << 20;
@@ -46,14 +52,13 @@ void Connection::shake_hands() {
 }
 
 void Connection::queue(Message&& message) {
-  const Frame frame{static_cast<uint32_t>(message.body.size()), static_cast<uint32_t>(message.topic)};
-  output_.push_back({Writer().put(frame).bytes() + message.body});
+  output_.push_back({Writer().put(frame_of(message.body.size(), message.topic)).bytes() + message.body});
   output_.back().attachment = std::move(message.attachment);
   output_.back().receipt = std::move(message.receipt);
 }
 
 void Connection::queue_shared(Topic topic, std::shared_ptr<const std::string> body) {
-  output_.push_back({Writer().put(Frame{static_cast<uint32_t>(body->size()), static_cast<uint32_t>(topic)}).bytes()});
+  output_.push_back({Writer().put(frame_of(body->size(), topic)).bytes()});
   try {
     output_.push_back({.shared_bytes = std::move(body)});
   } catch (const std::bad_alloc&) {
@@ -73,6 +78,8 @@ void Connection::flush() {
       if (throttled_ || errno == EAGAIN || errno == EINTR) return;
       const int number = errno;
       output_.clear();
+      // This has taken a reset from the socket, which from now on reads like one that was closed. EPIPE follows a close.
+      was_reset_ |= number != EPIPE;
       // What the peer sent before it closed must still be read, and reading then reports the end.
       if (is_proven()) return;
       throw socket_error(number);
@@ -86,11 +93,11 @@ void Connection::flush() {
 std::optional<Message> Connection::receive() {
   if (!fill_input(sizeof(Frame))) return {};
   const auto frame = Reader(input_).get<Frame>();
-  if (frame.body_bytes > most_body_bytes || frame.topic >= static_cast<uint32_t>(Topic::count)) {
+  if (frame.body_bytes > most_body_bytes || frame.topic >= Topic::count || frame.check != frame_of(frame.body_bytes, frame.topic).check) {
     fail(TUTTI_ERROR_NETWORK, "it sent a garbled message");
   }
   if (!fill_input(sizeof frame + frame.body_bytes)) return {};
-  Message message{static_cast<Topic>(frame.topic), input_.substr(sizeof frame), std::move(attachment_)};
+  Message message{frame.topic, input_.substr(sizeof frame), std::move(attachment_)};
   input_.clear();
   return message;
 }
@@ -103,6 +110,7 @@ bool Connection::fill_input(size_t bytes) {
     const ssize_t received = receive_with(socket_.get(), room, is_proven() ? &attachment_ : nullptr);
     if (received < 0 && (errno == EAGAIN || errno == EINTR)) return false;
     if (received < 0) throw socket_error(errno);
+    was_closed_in_order_ = received == 0 && !was_reset_;
     if (received == 0) fail(TUTTI_ERROR_PEER, "the connection closed");
     input_.append(buffer.data(), static_cast<size_t>(received));
   }

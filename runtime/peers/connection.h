@@ -26,6 +26,8 @@ class Connection {
   const Descriptor& socket() const { return socket_; }
   int peer_rank() const { return handshake_.peer_rank(); }
   bool is_proven() const { return handshake_.wanted_bytes() == 0; }
+  bool was_dialled() const { return handshake_.is_dialer(); }
+  bool was_closed_in_order() const { return was_closed_in_order_; }
   bool has_output() const { return !output_.empty(); }
   // Too many descriptors are in flight, and poll would not tell when that ends.
   bool is_throttled() const { return throttled_; }
@@ -60,6 +62,8 @@ class Connection {
   std::string input_;
   Descriptor attachment_;
   bool throttled_ = false;
+  bool was_reset_ = false;
+  bool was_closed_in_order_ = false;
 };
 
 }  // namespace tutti

@@ -18,16 +18,6 @@ bool has_some_memory() {
   return has_memory;
 }
 
-// A connection has ended without a goodbye. A peer that never spoke may have finalized before it could.
-Departure departure_after(const Error& error, bool has_spoken) {
-  if (error.code() != TUTTI_ERROR_PEER) {
-    return {Departure::Kind::unreachable, {TUTTI_ERROR_NETWORK, fmt::format("cannot be reached ({})", error.what())}};
-  }
-  const char* verdict = has_spoken ? "has died, or exited without finalizing" : "has exited or died";
-  return {has_spoken ? Departure::Kind::died : Departure::Kind::exited,
-          {TUTTI_ERROR_PEER, fmt::format("{} ({})", verdict, error.what())}};
-}
-
 }  // namespace
 
 Control::Control(const Roster& roster, Listeners listeners, const Log& log)
@@ -38,7 +28,7 @@ Control::Control(const Roster& roster, Listeners listeners, const Log& log)
 
 Acceptor<Connection>::Rules Control::rules_for_visitors() {
   const auto greet = [this](Descriptor socket) {
-    const Handshake handshake = Handshake::as_acceptor(roster_.secret, roster_.own_rank, roster_.size());
+    const Handshake handshake = Handshake::as_acceptor(roster_.secret, roster_.own_rank, 2 * roster_.size());
     return std::make_unique<Connection>(std::move(socket), handshake, "");
   };
   const auto warn = [this](int problem) {
@@ -51,11 +41,9 @@ Acceptor<Connection>::Rules Control::rules_for_visitors() {
 void Control::interview(std::unique_ptr<Connection>& connection) try {
   connection->shake_hands();
   if (!connection->is_proven()) return;
-  Peer& peer = peers_[connection->peer_rank()];
-  peer.connections.reserve(peer.connections.size() + 1);
-  connection->queue({Topic::welcome});
-  peer.has_spoken = true;
-  peer.connections.push_back(std::move(connection));
+  const int name = connection->peer_rank();
+  ControlPeer& peer = peer_of(name % roster_.size());
+  name < roster_.size() ? peer.adopt(connection) : peer.adopt_lifeline(std::move(connection));
 } catch (const Error& error) {
   log_.write(Level::debug, Subsystem::net, "Dropped a connection that proved nothing: {}.", error.what());
   throw;
@@ -135,9 +123,12 @@ bool Control::is_gone(int world_rank) const {
 
 bool Control::is_host_silent(int world_rank) const {
   const auto found = peers_.find(world_rank);
-  if (found == peers_.end()) return false;
-  if (const Descriptor* socket = socket_to(world_rank)) return is_unacknowledged(*socket, 8s);
-  return found->second.dialer && !found->second.dialer->has_reached_host();
+  return found != peers_.end() && found->second.is_host_silent();
+}
+
+int Control::repairs_of(int world_rank) const {
+  const auto found = peers_.find(world_rank);
+  return found == peers_.end() ? 0 : found->second.repairs();
 }
 
 bool Control::has_lost_a_rank() const {
@@ -148,8 +139,7 @@ bool Control::has_lost_a_rank() const {
 
 const Descriptor* Control::socket_to(int world_rank) const {
   const auto found = peers_.find(world_rank);
-  if (found == peers_.end() || found->second.connections.empty()) return nullptr;
-  return &found->second.connections.front()->socket();
+  return found == peers_.end() ? nullptr : found->second.socket();
 }
 
 bool Control::is_ready(const Descriptor& descriptor) const {
@@ -206,73 +196,24 @@ void Control::take_outgoing() {
   lock.unlock();
   for (; !taken_.empty(); taken_.pop_front()) {
     auto& [world_rank, message] = taken_.front();
-    Peer& peer = peers_[world_rank];
-    if (peer.connections.empty() && departure_of(world_rank)) continue;
-    peer.is_wanted = true;
-    if (message) peer.unsent.push_back(std::move(*message));
+    ControlPeer& peer = peer_of(world_rank);
+    if (peer.is_in_touch() || !departure_of(world_rank)) peer.post(message);
   }
 }
 
-void Control::dial(int world_rank, Peer& peer) {
-  try {
-    if (peer.connections.empty()) {
-      if (!peer.dialer) peer.dialer.emplace(roster_, interfaces_, world_rank);
-      std::unique_ptr<Connection> connection = peer.dialer->connect();
-      if (!connection) return;
-      peer.connections.push_back(std::move(connection));
-    }
-  } catch (const Error& error) {
-    peer.trouble = {error.code() == TUTTI_ERROR_PEER ? Departure::Kind::exited : Departure::Kind::unreachable, error};
-  } catch (const std::bad_alloc&) {
-    // Starting over is safe, since the other end has not had the handshake's last answer.
-    peer.dialer.reset();
-    throw;
-  }
-  peer.dialer.reset();
-  peer.is_wanted = false;
+ControlPeer& Control::peer_of(int world_rank) {
+  return peers_.try_emplace(world_rank, roster_, interfaces_, world_rank).first->second;
 }
 
-void Control::serve(int world_rank, Peer& peer, bool is_leaving) {
-  if (is_leaving && peer.connections.empty())
-    std::erase_if(peer.unsent, [](const Message& message) { return message.topic >= Topic::probe; });
-  if (peer.is_wanted && !peer.trouble) dial(world_rank, peer);
-  if (peer.unhandled) handle(world_rank, peer);
-  if (!peer.connections.empty()) {
-    if (is_leaving && !peer.said_goodbye) peer.unsent.push_back({Topic::goodbye});
-    peer.said_goodbye = is_leaving;
-    for (; !peer.unsent.empty(); peer.unsent.pop_front())
-      peer.connections.front()->queue(std::move(peer.unsent.front()));
-  }
-  for (auto& connection : peer.connections) {
-    try {
-      connection->flush();
-      read_from(world_rank, peer, *connection);
-    } catch (const Error& error) {
-      peer.trouble = departure_after(error, peer.has_spoken);
-      connection = nullptr;
-      std::erase(peer.connections, nullptr);
-      break;
-    }
-  }
-  if (peer.trouble && peer.connections.empty()) {
-    peer.unsent.clear();
-    peer.is_wanted = false;
-    note_departure(world_rank, *peer.trouble);
-  }
+void Control::serve(int world_rank, ControlPeer& peer, bool is_leaving) {
+  peer.serve({ready_sockets_, is_leaving, [this, world_rank](Message& message) { handle(world_rank, message); }});
+  if (peer.trouble) note_departure(world_rank, *peer.trouble);
   peer.trouble.reset();
 }
 
-void Control::read_from(int world_rank, Peer& peer, Connection& connection) {
-  if (!is_ready(connection.socket())) return;
-  while ((peer.unhandled = connection.receive())) {
-    peer.has_spoken = true;
-    handle(world_rank, peer);
-  }
-}
-
-void Control::handle(int world_rank, Peer& peer) {
-  Message& message = *peer.unhandled;  // NOLINT(bugprone-unchecked-optional-access): both callers have looked.
-  if (!peer.handlers_error) {
+void Control::handle(int world_rank, Message& message) {
+  std::optional<Error>& handlers_error = peer_of(world_rank).handlers_error;
+  if (!handlers_error) {
     try {
       if (message.topic == Topic::goodbye) {
         note_departure(world_rank, {Departure::Kind::finalized, Error(TUTTI_ERROR_PEER, "has finalized")});
@@ -282,36 +223,24 @@ void Control::handle(int world_rank, Peer& peer) {
       }
     } catch (const std::bad_alloc&) {
       if (can_be_handled_again(message.topic)) throw;
-      peer.handlers_error = out_of_memory();
+      handlers_error = out_of_memory();
     } catch (...) {
-      peer.handlers_error = current_error();
+      handlers_error = current_error();
     }
   }
-  if (peer.handlers_error) note_unreachable(world_rank, *peer.handlers_error);
-  peer.handlers_error.reset();
-  peer.unhandled.reset();
+  if (handlers_error) note_unreachable(world_rank, *handlers_error);
+  handlers_error.reset();
 }
 
 bool Control::is_flushed() const {
-  for (const auto& [world_rank, peer] : peers_) {
-    if (!peer.unsent.empty()) return false;
-    for (const auto& connection : peer.connections) {
-      if (connection->has_output()) return false;
-    }
-  }
+  if (!std::ranges::all_of(peers_, [](const auto& entry) { return entry.second.is_flushed(); })) return false;
   const std::lock_guard lock(mutex_);
   return outgoing_.empty();
 }
 
 void Control::sleep(Instant until) {
   acceptor_.watch(events_);
-  for (const auto& [world_rank, peer] : peers_) {
-    if (peer.dialer) until = std::min(until, peer.dialer->add_events(events_));
-    for (const auto& connection : peer.connections) {
-      events_.push_back(connection->awaited_events());
-      if (connection->is_throttled()) until = std::min(until, Clock::now() + 1ms);
-    }
-  }
+  for (const auto& [world_rank, peer] : peers_) until = std::min(until, peer.add_events(events_));
   const Instant now = Clock::now();
   const timespec limit = to_timespec(until > now ? std::min<Duration>(until - now, Event::longest_sleep) : Duration{});
   ppoll(events_.data(), events_.size(), &limit, nullptr);

@@ -15,24 +15,12 @@
 #include <thread>
 
 #include "peers/acceptor.h"
-#include "peers/rank_dialer.h"
+#include "peers/control_peer.h"
 #include "support/event.h"
 #include "support/log.h"
 #include "support/wire.h"
 
 namespace tutti {
-
-// Why a rank is no longer there.
-struct Departure {
-  enum class Kind {
-    finalized,
-    died,         // It had a connection to this rank, and ended it without a goodbye.
-    exited,       // Either of the above: its host says that it is not there.
-    unreachable,  // It may still be running.
-  };
-  Kind kind;
-  Error cause;  // A phrase that follows the rank's name, such as "has finalized".
-};
 
 class Control {
  public:
@@ -75,21 +63,10 @@ class Control {
   bool is_ready(const Descriptor& descriptor) const;
   // On the control thread only. Whether not even the kernel of the rank's host answers.
   bool is_host_silent(int world_rank) const;
+  // On the control thread only. How often a connection to the rank was replaced.
+  int repairs_of(int world_rank) const;
 
  private:
-  struct Peer {
-    std::list<Message> unsent;
-    std::optional<Message> unhandled;
-    // Kept here until they are noted, which needs memory.
-    std::optional<Error> handlers_error;
-    std::optional<Departure> trouble;
-    bool is_wanted = false;  // It is to be dialled.
-    std::optional<RankDialer> dialer;
-    // Both sides may have dialled. Each sends on its first connection only, which keeps the order.
-    std::vector<std::unique_ptr<Connection>> connections;
-    bool has_spoken = false;
-    bool said_goodbye = false;
-  };
   struct Outgoing {
     int world_rank;
     std::optional<Message> message;
@@ -104,10 +81,9 @@ class Control {
   // False if the thread is to end first.
   bool await_memory() const;
   void take_outgoing();
-  void dial(int world_rank, Peer& peer);
-  void serve(int world_rank, Peer& peer, bool is_leaving);
-  void read_from(int world_rank, Peer& peer, Connection& connection);
-  void handle(int world_rank, Peer& peer);
+  ControlPeer& peer_of(int world_rank);
+  void serve(int world_rank, ControlPeer& peer, bool is_leaving);
+  void handle(int world_rank, Message& message);
   bool is_flushed() const;
   void sleep(Instant until);
 
@@ -123,7 +99,7 @@ class Control {
   std::vector<Chore> chores_;
 
   // The control thread's own.
-  std::map<int, Peer> peers_;
+  std::map<int, ControlPeer> peers_;
   std::list<Outgoing> taken_;
   std::vector<pollfd> events_;
   std::vector<int> ready_sockets_;  // Sorted.

@@ -24,6 +24,7 @@ class Handshake {
   size_t wanted_bytes() const;
   // Returns the bytes to send. Throws where the other end is not the rank that it should be.
   std::string advance(std::string_view received);
+  bool is_dialer() const { return is_dialer_; }
   int peer_rank() const { return is_dialer_ ? acceptor_rank_ : dialer_rank_; }
 
  private:

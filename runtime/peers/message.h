@@ -10,7 +10,7 @@
 namespace tutti {
 
 enum class Topic : uint16_t {
-  welcome,
+  welcome,  // Between hosts, also an acknowledgement.
   goodbye,
   shm_segment,
   shm_ring,
@@ -24,6 +24,7 @@ enum class Topic : uint16_t {
   mail,
   gpu_route,
   // From here on: questions and remarks, which a rank that leaves does not wait to deliver.
+  net_question,
   gpu_view,
   gpu_position,
   probe,

@@ -25,8 +25,8 @@ const Interface* interface_to(const IpAddress& address, std::span<const Interfac
 
 }  // namespace
 
-RankDialer::RankDialer(const Roster& roster, std::span<const Interface> own_interfaces, int peer_rank)
-    : Dialer(Pace{}), roster_(roster), own_interfaces_(own_interfaces), peer_rank_(peer_rank) {
+RankDialer::RankDialer(const Roster& roster, std::span<const Interface> own_interfaces, int peer_rank, int own_name)
+    : Dialer(Pace{}), roster_(roster), own_interfaces_(own_interfaces), peer_rank_(peer_rank), own_name_(own_name) {
   if (roster.is_local(peer_rank)) {
     add(Endpoint{roster.local_name_of(peer_rank)});
     return;
@@ -56,7 +56,7 @@ Instant RankDialer::add_events(std::vector<pollfd>& events) const {
 }
 
 std::optional<Handshake> RankDialer::handshake_with(Target& /*target*/) {
-  return Handshake::as_dialer(roster_.secret, roster_.own_rank, peer_rank_);
+  return Handshake::as_dialer(roster_.secret, own_name_, peer_rank_);
 }
 
 Duration RankDialer::pause_after_failure(Target& target, Duration now) {

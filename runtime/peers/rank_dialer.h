@@ -10,7 +10,8 @@ namespace tutti {
 
 class RankDialer final : Dialer {
  public:
-  RankDialer(const Roster& roster, std::span<const Interface> own_interfaces, int peer_rank);
+  // `own_name` is what this rank calls itself in the handshake.
+  RankDialer(const Roster& roster, std::span<const Interface> own_interfaces, int peer_rank, int own_name);
 
   // The proven connection, or null so far. Throws once every address has failed: TUTTI_ERROR_PEER where the rank's
   // host says that it is no longer there.
@@ -27,6 +28,7 @@ class RankDialer final : Dialer {
   const Roster& roster_;
   std::span<const Interface> own_interfaces_;
   int peer_rank_;
+  int own_name_;
   Instant begun_ = Clock::now();
   // Longer, and a host that can never be reached would take too long to report.
   Duration give_up_at_ = 60s;

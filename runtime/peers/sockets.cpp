@@ -158,6 +158,11 @@ void keep_alive(const Descriptor& socket) {
   set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, 6);
 }
 
+void reset_on_close(const Descriptor& socket) {
+  const linger at_once{.l_onoff = 1, .l_linger = 0};
+  setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+}
+
 // Every process may choose Reno.
 void avoid_pacing(const Descriptor& socket) { setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, "reno", 4); }
 
@@ -180,7 +185,7 @@ bool is_unacknowledged(const Descriptor& socket, Duration time) {
   tcp_info info{};
   socklen_t length = sizeof info;
   return ioctl(socket.get(), TIOCOUTQ, &waiting_bytes) == 0 && waiting_bytes > 0 &&
-         getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &length) == 0 && info.tcpi_last_ack_recv * 1ms > time;
+         getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &length) == 0 && info.tcpi_last_ack_recv * 1ms >= time;
 }
 
 }  // namespace tutti

@@ -43,6 +43,8 @@ ssize_t receive_with(int socket, std::span<char> buffer, Descriptor* attachment)
 
 // Makes a connection end when the other host has been silent for a minute or two.
 void keep_alive(const Descriptor& socket);
+// Makes closing it tell the other end of a reset.
+void reset_on_close(const Descriptor& socket);
 // For a listener whose clients bound what is in flight themselves. BBR's pacing on top of that made 16 MiB at
 // 1 Gbit/s take 188 ms instead of 144.
 void avoid_pacing(const Descriptor& socket);

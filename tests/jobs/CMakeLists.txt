@@ -19,3 +19,4 @@ target_link_libraries(job_mpi_worker PRIVATE PkgConfig::sodium)
 
 tutti_add_script_cases(jobs jobs_test.sh 900)
 tutti_add_script_cases(hosts hosts_test.sh 900)
+tutti_add_script_cases(network network_test.sh 180)

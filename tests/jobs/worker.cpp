@@ -177,6 +177,18 @@ void run_until_told() {
   }
 }
 
+// Makes checked calls, short and long, until the file that STOP_FILE names exists.
+void make_steps() {
+  for (int step = 0, stops = 0; stops == 0; ++step) {
+    for (const size_t count : {1, 700, 100000}) require(exercise({.count = count}, tutti_world()));
+    stops = access(getenv("STOP_FILE"), F_OK) == 0 ? 1 : 0;
+    check(tutti_all_reduce(&stops, &stops, 1, TUTTI_INT32, TUTTI_MAX, tutti_world(), nullptr));
+    std::printf(step == 0 ? "rank %d runs\n" : "rank %d made a step\n", own_rank());
+    std::fflush(stdout);
+    usleep(20000);
+  }
+}
+
 // As run_until_told, but after a failure the ranks try to go on as a smaller group.
 void shrink_after_a_failure() {
   std::printf("rank %d has pid %d\nrank %d runs\n", own_rank(), getpid(), own_rank());
@@ -252,6 +264,7 @@ int main(int argc, char** argv) {
       {"fork", fork_a_child},
       {"send-once", send_once_and_leave},
       {"until-told", run_until_told},
+      {"steps", make_steps},
       {"shrink", shrink_after_a_failure},
       {"barriers", count_cpu_of_barriers},
       {"overlap", overlap_on_one_core},

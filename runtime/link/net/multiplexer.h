@@ -1,22 +1,21 @@
-// One plugin connection to a peer, shared by the channels of all groups.
+// One circuit to a peer, shared by the channels of all groups.
 //
 // Messages travel as slices, each with its channel and signature. A slice normally waits in the plugin until its
 // receive comes, and then lands in place. Only when it is in the way of another channel is it set aside, and credits
 // bound how much a channel can have set aside. So groups never block each other.
 //
-// Any thread may call; a lock serialises them. Failures of the connection go to the control plane as departures.
+// Any thread may call; a lock serialises them. A connection that fails is replaced by the connector, or within a
+// host goes to the control plane as a departure.
 #pragma once
 
-#include <deque>
+#include <atomic>
 #include <map>
 #include <mutex>
 
 #include "link/link.h"
-#include "link/net/plugin.h"
-#include "link/net/slice_header.h"
+#include "link/net/circuit.h"
 #include "link/retired_channels.h"
 #include "peers/control.h"
-#include "support/buffer_pool.h"
 
 namespace tutti::net {
 
@@ -27,13 +26,13 @@ class Multiplexer {
     size_t bytes = 0;
     std::vector<std::byte> small;
     BufferPool::Lease large;
-    tutti_net_request_t* request = nullptr;  // While it is still arriving.
+    Circuit::Number number = 0;
     std::byte* data() { return large ? large.get() : small.data(); }
   };
 
-  // The plugin's requests in one direction, oldest first.
+  // The slices under way in one direction, oldest first.
   struct Requests {
-    std::vector<tutti_net_request_t*> open;
+    std::vector<Circuit::Number> open;
     uint32_t finished = 0;  // It wraps.
 
     uint32_t end() const { return finished + static_cast<uint32_t>(open.size()); }
@@ -55,10 +54,10 @@ class Multiplexer {
   };
 
   // `slice_buffers` hold most_slice_bytes each.
-  Multiplexer(const Plugin& plugin, Control& control, BufferPool& slice_buffers, int world_rank);
+  Multiplexer(const Plugin& plugin, Circuit::Care care, Control& control, BufferPool& slice_buffers, int world_rank);
 
   // Takes over a connection that is ready. Until then nothing makes progress.
-  void adopt(tutti_net_connection_t* connection);
+  void adopt(tutti_net_connection_t* connection, Circuit::Number arrived_there);
   // True once the connection is gone. With `drain`, finished sends are delivered first.
   bool disconnect(bool drain);
 
@@ -72,43 +71,73 @@ class Multiplexer {
   bool peek(Channel& channel, Signature& signature);
   // True once the plugin no longer uses the transfer's buffer.
   bool try_abandon(Channel& channel, const Transfer& transfer);
+  // The same by closing the connection, if the plugin will not let go.
+  bool try_abandon_by_force(Channel& channel, const Transfer& transfer) noexcept;
   // Takes what has arrived off the connection, so that the peer's sends finish.
   void absorb();
-  void prepare_to_sleep(WakeSources& sources);
+  void prepare_to_sleep(const Channel& channel, WakeSources& sources);
+
+  // ---- For the connector ----
+
+  struct Findings {
+    bool has_moved = false;  // Since the last look.
+    bool is_resending = false;
+    Circuit::Number unacknowledged = 0;  // The newest such message.
+  };
+
+  // These three take no lock unless there is news, for which the control thread has been woken.
+  std::optional<ConnectionLost> take_loss();
+  bool needs_looking_after() const { return needs_looking_after_; }
+  // A send sleeps until the peer takes messages off the connection, though it is not meant to wait for its receive.
+  bool take_urge() { return is_urgent_ && is_urgent_.exchange(false); }
+
+  // Where nothing has moved, it reads the connection, which brings acknowledgements or the news of its loss.
+  Findings look_after();
+  // Takes messages off the connection and acknowledges them. True once that one has arrived.
+  bool answer(Circuit::Number number);
+  // For a rank that leaves. The first call has the connector ask the peer.
+  bool has_delivered();
+  Circuit::Number arrived();
+  uint64_t progress();
 
  private:
   template <typename IfDown, typename Body>
   auto guarded(IfDown if_down, Body body);
-  bool succeeded(tutti_net_status_t status) const;
-  bool start_receive(void* data, tutti_net_memory_t* memory, tutti_net_request_t*& request);
-  bool reap(Requests& requests);
-  bool peek(SliceHeader& header, tutti_net_message_t& message);
-  bool set_aside(const SliceHeader& header, const tutti_net_message_t& message);
+  void note_loss(const ConnectionLost& lost);
+  void urge();
+  bool post(Channel& channel, Transfer& transfer, tutti_net_memory_t* memory);
+  bool reap(Requests& requests, bool are_sends);
+  bool give_back(Requests& requests, bool are_sends) noexcept;
+  bool peek(Circuit::Arrival& arrival);
+  bool set_aside(const Circuit::Arrival& arrival);
   bool clear_the_way();
+  void read_all();
   bool receive_buffered(Channel& channel, Transfer& transfer);
   bool receive_next(Channel& channel, Transfer& transfer, tutti_net_memory_t* memory);
-  void flush(Channel& channel, Transfer& transfer);
   void return_credit(Channel& channel);
   void drop_buffered(Channel& channel);
-  void tidy();
+  void free_dropped();
 
-  const Plugin& plugin_;
-  const tutti_net_v1_t& api_;
   Control& control_;
   BufferPool& slice_buffers_;
   int world_rank_;
   size_t slice_bytes_;
 
   std::mutex mutex_;
-  tutti_net_connection_t* connection_ = nullptr;
-  bool is_up_ = false;
-  bool head_is_known_ = false;  // The credit of the slice at the head has been counted.
+  Circuit circuit_;
+  Circuit::Number credited_ = 0;  // The last message whose credit has been counted.
   std::map<ChannelId, Channel> channels_;
   RetiredChannels retired_;
-  Requests credit_sends_;
   // Still arriving. It has room for those of all channels, so that discarding needs no memory.
   std::vector<BufferedSlice> dropped_slices_;
   size_t kept_slices_ = 0;
+
+  std::optional<ConnectionLost> loss_;
+  uint64_t moves_at_last_look_ = 0;
+  Circuit::Number urged_for_ = 0;
+  std::atomic<bool> has_loss_{false};
+  std::atomic<bool> needs_looking_after_{false};
+  std::atomic<bool> is_urgent_{false};
 };
 
 }  // namespace tutti::net

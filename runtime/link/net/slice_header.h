@@ -8,10 +8,20 @@
 namespace tutti::net {
 
 struct SliceHeader {
+  enum class Kind : uint16_t {
+    data,
+    credit,
+    withdrawal,       // Stands for a slice whose call has failed, and whose data cannot be sent again.
+    acknowledgement,  // `channel` holds how many messages have arrived. It is not counted itself.
+  };
+
   ChannelId channel;
   Signature signature;
-  uint32_t credit;    // Bytes that the receiver of this header may send again on the channel.
-  uint32_t has_data;  // 0: the header only carries credit.
+  uint16_t credit_kib : 13;  // What the receiver of this header may send again on the channel.
+  Kind kind : 2;
+  uint16_t wants_acknowledgement : 1;
+  uint16_t header_check;  // Of the fields above, the message's number and its length.
+  uint32_t payload_check;
 };
 static_assert(sizeof(SliceHeader) == TUTTI_NET_HEADER_BYTES);
 
@@ -19,7 +29,8 @@ inline constexpr size_t credit_bytes = 4 << 20;
 inline constexpr size_t most_slice_bytes = 1 << 20;
 
 inline bool is_plausible(const SliceHeader& header, size_t payload_bytes) {
-  return payload_bytes <= (header.has_data != 0 ? most_slice_bytes : 0) && header.credit <= credit_bytes;
+  return payload_bytes <= (header.kind == SliceHeader::Kind::data ? most_slice_bytes : 0) &&
+         header.credit_kib <= credit_bytes >> 10;
 }
 
 }  // namespace tutti::net

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "link/memory_registry.h"
-#include "link/net/multiplexer.h"
+#include "link/net/connector.h"
 
 namespace tutti::net {
 
@@ -41,42 +41,27 @@ class Transport final : MemoryRegistry::Observer {
   // For links.
   const Plugin& plugin() const { return *plugin_; }
   tutti_net_memory_t* registration_of(const void* data, size_t bytes);
-  bool try_disconnect(Multiplexer& multiplexer, int world_rank) noexcept;
+  bool try_abandon_by_force(Multiplexer& multiplexer, Multiplexer::Channel& channel, const Transfer& transfer) noexcept;
 
  private:
-  struct Peer {
-    int world_rank;
-    bool is_for_gpu;
-    std::unique_ptr<Multiplexer> multiplexer;
-    tutti_net_connection_t* half_open = nullptr;
-    std::optional<std::string> unsent_handle;
-    std::optional<std::string> its_handle;
-    std::optional<Error> problem;  // Kept until there is memory to tell of it.
-    bool is_settled = false;       // Connected, or never will be.
-  };
-
   bool takes(uint32_t memory_kind) const;
   std::optional<tutti_net_memory_t*> find_registration(uint64_t region_id);
   tutti_net_memory_t* add_registration(const Region& region, uint32_t kind, int file, uint64_t file_offset);
-  Peer& peer_of(int world_rank, bool is_for_gpu);
+  Connector& connector_of(int world_rank, bool is_for_gpu);
   Instant do_chores();
-  void set_up(Peer& peer);
-  void advance_set_up(Peer& peer);
-  void listen_for(Peer& peer, const Descriptor& control_socket);
-  bool give_up_on(Peer& peer);  // False while the plugin still closes a half-open connection.
+  void await_acknowledgements(Duration patience);
   void forget(uint64_t region_id) override;
 
   std::unique_ptr<Plugin> plugin_;
   std::vector<int> devices_;
   std::vector<int> gpu_devices_;
   Control& control_;
-  const Roster& roster_;
   const Log& log_;
-  BufferPool slice_buffers_{most_slice_bytes};
+  Connector::Surroundings surroundings_;
 
   // Also keeps the plugin's listen, connect, accept and disconnect apart.
   std::mutex mutex_;
-  std::map<std::pair<int, bool>, Peer> peers_;
+  std::map<std::pair<int, bool>, Connector> connectors_;  // By world rank, and whether it is for GPU buffers.
   Instant absorb_until_{};
   bool is_closing_ = false;
   // While connections are being made, for a plugin whose own threads accept them.

@@ -1,0 +1,214 @@
+#include "link/net/connector.h"
+
+#include <algorithm>
+
+namespace tutti::net {
+namespace {
+
+constexpr Duration setup_interval = 200us;
+constexpr Duration pause_between_attempts = 100ms;
+// A message that is lost while its sender computes is found after two of these.
+constexpr Duration look_interval = 250ms;
+constexpr Duration busy_look_interval = 2ms;
+constexpr Duration time_to_answer_in = 1s;
+// What stops the first connection is most likely a setting, which the user should hear of soon.
+constexpr Duration patience_at_first = 1s;
+
+// A plugin that registers no memory moves it through the kernel's sockets. RDMA has checksums from end to end.
+Circuit::Care care_for(const Connector::Surroundings& around, int world_rank) {
+  if (around.roster.is_local(world_rank)) return Circuit::Care::none;
+  return around.plugin.api().register_memory == nullptr ? Circuit::Care::resending_and_checksums
+                                                        : Circuit::Care::resending;
+}
+
+}  // namespace
+
+Connector::Connector(Surroundings& around, int world_rank, bool is_for_gpu)
+    : around_(around),
+      world_rank_(world_rank),
+      is_for_gpu_(is_for_gpu),
+      care_(care_for(around, world_rank)),
+      multiplexer_(around.plugin, care_, around.control, around.slice_buffers, world_rank) {}
+
+void Connector::hear_handle(Reader& body) { its_offer_ = body.get<Offer>(); }
+
+void Connector::hear_question(Reader& body) {
+  asked_for_ = body.get<Circuit::Number>();
+  answer_until_ = Clock::now() + time_to_answer_in;
+}
+
+Instant Connector::advance(const std::vector<int>& devices, Instant now) {
+  if (care_ != Circuit::Care::none && phase_ != Phase::given_up && !problem_) look_for_reason_to_reconnect(now);
+  if (phase_ == Phase::fencing && multiplexer_.disconnect(false) && close_half_open()) phase_ = Phase::connecting;
+  if (phase_ == Phase::connecting && now >= retry_at_ && !problem_) set_up(devices, now);
+  if (problem_) report_problem(*problem_);
+  switch (phase_) {
+    case Phase::fencing:
+      return now + setup_interval;
+    case Phase::connecting:
+      // Until the peer's handle has come there is nothing to poll: its message wakes the thread.
+      return now < retry_at_ ? retry_at_ : has_its_offer() ? now + setup_interval : Instant::max();
+    case Phase::connected:
+      return care_ == Circuit::Care::none ? Instant::max() : look_after(now);
+    default:
+      return close_half_open() ? Instant::max() : now + setup_interval;
+  }
+}
+
+// ---- Replacing a connection ----
+
+void Connector::look_for_reason_to_reconnect(Instant now) {
+  // Sockets fall silent together with the control plane's, which has by now found a way that works.
+  const int repairs = around_.control.repairs_of(world_rank_);
+  const bool has_new_way = std::exchange(control_repairs_, repairs) != repairs &&
+                           care_ == Circuit::Care::resending_and_checksums && !local_ip_.empty();
+  if (const std::optional<ConnectionLost> loss = multiplexer_.take_loss(); loss && phase_ == Phase::connected) {
+    has_seen_damage_ |= loss->is_damage;
+    retry(loss->reason, now);
+  } else if (has_new_way || (its_offer_ && its_offer_->generation > generation_)) {
+    begin_generation();
+  }
+}
+
+void Connector::retry(const Error& reason, Instant now) {
+  const uint64_t progress = multiplexer_.progress();
+  const bool is_futile = std::exchange(progress_at_last_loss_, progress) == progress;
+  futile_time_ = is_futile ? futile_time_ + pause_between_attempts : Duration{};
+  retry_at_ = is_futile ? now + pause_between_attempts : now;
+  begin_generation();
+  around_.log.write(Level::debug, Subsystem::net, "Lost the connection to {}: {}", around_.roster.describe(world_rank_),
+                    reason.what());
+  if (!has_ever_connected() && futile_time_ >= patience_at_first) problem_ = reason;
+  if (problem_ || futile_time_ < patience_with_refusals) return;
+  const std::string link = fmt::format("the link from {} ({}) to {}", around_.roster.host_name_of(around_.roster.own_rank),
+                                       local_ip_, around_.roster.host_name_of(world_rank_));
+  problem_.emplace(TUTTI_ERROR_NETWORK,
+                   has_seen_damage_
+                       ? fmt::format("{} keeps changing the bytes that it carries. Check its adapters, cables and switches", link)
+                       : fmt::format("on {}, each new connection has failed for {} s: {}", link,
+                                     to_seconds(patience_with_refusals), reason.what()));
+}
+
+void Connector::begin_generation() {
+  generation_ = std::max(generation_ + 1, its_offer_ ? its_offer_->generation : 0);
+  phase_ = Phase::fencing;
+  unsent_handle_.reset();
+  attempt_.reset();
+}
+
+void Connector::set_up(const std::vector<int>& devices, Instant now) try {
+  const tutti_net_v1_t& api = around_.plugin.api();
+  const StandardDescriptorGuard guard;
+  const Descriptor* control_socket = around_.control.socket_to(world_rank_);
+  if (half_open_ == nullptr && control_socket != nullptr) listen(devices, *control_socket);
+  if (unsent_handle_) {
+    const Offer offer{generation_, multiplexer_.arrived(), has_seen_damage_, *unsent_handle_};
+    around_.control.post(world_rank_, Topic::net_handle, Writer().put(is_for_gpu_).put(offer));
+    unsent_handle_.reset();
+  }
+  const bool has_both_handles = half_open_ != nullptr && its_offer_ && has_its_offer();
+  if (has_both_handles) {
+    attempt_.lap();
+    has_seen_damage_ |= its_offer_->follows_damage;
+    const auto step = around_.roster.own_rank < world_rank_ ? api.connect : api.accept;
+    const tutti_net_status_t status = step(half_open_, its_offer_->handle.data(), its_offer_->handle.size());
+    if (status != TUTTI_NET_OK && status != TUTTI_NET_AGAIN) throw around_.plugin.last_error();
+    if (status == TUTTI_NET_OK) {
+      multiplexer_.adopt(std::exchange(half_open_, nullptr), its_offer_->arrived);
+      return note_connected();
+    }
+  }
+  // A peer that has finalized may have connected and sent first, so its handle is still worth trying.
+  const std::optional<Departure> departure = around_.control.departure_of(world_rank_);
+  if (departure && !(departure->kind == Departure::Kind::finalized && has_both_handles)) phase_ = Phase::given_up;
+} catch (const Error& error) {
+  if (!has_ever_connected() && care_ != Circuit::Care::resending_and_checksums) {
+    problem_ = error;
+  } else {
+    futile_time_ += attempt_.lap();
+    retry(error, now);
+  }
+}
+
+void Connector::listen(const std::vector<int>& devices, const Descriptor& control_socket) {
+  const Roster& roster = around_.roster;
+  local_ip_ = roster.is_local(world_rank_) ? "127.0.0.1" : local_address_of(control_socket).text();
+  const std::string peer_name = roster.describe(world_rank_);
+  const tutti_net_route_t route{devices.data(), static_cast<int>(devices.size()), roster.own_rank < world_rank_ ? 1 : 0,
+                                peer_name.c_str(), local_ip_.c_str()};
+  std::string handle(TUTTI_NET_MAX_HANDLE_BYTES, '\0');
+  size_t handle_bytes = 0;
+  tutti_net_connection_t* connection = nullptr;
+  const Plugin& plugin = around_.plugin;
+  const tutti_net_v1_t& api = plugin.api();
+  const bool has_own_call = is_for_gpu_ && plugin.has_gpu_members() && api.listen_for_gpu != nullptr;
+  const auto start = has_own_call ? api.listen_for_gpu : api.listen;
+  if (start(plugin.endpoint(), &route, &connection, handle.data(), &handle_bytes) != TUTTI_NET_OK)
+    throw plugin.last_error();
+  half_open_ = connection;
+  handle.resize(std::min(handle_bytes, handle.size()));
+  unsent_handle_ = std::move(handle);
+}
+
+void Connector::note_connected() {
+  phase_ = Phase::connected;
+  its_offer_.reset();
+  next_look_ = next_question_ = {};
+  const Roster& roster = around_.roster;
+  const std::string& host = roster.host_name_of(world_rank_);
+  const auto warn_once = [&](const std::string& sentence) {
+    if (around_.warned_of.insert(sentence).second) around_.log.write(Level::warn, Subsystem::net, "{}", sentence);
+  };
+  around_.log.write(Level::info, Subsystem::net, "Connected {}to {} through {}.", generation_ == 0 ? "" : "again ",
+                    roster.describe(world_rank_), around_.plugin.api().name);
+  if (has_seen_damage_)
+    warn_once(fmt::format("The link from {} to {} has changed bytes that it carried. They were sent again.", local_ip_, host));
+  if (care_ == Circuit::Care::resending_and_checksums && has_ever_connected() && last_working_ip_ != local_ip_)
+    warn_once(fmt::format("The link from {} to {} has failed. Its traffic now leaves from {}.", last_working_ip_, host, local_ip_));
+  last_working_ip_ = local_ip_;
+  if (futile_time_ == Duration{}) has_seen_damage_ = false;
+}
+
+void Connector::report_problem(const Error& problem) {
+  Writer refusal;
+  put_error(refusal, problem);
+  around_.control.post(world_rank_, Topic::net_refusal, refusal);
+  around_.control.note_unreachable(world_rank_, problem);
+  phase_ = Phase::given_up;
+  problem_.reset();
+}
+
+bool Connector::close_half_open() {
+  if (half_open_ != nullptr && around_.plugin.api().disconnect(half_open_, 0) == TUTTI_NET_AGAIN) return false;
+  half_open_ = nullptr;
+  return true;
+}
+
+// ---- Acknowledgements ----
+
+Instant Connector::look_after(Instant now) {
+  if (now < answer_until_ && multiplexer_.answer(asked_for_)) answer_until_ = {};
+  const bool is_urged = multiplexer_.take_urge();
+  if (multiplexer_.needs_looking_after() && (is_urged || now >= next_look_)) {
+    const Multiplexer::Findings findings = multiplexer_.look_after();
+    next_look_ = now + (findings.is_resending ? busy_look_interval : look_interval);
+    if (findings.has_moved) {
+      pause_between_questions_ = look_interval;
+      next_question_ = now + look_interval;
+    }
+    // Questions pile up at a peer that is stopped.
+    if (findings.unacknowledged != 0 && (is_urged || now >= next_question_)) {
+      around_.control.post(world_rank_, Topic::net_question, Writer().put(is_for_gpu_).put(findings.unacknowledged));
+      pause_between_questions_ = std::clamp<Duration>(2 * pause_between_questions_, look_interval, 1min);
+      next_question_ = now + pause_between_questions_;
+    }
+  }
+  if (now < answer_until_) return now + busy_look_interval;
+  return multiplexer_.needs_looking_after() ? next_look_ : Instant::max();
+}
+
+bool Connector::has_delivered() {
+  return care_ == Circuit::Care::none || phase_ == Phase::given_up || multiplexer_.has_delivered() || around_.control.departure_of(world_rank_);
+}
+
+}  // namespace tutti::net

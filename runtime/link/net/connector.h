@@ -1,0 +1,93 @@
+// Keeps one multiplexer connected: makes its first connection, replaces one to another host that fails, and sees that
+// what was sent gets acknowledged while the program is elsewhere. Callers hold the transport's lock.
+//
+// Each attempt has a generation. Either end begins the next by closing its connection and sending a new handle, with
+// how many messages it has, and the other follows.
+#pragma once
+
+#include <set>
+
+#include "link/net/multiplexer.h"
+
+namespace tutti::net {
+
+class Connector {
+ public:
+  struct Surroundings {
+    const Plugin& plugin;
+    Control& control;
+    const Roster& roster;
+    const Log& log;
+    BufferPool slice_buffers{most_slice_bytes};
+    std::set<std::string> warned_of;
+  };
+
+  Connector(Surroundings& around, int world_rank, bool is_for_gpu);
+
+  Multiplexer& multiplexer() { return multiplexer_; }
+  void hear_handle(Reader& body);
+  void hear_question(Reader& body);
+
+  // On the control thread. Returns when to advance again at the latest.
+  Instant advance(const std::vector<int>& devices, Instant now);
+  bool is_setting_up() const { return phase_ == Phase::fencing || phase_ == Phase::connecting || half_open_ != nullptr; }
+  // False while the plugin still closes a half-open connection.
+  bool close_half_open();
+
+  // For a rank that leaves: whether the peer has all that was sent, or will never have it.
+  bool has_delivered();
+
+ private:
+  enum class Phase : uint8_t { fencing, connecting, connected, given_up };
+
+  struct Offer {
+    uint32_t generation = 0;
+    Circuit::Number arrived = 0;
+    bool follows_damage = false;
+    std::string handle;
+
+    static auto fields(auto& self) { return std::tie(self.generation, self.arrived, self.follows_damage, self.handle); }
+  };
+
+  bool has_ever_connected() const { return !last_working_ip_.empty(); }
+  bool has_its_offer() const { return its_offer_ && its_offer_->generation == generation_; }
+  void look_for_reason_to_reconnect(Instant now);
+  void retry(const Error& reason, Instant now);
+  void begin_generation();
+  void set_up(const std::vector<int>& devices, Instant now);
+  void listen(const std::vector<int>& devices, const Descriptor& control_socket);
+  void note_connected();
+  void report_problem(const Error& problem);
+  Instant look_after(Instant now);
+
+  Surroundings& around_;
+  const int world_rank_;
+  const bool is_for_gpu_;
+  const Circuit::Care care_;
+  Multiplexer multiplexer_;
+
+  Phase phase_ = Phase::connecting;
+  uint32_t generation_ = 0;
+  tutti_net_connection_t* half_open_ = nullptr;
+  std::optional<std::string> unsent_handle_;
+  std::optional<Offer> its_offer_;
+  std::optional<Error> problem_;  // Kept until there is memory to tell of it.
+  std::string local_ip_;
+  std::string last_working_ip_;
+  int control_repairs_ = 0;
+
+  // The time spent on attempts since a message last got through.
+  Duration futile_time_{};
+  uint64_t progress_at_last_loss_ = 0;
+  Stopwatch attempt_;
+  Instant retry_at_{};
+  bool has_seen_damage_ = false;
+
+  Instant next_look_{};
+  Instant next_question_{};
+  Duration pause_between_questions_{};
+  Circuit::Number asked_for_ = 0;  // By the peer,
+  Instant answer_until_{};         // and for how long its messages are then taken off the connection.
+};
+
+}  // namespace tutti::net

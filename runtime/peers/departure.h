@@ -1,0 +1,23 @@
+// Why a rank is no longer there.
+#pragma once
+
+#include "support/clock.h"
+#include "support/error.h"
+
+namespace tutti {
+
+// For so long a lost connection is made again and again, before its rank counts as unreachable.
+inline constexpr Duration patience_with_refusals = 10s;
+
+struct Departure {
+  enum class Kind {
+    finalized,
+    died,         // It had a connection to this rank, and its process has ended without a goodbye.
+    exited,       // Either of the above: its host says that it is not there.
+    unreachable,  // It may still be running.
+  };
+  Kind kind;
+  Error cause;  // A phrase that follows the rank's name, such as "has finalized".
+};
+
+}  // namespace tutti
