@@ -78,7 +78,8 @@ void Connection::flush() {
       if (throttled_ || errno == EAGAIN || errno == EINTR) return;
       const int number = errno;
       output_.clear();
-      // This has taken a reset from the socket, which from now on reads like one that was closed. EPIPE follows a close.
+      // This has taken a reset from the socket, which from now on reads like one that was closed. EPIPE follows a
+      // close.
       was_reset_ |= number != EPIPE;
       // What the peer sent before it closed must still be read, and reading then reports the end.
       if (is_proven()) return;
@@ -93,7 +94,8 @@ void Connection::flush() {
 std::optional<Message> Connection::receive() {
   if (!fill_input(sizeof(Frame))) return {};
   const auto frame = Reader(input_).get<Frame>();
-  if (frame.body_bytes > most_body_bytes || frame.topic >= Topic::count || frame.check != frame_of(frame.body_bytes, frame.topic).check) {
+  if (frame.body_bytes > most_body_bytes || frame.topic >= Topic::count ||
+      frame.check != frame_of(frame.body_bytes, frame.topic).check) {
     fail(TUTTI_ERROR_NETWORK, "it sent a garbled message");
   }
   if (!fill_input(sizeof frame + frame.body_bytes)) return {};

@@ -23,7 +23,11 @@ Departure departure_after(const Error& error, bool has_spoken) {
 }  // namespace
 
 ControlPeer::ControlPeer(const Roster& roster, std::span<const Interface> own_interfaces, int world_rank)
-    : roster_(roster), own_interfaces_(own_interfaces), world_rank_(world_rank), is_remote_(!roster.is_local(world_rank)), lifeline_(roster, own_interfaces, world_rank) {}
+    : roster_(roster),
+      own_interfaces_(own_interfaces),
+      world_rank_(world_rank),
+      is_remote_(!roster.is_local(world_rank)),
+      lifeline_(roster, own_interfaces, world_rank) {}
 
 void ControlPeer::post(std::optional<Message>& message) {
   is_wanted_ |= connections_.empty();
@@ -125,7 +129,8 @@ void ControlPeer::read_from(Connection& connection, const Situation& situation) 
 void ControlPeer::note_end(size_t index, const Error& error) {
   if (connections_.size() == 1) {
     const Instant now = Clock::now();
-    const bool was_futile = numbering_.progress() == progress_at_last_loss_ && now < last_loss_ + patience_with_refusals;
+    const bool was_futile =
+        numbering_.progress() == progress_at_last_loss_ && now < last_loss_ + patience_with_refusals;
     if (!is_remote_ || heard_goodbye_) {
       give_up(departure_after(error, has_spoken_));
     } else if (was_futile && futile_connections_ >= most_futile_connections) {

@@ -18,14 +18,16 @@ constexpr size_t most_unacknowledged_bytes = 4 << 10;
 constexpr size_t bytes_to_keep_one = 128;
 
 uint64_t checksum_of(const Message& sealed) {
-  return checksum(sealed.body.data(), sealed.body.size() - sizeof Trailer::checksum, static_cast<uint64_t>(sealed.topic));
+  return checksum(sealed.body.data(), sealed.body.size() - sizeof Trailer::checksum,
+                  static_cast<uint64_t>(sealed.topic));
 }
 
 }  // namespace
 
 void Numbering::send(std::list<Message>& messages, Connection& connection) {
   kept_.splice(kept_.end(), messages);
-  for (auto next = std::prev(kept_.end(), static_cast<ptrdiff_t>(kept_.size() - queued_)); next != kept_.end(); ++queued_)
+  for (auto next = std::prev(kept_.end(), static_cast<ptrdiff_t>(kept_.size() - queued_)); next != kept_.end();
+       ++queued_)
     queue(*next++, acknowledged_ + queued_ + 1, connection);
   if (Message bare{Topic::welcome}; owes_acknowledgement_) queue(bare, 0, connection);
 }

@@ -117,7 +117,8 @@ TEST(Resets, BesideAbortedGroupsLeaveTheOthersWorking) {
       });
       for (int step = 0;; ++step) {
         std::vector<int> values(500000, step);
-        if (tutti_all_reduce(values.data(), values.data(), values.size(), TUTTI_INT32, TUTTI_SUM, side, nullptr) != TUTTI_SUCCESS)
+        if (tutti_all_reduce(values.data(), values.data(), values.size(), TUTTI_INT32, TUTTI_SUM, side, nullptr) !=
+            TUTTI_SUCCESS)
           break;
         ASSERT_TRUE(values == std::vector<int>(values.size(), 2 * step));
       }

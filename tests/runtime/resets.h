@@ -11,7 +11,8 @@
 
 namespace tutti::test {
 
-// Each with that chance. It goes around the C library, where a sanitizer would see a race on other threads' descriptors.
+// Each with that chance. It goes around the C library, where a sanitizer would see a race on other threads'
+// descriptors.
 inline int reset_connections(std::mt19937& random, double chance) {
   int count = 0;
   for (int fd = 3; fd < 2048; ++fd) {

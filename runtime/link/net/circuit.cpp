@@ -91,7 +91,8 @@ void Circuit::catch_up() {
     if (!post(message.header, message.payload, posted_ + 1, message.request)) break;
     reap_until_ = ++posted_;
   }
-  for (reaped_ = std::max(reaped_, forgotten_); reaped_ < reap_until_ && has_finished(sent(reaped_ + 1).request);) ++reaped_;
+  for (reaped_ = std::max(reaped_, forgotten_); reaped_ < reap_until_ && has_finished(sent(reaped_ + 1).request);)
+    ++reaped_;
   forget_acknowledged();
   acknowledge();
 }
@@ -229,7 +230,8 @@ void Circuit::check_head(const Arrival& arrival) {
 }
 
 void Circuit::check_payload(const void* data, size_t bytes, uint32_t expected) {
-  if (checksum_of_payload(data, bytes) != expected) lose({TUTTI_ERROR_NETWORK, "a message was damaged on its way"}, true);
+  if (checksum_of_payload(data, bytes) != expected)
+    lose({TUTTI_ERROR_NETWORK, "a message was damaged on its way"}, true);
 }
 
 void Circuit::release_head() {
@@ -281,7 +283,8 @@ bool Circuit::take_repeat(const Arrival& arrival) {
 void Circuit::reap_landings() {
   while (arrived_ < consumed_ && has_finished(landings_.front().request)) {
     Landing& landing = landings_.front();
-    if (landing.to != nullptr && landing.expected_check) check_payload(landing.to, landing.bytes, *landing.expected_check);
+    if (landing.to != nullptr && landing.expected_check)
+      check_payload(landing.to, landing.bytes, *landing.expected_check);
     if (!landing.to_flush.empty() && !landing.is_flushing) {
       landing.is_flushing = succeeded(
           api_.flush(connection_, landing.to_flush.data(), landing.to_flush.size(), landing.memory, &landing.request));

@@ -139,7 +139,9 @@ class Circuit {
   bool take_repeat(const Arrival& arrival);
   void release_head();
   void reap_landings();
-  bool owes_acknowledgement() const { return acknowledgement_ != nullptr || told_ < std::min(to_acknowledge_, arrived_); }
+  bool owes_acknowledgement() const {
+    return acknowledgement_ != nullptr || told_ < std::min(to_acknowledge_, arrived_);
+  }
   void acknowledge();
 
   const Plugin& plugin_;

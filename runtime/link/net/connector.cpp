@@ -80,13 +80,15 @@ void Connector::retry(const Error& reason, Instant now) {
                     reason.what());
   if (!has_ever_connected() && futile_time_ >= patience_at_first) problem_ = reason;
   if (problem_ || futile_time_ < patience_with_refusals) return;
-  const std::string link = fmt::format("the link from {} ({}) to {}", around_.roster.host_name_of(around_.roster.own_rank),
-                                       local_ip_, around_.roster.host_name_of(world_rank_));
-  problem_.emplace(TUTTI_ERROR_NETWORK,
-                   has_seen_damage_
-                       ? fmt::format("{} keeps changing the bytes that it carries. Check its adapters, cables and switches", link)
-                       : fmt::format("on {}, each new connection has failed for {} s: {}", link,
-                                     to_seconds(patience_with_refusals), reason.what()));
+  const std::string link =
+      fmt::format("the link from {} ({}) to {}", around_.roster.host_name_of(around_.roster.own_rank), local_ip_,
+                  around_.roster.host_name_of(world_rank_));
+  problem_.emplace(
+      TUTTI_ERROR_NETWORK,
+      has_seen_damage_
+          ? fmt::format("{} keeps changing the bytes that it carries. Check its adapters, cables and switches", link)
+          : fmt::format("on {}, each new connection has failed for {} s: {}", link, to_seconds(patience_with_refusals),
+                        reason.what()));
 }
 
 void Connector::begin_generation() {
@@ -162,9 +164,11 @@ void Connector::note_connected() {
   around_.log.write(Level::info, Subsystem::net, "Connected {}to {} through {}.", generation_ == 0 ? "" : "again ",
                     roster.describe(world_rank_), around_.plugin.api().name);
   if (has_seen_damage_)
-    warn_once(fmt::format("The link from {} to {} has changed bytes that it carried. They were sent again.", local_ip_, host));
+    warn_once(fmt::format("The link from {} to {} has changed bytes that it carried. They were sent again.", local_ip_,
+                          host));
   if (care_ == Circuit::Care::resending_and_checksums && has_ever_connected() && last_working_ip_ != local_ip_)
-    warn_once(fmt::format("The link from {} to {} has failed. Its traffic now leaves from {}.", last_working_ip_, host, local_ip_));
+    warn_once(fmt::format("The link from {} to {} has failed. Its traffic now leaves from {}.", last_working_ip_, host,
+                          local_ip_));
   last_working_ip_ = local_ip_;
   if (futile_time_ == Duration{}) has_seen_damage_ = false;
 }
@@ -208,7 +212,8 @@ Instant Connector::look_after(Instant now) {
 }
 
 bool Connector::has_delivered() {
-  return care_ == Circuit::Care::none || phase_ == Phase::given_up || multiplexer_.has_delivered() || around_.control.departure_of(world_rank_);
+  return care_ == Circuit::Care::none || phase_ == Phase::given_up || multiplexer_.has_delivered() ||
+         around_.control.departure_of(world_rank_);
 }
 
 }  // namespace tutti::net

@@ -30,7 +30,9 @@ class Connector {
 
   // On the control thread. Returns when to advance again at the latest.
   Instant advance(const std::vector<int>& devices, Instant now);
-  bool is_setting_up() const { return phase_ == Phase::fencing || phase_ == Phase::connecting || half_open_ != nullptr; }
+  bool is_setting_up() const {
+    return phase_ == Phase::fencing || phase_ == Phase::connecting || half_open_ != nullptr;
+  }
   // False while the plugin still closes a half-open connection.
   bool close_half_open();
 

@@ -15,14 +15,15 @@ size_t cost_of(size_t slice_bytes) { return slice_bytes + 256; }
 // Credit goes back in whole KiB.
 SliceHeader header_for(const Multiplexer::Channel& channel, const Signature& signature, SliceHeader::Kind kind) {
   return SliceHeader{.channel = channel.id,
-          .signature = signature,
-          .credit_kib = static_cast<uint16_t>(channel.owed_credit >> 10),
-          .kind = kind};
+                     .signature = signature,
+                     .credit_kib = static_cast<uint16_t>(channel.owed_credit >> 10),
+                     .kind = kind};
 }
 
 }  // namespace
 
-Multiplexer::Multiplexer(const Plugin& plugin, Circuit::Care care, Control& control, BufferPool& slice_buffers, int world_rank)
+Multiplexer::Multiplexer(const Plugin& plugin, Circuit::Care care, Control& control, BufferPool& slice_buffers,
+                         int world_rank)
     : control_(control), slice_buffers_(slice_buffers), world_rank_(world_rank), circuit_(plugin, care, slice_buffers) {
   const tutti_net_properties_t& device = plugin.devices().front();
   const size_t wanted = std::min({device.slice_bytes, device.max_message_bytes, most_slice_bytes});
@@ -47,7 +48,8 @@ auto Multiplexer::guarded(IfDown if_down, Body body) {
     if (!circuit_.is_up()) note_loss({out_of_memory()});
     throw;
   }
-  if (circuit_.resends() && !needs_looking_after_ && (circuit_.has_unacknowledged() || circuit_.has_work_of_its_own())) {
+  if (circuit_.resends() && !needs_looking_after_ &&
+      (circuit_.has_unacknowledged() || circuit_.has_work_of_its_own())) {
     needs_looking_after_ = true;
     control_.wake();
   }
@@ -115,7 +117,8 @@ void Multiplexer::free_dropped() {
 bool Multiplexer::reap(Requests& requests, bool are_sends) {
   const uint32_t before = requests.finished;
   for (auto& open = requests.open;
-       !open.empty() && (are_sends ? circuit_.has_sent(open.front()) : circuit_.has_landed(open.front())); ++requests.finished)
+       !open.empty() && (are_sends ? circuit_.has_sent(open.front()) : circuit_.has_landed(open.front()));
+       ++requests.finished)
     open.erase(open.begin());
   return requests.finished != before;
 }
@@ -123,17 +126,17 @@ bool Multiplexer::reap(Requests& requests, bool are_sends) {
 // ---- Sending ----
 
 Progress Multiplexer::send(Channel& channel, Transfer& transfer, tutti_net_memory_t* memory) {
-  return guarded(
-      [] { return Progress::none; },
-      [&] {
-        const bool had_all_moved = transfer.all_moved();
-        bool progressed = !had_all_moved && post(channel, transfer, memory);
-        // Not at first, since the call's own receive may want what is in the way of the acknowledgement.
-        if (had_all_moved && circuit_.resends()) progressed |= clear_the_way();
-        progressed |= reap(channel.sends, true);
-        if (transfer.all_moved() && channel.sends.have_finished(transfer.requests_end)) return Progress::done;
-        return progressed ? Progress::some : Progress::none;
-      });
+  return guarded([] { return Progress::none; },
+                 [&] {
+                   const bool had_all_moved = transfer.all_moved();
+                   bool progressed = !had_all_moved && post(channel, transfer, memory);
+                   // Not at first, since the call's own receive may want what is in the way of the acknowledgement.
+                   if (had_all_moved && circuit_.resends()) progressed |= clear_the_way();
+                   progressed |= reap(channel.sends, true);
+                   if (transfer.all_moved() && channel.sends.have_finished(transfer.requests_end))
+                     return Progress::done;
+                   return progressed ? Progress::some : Progress::none;
+                 });
 }
 
 bool Multiplexer::post(Channel& channel, Transfer& transfer, tutti_net_memory_t* memory) {
@@ -330,7 +333,8 @@ bool Multiplexer::try_abandon_by_force(Channel& channel, const Transfer& transfe
   const std::lock_guard lock(mutex_);
   const bool was_up = circuit_.is_up(), is_closed = circuit_.disconnect(false);
   try {
-    if (was_up) note_loss({{TUTTI_ERROR_NETWORK, "it did not take a failed call's data, so the connection was closed"}});
+    if (was_up)
+      note_loss({{TUTTI_ERROR_NETWORK, "it did not take a failed call's data, so the connection was closed"}});
   } catch (const std::exception&) {
     // Otherwise calls that need the peer end at the timeout.
     if (circuit_.resends()) note_loss({out_of_memory()});
@@ -359,7 +363,8 @@ void Multiplexer::urge() {
 void Multiplexer::prepare_to_sleep(const Channel& channel, WakeSources& sources) {
   const bool is_up = guarded([] { return false; },
                              [&] {
-                               const bool is_eager = lane_of(channel.id) == Lane::host_transfers && !channel.sends.open.empty();
+                               const bool is_eager =
+                                   lane_of(channel.id) == Lane::host_transfers && !channel.sends.open.empty();
                                if (circuit_.is_cramped() || (is_eager && circuit_.has_unacknowledged())) urge();
                                circuit_.prepare_to_sleep(sources);
                                return true;
@@ -375,15 +380,16 @@ std::optional<ConnectionLost> Multiplexer::take_loss() {
 }
 
 Multiplexer::Findings Multiplexer::look_after() {
-  return guarded([] { return Findings{}; },
-                 [&] {
-                   const auto moves = [&] { return circuit_.progress() + circuit_.newest(); };
-                   const bool has_moved = moves() != moves_at_last_look_;
-                   if (!has_moved) read_all();
-                   moves_at_last_look_ = moves();
-                   needs_looking_after_ = circuit_.has_unacknowledged() || circuit_.has_work_of_its_own();
-                   return Findings{has_moved, circuit_.is_resending(), circuit_.has_unacknowledged() ? circuit_.newest() : 0};
-                 });
+  return guarded(
+      [] { return Findings{}; },
+      [&] {
+        const auto moves = [&] { return circuit_.progress() + circuit_.newest(); };
+        const bool has_moved = moves() != moves_at_last_look_;
+        if (!has_moved) read_all();
+        moves_at_last_look_ = moves();
+        needs_looking_after_ = circuit_.has_unacknowledged() || circuit_.has_work_of_its_own();
+        return Findings{has_moved, circuit_.is_resending(), circuit_.has_unacknowledged() ? circuit_.newest() : 0};
+      });
 }
 
 bool Multiplexer::answer(Circuit::Number number) {

@@ -61,7 +61,11 @@ class NetLink final : public Link {
 
 Transport::Transport(std::unique_ptr<Plugin> plugin, std::vector<int> devices, Control& control, const Roster& roster,
                      const Log& log)
-    : plugin_(std::move(plugin)), devices_(std::move(devices)), control_(control), log_(log), surroundings_{*plugin_, control, roster, log} {
+    : plugin_(std::move(plugin)),
+      devices_(std::move(devices)),
+      control_(control),
+      log_(log),
+      surroundings_{*plugin_, control, roster, log} {
   control.subscribe(Topic::net_handle, [this](int from, Reader& body, Descriptor) {
     const std::lock_guard lock(mutex_);
     connector_of(from, body.get_flag()).hear_handle(body);
@@ -134,7 +138,8 @@ Instant Transport::do_chores() {
   return now < absorb_until_ ? std::min(next, now + absorb_interval) : next;
 }
 
-bool Transport::try_abandon_by_force(Multiplexer& multiplexer, Multiplexer::Channel& channel, const Transfer& transfer) noexcept {
+bool Transport::try_abandon_by_force(Multiplexer& multiplexer, Multiplexer::Channel& channel,
+                                     const Transfer& transfer) noexcept {
   const std::lock_guard lock(mutex_);
   return multiplexer.try_abandon_by_force(channel, transfer);
 }
