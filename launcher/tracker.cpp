@@ -76,7 +76,16 @@ ExitCode run_tracker(const Arguments& arguments) {
   const Tracker tracker = start_tracker(config);
   fmt::print("TUTTI_TRACKER={}\n", address_of(tracker));
   std::fflush(stdout);
-  for (int done = 0; done == 0; check(tutti_tracker_wait(tracker.get(), 0.1, &done))) {
+  bool has_outlived_a_job = false;
+  for (int done = 0; done == 0;) {
+    if (has_outlived_a_job) {
+      wait_for_any({signals.fd()}, {});
+    } else if (const tutti_result_t result = tutti_tracker_wait(tracker.get(), 0.1, &done); result != TUTTI_SUCCESS) {
+      if (config.until != TUTTI_TRACKER_UNTIL_DESTROYED || (result == TUTTI_ERROR_TIMEOUT && line->has("timeout")))
+        check(result);
+      fmt::print(stderr, "tutti tracker: {} It goes on for the next job.\n", tutti_last_error());
+      has_outlived_a_job = true;
+    }
     const std::optional<Signal> signal = signals.next();
     if (!signal || !signal->asks_to_stop()) continue;
     if (config.until == TUTTI_TRACKER_UNTIL_DESTROYED) return exit_success;

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "device_trial.h"
+#include "runtime/resets.h"
 
 namespace tutti::test {
 namespace {
@@ -51,6 +52,25 @@ TEST_P(GpuTransfers, ABatchDeliversItsMessagesInOrder) {
         expected.push_back(0);
         EXPECT_TRUE(gpu.download(static_cast<uint32_t*>(transfer.buffer), expected.size()) == expected);
       }
+    });
+  }
+}
+
+// Through host memory, and from and into GPU memory.
+TEST(GpusOnTwoHosts, RideOutResets) {
+  for (const char* plugin : {"TUTTI_NET_PLUGIN=socket", "TUTTI_NET_PLUGIN=device"}) {
+    run_emulated({.settings = {plugin}, .hosts = {0, 1}}, {0, 1}, [](GpuRank& gpu) {
+      expect_right(gpu, {{.count = 1000}});
+      ASSERT_OK(tutti_barrier(gpu.world, nullptr));
+      std::optional<Resets> resets;
+      if (gpu.rank == 0) resets.emplace(3);
+      for (int goes_on = 1; goes_on != 0;) {
+        expect_right(gpu, {{.count = 3}, {.count = 40'003}, {.kind = Kind::all_gather, .count = 20'000}});
+        if (resets) goes_on = resets->count() < 15 ? 1 : 0;
+        ASSERT_OK(tutti_broadcast(&goes_on, &goes_on, 1, TUTTI_INT32, 0, gpu.world, nullptr));
+      }
+      resets.reset();
+      EXPECT_OK(tutti_barrier(gpu.world, nullptr));
     });
   }
 }

@@ -103,6 +103,10 @@ case_tracker() {
 
   in_background "$tutti" tracker --host 127.0.0.1 --until signal
   await 1 TUTTI_TRACKER
+  address=$output
+  exits 0 env "$address" WORLD_SIZE=1 CHILD='kill -KILL $PPID' sh -c '"$0" run-child; [ $? = 137 ]' "$worker"
+  await 1 'vanished without finalize.* It goes on'
+  exits 0 env "$address" WORLD_SIZE=1 "$worker" world
   kill $job
   job_exits 0
   exits 1 "$tutti" tracker -n 2 --host 127.0.0.1 --timeout 1

@@ -57,7 +57,8 @@ bool Circuit::has_finished(tutti_net_request_t*& request) {
 void Circuit::adopt(tutti_net_connection_t* connection, Number arrived_there) {
   connection_ = connection;
   is_up_ = true;
-  note_acknowledged(std::min(arrived_there, newest()));
+  posted_ = newest();
+  note_acknowledged(arrived_there);
   forget_acknowledged();
   posted_ = reaped_ = reap_until_ = acknowledged_;
   resend_until_ = newest();
@@ -158,7 +159,8 @@ Circuit::Number Circuit::send(SliceHeader header, const Payload& payload) {
 bool Circuit::has_sent(Number number) {
   if (number <= forgotten_) return true;
   Sent& message = sent(number);
-  if (!has_finished(message.request) || !(message.is_stored || number <= acknowledged_)) return false;
+  if (is_up_) has_finished(message.request);
+  if (message.request != nullptr || !(message.is_stored || number <= acknowledged_)) return false;
   forget_acknowledged();
   return true;
 }
@@ -176,8 +178,8 @@ bool Circuit::withdraw(Number number) noexcept {
 }
 
 void Circuit::note_acknowledged(Number count) {
-  if (count <= acknowledged_) return;
-  acknowledged_ = count;
+  if (std::min(count, posted_) <= acknowledged_) return;
+  acknowledged_ = std::min(count, posted_);
   is_cramped_ = false;
   forget_acknowledged();
 }

@@ -66,6 +66,8 @@ class Circuit {
   // Frees the buffer unless the plugin uses it. The message may then arrive, or a withdrawal in its place.
   bool withdraw(Number number) noexcept;
 
+  void note_acknowledged(Number count);
+
   Number newest() const { return forgotten_ + sent_.size(); }
   bool has_unacknowledged() const { return acknowledged_ < newest(); }
   bool is_resending() const { return reaped_ < resend_until_; }
@@ -130,7 +132,6 @@ class Circuit {
 
   Sent& sent(Number number) { return sent_[number - forgotten_ - 1]; }
   size_t place_in_store(size_t bytes) const;
-  void note_acknowledged(Number count);
   void forget_acknowledged();
 
   void check_head(const Arrival& arrival);

@@ -34,7 +34,8 @@ void Connector::hear_handle(Reader& body) { its_offer_ = body.get<Offer>(); }
 
 void Connector::hear_question(Reader& body) {
   asked_for_ = body.get<Circuit::Number>();
-  answer_until_ = Clock::now() + time_to_answer_in;
+  multiplexer_.note_acknowledged(body.get<Circuit::Number>());
+  if (asked_for_ != 0) answer_until_ = Clock::now() + time_to_answer_in;
 }
 
 Instant Connector::advance(const std::vector<int>& devices, Instant now) {
@@ -190,6 +191,15 @@ bool Connector::close_half_open() {
 
 // ---- Acknowledgements ----
 
+void Connector::ask_for(Circuit::Number number) {
+  around_.control.post(world_rank_, Topic::net_question,
+                       Writer().put(is_for_gpu_).put(number).put(multiplexer_.arrived()));
+}
+
+void Connector::say_farewell() {
+  if (care_ != Circuit::Care::none && multiplexer_.arrived() != 0) ask_for(0);
+}
+
 Instant Connector::look_after(Instant now) {
   if (now < answer_until_ && multiplexer_.answer(asked_for_)) answer_until_ = {};
   const bool is_urged = multiplexer_.take_urge();
@@ -202,7 +212,7 @@ Instant Connector::look_after(Instant now) {
     }
     // Questions pile up at a peer that is stopped.
     if (findings.unacknowledged != 0 && (is_urged || now >= next_question_)) {
-      around_.control.post(world_rank_, Topic::net_question, Writer().put(is_for_gpu_).put(findings.unacknowledged));
+      ask_for(findings.unacknowledged);
       pause_between_questions_ = std::clamp<Duration>(2 * pause_between_questions_, look_interval, 1min);
       next_question_ = now + pause_between_questions_;
     }

@@ -38,6 +38,8 @@ class Connector {
 
   // For a rank that leaves: whether the peer has all that was sent, or will never have it.
   bool has_delivered();
+  // Its last acknowledgement might be lost with the connection.
+  void say_farewell();
 
  private:
   enum class Phase : uint8_t { fencing, connecting, connected, given_up };
@@ -60,6 +62,7 @@ class Connector {
   void listen(const std::vector<int>& devices, const Descriptor& control_socket);
   void note_connected();
   void report_problem(const Error& problem);
+  void ask_for(Circuit::Number number);
   Instant look_after(Instant now);
 
   Surroundings& around_;

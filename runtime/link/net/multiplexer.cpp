@@ -126,17 +126,18 @@ bool Multiplexer::reap(Requests& requests, bool are_sends) {
 // ---- Sending ----
 
 Progress Multiplexer::send(Channel& channel, Transfer& transfer, tutti_net_memory_t* memory) {
-  return guarded([] { return Progress::none; },
-                 [&] {
-                   const bool had_all_moved = transfer.all_moved();
-                   bool progressed = !had_all_moved && post(channel, transfer, memory);
-                   // Not at first, since the call's own receive may want what is in the way of the acknowledgement.
-                   if (had_all_moved && circuit_.resends()) progressed |= clear_the_way();
-                   progressed |= reap(channel.sends, true);
-                   if (transfer.all_moved() && channel.sends.have_finished(transfer.requests_end))
-                     return Progress::done;
-                   return progressed ? Progress::some : Progress::none;
-                 });
+  const auto finish = [&](bool progressed) {
+    progressed |= reap(channel.sends, true);
+    if (transfer.all_moved() && channel.sends.have_finished(transfer.requests_end)) return Progress::done;
+    return progressed ? Progress::some : Progress::none;
+  };
+  // The last thing that a peer sends is often the acknowledgement.
+  const auto if_down = [&] { return circuit_.resends() ? finish(false) : Progress::none; };
+  return guarded(if_down, [&] {
+    if (!transfer.all_moved()) return finish(post(channel, transfer, memory));
+    // Not at first, since the call's own receive may want what is in the way of the acknowledgement.
+    return finish(circuit_.resends() && clear_the_way());
+  });
 }
 
 bool Multiplexer::post(Channel& channel, Transfer& transfer, tutti_net_memory_t* memory) {
@@ -406,6 +407,11 @@ bool Multiplexer::has_delivered() {
   const std::lock_guard lock(mutex_);
   if (circuit_.has_unacknowledged()) urge();
   return !circuit_.has_unacknowledged();
+}
+
+void Multiplexer::note_acknowledged(Circuit::Number count) {
+  const std::lock_guard lock(mutex_);
+  circuit_.note_acknowledged(count);
 }
 
 Circuit::Number Multiplexer::arrived() {

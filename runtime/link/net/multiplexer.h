@@ -97,6 +97,7 @@ class Multiplexer {
   bool answer(Circuit::Number number);
   // For a rank that leaves. The first call has the connector ask the peer.
   bool has_delivered();
+  void note_acknowledged(Circuit::Number count);
   Circuit::Number arrived();
   uint64_t progress();
 

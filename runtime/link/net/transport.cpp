@@ -150,14 +150,21 @@ void Transport::await_acknowledgements(Duration patience) {
     std::unique_lock lock(mutex_);
     bool has_delivered = true;
     for (auto& [key, connector] : connectors_) has_delivered &= connector.has_delivered();
-    if (has_delivered) return;
+    if (has_delivered) break;
     lock.unlock();
     std::this_thread::sleep_for(std::clamp<Duration>(waited / 8, 50us, 10ms));
   }
+  const std::lock_guard lock(mutex_);
+  if (is_closing_) return;
+  for (auto& [key, connector] : connectors_) connector.say_farewell();
 }
 
 void Transport::drain(Duration patience) {
-  await_acknowledgements(std::min(patience, longest_wait_for_acknowledgements));
+  try {
+    await_acknowledgements(std::min(patience, longest_wait_for_acknowledgements));
+  } catch (const std::exception&) {
+    // Without memory the connections must close all the same.
+  }
   Stopwatch stopwatch;
   for (bool all_closed = false; !all_closed;) {
     const Duration waited = stopwatch.lap();
