@@ -68,6 +68,17 @@ TEST(Resets, LoseNoMessageOfASenderThatHasGoneOnComputing) {
   });
 }
 
+// The sender may find the acknowledgement and the end of the connection at one look.
+TEST(Resets, AreNotSuspectedWhereTheReceiverOfALongMessageFinalizesAtOnce) {
+  for (int round = 0; round < 10; ++round) {
+    run(two_hosts, [](const Rank& self) {
+      std::vector<int> values(100000, self.rank);
+      EXPECT_OK(tutti_broadcast(values.data(), values.data(), values.size(), TUTTI_INT32, 0, self.world, nullptr));
+      EXPECT_EQ(values.back(), 0);
+    });
+  }
+}
+
 TEST(Resets, KeepTheOrderOfMoreMessagesThanTheStoreHolds) {
   run(two_hosts, [](const Rank& self) {
     std::vector<int> values(1000);

@@ -11,6 +11,8 @@ using Kind = SliceHeader::Kind;
 
 constexpr size_t most_kept_messages = 256;
 constexpr size_t most_landings = 64;
+// The last of a call must not wait for the one before it, since the program may not call again soon.
+constexpr size_t most_open_acknowledgements = 4;
 constexpr size_t store_bytes = 512 << 10;
 // Up to here a copy costs less than waiting for the acknowledgement.
 constexpr size_t most_stored_bytes = 128 << 10;
@@ -34,7 +36,8 @@ Circuit::Circuit(const Plugin& plugin, Care care, BufferPool& slice_buffers)
       slice_buffers_(slice_buffers),
       sent_(most_kept_messages),
       store_(resends() ? std::make_unique_for_overwrite<std::byte[]>(store_bytes) : nullptr),
-      landings_(most_landings) {}
+      landings_(most_landings),
+      acknowledgements_(most_open_acknowledgements) {}
 
 // ---- The connection ----
 
@@ -50,7 +53,7 @@ void Circuit::lose(const Error& reason, bool is_damage) {
 }
 
 bool Circuit::has_finished(tutti_net_request_t*& request) {
-  if (request != nullptr && succeeded(api_.test(connection_, request))) request = nullptr;
+  if (request != nullptr && is_up_ && succeeded(api_.test(connection_, request))) request = nullptr;
   return request == nullptr;
 }
 
@@ -69,7 +72,7 @@ bool Circuit::disconnect(bool drain) {
   is_up_ = false;
   if (connection_ != nullptr && api_.disconnect(connection_, drain ? 1 : 0) == TUTTI_NET_AGAIN) return false;
   connection_ = nullptr;
-  acknowledgement_ = nullptr;
+  acknowledgements_.clear();
   for (Sent& message : sent_) message.request = nullptr;
   for (Landing& landing : landings_) landing = {landing.to, landing.bytes, landing.memory, landing.to_flush};
   return true;
@@ -305,8 +308,12 @@ bool Circuit::cancel_landing(Number number) noexcept {
 }
 
 void Circuit::acknowledge() {
-  if (!has_finished(acknowledgement_) || !owes_acknowledgement()) return;
-  if (post(SliceHeader{.channel = arrived_, .kind = Kind::acknowledgement}, {}, 0, acknowledgement_)) told_ = arrived_;
+  while (!acknowledgements_.empty() && has_finished(acknowledgements_.front())) acknowledgements_.pop_front();
+  if (!is_acknowledgement_due() || acknowledgements_.full()) return;
+  tutti_net_request_t* request = nullptr;
+  if (!post(SliceHeader{.channel = arrived_, .kind = Kind::acknowledgement}, {}, 0, request)) return;
+  told_ = arrived_;
+  if (request != nullptr) acknowledgements_.push_back(request);
 }
 
 }  // namespace tutti::net

@@ -61,7 +61,7 @@ class Circuit {
 
   // 0 where it has to wait.
   Number send(SliceHeader header, const Payload& payload);
-  // Whether the buffer is free again, and the message will arrive.
+  // Whether the buffer is free again, and the message will arrive. With resending it needs no connection.
   bool has_sent(Number number);
   // Frees the buffer unless the plugin uses it. The message may then arrive, or a withdrawal in its place.
   bool withdraw(Number number) noexcept;
@@ -98,6 +98,10 @@ class Circuit {
 
   // Whether something is under way that no call of the program's will finish.
   bool has_work_of_its_own() const { return posted_ != newest() || reaped_ < reap_until_ || owes_acknowledgement(); }
+  // Whether the peer may still wait for a message or an acknowledgement. A lost connection may have held the last.
+  bool owes_the_peer() const {
+    return has_unacknowledged() || (is_up_ ? owes_acknowledgement() : to_acknowledge_ != 0);
+  }
   // Grows whenever a message has got through, in either direction.
   uint64_t progress() const { return arrived_ + acknowledged_; }
   void prepare_to_sleep(WakeSources& sources);
@@ -139,9 +143,8 @@ class Circuit {
   bool take_repeat(const Arrival& arrival);
   void release_head();
   void reap_landings();
-  bool owes_acknowledgement() const {
-    return acknowledgement_ != nullptr || told_ < std::min(to_acknowledge_, arrived_);
-  }
+  bool is_acknowledgement_due() const { return told_ < std::min(to_acknowledge_, arrived_); }
+  bool owes_acknowledgement() const { return !acknowledgements_.empty() || is_acknowledgement_due(); }
   void acknowledge();
 
   const Plugin& plugin_;
@@ -173,7 +176,7 @@ class Circuit {
   BufferPool::Lease bin_;
   Number to_acknowledge_ = 0;
   Number told_ = 0;
-  tutti_net_request_t* acknowledgement_ = nullptr;
+  boost::circular_buffer<tutti_net_request_t*> acknowledgements_;
 };
 
 }  // namespace tutti::net

@@ -64,6 +64,8 @@ void Connector::look_for_reason_to_reconnect(Instant now) {
                            care_ == Circuit::Care::resending_and_checksums && !local_ip_.empty();
   if (const std::optional<ConnectionLost> loss = multiplexer_.take_loss(); loss && phase_ == Phase::connected) {
     has_seen_damage_ |= loss->is_damage;
+    // A firewall may reset an idle connection any number of times.
+    if (now > connected_at_ + patience_with_refusals) futile_time_ = {};
     retry(loss->reason, now);
   } else if (has_new_way || (its_offer_ && its_offer_->generation > generation_)) {
     begin_generation();
@@ -154,6 +156,7 @@ void Connector::listen(const std::vector<int>& devices, const Descriptor& contro
 
 void Connector::note_connected() {
   phase_ = Phase::connected;
+  connected_at_ = Clock::now();
   its_offer_.reset();
   next_look_ = next_question_ = {};
   const Roster& roster = around_.roster;

@@ -83,6 +83,7 @@ class Connector {
   uint64_t progress_at_last_loss_ = 0;
   Stopwatch attempt_;
   Instant retry_at_{};
+  Instant connected_at_{};
   bool has_seen_damage_ = false;
 
   Instant next_look_{};

@@ -126,17 +126,18 @@ bool Multiplexer::reap(Requests& requests, bool are_sends) {
 // ---- Sending ----
 
 Progress Multiplexer::send(Channel& channel, Transfer& transfer, tutti_net_memory_t* memory) {
-  return guarded([] { return Progress::none; },
-                 [&] {
-                   const bool had_all_moved = transfer.all_moved();
-                   bool progressed = !had_all_moved && post(channel, transfer, memory);
-                   // Not at first, since the call's own receive may want what is in the way of the acknowledgement.
-                   if (had_all_moved && circuit_.resends()) progressed |= clear_the_way();
-                   progressed |= reap(channel.sends, true);
-                   if (transfer.all_moved() && channel.sends.have_finished(transfer.requests_end))
-                     return Progress::done;
-                   return progressed ? Progress::some : Progress::none;
-                 });
+  const auto finish = [&](bool progressed) {
+    progressed |= reap(channel.sends, true);
+    if (transfer.all_moved() && channel.sends.have_finished(transfer.requests_end)) return Progress::done;
+    return progressed ? Progress::some : Progress::none;
+  };
+  // A peer that finalizes closes the connection right after its acknowledgement.
+  const auto if_down = [&] { return circuit_.resends() ? finish(false) : Progress::none; };
+  return guarded(if_down, [&] {
+    if (!transfer.all_moved()) return finish(post(channel, transfer, memory));
+    // Not at first, since the call's own receive may want what is in the way of the acknowledgement.
+    return finish(circuit_.resends() && clear_the_way());
+  });
 }
 
 bool Multiplexer::post(Channel& channel, Transfer& transfer, tutti_net_memory_t* memory) {
@@ -175,7 +176,8 @@ bool Multiplexer::peek(Circuit::Arrival& arrival) {
     credited_ = std::max(credited_, arrival.number);
     if (header.kind == SliceHeader::Kind::data) return true;
     // The channel's later slices must not fill the gap.
-    if (header.kind == SliceHeader::Kind::withdrawal && !retired_.contains(header.channel)) {
+    if (header.kind == SliceHeader::Kind::withdrawal &&
+        (channels_.contains(header.channel) || !retired_.contains(header.channel))) {
       Channel& channel = channels_.try_emplace(header.channel, Channel{.id = header.channel}).first->second;
       channel.is_discarded = true;
       drop_buffered(channel);
@@ -405,7 +407,7 @@ bool Multiplexer::has_delivered() {
   answer(0);
   const std::lock_guard lock(mutex_);
   if (circuit_.has_unacknowledged()) urge();
-  return !circuit_.has_unacknowledged();
+  return !circuit_.owes_the_peer();
 }
 
 Circuit::Number Multiplexer::arrived() {

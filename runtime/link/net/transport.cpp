@@ -6,7 +6,7 @@
 namespace tutti::net {
 namespace {
 
-// Enough to replace a connection whose loss nobody had noticed.
+// On a connection that is up. A peer that is stopped sends none, and will find the messages in its plugin.
 constexpr Duration longest_wait_for_acknowledgements = 1s;
 constexpr Duration absorb_interval = 2ms;
 constexpr size_t least_registered_bytes = 8 << 10;
@@ -146,10 +146,16 @@ bool Transport::try_abandon_by_force(Multiplexer& multiplexer, Multiplexer::Chan
 
 void Transport::await_acknowledgements(Duration patience) {
   Stopwatch stopwatch;
-  for (Duration waited{}; waited < patience; waited = stopwatch.lap()) {
+  Duration all_up_since{};
+  for (Duration waited{}; waited < std::min(patience, all_up_since + longest_wait_for_acknowledgements);
+       waited = stopwatch.lap()) {
     std::unique_lock lock(mutex_);
     bool has_delivered = true;
-    for (auto& [key, connector] : connectors_) has_delivered &= connector.has_delivered();
+    for (auto& [key, connector] : connectors_) {
+      if (connector.has_delivered()) continue;
+      has_delivered = false;
+      if (connector.is_setting_up()) all_up_since = std::min(waited, patience_with_refusals);
+    }
     if (has_delivered) return;
     lock.unlock();
     std::this_thread::sleep_for(std::clamp<Duration>(waited / 8, 50us, 10ms));
@@ -157,7 +163,7 @@ void Transport::await_acknowledgements(Duration patience) {
 }
 
 void Transport::drain(Duration patience) {
-  await_acknowledgements(std::min(patience, longest_wait_for_acknowledgements));
+  await_acknowledgements(patience);
   Stopwatch stopwatch;
   for (bool all_closed = false; !all_closed;) {
     const Duration waited = stopwatch.lap();
