@@ -111,6 +111,7 @@ bool Connection::fill_input(size_t bytes) {
     input_.reserve(input_.size() + room.size());
     const ssize_t received = receive_with(socket_.get(), room, is_proven() ? &attachment_ : nullptr);
     if (received < 0 && (errno == EAGAIN || errno == EINTR)) return false;
+    was_reset_ |= received < 0;
     if (received < 0) throw socket_error(errno);
     was_closed_in_order_ = received == 0 && !was_reset_;
     if (received == 0) fail(TUTTI_ERROR_PEER, "the connection closed");

@@ -59,7 +59,9 @@ void ControlPeer::adopt(std::unique_ptr<Connection>& connection) {
 
 void ControlPeer::serve(const Situation& situation) {
   if (situation.is_leaving && connections_.empty())
-    std::erase_if(unsent_, [](const Message& message) { return message.topic >= Topic::probe; });
+    std::erase_if(unsent_, [](const Message& message) {
+      return message.topic >= Topic::probe || message.topic == Topic::net_question;
+    });
   if (unhandled_) situation.handle(*unhandled_);
   unhandled_.reset();
   for (size_t index = 0; index < connections_.size();) {
@@ -110,7 +112,8 @@ void ControlPeer::send(bool is_leaving) {
   Connection& first = *connections_.front();
   if (is_remote_) numbering_.send(unsent_, first);
   for (; !unsent_.empty(); unsent_.pop_front()) first.queue(std::move(unsent_.front()));
-  if (is_remote_ && first.has_output() && !check_silence_at_)
+  // Silence counts from the oldest bytes that wait, or a message sent just before the check would pass for it.
+  if (is_remote_ && first.has_output() && !(check_silence_at_ && is_unacknowledged(first.socket(), {})))
     check_silence_at_ = Clock::now() + longest_silence_of_a_kernel;
   for (const std::unique_ptr<Connection>& connection : connections_) connection->flush();
 }
