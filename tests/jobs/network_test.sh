@@ -25,6 +25,12 @@ await_a_step() {
   await $(($(grep -c 'rank 0 made a step' <<<"$output") + 2)) 'rank 0 made a step'
 }
 
+# Only a second after the lifeline is made does a rank know that a dead peer's kernel would not reset it.
+await_lifelines() {
+  await 2 'net: Connected to rank'
+  sleep 1.5
+}
+
 finish_ranks() {
   await_a_step
   touch "$STOP_FILE"
@@ -61,8 +67,7 @@ case_link_that_keeps_flipping_bits_is_named() {
 
 case_refusals_for_a_while() {
   start_ranks steps
-  # Only then does a rank know that a dead peer's kernel would not reset the lifeline.
-  sleep 1.5
+  await_lifelines
   refuse_everything
   sleep 2
   heal
@@ -72,17 +77,20 @@ case_refusals_for_a_while() {
 
 case_partition_by_resets_leaves_no_rank_to_go_on_alone() {
   TUTTI_TIMEOUT=2 start_ranks shrink
-  sleep 1.5
+  await_lifelines
   refuse_everything
   await 2 'rank [01] stops: .*majority'
 }
 
 case_killed_rank_with_unread_messages_is_named() {
   start_ranks shrink
-  sleep 1.5
+  await_lifelines
   kill -STOP "$(pid_of 1)"
-  # Its peer's question lies unread, so its kernel resets that connection.
-  until "$cluster" --on node1 ss -Htn | awk '$2 > 0 { ++unread } END { exit unread < 2 }'; do sleep 0.05; done
+  # Its peer's question lies unread, so its kernel resets that connection. It may have stopped with no data to read.
+  for _ in {1..60}; do
+    if "$cluster" --on node1 ss -Htn | awk '$2 > 0 { ++unread } END { exit unread < 2 }'; then break; fi
+    sleep 0.05
+  done
   kill -KILL "$(pid_of 1)"
   await 1 'rank 0 goes on with 1'
   expect some 'rank 1 \(node1\) has died'
