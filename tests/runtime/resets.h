@@ -22,7 +22,8 @@ inline int reset_connections(std::mt19937& random, double chance) {
     sockaddr_storage peer{};
     socklen_t length = sizeof peer;
     const sockaddr nobody{.sa_family = AF_UNSPEC};
-    if (syscall(SYS_getpeername, copy, &peer, &length) == 0 && peer.ss_family == AF_INET && copy != fd &&
+    if (syscall(SYS_getpeername, copy, &peer, &length) == 0 &&
+        (peer.ss_family == AF_INET || peer.ss_family == AF_INET6) && copy != fd &&
         std::bernoulli_distribution(chance)(random)) {
       count += syscall(SYS_connect, copy, &nobody, sizeof nobody) == 0 ? 1 : 0;
     }
