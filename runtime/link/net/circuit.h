@@ -61,7 +61,7 @@ class Circuit {
 
   // 0 where it has to wait.
   Number send(SliceHeader header, const Payload& payload);
-  // Whether the buffer is free again, and the message will arrive.
+  // Whether the buffer is free again, and the message will arrive. With resending it needs no connection.
   bool has_sent(Number number);
   // Frees the buffer unless the plugin uses it. The message may then arrive, or a withdrawal in its place.
   bool withdraw(Number number) noexcept;
@@ -140,9 +140,8 @@ class Circuit {
   bool take_repeat(const Arrival& arrival);
   void release_head();
   void reap_landings();
-  bool owes_acknowledgement() const {
-    return acknowledgement_ != nullptr || told_ < std::min(to_acknowledge_, arrived_);
-  }
+  bool is_acknowledgement_due() const { return told_ < std::min(to_acknowledge_, arrived_); }
+  bool owes_acknowledgement() const { return !acknowledgements_.empty() || is_acknowledgement_due(); }
   void acknowledge();
 
   const Plugin& plugin_;
@@ -174,7 +173,7 @@ class Circuit {
   BufferPool::Lease bin_;
   Number to_acknowledge_ = 0;
   Number told_ = 0;
-  tutti_net_request_t* acknowledgement_ = nullptr;
+  boost::circular_buffer<tutti_net_request_t*> acknowledgements_;
 };
 
 }  // namespace tutti::net

@@ -131,7 +131,7 @@ Progress Multiplexer::send(Channel& channel, Transfer& transfer, tutti_net_memor
     if (transfer.all_moved() && channel.sends.have_finished(transfer.requests_end)) return Progress::done;
     return progressed ? Progress::some : Progress::none;
   };
-  // The last thing that a peer sends is often the acknowledgement.
+  // A peer that finalizes closes the connection right after its acknowledgement.
   const auto if_down = [&] { return circuit_.resends() ? finish(false) : Progress::none; };
   return guarded(if_down, [&] {
     if (!transfer.all_moved()) return finish(post(channel, transfer, memory));
@@ -176,7 +176,8 @@ bool Multiplexer::peek(Circuit::Arrival& arrival) {
     credited_ = std::max(credited_, arrival.number);
     if (header.kind == SliceHeader::Kind::data) return true;
     // The channel's later slices must not fill the gap.
-    if (header.kind == SliceHeader::Kind::withdrawal && !retired_.contains(header.channel)) {
+    if (header.kind == SliceHeader::Kind::withdrawal &&
+        (channels_.contains(header.channel) || !retired_.contains(header.channel))) {
       Channel& channel = channels_.try_emplace(header.channel, Channel{.id = header.channel}).first->second;
       channel.is_discarded = true;
       drop_buffered(channel);
