@@ -279,5 +279,5 @@ int main(int argc, char** argv) {
   scenarios.at(name)();
   check(tutti_finalize());
   if (has_child) wait(nullptr);
-  std::puts("passed");
+  std::fputs("passed\n", stdout);
 }
