@@ -10,6 +10,7 @@
 #include <csignal>
 #include <cstring>
 #include <filesystem>
+#include <thread>
 
 #include "support/environment.h"
 #include "support/system_files.h"
@@ -73,7 +74,9 @@ Signals::Signals(std::initializer_list<int> others) {
   for (const int number : {SIGPIPE, SIGCHLD, SIGINT, SIGTERM, SIGQUIT}) sigaddset(&set, number);
   for (const int number : others) sigaddset(&set, number);
   // A blocked signal arrives even if it is ignored, which would defeat nohup.
-  if (!ignores_hangup()) sigaddset(&set, SIGHUP);
+  struct sigaction on_hangup {};
+  sigaction(SIGHUP, nullptr, &on_hangup);
+  if (on_hangup.sa_handler != SIG_IGN) sigaddset(&set, SIGHUP);
   pthread_sigmask(SIG_BLOCK, &set, nullptr);
   // Shells start background jobs with SIGINT ignored, and an ignored SIGCHLD would discard the children's statuses.
   for (const int number : {SIGINT, SIGQUIT, SIGTERM, SIGCHLD}) std::signal(number, SIG_DFL);
@@ -87,10 +90,10 @@ std::optional<Signal> Signals::next() const {
   return Signal{static_cast<int>(info.ssi_signo), info.ssi_code == SI_KERNEL && info.ssi_signo != SIGHUP};
 }
 
-bool ignores_hangup() {
-  struct sigaction on_hangup {};
-  sigaction(SIGHUP, nullptr, &on_hangup);
-  return on_hangup.sa_handler == SIG_IGN;
+void block_all_signals() {
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, nullptr);
 }
 
 void pause_this_process() {
@@ -100,6 +103,26 @@ void pause_this_process() {
   raise(SIGTSTP);
   pthread_sigmask(SIG_UNBLOCK, &stop, &before);
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
+
+void leave_foreground() {
+  setpgid(0, 0);
+  std::signal(SIGTTOU, SIG_IGN);
+}
+
+Descriptor relay_terminal() {
+  if (tcgetpgrp(STDIN_FILENO) < 0) return {};
+  Pipe pipe;
+  std::thread([writer = std::move(pipe.writer)] {
+    // With SIGTTIN blocked, a read in the background fails and does not stop the job.
+    block_all_signals();
+    char bytes[4096];
+    for (ssize_t count = 0; (count = read(STDIN_FILENO, bytes, sizeof bytes)) != 0;) {
+      if (count < 0) std::this_thread::sleep_for(100ms);
+      if (count > 0 && !write_all(writer.get(), {bytes, static_cast<size_t>(count)})) return;
+    }
+  }).detach();
+  return std::move(pipe.reader);
 }
 
 std::string find_program(const std::string& name) {
@@ -144,6 +167,8 @@ pid_t spawn(const Arguments& command, int orphan_signal, const std::function<voi
 std::string output_of(const Arguments& command, bool includes_errors) {
   Pipe pipe;
   const pid_t child = spawn(command, SIGKILL, [&] {
+    // Those for the whole process group are for the caller. Ctrl-C still ends a command that hangs.
+    for (const int number : {SIGTSTP, SIGHUP, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2}) std::signal(number, SIG_IGN);
     dup2(pipe.writer.get(), STDOUT_FILENO);
     if (includes_errors) dup2(pipe.writer.get(), STDERR_FILENO);
   });

@@ -50,10 +50,16 @@ class Signals {
   Descriptor fd_;
 };
 
-// As under nohup.
-bool ignores_hangup();
+// In the calling thread. A program that is started from it has none blocked.
+void block_all_signals();
 // What a SIGTSTP that is not blocked does. Returns when the process is continued.
 void pause_this_process();
+
+// Gives this process a group of its own, which gets no signals from the terminal and may still write to it.
+void leave_foreground();
+// The input for such a process: a pipe with what is typed while this one is in the foreground. Empty where standard
+// input is not this process's terminal. A thread feeds it until the input or the process ends.
+Descriptor relay_terminal();
 
 // Empty where there is none. A name without a slash is looked for in PATH.
 std::string find_program(const std::string& name);

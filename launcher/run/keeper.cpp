@@ -73,7 +73,7 @@ class Keeper {
   // The notice does not wait for the doubt to clear, since the first failure to arrive is the one that is named.
   void report_failure(int wait_status) {
     if (is_under_slurm()) take_signals();
-    if (was_stopped()) return;
+    if (was_stopped()) return report_stop();
     notify(orders_, rank_, Notice::Event::failed, wait_status);
     // A SIGCONT from here on may be the answer to this very failure.
     const bool was_ending = is_slurm_ending_step();
@@ -83,7 +83,7 @@ class Keeper {
       take_signals();
       if (!was_ending && is_slurm_ending_step()) return;
     }
-    if (was_stopped()) notify(orders_, rank_, Notice::Event::stopped);
+    report_stop();
   }
 
   void end_leftovers() {
@@ -103,6 +103,11 @@ class Keeper {
   bool is_under_slurm() const { return orders_.launcher == LauncherKind::slurm; }
   bool is_slurm_ending_step() const { return continued_ && Clock::now() < *continued_ + time_for_slurm; }
 
+  void report_stop() const {
+    if (is_under_slurm() && stop_signal_ != 0)
+      notify(orders_, rank_, Notice::Event::stopped, W_EXITCODE(0, stop_signal_));
+  }
+
   // The front or the launcher is dead, so nobody will wait for a tidy end.
   bool is_abandoned() const { return has_lost_other_end(lifeline_) || has_lost_other_end(orders_.report_fd); }
 
@@ -118,7 +123,10 @@ class Keeper {
   void pass_on(const Signal& signal) {
     // One Ctrl-C can come by several ways, and a second signal would interrupt the program's clean-up.
     if (signal.asks_to_stop() && deadline_) return;
-    if (signal.asks_to_stop()) deadline_ = Clock::now() + time_to_stop;
+    if (signal.asks_to_stop()) {
+      stop_signal_ = signal.number;
+      deadline_ = Clock::now() + time_to_stop;
+    }
     if (signal.number == SIGCONT) continued_ = Clock::now();
     if (is_under_slurm()) return;
     if (signal.asks_to_stop()) {
@@ -146,6 +154,7 @@ class Keeper {
   const Signals& signals_;
   int lifeline_;
   pid_t program_;
+  int stop_signal_ = 0;
   std::optional<Instant> deadline_;
   std::optional<Instant> continued_;
 };

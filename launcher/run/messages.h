@@ -53,7 +53,7 @@ Arguments move_long_lists(Orders& orders);
 std::string encode_cycle(const std::vector<int>& numbers);
 
 struct Notice {
-  // `stopped` takes a failure back: the launcher had ended the program.
+  // `stopped`: Slurm ended the program, with the signal in `wait_status`. That takes back an earlier failure.
   enum class Event { failed, stopped, paused };
 
   Event event = Event::failed;

@@ -121,6 +121,8 @@ int run_front(const Orders& orders, const Identity& identity, const Signals& sig
 
 int run_shim(const Orders& orders) {
   const Signals signals({SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT, SIGALRM});
+  // Slurm gives any signal to all of a rank's processes, but it is meant for the program.
+  if (orders.launcher == LauncherKind::slurm) block_all_signals();
   const Identity identity = assume_identity(orders);
   try {
     return run_front(orders, identity, signals);

@@ -13,15 +13,14 @@ constexpr int mpich_resume = SIGALRM;
 
 }  // namespace
 
-bool Signalling::detaches_children() const { return kind() != LauncherKind::local && ignores_hangup(); }
-
 void Signalling::stop(pid_t child, const Signal& signal) const {
-  if (kind() == LauncherKind::slurm) {
+  if (kind() == LauncherKind::local) {
+    if (!signal.is_from_terminal) kill(child, signal.number);
+  } else if (kind() == LauncherKind::slurm) {
     // srun answers SIGINT with a status line, and SIGTERM by killing its tasks.
     if (!signal_slurm_step(job_.launcher_path, child, signal.number)) kill(child, SIGTERM);
-  } else if (!has_reached_children(signal) || meaning_of_signal(kind(), signal.number) != signal.number) {
-    // Only once, since mpirun answers a second signal by leaving at once.
-    kill(child, kind() == LauncherKind::local ? signal.number : SIGTERM);
+  } else {
+    kill(child, signal.number == SIGINT ? SIGINT : SIGTERM);
   }
 }
 
@@ -32,21 +31,20 @@ bool Signalling::pass_on(pid_t child, int number) const {
 }
 
 void Signalling::pause(pid_t child, const Signal& signal) const {
-  if (kind() == LauncherKind::mpich) {
-    kill(child, SIGCONT);
-    kill(child, mpich_pause);
-  } else if (kind() == LauncherKind::slurm) {
-    kill(child, SIGSTOP);
+  if (kind() == LauncherKind::slurm) {
+    // srun itself runs on. Slurm drops a queued job whose srun does not answer when its turn comes.
     signal_slurm_step(job_.launcher_path, child, SIGSTOP);
-  } else if (!has_reached_children(signal)) {
-    kill(child, SIGTSTP);
+  } else if (kind() != LauncherKind::local || !signal.is_from_terminal) {
+    kill(child, kind() == LauncherKind::mpich ? mpich_pause : SIGTSTP);
   }
 }
 
 void Signalling::resume(pid_t child) const {
-  kill(child, SIGCONT);
-  if (kind() == LauncherKind::mpich) kill(child, mpich_resume);
-  if (kind() == LauncherKind::slurm) signal_slurm_step(job_.launcher_path, child, SIGCONT);
+  if (kind() == LauncherKind::slurm) {
+    signal_slurm_step(job_.launcher_path, child, SIGCONT);
+  } else {
+    kill(child, kind() == LauncherKind::mpich ? mpich_resume : SIGCONT);
+  }
 }
 
 int meaning_of_signal(LauncherKind launcher, int number) {

@@ -1,4 +1,5 @@
-// How a signal for `tutti run` reaches the ranks. Each launcher passes on only some signals, and changes others.
+// How a signal for `tutti run` reaches the ranks. Each launcher passes on only some signals, and changes others. So it
+// runs in a process group of its own, where it gets only those that are sent here.
 #pragma once
 
 #include "job.h"
@@ -8,9 +9,6 @@ namespace tutti::launcher {
 class Signalling {
  public:
   explicit Signalling(const Job& job) : job_(job) {}
-
-  // A launcher would end the job on the SIGHUP that nohup ignores, so there it needs a session of its own.
-  bool detaches_children() const;
 
   // `child` is the launcher, or a local rank. Asks the ranks to end.
   void stop(pid_t child, const Signal& signal) const;
@@ -22,13 +20,11 @@ class Signalling {
 
  private:
   LauncherKind kind() const { return job_.orders.launcher; }
-  bool has_reached_children(const Signal& signal) const { return signal.is_from_terminal && !detaches_children(); }
 
   const Job& job_;
 };
 
-// Such a launcher runs on until the ranks have reported their pause. It must then be stopped, or it would read what is
-// typed for the shell.
+// Such a launcher can mix up a pause and its end if they come close together, so the ranks report their pause.
 inline bool confirms_pause(LauncherKind launcher) {
   return launcher != LauncherKind::local && launcher != LauncherKind::slurm;
 }

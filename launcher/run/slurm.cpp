@@ -19,10 +19,10 @@ namespace tutti::launcher {
 namespace {
 
 // Slurm's commands must be of one release.
-std::string output_of_slurm(const std::string& srun_path, Arguments command) {
+std::string output_of_slurm(const std::string& srun_path, Arguments command, bool includes_errors = false) {
   const std::string beside = find_program(std::filesystem::path(srun_path).replace_filename(command[0]));
   if (!beside.empty()) command[0] = beside;
-  return output_of(command, false);
+  return output_of(command, includes_errors);
 }
 
 std::vector<std::string> expand_nodes(const std::string& list) {
@@ -213,6 +213,13 @@ std::string layout_of_this_step() {
                           expand_slurm_counts(variable("SLURM_STEP_TASKS_PER_NODE")));
 }
 
+std::string address_of_slurm_node(const std::string& name) {
+  if (!addresses_of(name).empty() || find_program("sinfo").empty()) return name;
+  const std::vector<std::string> addresses =
+      split(output_of({"sinfo", "--noheader", "--all", "--Node", "--nodes=" + name, "--format=%o"}, false), '\n');
+  return addresses.empty() ? name : addresses[0];
+}
+
 bool signal_slurm_step(const std::string& srun_path, pid_t srun, int number) {
   Arguments question{"scontrol", "--oneliner", "show", "step"};
   if (!variable("SLURM_JOB_ID").empty()) question.push_back(variable("SLURM_JOB_ID"));
@@ -227,7 +234,8 @@ bool signal_slurm_step(const std::string& srun_path, pid_t srun, int number) {
       continue;
     }
     const std::string step = line.substr(step_key.size(), line.find(' ') - step_key.size());
-    output_of_slurm(srun_path, {"scancel", "--quiet", fmt::format("--signal={}", number), step});
+    // It complains of each node whose ranks have ended already.
+    output_of_slurm(srun_path, {"scancel", "--quiet", fmt::format("--signal={}", number), step}, true);
     return true;
   }
   return false;

@@ -20,4 +20,7 @@ std::string layout_of_this_step();
 // False where there is no such step, or not yet.
 bool signal_slurm_step(const std::string& srun_path, pid_t srun, int number);
 
+// The name itself, unless only Slurm knows it: then that node's NodeAddr.
+std::string address_of_slurm_node(const std::string& name);
+
 }  // namespace tutti::launcher

@@ -69,10 +69,12 @@ class Supervisor {
       job_.orders.tracker = address_of(tracker_);
       job_.orders.report_fd = report_fd;
     }
+    const Descriptor typed = is_local() ? Descriptor() : relay_terminal();
     for (const Arguments& command : commands_of(job_)) {
       const int index = static_cast<int>(children_.size());
       const pid_t child = spawn(command, SIGTERM, [&] {
-        if (signalling_.detaches_children()) setsid();
+        if (!is_local()) leave_foreground();
+        if (typed) dup2(typed.get(), STDIN_FILENO);
         if (is_local()) fcntl(report_fd, F_SETFD, 0);
         if (!is_local()) dup2(report_fd, STDERR_FILENO);
         if (index > 0) dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
@@ -118,7 +120,6 @@ class Supervisor {
         wait_for_any({reports_.reader.get()}, end);
         read_reports();
       }
-      send(SIGSTOP);
     }
     pause_this_process();
     for (const auto& [child, index] : children_) signalling_.resume(child);
@@ -134,8 +135,10 @@ class Supervisor {
     for (const Notice& notice : notices) {
       if (notice.event == Notice::Event::failed) note_failure(notice);
       if (notice.event == Notice::Event::paused) ++paused_ranks_;
-      if (notice.event == Notice::Event::stopped)
+      if (notice.event == Notice::Event::stopped) {
         std::erase_if(failures_, [&](const Notice& failure) { return failure.rank == notice.rank; });
+        if (slurm_signal_ == 0) slurm_signal_ = WTERMSIG(notice.wait_status);
+      }
     }
     return true;
   }
@@ -203,11 +206,13 @@ class Supervisor {
       say(Colour::yellow, fmt::format("ended the job on signal {} ({}).", stop_signal_, strsignal(stop_signal_)));
       return 128 + stop_signal_;
     }
-    const int number = exit_code_of(launcher_status_) - 128;
+    const int number = slurm_signal_ != 0 ? slurm_signal_ : exit_code_of(launcher_status_) - 128;
     if (job_.orders.launcher == LauncherKind::slurm && (number == SIGKILL || Signal{number}.asks_to_stop())) {
       say(Colour::yellow, fmt::format("Slurm ended the job with signal {} ({}), as for scancel or a limit.", number,
                                       strsignal(number)));
-    } else if (launcher_status_ != 0) {
+      return 128 + number;
+    }
+    if (launcher_status_ != 0) {
       say(Colour::red, fmt::format("{} {}, and no rank reported a failure. --dry-run shows the command.",
                                    job_.launcher_path, describe_end(launcher_status_)));
     }
@@ -224,6 +229,7 @@ class Supervisor {
   std::vector<Notice> failures_;   // The earliest is first.
   int launcher_status_ = 0;
   int stop_signal_ = 0;
+  int slurm_signal_ = 0;
   int paused_ranks_ = 0;
   Instant signal_time_;
   std::optional<Instant> stop_time_;

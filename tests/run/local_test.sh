@@ -59,7 +59,11 @@ case_nothing_is_left() {
   nothing_is_left 0
 }
 
-case_ctrl_z() { ctrl_z_pauses "${run[@]}" -n 2; }
+case_ctrl_z() {
+  ctrl_z_pauses "${run[@]}" -n 2
+  ranks_have_tidied_up
+}
+
 case_ctrl_c() { ctrl_c_lets_ranks_tidy_up "${run[@]}" -n 2; }
 case_nohup() { survives_hangup "${run[@]}" -n 2; }
 

@@ -102,6 +102,7 @@ case_interrupt_leaves_nothing() { stop_with INT; }
 case_kill_leaves_nothing() { stop_with KILL; }
 
 case_ctrl_z() { ctrl_z_pauses "${run[@]}" --hosts node0,node1; }
+case_background() { goes_on_in_the_background "${run[@]}" --hosts node0,node1; }
 case_nohup() { survives_hangup "${run[@]}" --hosts node0,node1; }
 
 case_sigusr2() {

@@ -3,6 +3,7 @@
 # shellcheck disable=SC2016 # Dollars are for the ranks.
 # shellcheck source=tests/run/common.sh
 source "$(dirname "$0")/common.sh"
+[[ $2 != node_names_* ]] || export NODE_PREFIX=n
 on_slurm 3 "$2"
 export TUTTI_TIMEOUT=60 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp UCX_TLS=self,tcp
 whole=(salloc --quiet -N 3 -n 24)
@@ -106,6 +107,12 @@ case_addresses_and_localhost() {
   expect 1 'this host, node0, is not among the nodes of this Slurm allocation \(node1\)'
 }
 
+case_node_names_that_are_no_host_names() {
+  export SLURM_MPI_TYPE=none
+  meets_by tracker "${whole[@]}" "$tutti" run -n 3
+  meets_by tracker "${run[@]}" --hosts n1:2,node2
+}
+
 # The allocation is only in Slurm's variables.
 case_long_host_list() {
   SLURM_JOB_ID=1 SLURM_JOB_NODELIST='n[00001-12500]' SLURM_JOB_CPUS_PER_NODE='8(x12500)' \
@@ -132,7 +139,7 @@ case_mpich_within_a_step() {
 
 # Six ranks, some of which end at once on SIGTERM with a status of their own.
 start_ranks() {
-  in_background "${whole[@]}" "$tutti" run -n 6 "$@" bash -c '((RANK % 2)) && trap "exit 1" TERM
+  in_background "${whole[@]}" "$tutti" run -n 6 bash -c '((RANK % 2)) && trap "exit 1" TERM
     echo $$ >pid.$RANK; echo $SLURM_JOB_ID >job; echo ready; sleep 100 & wait'
   await 6 ready
 }
@@ -151,6 +158,21 @@ case_stopped_ranks_are_no_failures() {
   job_exits 143
   expect 1 'Slurm ended the job with signal 15'
   expect 0 'failed'
+}
+
+# The ranks live through one signal, and end with a status of their own on the next.
+case_signals_of_scancel() {
+  in_background "${run[@]}" --hosts node0,node1 --survive bash -c 'trap "echo warned" VTALRM
+    trap "until [ -e go ]; do sleep 0.02; done; exit 1" INT
+    echo $SLURM_JOB_ID >job; echo ready; while :; do sleep 0.05; done'
+  await 2 ready
+  scancel --signal "$(kill -l VTALRM)" "$(<job)"
+  await 2 warned
+  scancel --signal INT "$(<job).0"
+  touch go
+  job_exits 130
+  expect 1 'Slurm ended the job with signal 2'
+  expect 0 'fail'
 }
 
 case_survivors_go_on() {
@@ -173,7 +195,38 @@ case_nothing_is_left() {
   done
 }
 
-case_ctrl_z() { ctrl_z_pauses "${run[@]}" --hosts node0,node1; }
+case_paused_job_is_killed() {
+  echo "$family"'; echo $$ >pid.$RANK; echo ready; exec sleep 100' >rank
+  type_at_terminal "${run[@]}" --hosts node0,node1
+  await 4 ready
+  press_ctrl_z 1
+  echo 'kill -KILL %1' >&7
+  nothing_is_left 20
+}
+
+case_queued_job_outlasts_a_pause() {
+  echo 'touch started' >rank
+  type_at_terminal "${run[@]}" -n 1 --launcher-option=--hold
+  await 1 queued
+  printf '\032' >&7
+  await 1 Stopped
+  scontrol release "$(squeue --noheader --format %i)"
+  until [[ -z $(squeue --noheader) ]]; do sleep 0.05; done
+  [[ -e started ]] || fail "the job lost its turn"
+  echo 'fg; echo "status $?"; exit' >&7
+  job_exits 0
+  expect 1 'status 0'
+}
+
+# A second Ctrl-Z, or the second SIGHUP of a terminal that closes, also reaches the commands that carry the first.
+case_ctrl_z() {
+  ln -s "$(command -v srun)" srun
+  printf '#!/bin/sh\nkill -TSTP $$; kill -HUP $$; exec scontrol "$@"\n' >scontrol
+  chmod +x scontrol
+  ctrl_z_pauses "$tutti" run --launcher ./srun --hosts node0,node1
+  ranks_have_tidied_up
+}
+
 case_ctrl_c() { ctrl_c_lets_ranks_tidy_up "${run[@]}" --hosts node0,node1; }
 case_nohup() { survives_hangup "${run[@]}" --hosts node0,node1; }
 
