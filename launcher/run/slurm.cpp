@@ -1,5 +1,7 @@
 #include "slurm.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <filesystem>
