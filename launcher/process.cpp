@@ -96,11 +96,13 @@ void block_all_signals() {
   pthread_sigmask(SIG_BLOCK, &all, nullptr);
 }
 
-void pause_this_process() {
+void pause_this_process(const std::function<void()>& prepare) {
   sigset_t stop, before;
   sigemptyset(&stop);
   sigaddset(&stop, SIGTSTP);
+  // A SIGCONT discards it while it is pending.
   raise(SIGTSTP);
+  prepare();
   pthread_sigmask(SIG_UNBLOCK, &stop, &before);
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }

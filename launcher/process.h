@@ -52,8 +52,9 @@ class Signals {
 
 // In the calling thread. A program that is started from it has none blocked.
 void block_all_signals();
-// What a SIGTSTP that is not blocked does. Returns when the process is continued.
-void pause_this_process();
+// What a SIGTSTP that is not blocked does, after `prepare`. Returns when the process is continued, even if that was
+// during `prepare`. SIGTSTP must be blocked.
+void pause_this_process(const std::function<void()>& prepare);
 
 // Gives this process a group of its own, which gets no signals from the terminal and may still write to it.
 void leave_foreground();

@@ -111,7 +111,7 @@ class Supervisor {
     }
   }
 
-  void pause_job(const Signal& signal) {
+  void pause_ranks(const Signal& signal) {
     paused_ranks_ = 0;
     for (const auto& [child, index] : children_) signalling_.pause(child, signal);
     if (confirms_pause(job_.orders.launcher)) {
@@ -121,7 +121,10 @@ class Supervisor {
         read_reports();
       }
     }
-    pause_this_process();
+  }
+
+  void pause_job(const Signal& signal) {
+    pause_this_process([&] { pause_ranks(signal); });
     for (const auto& [child, index] : children_) signalling_.resume(child);
   }
 

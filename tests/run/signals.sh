@@ -30,9 +30,9 @@ close_terminal() {
 
 # A rank that ends only when both have had a signal. Rank 0 echoes its input.
 write_tidy_rank() {
-  echo 'trap "touch tidied.$RANK; until [ -e tidied.0 -a -e tidied.1 ]; do :; done; exit" INT TERM
+  echo 'trap ": >tidied.$RANK; until [ -e tidied.0 -a -e tidied.1 ]; do :; done; exit" INT TERM
     if ((RANK == 0)); then sed -u "s/^/rank got /" <&0 & else sleep 100 & fi
-    echo $! >pid.$RANK; echo ready; wait' >rank
+    echo $! >pid.$RANK; echo ready; while :; do sleep 0.02; done' >rank
 }
 
 ranks_have_tidied_up() {

@@ -218,11 +218,29 @@ case_queued_job_outlasts_a_pause() {
   expect 1 'status 0'
 }
 
+# before_scontrol COMMANDS: makes a launcher ./srun, for which `tutti run` runs them before each scontrol.
+before_scontrol() {
+  ln -s "$(command -v srun)" srun
+  printf '#!/bin/sh\n%s\nexec scontrol "$@"\n' "$1" >scontrol
+  chmod +x scontrol
+}
+
+# As when Slurm suspends a batch job, and resumes it before `tutti run` has paused the step.
+case_continued_while_pausing() {
+  before_scontrol 'kill -CONT $PPID; echo asked >&2'
+  echo 'echo ready; until [ -e go ]; do sleep 0.02; done' >rank
+  type_at_terminal "$tutti" run --launcher ./srun -n 1
+  await 1 ready
+  printf '\032' >&7
+  await 2 asked
+  touch go
+  await 1 'last 0'
+  close_terminal
+}
+
 # A second Ctrl-Z, or the second SIGHUP of a terminal that closes, also reaches the commands that carry the first.
 case_ctrl_z() {
-  ln -s "$(command -v srun)" srun
-  printf '#!/bin/sh\nkill -TSTP $$; kill -HUP $$; exec scontrol "$@"\n' >scontrol
-  chmod +x scontrol
+  before_scontrol 'kill -TSTP $$; kill -HUP $$'
   ctrl_z_pauses "$tutti" run --launcher ./srun --hosts node0,node1
   ranks_have_tidied_up
 }
