@@ -12,7 +12,8 @@ run=("$tutti" run --launcher srun)
 # meets_by BOOTSTRAP COMMAND...: the command, with the worker after it, gives one world of three.
 meets_by() {
   TUTTI_DEBUG=info exits 0 "${@:2}" "$worker" world
-  expect 3 '^rank [0-2] of 3$'
+  # MPICH turns buffering off, so a line may follow a part of another rank's.
+  expect 3 'rank [0-2] of 3$'
   expect some "started by (a )?$1"
 }
 

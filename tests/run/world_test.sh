@@ -116,7 +116,9 @@ set -m
 srun --overlap "$WORKER" world
 "$COMMAND" run -n 3 "$WORKER" world
 END
-  exits 0 script -qec "${srun[*]} 4 --pty bash typed" /dev/null
+  # At the end of its input, script would type a character, whose echo could start any line.
+  mkfifo keyboard
+  succeeds script -qec "${srun[*]} 4 --pty bash typed" /dev/null <>keyboard
   expect 1 'failed: .*srun --pty.*tutti run -n 4'
   expect 4 '^rank [0-3] of 4'
   expect 3 '^rank [0-2] of 3'
