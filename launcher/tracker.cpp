@@ -77,7 +77,7 @@ ExitCode run_tracker(const Arguments& arguments) {
   fmt::print("TUTTI_TRACKER={}\n", address_of(tracker));
   std::fflush(stdout);
   bool has_outlived_a_job = false;
-  for (int done = 0; done == 0;) {
+  for (int done = 0; done == 0 || has_outlived_a_job;) {
     if (has_outlived_a_job) {
       wait_for_any({signals.fd()}, {});
     } else if (const tutti_result_t result = tutti_tracker_wait(tracker.get(), 0.1, &done); result != TUTTI_SUCCESS) {
