@@ -16,7 +16,7 @@ endif()
 # The module for Debian's MPICH, beside whichever MPI the build is for.
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(mpich QUIET IMPORTED_TARGET mpich)
-if(mpich_FOUND)
+if(MPI_C_FOUND AND mpich_FOUND)
   add_library(test_mpich_module MODULE ${PROJECT_SOURCE_DIR}/runtime/bootstrap/mpi_module.cpp)
   target_include_directories(test_mpich_module PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
   target_compile_definitions(test_mpich_module PRIVATE MPICH_SKIP_MPICXX)
