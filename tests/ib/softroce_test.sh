@@ -30,7 +30,11 @@ else
   if [[ -x bin/job_worker ]]; then
     export TUTTI_SHM=0
     TUTTI_NET_PLUGIN=ib TUTTI_IB_HCA=rxe0 "$tests/programs/mpirun-loopback" 2 bin/job_worker collectives
-    TUTTI_NET_PLUGIN=$both_adapters "$tests/programs/mpirun-loopback" 2 bin/job_worker collectives
+    # Between hosts messages are acknowledged, and connections replaced.
+    # shellcheck disable=SC2016 # The dollars are for the ranks.
+    on_two_hosts=("$tests/programs/mpirun-loopback" 2 bash -c 'TUTTI_HOST_ID=$OMPI_COMM_WORLD_RANK bin/job_worker "$0"; exit')
+    TUTTI_NET_PLUGIN=$both_adapters "${on_two_hosts[@]}" collectives
+    TUTTI_NET_PLUGIN=ib TUTTI_IB_HCA=rxe0 "${on_two_hosts[@]}" abort-beside-pause
   else
     echo "The jobs are skipped: the build has no MPI."
   fi

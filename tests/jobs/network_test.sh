@@ -7,9 +7,12 @@ on_pretend_hosts 2 "$2"
 nft list tables >/dev/null 2>&1 || skip "this kernel has no nf_tables."
 export STOP_FILE=$work/stop TUTTI_DEBUG=info TUTTI_SECRET=sesame WORLD_SIZE=2 MASTER_ADDR=node0 MASTER_PORT=29500
 
+# shellcheck disable=SC2016 # The dollars are for that shell.
+on_both_hosts=(sh -c 'RANK=0 "$@" & "$0" --on node1 RANK=1 "$@"; status=$?; wait $! && exit $status' "$cluster" "$worker")
+
 # start_ranks SCENARIO
 start_ranks() {
-  in_background sh -c 'RANK=0 "$@" & "$0" --on node1 RANK=1 "$@"; status=$?; wait $! && exit $status' "$cluster" "$worker" "$1"
+  in_background "${on_both_hosts[@]}" "$1"
   await 2 runs
 }
 
@@ -94,6 +97,14 @@ case_killed_rank_with_unread_messages_is_named() {
   kill -KILL "$(pid_of 1)"
   await 1 'rank 0 goes on with 1'
   expect some 'rank 1 \(node1\) has died'
+}
+
+case_abort_beside_a_paused_peer() {
+  # The kernel must not be able to take all that the call sends.
+  echo '4096 16384 65536' >/proc/sys/net/ipv4/tcp_wmem
+  exits 0 "${on_both_hosts[@]}" abort-beside-pause
+  expect 2 '^passed'
+  expect some 'Connected again'
 }
 
 case_traffic_leaves_an_interface_that_fails() {

@@ -189,6 +189,35 @@ void make_steps() {
   }
 }
 
+// Rank 1 is stopped while rank 0 sends to it in two groups, and aborts the one whose data is stuck.
+void abort_beside_a_paused_peer() {
+  const int pid = getpid();
+  int pids[2] = {}, kept = own_rank() == 0 ? 42 : 0;
+  tutti_group_t side = nullptr;
+  tutti_stream_t stream = nullptr;
+  std::vector<char> data(16 << 20);
+  check(tutti_group_split(tutti_world(), 0, 0, &side));
+  check(tutti_stream_create(&stream));
+  check(tutti_all_gather(&pid, pids, 1, TUTTI_INT32, side, nullptr));
+  if (own_rank() == 1) raise(SIGSTOP);
+  if (own_rank() == 0) {
+    while (std::system(("grep -q '^State:.T' /proc/" + std::to_string(pids[1]) + "/status").c_str()) != 0)
+      usleep(10000);
+  }
+  check(tutti_broadcast(&kept, &kept, 1, TUTTI_INT32, 0, tutti_world(), nullptr));
+  if (own_rank() == 0) {
+    check(tutti_broadcast(data.data(), data.data(), data.size(), TUTTI_UINT8, 0, side, stream));
+    usleep(500000);
+    check(tutti_group_abort(side, "given up"));
+    require(tutti_stream_wait(stream) == TUTTI_ERROR_ABORTED ? "" : "the call was not aborted");
+    data = std::vector<char>();
+    kill(pids[1], SIGCONT);
+  }
+  require(kept == 42 ? "" : "a message was lost");
+  require(exercise({.count = 100000}, tutti_world()));
+  tutti_stream_destroy(stream);
+}
+
 // As run_until_told, but after a failure the ranks try to go on as a smaller group.
 void shrink_after_a_failure() {
   std::printf("rank %d has pid %d\nrank %d runs\n", own_rank(), getpid(), own_rank());
@@ -265,6 +294,7 @@ int main(int argc, char** argv) {
       {"send-once", send_once_and_leave},
       {"until-told", run_until_told},
       {"steps", make_steps},
+      {"abort-beside-pause", abort_beside_a_paused_peer},
       {"shrink", shrink_after_a_failure},
       {"barriers", count_cpu_of_barriers},
       {"overlap", overlap_on_one_core},
