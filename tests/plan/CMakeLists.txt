@@ -1,4 +1,6 @@
 tutti_add_test(plan_test SOURCES
   algorithms_test.cpp gpu_test.cpp planner_test.cpp scale_test.cpp verifier_test.cpp windows_test.cpp
-  LIBRARIES tutti_plan)
+  LIBRARIES tutti_plan
+  # Long, and in one thread.
+  NOT_UNDER_TSAN Algorithms.* GpuTraffic.*)
 add_test(NAME plan_command_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/command_test.sh $<TARGET_FILE:tutti_launcher>)
