@@ -81,6 +81,8 @@ def test_groups_share_a_context_only_while_all_their_members_have_it():
 def test_a_group_of_tutti_within_a_job_of_gloo():
     def body(rank):
         group = dist.new_group([1, 2], backend="tutti")
+        # Gloo's init fails on a slow rank if a quick one has left already.
+        dist.barrier()
         return rank and (dist.get_backend(group), sum_of_ranks(group))
 
     assert on_ranks(3, body, backend="gloo") == [0, ("tutti", 3), ("tutti", 3)]
