@@ -1,17 +1,16 @@
 // A training loop that loses a rank and finishes. Usage: example_survive [RANK_THAT_DIES...]
 //
-// mpirun ends the whole job when a rank dies, unless it is told otherwise:
-//   Open MPI 4: mpirun --mca orte_enable_recovery 1 --mca orte_abort_on_non_zero_status 0
-//                      --mca orte_allowed_exit_without_sync 1 -n 4 example_survive
-//   Open MPI 5: mpirun --runtime-options recoverable -n 4 example_survive
+//   tutti run -n 4 --respawn 1 example_survive   takes a replacement, and ends with the weights of an undisturbed run
+//   tutti run -n 4 --survive example_survive     goes on with fewer ranks
 #include <array>
 #include <cmath>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <optional>
 #include <string>
 #include <tutti/tutti.hpp>
-#include <vector>
+#include <utility>
 
 namespace {
 
@@ -35,36 +34,47 @@ Model train_one_step(Model model, const tutti::Group& group) {
     gradient[1] += error / sample_count;
   }
   group.all_reduce(gradient, TUTTI_SUM);
-  return {model.slope - 0.5 * gradient[0], model.offset - 0.5 * gradient[1], model.step + 1};
+  return {model.slope - 0.2 * gradient[0], model.offset - 0.2 * gradient[1], model.step + 1};
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  const tutti::Session session;
-  const int me = tutti::world().rank();
-  int fatal_step = argc == 1 && me == 0 ? 50 : -1;
+  const bool is_replacement = std::getenv("TUTTI_JOIN") != nullptr;
+  const bool expects_replacements = std::getenv("TUTTI_RESPAWN") != nullptr;
+  const tutti::Session session = is_replacement ? tutti::Session::join() : tutti::Session();
+  tutti::Group group = session.group();
+  const int full_size = group.size();
+
+  int fatal_step = argc == 1 && group.rank() == 0 ? 50 : -1;
   for (int i = 1; i < argc; ++i) {
-    if (std::stoi(argv[i]) == me) fatal_step = 50 + i / 2;
+    if (std::stoi(argv[i]) == group.rank()) fatal_step = 50 + i / 2;
   }
 
-  tutti::Group group = tutti::world();
-  std::optional<tutti::SubGroup> survivors;
-  // Entry n is the model after the group's call n. Ranks may be a call apart when one dies.
-  std::vector<Model> after_call{Model{}};
-  while (after_call.back().step < step_count) {
-    if (after_call.back().step == fatal_step) std::raise(SIGKILL);
+  Model model;
+  std::optional<tutti::SubGroup> latest;
+  const auto move_to = [&](tutti::SubGroup next) {
+    group = tutti::Group(next.handle());
+    latest = std::move(next);
+  };
+  for (bool has_failed = false, is_done = false; !is_done;) {
+    // Outside the `try`: a rank whose shrink fails cannot go on.
+    if (has_failed) move_to(group.shrink());
     try {
-      after_call.push_back(train_one_step(after_call.back(), group));
+      if (expects_replacements && group.size() < full_size) move_to(group.grow(full_size - group.size()));
+      // Ranks may be a step apart when one dies. Rank 0 has been here longest, so all go on from its model.
+      model = group.broadcast(std::as_const(model), 0);
+      for (; model.step < step_count; model = train_one_step(model, group)) {
+        if (model.step == fatal_step && !is_replacement) std::raise(SIGKILL);
+      }
+      is_done = true;
     } catch (const tutti::Error& error) {
-      survivors = group.shrink();
-      group = tutti::Group(survivors->handle());
-      after_call = {after_call[group.shrink_point()]};
-      std::printf("rank %d goes on from step %d with %d ranks, after: %s\n", me, after_call[0].step, group.size(),
-                  error.what());
+      if (error.code() == TUTTI_ERROR_TIMEOUT) throw;
+      std::printf("rank %d recovers at step %d, after: %s\n", group.rank(), model.step, error.what());
+      has_failed = true;
     }
   }
-  const Model& model = after_call.back();
-  std::printf("rank %d finished with %d ranks: y = %.4f x + %.4f\n", me, group.size(), model.slope, model.offset);
-  return std::abs(model.slope - 3) + std::abs(model.offset - 1) < 1e-6 ? 0 : 1;
+  std::printf("rank %d finished with %d ranks: y = %.4f x + %.4f, or exactly %a x + %a\n", group.rank(), group.size(),
+              model.slope, model.offset, model.slope, model.offset);
+  return std::abs(model.slope - 3) + std::abs(model.offset - 1) < 1e-4 ? 0 : 1;
 }

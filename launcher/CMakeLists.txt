@@ -13,7 +13,7 @@ target_link_libraries(tutti_bench_core PUBLIC tutti::tutti tutti_plan PRIVATE tu
 add_library(tutti_run OBJECT
   run/hosts.cpp run/identity.cpp run/keeper.cpp run/launchers.cpp run/messages.cpp run/rank_table.cpp
   run/host_options.cpp run/run.cpp run/shim.cpp run/signalling.cpp run/slurm.cpp run/supervisor.cpp tracker.cpp)
-target_link_libraries(tutti_run PRIVATE tutti_base tutti_topology Boost::program_options nlohmann_json::nlohmann_json)
+target_link_libraries(tutti_run PRIVATE tutti_tracker tutti_topology Boost::program_options nlohmann_json::nlohmann_json)
 target_compile_options(tutti_run PRIVATE -Og)
 set_source_files_properties(tracker.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_target_properties(tutti_run PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
@@ -29,7 +29,7 @@ add_executable(tutti_launcher
   status/status.cpp)
 set_target_properties(tutti_launcher PROPERTIES OUTPUT_NAME tutti)
 target_link_libraries(tutti_launcher PRIVATE
-  tutti_bench_core tutti_reducer tutti_run tutti_base tutti_topology
+  tutti_bench_core tutti_reducer tutti_run tutti_tracker tutti_topology
   Boost::program_options fmt::fmt nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 install(TARGETS tutti_launcher)
 add_subdirectory(plan)

@@ -46,16 +46,23 @@ add_library(tutti_reducer_link STATIC link/in_network/reducer_connection.cpp lin
 target_link_libraries(tutti_reducer_link PUBLIC tutti_base tutti_cpu_kernels)
 set_target_properties(tutti_reducer_link PROPERTIES UNITY_BUILD ON)
 
+# The tracker and the way to it, which the `tutti` command uses too.
+add_library(tutti_tracker STATIC
+  bootstrap/lobby_visit.cpp bootstrap/tracker.cpp bootstrap/tracker_dial.cpp bootstrap/tracker_lobby.cpp
+  bootstrap/tracker_meeting.cpp peers/rank_table.cpp)
+target_link_libraries(tutti_tracker PUBLIC tutti_base)
+set_target_properties(tutti_tracker PROPERTIES UNITY_BUILD ON)
+
 # The rest of the runtime as objects, so that tests can reach what libtutti.so hides.
 add_library(tutti_objects OBJECT
   api/admission.cpp api/arguments.cpp api/boundary.cpp api/collectives.cpp api/contexts.cpp api/devices.cpp api/host_memory.cpp
   api/groups.cpp api/memory.cpp
   api/operators.cpp api/requests.cpp api/streams.cpp api/trackers.cpp api/transfers.cpp
   bootstrap/bootstrap.cpp bootstrap/mpi.cpp bootstrap/mpi_loader.cpp bootstrap/threads.cpp
-  bootstrap/tracker.cpp bootstrap/tracker_dial.cpp bootstrap/tracker_meeting.cpp
-  bootstrap/tracker_worker.cpp
+  bootstrap/rendezvous.cpp bootstrap/tracker_worker.cpp
+  context/growth.cpp context/newcomer.cpp context/world.cpp group/member_tree.cpp
   peers/control.cpp peers/control_peer.cpp peers/lifeline.cpp peers/numbering.cpp peers/rank_dialer.cpp
-  peers/rank_table.cpp group/letter_transport.cpp link/shm/ring.cpp
+  group/letter_transport.cpp link/shm/ring.cpp
   device/device.cpp device/deferred_work.cpp device/memory.cpp device/shared_buffer.cpp
   engine/gpu/arguments.cpp engine/gpu/batch_calls.cpp engine/gpu/fused_call.cpp engine/gpu/fused_calls.cpp
   engine/gpu/gpu_group.cpp engine/gpu/group_memory.cpp engine/gpu/launcher.cpp engine/gpu/outputs.cpp
@@ -79,7 +86,7 @@ add_library(tutti_objects OBJECT
   link/net/multiplexer.cpp link/shm/link.cpp
   link/in_network/plugin_reduction.cpp link/shm/transport.cpp)
 target_link_libraries(tutti_objects PUBLIC tutti_base tutti_plan tutti_topology tutti_cpu_kernels tutti_reducer_link tutti_checksum
-  Boost::headers)
+  tutti_tracker Boost::headers)
 
 # Each folder is one translation unit: that builds in a third of the time, and lets a small call's path be inlined.
 if(NOT CMAKE_UNITY_BUILD)

@@ -95,6 +95,8 @@ class Communicator {
   // `child` is null for no_color.
   void split(int color, int key, Claim& claim, Communicator* child);
   void shrink(const std::vector<int>& remaining_ranks, Communicator& child);
+  // `id` is zeros on the members that were given none.
+  void grow(const UniqueId& id, int size, Claim& claim, Communicator& child);
   void finalize();
   // Completes the queued calls and releases everything. It may be repeated.
   void close();

@@ -37,6 +37,21 @@ Result init_rank(Handle* comm, int size, const UniqueId& id, int rank, const Con
   return submit({make_init(venue_of(id), rank, size, current_device(), is_blocking, *comm)});
 }
 
+// For a collective of the parent. `work` gets null where this rank is to have no child.
+template <typename Work>
+Result submit_birth(const std::shared_ptr<Communicator>& parent, const std::shared_ptr<Claim>& claim,
+                    const Newborn& child, Work work) {
+  try {
+    return submit(
+        {Task{.existing = parent, .newborn = child, .claim = claim, .is_awaited = parent->is_blocking, .work = [=] {
+                work(child.communicator.get());
+              }}});
+  } catch (...) {
+    child.withdraw();
+    throw;
+  }
+}
+
 std::vector<int> remaining_ranks(const Communicator::Place& place, const int* excluded, int excluded_count) {
   if (excluded_count < 1)
     fail(Result::invalid_argument, "{} ranks are excluded. Exclude at least one.", excluded_count);
@@ -131,17 +146,8 @@ NCCL_FUNCTION(Result, ncclCommSplit, Handle comm, int color, int key, Handle* ne
     parent->check_open();
     const bool is_blocking = read_blocking(config, parent->is_blocking);
     const Newborn child = color == no_color ? Newborn() : Newborn(parent->device, is_blocking, *new_comm);
-    try {
-      const auto split = [=] { parent->split(color, key, *shared_claim, child.communicator.get()); };
-      return submit({Task{.existing = parent,
-                          .newborn = child,
-                          .claim = shared_claim,
-                          .is_awaited = parent->is_blocking,
-                          .work = split}});
-    } catch (...) {
-      child.withdraw();
-      throw;
-    }
+    return submit_birth(parent, shared_claim, child,
+                        [=](Communicator* born) { parent->split(color, key, *shared_claim, born); });
   });
 }
 
@@ -159,6 +165,34 @@ NCCL_FUNCTION(Result, ncclCommShrink, Handle comm, int* excluded, int excluded_c
     return submit({Task{.existing = parent, .newborn = child, .is_awaited = parent->is_blocking, .work = [=] {
                           parent->shrink(ranks, *child.communicator);
                         }}});
+  });
+}
+
+NCCL_FUNCTION(Result, ncclCommGetUniqueId, Handle comm, UniqueId* id) {
+  return guarded(__func__, [&] {
+    find_communicator(comm)->check_open();
+    required(id, "uniqueId");
+    *id = make_unique_id();
+  });
+}
+
+NCCL_FUNCTION(Result, ncclCommGrow, Handle comm, int size, const UniqueId* id, int rank, Handle* new_comm,
+              Config* config) {
+  Claim claim(comm, Traffic::collective);
+  std::shared_ptr<Claim> shared_claim;
+  return groupable(__func__, [&] {
+    required(new_comm, "newcomm") = nullptr;
+    if (comm == nullptr) return init_rank(new_comm, size, required(id, "uniqueId"), rank, config);
+    const auto parent = find_communicator(comm);
+    shared_claim = std::make_shared<Claim>(std::move(claim));
+    parent->check_open();
+    if (rank != -1) fail(Result::invalid_argument, "A member keeps its rank, so it must pass -1, not {}.", rank);
+    if (size <= parent->place().size)
+      fail(Result::invalid_argument, "nRanks is {}, but must be more than the {} members.", size, parent->place().size);
+    const UniqueId given = id == nullptr ? UniqueId{} : *id;
+    return submit_birth(parent, shared_claim,
+                        Newborn(parent->device, read_blocking(config, parent->is_blocking), *new_comm),
+                        [=](Communicator* child) { parent->grow(given, size, *shared_claim, *child); });
   });
 }
 

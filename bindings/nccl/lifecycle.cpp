@@ -2,6 +2,7 @@
 #include <tutti/tutti_tracker.h>
 
 #include <numeric>
+#include <span>
 #include <utility>
 
 #include "claim.h"
@@ -33,6 +34,11 @@ std::string descend(const std::string& parent, const std::string& step) {
   constexpr size_t most_parent_bytes = 100;
   if (parent.size() <= most_parent_bytes) return fmt::format("{}/{}", parent, step);
   return fmt::format("nccl/{:x}/{}", digest(parent), step);
+}
+
+UniqueId complement_of(UniqueId id) {
+  for (std::byte& byte : std::as_writable_bytes(std::span(id.bytes))) byte = ~byte;
+  return id;
 }
 
 }  // namespace
@@ -83,6 +89,21 @@ void Communicator::shrink(const std::vector<int>& remaining_ranks, Communicator&
       descend(lineage_, fmt::format("shrink{}.{:x}", ++shrink_counts_[remaining_ranks], digest(remaining_ranks)));
   tutti_group_t group = create_group(*world_, name, world_ranks);
   child.adopt(world_, group, std::move(name));
+}
+
+// Not tutti_group_grow, since NCCL's newcomers have their ranks and meet at an id.
+void Communicator::grow(const UniqueId& id, int size, Claim& claim, Communicator& child) {
+  check_open();
+  // With their complements, so that two different ids show.
+  std::array<UniqueId, 2> given{id, id.bytes == UniqueId{}.bytes ? id : complement_of(id)};
+  claim.spend();
+  check(tutti_all_reduce(&given, &given, sizeof given, TUTTI_UINT8, TUTTI_BOR, place_.group, nullptr));
+  if (given[1].bytes != complement_of(given[0]).bytes) {
+    fail(Result::invalid_usage,
+         "The members passed no unique id, or different ones. The rank that called ncclCommGetUniqueId passes it, and "
+         "the others pass NULL.");
+  }
+  child.start(venue_of(given[0]), place_.rank, size);
 }
 
 void Communicator::adopt(std::shared_ptr<World> world, tutti_group_t group, std::string lineage) {

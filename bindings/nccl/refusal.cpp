@@ -6,7 +6,6 @@ namespace tutti::nccl {
 namespace {
 
 constexpr const char* use_shrink = "Use ncclCommShrink with NCCL_SHRINK_ABORT, or ncclCommAbort.";
-constexpr const char* use_init = "Make a new communicator with ncclCommInitRank.";
 constexpr const char* use_plain_call = "Use the collective without a config.";
 constexpr const char* use_send = "Use ncclSend and ncclRecv.";
 constexpr const char* use_secure_network = "It encrypts nothing, so use a network that does.";
@@ -54,8 +53,6 @@ constexpr Team empty_team{0, -1, 1};
   }
 
 NCCL_REFUSAL(ncclCommRevoke, use_shrink)
-NCCL_REFUSAL(ncclCommGetUniqueId, use_init)
-NCCL_REFUSAL(ncclCommGrow, use_init)
 NCCL_REFUSAL(ncclPutSignal, use_send)
 NCCL_REFUSAL(ncclSignal, use_send)
 NCCL_REFUSAL(ncclWaitSignal, use_send)

@@ -26,7 +26,7 @@ struct Newborn {
 struct Task {
   std::shared_ptr<Communicator> existing;  // Null for init.
   Newborn newborn;
-  std::shared_ptr<Claim> claim;  // A split's.
+  std::shared_ptr<Claim> claim;  // A split's or a growth's.
   bool is_awaited = true;        // Otherwise its failure becomes the status of the newborn, else of the existing one.
   bool is_closing = false;
   std::function<void()> work;

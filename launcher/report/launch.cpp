@@ -1,8 +1,10 @@
 #include "launch.h"
 
+#include <tutti/tutti_tracker.h>
+
+#include <memory>
 #include <thread>
 
-#include "../tracker.h"
 #include "bootstrap/launch.h"
 #include "links.h"
 #include "places.h"
@@ -107,7 +109,7 @@ void Launch::invite(int rank, int size, Secret& token, std::string& address) con
 
 // It needs only the paths to rank 0.
 bool Launch::join_at_tracker(int rank, int size) const {
-  launcher::Tracker tracker;
+  std::unique_ptr<tutti_tracker, decltype(&tutti_tracker_destroy)> tracker(nullptr, tutti_tracker_destroy);
   Secret token = random_value<Secret>();
   std::string address;
   if (rank == 0) {
@@ -119,7 +121,7 @@ bool Launch::join_at_tracker(int rank, int size) const {
     config.timeout_seconds = to_seconds(limit_);
     tutti_tracker_t handle = nullptr;
     if (tutti_tracker_create(&config, &handle) == TUTTI_SUCCESS) tracker.reset(handle);
-    if (tracker) address = launcher::address_of(tracker);
+    if (const char* text = nullptr; tracker && tutti_tracker_address(handle, &text) == TUTTI_SUCCESS) address = text;
   }
   invite(rank, size, token, address);
   if (address.empty()) return false;

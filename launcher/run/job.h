@@ -15,6 +15,10 @@ struct Job {
   std::vector<std::string> exported;  // Names of variables, besides those that always go to the ranks.
   bool oversubscribes = false;
   bool survives = false;
+  int replacements = 0;
+
+  bool has_own_tracker() const { return orders.launcher == LauncherKind::local || orders.respawns; }
+  bool outlives_a_rank() const { return survives || replacements > 0; }
 };
 
 // Sets the launcher's path and kind. `choice` is the value of --launcher.

@@ -6,6 +6,7 @@
 
 #include <csignal>
 
+#include "bootstrap/lobby_visit.h"
 #include "shim.h"
 #include "signalling.h"
 #include "support/text.h"
@@ -66,6 +67,18 @@ class Keeper {
       } else {
         wait();
       }
+    }
+  }
+
+  bool may_replace() {
+    if (!orders_.respawns) return false;
+    if (is_under_slurm()) take_signals();
+    if (was_stopped() || is_abandoned() || (is_under_slurm() && is_slurm_ending_step())) return false;
+    try {
+      return tracker::ask_for_replacement(orders_.tracker, Settings(environ, nullptr));
+    } catch (const Error& error) {
+      write_all(STDERR_FILENO, fmt::format("tutti run: rank {} cannot be replaced: {}\n", rank_, error.what()));
+      return false;
     }
   }
 
@@ -173,7 +186,7 @@ void notify(const Orders& orders, int rank, Notice::Event event, int wait_status
 }
 
 int keep_program(const Orders& orders, int rank, const Signals& signals, const Descriptor& lifeline,
-                 const std::function<void()>& redirect) {
+                 const Descriptor& replacement, const std::function<void()>& redirect) {
   Sentinel sentinel(orders.launcher);
   const bool leaves_group = orders.launcher != LauncherKind::slurm;
   if (leaves_group) setsid();
@@ -187,7 +200,12 @@ int keep_program(const Orders& orders, int rank, const Signals& signals, const D
   if (leaves_group) setpgid(program, program);
   Keeper keeper(orders, rank, signals, lifeline, program);
   const int wait_status = keeper.await_program(sentinel);
-  if (wait_status != 0) keeper.report_failure(wait_status);
+  if (wait_status != 0 && keeper.may_replace()) {
+    notify(orders, rank, Notice::Event::replaced, wait_status);
+    write_all(replacement.get(), "!");
+  } else if (wait_status != 0) {
+    keeper.report_failure(wait_status);
+  }
   sentinel.dismiss();
   keeper.end_leftovers();
   return exit_code_of(wait_status);

@@ -89,11 +89,11 @@ Arguments open_mpi_options(const Job& job) {
   if (job.hosts.empty()) options.emplace_back("--oversubscribe");
   append(options, job.host_options);
   if (job.oversubscribes) append(options, {"--mca", "mpi_yield_when_idle", "1"});
-  if (job.survives && job.orders.launcher == open_mpi5) {
+  if (job.outlives_a_rank() && job.orders.launcher == open_mpi5) {
     // Without the second, a status other than 0 on another host still ends the job.
     append(options, {"--runtime-options", "recoverable,error-nonzero-status=false"});
   }
-  if (job.survives && job.orders.launcher == open_mpi4) {
+  if (job.outlives_a_rank() && job.orders.launcher == open_mpi4) {
     append(options, {"--mca", "orte_enable_recovery", "1", "--mca", "orte_abort_on_non_zero_status", "0", "--mca",
                      "orte_allowed_exit_without_sync", "1"});
   }
@@ -104,7 +104,7 @@ Arguments open_mpi_options(const Job& job) {
 Arguments mpich_options(const Job& job) {
   Arguments options{"-genvall", "-bind-to", "none"};
   append(options, job.host_options);
-  if (job.survives) options.emplace_back("-disable-auto-cleanup");
+  if (job.outlives_a_rank()) options.emplace_back("-disable-auto-cleanup");
   append(options, {"-n", std::to_string(job.orders.size)});
   return options;
 }
@@ -123,8 +123,8 @@ Arguments slurm_options(const Job& job) {
   if (is_within_slurm_step() && job.hosts.empty()) options.emplace_back("--distribution=block");
   append(options, job.host_options);
   if (job.oversubscribes) options.emplace_back("--overcommit");
-  if (job.survives) append(options, {"--kill-on-bad-exit=0", "--wait=0", "--no-kill"});
-  if (!job.survives) options.emplace_back("--kill-on-bad-exit=1");
+  if (job.outlives_a_rank()) append(options, {"--kill-on-bad-exit=0", "--wait=0", "--no-kill"});
+  if (!job.outlives_a_rank()) options.emplace_back("--kill-on-bad-exit=1");
   return options;
 }
 

@@ -27,6 +27,8 @@ struct Orders {
   bool binds = true;
   bool tags_output = false;
   std::string output_folder;
+  bool respawns = false;
+  std::string tracker;  // That of `tutti run`, for local ranks and for replacements.
   // By rank, and repeating where they are shorter than the job. The last two overrule the launcher. All may be empty.
   std::vector<int> devices;
   std::vector<int> local_ranks;
@@ -37,7 +39,6 @@ struct Orders {
 
   // Only for local ranks, which have no launcher to tell them.
   int rank = 0;
-  std::string tracker;
   int report_fd = 2;
 };
 
@@ -54,7 +55,7 @@ std::string encode_cycle(const std::vector<int>& numbers);
 
 struct Notice {
   // `stopped`: Slurm ended the program, with the signal in `wait_status`. That takes back an earlier failure.
-  enum class Event { failed, stopped, paused };
+  enum class Event { failed, stopped, paused, replaced };
 
   Event event = Event::failed;
   int rank = 0;

@@ -48,6 +48,7 @@ constexpr Option run_options[] = {
     {"env,x", "NAME[=VALUE]", "Pass this variable to the ranks too; may be repeated", true},
     {"bind", "HOW", "near (the rank's GPU or adapter; the default) or none"},
     {"survive", nullptr, "Let the other ranks go on when one dies"},
+    {"respawn", "N", "Start up to N replacements for ranks that die; they call tutti_join"},
     {"tag-output", nullptr, "Start each line of output with its rank"},
     {"output-dir", "FOLDER", "Write each rank's output to rank-N.out and rank-N.err there"},
     {"master-addr", "HOST", "MASTER_ADDR; by default the host of rank 0"},
@@ -141,6 +142,7 @@ std::string quote(const std::string& word) {
 std::string export_variables(Job& job, const CommandLine& options) {
   Arguments entries = values_of(options, "env");
   if (options.has("net")) entries.push_back("TUTTI_NET_PLUGIN=" + options.text("net"));
+  if (job.orders.respawns) entries.push_back(fmt::format("TUTTI_RESPAWN={}", job.replacements));
   if (options.has("rank-table"))
     entries.push_back("RANK_TABLE_FILE=" + std::filesystem::absolute(options.text("rank-table")).string());
   // Otherwise srun, also where mpirun starts it, waits in silence for the CPUs of the step around it.
@@ -171,9 +173,9 @@ std::string export_variables(Job& job, const CommandLine& options) {
 
 // Unsets the variables by which the new ranks would take themselves for members of a job around this one.
 void leave_outer_job() {
-  if (has_tracker_of_outer_job()) unsetenv("TUTTI_TRACKER");
-  for (const char* name :
-       {"RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_USE_AGENT_STORE"})
+  if (has_tracker_of_outer_job() || !variable("TUTTI_JOIN").empty()) unsetenv("TUTTI_TRACKER");
+  for (const char* name : {"RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT",
+                           "TORCHELASTIC_USE_AGENT_STORE", "TUTTI_JOIN", "TUTTI_RESPAWN"})
     unsetenv(name);
 }
 
@@ -183,7 +185,9 @@ Job plan_job(const CommandLine& options, Arguments program) {
     throw UsageError("give either --tag-output or --output-dir.");
   Job job{.launcher_options = values_of(options, "launcher-option"),
           .oversubscribes = options.has("oversubscribe"),
-          .survives = options.has("survive")};
+          .survives = options.has("survive"),
+          .replacements = options.number("respawn", 0, 1'000'000'000, 0)};
+  job.orders.respawns = job.replacements > 0;
   job.orders.program = std::move(program);
   job.orders.binds = choose("binding", options.text("bind", "near"), {"near", "none"}) == 0;
   job.orders.tags_output = options.has("tag-output");
@@ -224,7 +228,7 @@ int start_job(Job job) {
   if (std::string unused; !write_all(host_file.get(), hand_over_placement(job, path, unused)))
     fail_system("write the launcher's host file");
   // A tracker of the user's would not know a new secret.
-  const bool meets_elsewhere = job.orders.launcher != LauncherKind::local && !variable("TUTTI_TRACKER").empty();
+  const bool meets_elsewhere = !job.has_own_tracker() && !variable("TUTTI_TRACKER").empty();
   if (!meets_elsewhere && trim(variable("TUTTI_SECRET")).empty())
     setenv("TUTTI_SECRET", to_hex(random_value<Secret>()).c_str(), 1);
   return supervise(std::move(job));

@@ -82,27 +82,27 @@ class Output {
   std::string pending_;
 };
 
-int run_front(const Orders& orders, const Identity& identity, const Signals& signals) {
-  if (orders.binds) bind_near_devices(identity);
-  Output out(orders, identity.rank, stdout), err(orders, identity.rank, stderr);
-  Pipe lifeline;
-  adopt_orphans();
-  const pid_t keeper = start_child(fmt::format("rank {}", identity.rank), 0, [&] {
+// The program's exit code, or none where it is to be replaced.
+std::optional<int> run_keeper(const Orders& orders, int rank, const Signals& signals, Output& out, Output& err) {
+  Pipe lifeline, replacement;
+  const pid_t keeper = start_child(fmt::format("rank {}", rank), 0, [&] {
     lifeline.writer = {};
     out.close_source();
     err.close_source();
-    return keep_program(orders, identity.rank, signals, lifeline.reader, [&] {
+    return keep_program(orders, rank, signals, lifeline.reader, replacement.writer, [&] {
       out.redirect();
       err.redirect();
     });
   });
 
+  bool is_told_to_stop = false;
   std::optional<int> code;
   while (!code) {
     wait_for_any({signals.fd(), out.source(), err.source()}, {});
     while (const std::optional<Signal> signal = signals.next()) {
       const int number = meaning_of_signal(orders.launcher, signal->number);
       if (number != SIGCHLD && number != SIGPIPE) kill(keeper, number);
+      is_told_to_stop |= Signal{number}.asks_to_stop();
     }
     out.relay();
     err.relay();
@@ -114,7 +114,16 @@ int run_front(const Orders& orders, const Identity& identity, const Signals& sig
   kill_descendants();
   out.finish();
   err.finish();
-  return *code;
+  return is_ready(replacement.reader.get()) && !is_told_to_stop ? std::nullopt : code;
+}
+
+int run_front(const Orders& orders, const Identity& identity, const Signals& signals) {
+  if (orders.binds) bind_near_devices(identity);
+  Output out(orders, identity.rank, stdout), err(orders, identity.rank, stderr);
+  adopt_orphans();
+  for (;; setenv("TUTTI_JOIN", orders.tracker.c_str(), 1)) {
+    if (const std::optional<int> code = run_keeper(orders, identity.rank, signals, out, err)) return *code;
+  }
 }
 
 }  // namespace

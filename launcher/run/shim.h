@@ -15,8 +15,9 @@ namespace tutti::launcher {
 int run_shim(const Orders& orders);
 
 // The keeper, in a child of the front. `lifeline` ends when the front does. `redirect` runs in the program's process.
+// It writes to `replacement` where the front is to start the program again.
 int keep_program(const Orders& orders, int rank, const Signals& signals, const Descriptor& lifeline,
-                 const std::function<void()>& redirect);
+                 const Descriptor& replacement, const std::function<void()>& redirect);
 
 // Tells `tutti run`.
 void notify(const Orders& orders, int rank, Notice::Event event, int wait_status = 0);

@@ -8,7 +8,7 @@
 #include <map>
 
 #include "../colour.h"
-#include "../tracker.h"
+#include "bootstrap/tracker.h"
 #include "job.h"
 #include "shim.h"
 #include "signalling.h"
@@ -58,17 +58,19 @@ class Supervisor {
  private:
   bool is_local() const { return job_.orders.launcher == LauncherKind::local; }
 
+  void start_tracker() {
+    const Settings settings(environ, nullptr);
+    tracker::Charter charter = tracker::charter_from(settings);
+    if (is_local()) charter.host = "127.0.0.1";
+    charter.rules = {.size = job_.orders.size, .until = TUTTI_TRACKER_UNTIL_DESTROYED};
+    charter.replacements = job_.replacements;
+    job_.orders.tracker = tracker_.emplace(charter, settings).address();
+  }
+
   void start() {
     const int report_fd = reports_.writer.get();
-    if (is_local()) {
-      tutti_tracker_config_t config = TUTTI_TRACKER_CONFIG_INIT;
-      config.host = "127.0.0.1";
-      config.size = job_.orders.size;
-      config.until = TUTTI_TRACKER_UNTIL_DESTROYED;
-      tracker_ = start_tracker(config);
-      job_.orders.tracker = address_of(tracker_);
-      job_.orders.report_fd = report_fd;
-    }
+    if (is_local()) job_.orders.report_fd = report_fd;
+    if (job_.has_own_tracker()) start_tracker();
     const Descriptor typed = is_local() ? Descriptor() : relay_terminal();
     for (const Arguments& command : commands_of(job_)) {
       const int index = static_cast<int>(children_.size());
@@ -137,6 +139,7 @@ class Supervisor {
     write_all(STDERR_FILENO, filter_.pass(bytes, notices));
     for (const Notice& notice : notices) {
       if (notice.event == Notice::Event::failed) note_failure(notice);
+      if (notice.event == Notice::Event::replaced) note_replacement(notice);
       if (notice.event == Notice::Event::paused) ++paused_ranks_;
       if (notice.event == Notice::Event::stopped) {
         std::erase_if(failures_, [&](const Notice& failure) { return failure.rank == notice.rank; });
@@ -144,6 +147,11 @@ class Supervisor {
       }
     }
     return true;
+  }
+
+  void note_replacement(const Notice& death) {
+    say(Colour::yellow, fmt::format("rank {} on {} {}. Starting replacement {} of {}.", death.rank, death.host,
+                                    describe_end(death.wait_status), ++replacements_, job_.replacements));
   }
 
   void note_failure(const Notice& failure) {
@@ -157,7 +165,7 @@ class Supervisor {
       say(Colour::yellow, fmt::format("rank {} on {} {}. Any others go on.", failure.rank, failure.host,
                                       describe_end(failure.wait_status)));
     } else if (!stop_time_) {
-      const bool acts_alone = is_local() || job_.orders.launcher == LauncherKind::mpich;
+      const bool acts_alone = is_local() || job_.orders.launcher == LauncherKind::mpich || job_.orders.respawns;
       stop_time_ = Clock::now() + (acts_alone ? 0s : time_for_launcher);
     }
   }
@@ -195,6 +203,8 @@ class Supervisor {
     for (size_t i = 1; i < failures_.size(); ++i) later.push_back(failures_[i].rank);
     std::sort(later.begin(), later.end());
     if (!later.empty()) text += fmt::format(" Then {} failed.", format_ranks(later));
+    if (job_.orders.respawns)
+      text += replacements_ == job_.replacements ? " No replacement was left." : " The job was not running.";
     if (!job_.orders.output_folder.empty())
       text += fmt::format(" See {}.", output_file(job_.orders, first.rank, "err"));
     return text;
@@ -227,13 +237,14 @@ class Supervisor {
   const Signals signals_{SIGUSR1, SIGUSR2, SIGTSTP};
   Pipe reports_;
   NoticeFilter filter_;
-  Tracker tracker_;
+  std::optional<tracker::Tracker> tracker_;
   std::map<pid_t, int> children_;  // The launcher, or the local ranks with their numbers.
   std::vector<Notice> failures_;   // The earliest is first.
   int launcher_status_ = 0;
   int stop_signal_ = 0;
   int slurm_signal_ = 0;
   int paused_ranks_ = 0;
+  int replacements_ = 0;
   Instant signal_time_;
   std::optional<Instant> stop_time_;
   std::optional<Instant> kill_time_;  // Set once the children have been told to stop.

@@ -22,7 +22,7 @@ thread_local uint64_t thread_context = 0;
   fail(TUTTI_ERROR_STALE_HANDLE, "The context handle is stale: the context was destroyed.");
 }
 
-uint64_t create_context(const tutti_config_t* given) {
+uint64_t create_context(const tutti_config_t* given, Context::Start start) {
   tutti_config_t config = TUTTI_CONFIG_INIT;
   if (given != nullptr) {
     if (given->struct_size < sizeof config) {
@@ -34,9 +34,25 @@ uint64_t create_context(const tutti_config_t* given) {
   // For an MPI that Tutti starts, and whatever else opens descriptors during init.
   const StandardDescriptorGuard guard;
   const RestoreFloatMode float_mode;
-  const uint64_t handle = context_table().add(std::make_unique<Context>(config));
+  const uint64_t handle = context_table().add(std::make_unique<Context>(config, start));
   ++live_contexts;
   return handle;
+}
+
+uint64_t start_rank(const tutti_config_t* config, Context::Start start) {
+  // Threads cannot share the default context, so each rank's own becomes its thread's current one.
+  if (config != nullptr && config->bootstrap == TUTTI_BOOTSTRAP_THREADS) {
+    if (context_table().pin(thread_context))
+      fail(TUTTI_ERROR_ARGUMENT, "This thread already has a context. Call tutti_finalize first.");
+    return thread_context = create_context(config, start);
+  }
+  if (is_initializing.exchange(true)) fail(TUTTI_ERROR_ARGUMENT, "Another thread is in tutti_init.");
+  struct Done {
+    ~Done() { is_initializing = false; }
+  } const done;
+  if (context_table().pin(default_context))
+    fail(TUTTI_ERROR_ARGUMENT, "Tutti is already initialized. Call tutti_finalize first, or use tutti_context_create.");
+  return default_context = create_context(config, start);
 }
 
 bool destroy_context(uint64_t handle) {
@@ -47,7 +63,7 @@ bool destroy_context(uint64_t handle) {
   // Queued calls and undelivered data wait for peers.
   advance_mpi_during([&] {
     const std::unique_ptr<Context> leaving = std::move(context);
-    if (const std::optional<Error> mismatch = leaving->groups().leave()) throw Error(*mismatch);
+    if (const std::optional<Error> mismatch = leaving->leave()) throw Error(*mismatch);
   });
   return true;
 }
@@ -74,22 +90,14 @@ void require_init() {
 using namespace tutti;
 
 tutti_result_t tutti_init(const tutti_config_t* config) {
+  return guarded([&] { start_rank(config, Context::Start::init); });
+}
+
+tutti_result_t tutti_join(const tutti_config_t* config, tutti_group_t* grown) {
   return guarded([&] {
-    // Threads cannot share the default context, so each rank's own becomes its thread's current one.
-    if (config != nullptr && config->bootstrap == TUTTI_BOOTSTRAP_THREADS) {
-      if (context_table().pin(thread_context))
-        fail(TUTTI_ERROR_ARGUMENT, "This thread already has a context. Call tutti_finalize first.");
-      thread_context = create_context(config);
-      return;
-    }
-    if (is_initializing.exchange(true)) fail(TUTTI_ERROR_ARGUMENT, "Another thread is in tutti_init.");
-    struct Done {
-      ~Done() { is_initializing = false; }
-    } const done;
-    if (context_table().pin(default_context))
-      fail(TUTTI_ERROR_ARGUMENT,
-           "Tutti is already initialized. Call tutti_finalize first, or use tutti_context_create.");
-    default_context = create_context(config);
+    required(grown, "tutti_join", "grown") = nullptr;
+    if (const auto context = context_table().pin(start_rank(config, Context::Start::join)))
+      *grown = to_opaque<tutti_group_t>(context->joined());
   });
 }
 
@@ -103,7 +111,7 @@ tutti_result_t tutti_finalize(void) {
 tutti_result_t tutti_context_create(const tutti_config_t* config, tutti_context_t* out) {
   return guarded([&] {
     required(out, "tutti_context_create", "out") = nullptr;
-    *out = to_opaque<tutti_context_t>(create_context(config));
+    *out = to_opaque<tutti_context_t>(create_context(config, Context::Start::init));
   });
 }
 

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "api/admission.h"
+#include "bootstrap/tracker_wire.h"
 #include "support/text.h"
 
 using namespace tutti;
@@ -36,12 +37,26 @@ tutti_result_t tutti_group_create(const char* name, const int* world_ranks, int 
   });
 }
 
+tutti_result_t tutti_group_create_within(tutti_group_t parent, const char* name, const int* ranks, int count,
+                                         tutti_group_t* out) {
+  return guarded([&] {
+    if (out != nullptr) *out = nullptr;
+    const GroupPin pin = pin_group(parent);
+    required(out, "tutti_group_create_within", "out");
+    required(name, "tutti_group_create_within", "name");
+    if (count > 0) required(ranks, "tutti_group_create_within", "ranks");
+    std::vector<int> world_ranks(ranks, ranks + std::max(count, 0));
+    for (int& rank : world_ranks) rank = pin->to_world_rank(rank);
+    *out = to_opaque<tutti_group_t>(pin->owner().create(name, world_ranks));
+  });
+}
+
 tutti_result_t tutti_group_find(const char* name, tutti_group_t* out) {
   return guarded([&] {
     if (out != nullptr) *out = nullptr;
     const auto context = current_context();
     required(name, "tutti_group_find", "name");
-    required(out, "tutti_group_find", "out") = to_opaque<tutti_group_t>(context->groups().find(name));
+    required(out, "tutti_group_find", "out") = to_opaque<tutti_group_t>(context->find(name));
   });
 }
 
@@ -63,7 +78,7 @@ tutti_result_t tutti_group_split(tutti_group_t parent, int color, int key, tutti
 tutti_result_t tutti_group_destroy(tutti_group_t group) {
   return guarded([&] {
     Groups& owner = pin_group(group)->owner();
-    if (!owner.destroy(to_handle(group))) fail_for_bad_group(group);
+    if (!owner.context().destroy(owner, to_handle(group))) fail_for_bad_group(group);
   });
 }
 
@@ -122,6 +137,29 @@ tutti_result_t tutti_group_shrink(tutti_group_t group, tutti_group_t* survivors)
     required(survivors, "tutti_group_shrink", "survivors");
     *survivors = to_opaque<tutti_group_t>(pin->owner().shrink(*pin));
   });
+}
+
+tutti_result_t tutti_group_grow(tutti_group_t group, int count, tutti_group_t* grown) {
+  return guarded([&] {
+    if (grown != nullptr) *grown = nullptr;
+    const HeldGroup held(group);
+    Sequencer::Entry entry(held.communicator.sequencer());
+    try {
+      held.communicator.group().check();
+      if (grown == nullptr) fail(TUTTI_ERROR_ARGUMENT, "`grown` is NULL.");
+      if (const int most = tracker::most_workers - held.communicator.group().size(); count < 0 || count > most)
+        fail(TUTTI_ERROR_ARGUMENT, "`count` is {}, but must be from 0 to {}.", count, most);
+      const StandardDescriptorGuard guard;
+      *grown = to_opaque<tutti_group_t>(held.group.owner().context().grow(held.group, entry, count));
+    } catch (...) {
+      refuse_collective(held.communicator, entry, CallKind::grow);
+    }
+  });
+}
+
+tutti_result_t tutti_job_address(tutti_group_t group, const char** address) {
+  return ask(group, address, "tutti_job_address",
+             [](const Group& g) { return g.owner().context().job_address().c_str(); });
 }
 
 tutti_result_t tutti_group_completed(tutti_group_t group, uint64_t* call) {

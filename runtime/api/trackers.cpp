@@ -71,14 +71,13 @@ tutti_tracker_config_t read_config(const tutti_tracker_config_t* given) {
 
 std::unique_ptr<Tracker> create_tracker(const tutti_tracker_config_t& config) {
   const Settings settings(environ, config.settings);
-  if (const std::optional<Error>& problem = settings.problem()) throw Error(*problem);
-  const tracker::Charter charter{
-      .host = std::string(trim(config.host == nullptr ? "" : config.host)),
-      .ports = config.port != 0 ? Ports{config.port, config.port} : parse_ports(settings.text("TUTTI_PORT_RANGE")),
-      .rules = {config.size, config.order, config.until},
-      // Trimmed, as the workers' setting is.
-      .secret = config.secret != nullptr ? std::string(trim(config.secret)) : settings.text("TUTTI_SECRET"),
-      .timeout = to_duration(config.timeout_seconds)};
+  tracker::Charter charter = tracker::charter_from(settings);
+  charter.host = trim(config.host == nullptr ? "" : config.host);
+  if (config.port != 0) charter.ports = {config.port, config.port};
+  charter.rules = {config.size, config.order, config.until};
+  // Trimmed, as the workers' setting is.
+  if (config.secret != nullptr) charter.secret = trim(config.secret);
+  charter.timeout = to_duration(config.timeout_seconds);
   return std::make_unique<Tracker>(charter, settings);
 }
 

@@ -56,6 +56,11 @@ void Bootstrap::take_seats() noexcept {
 }
 
 std::unique_ptr<Bootstrap> start_bootstrap(const tutti_config_t& config, const Settings& settings) {
+  if (config.bootstrap == TUTTI_BOOTSTRAP_AUTO && settings.find("TUTTI_JOIN") != nullptr) {
+    fail(TUTTI_ERROR_SETTING,
+         "init: TUTTI_JOIN is set, so this process is a newcomer to a job that runs already, as under `tutti run "
+         "--respawn`. Call tutti_join in place of tutti_init, or unset the variable.");
+  }
   keep_loaded_mpi_moving(settings);
   switch (config.bootstrap) {
     case TUTTI_BOOTSTRAP_AUTO:

@@ -22,6 +22,10 @@ class Bootstrap {
   virtual int rank() const = 0;
   virtual int size() const = 0;
   virtual const char* name() const = 0;
+  // How often the job had grown when this world was made.
+  virtual int generation() const { return 0; }
+  // The address of the tracker at which the ranks have met, if that outlives init.
+  virtual std::string lasting_tracker() const { return {}; }
   // Every rank's bytes. Throws where a rank has not come within the timeout.
   virtual std::shared_ptr<const RankTable> all_gather(const std::string& mine, Duration timeout) = 0;
   // A text that all ranks have and that nobody can read off the network, or else empty. All ranks call it together,

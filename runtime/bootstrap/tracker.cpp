@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <mutex>
 
+#include "bootstrap/tracker_lobby.h"
 #include "peers/acceptor.h"
 #include "peers/connection.h"
 #include "peers/endpoints.h"
@@ -43,7 +44,10 @@ class Server {
         key_(make_key(charter.secret, charter.job)),
         tag_(job_tag(charter.job)),
         timeout_(charter.timeout),
+        on_setback_(charter.on_setback),
         outcome_(outcome),
+        lobby_(charter.replacements, {std::bind_front(&Server::send, this), std::bind_front(&Server::has_workers, this),
+                                      [this](const Error& death) { report(death, true); }}),
         acceptor_(std::move(listeners),
                   {std::bind_front(&Server::greet, this), std::bind_front(&Server::interview, this),
                    std::bind_front(&Server::note_shortage, this)}) {
@@ -56,14 +60,18 @@ class Server {
   void run() {
     for (check_time(); !is_done(); check_time()) {
       if (!serve_once()) return end_all({TUTTI_ERROR_ABORTED, "The tracker was destroyed before its work was done."});
+      if (lobby_.has_waiting_newcomers() && has_had_a_job() && !lobby_.is_job_running()) lobby_.turn_away();
     }
+    lobby_.turn_away();
+    if (deaths_ > lobby_.admissions()) outcome_.report(first_death_, false);
   }
 
  private:
   // A connection that has proven the key.
   struct Guest {
     std::unique_ptr<Connection> connection;
-    std::shared_ptr<Meeting> meeting;  // Null until its first message.
+    std::shared_ptr<Meeting> meeting;  // Null until its first message, and in the lobby.
+    bool is_in_lobby = false;
     bool awaits_room = false;
   };
 
@@ -87,7 +95,7 @@ class Server {
   }
 
   void note_shortage(int problem) {
-    const auto has_joined = [](const auto& entry) { return entry.second.meeting != nullptr; };
+    const auto has_joined = [](const auto& entry) { return entry.second.meeting || entry.second.is_in_lobby; };
     if (acceptor_.has_visitors() || !meeting_->expects_workers() || !std::ranges::all_of(guests_, has_joined)) return;
     meeting_->end_with({TUTTI_ERROR_SYSTEM, fmt::format("init: the tracker cannot accept more than {} workers: {}.",
                                                         guests_.size(), describe_errno(problem))});
@@ -100,8 +108,24 @@ class Server {
   }
 
   void open_meeting() {
-    meeting_ = std::make_shared<Meeting>(rules_, [this](WorkerId id, const std::string& body) { send(id, body); });
+    meeting_ =
+        std::make_shared<Meeting>(rules_, std::bind_front(&Server::send, this), std::bind_front(&Server::report, this));
     since_failure_.reset();
+  }
+
+  void report(const Error& cause, bool is_death) {
+    if (is_death && deaths_++ == 0) first_death_ = cause;
+    const bool is_outlived = is_death || rules_.until == TUTTI_TRACKER_UNTIL_DESTROYED;
+    on_setback_&& is_outlived ? on_setback_(cause) : outcome_.report(cause, false);
+  }
+
+  bool has_had_a_job() const { return meeting_->has_assigned_ranks() || meeting_->failure(); }
+
+  bool has_workers() const {
+    return std::ranges::any_of(guests_, [](const auto& entry) {
+      const Meeting* meeting = entry.second.meeting.get();
+      return meeting != nullptr && meeting->has_assigned_ranks() && !meeting->failure();
+    });
   }
 
   bool expects_workers() {
@@ -110,7 +134,7 @@ class Server {
 
   bool is_done() {
     if (rules_.until == TUTTI_TRACKER_UNTIL_DESTROYED) return false;
-    return meeting_->is_complete() || (meeting_->failure() && !expects_workers());
+    return (meeting_->is_complete() && !lobby_.has_members()) || (meeting_->failure() && !expects_workers());
   }
 
   std::shared_ptr<Meeting> meeting_to_join() {
@@ -148,33 +172,33 @@ class Server {
   // False where the connection has ended.
   bool serve(WorkerId id, Guest& guest) {
     Connection& connection = *guest.connection;
-    bool stays = true;
     try {
       connection.flush();
       watch_for_room(id, guest);
       // One message at a time, so that nobody holds the others up.
       const std::optional<Message> message = connection.receive();
       if (!message) return true;
-      if (!guest.meeting) guest.meeting = meeting_to_join();
-      guest.meeting->hear(id, message->body);
+      guest.is_in_lobby |= !guest.meeting && Lobby::is_addressed_by(message->body);
+      if (!guest.meeting && !guest.is_in_lobby) guest.meeting = meeting_to_join();
+      guest.is_in_lobby ? lobby_.hear(id, message->body) : guest.meeting->hear(id, message->body);
+      return true;
     } catch (const Error& error) {
-      if (guest.meeting) guest.meeting->lose(id, error.what());
-      stays = false;
+      guest.meeting ? guest.meeting->lose(id, error.what()) : lobby_.lose(id, error.what());
+      return false;
     }
-    if (guest.meeting && guest.meeting->failure()) outcome_.report(guest.meeting->failure(), false);
-    return stays;
   }
 
   void check_time() {
-    if (timeout_ != Duration{} && since_start_.lap() > timeout_ && !meeting_->has_assigned_ranks()) {
+    if (timeout_ != Duration{} && since_start_.lap() > timeout_ && !has_had_a_job()) {
+      // It ends even a tracker that outlives its jobs.
+      on_setback_ = nullptr;
       meeting_->give_up(fmt::format("{} s (the tracker's timeout)", to_seconds(timeout_)));
     }
-    if (!meeting_->failure()) return;
-    since_failure_.lap();
-    outcome_.report(meeting_->failure(), false);
+    if (meeting_->failure()) since_failure_.lap();
   }
 
   void end_all(const Error& cause) {
+    on_setback_ = nullptr;
     meeting_->end_with(cause);
     for (const auto& [id, guest] : guests_) {
       if (guest.meeting) guest.meeting->end_with(cause);
@@ -187,7 +211,11 @@ class Server {
   const Secret key_;
   const int tag_;
   Duration timeout_;
+  std::function<void(const Error&)> on_setback_;
   Outcome& outcome_;
+  Lobby lobby_;
+  int deaths_ = 0;
+  std::optional<Error> first_death_;
   Poller poller_;
   std::map<WorkerId, Guest> guests_;
   std::shared_ptr<const std::string> last_sent_;
@@ -200,6 +228,11 @@ class Server {
 };
 
 }  // namespace
+
+Charter charter_from(const Settings& settings) {
+  if (const std::optional<Error>& problem = settings.problem()) throw Error(*problem);
+  return {.ports = parse_ports(settings.text("TUTTI_PORT_RANGE")), .secret = settings.text("TUTTI_SECRET")};
+}
 
 Tracker::Tracker(Charter charter, const Settings& settings) : outcome_(std::make_shared<Outcome>()) {
   Post post = open_post("tracker", charter.host, charter.ports, settings.text("TUTTI_SOCKET_IFNAME"));

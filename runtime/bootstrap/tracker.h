@@ -18,10 +18,17 @@ struct Charter {
   std::string host;  // As for open_post.
   Ports ports;
   Rules rules;
-  std::string secret;  // Empty: beyond loopback the user's key.
-  std::string job;     // As for make_key.
-  Duration timeout{};  // For all workers to join. 0: none.
+  std::string secret;    // Empty: beyond loopback the user's key.
+  std::string job;       // As for make_key.
+  Duration timeout{};    // For all workers to join. 0: none.
+  int replacements = 0;  // How many a launcher may start.
+  // With this, the tracker's thread tells of what it outlives, and `wait` does not: deaths past init, unless fewer
+  // newcomers have joined by the end, and where it serves one init after another, their failures.
+  std::function<void(const Error&)> on_setback;
 };
+
+// With the ports and the secret that the settings give. Throws where they have a bad value.
+Charter charter_from(const Settings& settings);
 
 struct Outcome;
 

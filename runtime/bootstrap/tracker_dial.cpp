@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "bootstrap/tracker_wire.h"
 #include "peers/dialer.h"
 #include "support/text.h"
 #include "support/user_key.h"
@@ -11,7 +10,7 @@ namespace tutti::tracker {
 namespace {
 
 constexpr Duration time_to_greet = 10s;
-constexpr Duration longest_dial_sleep = 50ms;
+constexpr Duration longest_rest = 50ms;
 // Two users may have started jobs with the same variables, and the other's tracker soon makes way.
 constexpr Duration patience_with_another_key = 10s;
 
@@ -37,10 +36,11 @@ class TrackerDialer final : public Dialer {
     if (directions_.are_guesses ? !user_key_.empty() && std::ranges::any_of(targets(), has_long_had_another_key)
                                 : std::ranges::all_of(targets(), is_foreign)) {
       fail(TUTTI_ERROR_SETTING, "init: cannot join the tracker at {}. {}", problems(),
-           directions_.may_use_user_key ? remedy_without_secret : "Check TUTTI_SECRET and TUTTI_TRACKER.");
+           directions_.may_use_user_key ? remedy_without_secret
+                                        : fmt::format("Check TUTTI_SECRET and {}.", directions_.source));
     }
-    const char* remedy = directions_.are_guesses ? "Rank 0 runs it: check that it calls init, and MASTER_ADDR"
-                                                 : "Check that it runs, and TUTTI_TRACKER";
+    const std::string remedy = directions_.are_guesses ? "Rank 0 runs it: check that it calls init, and MASTER_ADDR"
+                                                       : fmt::format("Check that it runs, and {}", directions_.source);
     if (is_spent()) {
       fail(TUTTI_ERROR_NETWORK, "init: cannot reach the tracker in {} attempt(s) (TUTTI_TRACKER_RETRIES) at {}. {}.",
            targets().front().failures, problems(), remedy);
@@ -92,12 +92,21 @@ class TrackerDialer final : public Dialer {
 
 }  // namespace
 
-std::vector<Endpoint> parse_address(std::string_view text) {
+std::vector<Endpoint> parse_address(std::string_view text, const char* source) {
   std::vector<Endpoint> endpoints = parse_endpoints(text);
   if (endpoints.empty())
-    fail(TUTTI_ERROR_SETTING, "TUTTI_TRACKER={} is not host:port. Write it like node1:9091 or [fd00::1]:9091.",
+    fail(TUTTI_ERROR_SETTING, "{}={} is not host:port. Write it like node1:9091 or [fd00::1]:9091.", source,
          printable(text));
   return endpoints;
+}
+
+Directions directions_to(std::vector<Endpoint> endpoints, const Settings& settings, const std::string& job) {
+  const std::string secret = settings.text("TUTTI_SECRET");
+  Directions directions{
+      .endpoints = std::move(endpoints), .key = make_key(secret, job), .job = job, .may_use_user_key = secret.empty()};
+  if (settings.find("TUTTI_TRACKER_RETRIES") != nullptr)
+    directions.retries = static_cast<int>(settings.number("TUTTI_TRACKER_RETRIES"));
+  return directions;
 }
 
 std::unique_ptr<Connection> dial(const Directions& directions, Duration timeout,
@@ -112,9 +121,29 @@ std::unique_ptr<Connection> dial(const Directions& directions, Duration timeout,
     check(waited);
     dialer.throw_if_hopeless(waited, timeout);
     std::vector<pollfd> events;
-    const timespec limit = to_timespec(std::clamp<Duration>(dialer.watch(events) - waited, {}, longest_dial_sleep));
+    const timespec limit = to_timespec(std::clamp<Duration>(dialer.watch(events) - waited, {}, longest_rest));
     ppoll(events.data(), events.size(), &limit, nullptr);
   }
+}
+
+std::optional<Message> receive_or_rest(Connection& connection) {
+  connection.flush();
+  if (std::optional<Message> message = connection.receive()) return message;
+  pollfd event = connection.awaited_events();
+  poll(&event, 1, longest_rest / 1ms);
+  return {};
+}
+
+std::string answer_in(const Message& message, Kind wanted) {
+  Reader reader(message.body);
+  const auto kind = reader.get<Kind>();
+  if (kind == Kind::failure) throw get_error(reader);
+  if (kind != wanted) fail_for_garbled_answer();
+  return message.body.substr(sizeof kind);
+}
+
+void fail_for_garbled_answer() {
+  fail(TUTTI_ERROR_NETWORK, "init: the tracker's answer is garbled. Install the same Tutti on every host.");
 }
 
 }  // namespace tutti::tracker

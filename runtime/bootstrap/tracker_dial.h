@@ -6,14 +6,13 @@
 #include <optional>
 #include <vector>
 
+#include "bootstrap/tracker_wire.h"
 #include "peers/connection.h"
 #include "peers/endpoints.h"
 #include "support/clock.h"
+#include "support/settings.h"
 
 namespace tutti::tracker {
-
-// The value of TUTTI_TRACKER. Throws where it is not a list of host:port.
-std::vector<Endpoint> parse_address(std::string_view text);
 
 struct Directions {
   std::vector<Endpoint> endpoints;
@@ -24,11 +23,23 @@ struct Directions {
   std::optional<int> retries;  // None: often, until the timeout.
   // The endpoints are guesses, so another job's tracker there is no error.
   bool are_guesses = false;
+  const char* source = "TUTTI_TRACKER";  // Of the endpoints, for messages.
 };
+
+// The value of the setting `source`. Throws where it is not a list of host:port.
+std::vector<Endpoint> parse_address(std::string_view text, const char* source = "TUTTI_TRACKER");
+// With the secret and the retries of the settings.
+Directions directions_to(std::vector<Endpoint> endpoints, const Settings& settings, const std::string& job = {});
 
 // The first connection on which a tracker has proven the key and greeted. `check` gets the time that has passed, at
 // least 20 times a second, and may throw. `proven_user_key` gets the user's key if that was the one.
 std::unique_ptr<Connection> dial(const Directions& directions, Duration timeout,
                                  const std::function<void(Duration)>& check, std::string* proven_user_key = nullptr);
+
+// The tracker's next message. Where none has come, it sleeps until there is news, for a twentieth of a second at most.
+std::optional<Message> receive_or_rest(Connection& connection);
+// The message without its kind. Throws where it is a failure, or not what was wanted.
+std::string answer_in(const Message& message, Kind wanted);
+[[noreturn]] void fail_for_garbled_answer();
 
 }  // namespace tutti::tracker

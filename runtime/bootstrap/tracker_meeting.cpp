@@ -11,8 +11,6 @@ namespace {
 
 constexpr size_t most_workers_named = 8;
 
-[[noreturn]] void refuse_message() { fail(TUTTI_ERROR_NETWORK, "it sent a garbled message"); }
-
 std::string describe(const Applicant& worker) {
   const std::string task = worker.task.empty() ? "" : fmt::format("task \"{}\", ", printable(worker.task));
   const std::string name = worker.rank == TUTTI_NO_RANK ? "a worker" : fmt::format("rank {}", worker.rank);
@@ -29,6 +27,11 @@ bool comes_before(const Applicant& first, const Applicant& second, tutti_tracker
 }
 
 }  // namespace
+
+Error death_of(const Applicant& worker, std::string_view when, std::string_view how) {
+  return {TUTTI_ERROR_PEER,
+          fmt::format("{} vanished {}: {}. See its output for the cause.", describe(worker), when, how)};
+}
 
 void Meeting::hear(WorkerId id, std::string_view message) {
   Reader reader(message);
@@ -160,10 +163,11 @@ void Meeting::advance(Worker& worker, Stage from, Stage to) {
 void Meeting::lose(WorkerId id, std::string_view how) {
   const auto found = workers_.find(id);
   if (found == workers_.end() || found->second.stage == Stage::complete) return;
-  const Worker& worker = found->second;
-  end_with(
-      {TUTTI_ERROR_PEER, fmt::format("{} vanished {}: {}. See its output for the cause.", describe(worker.applicant),
-                                     worker.stage == Stage::started ? "without finalize" : "during init", how)});
+  Worker& worker = found->second;
+  if (worker.stage != Stage::started) return end_with(death_of(worker.applicant, "during init", how));
+  if (failure_) return;
+  advance(worker, Stage::started, Stage::complete);
+  report_(death_of(worker.applicant, "without finalize", how), true);
 }
 
 std::string Meeting::describe_missing() const {
@@ -198,6 +202,7 @@ void Meeting::end_with(const Error& cause) {
   failure_ = cause;
   const std::string message = failure_message(cause);
   for (const auto& [id, worker] : workers_) send_(id, message);
+  report_(cause, false);
 }
 
 bool Meeting::expects_workers() const {

@@ -22,11 +22,16 @@ struct Rules {
   tutti_tracker_until_t until = TUTTI_TRACKER_UNTIL_FINALIZE;
 };
 
+// `when` and `how` are phrases.
+Error death_of(const Applicant& worker, std::string_view when, std::string_view how);
+
 class Meeting {
  public:
-  // `send` must not call back.
+  // Neither must call back. `report` gets the job's failure, and each death past init, after which the job may go on.
   using Send = std::function<void(WorkerId, const std::string&)>;
-  Meeting(const Rules& rules, Send send) : rules_(rules), size_(rules.size), send_(std::move(send)) {}
+  using Report = std::function<void(const Error& cause, bool is_death)>;
+  Meeting(const Rules& rules, Send send, Report report)
+      : rules_(rules), size_(rules.size), send_(std::move(send)), report_(std::move(report)) {}
 
   // Throws where the message is garbled or out of turn. The caller then closes the connection and calls `lose`.
   void hear(WorkerId id, std::string_view message);
@@ -63,6 +68,7 @@ class Meeting {
   int size_;
   std::string size_source_ = "the tracker";
   Send send_;
+  Report report_;
   std::map<WorkerId, Worker> workers_;
   std::map<int, Worker*> claims_;
   std::vector<Worker*> by_rank_;

@@ -8,6 +8,13 @@
 //
 // A worker that has waited too long says `overdue`, since only the tracker knows who is missing. Either end may say
 // `failure`.
+//
+// In the lobby, after the greeting:
+//
+//   member:   invitation       which stands as long as its connection
+//   newcomer: knock            tracker: invitation, one that the newcomer has not tried
+//   newcomer: join             once it is a member, and later finalized
+//   launcher: replacement      tracker: replacement, with yes or no
 #pragma once
 
 #include <string>
@@ -18,7 +25,21 @@
 
 namespace tutti::tracker {
 
-enum class Kind : uint8_t { greeting, join, welcome, block, blocks, overdue, started, finalized, failure };
+enum class Kind : uint8_t {
+  greeting,
+  join,
+  welcome,
+  block,
+  blocks,
+  overdue,
+  started,
+  finalized,
+  failure,
+  // A connection that begins with one of these is for the lobby.
+  knock,
+  invitation,
+  replacement,
+};
 
 inline constexpr int most_workers = 1 << 20;
 inline constexpr size_t most_name_bytes = 256;
@@ -31,6 +52,8 @@ inline std::string failure_message(const Error& error) {
   put_error(writer, error);
   return writer.bytes();
 }
+
+[[noreturn]] inline void refuse_message() { fail(TUTTI_ERROR_NETWORK, "it sent a garbled message"); }
 
 struct Applicant {
   int rank = TUTTI_NO_RANK;
@@ -51,7 +74,7 @@ inline Applicant get_applicant(Reader& reader) {
   if (applicant.rank < TUTTI_NO_RANK || applicant.rank >= most_workers || applicant.size < 0 ||
       applicant.size > most_workers || applicant.host.size() > most_name_bytes ||
       applicant.task.size() > most_name_bytes) {
-    fail(TUTTI_ERROR_NETWORK, "it sent a garbled message");
+    refuse_message();
   }
   return applicant;
 }

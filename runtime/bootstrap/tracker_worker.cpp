@@ -1,13 +1,10 @@
 #include "bootstrap/tracker_worker.h"
 
-#include <poll.h>
-
 #include <algorithm>
 #include <atomic>
 #include <mutex>
 
 #include "bootstrap/tracker.h"
-#include "bootstrap/tracker_dial.h"
 #include "support/interrupt.h"
 #include "support/text.h"
 
@@ -18,7 +15,6 @@ constexpr Duration time_for_verdict = 2s;
 constexpr Duration time_to_tell_latecomers = 5s;
 // A cancelled init that reaches the tracker can tell the other workers.
 constexpr Duration dialling_time_when_cancelled = 200ms;
-constexpr int longest_sleep_ms = 50;
 
 // Not MASTER_PORT itself, where PyTorch's store is or will be, nor the next few, which people give to other jobs.
 constexpr int distance_from_master_port = 101;
@@ -48,7 +44,6 @@ class Cancellable {
 
   void check() const {
     if (is_cancelled_) fail(TUTTI_ERROR_ABORTED, "init was cancelled.");
-    check_interrupt();
   }
 
  private:
@@ -69,11 +64,14 @@ class Cancellable {
 
 class Worker final : public Bootstrap {
  public:
-  Worker(const Applicant& applicant, const Settings& settings, std::unique_ptr<Tracker> own_tracker)
+  Worker(const Applicant& applicant, const Settings& settings, std::string address, std::function<void()> check,
+         std::unique_ptr<Tracker> own_tracker)
       : applicant_(applicant),
+        address_(std::move(address)),
+        check_(std::move(check)),
         timeout_(settings.duration("TUTTI_TIMEOUT")),
         own_tracker_(std::move(own_tracker)),
-        cancellable_(std::make_unique<Cancellable>(settings.text("TUTTI_TRACKER"), applicant.rank)) {}
+        cancellable_(std::make_unique<Cancellable>(address_, applicant.rank)) {}
 
   ~Worker() override {
     try {
@@ -86,11 +84,12 @@ class Worker final : public Bootstrap {
   int rank() const override { return applicant_.rank; }
   int size() const override { return applicant_.size; }
   const char* name() const override { return "a tracker"; }
+  std::string lasting_tracker() const override { return ends_with_init_ ? "" : address_; }
 
   void join_at(const Directions& directions) {
     try {
       const auto check = [&](Duration waited) {
-        if (waited > dialling_time_when_cancelled) cancellable_->check();
+        if (waited > dialling_time_when_cancelled) check_wait();
       };
       connection_ = dial(directions, timeout_, check, &proven_user_key_);
       const std::string answer = ask(join_message(applicant_), Kind::welcome, timeout_);
@@ -131,7 +130,7 @@ class Worker final : public Bootstrap {
     try {
       send(begin(Kind::started).bytes());
       // The tracker may be a thread of this process, which must not exit before all have their last answer.
-      for (Stopwatch waited; ends_with_init_ && waited.lap() < timeout_ && !receive();) cancellable_->check();
+      for (Stopwatch waited; ends_with_init_ && waited.lap() < timeout_ && !receive();) check_wait();
     } catch (const std::exception&) {
       // The tracker has ended, and this rank needs it no more.
     }
@@ -141,8 +140,9 @@ class Worker final : public Bootstrap {
   }
 
  private:
-  [[noreturn]] static void fail_for_garbled_answer() {
-    fail(TUTTI_ERROR_NETWORK, "init: the tracker's answer is garbled. Install the same Tutti on every host.");
+  void check_wait() const {
+    cancellable_->check();
+    check_();
   }
 
   void send(std::string body) {
@@ -150,18 +150,13 @@ class Worker final : public Bootstrap {
     connection_->flush();
   }
 
-  // Sleeps briefly where no message has come.
   std::optional<Message> receive() {
     try {
-      connection_->flush();
-      if (std::optional<Message> message = connection_->receive()) return message;
+      return receive_or_rest(*connection_);
     } catch (const Error& error) {
       fail(TUTTI_ERROR_PEER, "init: lost the tracker: {}. Its process must run until every rank has ended init.",
            error.what());
     }
-    pollfd event = connection_->awaited_events();
-    poll(&event, 1, longest_sleep_ms);
-    return {};
   }
 
   // The answer without its kind.
@@ -169,14 +164,8 @@ class Worker final : public Bootstrap {
     send(std::move(question));
     bool is_overdue = false;
     for (Stopwatch stopwatch;;) {
-      cancellable_->check();
-      if (const std::optional<Message> message = receive()) {
-        Reader reader(message->body);
-        const auto kind = reader.get<Kind>();
-        if (kind == Kind::failure) throw get_error(reader);
-        if (kind != wanted) fail_for_garbled_answer();
-        return message->body.substr(sizeof kind);
-      }
+      check_wait();
+      if (const std::optional<Message> message = receive()) return answer_in(*message, wanted);
       const Duration waited = stopwatch.lap();
       if (waited > timeout + time_for_verdict) {
         fail(TUTTI_ERROR_TIMEOUT,
@@ -198,6 +187,8 @@ class Worker final : public Bootstrap {
   }
 
   Applicant applicant_;
+  std::string address_;  // Empty unless the settings name the tracker.
+  std::function<void()> check_;
   Duration timeout_;
   std::unique_ptr<Tracker> own_tracker_;
   std::unique_ptr<Cancellable> cancellable_;
@@ -206,24 +197,7 @@ class Worker final : public Bootstrap {
   bool ends_with_init_ = false;
 };
 
-Applicant describe_self(int rank, int size, const Settings& settings) {
-  if (size < 0 || size > most_workers || rank < TUTTI_NO_RANK || rank >= (size == 0 ? most_workers : size)) {
-    fail(TUTTI_ERROR_ARGUMENT, "init: rank {} of {} is out of range. Ranks count from 0, and a job has at most {}.",
-         rank, size, most_workers);
-  }
-  const std::string task = settings.text("TUTTI_TASK_ID");
-  if (task.size() > most_name_bytes) {
-    fail(TUTTI_ERROR_SETTING, "TUTTI_TASK_ID has {} bytes. Shorten it to {}.", task.size(), most_name_bytes);
-  }
-  return {rank, size, getpid(), host_name().substr(0, most_name_bytes), task};
-}
-
-std::unique_ptr<Bootstrap> start(const Applicant& applicant, Directions directions, const Settings& settings,
-                                 std::unique_ptr<Tracker> own_tracker) {
-  if (settings.find("TUTTI_TRACKER_RETRIES") != nullptr) {
-    directions.retries = static_cast<int>(settings.number("TUTTI_TRACKER_RETRIES"));
-  }
-  auto worker = std::make_unique<Worker>(applicant, settings, std::move(own_tracker));
+std::unique_ptr<Bootstrap> start(const Directions& directions, std::unique_ptr<Worker> worker) {
   worker->join_at(directions);
   return worker;
 }
@@ -239,13 +213,30 @@ Ports ports_of(const Master& master, const Settings& settings) {
 
 }  // namespace
 
+Applicant describe_self(int rank, int size, const Settings& settings) {
+  if (size < 0 || size > most_workers || rank < TUTTI_NO_RANK || rank >= (size == 0 ? most_workers : size)) {
+    fail(TUTTI_ERROR_ARGUMENT, "init: rank {} of {} is out of range. Ranks count from 0, and a job has at most {}.",
+         rank, size, most_workers);
+  }
+  const std::string task = settings.text("TUTTI_TASK_ID");
+  if (task.size() > most_name_bytes) {
+    fail(TUTTI_ERROR_SETTING, "TUTTI_TASK_ID has {} bytes. Shorten it to {}.", task.size(), most_name_bytes);
+  }
+  return {rank, size, getpid(), host_name().substr(0, most_name_bytes), task};
+}
+
 std::unique_ptr<Bootstrap> start_worker(int rank, int size, const Settings& settings) {
   const std::string address = settings.text("TUTTI_TRACKER");
   if (address.empty()) fail(TUTTI_ERROR_SETTING, "init: TUTTI_TRACKER is not set. Set it to the tracker's host:port.");
-  const std::string secret = settings.text("TUTTI_SECRET");
-  return start(describe_self(rank, size, settings),
-               {.endpoints = parse_address(address), .key = make_key(secret), .may_use_user_key = secret.empty()},
-               settings, nullptr);
+  const Applicant applicant = describe_self(rank, size, settings);
+  return start(directions_to(parse_address(address), settings),
+               std::make_unique<Worker>(applicant, settings, address, check_interrupt, nullptr));
+}
+
+std::unique_ptr<Bootstrap> start_invited_worker(const Directions& directions, int rank, int size,
+                                                const Settings& settings, std::function<void()> check) {
+  return start(directions,
+               std::make_unique<Worker>(describe_self(rank, size, settings), settings, "", std::move(check), nullptr));
 }
 
 std::unique_ptr<Bootstrap> start_worker_at(const Master& master, int rank, int size, const Settings& settings) {
@@ -258,19 +249,15 @@ std::unique_ptr<Bootstrap> start_worker_at(const Master& master, int rank, int s
                         .rules = {.size = size, .until = TUTTI_TRACKER_UNTIL_INIT},
                         .secret = settings.text("TUTTI_SECRET"),
                         .job = fmt::format("{} {}", master.port, master.run)};
-  Directions directions{.key = make_key(charter.secret, charter.job),
-                        .job = charter.job,
-                        .may_use_user_key = charter.secret.empty() && !is_local,
-                        .are_guesses = true};
-  std::unique_ptr<Tracker> tracker;
-  if (rank == 0) {
-    tracker = std::make_unique<Tracker>(charter, settings);
-    directions.endpoints = parse_address(tracker->address());
-  }
+  std::unique_ptr<Tracker> tracker = rank == 0 ? std::make_unique<Tracker>(charter, settings) : nullptr;
+  Directions directions = directions_to({}, settings, charter.job);
+  if (tracker) directions.endpoints = parse_address(tracker->address());
   for (int port = charter.ports.first; !tracker && port <= charter.ports.last; ++port) {
     directions.endpoints.push_back({is_local ? charter.host : master.host, port});
   }
-  return start(applicant, std::move(directions), settings, std::move(tracker));
+  directions.may_use_user_key &= !is_local;
+  directions.are_guesses = true;
+  return start(directions, std::make_unique<Worker>(applicant, settings, "", check_interrupt, std::move(tracker)));
 }
 
 bool cancel_init(std::string_view address, int rank) { return Cancellable::cancel(trim(address), rank); }

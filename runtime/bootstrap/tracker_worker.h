@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "bootstrap/bootstrap.h"
+#include "bootstrap/tracker_dial.h"
 
 namespace tutti::tracker {
 
@@ -14,6 +15,13 @@ std::unique_ptr<Bootstrap> start_worker(int rank, int size, const Settings& sett
 
 // At a tracker that rank 0 runs during its init.
 std::unique_ptr<Bootstrap> start_worker_at(const Master& master, int rank, int size, const Settings& settings);
+
+// At the tracker of one growth. While it waits, it calls `check` in place of looking for an interrupt.
+std::unique_ptr<Bootstrap> start_invited_worker(const Directions& directions, int rank, int size,
+                                                const Settings& settings, std::function<void()> check);
+
+// This process, as a tracker knows it. Throws where an argument or setting is out of range.
+Applicant describe_self(int rank, int size, const Settings& settings);
 
 // Any thread may call. False where this process has no such init.
 bool cancel_init(std::string_view address, int rank);

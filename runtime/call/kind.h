@@ -29,6 +29,7 @@ enum class CallKind : uint8_t {
   // Tutti's own, which must not pair with a program's.
   split,
   gpu_set_up,
+  grow,
   count,
 };
 
@@ -73,6 +74,7 @@ inline constexpr auto call_traits = [] {
       {"send/recv", C::barrier, private_counts},
       {"split", C::all_gather, gives_all},
       {"GPU set-up", C::all_gather, gives_all},
+      {"grow", C::all_gather, gives_all},
   });
 }();
 static_assert(call_traits.size() == static_cast<size_t>(CallKind::count));

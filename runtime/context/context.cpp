@@ -4,120 +4,125 @@
 
 #include <algorithm>
 
-#include "context/calibration.h"
-#include "context/routes.h"
-#include "engine/gpu/rank_gpu.h"
-#include "health/watchdog.h"
-#include "topology/home.h"
+#include "bootstrap/tracker.h"
+#include "context/newcomer.h"
+#include "support/user_key.h"
 
 namespace tutti {
-namespace {
 
-// After a failure a peer may be stopped or cut off, and never take what is left. Healthy groups' data still gets time.
-constexpr Duration data_patience_after_failure = 10s;
-constexpr Duration control_patience_after_failure = 1s;
-// A waiting rank and its watchdog wake some 80 times a second, which for 512 ranks took a whole core.
-constexpr int ranks_that_a_core_can_watch = 16;
-
-// A step of finalize that runs out of memory must not keep the later ones from stopping threads.
-template <typename Step>
-void despite_failure(const Log& log, Step step) noexcept {
-  try {
-    step();
-  } catch (...) {
-    log.write(Level::warn, Subsystem::init, "A step of finalize failed: {}", current_error().what());
+Context::Context(const tutti_config_t& config, Start start) {
+  const Settings settings(environ, config.settings);
+  if (start == Start::join) {
+    newcomer_ = std::make_unique<Newcomer>(config, settings);
+    first_ = newcomer_->join(*this);
+    lasting_lobby_ = newcomer_->lasting_lobby();
+    return;
   }
-}
-
-}  // namespace
-
-Context::Context(const tutti_config_t& config)
-    : settings_(environ, config.settings), bootstrap_(start_bootstrap(config, settings_)) {
+  const std::shared_ptr<Bootstrap> bootstrap = start_bootstrap(config, settings);
   try {
     try {
-      enrol();
+      lasting_lobby_ = bootstrap->lasting_tracker();
+      first_ = std::make_shared<World>(*this, settings, bootstrap);
     } catch (const std::bad_alloc&) {
       // Between two gathers, so the others have not been told.
-      bootstrap_->abandon(fmt::format("init failed on rank {}: Out of memory.", bootstrap_->rank()));
+      bootstrap->abandon(fmt::format("init failed on rank {}: Out of memory.", bootstrap->rank()));
       throw;
     }
   } catch (...) {
-    // The control thread calls into members that unwinding is about to destroy.
-    if (control_) control_->stop({});
-    bootstrap_->note_abort(current_error());
-    bootstrap_->end_gathers();
+    bootstrap->note_abort(current_error());
+    bootstrap->end_gathers();
     throw;
   }
-  bootstrap_->end_gathers();
-  bootstrap_->take_seats();
+  bootstrap->end_gathers();
+  bootstrap->take_seats();
 }
 
-void Context::enrol() {
-  Enrolment enrolment(*bootstrap_, settings_, roster_);
-  enrolment.introduce();
-  enrolment.together([&](Writer&) {
-    log_ = std::make_unique<Log>(settings_, roster_.own_rank);
-    for (const std::string& warning : settings_.warnings()) log_->write(Level::warn, Subsystem::init, "{}", warning);
-  });
-  enrolment.find_hosts();
-  enrolment.publish_addresses();
-  std::unique_ptr<net::Plugin> plugin = enrolment.choose_plugin(*log_);
-  start_services(enrolment, std::move(plugin));
-  log_->write(Level::info, Subsystem::init,
-              "Tutti {}: rank {} of {} on {} host(s), started by {}; {} kernels; {:.2g} rank(s) per core.",
-              TUTTI_VERSION, roster_.own_rank, roster_.size(), roster_.host_names.size(), bootstrap_->name(),
-              kernels::simd_target(), enrolment.own_ranks_per_core());
+Context::~Context() = default;
+
+// Its last holder ends it, outside the lock.
+void Context::let_go_of(const std::shared_ptr<World>& world) {
+  first_->take_over_losses(*world);
+  const std::lock_guard lock(mutex_);
+  later_.remove(world);
 }
 
-void Context::start_services(Enrolment& enrolment, std::unique_ptr<net::Plugin> plugin) {
-  Routes routes = choose_routes(enrolment, roster_, settings_, plugin.get(), *log_);
-  Calibration calibration = calibrate(enrolment, roster_, settings_, plugin.get(), routes, *log_);
-  const int slowness = std::max(static_cast<int>(enrolment.own_ranks_per_core()) / ranks_that_a_core_can_watch, 1);
-  enrolment.together([&](Writer&) {
-    // The shared segment is first touched here, and the control thread inherits the CPUs and the memory policy.
-    const topology::AtHome at_home;
-    control_ = std::make_unique<Control>(roster_, enrolment.take_listeners(), *log_);
-    mesh_ = std::make_unique<Mesh>(roster_, *control_, std::move(plugin), settings_, *log_, std::move(routes));
-    health_ = std::make_unique<Health>(roster_, *control_, *mesh_, settings_, *log_);
-    watchdog_ = std::make_unique<Watchdog>(roster_, *control_, *health_, settings_, *log_, slowness);
-    gpu_ = std::make_unique<RankGpu>(*control_, *mesh_, settings_, *log_, enrolment.own_ranks_per_core() <= 0.5);
-    mailboxes_ = std::make_unique<MailboxDirectory>(*control_);
-    const Pace pace{.timeout = settings_.duration("TUTTI_TIMEOUT"),
-                    .caller_may_spin = enrolment.own_ranks_per_core() <= 1,
-                    .helper_may_spin = enrolment.own_ranks_per_core() <= 0.5,
-                    .slowness = slowness};
-    progress_ = std::make_unique<ProgressThread>(pace, mesh_->doorbell(), health_->busy_streams);
-    // NOLINTNEXTLINE(modernize-make-unique): it cannot take designated initializers
-    services_.reset(new Services{
-        .log = *log_,
-        .roster = roster_,
-        .control = *control_,
-        .mesh = *mesh_,
-        .health = *health_,
-        .watchdog = *watchdog_,
-        .gpu = *gpu_,
-        .progress = *progress_,
-        .mailboxes = *mailboxes_,
-        .planning = {calibration.machine, std::move(calibration.tuning),
-                     plan::parse_algorithm(settings_.text("TUTTI_ALGO")), settings_.flag("TUTTI_REPRODUCIBLE")},
-    });
-    if (const topology::Home& home = topology::home_of_this_thread(); home.numa_node >= 0) {
-      // The pool lends this buffer to every call that runs alone.
-      topology::keep_at_home(home, services_->scratch.borrow().get(), services_->scratch.buffer_bytes());
-    }
-    groups_ = std::make_unique<Groups>(*services_);
-    control_->start();
-  });
+std::shared_ptr<World> Context::world_of(const Groups& groups) {
+  const std::lock_guard lock(mutex_);
+  const auto found = std::ranges::find_if(later_, [&](const auto& world) { return &world->groups() == &groups; });
+  return found == later_.end() ? first_ : *found;
 }
 
-Context::~Context() {
-  despite_failure(*log_, [&] { groups_->destroy_all(); });
-  const Duration timeout = progress_->pace.timeout;
-  const bool has_failed = health_->has_seen_failure();
-  despite_failure(*log_, [&] { mesh_->drain(has_failed ? std::min(timeout, data_patience_after_failure) : timeout); });
-  control_->stop(has_failed ? control_patience_after_failure : timeout);
-  if (const std::optional<Error>& cause = groups_->abort_of_world()) bootstrap_->note_abort(*cause);
-  if (health_->has_lost_a_rank()) bootstrap_->note_lost_rank();
+GroupHandle Context::find(const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  for (auto world = later_.rbegin(); world != later_.rend(); ++world) {
+    const GroupHandle group = (*world)->groups().look_up(name);
+    if (group != 0 && group != (*world)->groups().world()) return group;
+  }
+  return first_->groups().find(name);
+}
+
+bool Context::destroy(Groups& owner, GroupHandle group) {
+  const std::shared_ptr<World> world = world_of(owner);
+  const auto let_go_if_empty = [&] {
+    if (world != first_ && owner.has_only_the_world()) let_go_of(world);
+  };
+  try {
+    if (!owner.destroy(group)) return false;
+  } catch (...) {
+    let_go_if_empty();
+    throw;
+  }
+  let_go_if_empty();
+  return true;
+}
+
+const std::string& Context::job_address() {
+  if (!lasting_lobby_.empty()) return lasting_lobby_;
+  const std::lock_guard lock(mutex_);
+  if (!own_lobby_) {
+    tracker::Charter charter = tracker::charter_from(settings());
+    // Also on loopback, since the job itself may have a secret that its launcher gave it.
+    if (charter.secret.empty()) charter.secret = user_key();
+    charter.rules.until = TUTTI_TRACKER_UNTIL_DESTROYED;
+    own_lobby_ = std::make_unique<tracker::Tracker>(charter, settings());
+  }
+  return own_lobby_->address();
+}
+
+LobbyAddress Context::known_lobby() {
+  const std::lock_guard lock(mutex_);
+  return {own_lobby_ ? own_lobby_->address() : lasting_lobby_, !lasting_lobby_.empty()};
+}
+
+GroupHandle Context::grow(const Group& parent, Sequencer::Entry& entry, int count) {
+  const std::shared_ptr<World> world = world_of(parent.owner());
+  const LobbyAddress lobby = known_lobby();
+  std::list<std::shared_ptr<World>> grown(1);
+  const auto [copy, leader] = world->groups().begin_growth(parent, entry, count, !lobby.text.empty());
+  if (count == 0) return copy;
+  try {
+    grown.front() = grow_world(*world, parent, *group_table().pin(copy), leader, count, lobby);
+  } catch (...) {
+    world->groups().discard(copy);
+    throw;
+  }
+  world->groups().discard(copy);
+  const GroupHandle group = grown.front()->grown();
+  const std::lock_guard lock(mutex_);
+  later_.splice(later_.end(), grown);
+  return group;
+}
+
+std::optional<Error> Context::leave() {
+  std::optional<Error> untold = first_->groups().leave();
+  // A growth that another thread is in may still add a world.
+  for (std::unique_lock lock(mutex_); !later_.empty(); lock.lock()) {
+    const std::shared_ptr<World> world = later_.front();
+    lock.unlock();
+    if (const std::optional<Error> failure = world->groups().leave(); !untold) untold = failure;
+    let_go_of(world);
+  }
+  return untold;
 }
 
 }  // namespace tutti

@@ -9,21 +9,23 @@
 #include "support/text.h"
 
 namespace tutti {
+
+// In a growth: the number of newcomers, and whether the member has a lobby.
+struct Groups::Wish {
+  int32_t color;
+  int32_t key;
+};
+
 namespace {
 
 // A peer that comes later than this finds a mismatch by itself.
 constexpr Duration time_for_objections = 1500ms;
 
-struct Wish {
-  int32_t color;
-  int32_t key;
-};
-
 // World ranks, by key and then by their rank in the parent.
-std::vector<int> ranks_of_color(const Membership& parent, std::span<const Wish> wishes, int color) {
+std::vector<int> ranks_of_color(const Membership& parent, const auto& wishes, int color) {
   std::vector<std::pair<int, int>> order;
   for (int rank = 0; rank < parent.size(); ++rank) {
-    const Wish wish = wishes[static_cast<size_t>(rank)];
+    const auto wish = wishes[static_cast<size_t>(rank)];
     if (wish.color < TUTTI_NO_COLOR) {
       fail(TUTTI_ERROR_ARGUMENT, "Splitting group \"{}\": rank {} passed color {}. Use 0 or more, or TUTTI_NO_COLOR.",
            parent.name, rank, wish.color);
@@ -39,8 +41,9 @@ std::vector<int> ranks_of_color(const Membership& parent, std::span<const Wish> 
 
 }  // namespace
 
-Groups::Groups(Services& services)
-    : services_(services),
+Groups::Groups(Context& context, Services& services)
+    : context_(context),
+      services_(services),
       agreement_(services.roster, services.control, services.mesh, services.progress.pace),
       shrinker_(services.roster, services.control, services.progress.pace.timeout) {
   std::vector<int> everyone(services.roster.ranks.size());
@@ -96,30 +99,101 @@ GroupHandle Groups::create(const std::string& name, std::span<const int> world_r
   return add(id, name, std::move(ranks));
 }
 
-GroupHandle Groups::split(const Group& parent, Sequencer::Entry& entry, int color, int key) {
+// The gather is the agreement: every member with that color derives the same id from it.
+template <typename Make>
+auto Groups::derive(const Group& parent, Sequencer::Entry& entry, CallKind kind, const Wish& own, Make make) {
   Communicator& communicator = parent.communicator();
   const Membership& members = parent.membership();
-  const Wish own{color, key};
   std::vector<Wish> wishes(members.world_ranks.size());
-  const Call call{.kind = CallKind::split,
+  const Call call{.kind = kind,
                   .in = reinterpret_cast<const std::byte*>(&own),
                   .out = reinterpret_cast<std::byte*>(wishes.data()),
                   .count = 2,
                   .type = TUTTI_INT32};
   const Ticket ticket = entry.take_ticket();
-  // The gather is the agreement: every member derives the same id from it.
-  const std::array<uint64_t, 3> origin{members.id, ticket.sequence(), static_cast<uint64_t>(color)};
+  const std::array<uint64_t, 3> origin{members.id, ticket.sequence(), static_cast<uint64_t>(own.color)};
   const uint64_t id = group_id_from(digest({reinterpret_cast<const char*>(origin.data()), sizeof origin}));
   try {
     run_collective(communicator.workspace(), call, ticket);
-    std::vector<int> world_ranks = ranks_of_color(members, wishes, color);
-    if (color == TUTTI_NO_COLOR) return 0;
-    return add(id, unused_name(fmt::format("{}/split{}.{}", members.name, ticket.sequence(), color)),
-               std::move(world_ranks));
+    return make(id, fmt::format("{}/{}{}", members.name, name_of(kind), ticket.sequence()), wishes);
   } catch (...) {
     services_.health.give_up_group(id, current_error());
     throw;
   }
+}
+
+GroupHandle Groups::split(const Group& parent, Sequencer::Entry& entry, int color, int key) {
+  const auto make = [&](uint64_t id, const std::string& name, const std::vector<Wish>& wishes) -> GroupHandle {
+    std::vector<int> world_ranks = ranks_of_color(parent.membership(), wishes, color);
+    if (color == TUTTI_NO_COLOR) return 0;
+    return add(id, unused_name(fmt::format("{}.{}", name, color)), std::move(world_ranks));
+  };
+  return derive(parent, entry, CallKind::split, {color, key}, make);
+}
+
+Groups::Growth Groups::begin_growth(const Group& parent, Sequencer::Entry& entry, int count, bool has_lobby) {
+  const Membership& members = parent.membership();
+  const auto make = [&](uint64_t id, const std::string& name, const std::vector<Wish>& wishes) -> Growth {
+    const auto odd = std::ranges::find_if(wishes, [&](const Wish& wish) { return wish.color != wishes[0].color; });
+    if (odd != wishes.end()) {
+      fail(TUTTI_ERROR_MISMATCH,
+           "Growing group \"{}\": rank {} passed the count {}, but rank 0 passed {}. Every member must pass the same.",
+           members.name, odd - wishes.begin(), odd->color, wishes[0].color);
+    }
+    const auto leader = std::ranges::find(wishes, 1, &Wish::key);
+    if (count > 0 && leader == wishes.end()) {
+      fail(TUTTI_ERROR_ARGUMENT,
+           "Growing group \"{}\": no newcomer can find it, since the job has no tracker and no member has called "
+           "tutti_job_address. Give the newcomers that address, or start the job with `tutti run --respawn`.",
+           members.name);
+    }
+    return {add(id, unused_name(name), members.world_ranks), static_cast<int>(leader - wishes.begin())};
+  };
+  return derive(parent, entry, CallKind::grow, {count, has_lobby ? 1 : 0}, make);
+}
+
+bool Groups::settle_growth(const Group& parent, const Group& copy, bool is_complete) {
+  const GroupState& old = parent.communicator().group();
+  std::unique_lock lock(mutex_);
+  const auto doubt = left_behind_.insert(old.id).first;
+  lock.unlock();
+  try {
+    ControlWaiter waiter(services_.progress, *world_state_, old);
+    const Survivors survivors = shrinker_.agree(copy.membership(), is_complete ? 1 : 0, waiter);
+    if (survivors.last_completed == 1 && !note_losses(old, survivors)) {
+      fail(TUTTI_ERROR_PEER, "Growing group \"{}\": world {} went on without rank {}, which did not answer in time.",
+           old.name, format_ranks(survivors.world_ranks), services_.roster.own_rank);
+    }
+    lock.lock();
+    left_behind_.erase(doubt);
+    return survivors.last_completed == 1;
+  } catch (...) {
+    parent.communicator().fail(current_error());
+    throw;
+  }
+}
+
+void Groups::discard(GroupHandle handle) noexcept {
+  try {
+    destroy(handle);
+  } catch (const std::exception&) {
+    // It is gone all the same.
+  }
+}
+
+GroupHandle Groups::add_grown() { return add(group_id_from(digest("grown")), "grown", world_state_->world_ranks); }
+
+// Whether this rank is among the survivors.
+bool Groups::note_losses(const Membership& group, const Survivors& survivors) {
+  std::vector<int> sorted = survivors.world_ranks;
+  std::sort(sorted.begin(), sorted.end());
+  const auto survives = [&](int rank) { return std::binary_search(sorted.begin(), sorted.end(), rank); };
+  for (const int rank : group.world_ranks) {
+    const std::optional<Departure> departure = survives(rank) ? std::nullopt : services_.control.departure_of(rank);
+    if (!survives(rank) && !(departure && departure->kind == Departure::Kind::finalized))
+      services_.health.note_lost_rank();
+  }
+  return survives(services_.roster.own_rank);
 }
 
 GroupHandle Groups::shrink(const Group& group) {
@@ -128,6 +202,10 @@ GroupHandle Groups::shrink(const Group& group) {
   std::unique_lock lock(mutex_);
   if (shrunk_.contains(old.id))
     fail(TUTTI_ERROR_ARGUMENT, "Group \"{}\" was already shrunk. Shrink the group that this gave.", old.name);
+  if (left_behind_.contains(old.id)) {
+    fail(TUTTI_ERROR_PEER, "Shrinking group \"{}\": its other members may have grown it without world rank {}.",
+         old.name, services_.roster.own_rank);
+  }
   lock.unlock();
   // Members that are still in a call must come out of it, and so must this rank's streams.
   communicator.fail({TUTTI_ERROR_ABORTED, fmt::format("Group \"{}\" is being shrunk by rank {}.", old.name, old.rank)});
@@ -135,15 +213,7 @@ GroupHandle Groups::shrink(const Group& group) {
   communicator.await_end_of_calls();
 
   Survivors survivors = shrinker_.agree(old, communicator.sequencer().completed(), waiter);
-  std::vector<int> sorted = survivors.world_ranks;
-  std::sort(sorted.begin(), sorted.end());
-  const auto survives = [&](int rank) { return std::binary_search(sorted.begin(), sorted.end(), rank); };
-  for (const int rank : old.world_ranks) {
-    const std::optional<Departure> departure = survives(rank) ? std::nullopt : services_.control.departure_of(rank);
-    if (!survives(rank) && !(departure && departure->kind == Departure::Kind::finalized))
-      services_.health.note_lost_rank();
-  }
-  if (!survives(services_.roster.own_rank)) {
+  if (!note_losses(old, survivors)) {
     fail(TUTTI_ERROR_PEER, "Shrinking group \"{}\": world {} went on without rank {}, which did not answer in time.",
          old.name, format_ranks(survivors.world_ranks), services_.roster.own_rank);
   }
@@ -180,6 +250,17 @@ GroupHandle Groups::add(uint64_t id, const std::string& name, std::vector<int> w
     entries_.erase(entry);
     throw;
   }
+}
+
+GroupHandle Groups::look_up(const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find(name);
+  return found == entries_.end() ? 0 : found->second.handle;
+}
+
+bool Groups::has_only_the_world() {
+  const std::lock_guard lock(mutex_);
+  return entries_.size() == 1;
 }
 
 GroupHandle Groups::find(const std::string& name) {

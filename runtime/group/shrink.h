@@ -28,6 +28,11 @@ class Shrinker {
 
   // Blocks until the survivors agree. They need not include this rank, if the others had given up on it.
   Survivors agree(const Membership& group, uint64_t last_completed, ControlWaiter& waiter);
+  // In place of `agree`, where the caller knows that no member passes anything but 0.
+  void call_off(uint64_t group_id) {
+    const std::lock_guard lock(mutex_);
+    rounds_[group_id].decision.emplace();
+  }
 
  private:
   enum class Say : uint8_t { ping, pong, join, propose, accept, decided };

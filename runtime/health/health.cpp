@@ -26,7 +26,8 @@ Health::Health(const Roster& roster, Control& control, Mesh& mesh, const Setting
     : roster_(roster), control_(control), mesh_(mesh), log_(log), history_folder_(settings.text("TUTTI_HISTORY_DIR")) {
   if (!history_folder_.empty()) prepare_history_folder(history_folder_);
   if (const char* pattern = settings.find("TUTTI_TRACE_FILE"))
-    timeline_ = std::make_unique<Timeline>(pattern, roster.own_rank, settings.duration("TUTTI_TIMEOUT"), log);
+    timeline_ = std::make_unique<Timeline>(pattern, roster.own_rank, settings.duration("TUTTI_TIMEOUT"), log,
+                                           roster.generation);
   control.subscribe(Topic::group_failed, [this](int /*from*/, Reader& body, Descriptor) {
     const auto group_id = body.get<uint64_t>();
     const int dead_rank = body.get<int>();

@@ -28,15 +28,17 @@ std::string with_time(int64_t nanoseconds, std::string event) {
 
 }  // namespace
 
-Timeline::Timeline(const std::string& pattern, int world_rank, Duration timeout, const Log& log)
+// Each world has rows of its own, as far as 31 bits reach.
+Timeline::Timeline(const std::string& pattern, int world_rank, Duration timeout, const Log& log, int generation)
     : log_(log),
-      world_rank_(world_rank),
+      row_(generation % 2048 << 20 | world_rank),
       timeout_(timeout),
       file_(expand_file_pattern(pattern, world_rank)),
       next_flush_bytes_(flush_bytes) {
-  if (const int problem = file_.start_over()) give_up(problem);
-  add(event_text({{"ph", "M"}, {"name", "process_name"}, {"pid", world_rank}},
-                 {{"name", fmt::format("rank {} ({})", world_rank, host_name())}}));
+  if (const int problem = generation == 0 || file_.is_empty() ? file_.start_over() : 0) give_up(problem);
+  const std::string world = generation == 0 ? "" : fmt::format(" after growth {}", generation);
+  add(event_text({{"ph", "M"}, {"name", "process_name"}, {"pid", row_}},
+                 {{"name", fmt::format("rank {} ({}){}", world_rank, host_name(), world)}}));
 }
 
 Timeline::~Timeline() {
@@ -51,7 +53,7 @@ void Timeline::add_call(const Signature& call, const std::string& group, int64_t
   const std::string event = with_time(
       began_ns,
       event_text(
-          {{"ph", "X"}, {"name", name_of(call.kind)}, {"pid", world_rank_}, {"tid", gettid()}, {"dur", microseconds}},
+          {{"ph", "X"}, {"name", name_of(call.kind)}, {"pid", row_}, {"tid", gettid()}, {"dur", microseconds}},
           {{"group", group}, {"sequence", call.sequence}, {"count", call.count}, {"type", type_name(call.type)}}));
   const std::lock_guard lock(mutex_);
   add(event);
@@ -63,9 +65,8 @@ void Timeline::add_call(const Signature& call, const std::string& group, int64_t
 void Timeline::add_failure(const char* sentence) noexcept {
   const std::lock_guard lock(mutex_);
   try {
-    add(with_time(now_ns(),
-                  event_text({{"ph", "i"}, {"s", "p"}, {"name", "failure"}, {"pid", world_rank_}, {"tid", gettid()}},
-                             {{"cause", sentence}})));
+    add(with_time(now_ns(), event_text({{"ph", "i"}, {"s", "p"}, {"name", "failure"}, {"pid", row_}, {"tid", gettid()}},
+                                       {{"cause", sentence}})));
   } catch (const std::exception&) {
     // The failure itself is reported elsewhere.
   }

@@ -13,8 +13,8 @@ namespace tutti {
 
 class Timeline {
  public:
-  // Empties the file. Nothing is written before init has ended on every rank.
-  Timeline(const std::string& pattern, int world_rank, Duration timeout, const Log& log);
+  // Empties the file, unless the job has grown. Nothing is written before init has ended on every rank.
+  Timeline(const std::string& pattern, int world_rank, Duration timeout, const Log& log, int generation = 0);
   ~Timeline();
 
   // On the wall clock, which hosts share as well as they can.
@@ -29,7 +29,7 @@ class Timeline {
   void give_up(int problem) noexcept;
 
   const Log& log_;
-  int world_rank_;
+  int row_;
   Duration timeout_;
   TraceFile file_;
   std::mutex mutex_;

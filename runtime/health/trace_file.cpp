@@ -61,6 +61,8 @@ int TraceFile::write_at(off_t start, std::string_view text) noexcept {
   return 0;
 }
 
+bool TraceFile::is_empty() const { return lseek(file_.get(), 0, SEEK_END) == 0; }
+
 int TraceFile::start_over() noexcept {
   const QuietWrites quiet;
   // In this order, so that an earlier trace stays where nothing can be written.

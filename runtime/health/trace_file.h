@@ -17,6 +17,8 @@ class TraceFile {
   // Throws a setting error where the path cannot be opened, or leads to another user's link or file.
   explicit TraceFile(const std::string& path);
 
+  bool is_empty() const;
+
   // Each of these gives 0 or an errno value, and needs no memory.
 
   // Only while no rank adds.

@@ -19,6 +19,7 @@ struct RankAddress {
 
 struct Roster {
   int own_rank = 0;
+  int generation = 0;  // How often the job had grown when this world was made.
   Secret secret{};
   std::vector<RankAddress> ranks;
   std::vector<std::string> host_names;

@@ -40,6 +40,12 @@ constexpr SettingRow rows[] = {
     within(0, 1e6,
            {"TUTTI_TRACKER_RETRIES", number, rank, "",
             "How often to try the tracker again, 1, 2, 4... seconds later. Unset: often, until the timeout."}),
+    {"TUTTI_JOIN", text, rank, "",
+     "The address of a job that runs already, for [`tutti_join`](growing.md). It marks the process as a newcomer, so "
+     "`tutti_init` fails."},
+    within(1, 1e9,
+           {"TUTTI_RESPAWN", number, rank, "",
+            "`tutti run --respawn N` sets it to N, so that a program can tell whether replacements will come."}),
     {"TUTTI_TASK_ID", text, rank, "", "Names a worker at the tracker, and orders the ranks that the tracker assigns."},
     {"TUTTI_SECRET", text, rank, "", "Text that the tracker and every rank must share. It is never sent or logged."},
     {"TUTTI_NET_ISOLATE", flag, inherited, "1",

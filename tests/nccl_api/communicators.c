@@ -1,4 +1,5 @@
 /* How communicators start, have children and fail, with a process for each rank. */
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -60,6 +61,35 @@ void survivors_shrink_without_a_dead_rank(int rank) {
   expect_place(survivors, rank / 2, 2);
   EXPECT(sum_over(survivors, rank + 1) == 4);
   OK(ncclCommDestroy(survivors));
+}
+
+/* These came with NCCL 2.29, and the header may be older. */
+typedef ncclResult_t (*GetUniqueId)(ncclComm_t, ncclUniqueId*);
+typedef ncclResult_t (*Grow)(ncclComm_t, int, const ncclUniqueId*, int, ncclComm_t*, ncclConfig_t*);
+
+void a_pair_grows_by_a_newcomer(int rank) {
+  enum { ROOT = 1, NEWCOMER = 2 };
+  GetUniqueId get_unique_id = NULL;
+  Grow grow = NULL;
+  *(void**)&get_unique_id = dlsym(RTLD_DEFAULT, "ncclCommGetUniqueId");
+  *(void**)&grow = dlsym(RTLD_DEFAULT, "ncclCommGrow");
+  ncclComm_t all = join(rank), pair = NULL, grown = NULL;
+  OK(ncclCommSplit(all, rank == NEWCOMER ? NCCL_SPLIT_NOCOLOR : 0, rank, &pair, NULL));
+  ncclUniqueId id = {0};
+  if (rank != NEWCOMER) {
+    GIVES(grow(pair, 2, NULL, -1, &grown, NULL), ncclInvalidArgument, "more than the 2 members");
+    GIVES(grow(pair, RANKS, NULL, -1, &grown, NULL), ncclInvalidUsage, "no unique id");
+    OK(get_unique_id(pair, &id));
+    GIVES(grow(pair, RANKS, &id, -1, &grown, NULL), ncclInvalidUsage, "different ones");
+  }
+  OK(ncclBcast(&id, sizeof id, ncclChar, ROOT, all, NULL));
+  OK(grow(pair, RANKS, rank == 0 ? NULL : &id, rank == NEWCOMER ? NEWCOMER : -1, &grown, NULL));
+  if (rank != NEWCOMER) EXPECT(sum_over(pair, rank + 1) == 3);
+  OK(ncclCommDestroy(pair));
+  OK(ncclCommDestroy(all));
+  expect_place(grown, rank, RANKS);
+  EXPECT(sum_over(grown, rank + 1) == 6);
+  OK(ncclCommDestroy(grown));
 }
 
 /* First from a child, whose parent keeps the ranks connected, and then from that parent. */

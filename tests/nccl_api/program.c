@@ -85,6 +85,7 @@ static const Scenario scenarios[] = {
     SCENARIO(children_outlive_their_parent, RANKS),
     SCENARIO(a_lineage_has_any_length, RANKS),
     SCENARIO(survivors_shrink_without_a_dead_rank, RANKS),
+    SCENARIO(a_pair_grows_by_a_newcomer, RANKS),
     SCENARIO(abort_fails_only_the_calls_that_need_that_rank, RANKS),
     SCENARIO(different_counts_are_an_error, RANKS),
     SCENARIO(comm_id_names_the_meeting_place, RANKS),

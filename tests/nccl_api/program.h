@@ -26,6 +26,7 @@ void rccl_moves_float8_but_does_not_reduce_it(int rank);
 void children_outlive_their_parent(int rank);
 void a_lineage_has_any_length(int rank);
 void survivors_shrink_without_a_dead_rank(int rank);
+void a_pair_grows_by_a_newcomer(int rank);
 void abort_fails_only_the_calls_that_need_that_rank(int rank);
 void different_counts_are_an_error(int rank);
 void comm_id_names_the_meeting_place(int rank);

@@ -22,6 +22,23 @@ def test_alone_it_needs_no_mpi_cuda_or_pytorch():
     assert run([sys.executable, "-c", f"import tutti\ntutti.init()\n{SUM}\n{loaded}"]).stdout == "sum=1.0;\n[]\n"
 
 
+def test_a_group_grows_by_a_process_that_joins():
+    work = """
+group.create_group("pair", [1, 0]).barrier()
+print(group.all_gather_object(group.rank), tutti.find_group("pair").rank, tutti.world().size, flush=True)
+"""
+    newcomer = f"import sys, tutti\ngroup = tutti.join(sys.argv[1])\n{work}"
+    member = f"""
+import subprocess, sys, tutti
+world = tutti.init()
+child = subprocess.Popen([sys.executable, "-c", {newcomer!r}, world.job_address()], stdout=subprocess.PIPE, text=True)
+group = world.grow(1)
+{work}
+print(child.communicate()[0], end="")
+"""
+    assert run([sys.executable, "-c", member], TUTTI_SECRET="sesame").stdout == "[0, 1] 1 1\n[0, 1] 0 2\n"
+
+
 def test_init_and_finalize_can_repeat():
     with pytest.raises(tutti.NotInitializedError):
         tutti.world()

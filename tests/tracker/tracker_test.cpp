@@ -63,9 +63,12 @@ TEST_F(Tracker, OrdersByHostWhateverTheOrderOfArrival) {
   std::vector<size_t> arrivals{0, 1, 2, 3};
   do {
     std::vector<size_t> rank_at(4);
-    tracker::Meeting meeting({.size = 4}, [&](tracker::WorkerId id, const std::string& welcome) {
-      rank_at[id] = static_cast<size_t>(Reader(std::string_view(welcome).substr(1)).get<int>());
-    });
+    tracker::Meeting meeting(
+        {.size = 4},
+        [&](tracker::WorkerId id, const std::string& welcome) {
+          rank_at[id] = static_cast<size_t>(Reader(std::string_view(welcome).substr(1)).get<int>());
+        },
+        [](const Error& cause, bool) { ADD_FAILURE() << cause.what(); });
     for (size_t id = 0; id < 4; ++id) meeting.hear(id, tracker::join_message(in_order[arrivals[id]]));
     EXPECT_EQ(rank_at, arrivals);
   } while (std::next_permutation(arrivals.begin(), arrivals.end()));

@@ -49,10 +49,18 @@ uintptr_t start(bool is_default, int bootstrap, const std::string& job, int rank
   return 0;
 }
 
+uintptr_t join(const Texts& settings) {
+  const std::vector<const char*> pointers = pointers_to(settings);
+  tutti_config_t config = TUTTI_CONFIG_INIT;
+  config.settings = pointers.data();
+  return make<tutti_group_t>(tutti_join, &config);
+}
+
 void bind_contexts(nb::module_& module) {
   module.def("version", tutti_version);
   module.def("waiting_threads", waiting_threads);
   module.def("start", start);
+  module.def("join", join);
   module.def("finalize", [] { call_blocking(tutti_finalize); });
   module.def("context_destroy",
              [](uintptr_t handle) { call_blocking([&] { return tutti_context_destroy(context(handle)); }); });
@@ -64,6 +72,10 @@ void bind_groups(nb::module_& module) {
   module.def("group_create", [](const char* name, const std::vector<int>& ranks) {
     return make<tutti_group_t>(tutti_group_create, name, ranks.data(), static_cast<int>(ranks.size()));
   });
+  module.def("group_create_within", [](uintptr_t parent, const char* name, const std::vector<int>& ranks) {
+    return make<tutti_group_t>(tutti_group_create_within, group(parent), name, ranks.data(),
+                               static_cast<int>(ranks.size()));
+  });
   module.def("group_find", [](const char* name) { return to_number(ask<tutti_group_t>(tutti_group_find, name)); });
   module.def("group_split", [](uintptr_t parent, int color, int key) {
     return make<tutti_group_t>([&](tutti_group_t* out) {
@@ -72,6 +84,13 @@ void bind_groups(nb::module_& module) {
     });
   });
   module.def("group_shrink", [](uintptr_t old) { return make<tutti_group_t>(tutti_group_shrink, group(old)); });
+  module.def("group_grow", [](uintptr_t old, int count) {
+    return make<tutti_group_t>([&](tutti_group_t* out) {
+      count_step();
+      return tutti_group_grow(group(old), count, out);
+    });
+  });
+  module.def("job_address", [](uintptr_t handle) { return ask<const char*>(tutti_job_address, group(handle)); });
   module.def("group_destroy",
              [](uintptr_t handle) { call_blocking([&] { return tutti_group_destroy(group(handle)); }); });
   module.def("group_abort",

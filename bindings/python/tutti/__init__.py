@@ -1,6 +1,6 @@
 """Collective communication over NumPy, PyTorch and CuPy arrays."""
 
-from ._context import Context, create_group, finalize, find_group, init, is_initialized, session, world
+from ._context import Context, create_group, finalize, find_group, init, is_initialized, join, session, world
 from ._core import Handle, PremulSum, Request
 from ._core import version as _version
 from ._errors import (
@@ -62,6 +62,7 @@ __all__ = [
     "find_group",
     "init",
     "is_initialized",
+    "join",
     "session",
     "world",
 ]

@@ -65,6 +65,14 @@ def init(
         return world()
 
 
+def join(address: str | None = None, *, settings: Settings | None = None) -> Group:
+    """In place of `init`: waits until a group of a running job grows, and gives it. The default is `TUTTI_JOIN`."""
+    _watch_process()
+    handle = _core.join(setting_texts(settings) + ([f"TUTTI_JOIN={address}"] if address else []))
+    with _current(0):
+        return group_of(handle, _core.world())
+
+
 def finalize() -> None:
     """Completes queued calls, and ends what `init` began. The interpreter's exit does the same."""
     with _current(0):

@@ -80,12 +80,28 @@ class Group(_core.Group):
     def split(self, color: int | None, key: int = 0) -> "Group | None":
         """Ranks of one color form a group, ordered by key and then by rank. None joins no group."""
         handle = _core.group_split(self._handle, _NO_COLOR if color is None else color, key)
+        return self._adopt(handle) if handle else None
+
+    def _adopt(self, handle: int) -> "Group":
         try:
-            return group_of(handle, self._world_handle) if handle else None
+            return group_of(handle, self._world_handle)
         except BaseException:
-            if handle:  # Its other members would wait for this one.
-                _core.group_abort(handle, "The split raised before the program had its group.")
+            # Its other members would wait for this one.
+            _core.group_abort(handle, "The call that made it raised before the program had its group.")
             raise
+
+    def create_group(self, name: str, ranks: Sequence[int]) -> "Group":
+        """As `tutti.create_group`, with ranks of this group."""
+        return group_of(_core.group_create_within(self._handle, name, list(ranks)), self._world_handle)
+
+    @guarded(steps=1)
+    def grow(self, count: int) -> "Group":
+        """A new group of the members, and after them `count` processes that call `tutti.join`."""
+        return self._adopt(_core.group_grow(self._handle, count))
+
+    def job_address(self) -> str:
+        """What newcomers pass to `tutti.join`."""
+        return _core.job_address(self._handle)
 
     def shrink(self) -> "Group":
         """A new group of the members that are still there. Every survivor calls it once."""

@@ -105,7 +105,7 @@ TUTTI_API tutti_result_t tutti_init(const tutti_config_t* config);
  * It does so even where it returns an error: an open request's, or a mismatch that no call has reported. */
 TUTTI_API tutti_result_t tutti_finalize(void);
 
-/* A context is one rank of one world. A process may hold several. */
+/* A context is one rank of one job. A process may hold several. */
 TUTTI_API tutti_result_t tutti_context_create(const tutti_config_t* config, tutti_context_t* out);
 TUTTI_API tutti_result_t tutti_context_destroy(tutti_context_t context);
 /* Chooses the context of this thread's calls that take no handle. NULL returns to the default context. */
@@ -136,6 +136,9 @@ TUTTI_API tutti_group_t tutti_world(void);
 /* Rank i of the group is world_ranks[i]. Members wait for each other. A non-member returns at once, with a handle
  * that only gives the name and size and translates ranks. */
 TUTTI_API tutti_result_t tutti_group_create(const char* name, const int* world_ranks, int count, tutti_group_t* out);
+/* The same with ranks of `parent`, which may have grown. Only the new group's members take part. */
+TUTTI_API tutti_result_t tutti_group_create_within(tutti_group_t parent, const char* name, const int* ranks, int count,
+                                                   tutti_group_t* out);
 TUTTI_API tutti_result_t tutti_group_find(const char* name, tutti_group_t* out);
 /* Collective on the parent. Ranks of one color form a group, ordered by key and then by their rank in the parent.
  * TUTTI_NO_COLOR gives NULL. */
@@ -184,6 +187,22 @@ TUTTI_API tutti_result_t tutti_group_shrink(tutti_group_t group, tutti_group_t* 
 TUTTI_API tutti_result_t tutti_group_completed(tutti_group_t group, uint64_t* call);
 /* For a group from tutti_group_shrink: the number of the old group's last collective that all survivors completed. */
 TUTTI_API tutti_result_t tutti_group_shrink_point(tutti_group_t survivors, uint64_t* call);
+
+/* Growing. Members call tutti_group_grow, which counts as one collective, and `count` new processes call tutti_join.
+ * All get the same group: the members in their order, and then the newcomers. The old group stays as it is. Either
+ * every member that is still there gets the new group or none does. It waits for the newcomers until the group's
+ * timeout.
+ *
+ * With a count above 0, the grown group is a world of its own: its world ranks, and those of the groups that come from
+ * it, are its ranks. That world ends with the last of these groups. tutti_world() stays the first world. */
+TUTTI_API tutti_result_t tutti_group_grow(tutti_group_t group, int count, tutti_group_t* grown);
+/* Takes the place of tutti_init in a newcomer, and waits until a group grows. TUTTI_JOIN holds the job's address; or
+ * TUTTI_TRACKER does, where RANK is unset or the bootstrap is TUTTI_BOOTSTRAP_TRACKER. It needs the job's TUTTI_SECRET
+ * or key file, and no MPI. The config's job, rank and size are not used. */
+TUTTI_API tutti_result_t tutti_join(const tutti_config_t* config, tutti_group_t* grown);
+/* The text for TUTTI_JOIN: the job's tracker, or where it has none that outlives init, a listener of this rank, which
+ * serves the groups that this rank is in. Other members need not call it. The text lives until finalize. */
+TUTTI_API tutti_result_t tutti_job_address(tutti_group_t group, const char** address);
 
 /* Sets the group up for the GPU of a wrapped stream. Every member calls it, and waits for the others. A group's first
  * GPU collective does the same, so it is needed only where that call must not wait. */

@@ -22,12 +22,17 @@ class Session {
  public:
   Session() : Session(nullptr) {}
   explicit Session(const tutti_config_t& config) : Session(&config) {}
+  // For a newcomer, with tutti_join.
+  static Session join(const tutti_config_t& config = TUTTI_CONFIG_INIT) { return {config, Joining()}; }
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session() {
-    if (std::uncaught_exceptions() > exceptions_) tutti_group_abort(world_, "an exception ended its session");
+    if (std::uncaught_exceptions() > exceptions_) tutti_group_abort(group_, "an exception ended its session");
     if (!is_closed_) tutti_finalize();
   }
+
+  // The world, or the group that was joined. It ends with the session.
+  Group group() const { return Group(group_); }
 
   // Finalizes now, and throws a mismatch that no call has reported, which the destructor cannot.
   void close() {
@@ -35,13 +40,16 @@ class Session {
   }
 
  private:
+  struct Joining {};
+
   explicit Session(const tutti_config_t* config) {
     check(tutti_init(config));
-    world_ = tutti_world();
+    group_ = tutti_world();
   }
+  Session(const tutti_config_t& config, Joining /*tag*/) { check(tutti_join(&config, &group_)); }
 
   int exceptions_ = std::uncaught_exceptions();
-  tutti_group_t world_ = nullptr;
+  tutti_group_t group_ = nullptr;
   bool is_closed_ = false;
 };
 

@@ -52,6 +52,12 @@ class Group {
   std::optional<SubGroup> split(int color, int key = 0) const;
   // The members that are still there. Every survivor calls it once.
   SubGroup shrink() const;
+  // The members, and after them `count` processes that call Session::join.
+  SubGroup grow(int count) const;
+  // For their TUTTI_JOIN.
+  std::string job_address() const { return query(tutti_job_address); }
+  // As SubGroup(name, world_ranks), with ranks of this group.
+  SubGroup create(const std::string& name, const std::vector<int>& ranks) const;
   // The number of the last collective that this rank completed; and, of a shrunk group, that all had in the old one.
   uint64_t completed() const { return query(tutti_group_completed); }
   uint64_t shrink_point() const { return query(tutti_group_shrink_point); }
@@ -416,14 +422,14 @@ class Group {
 class SubGroup : public Group {
  public:
   // Rank i is world_ranks[i]. Members wait for each other; a non-member gets a group that only translates ranks.
-  SubGroup(const std::string& name, std::span<const int> world_ranks) : SubGroup(create(name, world_ranks)) {}
+  SubGroup(const std::string& name, std::span<const int> world_ranks) : SubGroup(create_in_world(name, world_ranks)) {}
   SubGroup(const std::string& name, std::initializer_list<int> world_ranks)
       : SubGroup(name, std::span<const int>(world_ranks.begin(), world_ranks.size())) {}
   // Takes over a handle from the C API.
   explicit SubGroup(tutti_group_t owned) : Group(owned), owner_(owned) {}
 
  private:
-  static tutti_group_t create(const std::string& name, std::span<const int> world_ranks) {
+  static tutti_group_t create_in_world(const std::string& name, std::span<const int> world_ranks) {
     tutti_group_t group = nullptr;
     check(tutti_group_create(name.c_str(), world_ranks.data(), static_cast<int>(world_ranks.size()), &group));
     return group;
@@ -443,6 +449,18 @@ inline SubGroup Group::shrink() const {
   tutti_group_t survivors = nullptr;
   check(tutti_group_shrink(handle_, &survivors));
   return SubGroup(survivors);
+}
+
+inline SubGroup Group::grow(int count) const {
+  tutti_group_t grown = nullptr;
+  check(tutti_group_grow(handle_, count, &grown));
+  return SubGroup(grown);
+}
+
+inline SubGroup Group::create(const std::string& name, const std::vector<int>& ranks) const {
+  tutti_group_t group = nullptr;
+  check(tutti_group_create_within(handle_, name.c_str(), ranks.data(), static_cast<int>(ranks.size()), &group));
+  return SubGroup(group);
 }
 
 // The world of this thread's current context. Throws before init.
