@@ -15,6 +15,7 @@
 #include "support/environment.h"
 #include "support/system_files.h"
 #include "support/text.h"
+#include "support/thread.h"
 
 namespace tutti::launcher {
 
@@ -115,9 +116,8 @@ void leave_foreground() {
 Descriptor relay_terminal() {
   if (tcgetpgrp(STDIN_FILENO) < 0) return {};
   Pipe pipe;
-  std::thread([writer = std::move(pipe.writer)] {
-    // With SIGTTIN blocked, a read in the background fails and does not stop the job.
-    block_all_signals();
+  // With SIGTTIN blocked there, a read in the background fails and does not stop the job.
+  start_thread("tutti-input", [writer = std::move(pipe.writer)] {
     char bytes[4096];
     for (ssize_t count = 0; (count = read(STDIN_FILENO, bytes, sizeof bytes)) != 0;) {
       if (count < 0) std::this_thread::sleep_for(100ms);

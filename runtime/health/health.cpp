@@ -115,7 +115,7 @@ void Health::tell_if_given_up(int member, uint64_t group_id) {
   const std::lock_guard lock(mutex_);
   for (const auto& group : given_up_) {
     if (!group || group->first != group_id) continue;
-    const Error cause(group->second.code(), fmt::format("World {} lacks this group, since its split failed: {}",
+    const Error cause(group->second.code(), fmt::format("World {} lacks this group, since making it failed: {}",
                                                         roster_.describe(roster_.own_rank), group->second.what()));
     control_.post(member, Topic::group_failed, notice_of(group_id, cause, TUTTI_NO_RANK));
   }

@@ -80,9 +80,9 @@ void Prober::on_question(int from, Reader& body) {
               group->was_refused(answer.sequence),
               group->size == 0,
               is_leaving_};
-  } else {
-    health_.tell_if_given_up(from, answer.group_id);
   }
+  // Also of one that was given up at its last step, and so counts as destroyed.
+  health_.tell_if_given_up(from, answer.group_id);
   health_.tell_if_failed(from, answer.group_id);
   control_.post(from, Topic::probe_answer, Writer().put(answer).put_text(health_.farewell_of(answer.group_id)));
 }

@@ -253,6 +253,8 @@ TEST_F(Growth, StandsOnAllMembersOrOnNoneWhicheverAllocationFails) {
         if (results[me.rank] != TUTTI_SUCCESS && results[1 - me.rank] == TUTTI_SUCCESS) {
           EXPECT_ERROR(tutti_group_shrink(me.world, &survivors), TUTTI_ERROR_PEER, "may have grown it without");
         }
+        // It reports a refusal.
+        tutti_finalize();
       });
       EXPECT_NE(results[1 - victim], TUTTI_ERROR_TIMEOUT);
       EXPECT_TRUE(newcomer.get().result != TUTTI_SUCCESS || results[0] == TUTTI_SUCCESS);

@@ -81,6 +81,33 @@ case_tracker_outlives_its_workers() {
   ends_undisturbed 2
 }
 
+# all_run SIZE: the last ranks that have reported are that many living processes.
+all_run() {
+  local rank pid living=0
+  for pid in $(for ((rank = 0; rank < $1; ++rank)); do pid_of_rank $rank; done | sort -u); do
+    if kill -0 "$pid" 2>/dev/null; then ((++living)); fi
+  done
+  ((living == $1))
+}
+
+# [ROUNDS]
+case_members_die_while_they_grow() {
+  local round tries
+  RANDOM=1
+  in_background "${run[@]}" -n 5 --respawn 1000 "$worker"
+  await 5 ' runs as '
+  for ((round = 1; round <= ${1:-6}; ++round)); do
+    echo $((1 + RANDOM % 20000)) >doom.$((round % 4))
+    kill -KILL "$(pid_of_rank $((RANDOM % 5)))"
+    await $((2 * round)) 'Starting replacement'
+    for ((tries = 0; tries < 1200; ++tries)); do
+      if all_run 5; then break; fi
+      sleep 0.05
+    done
+  done
+  ends_undisturbed 5
+}
+
 # on_hosts LAUNCHER
 on_hosts() {
   unset TUTTI_SOCKET_IFNAME

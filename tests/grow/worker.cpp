@@ -6,7 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
-#include <numeric>
+#include <fstream>
 #include <thread>
 #include <tutti/tutti.hpp>
 
@@ -37,6 +37,12 @@ uint64_t undisturbed_value(uint64_t steps, int size) {
   return state.value;
 }
 
+// A file doom.RANK holds the microseconds after which that rank dies, from the start of its next growth.
+void take_doom(int rank) {
+  const std::string path = "doom." + std::to_string(rank);
+  if (useconds_t delay = 0; std::ifstream(path) >> delay && std::filesystem::remove(path)) ualarm(delay, 0);
+}
+
 long count_entries(const char* folder) {
   return std::distance(std::filesystem::directory_iterator(folder), std::filesystem::directory_iterator());
 }
@@ -57,7 +63,10 @@ int main() {
   for (bool has_failed = false; state.is_last == 0;) {
     if (has_failed) move_to(group.shrink());
     try {
-      if (group.size() < size) move_to(group.grow(size - group.size()));
+      if (group.size() < size) {
+        take_doom(group.rank());
+        move_to(group.grow(size - group.size()));
+      }
       state = group.broadcast(std::as_const(state), 0);
       const std::chrono::microseconds now =
           std::chrono::floor<std::chrono::microseconds>(std::chrono::system_clock::now().time_since_epoch());

@@ -29,7 +29,7 @@ typedef enum {
 
 /* When the tracker's work is done. It then closes its sockets and ends its thread. */
 typedef enum {
-  TUTTI_TRACKER_UNTIL_FINALIZE = 0, /* Every worker has finalized. */
+  TUTTI_TRACKER_UNTIL_FINALIZE = 0, /* Every worker, and every newcomer, has finalized or vanished. */
   TUTTI_TRACKER_UNTIL_INIT = 1,     /* Every worker has ended its init. */
   TUTTI_TRACKER_UNTIL_DESTROYED = 2 /* Never: it serves one init after another. */
 } tutti_tracker_until_t;
