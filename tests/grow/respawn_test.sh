@@ -57,11 +57,15 @@ case_programs_that_take_no_replacement_end() {
   expect 0 'Starting replacement'
   exits 1 env TUTTI_JOIN=127.0.0.1:1 "$build/bin/job_worker" world
   expect 1 'Call tutti_join in place of tutti_init'
-  # Its members shrink and finish, while the replacement waits.
-  exits 134 "${run[@]}" -n 3 --respawn 5 --survive env -u TUTTI_RESPAWN "$survive" 1
-  expect 2 'finished with 2 ranks'
+  in_background "${run[@]}" -n 2 --respawn 5 sh -c 'echo started; "$0" never-grow || exit 9' "$worker"
+  await 2 ' runs as '
+  kill -KILL "$(pid_of_rank 1)"
+  await 3 started
+  touch "$STOP_FILE"
+  job_exits 9
   expect 1 'Starting replacement'
   expect 1 'join: the job has ended'
+  expect 1 'The job was not running'
 }
 
 case_tracker_outlives_its_workers() {

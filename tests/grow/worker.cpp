@@ -1,5 +1,6 @@
 // Computes in steps until $STOP_FILE exists, and takes a replacement for every rank that dies. At the end each rank
-// checks its state against that of an undisturbed run, which it computes alone.
+// checks its state against that of an undisturbed run, which it computes alone. With an argument, it only waits for
+// that file after a death.
 #include <unistd.h>
 
 #include <chrono>
@@ -49,7 +50,7 @@ long count_entries(const char* folder) {
 
 }  // namespace
 
-int main() {
+int main(int argc, char** /*argv*/) {
   setvbuf(stdout, nullptr, _IOLBF, 0);
   const tutti::Session session = getenv("TUTTI_JOIN") != nullptr ? tutti::Session::join() : tutti::Session();
   tutti::Group group = session.group();
@@ -76,6 +77,8 @@ int main() {
     } catch (const tutti::Error& error) {
       std::printf("rank %d recovers from: %s\n", group.rank(), error.what());
       if (error.code() == TUTTI_ERROR_TIMEOUT) return 1;
+      while (argc > 1 && !std::filesystem::exists(getenv("STOP_FILE"))) usleep(1000);
+      if (argc > 1) return 0;
       has_failed = true;
     }
   }
