@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <tutti/tutti.hpp>
 #include <utility>
@@ -37,6 +38,18 @@ Model train_one_step(Model model, const tutti::Group& group) {
   return {model.slope - 0.2 * gradient[0], model.offset - 0.2 * gradient[1], model.step + 1};
 }
 
+tutti::SubGroup take_replacements(const tutti::Group& group, int count) {
+  try {
+    return group.grow(count);
+  } catch (const tutti::Error& error) {
+    // Without that many to come, go on as we are.
+    if (error.code() == TUTTI_ERROR_NOT_FOUND) return group.grow(0);
+    if (error.code() == TUTTI_ERROR_PEER || error.code() == TUTTI_ERROR_ABORTED) throw;
+    // Trying again would not help.
+    throw std::runtime_error(error.what());
+  }
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -44,7 +57,7 @@ int main(int argc, char** argv) {
   const bool expects_replacements = std::getenv("TUTTI_RESPAWN") != nullptr;
   const tutti::Session session = is_replacement ? tutti::Session::join() : tutti::Session();
   tutti::Group group = session.group();
-  const int full_size = group.size();
+  const int full_size = expects_replacements ? group.size() : 0;
 
   int fatal_step = argc == 1 && group.rank() == 0 ? 50 : -1;
   for (int i = 1; i < argc; ++i) {
@@ -61,7 +74,7 @@ int main(int argc, char** argv) {
     // Outside the `try`: a rank whose shrink fails cannot go on.
     if (has_failed) move_to(group.shrink());
     try {
-      if (expects_replacements && group.size() < full_size) move_to(group.grow(full_size - group.size()));
+      if (group.size() < full_size) move_to(take_replacements(group, full_size - group.size()));
       // Ranks may be a step apart when one dies. Rank 0 has been here longest, so all go on from its model.
       model = group.broadcast(std::as_const(model), 0);
       for (; model.step < step_count; model = train_one_step(model, group)) {
@@ -69,7 +82,6 @@ int main(int argc, char** argv) {
       }
       is_done = true;
     } catch (const tutti::Error& error) {
-      if (error.code() == TUTTI_ERROR_TIMEOUT) throw;
       std::printf("rank %d recovers at step %d, after: %s\n", group.rank(), model.step, error.what());
       has_failed = true;
     }

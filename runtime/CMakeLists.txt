@@ -48,7 +48,7 @@ set_target_properties(tutti_reducer_link PROPERTIES UNITY_BUILD ON)
 
 # The tracker and the way to it, which the `tutti` command uses too.
 add_library(tutti_tracker STATIC
-  bootstrap/lobby_visit.cpp bootstrap/tracker.cpp bootstrap/tracker_dial.cpp bootstrap/tracker_lobby.cpp
+  bootstrap/lobby_visit.cpp bootstrap/presence.cpp bootstrap/tracker.cpp bootstrap/tracker_dial.cpp bootstrap/tracker_lobby.cpp
   bootstrap/tracker_meeting.cpp peers/rank_table.cpp)
 target_link_libraries(tutti_tracker PUBLIC tutti_base)
 set_target_properties(tutti_tracker PROPERTIES UNITY_BUILD ON)

@@ -45,7 +45,7 @@ class Run {
       failure = std::current_exception();
       // Not left to the claim's end, which comes after the turn's. Other ranks of this thread may be waiting, too.
       if (task.claim && task.claim->is_open()) {
-        report_exception("ncclCommSplit");
+        report_exception("ncclCommSplit or ncclCommGrow");
         task.claim->fail_group();
       }
       if (newborn() || !task.is_awaited) subject().keep_failure(failure);

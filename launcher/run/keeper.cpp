@@ -70,16 +70,19 @@ class Keeper {
     }
   }
 
-  bool may_replace() {
-    if (!orders_.respawns) return false;
-    if (is_under_slurm()) take_signals();
-    if (was_stopped() || is_abandoned() || (is_under_slurm() && is_slurm_ending_step())) return false;
-    try {
-      return tracker::ask_for_replacement(orders_.tracker, Settings(environ, nullptr));
-    } catch (const Error& error) {
-      write_all(STDERR_FILENO, fmt::format("tutti run: rank {} cannot be replaced: {}\n", rank_, error.what()));
-      return false;
+  // Gives the status that counts for the rank. A replacement that never joined does not mend a failure, nor hide it.
+  int settle(int wait_status, const Succession& succession) {
+    const bool may_matter = wait_status != 0 || succession.last_failure;
+    const std::optional<tracker::Verdict> verdict = may_matter ? ask_for_replacement(wait_status != 0) : std::nullopt;
+    const int counted = verdict && !verdict->had_joined ? succession.last_failure.value_or(wait_status) : wait_status;
+    if (verdict && verdict->objection.empty()) {
+      notify(orders_, rank_, Notice::Event::replaced, wait_status);
+      write_all(succession.next.writer.get(), std::to_string(counted));
+      return counted;
     }
+    if (verdict && wait_status != 0) say_unreplaced(verdict->objection);
+    if (counted != 0) report_failure(counted);
+    return counted;
   }
 
   // Slurm may signal the program before the keeper. When it ends a step, it sends SIGCONT to all before anything else.
@@ -112,6 +115,22 @@ class Keeper {
   }
 
  private:
+  std::optional<tracker::Verdict> ask_for_replacement(bool has_failed) {
+    if (!orders_.respawns) return {};
+    if (is_under_slurm()) take_signals();
+    if (was_stopped() || is_abandoned() || (is_under_slurm() && is_slurm_ending_step())) return {};
+    try {
+      return tracker::ask_for_replacement(orders_.tracker, Settings(environ, nullptr), rank_, has_failed);
+    } catch (const Error& error) {
+      say_unreplaced(error.what());
+      return {};
+    }
+  }
+
+  void say_unreplaced(std::string_view reason) const {
+    write_all(STDERR_FILENO, fmt::format("tutti run: rank {} is not replaced: {}\n", rank_, reason));
+  }
+
   bool was_stopped() const { return deadline_.has_value(); }
   bool is_under_slurm() const { return orders_.launcher == LauncherKind::slurm; }
   bool is_slurm_ending_step() const { return continued_ && Clock::now() < *continued_ + time_for_slurm; }
@@ -186,7 +205,7 @@ void notify(const Orders& orders, int rank, Notice::Event event, int wait_status
 }
 
 int keep_program(const Orders& orders, int rank, const Signals& signals, const Descriptor& lifeline,
-                 const Descriptor& replacement, const std::function<void()>& redirect) {
+                 const Succession& succession, const std::function<void()>& redirect) {
   Sentinel sentinel(orders.launcher);
   const bool leaves_group = orders.launcher != LauncherKind::slurm;
   if (leaves_group) setsid();
@@ -199,13 +218,7 @@ int keep_program(const Orders& orders, int rank, const Signals& signals, const D
   // Both do it, so that the group exists whichever runs first.
   if (leaves_group) setpgid(program, program);
   Keeper keeper(orders, rank, signals, lifeline, program);
-  const int wait_status = keeper.await_program(sentinel);
-  if (wait_status != 0 && keeper.may_replace()) {
-    notify(orders, rank, Notice::Event::replaced, wait_status);
-    write_all(replacement.get(), "!");
-  } else if (wait_status != 0) {
-    keeper.report_failure(wait_status);
-  }
+  const int wait_status = keeper.settle(keeper.await_program(sentinel), succession);
   sentinel.dismiss();
   keeper.end_leftovers();
   return exit_code_of(wait_status);

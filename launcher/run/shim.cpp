@@ -83,13 +83,14 @@ class Output {
 };
 
 // The program's exit code, or none where it is to be replaced.
-std::optional<int> run_keeper(const Orders& orders, int rank, const Signals& signals, Output& out, Output& err) {
-  Pipe lifeline, replacement;
+std::optional<int> run_keeper(const Orders& orders, int rank, const Signals& signals, Succession& succession,
+                              Output& out, Output& err) {
+  Pipe lifeline;
   const pid_t keeper = start_child(fmt::format("rank {}", rank), 0, [&] {
     lifeline.writer = {};
     out.close_source();
     err.close_source();
-    return keep_program(orders, rank, signals, lifeline.reader, replacement.writer, [&] {
+    return keep_program(orders, rank, signals, lifeline.reader, succession, [&] {
       out.redirect();
       err.redirect();
     });
@@ -107,22 +108,27 @@ std::optional<int> run_keeper(const Orders& orders, int rank, const Signals& sig
     out.relay();
     err.relay();
     reap_children([&](pid_t child, int status) {
-      if (child == keeper) code = exit_code_of(status);
+      if (child != keeper) return;
+      code = exit_code_of(status);
+      // The launcher was told to let the others go on, and they would wait for a replacement.
+      if (orders.respawns && WIFSIGNALED(status)) notify(orders, rank, Notice::Event::failed, status);
     });
   }
   // In case the keeper itself was killed.
   kill_descendants();
   out.finish();
   err.finish();
-  return is_ready(replacement.reader.get()) && !is_told_to_stop ? std::nullopt : code;
+  if (is_told_to_stop || !is_ready(succession.next.reader.get())) return code;
+  succession.last_failure = std::stoi(read_some(succession.next.reader));
+  return {};
 }
 
 int run_front(const Orders& orders, const Identity& identity, const Signals& signals) {
   if (orders.binds) bind_near_devices(identity);
   Output out(orders, identity.rank, stdout), err(orders, identity.rank, stderr);
   adopt_orphans();
-  for (;; setenv("TUTTI_JOIN", orders.tracker.c_str(), 1)) {
-    if (const std::optional<int> code = run_keeper(orders, identity.rank, signals, out, err)) return *code;
+  for (Succession succession;; setenv("TUTTI_JOIN", orders.tracker.c_str(), 1)) {
+    if (const std::optional<int> code = run_keeper(orders, identity.rank, signals, succession, out, err)) return *code;
   }
 }
 

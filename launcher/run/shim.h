@@ -14,10 +14,15 @@ namespace tutti::launcher {
 // The front. Returns the program's exit code.
 int run_shim(const Orders& orders);
 
+// Under --respawn.
+struct Succession {
+  std::optional<int> last_failure;  // The wait status of the process that this one replaces.
+  Pipe next;                        // The keeper writes the same here, where the program is to start again.
+};
+
 // The keeper, in a child of the front. `lifeline` ends when the front does. `redirect` runs in the program's process.
-// It writes to `replacement` where the front is to start the program again.
 int keep_program(const Orders& orders, int rank, const Signals& signals, const Descriptor& lifeline,
-                 const Descriptor& replacement, const std::function<void()>& redirect);
+                 const Succession& succession, const std::function<void()>& redirect);
 
 // Tells `tutti run`.
 void notify(const Orders& orders, int rank, Notice::Event event, int wait_status = 0);

@@ -203,8 +203,6 @@ class Supervisor {
     for (size_t i = 1; i < failures_.size(); ++i) later.push_back(failures_[i].rank);
     std::sort(later.begin(), later.end());
     if (!later.empty()) text += fmt::format(" Then {} failed.", format_ranks(later));
-    if (job_.orders.respawns)
-      text += replacements_ == job_.replacements ? " No replacement was left." : " The job was not running.";
     if (!job_.orders.output_folder.empty())
       text += fmt::format(" See {}.", output_file(job_.orders, first.rank, "err"));
     return text;

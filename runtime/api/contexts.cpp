@@ -97,7 +97,7 @@ tutti_result_t tutti_join(const tutti_config_t* config, tutti_group_t* grown) {
   return guarded([&] {
     required(grown, "tutti_join", "grown") = nullptr;
     if (const auto context = context_table().pin(start_rank(config, Context::Start::join)))
-      *grown = to_opaque<tutti_group_t>(context->joined());
+      *grown = to_opaque<tutti_group_t>(context->world());
   });
 }
 

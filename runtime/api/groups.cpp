@@ -21,7 +21,7 @@ tutti_result_t ask(tutti_group_t group, T* out, const char* function, Question q
 
 tutti_group_t tutti_world(void) {
   tutti_group_t world = nullptr;
-  guarded([&] { world = to_opaque<tutti_group_t>(current_context()->groups().world()); });
+  guarded([&] { world = to_opaque<tutti_group_t>(current_context()->world()); });
   return world;
 }
 
@@ -77,8 +77,9 @@ tutti_result_t tutti_group_split(tutti_group_t parent, int color, int key, tutti
 
 tutti_result_t tutti_group_destroy(tutti_group_t group) {
   return guarded([&] {
-    Groups& owner = pin_group(group)->owner();
-    if (!owner.context().destroy(owner, to_handle(group))) fail_for_bad_group(group);
+    GroupPin pin = pin_group(group);
+    Context& context = pin->owner().context();
+    if (!context.destroy(std::move(pin), to_handle(group))) fail_for_bad_group(group);
   });
 }
 

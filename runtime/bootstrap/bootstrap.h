@@ -9,6 +9,7 @@
 #include <string>
 
 #include "bootstrap/launch.h"
+#include "bootstrap/tracker_dial.h"
 #include "peers/rank_table.h"
 #include "support/clock.h"
 #include "support/settings.h"
@@ -24,8 +25,6 @@ class Bootstrap {
   virtual const char* name() const = 0;
   // How often the job had grown when this world was made.
   virtual int generation() const { return 0; }
-  // The address of the tracker at which the ranks have met, if that outlives init.
-  virtual std::string lasting_tracker() const { return {}; }
   // Every rank's bytes. Throws where a rank has not come within the timeout.
   virtual std::shared_ptr<const RankTable> all_gather(const std::string& mine, Duration timeout) = 0;
   // A text that all ranks have and that nobody can read off the network, or else empty. All ranks call it together,
@@ -35,7 +34,9 @@ class Bootstrap {
   virtual void abandon(const std::string& /*sentence*/) {}
   // There will be no more gathers.
   virtual void end_gathers() {}
-  // Init has failed, or this rank finalizes with its world aborted, so the job has failed.
+  // After that: the connection to a tracker that outlives init, if there is one.
+  virtual tracker::Contact take_contact() { return {}; }
+  // Init has failed, and so has the job.
   virtual void note_abort(const Error& /*cause*/) noexcept {}
   // A rank has died, so the launcher's own shutdown must not wait for it.
   virtual void note_lost_rank() {}

@@ -1,37 +1,39 @@
 #include "bootstrap/lobby_visit.h"
 
-#include <poll.h>
-
 namespace tutti::tracker {
 
-void LobbyVisit::say(std::string message) {
-  connection_->queue({.body = std::move(message)});
-  connection_->flush();
+void LobbyVisit::say(std::string message) const {
+  contact.connection->queue({.body = std::move(message)});
+  contact.connection->flush();
+}
+
+std::optional<std::string> LobbyVisit::take(Kind kind) {
+  std::optional<Message> message;
+  try {
+    contact.connection->flush();
+    message = contact.connection->receive();
+  } catch (const Error&) {
+    has_ended_ = true;
+  }
+  return message ? std::optional(answer_in(*message, kind)) : std::nullopt;
 }
 
 std::optional<std::string> LobbyVisit::await(Kind kind, const Check& check) {
   for (Stopwatch stopwatch;; check(stopwatch.lap())) {
-    std::optional<Message> message;
-    try {
-      message = receive_or_rest(*connection_);
-    } catch (const Error&) {
-      return {};
-    }
-    if (message) return answer_in(*message, kind);
+    if (std::optional<std::string> answer = take(kind); answer || has_ended_) return answer;
+    rest(*contact.connection);
   }
 }
 
-bool ask_for_replacement(const std::string& address, const Settings& settings) {
-  constexpr Duration patience = 10s;
+Verdict ask_for_replacement(const std::string& address, const Settings& settings, int place, bool has_failed) {
   const auto check = [&](Duration waited) {
-    if (waited > patience) fail(TUTTI_ERROR_TIMEOUT, "The tracker at {} does not answer.", address);
+    if (waited > patience_with_refusals) fail(TUTTI_ERROR_TIMEOUT, "the tracker at {} does not answer", address);
   };
-  Directions directions = directions_to(parse_address(address), settings);
-  directions.retries = 1;
-  LobbyVisit visit(directions, patience, check);
-  visit.say(begin(Kind::replacement).bytes());
+  LobbyVisit visit(directions_to(parse_address(address), settings), patience_with_refusals, check);
+  visit.say(begin(Kind::replacement).put(place).put_flag(has_failed).bytes());
   const std::optional<std::string> answer = visit.await(Kind::replacement, check);
-  return answer && Reader(*answer).get_flag();
+  if (!answer) fail(TUTTI_ERROR_NETWORK, "the connection to the tracker at {} has ended", address);
+  return Reader(*answer).get<Verdict>();
 }
 
 }  // namespace tutti::tracker

@@ -2,9 +2,11 @@
 #pragma once
 
 #include "bootstrap/tracker_dial.h"
-#include "bootstrap/tracker_wire.h"
 
 namespace tutti::tracker {
+
+// Of one that has listened before, and so is not just late.
+inline constexpr int retries_of_a_known_tracker = 3;
 
 class LobbyVisit {
  public:
@@ -12,22 +14,23 @@ class LobbyVisit {
 
   // It blocks, and calls `check` as `dial` does.
   LobbyVisit(const Directions& directions, Duration timeout, const Check& check)
-      : connection_(dial(directions, timeout, check, &proven_user_key_)) {}
+      : contact(dial(directions, timeout, check)) {}
 
-  // Empty unless the tracker has demanded the user's key.
-  const std::string& proven_user_key() const { return proven_user_key_; }
-
-  void say(std::string message);
-  // The rest of the next message, which must be of that kind. None where the connection has ended. It throws a failure
-  // that the tracker sends, or what `check` throws.
+  void say(std::string message) const;
+  bool has_ended() const { return has_ended_; }
+  // The rest of the next message, which must be of that kind, if one has come. A failure that the tracker sends is
+  // thrown.
+  std::optional<std::string> take(Kind kind);
+  // The same, but it waits. None where the connection has ended.
   std::optional<std::string> await(Kind kind, const Check& check);
 
+  Contact contact;
+
  private:
-  std::string proven_user_key_;
-  std::unique_ptr<Connection> connection_;
+  bool has_ended_ = false;
 };
 
-// For a launcher. Whether the job at the tracker still runs, and may have another replacement, which this uses up.
-bool ask_for_replacement(const std::string& address, const Settings& settings);
+// For a launcher, whose process in that place has ended. Without an objection, this uses up a replacement.
+Verdict ask_for_replacement(const std::string& address, const Settings& settings, int place, bool has_failed);
 
 }  // namespace tutti::tracker

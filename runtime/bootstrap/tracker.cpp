@@ -7,6 +7,7 @@
 #include "bootstrap/tracker_lobby.h"
 #include "peers/acceptor.h"
 #include "peers/connection.h"
+#include "peers/departure.h"
 #include "peers/endpoints.h"
 #include "support/event.h"
 #include "support/mpi_progress.h"
@@ -39,15 +40,15 @@ constexpr Duration longest_sleep = 200ms;
 
 class Server {
  public:
-  Server(const Charter& charter, std::vector<Descriptor> listeners, Outcome& outcome)
+  Server(const Charter& charter, std::vector<Descriptor> listeners, bool is_loopback_only, Outcome& outcome)
       : rules_(charter.rules),
         key_(make_key(charter.secret, charter.job)),
         tag_(job_tag(charter.job)),
         timeout_(charter.timeout),
         on_setback_(charter.on_setback),
         outcome_(outcome),
-        lobby_(charter.replacements, {std::bind_front(&Server::send, this), std::bind_front(&Server::has_workers, this),
-                                      [this](const Error& death) { report(death, true); }}),
+        is_loopback_only_(is_loopback_only),
+        lobby_(charter.replacements, std::bind_front(&Server::send, this), std::bind_front(&Server::note_loss, this)),
         acceptor_(std::move(listeners),
                   {std::bind_front(&Server::greet, this), std::bind_front(&Server::interview, this),
                    std::bind_front(&Server::note_shortage, this)}) {
@@ -60,19 +61,18 @@ class Server {
   void run() {
     for (check_time(); !is_done(); check_time()) {
       if (!serve_once()) return end_all({TUTTI_ERROR_ABORTED, "The tracker was destroyed before its work was done."});
-      if (lobby_.has_waiting_newcomers() && has_had_a_job() && !lobby_.is_job_running()) lobby_.turn_away();
     }
-    lobby_.turn_away();
-    if (deaths_ > lobby_.admissions()) outcome_.report(first_death_, false);
+    if (losses_ > lobby_.admitted_newcomers()) outcome_.report(first_loss_, false);
   }
 
  private:
   // A connection that has proven the key.
   struct Guest {
-    std::unique_ptr<Connection> connection;
-    std::shared_ptr<Meeting> meeting;  // Null until its first message, and in the lobby.
+    std::unique_ptr<Connection> connection;  // Null while a member is out of touch.
+    std::shared_ptr<Meeting> meeting;        // Null until its first message, and for those who come to the lobby.
     bool is_in_lobby = false;
     bool awaits_room = false;
+    uint64_t token = 0;  // Of a member that comes back after a reset.
   };
 
   // What events carry where they are not a guest's. So guests are served by age, and the order to stop comes last.
@@ -91,7 +91,7 @@ class Server {
     if (!connection->is_proven()) return;
     poller_.watch(connection->socket().get(), next_id_, EPOLLIN);
     guests_[next_id_].connection = std::move(connection);
-    send(next_id_++, begin(Kind::greeting).bytes());
+    send(next_id_++, begin(Kind::greeting).put_flag(is_loopback_only_).bytes());
   }
 
   void note_shortage(int problem) {
@@ -108,24 +108,28 @@ class Server {
   }
 
   void open_meeting() {
+    const auto on_failure = [this](const Error& cause) { report(cause, serves_for_ever()); };
+    const auto on_start = [this](WorkerId id, const Applicant& worker) {
+      if (rules_.until == TUTTI_TRACKER_UNTIL_INIT) return;
+      lobby_.enrol(id, worker);
+      guests_[id].is_in_lobby = true;
+    };
     meeting_ =
-        std::make_shared<Meeting>(rules_, std::bind_front(&Server::send, this), std::bind_front(&Server::report, this));
+        std::make_shared<Meeting>(rules_, Meeting::Hooks{std::bind_front(&Server::send, this), on_failure, on_start});
     since_failure_.reset();
   }
 
-  void report(const Error& cause, bool is_death) {
-    if (is_death && deaths_++ == 0) first_death_ = cause;
-    const bool is_outlived = is_death || rules_.until == TUTTI_TRACKER_UNTIL_DESTROYED;
+  bool serves_for_ever() const { return rules_.until == TUTTI_TRACKER_UNTIL_DESTROYED; }
+
+  void report(const Error& cause, bool is_outlived) const {
     on_setback_&& is_outlived ? on_setback_(cause) : outcome_.report(cause, false);
   }
 
-  bool has_had_a_job() const { return meeting_->has_assigned_ranks() || meeting_->failure(); }
-
-  bool has_workers() const {
-    return std::ranges::any_of(guests_, [](const auto& entry) {
-      const Meeting* meeting = entry.second.meeting.get();
-      return meeting != nullptr && meeting->has_assigned_ranks() && !meeting->failure();
-    });
+  void note_loss(const Error& cause, bool has_given_up) {
+    // Only a tracker that follows one job to its end cares how that went.
+    if (has_given_up && serves_for_ever()) return;
+    if (losses_++ == 0) first_loss_ = cause;
+    report(cause, true);
   }
 
   bool expects_workers() {
@@ -133,12 +137,12 @@ class Server {
   }
 
   bool is_done() {
-    if (rules_.until == TUTTI_TRACKER_UNTIL_DESTROYED) return false;
+    if (serves_for_ever()) return false;
     return (meeting_->is_complete() && !lobby_.has_members()) || (meeting_->failure() && !expects_workers());
   }
 
   std::shared_ptr<Meeting> meeting_to_join() {
-    if (rules_.until == TUTTI_TRACKER_UNTIL_DESTROYED && !expects_workers()) {
+    if (serves_for_ever() && !expects_workers()) {
       timeout_ = {};
       open_meeting();
     }
@@ -147,7 +151,7 @@ class Server {
 
   void send(WorkerId id, const std::string& body) {
     const auto found = guests_.find(id);
-    if (found == guests_.end()) return;
+    if (found == guests_.end() || !found->second.connection) return;
     // A gather's answer goes to every worker, and waits in one copy for those that are slow to read.
     if (!last_sent_ || *last_sent_ != body) last_sent_ = std::make_shared<std::string>(body);
     found->second.connection->queue_shared(Message().topic, last_sent_);
@@ -163,7 +167,7 @@ class Server {
       if (id == stop_id) return false;
       if (id == acceptor_id) accept_by_ = {};
       const auto guest = guests_.find(id);
-      if (guest != guests_.end() && !serve(id, guest->second)) guests_.erase(guest);
+      if (guest != guests_.end() && guest->second.connection && !serve(id, guest->second)) guests_.erase(guest);
     }
     if (Clock::now() >= accept_by_) accept_by_ = acceptor_.advance();
     return true;
@@ -179,22 +183,50 @@ class Server {
       const std::optional<Message> message = connection.receive();
       if (!message) return true;
       guest.is_in_lobby |= !guest.meeting && Lobby::is_addressed_by(message->body);
+      if (guest.is_in_lobby && Reader(message->body).get<Kind>() == Kind::presence)
+        return note_presence(id, guest, Reader(std::string_view(message->body).substr(sizeof(Kind))).get<uint64_t>());
       if (!guest.meeting && !guest.is_in_lobby) guest.meeting = meeting_to_join();
       guest.is_in_lobby ? lobby_.hear(id, message->body) : guest.meeting->hear(id, message->body);
       return true;
     } catch (const Error& error) {
-      guest.meeting ? guest.meeting->lose(id, error.what()) : lobby_.lose(id, error.what());
+      if (guest.token != 0 && error.code() == TUTTI_ERROR_PEER && !connection.was_closed_in_order()) {
+        guest.connection = nullptr;
+        out_of_touch_[id] = Clock::now();
+        return true;
+      }
+      guest.is_in_lobby || !guest.meeting ? lobby_.lose(id, error.what()) : guest.meeting->lose(id, error.what());
       return false;
     }
   }
 
+  // False where the connection has gone to its member, or has none.
+  bool note_presence(WorkerId id, Guest& guest, uint64_t token) {
+    if (lobby_.is_member(id)) {
+      guest.token = token;
+      return true;
+    }
+    const auto member = std::ranges::find_if(guests_, [&](const auto& entry) { return entry.second.token == token; });
+    if (token == 0 || member == guests_.end()) return false;
+    poller_.watch(guest.connection->socket().get(), member->first, EPOLLIN);
+    member->second.connection = std::move(guest.connection);
+    out_of_touch_.erase(member->first);
+    return false;
+  }
+
   void check_time() {
-    if (timeout_ != Duration{} && since_start_.lap() > timeout_ && !has_had_a_job()) {
+    if (timeout_ != Duration{} && since_start_.lap() > timeout_ && !meeting_->has_assigned_ranks() &&
+        !meeting_->failure()) {
       // It ends even a tracker that outlives its jobs.
       on_setback_ = nullptr;
       meeting_->give_up(fmt::format("{} s (the tracker's timeout)", to_seconds(timeout_)));
     }
     if (meeting_->failure()) since_failure_.lap();
+    std::erase_if(out_of_touch_, [&](const auto& entry) {
+      if (Clock::now() < entry.second + patience_with_refusals) return false;
+      guests_.erase(entry.first);
+      lobby_.lose(entry.first, "its connection was reset, and it has made no other");
+      return true;
+    });
   }
 
   void end_all(const Error& cause) {
@@ -213,9 +245,11 @@ class Server {
   Duration timeout_;
   std::function<void(const Error&)> on_setback_;
   Outcome& outcome_;
+  const bool is_loopback_only_;
   Lobby lobby_;
-  int deaths_ = 0;
-  std::optional<Error> first_death_;
+  int losses_ = 0;
+  std::optional<Error> first_loss_;
+  std::map<WorkerId, Instant> out_of_touch_;
   Poller poller_;
   std::map<WorkerId, Guest> guests_;
   std::shared_ptr<const std::string> last_sent_;
@@ -238,10 +272,10 @@ Tracker::Tracker(Charter charter, const Settings& settings) : outcome_(std::make
   Post post = open_post("tracker", charter.host, charter.ports, settings.text("TUTTI_SOCKET_IFNAME"));
   address_ = post.address;
   charter.secret = secret_to_demand(charter.secret, post);
-  thread_ = start_thread("tutti-tracker", [charter, sockets = std::move(post.sockets), outcome = outcome_]() mutable {
+  thread_ = start_thread("tutti-tracker", [charter, post = std::move(post), outcome = outcome_]() mutable {
     std::optional<Error> failure;
     try {
-      Server(charter, std::move(sockets), *outcome).run();
+      Server(charter, std::move(post.sockets), post.is_loopback, *outcome).run();
     } catch (...) {
       failure = current_error();
     }

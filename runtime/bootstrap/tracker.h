@@ -22,8 +22,8 @@ struct Charter {
   std::string job;       // As for make_key.
   Duration timeout{};    // For all workers to join. 0: none.
   int replacements = 0;  // How many a launcher may start.
-  // With this, the tracker's thread tells of what it outlives, and `wait` does not: deaths past init, unless fewer
-  // newcomers have joined by the end, and where it serves one init after another, their failures.
+  // With this, the tracker's thread tells of what it outlives, and `wait` does not: members that vanish or give up,
+  // unless fewer newcomers have joined by the end, and where it serves one init after another, their failures.
   std::function<void(const Error&)> on_setback;
 };
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "peers/dialer.h"
 #include "support/text.h"
 #include "support/user_key.h"
 
@@ -26,6 +25,8 @@ class TrackerDialer final : public Dialer {
   }
 
   const std::string& tried_user_key() const { return user_key_; }
+  // Of the last tracker that has greeted.
+  bool is_loopback_only() const { return is_loopback_only_; }
 
   void throw_if_hopeless(Duration waited, Duration timeout) const {
     const auto is_foreign = [](const Target& target) { return has_another_key(target) && !target.tries_user_key; };
@@ -70,7 +71,9 @@ class TrackerDialer final : public Dialer {
       fail(TUTTI_ERROR_SETTING, "it has another secret, or is not this job's tracker");
     }
     connection.flush();
-    return connection.is_proven() && connection.receive();
+    const std::optional<Message> greeting = connection.is_proven() ? connection.receive() : std::nullopt;
+    if (greeting) is_loopback_only_ = greeting->body == begin(Kind::greeting).put_flag(true).bytes();
+    return greeting.has_value();
   }
 
   Duration pause_after_failure(Target& target, Duration waited) override {
@@ -88,6 +91,7 @@ class TrackerDialer final : public Dialer {
 
   const Directions& directions_;
   std::string user_key_;
+  bool is_loopback_only_ = false;
 };
 
 }  // namespace
@@ -109,14 +113,16 @@ Directions directions_to(std::vector<Endpoint> endpoints, const Settings& settin
   return directions;
 }
 
-std::unique_ptr<Connection> dial(const Directions& directions, Duration timeout,
-                                 const std::function<void(Duration)>& check, std::string* proven_user_key) {
+Contact dial(const Directions& directions, Duration timeout, const std::function<void(Duration)>& check) {
   TrackerDialer dialer(directions);
   for (Stopwatch stopwatch;;) {
     const Duration waited = stopwatch.lap() + dialer.time_resolving();
     if (Dialer::Target* target = dialer.advance(waited)) {
-      if (proven_user_key != nullptr && target->tries_user_key) *proven_user_key = dialer.tried_user_key();
-      return std::move(target->connection);
+      Contact contact{std::move(target->connection), target->tries_user_key ? dialer.tried_user_key() : "",
+                      dialer.is_loopback_only(), directions};
+      if (target->address) contact.way_back.endpoints = {{target->address->text(), target->address->port}};
+      contact.way_back.retries.reset();
+      return contact;
     }
     check(waited);
     dialer.throw_if_hopeless(waited, timeout);
@@ -126,12 +132,13 @@ std::unique_ptr<Connection> dial(const Directions& directions, Duration timeout,
   }
 }
 
-std::optional<Message> receive_or_rest(Connection& connection) {
-  connection.flush();
-  if (std::optional<Message> message = connection.receive()) return message;
+std::unique_ptr<Dialer> make_dialer(const Directions& directions) {
+  return std::make_unique<TrackerDialer>(directions);
+}
+
+void rest(const Connection& connection) {
   pollfd event = connection.awaited_events();
   poll(&event, 1, longest_rest / 1ms);
-  return {};
 }
 
 std::string answer_in(const Message& message, Kind wanted) {

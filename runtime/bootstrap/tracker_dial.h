@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "bootstrap/tracker_wire.h"
-#include "peers/connection.h"
-#include "peers/endpoints.h"
+#include "peers/departure.h"
+#include "peers/dialer.h"
 #include "support/clock.h"
 #include "support/settings.h"
 
@@ -31,13 +31,21 @@ std::vector<Endpoint> parse_address(std::string_view text, const char* source = 
 // With the secret and the retries of the settings.
 Directions directions_to(std::vector<Endpoint> endpoints, const Settings& settings, const std::string& job = {});
 
-// The first connection on which a tracker has proven the key and greeted. `check` gets the time that has passed, at
-// least 20 times a second, and may throw. `proven_user_key` gets the user's key if that was the one.
-std::unique_ptr<Connection> dial(const Directions& directions, Duration timeout,
-                                 const std::function<void(Duration)>& check, std::string* proven_user_key = nullptr);
+// A connection on which a tracker has proven the key and greeted.
+struct Contact {
+  std::unique_ptr<Connection> connection;
+  std::string proven_user_key;  // Empty unless that was the key.
+  bool is_loopback_only = false;
+  Directions way_back;  // It needs no name service.
+};
 
-// The tracker's next message. Where none has come, it sleeps until there is news, for a twentieth of a second at most.
-std::optional<Message> receive_or_rest(Connection& connection);
+// `check` gets the time that has passed, at least 20 times a second, and may throw.
+Contact dial(const Directions& directions, Duration timeout, const std::function<void(Duration)>& check);
+// For a caller that must not block. The directions must outlive it.
+std::unique_ptr<Dialer> make_dialer(const Directions& directions);
+
+// Sleeps until the connection has news, for a twentieth of a second at most.
+void rest(const Connection& connection);
 // The message without its kind. Throws where it is a failure, or not what was wanted.
 std::string answer_in(const Message& message, Kind wanted);
 [[noreturn]] void fail_for_garbled_answer();

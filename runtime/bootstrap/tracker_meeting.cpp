@@ -33,6 +33,12 @@ Error death_of(const Applicant& worker, std::string_view when, std::string_view 
           fmt::format("{} vanished {}: {}. See its output for the cause.", describe(worker), when, how)};
 }
 
+Error resignation_of(const Applicant& worker, Reader& failure) {
+  const Error cause = get_error(failure);
+  const std::string_view sentence = std::string_view(cause.what()).substr(0, most_block_bytes);
+  return {cause.code(), fmt::format("{} gave up: {}", describe(worker), printable(sentence, max_sentence_bytes))};
+}
+
 void Meeting::hear(WorkerId id, std::string_view message) {
   Reader reader(message);
   const auto kind = reader.get<Kind>();
@@ -53,36 +59,31 @@ void Meeting::hear(WorkerId id, std::string_view message) {
       }
       return;
     case Kind::started:
-      return advance(worker, Stage::gathering,
-                     rules_.until == TUTTI_TRACKER_UNTIL_INIT ? Stage::complete : Stage::started);
-    case Kind::finalized:
-      return advance(worker, Stage::started, Stage::complete);
-    case Kind::failure: {
-      // Past init, only a tracker that follows the job to its end cares. Any other would refuse the next init.
-      if (worker.stage == Stage::started && rules_.until != TUTTI_TRACKER_UNTIL_FINALIZE)
-        return advance(worker, Stage::started, Stage::complete);
-      const Error cause = get_error(reader);
-      const std::string_view sentence = std::string_view(cause.what()).substr(0, most_block_bytes);
-      return end_with({cause.code(), fmt::format("{} gave up: {}", describe(worker.applicant),
-                                                 printable(sentence, max_sentence_bytes))});
-    }
+      if (worker.stage != Stage::gathering || worker.block) refuse_message();
+      worker.stage = Stage::complete;
+      ++completed_;
+      return hooks_.on_start(id, worker.applicant);
+    case Kind::failure:
+      return end_with(resignation_of(worker.applicant, reader));
     default:
       refuse_message();
   }
 }
 
 void Meeting::admit(WorkerId id, const Applicant& applicant) {
-  if (has_assigned_ranks()) {
+  const bool is_leaders_place =
+      rules_.is_for_growth && applicant.rank == TUTTI_NO_RANK && claims_.empty() && arrivals_ == size_ - 1;
+  if (has_assigned_ranks() || is_leaders_place) {
     const std::string sentence = fmt::format(
         "init: the job at this tracker already has its {} workers, so {} is one too many. "
         "Check the number of workers and their ranks.",
         size_, describe(applicant));
-    return send_(id, failure_message({TUTTI_ERROR_SETTING, sentence}));
+    return hooks_.send(id, failure_message({TUTTI_ERROR_SETTING, sentence}));
   }
   ++arrivals_;
   largest_size_ = std::max(largest_size_, applicant.size);
   Worker& worker = workers_.emplace(id, Worker{id, applicant}).first->second;
-  if (failure_) return send_(id, failure_message(*failure_));
+  if (failure_) return hooks_.send(id, failure_message(*failure_));
   try {
     check_claims(applicant);
   } catch (const Error& error) {
@@ -131,10 +132,10 @@ void Meeting::assign_ranks() {
   for (int rank = 0; rank < size_; ++rank) {
     const auto claim = claims_.find(rank);
     Worker& worker = *by_rank_.emplace_back(claim != claims_.end() ? claim->second : *next++);
-    worker.applicant.rank = rank;
+    worker.applicant.rank = rules_.is_for_growth ? TUTTI_NO_RANK : rank;
     worker.stage = Stage::gathering;
     const bool ends_with_init = rules_.until == TUTTI_TRACKER_UNTIL_INIT;
-    send_(worker.id, begin(Kind::welcome).put(rank).put(size_).put_flag(ends_with_init).bytes());
+    hooks_.send(worker.id, begin(Kind::welcome).put(rank).put(size_).put_flag(ends_with_init).bytes());
   }
 }
 
@@ -150,24 +151,14 @@ void Meeting::take_block(Worker& worker, std::string block) {
   }).put(all);
   for (Worker* member : by_rank_) {
     member->block.reset();
-    send_(member->id, all.bytes());
+    hooks_.send(member->id, all.bytes());
   }
-}
-
-void Meeting::advance(Worker& worker, Stage from, Stage to) {
-  if (worker.stage != from || worker.block) refuse_message();
-  worker.stage = to;
-  if (to == Stage::complete) ++completed_;
 }
 
 void Meeting::lose(WorkerId id, std::string_view how) {
   const auto found = workers_.find(id);
   if (found == workers_.end() || found->second.stage == Stage::complete) return;
-  Worker& worker = found->second;
-  if (worker.stage != Stage::started) return end_with(death_of(worker.applicant, "during init", how));
-  if (failure_) return;
-  advance(worker, Stage::started, Stage::complete);
-  report_(death_of(worker.applicant, "without finalize", how), true);
+  end_with(death_of(found->second.applicant, "during init", how));
 }
 
 std::string Meeting::describe_missing() const {
@@ -201,8 +192,8 @@ void Meeting::end_with(const Error& cause) {
   if (failure_ || is_complete()) return;
   failure_ = cause;
   const std::string message = failure_message(cause);
-  for (const auto& [id, worker] : workers_) send_(id, message);
-  report_(cause, false);
+  for (const auto& [id, worker] : workers_) hooks_.send(id, message);
+  hooks_.on_failure(cause);
 }
 
 bool Meeting::expects_workers() const {

@@ -1,4 +1,4 @@
-// One job at a tracker: who has joined, their ranks, their gathers and how it ends. Pure: messages in, messages out.
+// One init at a tracker: who has joined, their ranks, their gathers and how it ends. Pure: messages in, messages out.
 #pragma once
 
 #include <tutti/tutti_tracker.h>
@@ -20,18 +20,26 @@ struct Rules {
   int size = 0;  // 0: the workers say.
   tutti_tracker_order_t order = TUTTI_TRACKER_BY_HOST;
   tutti_tracker_until_t until = TUTTI_TRACKER_UNTIL_FINALIZE;
+  // The place of rank 0 is kept for the leader of a growth. Ranks are not those of the job, so messages name none.
+  bool is_for_growth = false;
 };
 
 // `when` and `how` are phrases.
 Error death_of(const Applicant& worker, std::string_view when, std::string_view how);
+// From the rest of its `failure`.
+Error resignation_of(const Applicant& worker, Reader& failure);
 
 class Meeting {
  public:
-  // Neither must call back. `report` gets the job's failure, and each death past init, after which the job may go on.
+  // None of these may call back.
   using Send = std::function<void(WorkerId, const std::string&)>;
-  using Report = std::function<void(const Error& cause, bool is_death)>;
-  Meeting(const Rules& rules, Send send, Report report)
-      : rules_(rules), size_(rules.size), send_(std::move(send)), report_(std::move(report)) {}
+  struct Hooks {
+    Send send;
+    std::function<void(const Error&)> on_failure = [](const Error&) {};
+    // The worker's later messages are not for the meeting.
+    std::function<void(WorkerId, const Applicant&)> on_start = [](WorkerId, const Applicant&) {};
+  };
+  Meeting(const Rules& rules, Hooks hooks) : rules_(rules), size_(rules.size), hooks_(std::move(hooks)) {}
 
   // Throws where the message is garbled or out of turn. The caller then closes the connection and calls `lose`.
   void hear(WorkerId id, std::string_view message);
@@ -49,7 +57,7 @@ class Meeting {
   const std::optional<Error>& failure() const { return failure_; }
 
  private:
-  enum class Stage { joined, gathering, started, complete };
+  enum class Stage { joined, gathering, complete };
   struct Worker {
     WorkerId id;
     Applicant applicant;
@@ -61,14 +69,12 @@ class Meeting {
   void check_claims(const Applicant& applicant);
   void assign_ranks();
   void take_block(Worker& worker, std::string block);
-  void advance(Worker& worker, Stage from, Stage to);
   std::string describe_missing() const;
 
   Rules rules_;
   int size_;
   std::string size_source_ = "the tracker";
-  Send send_;
-  Report report_;
+  Hooks hooks_;
   std::map<WorkerId, Worker> workers_;
   std::map<int, Worker*> claims_;
   std::vector<Worker*> by_rank_;

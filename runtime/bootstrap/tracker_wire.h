@@ -4,17 +4,19 @@
 //   tracker: greeting          worker: join
 //   tracker: welcome           once all have joined
 //   worker:  block             tracker: blocks, a RankTable, once all have sent theirs; for each gather
-//   worker:  started           and later finalized, unless the tracker ends with init
+//   worker:  started
 //
 // A worker that has waited too long says `overdue`, since only the tracker knows who is missing. Either end may say
 // `failure`.
 //
-// In the lobby, after the greeting:
+// Where the tracker outlives init, a worker that has started is a member in its lobby:
 //
-//   member:   invitation       which stands as long as its connection
-//   newcomer: knock            tracker: invitation, one that the newcomer has not tried
-//   newcomer: join             once it is a member, and later finalized
-//   launcher: replacement      tracker: replacement, with yes or no
+//   member:   presence         with a token, which makes a new connection take the place of one that was reset
+//   member:   finalized        or failure
+//   member:   invitation       on a connection of its own, for as long as that lasts
+//   newcomer: knock            tracker: invitation. To the inviter: knock, with the newcomer's complaint
+//   newcomer: join             once it is a member
+//   launcher: replacement      tracker: replacement, with a Verdict
 #pragma once
 
 #include <string>
@@ -39,6 +41,7 @@ enum class Kind : uint8_t {
   knock,
   invitation,
   replacement,
+  presence,
 };
 
 inline constexpr int most_workers = 1 << 20;
@@ -78,6 +81,21 @@ inline Applicant get_applicant(Reader& reader) {
   }
   return applicant;
 }
+
+struct Knock {
+  std::vector<uint64_t> tried;  // The digests of invitations.
+  std::string complaint;        // Why it could not follow the last.
+
+  static auto fields(auto& self) { return std::tie(self.tried, self.complaint); }
+};
+
+// On a process of a launcher's that has ended.
+struct Verdict {
+  bool had_joined = false;
+  std::string objection;  // To replacing it, as a phrase.
+
+  static auto fields(auto& self) { return std::tie(self.had_joined, self.objection); }
+};
 
 // The handshake's key. `job` is no secret, but keeps apart the jobs that may come to one port.
 inline Secret make_key(std::string_view secret, std::string_view job = {}) {

@@ -67,31 +67,22 @@ class Worker final : public Bootstrap {
   Worker(const Applicant& applicant, const Settings& settings, std::string address, std::function<void()> check,
          std::unique_ptr<Tracker> own_tracker)
       : applicant_(applicant),
-        address_(std::move(address)),
         check_(std::move(check)),
         timeout_(settings.duration("TUTTI_TIMEOUT")),
         own_tracker_(std::move(own_tracker)),
-        cancellable_(std::make_unique<Cancellable>(address_, applicant.rank)) {}
-
-  ~Worker() override {
-    try {
-      if (connection_) send(begin(Kind::finalized).bytes());
-    } catch (const std::exception&) {
-      // Out of memory. The tracker reports that this worker vanished.
-    }
-  }
+        cancellable_(std::make_unique<Cancellable>(std::move(address), applicant.rank)) {}
 
   int rank() const override { return applicant_.rank; }
   int size() const override { return applicant_.size; }
   const char* name() const override { return "a tracker"; }
-  std::string lasting_tracker() const override { return ends_with_init_ ? "" : address_; }
+  Contact take_contact() override { return std::move(contact_); }
 
   void join_at(const Directions& directions) {
     try {
       const auto check = [&](Duration waited) {
         if (waited > dialling_time_when_cancelled) check_wait();
       };
-      connection_ = dial(directions, timeout_, check, &proven_user_key_);
+      contact_ = dial(directions, timeout_, check);
       const std::string answer = ask(join_message(applicant_), Kind::welcome, timeout_);
       Reader welcome(answer);
       applicant_.rank = welcome.get<int>();
@@ -115,18 +106,18 @@ class Worker final : public Bootstrap {
     return std::make_shared<RankTable>(size(), reader);
   }
 
-  std::string agree_on_secret(Duration /*timeout*/) override { return proven_user_key_; }
+  std::string agree_on_secret(Duration /*timeout*/) override { return contact_.proven_user_key; }
 
   void note_abort(const Error& cause) noexcept override {
     try {
       leave(cause);
     } catch (const std::exception&) {
-      connection_ = nullptr;  // Out of memory. The tracker reports that this worker vanished.
+      contact_.connection = nullptr;  // Out of memory. The tracker reports that this worker vanished.
     }
   }
 
   void end_gathers() override {
-    if (!connection_) return;
+    if (!contact_.connection) return;
     try {
       send(begin(Kind::started).bytes());
       // The tracker may be a thread of this process, which must not exit before all have their last answer.
@@ -134,7 +125,7 @@ class Worker final : public Bootstrap {
     } catch (const std::exception&) {
       // The tracker has ended, and this rank needs it no more.
     }
-    if (ends_with_init_) connection_ = nullptr;
+    if (ends_with_init_) contact_.connection = nullptr;
     cancellable_ = nullptr;
     own_tracker_ = nullptr;
   }
@@ -146,17 +137,20 @@ class Worker final : public Bootstrap {
   }
 
   void send(std::string body) {
-    connection_->queue({.body = std::move(body)});
-    connection_->flush();
+    contact_.connection->queue({.body = std::move(body)});
+    contact_.connection->flush();
   }
 
   std::optional<Message> receive() {
     try {
-      return receive_or_rest(*connection_);
+      contact_.connection->flush();
+      if (std::optional<Message> message = contact_.connection->receive()) return message;
     } catch (const Error& error) {
       fail(TUTTI_ERROR_PEER, "init: lost the tracker: {}. Its process must run until every rank has ended init.",
            error.what());
     }
+    rest(*contact_.connection);
+    return {};
   }
 
   // The answer without its kind.
@@ -179,21 +173,19 @@ class Worker final : public Bootstrap {
   }
 
   void leave(const Error& cause) {
-    if (!connection_) return;
+    if (!contact_.connection) return;
     send(failure_message(cause));
-    connection_ = nullptr;
+    contact_.connection = nullptr;
     // This rank's own tracker ends with it, and first passes the cause on.
     if (own_tracker_) own_tracker_->wait_for_thread(time_to_tell_latecomers);
   }
 
   Applicant applicant_;
-  std::string address_;  // Empty unless the settings name the tracker.
   std::function<void()> check_;
   Duration timeout_;
   std::unique_ptr<Tracker> own_tracker_;
   std::unique_ptr<Cancellable> cancellable_;
-  std::unique_ptr<Connection> connection_;
-  std::string proven_user_key_;
+  Contact contact_;
   bool ends_with_init_ = false;
 };
 

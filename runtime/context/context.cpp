@@ -6,6 +6,7 @@
 
 #include "bootstrap/tracker.h"
 #include "context/newcomer.h"
+#include "support/thread.h"
 #include "support/user_key.h"
 
 namespace tutti {
@@ -15,13 +16,13 @@ Context::Context(const tutti_config_t& config, Start start) {
   if (start == Start::join) {
     newcomer_ = std::make_unique<Newcomer>(config, settings);
     first_ = newcomer_->join(*this);
-    lasting_lobby_ = newcomer_->lasting_lobby();
+    tracker_address_ = newcomer_->address();
     return;
   }
   const std::shared_ptr<Bootstrap> bootstrap = start_bootstrap(config, settings);
   try {
     try {
-      lasting_lobby_ = bootstrap->lasting_tracker();
+      tracker_address_ = settings.text("TUTTI_TRACKER");
       first_ = std::make_shared<World>(*this, settings, bootstrap);
     } catch (const std::bad_alloc&) {
       // Between two gathers, so the others have not been told.
@@ -34,12 +35,12 @@ Context::Context(const tutti_config_t& config, Start start) {
     throw;
   }
   bootstrap->end_gathers();
+  first_->stay_in_touch(bootstrap->take_contact());
   bootstrap->take_seats();
 }
 
 Context::~Context() = default;
 
-// Its last holder ends it, outside the lock.
 void Context::let_go_of(const std::shared_ptr<World>& world) {
   first_->take_over_losses(*world);
   const std::lock_guard lock(mutex_);
@@ -58,26 +59,42 @@ GroupHandle Context::find(const std::string& name) {
     const GroupHandle group = (*world)->groups().look_up(name);
     if (group != 0 && group != (*world)->groups().world()) return group;
   }
-  return first_->groups().find(name);
+  const GroupHandle group = first_->groups().find(name);
+  return group == first_->groups().world() ? world() : group;
 }
 
-bool Context::destroy(Groups& owner, GroupHandle group) {
-  const std::shared_ptr<World> world = world_of(owner);
-  const auto let_go_if_empty = [&] {
-    if (world != first_ && owner.has_only_the_world()) let_go_of(world);
-  };
+void Context::end_if_empty(std::shared_ptr<World> world) noexcept {
+  if (world == first_ || !world->groups().has_only_the_world()) return;
+  let_go_of(world);
   try {
-    if (!owner.destroy(group)) return false;
+    const std::lock_guard lock(mutex_);
+    endings_.remove_if([](const Ending& ending) { return ending.is_over.load(); });
+    Ending& ending = endings_.emplace_back();
+    ending.thread = start_thread("tutti-ending", [&ending, world = std::move(world)]() mutable {
+      world.reset();
+      ending.is_over = true;
+    });
+  } catch (const std::exception&) {
+    // Then it has ended on this thread.
+  }
+}
+
+bool Context::destroy(GroupPin pin, GroupHandle group) {
+  std::shared_ptr<World> world = world_of(pin->owner());
+  pin = {};
+  bool was_there = true;
+  try {
+    was_there = world->groups().destroy(group);
   } catch (...) {
-    let_go_if_empty();
+    end_if_empty(std::move(world));
     throw;
   }
-  let_go_if_empty();
-  return true;
+  end_if_empty(std::move(world));
+  return was_there;
 }
 
 const std::string& Context::job_address() {
-  if (!lasting_lobby_.empty()) return lasting_lobby_;
+  if (first_->has_tracker()) return tracker_address_;
   const std::lock_guard lock(mutex_);
   if (!own_lobby_) {
     tracker::Charter charter = tracker::charter_from(settings());
@@ -90,8 +107,9 @@ const std::string& Context::job_address() {
 }
 
 LobbyAddress Context::known_lobby() {
+  if (first_->has_tracker()) return {tracker_address_, true};
   const std::lock_guard lock(mutex_);
-  return {own_lobby_ ? own_lobby_->address() : lasting_lobby_, !lasting_lobby_.empty()};
+  return {own_lobby_ ? own_lobby_->address() : "", false};
 }
 
 GroupHandle Context::grow(const Group& parent, Sequencer::Entry& entry, int count) {
@@ -120,6 +138,7 @@ std::optional<Error> Context::leave() {
     const std::shared_ptr<World> world = later_.front();
     lock.unlock();
     if (const std::optional<Error> failure = world->groups().leave(); !untold) untold = failure;
+    first_->take_over_abort(*world);
     let_go_of(world);
   }
   return untold;

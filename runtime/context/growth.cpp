@@ -10,17 +10,23 @@ namespace tutti {
 namespace {
 
 constexpr Duration interval_of_word_to_wait = 250ms;
+constexpr Duration wait_worth_a_warning = 30s;
 
 // Only the leader talks to the newcomers, and the members to O(log N) of each other.
 class MemberBootstrap final : public Bootstrap {
  public:
   MemberBootstrap(const World& world, const Group& parent, const Group& copy, int leader, int count)
       : settings_(world.settings()),
+        log_(world.log()),
         parent_(parent.communicator()),
         copy_(copy.communicator()),
         tree_(copy_, leader),
         count_(count),
-        generation_(copy_.services().roster.generation + 1) {}
+        generation_(copy_.services().roster.generation + 1),
+        patience_(std::min(parent_.monitor().timeout(), settings_.duration("TUTTI_TIMEOUT"))) {
+    // The leader's verdict on a newcomer comes first.
+    copy_.monitor().set_timeout(patience_ + 1s);
+  }
 
   int rank() const override { return copy_.group().rank; }
   int size() const override { return copy_.group().size() + count_; }
@@ -28,20 +34,29 @@ class MemberBootstrap final : public Bootstrap {
   int generation() const override { return generation_; }
 
   void await_newcomers(const LobbyAddress& lobby) {
-    std::optional<tracker::LobbyVisit> visit;
-    if (tree_.is_root() || (!lobby.lasts && !lobby.text.empty())) visit.emplace(visit_lobby(lobby.text));
-    Invitation invitation;
-    if (visit && tree_.is_root()) invitation = open_tracker(visit->proven_user_key(), lobby.lasts);
-    const std::string written = tree_.spread(Writer().put(invitation).bytes());
-    if (visit) visit->say(tracker::begin(tracker::Kind::invitation).put_text(written).bytes());
-    if (tree_.is_root()) lead(invitation, lobby.text);
+    lobby_ = lobby.text;
+    if (tree_.is_root() || (!lobby.lasts && !lobby_.empty())) visit_lobby();
+    const Invitation invitation = visit_ && tree_.is_root() ? open_tracker(visit_->contact, lobby.lasts) : Invitation();
+    request_ = tracker::begin(tracker::Kind::invitation)
+                   .put(count_)
+                   .put_text(tree_.spread(Writer().put(invitation).bytes()))
+                   .bytes();
+    if (visit_) visit_->say(request_);
+    if (tree_.is_root()) lead(invitation);
     tree_.spread();
+    visit_.reset();
   }
 
-  std::shared_ptr<const RankTable> all_gather(const std::string& mine, Duration timeout) override {
+  std::shared_ptr<const RankTable> all_gather(const std::string& mine, Duration /*timeout*/) override {
     const std::string of_members = tree_.collect(mine);
     Writer of_all;
-    if (rendezvous_) rendezvous_->gather(of_members, timeout)->put(of_all);
+    try {
+      if (rendezvous_) rendezvous_->gather(of_members, patience_)->put(of_all);
+    } catch (const Error& error) {
+      if (!is_newcomers_lateness(error)) throw;
+      fail(TUTTI_ERROR_TIMEOUT, "a newcomer has come, but then not answered for {} s. Check that it is not stopped.",
+           to_seconds(patience_));
+    }
     const std::string table = tree_.spread(of_all.bytes());
     Reader reader(table);
     return std::make_shared<RankTable>(size(), reader);
@@ -60,10 +75,10 @@ class MemberBootstrap final : public Bootstrap {
     return key ? to_hex(*key) : "";
   }
 
-  void admit_newcomers(Duration timeout) noexcept {
+  void admit_newcomers() noexcept {
     has_agreed_ = true;
     try {
-      if (rendezvous_) rendezvous_->conclude(timeout);
+      if (rendezvous_) rendezvous_->conclude(patience_);
     } catch (const std::exception&) {
       // The members have gone on. A newcomer that has not heard leaves, which fails the grown group.
     }
@@ -77,68 +92,94 @@ class MemberBootstrap final : public Bootstrap {
 
  private:
   void close() noexcept {
+    visit_.reset();
     rendezvous_.reset();
     tracker_.reset();
   }
 
-  Duration patience() const { return std::min(parent_.monitor().timeout(), settings_.duration("TUTTI_TIMEOUT")); }
+  bool is_newcomers_lateness(const Error& error) const {
+    return error.code() == TUTTI_ERROR_TIMEOUT && !parent_.group().has_failed() && !copy_.group().has_failed();
+  }
 
   void check_wait() {
     check_interrupt();
     if (has_agreed_) return;
     parent_.group().check();
     copy_.group().check();
-    if (!tree_.is_root() || since_word_.lap() < std::min(interval_of_word_to_wait, patience() / 4)) return;
+    if (!tree_.is_root() || since_word_.lap() < std::min(interval_of_word_to_wait, patience_ / 4)) return;
     since_word_.reset();
     tree_.keep_waiting();
   }
 
-  tracker::LobbyVisit visit_lobby(const std::string& address) {
-    tracker::Directions directions = tracker::directions_to(tracker::parse_address(address), settings_);
-    directions.retries = directions.retries.value_or(2);
-    return {directions, patience(), [this](Duration) { check_wait(); }};
+  void visit_lobby() {
+    tracker::Directions directions = tracker::directions_to(tracker::parse_address(lobby_), settings_);
+    directions.retries = directions.retries.value_or(tracker::retries_of_a_known_tracker);
+    visit_.emplace(directions, patience_, [this](Duration) { check_wait(); });
   }
 
-  // It demands what the lobby did. Only a lobby on loopback demands nothing.
-  Invitation open_tracker(const std::string& user_key, bool does_lobby_last) {
+  // It demands what the lobby did, and reaches no further.
+  Invitation open_tracker(const tracker::Contact& lobby, bool does_lobby_last) {
     tracker::Charter charter = tracker::charter_from(settings_);
-    if (charter.secret.empty()) charter.secret = user_key;
-    if (charter.secret.empty()) charter.host = "127.0.0.1";
-    charter.rules = {.size = 1 + count_, .until = TUTTI_TRACKER_UNTIL_INIT};
+    if (charter.secret.empty()) charter.secret = lobby.proven_user_key;
+    if (lobby.is_loopback_only) charter.host = "127.0.0.1";
+    charter.rules = {.size = 1 + count_, .until = TUTTI_TRACKER_UNTIL_INIT, .is_for_growth = true};
     charter.job = to_hex(random_value<Secret>());
     tracker_ = std::make_unique<tracker::Tracker>(charter, settings_);
     return {tracker_->address(), charter.job, copy_.group().size(), generation_, does_lobby_last};
   }
 
-  void lead(const Invitation& invitation, const std::string& lobby) {
-    awaiting_newcomers_.emplace();
+  void watch_lobby() {
+    if (!visit_) return;
+    if (const std::optional<std::string> complaint = visit_->take(tracker::Kind::knock)) {
+      log_.write(Level::warn, Subsystem::group, "Growing group \"{}\": a newcomer cannot reach this rank from {}",
+                 parent_.group().name, Reader(*complaint).get_text());
+    }
+    if (visit_->has_ended()) {
+      visit_lobby();
+      if (visit_) visit_->say(request_);
+    }
+    const Duration waited = since_inviting_.lap();
+    if (waited > patience_) throw Error(TUTTI_ERROR_TIMEOUT, "");
+    if (waited > wait_worth_a_warning && !std::exchange(has_warned_, true)) {
+      log_.write(Level::warn, Subsystem::group, "Group \"{}\" has waited {} s for {} newcomer(s) at {}.",
+                 parent_.group().name, to_seconds(wait_worth_a_warning), count_, lobby_);
+    }
+  }
+
+  void lead(const Invitation& invitation) {
     try {
       rendezvous_.emplace(Rendezvous::lead(invitation, count_, settings_, [this] {
         check_wait();
-        if (awaiting_newcomers_ && awaiting_newcomers_->lap() > patience()) throw Error(TUTTI_ERROR_TIMEOUT, "");
+        watch_lobby();
       }));
     } catch (const Error& error) {
-      if (error.code() != TUTTI_ERROR_TIMEOUT || parent_.group().has_failed() || copy_.group().has_failed()) throw;
+      if (!is_newcomers_lateness(error)) throw;
       fail(TUTTI_ERROR_TIMEOUT,
            "{} did not come within {} s. Each must call tutti_join, with TUTTI_JOIN={} and the job's secret.",
-           count_ == 1 ? "the newcomer" : fmt::format("some of the {} newcomers", count_), to_seconds(patience()),
-           lobby);
+           count_ == 1 ? "the newcomer" : fmt::format("some of the {} newcomers", count_), to_seconds(patience_),
+           lobby_);
     }
-    awaiting_newcomers_.reset();
   }
 
-  // These three are not used once the new world stands.
+  // What these refer to may end once the new world stands.
   const Settings& settings_;
+  const Log& log_;
   Communicator& parent_;
   Communicator& copy_;
   MemberTree tree_;
   int count_;
   int generation_;
+  Duration patience_;
+
+  std::string lobby_;
+  std::optional<tracker::LobbyVisit> visit_;  // Until the newcomers have come.
+  std::string request_;
 
   // The leader's.
   std::unique_ptr<tracker::Tracker> tracker_;
   std::optional<Rendezvous> rendezvous_;
-  std::optional<Stopwatch> awaiting_newcomers_;
+  Stopwatch since_inviting_;
+  bool has_warned_ = false;
   Stopwatch since_word_;
   bool has_agreed_ = false;
 };
@@ -158,7 +199,6 @@ void fail_growth(const Group& parent, const Group& copy) noexcept {
 
 std::shared_ptr<World> grow_world(World& world, const Group& parent, const Group& copy, int leader, int count,
                                   const LobbyAddress& lobby) {
-  const Duration timeout = world.settings().duration("TUTTI_TIMEOUT");
   const GroupState& state = copy.communicator().group();
   std::shared_ptr<MemberBootstrap> bootstrap;
   std::shared_ptr<World> grown;
@@ -167,7 +207,7 @@ std::shared_ptr<World> grow_world(World& world, const Group& parent, const Group
     bootstrap = std::make_shared<MemberBootstrap>(world, parent, copy, leader, count);
     bootstrap->await_newcomers(lobby);
     grown = std::make_shared<World>(world.groups().context(), world.settings(), bootstrap);
-    bootstrap->all_gather("", timeout);
+    bootstrap->all_gather("", {});
     is_complete = true;
   } catch (...) {
     fail_growth(parent, copy);
@@ -176,7 +216,7 @@ std::shared_ptr<World> grow_world(World& world, const Group& parent, const Group
     // Without this rank's part in the last gather, nobody's growth is complete.
     if (!grown) world.groups().call_off_growth(copy);
     if (grown && world.groups().settle_growth(parent, copy, is_complete)) {
-      bootstrap->admit_newcomers(timeout);
+      bootstrap->admit_newcomers();
       return grown;
     }
     state.check();

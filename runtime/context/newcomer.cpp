@@ -4,6 +4,7 @@
 #include "bootstrap/tracker_worker.h"
 #include "support/environment.h"
 #include "support/interrupt.h"
+#include "support/text.h"
 
 namespace tutti {
 namespace {
@@ -33,7 +34,7 @@ class NewcomerBootstrap final : public Bootstrap {
   int generation_;
 };
 
-// A fault of the newcomer's own, such as a setting, would spoil the next growth too.
+// Any other, such as a setting, may be this newcomer's, and would spoil the next growth too.
 bool is_fault_of_another(const Error& error) {
   return error.code() == TUTTI_ERROR_PEER || error.code() == TUTTI_ERROR_ABORTED || error.code() == TUTTI_ERROR_TIMEOUT;
 }
@@ -54,21 +55,19 @@ Newcomer::Newcomer(const tutti_config_t& config, const Settings& settings) : set
   }
   directions_ = tracker::directions_to(tracker::parse_address(address_, source), settings);
   directions_.source = source;
-  // An address that was handed out was in use already.
-  if (is_marked) directions_.retries = directions_.retries.value_or(2);
+  if (is_marked) directions_.retries = directions_.retries.value_or(tracker::retries_of_a_known_tracker);
 }
 
-Newcomer::~Newcomer() {
-  try {
-    if (visit_) visit_->say(tracker::begin(tracker::Kind::finalized).bytes());
-  } catch (const std::exception&) {
-    // Out of memory. The tracker reports that this process vanished.
-  }
-}
-
-void Newcomer::check_for_interrupt() try { check_interrupt(); } catch (const Error&) {
+void Newcomer::check_for_interrupt() {
   was_interrupted_ = true;
-  throw;
+  check_interrupt();
+  was_interrupted_ = false;
+}
+
+tracker::LobbyVisit& Newcomer::visit() {
+  if (visit_ && !visit_->has_ended()) return *visit_;
+  if (visit_) directions_.retries = directions_.retries.value_or(tracker::retries_of_a_known_tracker);
+  return visit_.emplace(directions_, settings_.duration("TUTTI_TIMEOUT"), [&](Duration) { check_for_interrupt(); });
 }
 
 std::string Newcomer::await_invitation() {
@@ -76,46 +75,61 @@ std::string Newcomer::await_invitation() {
   const auto check = [&](Duration) {
     check_for_interrupt();
     if (waited_.lap() <= timeout) return;
-    fail(TUTTI_ERROR_TIMEOUT, "join: no group of the job at {} has taken this process within {} s (TUTTI_TIMEOUT). {}",
-         address_, to_seconds(timeout),
-         last_failure_.empty() ? "Its members must call tutti_group_grow." : "Its last try ended so: " + last_failure_);
+    fail(TUTTI_ERROR_TIMEOUT, "join: no group of the job at {} has taken this process within {} s (TUTTI_TIMEOUT).",
+         address_, to_seconds(timeout));
   };
-  for (;; check({})) {
-    if (!visit_) visit_.emplace(directions_, timeout, [&](Duration) { check_for_interrupt(); });
-    visit_->say(tracker::begin(tracker::Kind::knock).put_list(tried_).bytes());
-    if (const auto answer = visit_->await(tracker::Kind::invitation, check)) return Reader(*answer).get_text();
-    visit_.reset();
-    directions_.retries = directions_.retries.value_or(2);
+  try {
+    for (;; check({})) {
+      visit().say(tracker::begin(tracker::Kind::knock).put(knock_).bytes());
+      if (const auto answer = visit().await(tracker::Kind::invitation, check)) return Reader(*answer).get_text();
+    }
+  } catch (const Error& error) {
+    if (was_interrupted_ || (!visit_ && last_failure_.empty())) throw;
+    fail(error.code(), "{} {}", error.what(),
+         last_failure_.empty() ? "Its members must call tutti_group_grow." : "Its last try ended so: " + last_failure_);
+  }
+}
+
+void Newcomer::introduce(World& world) noexcept {
+  try {
+    const int place = settings_.is_given("TUTTI_RESPAWN") ? parse_number<int>(variable("RANK")).value_or(TUTTI_NO_RANK)
+                                                          : TUTTI_NO_RANK;
+    // This finds a reset that came meanwhile.
+    visit().take(tracker::Kind::invitation);
+    visit().say(tracker::join_message(tracker::describe_self(place, 0, settings_)));
+    world.stay_in_touch(std::move(visit().contact));
+  } catch (const std::exception&) {
+    // The members have taken this process, whether or not their tracker is still there.
   }
 }
 
 std::shared_ptr<World> Newcomer::join(Context& context) {
   const Duration timeout = settings_.duration("TUTTI_TIMEOUT");
-  const std::string introduction = tracker::join_message(tracker::describe_self(TUTTI_NO_RANK, 0, settings_));
+  // A bad TUTTI_TASK_ID must not pass for a leader that cannot be reached.
+  tracker::describe_self(TUTTI_NO_RANK, 0, settings_);
   for (;;) {
     const std::string written = await_invitation();
-    if (tried_.size() == most_remembered_invitations) tried_.erase(tried_.begin());
-    tried_.push_back(digest(written));
+    if (knock_.tried.size() == most_remembered_invitations) knock_.tried.erase(knock_.tried.begin());
+    knock_.tried.push_back(digest(written));
     const auto invitation = Reader(written).get<Invitation>();
-    lasting_lobby_ = invitation.does_lobby_last ? address_ : "";
     std::shared_ptr<NewcomerBootstrap> bootstrap;
-    std::shared_ptr<World> world;
     try {
       bootstrap = std::make_shared<NewcomerBootstrap>(
           Rendezvous::attend(invitation, settings_, [this] { check_for_interrupt(); }), invitation.generation);
-      world = std::make_shared<World>(context, settings_, bootstrap);
+      auto world = std::make_shared<World>(context, settings_, bootstrap);
       bootstrap->all_gather("", timeout);
       // The members' agreement may take the timeout itself.
       bootstrap->rendezvous.conclude(2 * timeout);
+      if (invitation.does_lobby_last) introduce(*world);
+      visit_.reset();
+      return world;
     } catch (...) {
       const Error cause = current_error();
       if (bootstrap) bootstrap->rendezvous.leave(cause);
       if (was_interrupted_ || (bootstrap && !is_fault_of_another(cause))) throw;
       last_failure_ = cause.what();
-      continue;
+      knock_.complaint = cause.code() == TUTTI_ERROR_NETWORK ? fmt::format("{}: {}", host_name(), cause.what()) : "";
     }
-    if (visit_) visit_->say(introduction);
-    return world;
   }
 }
 

@@ -96,8 +96,18 @@ void World::start_services(Context& context, Enrolment& enrolment, std::unique_p
     }
     groups_ = std::make_unique<Groups>(context, *services_);
     if (roster_.generation > 0) grown_ = groups_->add_grown();
+    control_->add_chore(std::bind_front(&tracker::Presence::advance, &presence_));
     control_->start();
   });
+}
+
+void World::stay_in_touch(tracker::Contact contact) {
+  presence_.begin(std::move(contact));
+  control_->wake();
+}
+
+void World::take_over_abort(const World& later) {
+  if (!later_abort_) later_abort_ = later.groups_->abort_of_world();
 }
 
 void World::take_over_losses(const World& later) {
@@ -110,7 +120,7 @@ World::~World() {
   const bool has_failed = health_->has_seen_failure();
   despite_failure(*log_, [&] { mesh_->drain(has_failed ? std::min(timeout, data_patience_after_failure) : timeout); });
   control_->stop(has_failed ? control_patience_after_failure : timeout);
-  if (const std::optional<Error>& cause = groups_->abort_of_world()) bootstrap_->note_abort(*cause);
+  presence_.end(groups_->abort_of_world() ? groups_->abort_of_world() : later_abort_);
   if (health_->has_lost_a_rank()) bootstrap_->note_lost_rank();
 }
 

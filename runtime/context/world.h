@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "bootstrap/bootstrap.h"
+#include "bootstrap/presence.h"
 #include "group/groups.h"
 
 namespace tutti {
@@ -27,8 +28,15 @@ class World {
   const Settings& settings() const { return settings_; }
   // Of a world that a growth has made: a group of all its ranks that, unlike the world's own, can be destroyed.
   GroupHandle grown() const { return grown_; }
-  // The launcher's shutdown must not wait for a rank that a later world has lost.
+  const Log& log() const { return *log_; }
+
+  // The rest is for a rank's first world, which speaks for it to the launcher and the tracker.
+  void stay_in_touch(tracker::Contact contact);
+  bool has_tracker() const { return presence_.is_held(); }
+  // The launcher's shutdown must not wait for a rank that a later world has lost,
   void take_over_losses(const World& later);
+  // and the tracker hears of one that was aborted. After both have left.
+  void take_over_abort(const World& later);
 
  private:
   void enrol(Context& context);
@@ -36,6 +44,8 @@ class World {
 
   Settings settings_;
   std::shared_ptr<Bootstrap> bootstrap_;
+  tracker::Presence presence_;
+  std::optional<Error> later_abort_;
   Roster roster_;
   std::unique_ptr<Log> log_;
   std::unique_ptr<Control> control_;

@@ -20,6 +20,7 @@ namespace {
 
 // A peer that comes later than this finds a mismatch by itself.
 constexpr Duration time_for_objections = 1500ms;
+constexpr uint64_t id_of_grown_world = group_id_from(0);
 
 // World ranks, by key and then by their rank in the parent.
 std::vector<int> ranks_of_color(const Membership& parent, const auto& wishes, int color) {
@@ -181,7 +182,7 @@ void Groups::discard(GroupHandle handle) noexcept {
   }
 }
 
-GroupHandle Groups::add_grown() { return add(group_id_from(digest("grown")), "grown", world_state_->world_ranks); }
+GroupHandle Groups::add_grown() { return add(id_of_grown_world, "grown", world_state_->world_ranks); }
 
 // Whether this rank is among the survivors.
 bool Groups::note_losses(const Membership& group, const Survivors& survivors) {
@@ -319,8 +320,8 @@ std::optional<Error> Groups::leave() {
     if (!group->is_member()) continue;
     const bool has_delivered = group->communicator().mailbox().close();
     const GroupState& state = group->communicator().group();
-    if (state.id == 0 && !shrunk_.contains(0) && state.has_failed() && state.cause().code() == TUTTI_ERROR_ABORTED &&
-        services_.health.farewell_of(0).empty())
+    if ((state.id == 0 || state.id == id_of_grown_world) && !shrunk_.contains(state.id) && state.has_failed() &&
+        state.cause().code() == TUTTI_ERROR_ABORTED && services_.health.farewell_of(state.id).empty())
       abort_of_world_ = state.cause();
     const Instant start = Clock::now();
     group->communicator().confirm_last_calls(patience);

@@ -104,7 +104,7 @@ void fuzz_meeting(std::string_view bytes) {
     require(rank >= 0 && rank < answer.get<int>() && ranks.insert(rank).second);
   };
   tracker::Meeting meeting({.size = rules % 4, .until = static_cast<tutti_tracker_until_t>(rules / 4 % 3)},
-                           check_answer, [](const Error&, bool) {});
+                           {check_answer});
   // Exceptions are slow under the sanitizers, so a few end the run.
   for (int refusals = 0, turns = 0; refusals < 2 && turns < 24; ++turns) {
     const auto turn = reader.get<uint8_t>();

@@ -4,6 +4,7 @@
 
 #include "bootstrap/lobby_visit.h"
 #include "bootstrap/rendezvous.h"
+#include "bootstrap/tracker_meeting.h"
 #include "runtime/failing_new.h"
 #include "tracker/cast.h"
 #include "tracker/home.h"
@@ -49,6 +50,7 @@ Worker start_newcomer(const std::string& address, const Body& body, Texts settin
     tutti_group_t grown = nullptr;
     if (const tutti_result_t result = tutti_join(&config, &grown)) return {result, tutti_last_error()};
     const int rank = rank_in(grown);
+    EXPECT_EQ(tutti_world(), grown);
     body(grown);
     EXPECT_OK(tutti_finalize());
     return {.rank = rank};
@@ -109,15 +111,25 @@ TEST_F(Growth, KeepsASpareForTheNextGrowthWhicheverMemberItCameTo) {
   const Body follow = [](tutti_group_t group) {
     int size = 0;
     EXPECT_OK(tutti_group_size(group, &size));
-    for (; size < 5; ++size) group = grow(group, 1);
-    expect_to_work(group, 5);
+    for (; size < 8 && group != nullptr; ++size) group = grow(group, 1);
+    expect_to_work(group, 8);
   };
-  run({.size = 2}, [&](const Rank& me) {
+  run({.size = 2, .settings = {"TUTTI_TIMEOUT=60"}}, [&](const Rank& me) {
     std::vector<Worker> newcomers;
-    for (int i = 0; i <= me.rank; ++i) newcomers.push_back(start_newcomer(address_of(me.world), follow));
+    for (int i = 0; i < 4 - 2 * me.rank; ++i) newcomers.push_back(start_newcomer(address_of(me.world), follow));
     follow(me.world);
     for (Worker& newcomer : newcomers) EXPECT_GE(rank_of(newcomer.get()), 2);
   });
+}
+
+TEST_F(Growth, KeepsTheLeadersPlaceFromSpares) {
+  std::map<tracker::WorkerId, tracker::Kind> answers;
+  tracker::Meeting meeting({.size = 2, .is_for_growth = true}, {[&](tracker::WorkerId id, const std::string& body) {
+                             answers[id] = Reader(body).get<tracker::Kind>();
+                           }});
+  for (int id = 0; id < 3; ++id) meeting.hear(id, tracker::join_message({.rank = id == 2 ? 0 : TUTTI_NO_RANK}));
+  using enum tracker::Kind;
+  EXPECT_EQ(answers, (decltype(answers){{0, welcome}, {1, failure}, {2, welcome}}));
 }
 
 TEST_F(Growth, FreesAWorldWithItsLastGroup) {
@@ -210,7 +222,7 @@ void die_in_growth(const std::string& address) {
   const Texts texts{"TUTTI_SECRET=sesame"};
   const Settings settings(nullptr, pointers_to(texts).data());
   tracker::LobbyVisit visit(tracker::directions_to(tracker::parse_address(address), settings), 60s, [](Duration) {});
-  visit.say(tracker::begin(tracker::Kind::knock).put_list(std::vector<uint64_t>()).bytes());
+  visit.say(tracker::begin(tracker::Kind::knock).put(tracker::Knock()).bytes());
   const std::string message = visit.await(tracker::Kind::invitation, [](Duration) {}).value();
   const std::string invitation = Reader(message).get_text();
   Rendezvous rendezvous = Rendezvous::attend(Reader(invitation).get<Invitation>(), settings, [] {});

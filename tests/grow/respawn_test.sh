@@ -49,7 +49,10 @@ case_job_ends_when_no_replacement_is_left() {
   kill -KILL "$(pid_of_rank 0)"
   job_exits 137
   expect 1 'Starting replacement'
-  expect 1 'failed first: it was killed by signal 9 .* No replacement was left'
+  expect 1 'is not replaced: no replacement is left'
+  # The others go on with fewer.
+  exits 137 "${run[@]}" -n 4 --respawn 1 --survive "$survive" 3 1
+  expect 3 'finished with 3 ranks'
 }
 
 case_programs_that_take_no_replacement_end() {
@@ -57,7 +60,7 @@ case_programs_that_take_no_replacement_end() {
   expect 0 'Starting replacement'
   exits 1 env TUTTI_JOIN=127.0.0.1:1 "$build/bin/job_worker" world
   expect 1 'Call tutti_join in place of tutti_init'
-  in_background "${run[@]}" -n 2 --respawn 5 sh -c 'echo started; "$0" never-grow || exit 9' "$worker"
+  in_background "${run[@]}" -n 2 --respawn 5 sh -c 'echo started; "$0" never-grow || exit $((${#TUTTI_JOIN} ? 8 : 9))' "$worker"
   await 2 ' runs as '
   kill -KILL "$(pid_of_rank 1)"
   await 3 started
@@ -65,7 +68,25 @@ case_programs_that_take_no_replacement_end() {
   job_exits 9
   expect 1 'Starting replacement'
   expect 1 'join: the job has ended'
-  expect 1 'The job was not running'
+  expect 1 'is not replaced: the job is not running'
+}
+
+case_a_rank_that_has_finalized_is_not_replaced() {
+  touch "$STOP_FILE"
+  exits 3 "${run[@]}" -n 2 --respawn 5 sh -c '"$0"; [ $RANK = 1 ] && exit 3; exec sleep 100' "$worker"
+  expect 1 'rank 1 is not replaced: it has finalized'
+}
+
+case_tracker_connections_may_be_reset() {
+  on_pretend_hosts 1 tracker_connections_may_be_reset
+  in_background "${run[@]}" -n 2 --respawn 1 sh -c 'echo "at $TUTTI_TRACKER"; exec "$0"' "$worker"
+  await 2 ' runs as '
+  local port
+  port=$(sed -n 's/^at .*://p' "$log" | head -n 1)
+  [[ $(ss -HK dport = ":$port" 2>/dev/null) ]] || skip "this kernel cannot reset a socket for ss -K."
+  until (($(ss -Ht state established dport = ":$port" | wc -l) == 2)); do sleep 0.05; done
+  lose 2 1 0 >/dev/null
+  ends_undisturbed 2
 }
 
 case_tracker_outlives_its_workers() {
@@ -108,6 +129,7 @@ case_members_die_while_they_grow() {
       if all_run 5; then break; fi
       sleep 0.05
     done
+    all_run 5 || fail "the job has not recovered in round $round"
   done
   ends_undisturbed 5
 }

@@ -76,7 +76,7 @@ int main(int argc, char** /*argv*/) {
       while (state.is_last == 0) state = take_step(state, group);
     } catch (const tutti::Error& error) {
       std::printf("rank %d recovers from: %s\n", group.rank(), error.what());
-      if (error.code() == TUTTI_ERROR_TIMEOUT) return 1;
+      if (error.code() != TUTTI_ERROR_PEER && error.code() != TUTTI_ERROR_ABORTED) return 1;
       while (argc > 1 && !std::filesystem::exists(getenv("STOP_FILE"))) usleep(1000);
       if (argc > 1) return 0;
       has_failed = true;

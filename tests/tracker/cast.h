@@ -113,7 +113,8 @@ inline void wait_for_socket(const Descriptor& socket, short events) {
 class Puppet {
  public:
   Puppet(const std::string& address, int rank, const char* secret = "")
-      : connection_(tracker::dial({parse_endpoints(address), tracker::make_key(secret)}, 60s, [](Duration) {})) {
+      : connection_(
+            tracker::dial({parse_endpoints(address), tracker::make_key(secret)}, 60s, [](Duration) {}).connection) {
     say(tracker::join_message({.rank = rank, .pid = 77, .host = "stage"}));
   }
   void say(const std::string& body) {

@@ -63,12 +63,10 @@ TEST_F(Tracker, OrdersByHostWhateverTheOrderOfArrival) {
   std::vector<size_t> arrivals{0, 1, 2, 3};
   do {
     std::vector<size_t> rank_at(4);
-    tracker::Meeting meeting(
-        {.size = 4},
-        [&](tracker::WorkerId id, const std::string& welcome) {
-          rank_at[id] = static_cast<size_t>(Reader(std::string_view(welcome).substr(1)).get<int>());
-        },
-        [](const Error& cause, bool) { ADD_FAILURE() << cause.what(); });
+    tracker::Meeting meeting({.size = 4}, {[&](tracker::WorkerId id, const std::string& welcome) {
+                               rank_at[id] =
+                                   static_cast<size_t>(Reader(std::string_view(welcome).substr(1)).get<int>());
+                             }});
     for (size_t id = 0; id < 4; ++id) meeting.hear(id, tracker::join_message(in_order[arrivals[id]]));
     EXPECT_EQ(rank_at, arrivals);
   } while (std::next_permutation(arrivals.begin(), arrivals.end()));
@@ -89,7 +87,7 @@ TEST_F(Tracker, Takes150WorkersOfWhichHalfComeBeforeItListens) {
   std::vector<std::jthread> workers;
   while (workers.size() < size / 2) workers.emplace_back(join);
   std::this_thread::sleep_for(20ms);
-  tutti_tracker_config_t config = on_loopback(size);
+  tutti_tracker_config_t config = on_loopback(size, TUTTI_TRACKER_UNTIL_INIT);
   config.port = port.first;
   const TestTracker tracker(config);
   while (workers.size() < size) workers.emplace_back(join);
