@@ -37,6 +37,14 @@ std::vector<int> ranks_of_color(const Membership& parent, std::span<const Wish> 
   return world_ranks;
 }
 
+// "a/shrunk", then "a/shrunk2": a name that grew with each shrink would crowd the cause out of every error.
+std::string name_after_shrink(const std::string& name) {
+  constexpr std::string_view suffix = "/shrunk";
+  const size_t end = name.find_last_not_of("0123456789") + 1;
+  if (!name.substr(0, end).ends_with(suffix)) return name + std::string(suffix);
+  return name.substr(0, end) + std::to_string(parse_number<uint64_t>(name.substr(end)).value_or(1) + 1);
+}
+
 }  // namespace
 
 Groups::Groups(Services& services)
@@ -151,7 +159,7 @@ GroupHandle Groups::shrink(const Group& group) {
   if (!shrunk_.insert(old.id).second)
     fail(TUTTI_ERROR_ARGUMENT, "Another thread of this rank has shrunk group \"{}\".", old.name);
   lock.unlock();
-  return add(survivors.id, unused_name(old.name + "/shrunk"), std::move(survivors.world_ranks),
+  return add(survivors.id, unused_name(name_after_shrink(old.name)), std::move(survivors.world_ranks),
              survivors.last_completed);
 }
 
@@ -211,6 +219,7 @@ bool Groups::destroy(GroupHandle handle) {
   const bool has_delivered = !group->is_member() || group->communicator().mailbox().close();
   const std::lock_guard lock(mutex_);
   entries_.erase(group->membership().name);
+  if (group->is_member()) shrunk_.erase(group->membership().id);
   if (!has_delivered) group->communicator().group().throw_cause();
   return true;
 }

@@ -47,6 +47,13 @@ void Health::add(GroupState& group) {
 void Health::remove(const GroupState& group) {
   const std::lock_guard lock(mutex_);
   if (auto node = groups_.extract(group.id); node && node.mapped().owed) removed_.insert(std::move(node));
+  if (farewells_.contains(group.id)) {
+    std::optional<uint64_t>& place = left_and_destroyed_[left_and_destroyed_count_++ % left_and_destroyed_.size()];
+    if (const std::optional<uint64_t> oldest = std::exchange(place, group.id)) {
+      farewells_.erase(*oldest);
+      farewells_.erase(gpu_lane_id(*oldest));
+    }
+  }
   try {
     if (destroyed_.size() == most_destroyed_groups) destroyed_.pop_front();
     destroyed_.emplace_back(group.report({.depth = 2}),

@@ -33,7 +33,7 @@ class Health {
   // The same for tutti_group_leave: the group fails here alone, and a member that waits for this rank is told
   // `farewell` when it asks. That is a phrase to follow the rank's name. It throws only before it has changed anything.
   void leave(GroupState& group, const Error& cause, const std::string& farewell);
-  // Empty unless this rank has left the group, which may have been destroyed since.
+  // Empty unless this rank has left the group, which may be among the last 256 such that it has destroyed.
   std::string farewell_of(uint64_t group_id) const;
   // Of a member that has left only this group.
   void note_departure(uint64_t group_id, int member, const Departure& departure);
@@ -124,6 +124,8 @@ class Health {
   std::atomic<bool> owes_notices_{false};
   std::deque<std::pair<GroupReport, std::optional<Error>>> destroyed_;  // With the cause of a failure.
   std::map<uint64_t, std::string> farewells_;                           // By gpu_lane_id() too.
+  std::array<std::optional<uint64_t>, 256> left_and_destroyed_;         // The latest, whose farewells are kept.
+  size_t left_and_destroyed_count_ = 0;
   // A group can fail on one member while another is still returning from its creation.
   std::deque<std::pair<uint64_t, Error>> early_notices_;
   std::list<std::pair<Stall, bool>> stalls_;  // With whether it is the application's thread that waits.

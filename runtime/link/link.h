@@ -27,6 +27,7 @@ using ChannelId = uint64_t;
 enum class Lane : uint8_t { collective, host_transfers, gpu };
 inline constexpr std::array all_lanes{Lane::collective, Lane::host_transfers, Lane::gpu};
 constexpr ChannelId channel_of(uint64_t group_id, Lane lane) { return group_id << 2 | static_cast<uint64_t>(lane); }
+constexpr uint64_t group_of(ChannelId channel) { return channel >> 2; }
 constexpr Lane lane_of(ChannelId channel) { return static_cast<Lane>(channel % 4); }
 
 class Link;

@@ -64,6 +64,7 @@ class Mesh {
 
   // Only where memory is shared.
   shm::Segment& segment() const { return shm_->segment(); }
+  void reclaim_shared_memory() { shm_->reclaim(); }
 
   // True the first time.
   bool note_lack_of_a_board() { return !has_lacked_a_board_.exchange(true); }

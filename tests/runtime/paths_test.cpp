@@ -105,7 +105,7 @@ TEST(Boards, AreLeftByAllWhereOneRanksInputIsMapped) {
   }
 }
 
-TEST(Boards, OfFailedCallsAreNotReusedAndCallsGoOnWithoutAny) {
+TEST(Boards, OfFailedGroupsThatRemainAreNotReusedAndCallsGoOnWithoutAny) {
   const std::string log = logged_by(2, "two_shot", [](const Rank& own) {
     for (int failure = 0; failure < shm::board_count; ++failure) {
       tutti_group_t pair = nullptr;
@@ -113,7 +113,6 @@ TEST(Boards, OfFailedCallsAreNotReusedAndCallsGoOnWithoutAny) {
       std::vector<int32_t> data(100);
       EXPECT_ERROR(tutti_all_reduce(data.data(), data.data(), 99 + own.rank, TUTTI_INT32, TUTTI_SUM, pair, nullptr),
                    TUTTI_ERROR_MISMATCH, "99", "100");
-      ASSERT_OK(tutti_group_destroy(pair));
     }
     EXPECT_EQ(exercise({.count = 9001}, own.world), "");
   });

@@ -23,16 +23,20 @@ class Boards {
 
   int peer_at(int hop) const { return rank + hop < size ? rank + hop : rank + hop - size; }
 
-  // `users` will leave it, this rank among them. There may be none to spare. A board is not given back when its call
-  // fails, since a peer may still write to it.
+  // `users` will leave it, this rank among them. There may be none to spare. The board of a call that fails stays
+  // lent, since a peer may still write to it, until every member has destroyed the group or has gone.
   void take_own(int users) {
-    indices_[rank] = segment_.take_board(users);
+    indices_[rank] = segment_.take_board(turn_.group().id, users);
+    if (indices_[rank] == shm::no_board) [[unlikely]] {
+      turn_.workspace.links.mesh.reclaim_shared_memory();
+      indices_[rank] = segment_.take_board(turn_.group().id, users);
+    }
     show_order_to_sanitizer();
     if (indices_[rank] != shm::no_board) users_ = users;
     if (!has_own() && turn_.workspace.links.mesh.note_lack_of_a_board()) {
       turn_.workspace.log.write(Level::warn, Subsystem::shm,
-                                "This rank has no board to spare: its {} are in use, or were lost to failed "
-                                "calls. Long calls on this host take a slower path.",
+                                "This rank has no board to spare: its {} are in use, or held by failed groups that "
+                                "some member has not destroyed. Meanwhile long calls on this host take a slower path.",
                                 shm::board_count);
     }
   }

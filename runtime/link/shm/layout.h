@@ -34,25 +34,49 @@ struct Segment {
   struct alignas(cache_line_bytes) SlotState {
     std::atomic<uint32_t> busy;  // Set by the owner, cleared by the rank that has read the slot.
   };
+  struct alignas(cache_line_bytes) BoardState {
+    // The lowest byte counts the ranks that have yet to leave the board. The rest is from the id of their group.
+    std::atomic<uint64_t> loan;
+  };
   std::array<SlotState, slot_count> slot_states;
-  std::array<SlotState, board_count> board_states;  // Each counts the ranks that have yet to leave the board.
+  std::array<BoardState, board_count> board_states;
   alignas(4096) std::array<std::array<std::byte, slot_bytes>, slot_count> slots;
   std::array<std::array<std::byte, board_bytes>, board_count> boards;
 
   // For the owner. no_board where all are in use.
-  int32_t take_board(int users) {
+  int32_t take_board(uint64_t group_id, int users) {
     for (int32_t index = 0; index < board_count; ++index) {
-      std::atomic<uint32_t>& busy = board_states[static_cast<size_t>(index)].busy;
-      // Acquire: the last users have finished; pairs with the release in leave_board().
-      if (uint32_t idle = 0;
-          busy.compare_exchange_strong(idle, static_cast<uint32_t>(users), std::memory_order_acquire))
-        return index;
+      // It begins with a guess, since a load would fetch the line twice.
+      for (uint64_t seen = group_id << 8; users_in(seen) == 0;) {
+        // Acquire: the last users have finished; pairs with the releases in leave_board() and recall_board().
+        if (loan_of(index).compare_exchange_weak(seen, group_id << 8 | static_cast<uint64_t>(users),
+                                                 std::memory_order_acquire))
+          return index;
+      }
     }
     return no_board;
   }
   void leave_board(int32_t index, int users = 1) {
-    board_states[static_cast<size_t>(index)].busy.fetch_sub(static_cast<uint32_t>(users), std::memory_order_release);
+    loan_of(index).fetch_sub(static_cast<uint64_t>(users), std::memory_order_release);
   }
+
+  // For the owner, once its own calls in the group have ended. Relaxed: the loan can then only end.
+  bool is_lent_to(uint64_t group_id, int32_t index) {
+    return is_loan_to(group_id, loan_of(index).load(std::memory_order_relaxed));
+  }
+  // Once no rank of the group can touch the board any more.
+  void recall_board(uint64_t group_id, int32_t index) {
+    if (uint64_t seen = loan_of(index).load(std::memory_order_relaxed); is_loan_to(group_id, seen))
+      loan_of(index).compare_exchange_strong(seen, 0, std::memory_order_release);
+  }
+
+  static uint64_t users_in(uint64_t loan) { return loan & 0xff; }
+
+ private:
+  static bool is_loan_to(uint64_t group_id, uint64_t loan) {
+    return users_in(loan) != 0 && loan - users_in(loan) == group_id << 8;
+  }
+  std::atomic<uint64_t>& loan_of(int32_t index) { return board_states[static_cast<size_t>(index)].loan; }
 };
 
 enum class Carrier : uint8_t {

@@ -131,8 +131,12 @@ Progress ShmLink::receive(Transfer& transfer) {
     transfer.check(cell.signature, slot.bytes);
     if (slot.where >= slot_count || slot.bytes > slot_bytes) fail_garbled(transfer);
     transfer.take(in_->segment().slots[slot.where].data(), slot.bytes);
+    // The cell first: if this process ends now, the sender frees the slots of the cells that are left.
+    free_cell();
     // Release: this read precedes the slot's next filling; pairs with the acquire in acquire_slot().
     in_->segment().slot_states[slot.where].busy.store(0, std::memory_order_release);
+    neighbour_.wake();
+    return transfer.all_moved() ? Progress::done : Progress::some;
   } else if (const Reading reading = read_offer(cell, transfer); reading != Reading::finished) {
     return reading == Reading::waiting ? Progress::none : Progress::some;
   }

@@ -52,8 +52,7 @@ class ShmLink final : public Link {
     return is_expected ? cell->payload.data() : nullptr;
   }
   void consume() {
-    // Release: pairs with the acquire in has_room().
-    in_->ring().consumed.store(++consumed_, std::memory_order_release);
+    free_cell();
     neighbour_.wake();
   }
 
@@ -68,6 +67,8 @@ class ShmLink final : public Link {
     known_consumed_ = out_->ring().consumed.load(std::memory_order_acquire);
     return filled_ - known_consumed_ < cells;
   }
+  // Release: pairs with the acquire in has_room().
+  void free_cell() { in_->ring().consumed.store(++consumed_, std::memory_order_release); }
   Cell& next_cell_out() const { return out_->ring().at(first_position + filled_); }
   // The receiver polls the first line, so that is written last, all at once.
   [[gnu::always_inline]] static void fill_inline(Cell& cell, const std::byte* data, size_t bytes) {

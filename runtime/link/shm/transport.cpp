@@ -37,6 +37,11 @@ Transport::Transport(Control& control, const Settings& settings, const Log& log)
                     [this](int from, Reader& body, const Descriptor& file) { on_region(from, body, file); });
   control.subscribe(Topic::shm_region_freed,
                     [this](int from, Reader& body, Descriptor) { on_region_freed(from, body); });
+  // A neighbour's death wakes the control thread.
+  control.add_chore([this](std::vector<pollfd>&) {
+    if (awaits_receivers_) reclaim();
+    return Instant::max();
+  });
   MemoryRegistry::instance().subscribe(*this);
 }
 
@@ -54,9 +59,44 @@ std::unique_ptr<Link> Transport::open(int world_rank, ChannelId channel) {
 }
 
 void Transport::retire(ChannelId channel) {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   retired_.add(channel);
   for (auto& [world_rank, neighbour] : neighbours_) neighbour.rings.decline(retired_);
+  if (lane_of(channel) != Lane::collective) return;
+  for (int32_t index = 0; index < board_count; ++index) {
+    if (segment_->is_lent_to(group_of(channel), index)) retired_borrowers_[index] = group_of(channel);
+  }
+  lock.unlock();
+  reclaim();
+}
+
+void Transport::reclaim() noexcept {
+  const std::lock_guard lock(mutex_);
+  // Before any look at the neighbours, or the control thread could pass over one that dies meanwhile.
+  awaits_receivers_ = true;
+  bool awaits_any = false;
+  for (auto& [world_rank, neighbour] : neighbours_) {
+    if (!neighbour.rings.awaits_receiver()) continue;
+    neighbour.rings.settle(has_gone(neighbour), *segment_);
+    awaits_any |= neighbour.rings.awaits_receiver();
+  }
+  awaits_receivers_ = awaits_any;
+  for (int32_t index = 0; index < board_count; ++index) {
+    std::optional<uint64_t>& group_id = retired_borrowers_[index];
+    const auto may_use_it = [&](auto& entry) { return entry.second.rings.awaits_receiver(group_id); };
+    if (!group_id || std::any_of(neighbours_.begin(), neighbours_.end(), may_use_it)) continue;
+    segment_->recall_board(*group_id, index);
+    group_id.reset();
+  }
+}
+
+// Only the end of its process counts. A rank that is stopped or unreachable may go on where it was.
+bool Transport::has_gone(const Neighbour& neighbour) const noexcept {
+  try {
+    return control_.is_gone(neighbour.world_rank);
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
 }
 
 void Transport::introduce_to(Neighbour& neighbour) {

@@ -49,7 +49,10 @@ class Transport final : MemoryRegistry::Observer {
   ~Transport() override;
 
   std::unique_ptr<Link> open(int world_rank, ChannelId channel);
+  // All links of the channel's group are gone.
   void retire(ChannelId channel);
+  // Frees the slots and boards of retired groups, as far as the other members have closed their links or have gone.
+  void reclaim() noexcept;
   Doorbell& doorbell() const { return segment_->doorbell; }
 
   // For links.
@@ -67,6 +70,7 @@ class Transport final : MemoryRegistry::Observer {
 
  private:
   Neighbour& neighbour_of(int world_rank);
+  bool has_gone(const Neighbour& neighbour) const noexcept;
   void introduce_to(Neighbour& neighbour);
   void on_segment(int from, Reader& body, const Descriptor& file);
   void on_ring(int from, const Descriptor& file);
@@ -85,6 +89,8 @@ class Transport final : MemoryRegistry::Observer {
   std::mutex mutex_;
   std::map<int, Neighbour> neighbours_;
   RetiredChannels retired_;
+  std::array<std::optional<uint64_t>, board_count> retired_borrowers_;  // The group that each board was left with.
+  std::atomic<bool> awaits_receivers_{false};
 };
 
 }  // namespace tutti::shm
