@@ -20,6 +20,7 @@ add_library(tutti_base STATIC
   support/module.cpp support/secret.cpp support/system_files.cpp
   support/setting_table.cpp support/setting_value.cpp support/settings.cpp support/text.cpp
   support/key_exchange.cpp support/mpi_progress.cpp support/node_list.cpp support/user_key.cpp
+  support/cipher.cpp peers/encrypted_stream.cpp link/net/encrypted_connection.cpp link/net/encrypted_endpoint.cpp
   link/net/plugin.cpp topology/cpus.cpp topology/interfaces.cpp)
 target_include_directories(tutti_base PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(tutti_base PUBLIC TUTTI_VERSION="${PROJECT_VERSION}" TUTTI_KEEP_TRACE=$<BOOL:${TUTTI_TRACE}>)

@@ -64,7 +64,7 @@ void detach_tracker(const std::string& secret) {
 }
 
 std::string secret_of(const IdFields& fields) {
-  std::string text;
+  std::string text = "exposed-";  // Programs pass ids around unencrypted, which TUTTI_ENCRYPT must know.
   for (const unsigned char byte : fields.secret) text += fmt::format("{:02x}", byte);
   return text;
 }

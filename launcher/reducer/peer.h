@@ -4,15 +4,19 @@
 
 #include <sys/socket.h>
 
+#include <memory>
 #include <span>
 #include <string>
 
+#include "peers/encrypted_stream.h"
 #include "support/descriptor.h"
 
 namespace tutti::reducer {
 
 struct Peer {
   Descriptor socket;
+  std::unique_ptr<EncryptedStream> encrypted;
+  bool is_damaged = false;  // What it sent did not decrypt.
   bool may_read = true;
   bool may_write = true;
   std::string notes;  // Frames for this peer alone, to be sent between results.
@@ -20,12 +24,17 @@ struct Peer {
   // These return how many bytes they moved.
   size_t read(void* to, size_t bytes) {
     if (!may_read || bytes == 0) return 0;
-    return count(recv(socket.get(), to, bytes, 0), bytes, may_read);
+    const iovec part{to, bytes};
+    const ssize_t result = encrypted ? encrypted->receive(socket.get(), {&part, 1}) : recv(socket.get(), to, bytes, 0);
+    is_damaged |= result < 0 && errno == EBADMSG;
+    return count(result, bytes, may_read);
   }
 
   size_t write(std::span<iovec> parts) {
     size_t bytes = 0;
     for (const iovec& part : parts) bytes += part.iov_len;
+    // Even without bytes, since it may have some of its own left.
+    if (may_write && encrypted) return count(encrypted->send(socket.get(), parts), bytes, may_write);
     if (!may_write || bytes == 0) return 0;
     const msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
     return count(sendmsg(socket.get(), &message, MSG_NOSIGNAL), bytes, may_write);

@@ -11,6 +11,7 @@
 #include "support/input_file.h"
 #include "support/settings.h"
 #include "support/text.h"
+#include "support/user_key.h"
 
 namespace tutti::launcher {
 namespace {
@@ -92,7 +93,8 @@ ExitCode run_reducer(const Arguments& arguments) {
   const Signals signals;
   const Ports ports = port == 0 ? parse_ports(settings.text("TUTTI_PORT_RANGE")) : Ports{port, port};
   Post post = open_post("reducer", line->text("listen"), ports, settings.text("TUTTI_SOCKET_IFNAME"));
-  if (keys.empty()) keys.push_back(reducer::key_of(secret_to_demand("", post)));
+  if (keys.empty())
+    keys.push_back(reducer::key_of(settings.flag("TUTTI_ENCRYPT") ? user_key() : secret_to_demand("", post)));
   reducer::Server server(std::move(post.sockets), std::move(keys), memory_bytes);
   announce(post.address);
   for (;;) {

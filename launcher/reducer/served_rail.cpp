@@ -104,6 +104,9 @@ bool ServedRail::read_from(size_t place) {
     leader.read_bytes +=
         leader.peer->read(input_of(place) + offset, std::min(limit - leader.read_bytes, input_ring_bytes - offset));
   }
+  if (leader.peer->is_damaged) {
+    end({TUTTI_ERROR_NETWORK, fmt::format("what {} sent was changed on its way. Check the network.", leader.name)});
+  }
   return leader.header_bytes + leader.read_bytes != before;
 }
 

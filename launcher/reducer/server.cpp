@@ -96,11 +96,14 @@ void Server::interview(std::unique_ptr<Guest>& visitor) {
 
 void Server::seat(Guest& guest) {
   const Join& join = guest.join;
-  const Proof welcome = check_join(join, keys_, guest.challenge);
+  const Secret key = check_join(join, keys_, guest.challenge);
+  if (join.encrypts != 0)
+    guest.peer.encrypted = std::make_unique<EncryptedStream>(cipher_for(key, guest.challenge, false));
   auto forming = forming_.find(join.rail);
   if (forming == forming_.end())
     forming = forming_.emplace(join.rail, std::make_shared<ServedRail>(join.seat, budget_)).first;
-  forming->second->seat(guest.peer, join.seat, welcome);
+  forming->second->seat(guest.peer, join.seat, welcome_proof(key, guest.challenge));
+  if (guest.peer.encrypted) send_with(guest.peer.socket, make_note(FrameKind::encryption), -1);
   guest.rail = forming->second;
   if (guest.rail->has_started()) forming_.erase(forming);
 }

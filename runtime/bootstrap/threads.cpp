@@ -6,6 +6,7 @@
 
 #include "bootstrap/bootstrap.h"
 #include "support/interrupt.h"
+#include "support/secret.h"
 #include "support/text.h"
 
 namespace tutti {
@@ -66,6 +67,11 @@ class ThreadBootstrap final : public Bootstrap {
       if (waited.lap() > timeout) fail_for_missing_ranks(timeout);
     }
     return meeting.result;
+  }
+
+  std::string agree_on_secret(Duration /*timeout*/) override {
+    static const auto of_this_process = random_value<Secret>();
+    return to_hex(of_this_process);
   }
 
   void abandon(const std::string& sentence) override {

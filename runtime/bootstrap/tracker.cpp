@@ -11,6 +11,7 @@
 #include "support/mpi_progress.h"
 #include "support/poller.h"
 #include "support/thread.h"
+#include "support/user_key.h"
 
 namespace tutti::tracker {
 
@@ -204,6 +205,7 @@ class Server {
 Tracker::Tracker(Charter charter, const Settings& settings) : outcome_(std::make_shared<Outcome>()) {
   Post post = open_post("tracker", charter.host, charter.ports, settings.text("TUTTI_SOCKET_IFNAME"));
   address_ = post.address;
+  if (is_unfit_for_encryption(charter.secret, settings)) charter.secret += user_key();
   charter.secret = secret_to_demand(charter.secret, post);
   thread_ = start_thread("tutti-tracker", [charter, sockets = std::move(post.sockets), outcome = outcome_]() mutable {
     std::optional<Error> failure;

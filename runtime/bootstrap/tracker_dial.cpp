@@ -18,6 +18,10 @@ constexpr Duration patience_with_another_key = 10s;
 constexpr const char* remedy_without_secret =
     "TUTTI_SECRET is unset here, and the key file ~/.tutti/key stands in only where hosts share a home. Give every "
     "process of the job the same TUTTI_SECRET, or copy that file to all hosts.";
+constexpr const char* remedy_with_encryption =
+    "TUTTI_ENCRYPT=1 needs a secret that no eavesdropper has, and this job's is unset or has travelled unencrypted, so "
+    "the key file ~/.tutti/key is added. Copy that file to all hosts, and give the tracker the TUTTI_ENCRYPT and "
+    "TUTTI_SECRET that the ranks have.";
 
 class TrackerDialer final : public Dialer {
  public:
@@ -37,7 +41,9 @@ class TrackerDialer final : public Dialer {
     if (directions_.are_guesses ? !user_key_.empty() && std::ranges::any_of(targets(), has_long_had_another_key)
                                 : std::ranges::all_of(targets(), is_foreign)) {
       fail(TUTTI_ERROR_SETTING, "init: cannot join the tracker at {}. {}", problems(),
-           directions_.may_use_user_key ? remedy_without_secret : "Check TUTTI_SECRET and TUTTI_TRACKER.");
+           directions_.unfit_secret       ? remedy_with_encryption
+           : directions_.may_use_user_key ? remedy_without_secret
+                                          : "Check TUTTI_SECRET and TUTTI_TRACKER.");
     }
     const char* remedy = directions_.are_guesses ? "Rank 0 runs it: check that it calls init, and MASTER_ADDR"
                                                  : "Check that it runs, and TUTTI_TRACKER";
@@ -57,9 +63,12 @@ class TrackerDialer final : public Dialer {
   std::optional<Handshake> handshake_with(Target& target) override {
     keep_alive(target.socket);
     target.tries_user_key |= directions_.may_use_user_key && !(target.address && target.address->is_loopback());
+    target.tries_user_key |= directions_.unfit_secret.has_value();
     if (target.tries_user_key && user_key_.empty()) user_key_ = user_key();
-    const Secret key = target.tries_user_key ? make_key(user_key_, directions_.job) : directions_.key;
-    return Handshake::as_dialer(key, 0, job_tag(directions_.job));
+    const Secret key = target.tries_user_key
+                           ? make_key(directions_.unfit_secret.value_or("") + user_key_, directions_.job)
+                           : directions_.key;
+    return Handshake::as_dialer(key, 0, job_tag(directions_.job), directions_.encrypts);
   }
 
   bool shake_hands(Connection& connection) override {

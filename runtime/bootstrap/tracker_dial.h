@@ -24,6 +24,9 @@ struct Directions {
   std::optional<int> retries;  // None: often, until the timeout.
   // The endpoints are guesses, so another job's tracker there is no error.
   bool are_guesses = false;
+  bool encrypts = false;
+  // A secret, perhaps empty, that is unfit for encryption. It takes the place of `key`, with the user's key added.
+  std::optional<std::string> unfit_secret;
 };
 
 // The first connection on which a tracker has proven the key and greeted. `check` gets the time that has passed, at

@@ -10,6 +10,7 @@
 #include "bootstrap/tracker_dial.h"
 #include "support/interrupt.h"
 #include "support/text.h"
+#include "support/user_key.h"
 
 namespace tutti::tracker {
 namespace {
@@ -223,6 +224,9 @@ std::unique_ptr<Bootstrap> start(const Applicant& applicant, Directions directio
   if (settings.find("TUTTI_TRACKER_RETRIES") != nullptr) {
     directions.retries = static_cast<int>(settings.number("TUTTI_TRACKER_RETRIES"));
   }
+  directions.encrypts = settings.flag("TUTTI_ENCRYPT");
+  if (const std::string secret = settings.text("TUTTI_SECRET"); is_unfit_for_encryption(secret, settings))
+    directions.unfit_secret = secret;
   auto worker = std::make_unique<Worker>(applicant, settings, std::move(own_tracker));
   worker->join_at(directions);
   return worker;

@@ -7,6 +7,7 @@
 
 #include "support/system_files.h"
 #include "support/text.h"
+#include "support/user_key.h"
 #include "topology/cpus.h"
 
 namespace tutti {
@@ -53,6 +54,16 @@ void check_failures(const RankTable& table) {
   }
 }
 
+// No rank may take the setting from the others, since it has by now talked to its tracker in its own way.
+void check_that_all_encrypt_or_none(const Answers& answers) {
+  const std::vector<int> with = answers.ranks_where([](std::string_view answer) { return Reader(answer).get_flag(); });
+  if (with.empty() || std::ssize(with) == answers.size()) return;
+  fail(TUTTI_ERROR_SETTING,
+       "TUTTI_ENCRYPT is on for {}, but off or unset for {}. Give it to every rank, as with `mpirun -x TUTTI_ENCRYPT`.",
+       format_ranks(with),
+       format_ranks(answers.ranks_where([](std::string_view answer) { return !Reader(answer).get_flag(); })));
+}
+
 // What the ranks of one host have in common.
 struct Whereabouts {
   uint64_t secret_mark;  // The same for ranks with the same TUTTI_SECRET.
@@ -83,15 +94,18 @@ Answers Enrolment::together(const std::function<void(Writer&)>& work) {
 
 void Enrolment::introduce() {
   roster_.own_rank = bootstrap_.rank();
+  roster_.encrypts = settings_.flag("TUTTI_ENCRYPT");
   const Answers answers = together([&](Writer& writer) {
     if (const std::optional<Error>& problem = settings_.problem()) throw Error(*problem);
-    writer.put(settings_.shared_values());
+    writer.put(roster_.encrypts).put(settings_.shared_values());
     if (roster_.own_rank == 0) writer.put(random_value<Secret>());
   });
+  check_that_all_encrypt_or_none(answers);
   std::vector<SettingValues> variants;
   Secret seed{};
   for (uint32_t index = 0; index < answers.variant_count(); ++index) {
     Reader reader(answers.variant(index));
+    reader.get_flag();
     variants.push_back(reader.get<SettingValues>());
     if (index == 0) seed = reader.get<Secret>();
   }
@@ -104,10 +118,22 @@ void Enrolment::introduce() {
     settings_.agree(of_rank);
     throw;
   }
-  // The seed travels openly, and only keeps jobs apart.
+  derive_secret(seed);
+}
+
+// The seed travels openly, and only keeps jobs apart.
+void Enrolment::derive_secret(const Secret& seed) {
   const std::string agreed = bootstrap_.agree_on_secret(settings_.duration("TUTTI_TIMEOUT"));
-  const Secret key = prove(Secret{}, "job " + agreed + settings_.text("TUTTI_SECRET"));
-  roster_.secret = prove(key, Writer().put(seed).bytes());
+  const std::string given = settings_.text("TUTTI_SECRET");
+  if (agreed.empty() && bootstrap_.size() > 1 && is_unfit_for_encryption(given, settings_)) {
+    fail(
+        TUTTI_ERROR_SETTING,
+        "TUTTI_ENCRYPT=1 needs a secret that no eavesdropper has, but that of rank {} {}. Put the same TUTTI_SECRET on "
+        "every host by a safe way.",
+        roster_.own_rank, given.empty() ? "is unset" : "has travelled unencrypted");
+  }
+  // Whoever alters the gathers still cannot make a rank that encrypts talk to one that does not.
+  roster_.secret = prove(prove(Secret{}, "job " + agreed + given), Writer().put(seed).put(roster_.encrypts).bytes());
 }
 
 Answers Enrolment::gather_whereabouts() {
@@ -209,8 +235,10 @@ std::unique_ptr<net::Plugin> Enrolment::choose_plugin(const Log& log) {
         std::optional<DemoteWarnings> probing;
         if (!is_last) probing.emplace();
         plugin = std::make_unique<net::Plugin>(name, settings_, log);
+        if (roster_.encrypts) plugin->encrypt_with(roster_.secret);
       });
-      log.write(Level::info, Subsystem::net, "Using the {} plugin.", plugin->api().name);
+      log.write(Level::info, Subsystem::net, "Using the {} plugin{}.", plugin->api().name,
+                roster_.encrypts ? ", with encryption" : "");
       return plugin;
     } catch (const Error& error) {
       if (is_last || error.code() == TUTTI_ERROR_TIMEOUT) throw;

@@ -59,6 +59,7 @@ class Enrolment {
   double most_ranks_per_core() const { return most_ranks_per_core_; }
 
  private:
+  void derive_secret(const Secret& seed);
   Answers gather_whereabouts();
   void publish_ports();
 

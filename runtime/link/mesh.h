@@ -8,6 +8,7 @@
 #include "link/in_network/reducer_link.h"
 #include "link/net/transport.h"
 #include "link/shm/transport.h"
+#include "support/user_key.h"
 #include "topology/placement.h"
 
 namespace tutti {
@@ -30,6 +31,8 @@ class Mesh {
       : roster_(roster),
         routes_(std::move(routes)),
         reducers_{settings.text("TUTTI_REDUCERS"), settings.text("TUTTI_SECRET")} {
+    reducers_.encrypts = roster.encrypts;
+    if (is_unfit_for_encryption(reducers_.secret, settings)) reducers_.secret.clear();
     if (settings.flag("TUTTI_SHM") && roster.size() > 1)
       shm_ = std::make_unique<shm::Transport>(control, settings, log);
     if (plugin) net_ = std::make_unique<net::Transport>(std::move(plugin), routes_.devices, control, roster, log);

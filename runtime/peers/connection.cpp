@@ -29,6 +29,7 @@ constexpr uint32_t most_body_bytes = 64 << 20;
 
 Error socket_error(int number) {
   if (number == EMFILE || number == ENFILE) return {TUTTI_ERROR_SYSTEM, describe_errno(number)};
+  if (number == EBADMSG) return {TUTTI_ERROR_NETWORK, "its bytes were changed on their way"};
   const bool is_closed = number == ECONNREFUSED || number == ECONNRESET || number == EPIPE;
   const bool is_out = number == EHOSTUNREACH || number == ENETUNREACH || number == ENETDOWN || number == ETIMEDOUT;
   return {is_closed ? TUTTI_ERROR_PEER : is_out ? TUTTI_ERROR_TIMEOUT : TUTTI_ERROR_NETWORK, describe_errno(number)};
@@ -36,7 +37,7 @@ Error socket_error(int number) {
 
 Connection::Connection(Descriptor socket, const Handshake& handshake, std::string greeting)
     : socket_(std::move(socket)), handshake_(handshake) {
-  if (!greeting.empty()) output_.push_back({std::move(greeting)});
+  if (!greeting.empty()) output_.push_back({.bytes = std::move(greeting), .is_of_handshake = true});
 }
 
 void Connection::shake_hands() {
@@ -45,7 +46,8 @@ void Connection::shake_hands() {
     if (!fill_input(handshake_.wanted_bytes())) return;
     Handshake next = handshake_;
     std::string answer = next.advance(input_);
-    if (!answer.empty()) output_.push_back({std::move(answer)});
+    if (next.wanted_bytes() == 0 && next.encrypts()) encrypted_ = std::make_unique<EncryptedStream>(next.cipher());
+    if (!answer.empty()) output_.push_back({.bytes = std::move(answer), .is_of_handshake = true});
     handshake_ = next;
     input_.clear();
   }
@@ -72,7 +74,7 @@ void Connection::flush() {
   while (!output_.empty()) {
     Output& next = output_.front();
     const std::string_view bytes = next.shared_bytes ? *next.shared_bytes : next.bytes;
-    const ssize_t sent = send_with(socket_, bytes.substr(next.sent), next.attachment.get());
+    const ssize_t sent = write(next, bytes.substr(next.sent));
     if (sent < 0) {
       throttled_ = errno == ETOOMANYREFS;
       if (throttled_ || errno == EAGAIN || errno == EINTR) return;
@@ -87,7 +89,7 @@ void Connection::flush() {
     }
     next.attachment = {};
     next.sent += static_cast<size_t>(sent);
-    if (next.sent == bytes.size()) output_.pop_front();
+    if (next.sent == bytes.size() && !(encrypted_ && encrypted_->has_output())) output_.pop_front();
   }
 }
 
@@ -104,12 +106,24 @@ std::optional<Message> Connection::receive() {
   return message;
 }
 
+ssize_t Connection::write(const Output& output, std::string_view bytes) {
+  if (!encrypted_ || output.is_of_handshake) return send_with(socket_, bytes, output.attachment.get());
+  const iovec part{const_cast<char*>(bytes.data()), bytes.size()};
+  return encrypted_->send(socket_.get(), {&part, 1});
+}
+
+ssize_t Connection::read(std::span<char> room) {
+  if (!encrypted_ || !is_proven()) return receive_with(socket_.get(), room, is_proven() ? &attachment_ : nullptr);
+  const iovec part{room.data(), room.size()};
+  return encrypted_->receive(socket_.get(), {&part, 1});
+}
+
 bool Connection::fill_input(size_t bytes) {
   std::array<char, 4096> buffer;
   while (input_.size() < bytes) {
     const std::span room(buffer.data(), std::min(buffer.size(), bytes - input_.size()));
     input_.reserve(input_.size() + room.size());
-    const ssize_t received = receive_with(socket_.get(), room, is_proven() ? &attachment_ : nullptr);
+    const ssize_t received = read(room);
     if (received < 0 && (errno == EAGAIN || errno == EINTR)) return false;
     was_reset_ |= received < 0;
     if (received < 0) throw socket_error(errno);

@@ -1,6 +1,6 @@
-// One socket of the control plane: first the handshake, then framed messages. Nothing blocks, and only the control
-// thread calls. Where the socket closes or misbehaves, the calls throw a phrase that says how.
-// After std::bad_alloc nothing is lost, and the call can be made again.
+// One socket of the control plane: first the handshake, then framed messages, encrypted if the handshake says so.
+// Nothing blocks, and only the control thread calls. Where the socket closes or misbehaves, the calls throw a phrase
+// that says how. After std::bad_alloc nothing is lost, and the call can be made again.
 #pragma once
 
 #include <poll.h>
@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 
+#include "peers/encrypted_stream.h"
 #include "peers/handshake.h"
 #include "peers/message.h"
 
@@ -51,13 +52,18 @@ class Connection {
     std::shared_ptr<void> receipt;
     std::shared_ptr<const std::string> shared_bytes;  // In place of `bytes`.
     size_t sent = 0;
+    bool is_of_handshake = false;
   };
 
+  // As send and recv.
+  ssize_t write(const Output& output, std::string_view bytes);
+  ssize_t read(std::span<char> room);
   // Reads until the input holds that many bytes; false where they have not all arrived.
   bool fill_input(size_t bytes);
 
   Descriptor socket_;
   Handshake handshake_;
+  std::unique_ptr<EncryptedStream> encrypted_;
   std::deque<Output> output_;
   std::string input_;
   Descriptor attachment_;

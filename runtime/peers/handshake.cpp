@@ -6,6 +6,7 @@ namespace tutti {
 namespace {
 
 constexpr uint32_t magic = 0x74757400 + protocol_version;
+constexpr uint32_t encrypting_magic = 0x656e6300 + protocol_version;
 
 struct Hello {
   uint32_t magic;
@@ -18,10 +19,11 @@ struct Hello {
 
 }  // namespace
 
-Handshake Handshake::as_dialer(const Secret& secret, int own_rank, int peer_rank) {
+Handshake Handshake::as_dialer(const Secret& secret, int own_rank, int peer_rank, bool encrypts) {
   Handshake handshake;
   handshake.secret_ = secret;
   handshake.is_dialer_ = true;
+  handshake.encrypts_ = encrypts;
   handshake.awaiting_ = Awaiting::challenge;
   handshake.dialer_rank_ = own_rank;
   handshake.acceptor_rank_ = peer_rank;
@@ -39,7 +41,7 @@ Handshake Handshake::as_acceptor(const Secret& secret, int own_rank, int world_s
 }
 
 std::string Handshake::hello() const {
-  return Writer().put(Hello{magic, dialer_rank_, acceptor_rank_, dialer_nonce_}).bytes();
+  return Writer().put(Hello{encrypts_ ? encrypting_magic : magic, dialer_rank_, acceptor_rank_, dialer_nonce_}).bytes();
 }
 
 size_t Handshake::wanted_bytes() const {
@@ -59,7 +61,9 @@ std::string Handshake::advance(std::string_view received) {
   Reader reader(received);
   if (awaiting_ == Awaiting::hello) {
     const auto hello = reader.get<Hello>();
-    if (hello.magic != magic || hello.to != acceptor_rank_ || hello.from < 0 || hello.from >= world_size_) refuse();
+    encrypts_ = hello.magic == encrypting_magic;
+    if (!encrypts_ && hello.magic != magic) refuse();
+    if (hello.to != acceptor_rank_ || hello.from < 0 || hello.from >= world_size_) refuse();
     dialer_rank_ = hello.from;
     dialer_nonce_ = hello.nonce;
     awaiting_ = Awaiting::answer;
@@ -70,6 +74,8 @@ std::string Handshake::advance(std::string_view received) {
   awaiting_ = Awaiting::nothing;
   return is_dialer_ ? Writer().put(proof_of("dialer")).bytes() : "";
 }
+
+Cipher Handshake::cipher() const { return {secret_, Writer().put(acceptor_nonce_).bytes() + hello(), is_dialer_}; }
 
 // The role is part of the statement, so that one side's proof cannot be sent back as the other's.
 Proof Handshake::proof_of(std::string_view role) const {

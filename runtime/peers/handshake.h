@@ -3,19 +3,21 @@
 //   dialer:   Hello{magic, from, to, nonce}
 //   acceptor: nonce, proof over both nonces and both ranks
 //   dialer:   proof over the same
+//
+// The magic says whether what follows is encrypted. The dialer chooses, and both proofs cover its choice.
 #pragma once
 
 #include <cstddef>
 #include <string>
 #include <string_view>
 
-#include "support/secret.h"
+#include "support/cipher.h"
 
 namespace tutti {
 
 class Handshake {
  public:
-  static Handshake as_dialer(const Secret& secret, int own_rank, int peer_rank);
+  static Handshake as_dialer(const Secret& secret, int own_rank, int peer_rank, bool encrypts = false);
   static Handshake as_acceptor(const Secret& secret, int own_rank, int world_size);
 
   // What the dialer sends first.
@@ -26,6 +28,9 @@ class Handshake {
   std::string advance(std::string_view received);
   bool is_dialer() const { return is_dialer_; }
   int peer_rank() const { return is_dialer_ ? acceptor_rank_ : dialer_rank_; }
+  // Once the peer is proven.
+  bool encrypts() const { return encrypts_; }
+  Cipher cipher() const;
 
  private:
   enum class Awaiting { hello, challenge, answer, nothing };
@@ -35,6 +40,7 @@ class Handshake {
 
   Secret secret_{};
   bool is_dialer_ = false;
+  bool encrypts_ = false;
   Awaiting awaiting_ = Awaiting::hello;
   int world_size_ = 0;
   int dialer_rank_ = -1;

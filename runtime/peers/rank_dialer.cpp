@@ -56,7 +56,7 @@ Instant RankDialer::add_events(std::vector<pollfd>& events) const {
 }
 
 std::optional<Handshake> RankDialer::handshake_with(Target& /*target*/) {
-  return Handshake::as_dialer(roster_.secret, own_name_, peer_rank_);
+  return Handshake::as_dialer(roster_.secret, own_name_, peer_rank_, roster_.encrypts && !roster_.is_local(peer_rank_));
 }
 
 Duration RankDialer::pause_after_failure(Target& target, Duration now) {

@@ -20,6 +20,7 @@ struct RankAddress {
 struct Roster {
   int own_rank = 0;
   Secret secret{};
+  bool encrypts = false;
   std::vector<RankAddress> ranks;
   std::vector<std::string> host_names;
   std::vector<std::vector<IpAddress>> ip_lists;  // Without ports, so that a host's ranks share one.

@@ -42,6 +42,9 @@ constexpr SettingRow rows[] = {
             "How often to try the tracker again, 1, 2, 4... seconds later. Unset: often, until the timeout."}),
     {"TUTTI_TASK_ID", text, rank, "", "Names a worker at the tracker, and orders the ranks that the tracker assigns."},
     {"TUTTI_SECRET", text, rank, "", "Text that the tracker and every rank must share. It is never sent or logged."},
+    {"TUTTI_ENCRYPT", flag, rank, "0",
+     "[Encrypts and signs](security.md#encryption) all of Tutti's traffic on the network. Every rank needs the same "
+     "value."},
     {"TUTTI_NET_ISOLATE", flag, inherited, "1",
      "Keeps the connections of an NCCL plugin apart, so that losing one spares the others. 0 saves its resources."},
     {"TUTTI_IB_HCA", text, inherited, "",

@@ -167,5 +167,22 @@ TEST_F(InNetwork, TakesAGraphsBuffersInPlace) {
   });
 }
 
+TEST_F(InNetwork, GetsNoGpuMemoryAndNothingToReduceFromAJobThatEncrypts) {
+  Job job = job_on({0, 1});
+  job.settings.emplace_back("TUTTI_ENCRYPT=1");
+  run_emulated(job, {}, [](GpuRank& gpu) {
+    EXPECT_EQ(exercise(long_sum, gpu.world), "");
+    int32_t* buffer = gpu.upload(std::vector(long_count, gpu.rank + 1));
+    void* graph = gpu.capture([&] {
+      EXPECT_OK(tutti_all_reduce(buffer, buffer, long_count, TUTTI_INT32, TUTTI_SUM, gpu.world, gpu.stream));
+    });
+    gpu.driver.launch_graph(graph, gpu.native);
+    EXPECT_OK(tutti_stream_wait(gpu.stream));
+    EXPECT_TRUE(gpu.download(buffer, long_count) == std::vector(long_count, 3));
+    EXPECT_EQ(probe().use_of(buffer).sent_bytes + probe().use_of(buffer).landed_bytes, 0u);
+  });
+  EXPECT_EQ(network.sent_bytes, 0u);
+}
+
 }  // namespace
 }  // namespace tutti::test

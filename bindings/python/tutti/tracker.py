@@ -44,7 +44,8 @@ def _choose_secret(host: str | None, port: int) -> str:
         addresses = (ipaddress.ip_address(found[4][0]) for found in socket.getaddrinfo(host, None))
         if all(address.is_loopback for address in addresses):
             return ""
-    return secrets.token_hex(16)
+    # It travels in `worker_args`. The prefix tells TUTTI_ENCRYPT not to rely on it.
+    return "exposed-" + secrets.token_hex(16)
 
 
 class RabitTracker:

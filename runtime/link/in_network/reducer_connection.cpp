@@ -21,14 +21,18 @@ bool must_wait() { return errno == EAGAIN || errno == EINTR; }
 
 }  // namespace
 
-Connection::Connection(const Endpoint& endpoint, const std::string& secret, const Limits& limits)
-    : name_(endpoint.text()), key_(key_of(secret)), limits_(limits), challenge_{.of_leader = random_value<Nonce>()} {
+Connection::Connection(const Endpoint& endpoint, const std::string& secret, bool encrypts, const Limits& limits)
+    : name_(endpoint.text()),
+      key_(key_of(secret)),
+      encrypts_(encrypts),
+      limits_(limits),
+      challenge_{.of_leader = random_value<Nonce>()} {
   try {
     addresses_ = resolve(endpoint);
   } catch (const Error& error) {
     fail_to_reach(name_, error.what());
   }
-  if (secret.empty() && !std::ranges::all_of(addresses_, &IpAddress::is_loopback)) start_with_user_key();
+  if (secret.empty() && (encrypts || !std::ranges::all_of(addresses_, &IpAddress::is_loopback))) start_with_user_key();
 }
 
 bool Connection::join(const Seat& seat, const Secret& rail_key) {
@@ -56,6 +60,7 @@ void Connection::start_with_user_key() {
   key_ = key_of(user_key());
   has_tried_user_key_ = true;
   socket_ = {};
+  encrypted_ = nullptr;
   stage_ = Stage::dialing;
   challenge_ = {.of_leader = random_value<Nonce>()};
   outbox_.clear();
@@ -87,7 +92,7 @@ void Connection::answer_greeting(const Seat& seat, const Secret& rail_key) {
          name_, greeting.version, wire_version);
   }
   challenge_.of_reducer = greeting.nonce;
-  outbox_ += Writer().put(make_join(seat, key_, rail_key, challenge_)).bytes();
+  outbox_ += Writer().put(make_join(seat, key_, rail_key, challenge_, encrypts_)).bytes();
   stage_ = Stage::joining;
 }
 
@@ -111,6 +116,8 @@ size_t Connection::send() {
 }
 
 size_t Connection::receive() {
+  // A send may have ended with its last bytes still here, and no result comes without them.
+  if (has_encrypted_output() && encrypted_->send(socket_.get(), {}) < 0 && !must_wait()) lose(describe_errno(errno));
   const size_t wanted = unreceived_.size();
   while (!unreceived_.empty() && reach_result()) {
     // The next frame's header comes in the same call.
@@ -156,6 +163,11 @@ void Connection::take_note(std::string_view body) {
     const Error error = get_error(reader);
     fail(error.code(), "the reducer at {} says that {}", name_, printable(error.what()));
   }
+  if (encrypts_ && !encrypted_) {
+    if (frame_.kind != FrameKind::encryption || !outbox_.empty()) reject_answer();
+    encrypted_ = std::make_unique<EncryptedStream>(cipher_for(key_, challenge_, true));
+    return;
+  }
   if (frame_.kind != FrameKind::welcome || stage_ != Stage::joining || body.size() != sizeof(Proof)) reject_answer();
   if (!same_proof(reader.get<Proof>(), welcome_proof(key_, challenge_))) {
     fail(TUTTI_ERROR_SETTING, "the reducer at {} does not know TUTTI_SECRET. Check TUTTI_REDUCERS.", name_);
@@ -167,7 +179,8 @@ size_t Connection::write(std::span<const std::byte> payload) {
   std::array<iovec, 2> parts{
       {{outbox_.data(), outbox_.size()}, {const_cast<std::byte*>(payload.data()), payload.size()}}};
   const msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
-  const ssize_t sent = sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
+  const ssize_t sent =
+      encrypted_ ? encrypted_->send(socket_.get(), parts) : sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
   if (sent < 0 && !must_wait()) lose(describe_errno(errno));
   if (sent < 0) return 0;
   const size_t from_outbox = std::min(static_cast<size_t>(sent), outbox_.size());
@@ -177,8 +190,11 @@ size_t Connection::write(std::span<const std::byte> payload) {
 
 size_t Connection::read(std::span<iovec> parts) {
   msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
-  const ssize_t bytes = recvmsg(socket_.get(), &message, 0);
+  const ssize_t bytes = encrypted_ ? encrypted_->receive(socket_.get(), parts) : recvmsg(socket_.get(), &message, 0);
   if (bytes == 0) lose("it closed the connection");
+  if (bytes < 0 && errno == EBADMSG) {
+    fail(TUTTI_ERROR_NETWORK, "what the reducer at {} sent was changed on its way. Check the network.", name_);
+  }
   if (bytes < 0 && !must_wait()) lose(describe_errno(errno));
   if (bytes < 0) return 0;
   silence_.reset();
@@ -202,7 +218,8 @@ void Connection::check_silence() {
 }
 
 pollfd Connection::awaited_events() const {
-  return {socket_.get(), static_cast<short>((may_send() ? POLLOUT : 0) | (unreceived_.empty() ? 0 : POLLIN))};
+  return {socket_.get(), static_cast<short>((may_send() || has_encrypted_output() ? POLLOUT : 0) |
+                                            (unreceived_.empty() ? 0 : POLLIN))};
 }
 
 void Connection::throw_if_closed() const {

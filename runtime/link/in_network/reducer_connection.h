@@ -11,6 +11,7 @@
 
 #include "link/in_network/reducer_wire.h"
 #include "peers/dialer.h"
+#include "peers/encrypted_stream.h"
 
 namespace tutti::reducer {
 
@@ -23,7 +24,7 @@ class Connection {
   };
 
   // The user's key stands in where `secret` is empty or is refused.
-  Connection(const Endpoint& endpoint, const std::string& secret, const Limits& limits);
+  Connection(const Endpoint& endpoint, const std::string& secret, bool encrypts, const Limits& limits);
 
   // Repeated until it returns true.
   bool join(const Seat& seat, const Secret& rail_key);
@@ -45,6 +46,7 @@ class Connection {
   void dial();
   void answer_greeting(const Seat& seat, const Secret& rail_key);
   bool may_send() const;
+  bool has_encrypted_output() const { return encrypted_ && encrypted_->has_output(); }
   bool reach_result();
   void take_note(std::string_view body);
 
@@ -58,11 +60,13 @@ class Connection {
 
   std::string name_;
   Secret key_;
+  bool encrypts_;
   bool has_tried_user_key_ = false;
   Limits limits_;
   std::vector<IpAddress> addresses_;
   std::unique_ptr<Dialer> dialer_;  // Only while it dials.
   Descriptor socket_;
+  std::unique_ptr<EncryptedStream> encrypted_;
   Stage stage_ = Stage::dialing;
   Challenge challenge_;
   Stopwatch silence_;

@@ -35,7 +35,8 @@ class ReducerLink final : public ReductionLink {
     };
     const reducer::Connection::Limits limits{share(link_credit_bytes, 2), share(link_burst_bytes, 1),
                                              access.longest_silence};
-    for (const Endpoint& endpoint : endpoints) connections_.emplace_back(endpoint, access.secret, limits);
+    for (const Endpoint& endpoint : endpoints)
+      connections_.emplace_back(endpoint, access.secret, access.encrypts, limits);
   }
 
   // Random, so that no two rails have one name, even with one secret.

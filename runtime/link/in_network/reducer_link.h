@@ -16,6 +16,7 @@ struct ReducerAccess {
   Secret rail_secret{};           // The same on the rail's leaders, and known to nobody else.
   std::string own_name;           // For messages, such as "rank 3 (node1)".
   Duration longest_silence = 5s;  // Of a reducer that owes an answer. TCP may need seconds to repair heavy loss.
+  bool encrypts = false;
 };
 
 // Throws a setting error for a list that cannot be read. It looks up no names.

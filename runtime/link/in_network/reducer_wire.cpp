@@ -10,7 +10,7 @@ namespace tutti::reducer {
 namespace {
 
 std::string statement_of(const Join& join, const Challenge& challenge) {
-  return Writer().put_text("leader").put(challenge).put(join.seat).put(join.rail).bytes();
+  return Writer().put_text("leader").put(challenge).put(join.seat).put(join.encrypts).put(join.rail).bytes();
 }
 
 const unsigned char* octets_of(const std::string& bytes) {
@@ -28,8 +28,8 @@ Secret key_of(std::string_view secret) {
   return prove(Secret{}, Writer().put_text("reducer").put_text(secret).bytes());
 }
 
-Join make_join(const Seat& seat, const Secret& key, const Secret& rail_key, const Challenge& challenge) {
-  Join join{.seat = seat};
+Join make_join(const Seat& seat, const Secret& key, const Secret& rail_key, const Challenge& challenge, bool encrypts) {
+  Join join{.seat = seat, .encrypts = encrypts ? 1U : 0U};
   std::array<uint8_t, crypto_sign_ed25519_SECRETKEYBYTES> signing_key{};
   crypto_sign_ed25519_seed_keypair(join.rail.data(), signing_key.data(), rail_key.data());
   const std::string statement = statement_of(join, challenge);
@@ -39,7 +39,7 @@ Join make_join(const Seat& seat, const Secret& key, const Secret& rail_key, cons
   return join;
 }
 
-Proof check_join(const Join& join, std::span<const Secret> keys, const Challenge& challenge) {
+Secret check_join(const Join& join, std::span<const Secret> keys, const Challenge& challenge) {
   const std::string statement = statement_of(join, challenge);
   const auto key = std::find_if(keys.begin(), keys.end(),
                                 [&](const Secret& known) { return same_proof(prove(known, statement), join.proof); });
@@ -56,11 +56,15 @@ Proof check_join(const Join& join, std::span<const Secret> keys, const Challenge
     fail(TUTTI_ERROR_NETWORK, "there is no place {} among {} leaders, with {} of {} terms.", join.seat.place,
          join.seat.leaders, join.seat.own_terms, join.seat.total_terms);
   }
-  return welcome_proof(*key, challenge);
+  return *key;
 }
 
 Proof welcome_proof(const Secret& key, const Challenge& challenge) {
   return prove(key, Writer().put_text("reducer").put(challenge).bytes());
+}
+
+Cipher cipher_for(const Secret& key, const Challenge& challenge, bool is_leader) {
+  return {key, Writer().put(challenge).bytes(), is_leader};
 }
 
 std::string make_note(FrameKind kind, std::string_view body) {

@@ -5,6 +5,8 @@
 //   leader:  Join, and after the welcome a ShardHeader and the shard for each message
 //   reducer: frames
 //
+// Where the Join asks for it, all that follows the frame `encryption` is encrypted, in both directions.
+//
 // The leader proves TUTTI_SECRET first, so that a stranger gets nothing to test guesses against. A rail's name is a
 // public key, with which each leader signs: neither the reducer nor another job learns how to join the rail.
 #pragma once
@@ -16,6 +18,7 @@
 #include <string>
 #include <string_view>
 
+#include "support/cipher.h"
 #include "support/clock.h"
 #include "support/error.h"
 #include "support/secret.h"
@@ -23,7 +26,7 @@
 namespace tutti::reducer {
 
 inline constexpr uint32_t greeting_magic = 0x64657274;
-inline constexpr uint32_t wire_version = 1;
+inline constexpr uint32_t wire_version = 2;
 
 // A reducer combines a shard in slices of this size, so a leader must send that much without waiting for a result.
 inline constexpr size_t slice_bytes = size_t{64} << 10;
@@ -57,6 +60,7 @@ struct Seat {
 
 struct Join {
   Seat seat;
+  uint32_t encrypts = 0;
   RailName rail{};
   std::array<uint8_t, 64> rail_signature{};
   Proof proof{};
@@ -72,10 +76,11 @@ struct ShardHeader {
 };
 
 enum class FrameKind : uint32_t {
-  result,     // The next slice.
-  heartbeat,  // The reducer is waiting for other leaders.
-  welcome,    // All leaders have joined. It holds the reducer's proof.
-  failure,    // It holds an Error, and nothing follows.
+  result,      // The next slice.
+  heartbeat,   // The reducer is waiting for other leaders.
+  welcome,     // All leaders have joined. It holds the reducer's proof.
+  failure,     // It holds an Error, and nothing follows.
+  encryption,  // The leader has a seat.
 };
 
 struct FrameHeader {
@@ -86,11 +91,13 @@ struct FrameHeader {
 // From the text of TUTTI_SECRET.
 Secret key_of(std::string_view secret);
 
-Join make_join(const Seat& seat, const Secret& key, const Secret& rail_key, const Challenge& challenge);
-// The proof to welcome the leader with. Throws the refusal where it knows none of the keys, does not hold the rail's
+Join make_join(const Seat& seat, const Secret& key, const Secret& rail_key, const Challenge& challenge,
+               bool encrypts = false);
+// The key that the leader has proven. Throws the refusal where it knows none of the keys, does not hold the rail's
 // key, or asks for a seat that cannot be.
-Proof check_join(const Join& join, std::span<const Secret> keys, const Challenge& challenge);
+Secret check_join(const Join& join, std::span<const Secret> keys, const Challenge& challenge);
 Proof welcome_proof(const Secret& key, const Challenge& challenge);
+Cipher cipher_for(const Secret& key, const Challenge& challenge, bool is_leader);
 
 // A frame other than a result.
 std::string make_note(FrameKind kind, std::string_view body = {});

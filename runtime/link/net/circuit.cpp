@@ -44,7 +44,8 @@ Circuit::Circuit(const Plugin& plugin, Care care, BufferPool& slice_buffers)
 bool Circuit::succeeded(tutti_net_status_t status) {
   if (status == TUTTI_NET_OK || status == TUTTI_NET_AGAIN) return status == TUTTI_NET_OK;
   is_up_ = false;
-  lose({status == TUTTI_NET_CLOSED ? TUTTI_ERROR_PEER : TUTTI_ERROR_NETWORK, plugin_.last_error().what()});
+  lose({status == TUTTI_NET_CLOSED ? TUTTI_ERROR_PEER : TUTTI_ERROR_NETWORK, plugin_.last_error().what()},
+       plugin_.has_found_damage());
 }
 
 void Circuit::lose(const Error& reason, bool is_damage) {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <filesystem>
 
+#include "link/net/encrypted_endpoint.h"
 #include "support/module.h"
 #include "support/quiet_writes.h"
 #include "support/text.h"
@@ -142,7 +143,7 @@ Plugin::Plugin(const std::string& name, const Settings& settings, const Log& log
   host_.user = this;
   host_.log = [](void* user, tutti_net_log_level_t level, const char* message) {
     const Plugin& self = *static_cast<Plugin*>(user);
-    self.log_.write(static_cast<Level>(level), Subsystem::net, "{}: {}", self.api_->name, message);
+    self.log_.write(static_cast<Level>(level), Subsystem::net, "{}: {}", self.name_, message);
   };
   host_.setting = [](void* user, const char* setting) {
     if (setting == nccl_file_setting) return nccl_file.empty() ? nullptr : nccl_file.c_str();
@@ -157,6 +158,7 @@ Plugin::Plugin(const std::string& name, const Settings& settings, const Log& log
     const std::vector<std::string> folders = plugin_folders(settings);
     const Module module = find_module(name, folders);
     api_ = table_or_adapter(module, folders);
+    name_ = api_->name;
     origin = fmt::format(" It was loaded from {}.", module.path());
     if (api_->open(&host_, &endpoint_) != TUTTI_NET_OK) throw last_error();
     try {
@@ -169,6 +171,15 @@ Plugin::Plugin(const std::string& name, const Settings& settings, const Log& log
     fail(error.code(), "{}{}{}", error.what(), origin, alternatives(settings));
   }
 }
+
+void Plugin::encrypt_with(const Secret& secret) {
+  const OpenEndpoint encrypted = encrypt_endpoint({api_, endpoint_}, secret);
+  api_ = encrypted.api;
+  endpoint_ = encrypted.endpoint;
+  read_devices();
+}
+
+bool Plugin::has_found_damage() const noexcept { return tells_of_damage(api_->last_error()); }
 
 void Plugin::read_devices() {
   devices_.resize(static_cast<size_t>(std::max(api_->device_count(endpoint_), 0)));

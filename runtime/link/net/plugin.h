@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "support/log.h"
+#include "support/secret.h"
 #include "support/settings.h"
 
 namespace tutti::net {
@@ -23,6 +24,9 @@ class Plugin {
   Plugin(const Plugin&) = delete;
   Plugin& operator=(const Plugin&) = delete;
 
+  // Before any connection is made. The table, the endpoint and the devices are then those of encrypt_endpoint.
+  void encrypt_with(const Secret& secret);
+
   const tutti_net_v1_t& api() const { return *api_; }
   // An older table ends before listen_for_gpu and register_for_gpu.
   bool has_gpu_members() const { return api_->struct_size > offsetof(tutti_net_v1_t, register_for_gpu); }
@@ -30,6 +34,8 @@ class Plugin {
   std::span<const tutti_net_properties_t> devices() const { return devices_; }
   // What last went wrong on this thread, with the plugin's name.
   Error last_error() const noexcept;
+  // Whether that was an encrypted message which had changed.
+  bool has_found_damage() const noexcept;
 
  private:
   void read_devices();
@@ -37,6 +43,7 @@ class Plugin {
   const Settings& settings_;
   const Log& log_;
   const tutti_net_v1_t* api_;
+  const char* name_ = "";  // For the plugin's own threads, which may log while `api_` changes.
   tutti_net_host_t host_;
   tutti_net_endpoint_t* endpoint_ = nullptr;
   std::vector<tutti_net_properties_t> devices_;

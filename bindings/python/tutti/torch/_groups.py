@@ -83,9 +83,9 @@ def _join(options: Any) -> tuple[_World, Group, int]:
             shared = _context_to_share(store, key, size, alike) if members else None
             plan["context"] = shared or secrets.token_hex(8)
             if shared is None:
-                # The user's own secret stays out of the store.
+                # The user's own secret stays out of the store. The prefix tells TUTTI_ENCRYPT not to rely on another.
                 secret = os.environ.get("TUTTI_SECRET", "").strip()
-                plan["secret"] = "" if secret else secrets.token_hex(16)
+                plan["secret"] = "" if secret else "exposed-" + secrets.token_hex(16)
                 try:
                     tracker = Tracker(size, host=_listening_host(size), until="init", secret=secret or plan["secret"])
                 except Error as error:
