@@ -13,6 +13,7 @@
 #include "support/mpi_progress.h"
 #include "support/poller.h"
 #include "support/thread.h"
+#include "support/user_key.h"
 
 namespace tutti::tracker {
 
@@ -271,6 +272,7 @@ Charter charter_from(const Settings& settings) {
 Tracker::Tracker(Charter charter, const Settings& settings) : outcome_(std::make_shared<Outcome>()) {
   Post post = open_post("tracker", charter.host, charter.ports, settings.text("TUTTI_SOCKET_IFNAME"));
   address_ = post.address;
+  if (is_unfit_for_encryption(charter.secret, settings)) charter.secret += user_key();
   charter.secret = secret_to_demand(charter.secret, post);
   thread_ = start_thread("tutti-tracker", [charter, post = std::move(post), outcome = outcome_]() mutable {
     std::optional<Error> failure;

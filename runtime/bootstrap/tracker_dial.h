@@ -24,11 +24,14 @@ struct Directions {
   // The endpoints are guesses, so another job's tracker there is no error.
   bool are_guesses = false;
   const char* source = "TUTTI_TRACKER";  // Of the endpoints, for messages.
+  bool encrypts = false;
+  // A secret, perhaps empty, that is unfit for encryption. It takes the place of `key`, with the user's key added.
+  std::optional<std::string> unfit_secret;
 };
 
 // The value of the setting `source`. Throws where it is not a list of host:port.
 std::vector<Endpoint> parse_address(std::string_view text, const char* source = "TUTTI_TRACKER");
-// With the secret and the retries of the settings.
+// With the secret, retries and encryption of the settings.
 Directions directions_to(std::vector<Endpoint> endpoints, const Settings& settings, const std::string& job = {});
 
 // A connection on which a tracker has proven the key and greeted.

@@ -21,6 +21,7 @@ struct Roster {
   int own_rank = 0;
   int generation = 0;  // How often the job had grown when this world was made.
   Secret secret{};
+  bool encrypts = false;
   std::vector<RankAddress> ranks;
   std::vector<std::string> host_names;
   std::vector<std::vector<IpAddress>> ip_lists;  // Without ports, so that a host's ranks share one.

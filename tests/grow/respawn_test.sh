@@ -146,6 +146,8 @@ case_ranks_of_mpirun_are_replaced_on_their_hosts() {
   command -v mpirun >/dev/null || skip "mpirun is missing. Install openmpi-bin."
   on_pretend_hosts 2 ranks_of_mpirun_are_replaced_on_their_hosts
   on_hosts mpirun
+  rm "$STOP_FILE"
+  TUTTI_ENCRYPT=1 on_hosts mpirun
 }
 
 case_ranks_of_srun_are_replaced_on_their_hosts() {
