@@ -163,6 +163,14 @@ typedef struct {
   tutti_net_status_t (*register_for_gpu)(tutti_net_endpoint_t* endpoint, const int* devices, int device_count,
                                          void* data, size_t bytes, uint32_t kind, int dmabuf_fd, uint64_t dmabuf_offset,
                                          tutti_net_memory_t** out);
+
+  /* A table may end here too. The following two are optional, and let a plugin use more than one way to another host.
+   * Once, before any listen: this host's numeric addresses that may carry data, best first. */
+  tutti_net_status_t (*offer_addresses)(tutti_net_endpoint_t* endpoint, const char* const* ips, int count);
+  /* Looks at the ways that a connection uses or lacks. ERROR has the runtime replace it, as when one has failed or has
+   * come back. After AGAIN the next review comes in about 250 ms, and after OK only once more is sent or asked for.
+   * It overlaps with no listen, connect, accept, disconnect or other review. */
+  tutti_net_status_t (*review)(tutti_net_connection_t* connection);
 } tutti_net_v1_t;
 
 extern __attribute__((visibility("default"))) const tutti_net_v1_t tutti_net_v1;

@@ -50,6 +50,8 @@ class Circuit {
   void adopt(tutti_net_connection_t* connection, Number arrived_there);
   // True once the connection is gone. With `drain`, finished sends are delivered first.
   bool disconnect(bool drain);
+  // Lets the plugin look at the connection's rails. False where it wants to look again.
+  bool review() { return succeeded(api_.review(connection_)); }
   // Does what no caller waits for: resending, acknowledging, and the plugin's requests for those.
   void tidy() {
     if (has_work_of_its_own()) catch_up();

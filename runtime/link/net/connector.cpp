@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "support/text.h"
+
 namespace tutti::net {
 namespace {
 
@@ -28,6 +30,7 @@ Connector::Connector(Surroundings& around, int world_rank, bool is_for_gpu)
       world_rank_(world_rank),
       is_for_gpu_(is_for_gpu),
       care_(care_for(around, world_rank)),
+      can_review_(has_rail_members(around.plugin.api()) && around.plugin.api().review != nullptr),
       multiplexer_(around.plugin, care_, around.control, around.slice_buffers, world_rank) {}
 
 void Connector::hear_handle(Reader& body) { its_offer_ = body.get<Offer>(); }
@@ -39,7 +42,6 @@ void Connector::hear_question(Reader& body) {
 }
 
 Instant Connector::advance(const std::vector<int>& devices, Instant now) {
-  if (care_ != Circuit::Care::none && phase_ != Phase::given_up && !problem_) look_for_reason_to_reconnect(now);
   if (phase_ == Phase::fencing && multiplexer_.disconnect(false) && close_half_open()) phase_ = Phase::connecting;
   if (phase_ == Phase::connecting && now >= retry_at_ && !problem_) set_up(devices, now);
   if (problem_) report_problem(*problem_);
@@ -58,7 +60,19 @@ Instant Connector::advance(const std::vector<int>& devices, Instant now) {
 
 // ---- Replacing a connection ----
 
-void Connector::look_for_reason_to_reconnect(Instant now) {
+void Connector::review(Instant now) {
+  // The acknowledgement that the peer asks for may be what is stuck.
+  is_review_wanted_ |= multiplexer_.needs_looking_after() || now < answer_until_;
+  if (!is_review_wanted_ || now < next_review_) return;
+  next_review_ = now + look_interval;
+  const StandardDescriptorGuard guard;
+  // What a rank has sent before it left can only be read from this connection.
+  is_review_wanted_ = !around_.control.departure_of(world_rank_) && !multiplexer_.review();
+}
+
+void Connector::notice_changes(Instant now) {
+  if (care_ == Circuit::Care::none || phase_ == Phase::given_up || problem_) return;
+  if (can_review_ && phase_ == Phase::connected) review(now);
   // Sockets fall silent together with the control plane's, which has by now found a way that works.
   const int repairs = around_.control.repairs_of(world_rank_);
   const bool has_new_way = std::exchange(control_repairs_, repairs) != repairs &&
@@ -73,6 +87,19 @@ void Connector::look_for_reason_to_reconnect(Instant now) {
   }
 }
 
+// A plugin that was offered several addresses does not say which carried what.
+std::string Connector::own_end() const {
+  const Roster& roster = around_.roster;
+  std::vector<std::string> ips{local_ip_};
+  if (!can_review_ || around_.plugin.api().offer_addresses == nullptr) return local_ip_;
+  const std::vector<IpAddress> its = roster.addresses_of(world_rank_);
+  for (const IpAddress& own : roster.addresses_of(roster.own_rank)) {
+    const bool is_its_too = std::ranges::any_of(its, [&](const IpAddress& address) { return address.same_ip(own); });
+    if (!is_its_too && own.text() != local_ip_) ips.push_back(own.text());
+  }
+  return join(ips, " or ");
+}
+
 void Connector::retry(const Error& reason, Instant now) {
   const uint64_t progress = multiplexer_.progress();
   const bool is_futile = std::exchange(progress_at_last_loss_, progress) == progress;
@@ -81,10 +108,10 @@ void Connector::retry(const Error& reason, Instant now) {
   begin_generation();
   around_.log.write(Level::debug, Subsystem::net, "Lost the connection to {}: {}", around_.roster.describe(world_rank_),
                     reason.what());
-  if (!has_ever_connected() && futile_time_ >= patience_at_first) problem_ = reason;
+  if (!has_ever_connected_ && futile_time_ >= patience_at_first) problem_ = reason;
   if (problem_ || futile_time_ < patience_with_refusals) return;
   const std::string link =
-      fmt::format("the link from {} ({}) to {}", around_.roster.host_name_of(around_.roster.own_rank), local_ip_,
+      fmt::format("the link from {} ({}) to {}", around_.roster.host_name_of(around_.roster.own_rank), own_end(),
                   around_.roster.host_name_of(world_rank_));
   problem_.emplace(
       TUTTI_ERROR_NETWORK,
@@ -127,7 +154,7 @@ void Connector::set_up(const std::vector<int>& devices, Instant now) try {
   const std::optional<Departure> departure = around_.control.departure_of(world_rank_);
   if (departure && !(departure->kind == Departure::Kind::finalized && has_both_handles)) phase_ = Phase::given_up;
 } catch (const Error& error) {
-  if (!has_ever_connected() && care_ != Circuit::Care::resending_and_checksums) {
+  if (!has_ever_connected_ && care_ != Circuit::Care::resending_and_checksums) {
     problem_ = error;
   } else {
     futile_time_ += attempt_.lap();
@@ -159,21 +186,17 @@ void Connector::note_connected() {
   phase_ = Phase::connected;
   connected_at_ = Clock::now();
   its_offer_.reset();
-  next_look_ = next_question_ = {};
+  next_look_ = next_question_ = next_review_ = {};
+  has_ever_connected_ = true;
+  is_review_wanted_ = can_review_;
   const Roster& roster = around_.roster;
-  const std::string& host = roster.host_name_of(world_rank_);
-  const auto warn_once = [&](const std::string& sentence) {
-    if (around_.warned_of.insert(sentence).second) around_.log.write(Level::warn, Subsystem::net, "{}", sentence);
-  };
   around_.log.write(Level::info, Subsystem::net, "Connected {}to {} through {}.", generation_ == 0 ? "" : "again ",
                     roster.describe(world_rank_), around_.plugin.api().name);
-  if (has_seen_damage_)
-    warn_once(fmt::format("The link from {} to {} has changed bytes that it carried. They were sent again.", local_ip_,
-                          host));
-  if (care_ == Circuit::Care::resending_and_checksums && has_ever_connected() && last_working_ip_ != local_ip_)
-    warn_once(fmt::format("The link from {} to {} has failed. Its traffic now leaves from {}.", last_working_ip_, host,
-                          local_ip_));
-  last_working_ip_ = local_ip_;
+  if (has_seen_damage_ && around_.damaging_hosts.insert(roster.of(world_rank_).host).second) {
+    around_.log.write(Level::warn, Subsystem::net,
+                      "The link from {} to {} has changed bytes that it carried. They were sent again.", own_end(),
+                      roster.host_name_of(world_rank_));
+  }
   if (futile_time_ == Duration{}) has_seen_damage_ = false;
 }
 
@@ -221,7 +244,8 @@ Instant Connector::look_after(Instant now) {
     }
   }
   if (now < answer_until_) return now + busy_look_interval;
-  return multiplexer_.needs_looking_after() ? next_look_ : Instant::max();
+  return std::min(multiplexer_.needs_looking_after() ? next_look_ : Instant::max(),
+                  is_review_wanted_ ? next_review_ : Instant::max());
 }
 
 bool Connector::has_delivered() {

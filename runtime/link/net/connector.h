@@ -11,6 +11,9 @@
 
 namespace tutti::net {
 
+// An older table ends before offer_addresses and review.
+inline bool has_rail_members(const tutti_net_v1_t& api) { return api.struct_size > offsetof(tutti_net_v1_t, review); }
+
 class Connector {
  public:
   struct Surroundings {
@@ -19,7 +22,7 @@ class Connector {
     const Roster& roster;
     const Log& log;
     BufferPool slice_buffers{most_slice_bytes};
-    std::set<std::string> warned_of;
+    std::set<int> damaging_hosts;  // Those whose link has had its warning.
   };
 
   Connector(Surroundings& around, int world_rank, bool is_for_gpu);
@@ -28,7 +31,9 @@ class Connector {
   void hear_handle(Reader& body);
   void hear_question(Reader& body);
 
-  // On the control thread. Returns when to advance again at the latest.
+  // These two run on the control thread, in this order. The first may begin to replace the connection, and the second
+  // returns when to run them again at the latest.
+  void notice_changes(Instant now);
   Instant advance(const std::vector<int>& devices, Instant now);
   bool is_setting_up() const {
     return phase_ == Phase::fencing || phase_ == Phase::connecting || half_open_ != nullptr;
@@ -53,9 +58,9 @@ class Connector {
     static auto fields(auto& self) { return std::tie(self.generation, self.arrived, self.follows_damage, self.handle); }
   };
 
-  bool has_ever_connected() const { return !last_working_ip_.empty(); }
   bool has_its_offer() const { return its_offer_ && its_offer_->generation == generation_; }
-  void look_for_reason_to_reconnect(Instant now);
+  void review(Instant now);
+  std::string own_end() const;
   void retry(const Error& reason, Instant now);
   void begin_generation();
   void set_up(const std::vector<int>& devices, Instant now);
@@ -69,6 +74,7 @@ class Connector {
   const int world_rank_;
   const bool is_for_gpu_;
   const Circuit::Care care_;
+  const bool can_review_;
   Multiplexer multiplexer_;
 
   Phase phase_ = Phase::connecting;
@@ -78,7 +84,7 @@ class Connector {
   std::optional<Offer> its_offer_;
   std::optional<Error> problem_;  // Kept until there is memory to tell of it.
   std::string local_ip_;
-  std::string last_working_ip_;
+  bool has_ever_connected_ = false;
   int control_repairs_ = 0;
 
   // The time spent on attempts since a message last got through.
@@ -89,6 +95,8 @@ class Connector {
   Instant connected_at_{};
   bool has_seen_damage_ = false;
 
+  bool is_review_wanted_ = false;
+  Instant next_review_{};
   Instant next_look_{};
   Instant next_question_{};
   Duration pause_between_questions_{};

@@ -319,15 +319,17 @@ bool Multiplexer::give_back(Requests& requests, bool are_sends) noexcept {
 
 bool Multiplexer::try_abandon(Channel& channel, const Transfer& transfer) {
   Requests& requests = transfer.is_send ? channel.sends : channel.landings;
+  if (!transfer.is_send) {
+    const std::lock_guard lock(mutex_);
+    channel.is_receiving = false;
+  }
   guarded([] { return false; },
           [&] {
-            if (!transfer.is_send) channel.is_receiving = false;
             if (!requests.open.empty()) clear_the_way();
             if (transfer.is_send) circuit_.reap_all();
             return reap(requests, transfer.is_send);
           });
   const std::lock_guard lock(mutex_);
-  if (!transfer.is_send) channel.is_receiving = false;
   return give_back(requests, transfer.is_send);
 }
 
@@ -401,6 +403,10 @@ bool Multiplexer::answer(Circuit::Number number) {
                    circuit_.acknowledge_all();
                    return circuit_.arrived() >= number;
                  });
+}
+
+bool Multiplexer::review() {
+  return guarded([] { return true; }, [&] { return circuit_.review(); });
 }
 
 bool Multiplexer::has_delivered() {

@@ -57,15 +57,23 @@ class NetLink final : public Link {
   tutti_net_memory_t* receive_memory_ = nullptr;
 };
 
+void offer_addresses(const Plugin& plugin, const Roster& roster) {
+  if (!has_rail_members(plugin.api()) || plugin.api().offer_addresses == nullptr || roster.host_names.size() == 1)
+    return;
+  std::vector<std::string> texts;
+  for (const IpAddress& address : roster.addresses_of(roster.own_rank)) texts.push_back(address.text());
+  std::vector<const char*> ips(texts.size());
+  std::ranges::transform(texts, ips.begin(), [](const std::string& text) { return text.c_str(); });
+  if (plugin.api().offer_addresses(plugin.endpoint(), ips.data(), static_cast<int>(ips.size())) != TUTTI_NET_OK)
+    throw plugin.last_error();
+}
+
 }  // namespace
 
 Transport::Transport(std::unique_ptr<Plugin> plugin, std::vector<int> devices, Control& control, const Roster& roster,
                      const Log& log)
-    : plugin_(std::move(plugin)),
-      devices_(std::move(devices)),
-      control_(control),
-      log_(log),
-      surroundings_{*plugin_, control, roster, log} {
+    : plugin_(std::move(plugin)), devices_(std::move(devices)), surroundings_{*plugin_, control, roster, log} {
+  offer_addresses(*plugin_, roster);
   control.subscribe(Topic::net_handle, [this](int from, Reader& body, Descriptor) {
     const std::lock_guard lock(mutex_);
     connector_of(from, body.get_flag()).hear_handle(body);
@@ -74,8 +82,9 @@ Transport::Transport(std::unique_ptr<Plugin> plugin, std::vector<int> devices, C
     const std::lock_guard lock(mutex_);
     connector_of(from, body.get_flag()).hear_question(body);
   });
-  control.subscribe(Topic::net_refusal,
-                    [this](int from, Reader& body, Descriptor) { control_.note_unreachable(from, get_error(body)); });
+  control.subscribe(Topic::net_refusal, [this](int from, Reader& body, Descriptor) {
+    surroundings_.control.note_unreachable(from, get_error(body));
+  });
   control.add_chore([this](std::vector<pollfd>&) { return do_chores(); });
   MemoryRegistry::instance().subscribe(*this);
 }
@@ -90,8 +99,8 @@ Transport::~Transport() {
 
 Connector& Transport::connector_of(int world_rank, bool is_for_gpu) {
   if (const auto found = connectors_.find({world_rank, is_for_gpu}); found != connectors_.end()) return found->second;
-  control_.watch(world_rank);
-  control_.wake();
+  surroundings_.control.watch(world_rank);
+  surroundings_.control.wake();
   return connectors_.try_emplace({world_rank, is_for_gpu}, surroundings_, world_rank, is_for_gpu).first->second;
 }
 
@@ -104,14 +113,14 @@ std::unique_ptr<Link> Transport::open(int world_rank, ChannelId channel) {
 void Transport::set_gpu_devices(std::vector<int> devices) {
   const std::lock_guard lock(mutex_);
   gpu_devices_ = std::move(devices);
-  control_.wake();
+  surroundings_.control.wake();
 }
 
 void Transport::discard(ChannelId channel) {
   const std::lock_guard lock(mutex_);
   for (auto& [key, connector] : connectors_) connector.multiplexer().discard(channel, false);
   absorb_until_ = Clock::now() + 2 * abandon_patience;
-  control_.wake();
+  surroundings_.control.wake();
 }
 
 void Transport::retire(ChannelId channel) {
@@ -128,12 +137,12 @@ Instant Transport::do_chores() {
   for (auto& [key, connector] : connectors_) {
     const std::vector<int>& devices = key.second ? gpu_devices_ : devices_;
     if (key.second && devices.empty()) continue;
+    connector.notice_changes(now);
     if (connector.is_setting_up() && !descriptor_guard_) descriptor_guard_.emplace();
     next = std::min(next, connector.advance(devices, now));
     is_setting_up |= connector.is_setting_up();
     if (now < absorb_until_) connector.multiplexer().absorb();
   }
-  if (is_setting_up && !descriptor_guard_) descriptor_guard_.emplace();
   if (!is_setting_up) descriptor_guard_.reset();
   return now < absorb_until_ ? std::min(next, now + absorb_interval) : next;
 }
@@ -179,7 +188,8 @@ void Transport::drain(Duration patience) {
     is_closing_ = all_closed = true;
     for (auto& [key, connector] : connectors_) {
       all_closed &= connector.close_half_open();
-      all_closed &= connector.multiplexer().disconnect(waited < patience && !control_.departure_of(key.first));
+      all_closed &=
+          connector.multiplexer().disconnect(waited < patience && !surroundings_.control.departure_of(key.first));
     }
   }
 }
@@ -228,8 +238,8 @@ tutti_net_memory_t* Transport::add_registration(const Region& region, uint32_t k
           : api.register_memory(plugin_->endpoint(), region.data, region.bytes, kind, file, file_offset, &memory);
   if (status != TUTTI_NET_OK) {
     memory = nullptr;
-    log_.write(Level::warn, Subsystem::net, "A buffer is used unregistered, which is slower: {}",
-               plugin_->last_error().what());
+    surroundings_.log.write(Level::warn, Subsystem::net, "A buffer is used unregistered, which is slower: {}",
+                            plugin_->last_error().what());
   }
   made.begin()->second = memory;
   std::unique_lock lock(registrations_mutex_);

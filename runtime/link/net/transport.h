@@ -55,8 +55,6 @@ class Transport final : MemoryRegistry::Observer {
   std::unique_ptr<Plugin> plugin_;
   std::vector<int> devices_;
   std::vector<int> gpu_devices_;
-  Control& control_;
-  const Log& log_;
   Connector::Surroundings surroundings_;
 
   // Also keeps the plugin's listen, connect, accept and disconnect apart.
