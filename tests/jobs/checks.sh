@@ -25,6 +25,21 @@ expect() {
   [[ $found == "$1" || ($1 == some && $found != 0) ]] || fail "$found lines, not $1, match: $2"
 }
 
+# ---- Pretend hosts ----
+
+# shellcheck disable=SC2154 # The scripts that have pretend hosts set it.
+on() { "$cluster" --on "$@"; }
+
+# add_network INTERFACE ADDRESSES ADDRESSES: a cable between node0 and node1, with each side's addresses.
+add_network() {
+  ip link add "$1" type veth peer name "$1" netns "$(<"$NETNS_CLUSTER/node1")"
+  local node=0 addresses address
+  for addresses in "${@:2}"; do
+    for address in $addresses; do on node$node "ip address add $address dev $1 $([[ $address != *:* ]] || echo nodad)"; done
+    on node$((node++)) ip link set "$1" up
+  done
+}
+
 # ---- Jobs in the background ----
 
 # start COMMAND...: its output goes to $log. The worker watches $STOP_FILE and $PAUSE_FILE.
@@ -49,6 +64,20 @@ await() {
     sleep 0.05
   done
   fail "fewer than $1 lines came that match: $2"
+}
+
+sent_on() { cat "/sys/class/net/$1/statistics/tx_bytes"; }
+
+# await_data_on INTERFACE...: far more than probes and the control plane send.
+await_data_on() {
+  local interface goal tries
+  for interface; do
+    goal=$(($(sent_on "$interface") + 1000000))
+    for ((tries = 0; $(sent_on "$interface") < goal; ++tries)); do
+      ((tries < 1200)) || { output=$(<"$log") && fail "$interface carries no data"; }
+      sleep 0.05
+    done
+  done
 }
 
 finish() {

@@ -17,17 +17,6 @@ export ASAN_OPTIONS=detect_leaks=0
 # Open MPI keeps to the cluster's own network, whatever a case adds for Tutti.
 launch=(mpirun --oversubscribe --timeout 300 --mca mpi_yield_when_idle 1 --mca btl 'self,tcp'
   --mca btl_tcp_if_include 10.77.0.0/24 --mca oob_tcp_if_include 10.77.0.0/24)
-on() { "$cluster" --on "$@"; }
-
-# A second network, data0, between node0 and node1. The arguments are each side's addresses.
-add_data_network() {
-  ip link add data0 type veth peer name data0 netns "$(<"$NETNS_CLUSTER/node1")"
-  local node=0 address
-  for addresses in "$@"; do
-    for address in $addresses; do on node$node "ip address add $address dev data0 $([[ $address != *:* ]] || echo nodad)"; done
-    on node$((node++)) ip link set data0 up
-  done
-}
 
 case_uneven_hosts() {
   succeeds "${launch[@]}" --host node0:3,node1:1,node2:2 -n 6 "$worker" collectives
@@ -61,14 +50,14 @@ case_docker_bridge_comes_first() {
 
 case_ipv6_only() {
   [[ -e /proc/net/if_inet6 ]] || skip "this kernel has no IPv6."
-  add_data_network fd77::1/64 fd77::2/64
+  add_network data0 fd77::1/64 fd77::2/64
   succeeds "${launch[@]}" -n 2 -x TUTTI_SOCKET_IFNAME==data0 "$worker" collectives
   expect 2 passed
 }
 
 case_ipv4_on_one_host_and_both_on_another() {
   [[ -e /proc/net/if_inet6 ]] || skip "this kernel has no IPv6."
-  add_data_network 10.78.0.1/24 'fd77::2/64 10.78.0.2/24'
+  add_network data0 10.78.0.1/24 'fd77::2/64 10.78.0.2/24'
   succeeds "${launch[@]}" -n 2 -x TUTTI_SOCKET_IFNAME=data "$worker" collectives
   expect 2 passed
 }
@@ -96,7 +85,7 @@ case_silent_host_is_named_and_an_outage_is_survived() {
 }
 
 case_only_the_majority_of_a_partition_goes_on() {
-  add_data_network 10.78.0.1/24 10.78.0.2/24
+  add_network data0 10.78.0.1/24 10.78.0.2/24
   start "${launch[@]}" --host node0:1,node1:2 -n 3 -x TUTTI_SOCKET_IFNAME=data0 -x TUTTI_TIMEOUT=2 "$worker" shrink
   await 3 runs
   sleep 0.5

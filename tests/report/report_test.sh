@@ -37,7 +37,6 @@ on_pretend_hosts() {
   "$cluster" "$@" "${script[@]}"
   exit
 }
-on() { "$cluster" --on "$@"; }
 launch=(mpirun --oversubscribe --timeout 300 --mca mpi_yield_when_idle 1 --mca btl 'self,tcp' --mca odls_base_sigkill_timeout 0)
 
 case_one_host() {

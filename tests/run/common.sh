@@ -77,6 +77,17 @@ family='exec 8>>alive; flock -s 8; (setsid sh -c "trap \"\" TERM INT HUP; echo r
 # nothing_is_left SECONDS
 nothing_is_left() { flock -x -w "$1" alive true || fail "a process of the job is left"; }
 
+# survivors_go_on COMMAND...: it is `tutti run` on two pretend hosts.
+survivors_go_on() {
+  # shellcheck disable=SC2016 # The dollars are for the ranks.
+  in_background "$@" --hosts node0:2,node1 --survive sh -c 'echo $$ >pid.$RANK; exec "$0" shrink' "$worker"
+  await 3 runs
+  kill -KILL "$(<pid.2)"
+  job_exits 137
+  expect 2 'goes on with 2'
+  expect 1 'rank 2 on node1 failed first: it was killed by signal 9 [^.]*.$'
+}
+
 awkward_arguments=('two  words' '' "it's" '"quoted"' '$HOME' '$(echo x)' '`echo x`' ';' ':' '*' '\n' $'new\nline' '%41'
   '-n' '--mca' 'é')
 

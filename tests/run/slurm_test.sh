@@ -176,14 +176,7 @@ case_signals_of_scancel() {
   expect 0 'fail'
 }
 
-case_survivors_go_on() {
-  in_background "${run[@]}" --hosts node0:2,node1 --survive sh -c 'echo $$ >pid.$RANK; exec "$0" shrink' "$worker"
-  await 3 runs
-  kill -KILL "$(<pid.2)"
-  job_exits 137
-  expect 2 'goes on with 2'
-  expect 1 'rank 2 on node1 failed first: it was killed by signal 9 [^.]*.$'
-}
+case_survivors_go_on() { survivors_go_on "${run[@]}"; }
 
 case_nothing_is_left() {
   local signal
