@@ -1,1 +1,2 @@
-tutti_add_plugin(tutti-net-socket address.cpp channel.cpp endpoint.cpp handshake.cpp listener.cpp plugin.cpp stream.cpp)
+tutti_add_plugin(tutti-net-socket address.cpp balancer.cpp channel.cpp dialer.cpp endpoint.cpp handshake.cpp listener.cpp
+                 pairing.cpp plugin.cpp rail.cpp rail_watch.cpp reception.cpp stream.cpp)

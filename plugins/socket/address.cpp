@@ -2,9 +2,10 @@
 
 #include <fcntl.h>
 #include <ifaddrs.h>
+#include <linux/tcp.h>
 #include <netdb.h>
-#include <netinet/tcp.h>
 
+#include <bit>
 #include <charconv>
 #include <cstring>
 #include <memory>
@@ -33,6 +34,16 @@ uint64_t nominal_megabits(const std::string& interface) {
   return megabits;
 }
 
+uint8_t bits_in(const sockaddr* netmask) {
+  if (!netmask) return 128;
+  if (netmask->sa_family == AF_INET)
+    return std::popcount(reinterpret_cast<const sockaddr_in*>(netmask)->sin_addr.s_addr);
+  uint8_t bits = 0;
+  for (const uint8_t byte : reinterpret_cast<const sockaddr_in6*>(netmask)->sin6_addr.s6_addr)
+    bits += std::popcount(byte);
+  return bits;
+}
+
 }  // namespace
 
 Address Address::parse(const char* text) {
@@ -56,27 +67,34 @@ Address Address::bound_to(const Descriptor& socket) {
   return address;
 }
 
-Address Address::from_handle(const Handle& handle, const Address& local) {
+std::optional<Address> Address::peer_of(const Descriptor& socket) {
   Address address;
-  if (handle.ip_version == 6) {
+  socklen_t size = sizeof address.storage_;
+  if (getpeername(socket.get(), &address.storage_.any, &size) != 0) return std::nullopt;
+  return address;
+}
+
+Address Address::from_offer(const OfferedAddress& offer, const Address& local) {
+  Address address;
+  if (offer.ip_version == 6) {
     sockaddr_in6& v6 = address.storage_.v6;
     v6.sin6_family = AF_INET6;
-    std::memcpy(&v6.sin6_addr, handle.ip.data(), sizeof v6.sin6_addr);
+    std::memcpy(&v6.sin6_addr, offer.ip.data(), sizeof v6.sin6_addr);
     if (local.is_ipv6() && IN6_IS_ADDR_LINKLOCAL(&v6.sin6_addr)) v6.sin6_scope_id = local.storage_.v6.sin6_scope_id;
   } else {
     address.storage_.v4 = {.sin_family = AF_INET};
-    std::memcpy(&address.storage_.v4.sin_addr, handle.ip.data(), sizeof(in_addr));
+    std::memcpy(&address.storage_.v4.sin_addr, offer.ip.data(), sizeof(in_addr));
   }
-  return address.with_port(handle.port);
+  return address.with_port(offer.port);
 }
 
-void Address::write_to(Handle& handle) const {
-  handle.ip_version = is_ipv6() ? 6 : 4;
-  handle.port = port();
+void Address::write_to(OfferedAddress& offer) const {
+  offer.ip_version = is_ipv6() ? 6 : 4;
+  offer.port = port();
   if (is_ipv6()) {
-    std::memcpy(handle.ip.data(), &storage_.v6.sin6_addr, sizeof(in6_addr));
+    std::memcpy(offer.ip.data(), &storage_.v6.sin6_addr, sizeof(in6_addr));
   } else {
-    std::memcpy(handle.ip.data(), &storage_.v4.sin_addr, sizeof(in_addr));
+    std::memcpy(offer.ip.data(), &storage_.v4.sin_addr, sizeof(in_addr));
   }
 }
 
@@ -107,8 +125,9 @@ Interface interface_of(const Address& address) {
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
   for (const ifaddrs* entry = first; entry; entry = entry->ifa_next) {
     if (!same_ip(entry->ifa_addr, address)) continue;
-    const std::string name = entry->ifa_name;
-    return {name, nominal_megabits(name.substr(0, name.find(':')))};  // An alias such as eth0:1 has no folder.
+    const std::string label = entry->ifa_name;
+    const std::string name = label.substr(0, label.find(':'));  // An alias such as eth0:1 is no interface.
+    return {name, nominal_megabits(name), bits_in(entry->ifa_netmask)};
   }
   return {};
 }
@@ -124,6 +143,20 @@ Descriptor open_socket(const Address& address) {
     // handshake, because a socket that has started with BBR stays paced.
     setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
   }
+  return socket;
+}
+
+Descriptor start_connecting(const std::optional<Address>& local, const Address& remote) {
+  Descriptor socket = open_socket(remote);
+  if (!socket) return socket;
+  // Otherwise each bound socket would use up a port of its own.
+  const int on = 1;
+  if (local) setsockopt(socket.get(), IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &on, sizeof on);
+  const bool is_bound = !local || bind(socket.get(), local->get(), local->size()) == 0;
+  if (is_bound && (connect(socket.get(), remote.get(), remote.size()) == 0 || errno == EINPROGRESS)) return socket;
+  const int error = errno;
+  socket = {};
+  errno = error;
   return socket;
 }
 

@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
+#include <optional>
 #include <string>
 
 #include "support.h"
@@ -16,9 +17,11 @@ class Address {
   // Takes a numeric address, with an optional %scope.
   static Address parse(const char* text);
   static Address bound_to(const Descriptor& socket);
+  // Nothing once the connection has been reset.
+  static std::optional<Address> peer_of(const Descriptor& socket);
   // A scope means something on one host only, so the peer's address takes that of `local`.
-  static Address from_handle(const Handle& handle, const Address& local);
-  void write_to(Handle& handle) const;
+  static Address from_offer(const OfferedAddress& offer, const Address& local);
+  void write_to(OfferedAddress& offer) const;
 
   const sockaddr* get() const { return &storage_.any; }
   socklen_t size() const { return is_ipv6() ? sizeof(sockaddr_in6) : sizeof(sockaddr_in); }
@@ -40,6 +43,7 @@ class Address {
 struct Interface {
   std::string name = "unknown";
   uint64_t megabits_per_second = 0;  // Nominal; 0 where unknown.
+  uint8_t prefix_bits = 128;         // Of the address's subnet.
 };
 
 Interface interface_of(const Address& address);
@@ -47,5 +51,7 @@ Interface interface_of(const Address& address);
 // A non-blocking TCP socket, tuned for traffic with `address`. Accepted sockets inherit the tuning of their listener.
 // Empty on failure, with the cause in errno.
 Descriptor open_socket(const Address& address);
+// The same, and it has begun to connect. Without `local`, the routing table chooses.
+Descriptor start_connecting(const std::optional<Address>& local, const Address& remote);
 
 }  // namespace tutti::tcp

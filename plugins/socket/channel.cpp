@@ -4,6 +4,7 @@
 #include <sys/epoll.h>
 
 #include <algorithm>
+#include <numeric>
 
 namespace tutti::tcp {
 namespace {
@@ -17,11 +18,19 @@ size_t finish_in_order(Ring<Request*, most_requests>& unfinished) {
   return count;
 }
 
+Stripes cut_evenly(size_t payload_bytes, size_t streams) {
+  Stripes stripes{};
+  std::fill_n(stripes.begin(), streams, payload_bytes / streams / 64 * 64);
+  stripes[streams - 1] += static_cast<uint32_t>(payload_bytes - streams * stripes[0]);
+  return stripes;
+}
+
 }  // namespace
 
-Channel::Channel(std::vector<Descriptor> sockets, std::string peer) : peer_(std::move(peer)) {
+Channel::Channel(std::vector<Descriptor> sockets, size_t rails, std::string peer) : peer_(std::move(peer)) {
   streams_.reserve(sockets.size());
   for (Descriptor& socket : sockets) streams_.emplace_back(std::move(socket));
+  if (rails > 1) balancer_.emplace(streams_);
 }
 
 Request& Channel::new_request(bool is_send) {
@@ -61,23 +70,33 @@ bool Channel::send(const void* header, const void* data, size_t bytes, tutti_net
   std::memcpy(frame.header, header, sizeof frame.header);
   frame.payload_bytes = static_cast<uint32_t>(payload.size());
   frame.check = frame.payload_bytes ^ magic_number;
-  const Stripes stripes(payload.size(), streams_.size());
-  const bool direct = unfinished_sends_.empty() && stripes.count() == 1;
+  const bool direct = unfinished_sends_.empty() && !is_striped(payload.size());
   const size_t written = direct ? streams_[0].write_now(frame, payload) : 0;
   request = nullptr;
   if (written == sizeof frame + payload.size()) return true;
 
   Request& queued = new_request(true);
-  queued.frame = frame;
-  const size_t of_frame = std::min(written, sizeof frame);
-  streams_[0].queue_write(queued, sizeof frame - of_frame, payload.first(stripes.bytes(0)).subspan(written - of_frame));
-  for (size_t i = 1; i < stripes.count(); ++i) {
-    streams_[i].queue_write(queued, 0, payload.subspan(stripes.offset(i), stripes.bytes(i)));
+  queued.preamble.frame = frame;
+  if (is_striped(payload.size())) {
+    queue_stripes(queued, payload);
+  } else {
+    const size_t of_frame = std::min(written, sizeof frame);
+    streams_[0].queue_write(queued, std::as_bytes(std::span(&queued.preamble.frame, 1)).subspan(of_frame),
+                            payload.subspan(written - of_frame));
   }
   // After a short write, or behind other sends, the socket is known to be full.
   if (!direct && unfinished_sends_.size() == 1) advance_sends();
   request = unless_finished(queued);
   return true;
+}
+
+void Channel::queue_stripes(Request& request, std::span<const std::byte> payload) {
+  const Stripes& stripes = request.preamble.stripes =
+      balancer_ ? balancer_->cut(payload.size()) : cut_evenly(payload.size(), streams_.size());
+  streams_[0].queue_write(request, std::as_bytes(std::span(&request.preamble, 1)), payload.first(stripes[0]));
+  for (size_t i = 1, offset = stripes[0]; i < streams_.size(); offset += stripes[i++]) {
+    if (stripes[i] != 0) streams_[i].queue_write(request, {}, payload.subspan(offset, stripes[i]));
+  }
 }
 
 void Channel::advance_sends() {
@@ -88,8 +107,9 @@ void Channel::advance_sends() {
 
 void Channel::advance_receives() {
   if (unfinished_receives_.empty()) return;
-  // A long payload is mostly followed by another, so take the next frame along, but none of its payload.
-  if (streams_[0].wants_to_read()) inbox_.fill(streams_[0].read_queued(inbox_.make_room().first(sizeof(Frame))));
+  // A long payload is mostly followed by another, so take the next preamble along, but none of its payload.
+  if (streams_[0].wants_to_read())
+    inbox_.fill(streams_[0].read_queued(inbox_.make_room().first(preamble_bytes(min_striped_bytes))));
   for (size_t i = 1; i < streams_.size(); ++i) streams_[i].read_queued({});
   untested_receives_ += finish_in_order(unfinished_receives_);
 }
@@ -102,13 +122,29 @@ std::optional<size_t> Channel::next_message() const {
   if (frame.check != (bytes ^ magic_number) || bytes > most_message_bytes) {
     throw Failure("a damaged frame, claiming " + std::to_string(bytes) + " bytes, came from " + peer_);
   }
-  if (bytes <= eager_bytes && inbox_.size() < sizeof frame + bytes) return std::nullopt;
+  if (inbox_.size() < preamble_bytes(bytes) + (bytes <= eager_bytes ? bytes : 0)) return std::nullopt;
   return bytes;
 }
 
 size_t Channel::shown_message() const {
   if (const auto bytes = next_message()) return *bytes;
   throw Failure("no message from " + peer_ + " is waiting. Call irecv or release only after probe has shown one");
+}
+
+Stripes Channel::shown_stripes(size_t payload_bytes) const {
+  Stripes stripes{static_cast<uint32_t>(payload_bytes)};
+  if (!is_striped(payload_bytes)) return stripes;
+  std::memcpy(&stripes, inbox_.data() + sizeof(Frame), sizeof stripes);
+  if (std::accumulate(stripes.begin(), stripes.begin() + std::ssize(streams_), size_t{0}) != payload_bytes) {
+    throw Failure("a damaged frame, whose stripes do not add up, came from " + peer_);
+  }
+  return stripes;
+}
+
+// The peer answers what it has received, so this is when a measurement can end.
+void Channel::consume(size_t bytes) {
+  inbox_.consume(bytes);
+  if (balancer_) balancer_->measure();
 }
 
 std::optional<size_t> Channel::fetch_message() {
@@ -134,18 +170,18 @@ bool Channel::receive(void* data, tutti_net_memory_t* /*memory*/, Request*& requ
   auto* const into = static_cast<std::byte*>(data);
   const size_t bytes = shown_message();
   if (unfinished_receives_.size() == most_requests) return false;
-  const Stripes stripes(bytes, streams_.size());
-  inbox_.consume(sizeof(Frame));
-  const size_t present = std::min(inbox_.size(), stripes.bytes(0));
+  const Stripes stripes = shown_stripes(bytes);
+  consume(preamble_bytes(bytes));
+  const size_t present = std::min<size_t>(inbox_.size(), stripes[0]);
   std::copy_n(inbox_.data(), present, into);
   inbox_.consume(present);
   request = nullptr;
   if (present == bytes) return true;
 
   Request& queued = new_request(false);
-  if (present < stripes.bytes(0)) streams_[0].queue_read(queued, {into + present, stripes.bytes(0) - present});
-  for (size_t i = 1; i < stripes.count(); ++i) {
-    streams_[i].queue_read(queued, {into + stripes.offset(i), stripes.bytes(i)});
+  if (present < stripes[0]) streams_[0].queue_read(queued, {into + present, stripes[0] - present});
+  for (size_t i = 1, offset = stripes[0]; i < streams_.size(); offset += stripes[i++]) {
+    if (stripes[i] != 0) streams_[i].queue_read(queued, {into + offset, stripes[i]});
   }
   advance_receives();
   request = unless_finished(queued);
@@ -157,7 +193,7 @@ void Channel::release() {
   if (bytes > eager_bytes) {
     throw Failure("the " + std::to_string(bytes) + " bytes from " + peer_ + " were not shown as data. Use irecv");
   }
-  inbox_.consume(sizeof(Frame) + bytes);
+  consume(sizeof(Frame) + bytes);
 }
 
 bool Channel::test(Request* request) {

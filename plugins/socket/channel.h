@@ -9,6 +9,7 @@
 #include <optional>
 #include <vector>
 
+#include "balancer.h"
 #include "inbox.h"
 #include "stream.h"
 
@@ -16,7 +17,9 @@ namespace tutti::tcp {
 
 class Channel {
  public:
-  Channel(std::vector<Descriptor> sockets, std::string peer);
+  Channel(std::vector<Descriptor> sockets, size_t rails, std::string peer);
+
+  std::span<const Stream> streams() const { return streams_; }
 
   bool send(const void* header, const void* data, size_t bytes, tutti_net_memory_t* memory, Request*& request);
   bool probe(tutti_net_message_t& message);
@@ -31,6 +34,15 @@ class Channel {
   void free_request(Request& request);
   // Hands the request to the caller, or frees it and gives null where it is finished already.
   Request* unless_finished(Request& request);
+
+  bool is_striped(size_t payload_bytes) const { return payload_bytes >= min_striped_bytes && streams_.size() > 1; }
+  size_t preamble_bytes(size_t payload_bytes) const {
+    return is_striped(payload_bytes) ? sizeof(Preamble) : sizeof(Frame);
+  }
+  void queue_stripes(Request& request, std::span<const std::byte> payload);
+  // Of the message that probe has shown.
+  Stripes shown_stripes(size_t payload_bytes) const;
+  void consume(size_t bytes);
 
   void advance_sends();
   void advance_receives();
@@ -47,6 +59,7 @@ class Channel {
   void watch(size_t stream, uint32_t events);
 
   std::vector<Stream> streams_;
+  std::optional<Balancer> balancer_;  // Streams on one rail share evenly.
   Inbox inbox_;
   // Both finish in order, so a finished send never waits behind one that a disconnect abandons.
   Ring<Request*, most_requests> unfinished_sends_;

@@ -51,6 +51,20 @@ Endpoint::Local& Endpoint::local(const char* ip) {
   return local;
 }
 
+std::vector<Endpoint::Local*> Endpoint::locals_beside(Local& known) const {
+  std::vector<Local*> locals;
+  if (!known.address.is_loopback()) locals = offered_;
+  locals.resize(std::min<size_t>(locals.size(), max_addresses - 1));
+  if (std::ranges::find(locals, &known) == locals.end()) locals.push_back(&known);
+  return locals;
+}
+
+Rail& Endpoint::rail(const std::optional<Address>& local, const Address& remote) {
+  const std::optional<Address> from = local ? std::optional(local->with_port(0)) : std::nullopt;
+  const Address to = remote.with_port(0);
+  return rails_.try_emplace((from ? from->text() : "") + " " + to.text(), from, to).first->second;
+}
+
 Listener& Endpoint::listener(Local& local) {
   if (!local.listener) {
     local.listener.emplace(local.address, ports_);

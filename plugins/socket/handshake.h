@@ -2,10 +2,8 @@
 // other's handle. Nothing blocks: connect and accept give no sockets until they give all of them.
 #pragma once
 
-#include <optional>
-#include <vector>
-
-#include "endpoint.h"
+#include "dialer.h"
+#include "reception.h"
 
 namespace tutti::tcp {
 
@@ -14,33 +12,22 @@ class Handshake {
   Handshake(Endpoint& endpoint, const tutti_net_route_t& route);
 
   const Handle& handle() const { return handle_; }
-  std::vector<Descriptor> connect(const void* peer_handle, size_t handle_bytes);
-  std::vector<Descriptor> accept(const void* peer_handle, size_t handle_bytes);
-  // Names the peer, the addresses known so far and the interface.
+  std::optional<Bundle> connect(const void* peer_handle, size_t handle_bytes);
+  std::optional<Bundle> accept(const void* peer_handle, size_t handle_bytes);
+  // Names the peer, and the address and interface by which it is known to be reached.
   std::string describe() const;
 
  private:
-  struct Dial {
-    Descriptor socket;
-    size_t hello_bytes = 0;
-    Token answer{};
-    size_t answer_bytes = 0;
-    int attempts = 0;
-  };
-
+  void offer(Endpoint::Local& local);
   Handle read_handle(const void* data, size_t bytes, bool from_listener) const;
-  // True once the stream is proven.
-  bool advance(Dial& dial, uint32_t stream, const Handle& peer);
-  void start(Dial& dial);
-  void start_over_or_fail(Dial& dial, int error);
-  [[noreturn]] void fail_to_connect(const std::string& cause) const;
 
+  Endpoint& endpoint_;
   std::string peer_name_;
-  Endpoint::Local& local_;
-  std::optional<Address> remote_;
+  Endpoint::Local& known_local_;
+  std::vector<Endpoint::Local*> locals_;  // Those in the handle.
   Handle handle_{};
-  std::optional<Listener::Invitation> invitation_;
-  std::vector<Dial> dials_;
+  std::optional<Reception> reception_;
+  std::optional<Dialer> dialer_;
 };
 
 }  // namespace tutti::tcp

@@ -34,23 +34,20 @@ Descriptor listen_within(const Address& ip, PortRange ports) {
 }  // namespace
 
 Listener::Invitation::Invitation(Listener& listener, const Token& token, size_t streams)
-    : listener_(listener), token_(token), sockets_(streams) {
+    : listener_(listener), token_(token), streams_(streams) {
   listener_.invitations_.push_back(this);
   listener_.invited_streams_ += streams;
 }
 
 Listener::Invitation::~Invitation() {
   std::erase(listener_.invitations_, this);
-  listener_.invited_streams_ -= sockets_.size();
+  listener_.invited_streams_ -= streams_;
   if (listener_.invitations_.empty()) listener_.callers_.clear();
 }
 
-std::vector<Descriptor> Listener::Invitation::collect(size_t streams) {
-  const auto first = sockets_.begin(), last = first + static_cast<ptrdiff_t>(streams);
-  const auto complete = [&] { return std::all_of(first, last, [](const Descriptor& socket) { return bool{socket}; }); };
-  if (!complete()) listener_.poll();
-  if (!complete()) return {};
-  return {std::make_move_iterator(first), std::make_move_iterator(last)};
+std::vector<Descriptor> Listener::Invitation::collect() {
+  listener_.poll();
+  return std::exchange(sockets_, {});
 }
 
 Listener::Listener(const Address& ip, PortRange ports)
@@ -84,9 +81,8 @@ bool Listener::hear(Caller& caller) {
   const Hello& hello = caller.hello;
   if (hello.magic != magic_number) return true;
   for (Invitation* invitation : invitations_) {
-    std::vector<Descriptor>& sockets = invitation->sockets_;
-    if (same_token(hello.token, invitation->token_) && hello.stream < sockets.size() && !sockets[hello.stream]) {
-      sockets[hello.stream] = std::move(caller.socket);
+    if (same_token(hello.token, invitation->token_)) {
+      invitation->sockets_.push_back(std::move(caller.socket));
       break;
     }
   }

@@ -17,20 +17,21 @@ struct PortRange {
 
 class Listener {
  public:
-  // While it lives, the listener admits one caller per stream that presents the token.
+  // While it lives, the listener admits callers that present the token. It expects `streams` of them.
   class Invitation {
    public:
     Invitation(Listener& listener, const Token& token, size_t streams);
     Invitation(const Invitation&) = delete;
     ~Invitation();
 
-    // The first `streams` sockets once they have all arrived; until then, none.
-    std::vector<Descriptor> collect(size_t streams);
+    // Those that were admitted since the last call.
+    std::vector<Descriptor> collect();
 
    private:
     friend class Listener;
     Listener& listener_;
     Token token_;
+    size_t streams_;
     std::vector<Descriptor> sockets_;
   };
 

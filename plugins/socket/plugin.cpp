@@ -5,16 +5,18 @@
 #include "../common/table.h"
 #include "channel.h"
 #include "handshake.h"
+#include "rail_watch.h"
 
 struct tutti_net_endpoint : tutti::tcp::Endpoint {
   using Endpoint::Endpoint;
 };
 
-// The handshake gives way to the channel.
+// The handshake gives way to the channel and its watch.
 struct tutti_net_connection {
   tutti::tcp::Endpoint& endpoint;
   std::optional<tutti::tcp::Handshake> handshake;
   std::optional<tutti::tcp::Channel> channel;
+  std::optional<tutti::tcp::RailWatch> watch;
 };
 
 namespace tutti::tcp {
@@ -68,12 +70,15 @@ template <auto step>
 Status join(Connection* connection, const void* peer_handle, size_t handle_bytes) {
   return guarded([&] {
     if (connection->channel) return true;
-    std::vector<Descriptor> sockets = (*connection->handshake.*step)(peer_handle, handle_bytes);
-    if (sockets.empty()) return false;
+    std::optional<Bundle> bundle = (*connection->handshake.*step)(peer_handle, handle_bytes);
+    if (!bundle) return false;
     const std::string peer = connection->handshake->describe();
-    plugin::note(connection->endpoint.host(), "connected to " + peer + ", streams: " + std::to_string(sockets.size()),
+    plugin::note(connection->endpoint.host(),
+                 "connected to " + peer + ", rails: " + std::to_string(bundle->rails) +
+                     ", streams: " + std::to_string(bundle->sockets.size()),
                  TUTTI_NET_LOG_DEBUG);
-    connection->channel.emplace(std::move(sockets), peer);
+    connection->watch.emplace(*bundle, peer);
+    connection->channel.emplace(std::move(bundle->sockets), bundle->rails, peer);
     connection->handshake.reset();
     return true;
   });
@@ -83,6 +88,16 @@ Status disconnect(Connection* connection, int drain) {
   if (drain && connection->channel && !connection->channel->drain()) return TUTTI_NET_AGAIN;
   delete connection;
   return TUTTI_NET_OK;
+}
+
+Status offer_addresses(tutti_net_endpoint_t* endpoint, const char* const* ips, int count) {
+  return guarded([&] {
+    for (const char* ip : std::span(ips, static_cast<size_t>(count))) endpoint->offer(ip);
+  });
+}
+
+Status review(Connection* connection) {
+  return Entry::enter(connection, [&](Channel& channel) { return connection->watch->review(channel.streams()); });
 }
 
 constexpr tutti_net_v1_t table = plugin::with_messages<Entry>({
@@ -95,6 +110,8 @@ constexpr tutti_net_v1_t table = plugin::with_messages<Entry>({
     .connect = join<&Handshake::connect>,
     .accept = join<&Handshake::accept>,
     .disconnect = disconnect,
+    .offer_addresses = offer_addresses,
+    .review = review,
 });
 
 }  // namespace

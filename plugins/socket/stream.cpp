@@ -1,8 +1,8 @@
 #include "stream.h"
 
 #include <linux/sockios.h>
+#include <linux/tcp.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
@@ -16,6 +16,8 @@ namespace {
 constexpr size_t joined_bytes = 2048;
 constexpr size_t stripes_per_write = 8;
 constexpr size_t most_low_water_bytes = 512 << 10;
+// Of tcpi_state. The header that names them cannot be included beside the one with the whole of tcp_info.
+constexpr uint8_t state_established = 1, state_closed = 7;
 
 iovec as_iovec(const void* data, size_t bytes) { return {const_cast<void*>(data), bytes}; }
 
@@ -36,7 +38,10 @@ size_t take(size_t& bytes, size_t most) {
 }  // namespace
 
 size_t Stream::written(ssize_t result) {
-  if (result >= 0) return static_cast<size_t>(result);
+  if (result >= 0) {
+    written_bytes_ += result;
+    return static_cast<size_t>(result);
+  }
   if (would_block(errno)) return 0;
   write_failed_ = true;
   if (error_ == 0) error_ = errno;
@@ -49,6 +54,24 @@ size_t Stream::received(ssize_t result) {
   read_ended_ = true;
   if (result < 0 && error_ == 0) error_ = errno;
   return 0;
+}
+
+OutputState Stream::output_state() const {
+  int waiting_bytes = 0;
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  ioctl(fd(), SIOCOUTQ, &waiting_bytes);
+  getsockopt(fd(), IPPROTO_TCP, TCP_INFO, &info, &size);
+  // A peer that does not read leaves nothing in flight, and answers the probes of its window.
+  const bool owes_answer = info.tcpi_unacked != 0 || info.tcpi_probes > 1;
+  return {.delivered_bytes = written_bytes_ - waiting_bytes,
+          .segment_bytes = info.tcpi_snd_mss,
+          .busy_us = info.tcpi_busy_time,
+          .held_back_us = info.tcpi_rwnd_limited,
+          .bytes_per_second = info.tcpi_delivery_rate,
+          .unanswered_for = owes_answer ? info.tcpi_last_ack_recv * 1ms : 0ms,
+          .is_established = info.tcpi_state == state_established,
+          .is_closed = info.tcpi_state == state_closed};
 }
 
 size_t Stream::write_now(const Frame& frame, std::span<const std::byte> payload) {
@@ -66,8 +89,9 @@ size_t Stream::read_now(std::span<std::byte> into) {
   return read_ended_ ? 0 : received(recv(fd(), into.data(), into.size(), 0));
 }
 
-void Stream::queue_write(Request& request, size_t frame_bytes, std::span<const std::byte> payload) {
-  outgoing_.push({&request, frame_bytes, payload});
+void Stream::queue_write(Request& request, std::span<const std::byte> preamble, std::span<const std::byte> payload) {
+  outgoing_.push({&request, preamble, payload});
+  queued_bytes_ += std::ssize(preamble) + std::ssize(payload);
   ++request.open_stripes;
 }
 
@@ -82,15 +106,16 @@ void Stream::write_queued() {
   size_t count = 0;
   for (size_t i = 0; i < std::min(outgoing_.size(), stripes_per_write); ++i) {
     const Outgoing& stripe = outgoing_[i];
-    const auto* frame_end = reinterpret_cast<const std::byte*>(&stripe.request->frame + 1);
-    if (stripe.frame_bytes != 0) parts[count++] = as_iovec(frame_end - stripe.frame_bytes, stripe.frame_bytes);
+    if (!stripe.preamble.empty()) parts[count++] = as_iovec(stripe.preamble.data(), stripe.preamble.size());
     if (!stripe.payload.empty()) parts[count++] = as_iovec(stripe.payload.data(), stripe.payload.size());
   }
-  for (size_t bytes = written(send_parts(fd(), parts, count)); bytes != 0;) {
+  size_t bytes = written(send_parts(fd(), parts, count));
+  queued_bytes_ -= static_cast<int64_t>(bytes);
+  while (bytes != 0) {
     Outgoing& stripe = outgoing_.front();
-    stripe.frame_bytes -= take(bytes, stripe.frame_bytes);
+    stripe.preamble = stripe.preamble.subspan(take(bytes, stripe.preamble.size()));
     stripe.payload = stripe.payload.subspan(take(bytes, stripe.payload.size()));
-    if (stripe.frame_bytes != 0 || !stripe.payload.empty()) break;
+    if (!stripe.preamble.empty() || !stripe.payload.empty()) break;
     --stripe.request->open_stripes;
     outgoing_.pop();
   }
@@ -132,7 +157,7 @@ bool Stream::drain() {
   if (ioctl(fd(), SIOCOUTQ, &unacknowledged) != 0 || unacknowledged <= 1) return true;
   tcp_info info{};
   socklen_t size = sizeof info;
-  return getsockopt(fd(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0 || info.tcpi_state == TCP_CLOSE;
+  return getsockopt(fd(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0 || info.tcpi_state == state_closed;
 }
 
 }  // namespace tutti::tcp

@@ -12,11 +12,23 @@ namespace tutti::tcp {
 constexpr size_t most_requests = 64;
 
 struct Request {
-  Frame frame;              // Of a send.
+  Preamble preamble;        // Of a send.
   size_t open_stripes = 0;  // Those that a stream has yet to move in full.
   bool is_send = false;
   bool finished = false;
   Request* next_free = nullptr;
+};
+
+// What the kernel knows of a stream's output.
+struct OutputState {
+  int64_t delivered_bytes = 0;  // Acknowledged by the peer's kernel, since the start.
+  size_t segment_bytes = 0;
+  uint64_t busy_us = 0;            // With bytes to deliver, since the start. It moves in ticks of the kernel's clock.
+  uint64_t held_back_us = 0;       // Of those, with the peer's window full.
+  uint64_t bytes_per_second = 0;   // During the last round trip.
+  Clock::duration unanswered_for;  // Since the peer's kernel last spoke, if it owes an answer.
+  bool is_established = false;
+  bool is_closed = false;  // Nothing more can pass, as after a reset.
 };
 
 class Stream {
@@ -32,12 +44,16 @@ class Stream {
   // The errno that ended a direction first; 0 for an orderly close.
   int error() const { return error_; }
 
+  // All that it was ever given to write.
+  int64_t taken_bytes() const { return written_bytes_ + queued_bytes_; }
+  // It makes two system calls.
+  OutputState output_state() const;
+
   // These bypass the queues, which must be empty. They make one system call and give the bytes moved.
   size_t write_now(const Frame& frame, std::span<const std::byte> payload);
   size_t read_now(std::span<std::byte> into);
 
-  // The last `frame_bytes` of the request's frame go before the payload.
-  void queue_write(Request& request, size_t frame_bytes, std::span<const std::byte> payload);
+  void queue_write(Request& request, std::span<const std::byte> preamble, std::span<const std::byte> payload);
   void queue_read(Request& request, std::span<std::byte> into);
   void write_queued();
   // What follows the last queued stripe goes to `overflow`. Gives the bytes put there.
@@ -52,7 +68,7 @@ class Stream {
  private:
   struct Outgoing {
     Request* request;
-    size_t frame_bytes;
+    std::span<const std::byte> preamble;
     std::span<const std::byte> payload;
   };
   struct Incoming {
@@ -69,6 +85,8 @@ class Stream {
   bool shut_down_ = false;
   int error_ = 0;
   int low_water_bytes_ = 1;
+  int64_t written_bytes_ = 0;
+  int64_t queued_bytes_ = 0;
   Ring<Outgoing, most_requests> outgoing_;
   Ring<Incoming, most_requests> incoming_;
 };

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cerrno>
+#include <chrono>
 #include <string>
 #include <utility>
 
@@ -13,6 +14,9 @@ namespace tutti::tcp {
 using plugin::Descriptor;
 using plugin::Failure;
 using plugin::PeerGone;
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
 
 inline std::string error_text(int error) {
   std::string text = plugin::errno_text(error);

@@ -91,7 +91,7 @@ case_killed_rank_with_unread_messages_is_named() {
   kill -STOP "$(pid_of 1)"
   # Its peer's question lies unread, so its kernel resets that connection. It may have stopped with no data to read.
   for _ in {1..60}; do
-    if "$cluster" --on node1 ss -Htn | awk '$2 > 0 { ++unread } END { exit unread < 2 }'; then break; fi
+    if on node1 ss -Htn | awk '$2 > 0 { ++unread } END { exit unread < 2 }'; then break; fi
     sleep 0.05
   done
   kill -KILL "$(pid_of 1)"
@@ -107,14 +107,151 @@ case_abort_beside_a_paused_peer() {
   expect some 'Connected again'
 }
 
-case_traffic_leaves_an_interface_that_fails() {
-  ip link add data0 type veth peer name data0 netns "$(<"$NETNS_CLUSTER/node1")"
+# ---- Several interfaces ----
+
+# limit INTERFACE RATE: what the first host sends. Unless links are slower than the cores, their speeds are mere noise.
+limit() { tc qdisc replace dev "$1" root tbf rate "$2" burst 16kb latency 1s 2>/dev/null || skip "this kernel has no tbf."; }
+
+add_second_link() {
+  add_network eth1 10.78.0.1/24 10.78.0.2/24
+  limit eth0 200mbit
+  limit eth1 200mbit
+}
+
+# fail_over INTERFACE OTHER FAULT...: traffic leaves the first for the other. Nothing else is warned of.
+fail_over() {
+  await_data_on "$1" "$2"
+  "${@:3}"
+  await 1 "warn net: socket: The link from $1 .* has failed"
+  await_data_on "$2"
+  expect 1 'warn net'
+}
+
+# The control plane takes eth0. The other addresses are each host's own bridge, and a network that drops everything.
+case_every_link_that_reaches_the_peer_carries_data() {
+  add_second_link
+  add_network void 10.79.0.1/24 10.79.0.2/24
+  filter 'iifname void drop'
   local node
-  for node in 0 1; do "$cluster" --on node$node "ip address add 10.78.0.$((node + 1))/24 dev data0; ip link set data0 up"; done
-  TUTTI_SOCKET_IFNAME=data0,eth0 start_ranks steps
-  ip link set data0 down
-  await 2 'warn net: The link from 10.78.0.[12] to node[01] has failed. Its traffic now leaves from 10.77.0.[12]'
+  for node in node0 node1; do
+    on $node 'ip link add docker0 type bridge && ip address add 172.17.0.1/16 dev docker0 && ip link set docker0 up'
+  done
+  start_ranks steps
+  await_data_on eth0 eth1
+  finish_ranks
+  expect 0 'warn net'
+}
+
+case_a_slow_link_gets_little_data() {
+  add_second_link
+  limit eth1 2mbit
+  start_ranks steps
+  await_data_on eth0{,,,}
+  (($(sent_on eth1) * 8 < $(sent_on eth0))) || fail "eth0 has sent $(sent_on eth0) bytes, and eth1 $(sent_on eth1)"
   finish_ranks
 }
 
-"case_$2"
+case_traffic_leaves_the_first_interface_while_it_is_down() {
+  add_second_link
+  start_ranks steps
+  fail_over eth0 eth1 ip link set eth0 down
+  ip link set eth0 up
+  await_data_on eth0
+  finish_ranks
+}
+
+case_traffic_leaves_the_second_interface_while_it_drops_packets() {
+  add_second_link
+  start_ranks steps
+  fail_over eth1 eth0 filter 'iifname eth1 drop'
+  heal
+  await_data_on eth1
+  finish_ranks
+}
+
+slow_interface_fails_while_the_job_is_idle() {
+  add_second_link
+  PAUSE_FILE=$work/pause start_ranks until-told
+  fail_while_idle() { touch pause && sleep 1 && on node1 ip link set eth0 down && sleep 3 && rm pause; }
+  fail_over eth0 eth1 fail_while_idle
+  on node1 ip link set eth0 up
+  await_data_on eth0
+  finish
+}
+
+slow_interfaces_fail_in_turn() {
+  add_second_link
+  start_ranks steps
+  fail_over eth0 eth1 filter 'iifname eth0 drop'
+  heal
+  await_data_on eth0
+  ip link set eth1 down
+  await 1 'warn net: socket: The link from eth1 '
+  finish_ranks
+}
+
+slow_link_that_passes_only_short_packets_is_left() {
+  add_second_link
+  filter 'oifname eth1 meta length > 1000 drop' postrouting
+  start_ranks steps
+  await 1 'warn net: socket: The link from eth1 '
+  await_data_on eth0{,,,,,,,}
+  finish_ranks
+}
+
+# The control plane stays on eth0 throughout, and so sees nothing.
+slow_resting_link_is_taken_when_the_other_fails() {
+  add_second_link
+  filter 'oifname eth0 meta length > 1000 drop' postrouting
+  start_ranks steps
+  await 4 'socket: The link from eth0 .* has failed'
+  heal
+  filter 'iifname eth1 drop'
+  await 1 'warn net: socket: The link from eth1 '
+  finish_ranks
+}
+
+# With no rules for routing by source, one cable carries both rails.
+slow_two_interfaces_in_one_subnet() {
+  add_network eth1 10.77.0.11/24 10.77.0.12/24
+  start_ranks steps
+  await_data_on eth0
+  ip link set eth0 down
+  on node1 ip link set eth0 down
+  await_data_on eth1
+  finish_ranks
+}
+
+# No subnet is shared, so only the control plane can find the other way.
+slow_traffic_follows_the_control_plane_between_routed_networks() {
+  local link
+  for link in 0 1; do
+    add_network routed$link 10.8$link.1.1/24 10.8$link.2.1/24
+    ip route add 10.8$link.2.0/24 dev routed$link
+    on node1 ip route add 10.8$link.1.0/24 dev routed$link
+  done
+  TUTTI_SOCKET_IFNAME=routed start_ranks steps
+  await_data_on routed0
+  filter 'iifname routed0 drop'
+  await 1 'warn net: socket: The link from routed0 '
+  await_data_on routed1
+  heal
+  await_data_on routed0
+  finish_ranks
+}
+
+slow_resets_name_no_interface() {
+  add_second_link
+  start_ranks steps
+  await_lifelines
+  for _ in {1..20}; do
+    filter 'limit rate 1/hour burst 6 packets reject with tcp reset'
+    await_a_step
+    heal
+  done
+  finish_ranks
+  expect some 'Connected again'
+  expect 0 'warn net'
+}
+
+if [[ $2 == slow_* ]]; then "$2"; else "case_$2"; fi

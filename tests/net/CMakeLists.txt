@@ -25,7 +25,8 @@ foreach(streams 1 3)
                              SETTINGS TUTTI_SOCKET_STREAMS=${streams} OPTIONS --ip=::1)
 endforeach()
 
-tutti_add_test(net_socket_test SOURCES socket_test.cpp LIBRARIES tutti_net_test_host)
+tutti_add_test(net_socket_test SOURCES pairing_test.cpp socket_test.cpp ${PROJECT_SOURCE_DIR}/plugins/socket/pairing.cpp
+               LIBRARIES tutti_net_test_host)
 target_include_directories(net_socket_test PRIVATE ${PROJECT_SOURCE_DIR}/plugins)
 target_compile_definitions(net_socket_test PRIVATE SOCKET_PLUGIN_PATH="$<TARGET_FILE:tutti-net-socket>")
 add_dependencies(net_socket_test tutti-net-socket)

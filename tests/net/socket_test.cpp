@@ -28,7 +28,7 @@ tcp::Handle decode(const Handle& bytes) {
 // Calls the connection's listener from outside the plugin.
 Descriptor call(const Connection& accepting, const void* greeting = nullptr, size_t bytes = 0) {
   Descriptor caller(socket(AF_INET, SOCK_STREAM, 0));
-  const sockaddr_in address = loopback(decode(accepting.handle()).port);
+  const sockaddr_in address = loopback(decode(accepting.handle()).addresses[0].port);
   EXPECT_EQ(connect(caller.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
   EXPECT_EQ(send(caller.get(), bytes ? greeting : "", bytes, MSG_NOSIGNAL), static_cast<ssize_t>(bytes));
   return caller;
@@ -79,7 +79,7 @@ TEST_F(Socket, SharesOnePortOfTheRangeAndSaysWhenItIsFull) {
   uint16_t port = 0;
   {
     Endpoint scout;
-    port = decode(Connection(scout, false, loopback_ip).handle()).port;
+    port = decode(Connection(scout, false, loopback_ip).handle()).addresses[0].port;
   }
   const std::string range = std::to_string(port) + "-" + std::to_string(port);
   const Settings settings{{"TUTTI_PORT_RANGE", range}};
@@ -87,8 +87,8 @@ TEST_F(Socket, SharesOnePortOfTheRangeAndSaysWhenItIsFull) {
   for (int job = 0; job < 2; ++job) {
     Endpoint owner(settings), late(settings);
     Connection connecting(late, true, loopback_ip), first(owner, false, loopback_ip), second(owner, false, loopback_ip);
-    EXPECT_EQ(decode(first.handle()).port, port);
-    EXPECT_EQ(decode(second.handle()).port, port);
+    EXPECT_EQ(decode(first.handle()).addresses[0].port, port);
+    EXPECT_EQ(decode(second.handle()).addresses[0].port, port);
     expect_working(connecting, second);
     expect_failure({"TUTTI_PORT_RANGE=" + range, "rank 1", loopback_ip},
                    [&] { Connection connection(late, false, loopback_ip); });
@@ -112,7 +112,8 @@ TEST_F(Socket, NamesPeerInterfaceAndSettingsWhenTheCallIsRefused) {
   ASSERT_EQ(getsockname(closed.get(), reinterpret_cast<sockaddr*>(&address), &size), 0);
   const uint16_t port = ntohs(address.sin_port);
   Handle handle = accepting_.handle();
-  std::memcpy(handle.data() + offsetof(tcp::Handle, port), &port, sizeof port);
+  std::memcpy(handle.data() + offsetof(tcp::Handle, addresses) + offsetof(tcp::OfferedAddress, port), &port,
+              sizeof port);
   expect_failure({"rank 0", "127.0.0.1:" + std::to_string(port), "interface lo", "refused", "TUTTI_SOCKET_IFNAME",
                   "TUTTI_PORT_RANGE"},
                  [&] { repeat_until("a refusal", [&] { return connecting_.join(handle); }); });
@@ -124,11 +125,11 @@ TEST_F(Socket, RejectsAHandleOfAnotherPlugin) {
 }
 
 TEST_F(Socket, DropsCallersWithoutTheToken) {
-  const tcp::Hello wrong_token{tcp::magic_number, 0, {}},
-      wrong_stream{tcp::magic_number, 1, decode(accepting_.handle()).token};
+  const tcp::Hello wrong_token{tcp::magic_number, {}},
+      wrong_version{tcp::magic_number + 1, decode(accepting_.handle()).token};
   const std::string garbled(500, '?');
   const Descriptor strangers[] = {call(accepting_, &wrong_token, sizeof wrong_token),
-                                  call(accepting_, &wrong_stream, sizeof wrong_stream),
+                                  call(accepting_, &wrong_version, sizeof wrong_version),
                                   call(accepting_, garbled.data(), garbled.size())};
   for (const Descriptor& stranger : strangers) {
     repeat_until("a stranger to be dropped", [&] {
@@ -154,8 +155,10 @@ TEST_F(Socket, RejectsFramesWithBadLengths) {
   constexpr uint32_t too_long = 0xFFFF'FFF0;
   for (const tcp::Frame& frame : {tcp::Frame{{}, 8, 0}, tcp::Frame{{}, too_long, too_long ^ tcp::magic_number}}) {
     Connection accepting(right_, false, loopback_ip);
-    const tcp::Hello hello{tcp::magic_number, 0, decode(accepting.handle()).token};
+    const tcp::Hello hello{tcp::magic_number, decode(accepting.handle()).token};
+    const tcp::Choice choice{.stream = 0, .streams = 1, .rails = 1};
     const Descriptor peer = call(accepting, &hello, sizeof hello);
+    ASSERT_GT(send(peer.get(), &choice, sizeof choice, MSG_NOSIGNAL), 0);
     repeat_until("accept", [&] { return accepting.join(connecting_.handle()); });
     ASSERT_GT(send(peer.get(), &frame, sizeof frame, MSG_NOSIGNAL), 0);
     tutti_net_message_t message;
