@@ -10,7 +10,7 @@ if(NOT IBVERBS_IS_RECENT)
   return()
 endif()
 
-add_library(tutti_ib_core STATIC channel.cpp diagnosis.cpp gid.cpp greeter.cpp handle.cpp lane.cpp memory.cpp path.cpp
+add_library(tutti_ib_core STATIC channel.cpp diagnosis.cpp failover.cpp gid.cpp greeter.cpp handle.cpp lane.cpp memory.cpp path.cpp
             port.cpp rail.cpp settings.cpp)
 target_include_directories(tutti_ib_core SYSTEM PUBLIC ${IBVERBS_INCLUDE_DIR})
 target_link_libraries(tutti_ib_core PUBLIC tutti_headers Threads::Threads ${IBVERBS_LIBRARY})

@@ -313,6 +313,12 @@ bool Channel::arm(int& descriptor, short& /*events*/) {
   return !std::exchange(has_news_, false) && is_open() && unread_records_ == 0 && !has_finished_request();
 }
 
+// Where the connection has ended, what arrived before must still be read, and that tells of the end.
+bool Channel::review() {
+  advance();
+  return !is_open() || said_goodbye_ || path_.review();
+}
+
 // The peer's adapter acknowledges the goodbye, and so all records before it, whether or not the peer makes calls.
 bool Channel::drain() {
   advance();

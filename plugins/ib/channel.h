@@ -25,8 +25,7 @@ struct Request {
 
 class Channel {
  public:
-  Channel(const Ports& ports, const Settings& settings, const tutti_net_route_t& route, bool is_for_gpu)
-      : path_(ports, settings, route, is_for_gpu) {}
+  Channel(Endpoint& endpoint, const tutti_net_route_t& route, bool is_for_gpu) : path_(endpoint, route, is_for_gpu) {}
 
   Path& path() { return path_; }
 
@@ -37,6 +36,7 @@ class Channel {
   bool flush(void* data, size_t bytes, const Memory* memory, Request*& request);
   bool test(Request* request);
   bool arm(int& descriptor, short& events);
+  bool review();
   // True once the peer has everything that was sent, or can take no more.
   bool drain();
 

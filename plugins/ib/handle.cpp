@@ -67,19 +67,21 @@ std::vector<PortPair> match_ports(const Handle& leader, const Handle& follower, 
   return pairs;
 }
 
-std::vector<PortPair> match_rails_first(const Handle& leader, const Handle& follower, bool takes_last_resorts) {
+std::vector<PortPair> match_rails_first(const Handle& leader, const Handle& follower, Standing worst) {
   using Address = const PortAddress&;
-  const auto match = [&](const auto& fits) {
+  const auto match = [&](Standing limit, const auto& fits) {
     return match_ports(leader, follower, [&](Address one, Address other) {
-      return (takes_last_resorts || !other.is_last_resort) && fits(one, other);
+      return std::max(one.standing, other.standing) <= limit && fits(one, other);
     });
   };
-  if (leader.crossing != Crossing::freely) {
-    std::vector<PortPair> pairs = match([](Address one, Address other) { return one.rail == other.rail; });
+  // A spare on the same rail is surer to reach the peer than a preferred port on another.
+  for (const Standing limit : {worst, std::max(worst, Standing::spare)}) {
+    if (leader.crossing == Crossing::freely) break;
+    std::vector<PortPair> pairs = match(limit, [](Address one, Address other) { return one.rail == other.rail; });
     if (!pairs.empty()) return pairs;
   }
   // An IP subnet is one network wherever its adapters sit. Separate InfiniBand fabrics often have the same prefix.
-  return match([&](Address one, Address other) {
+  return match(worst, [&](Address one, Address other) {
     return leader.crossing != Crossing::never || (one.is_routable && share_subnet(one, other));
   });
 }
@@ -101,8 +103,10 @@ std::vector<PortPair> pair_ports(const Handle& own, const Handle& peer, bool con
   // The connecting side's order leads, so that both sides get the same list.
   const Handle& leader = connects ? own : peer;
   const Handle& follower = connects ? peer : own;
-  std::vector<PortPair> pairs = match_rails_first(leader, follower, /*takes_last_resorts=*/false);
-  if (pairs.empty()) pairs = match_rails_first(leader, follower, /*takes_last_resorts=*/true);
+  std::vector<PortPair> pairs;
+  for (const Standing worst : {Standing::preferred, Standing::spare, Standing::last_resort, Standing::avoided}) {
+    if (pairs.empty()) pairs = match_rails_first(leader, follower, worst);
+  }
   if (pairs.empty()) {
     throw Failure("no two ports can talk to each other: this rank has " + list_ports(own) + ", and the peer has " +
                   list_ports(peer) + ". Choose ports of one network with TUTTI_IB_HCA or TUTTI_IB_GID_INDEX. " +

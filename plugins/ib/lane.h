@@ -14,6 +14,7 @@ ibv_ah_attr route_to(const PortAddress& peer, const Port& port, const Settings& 
 // The identifier of a work request, which its completion brings back.
 struct WorkId {
   static constexpr uint16_t no_ticket = 0xFFFF;
+  static constexpr uint16_t sounding_ticket = 0xFFFE;  // The rail keeps it to itself.
 
   uint16_t lane;  // Within the rail.
   uint16_t is_receive;

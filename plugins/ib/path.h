@@ -5,13 +5,25 @@
 #include <chrono>
 #include <future>
 
-#include "rail.h"
+#include "failover.h"
 
 namespace tutti::ib {
 
+// What all connections of a rank share.
+struct Endpoint {
+  explicit Endpoint(const tutti_net_host_t& given) : host(given), settings(host), ports(open_ports(host, settings)) {}
+
+  tutti_net_host_t host;
+  Settings settings;
+  Ports ports;
+  History history;
+};
+
 class Path {
  public:
-  Path(const Ports& ports, const Settings& settings, const tutti_net_route_t& route, bool is_for_gpu);
+  Path(Endpoint& endpoint, const tutti_net_route_t& route, bool is_for_gpu);
+  Path(const Path&) = delete;
+  ~Path();
 
   const Handle& handle() const { return handle_; }
   // Repeated until it gives true. Everything below needs that.
@@ -20,6 +32,7 @@ class Path {
   bool stop_joining();
   bool is_joined() const { return is_joined_; }
   std::string describe() const;
+  bool review() { return failover_.review(rails_, peer_can_move_); }
 
   Mailbox& mailbox() { return *mailbox_; }
   const std::vector<std::unique_ptr<Rail>>& rails() { return rails_; }
@@ -40,14 +53,16 @@ class Path {
     void operator()(Mailbox* mailbox) const;
   };
 
-  PortAddress& offer(Port& port);
-  void offer_other_rails(const Ports& ports, bool is_for_gpu);
+  void offer(Port& port, Standing standing);
+  void offer_other_rails(std::span<Port* const> others, Standing standing);
   void start_connecting(const Handle& peer);
   bool await_greeting();
-  void retry_timeouts(const std::function<void()>& call) const;
+  void retry_timeouts(Rail& rail, bool is_on_trial, const std::function<void()>& call) const;
 
   const Settings& settings_;
   bool connects_;
+  Failover failover_;
+  bool peer_can_move_ = false;
   bool is_joined_ = false;
   Handle handle_{};
   uint64_t peer_mailbox_ = 0;

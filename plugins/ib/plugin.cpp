@@ -5,13 +5,8 @@
 #include "../common/table.h"
 #include "channel.h"
 
-struct tutti_net_endpoint {
-  explicit tutti_net_endpoint(const tutti_net_host_t& given)
-      : host(given), settings(host), ports(open_ports(host, settings)) {}
-
-  tutti_net_host_t host;
-  tutti::ib::Settings settings;
-  tutti::ib::Ports ports;
+struct tutti_net_endpoint : tutti::ib::Endpoint {
+  using Endpoint::Endpoint;
 };
 
 struct tutti_net_connection {
@@ -29,7 +24,6 @@ namespace {
 
 using plugin::guarded;
 using Status = tutti_net_status_t;
-using Endpoint = tutti_net_endpoint_t;
 using Connection = tutti_net_connection_t;
 
 struct Entry {
@@ -47,18 +41,18 @@ struct Entry {
   }
 };
 
-int device_count(Endpoint* endpoint) { return static_cast<int>(endpoint->ports.size()); }
+int device_count(tutti_net_endpoint_t* endpoint) { return static_cast<int>(endpoint->ports.size()); }
 
-Status properties(Endpoint* endpoint, int device, tutti_net_properties_t* out) {
+Status properties(tutti_net_endpoint_t* endpoint, int device, tutti_net_properties_t* out) {
   return guarded([&] { *out = port_at(endpoint->ports, device).properties(); });
 }
 
 template <bool IsForGpu>
-Status listen(Endpoint* endpoint, const tutti_net_route_t* route, Connection** out, void* handle,
+Status listen(tutti_net_endpoint_t* endpoint, const tutti_net_route_t* route, Connection** out, void* handle,
               size_t* handle_bytes) {
   const char* peer_name = route->peer_name ? route->peer_name : "the peer";
   return guarded(peer_name, [&] {
-    *out = new Connection{endpoint->host, peer_name, {endpoint->ports, endpoint->settings, *route, IsForGpu}};
+    *out = new Connection{endpoint->host, peer_name, {*endpoint, *route, IsForGpu}};
     *handle_bytes = sizeof(Handle);
     std::memcpy(handle, &(*out)->channel.path().handle(), sizeof(Handle));
   });
@@ -83,6 +77,10 @@ Status disconnect(Connection* connection, int drain) {
   return status;
 }
 
+Status review(Connection* connection) {
+  return Entry::enter(connection, [](Channel& channel) { return channel.review(); });
+}
+
 // The listed ports, and those that a connection may take in their place. Without a list, those that take this kind,
 // and failing that, all.
 std::vector<const Port*> ports_for_gpu(const Endpoint& endpoint, std::span<const int> devices, uint32_t kind) {
@@ -100,15 +98,15 @@ std::vector<const Port*> ports_for_gpu(const Endpoint& endpoint, std::span<const
   return chosen;
 }
 
-Status register_for_gpu(Endpoint* endpoint, const int* devices, int count, void* data, size_t bytes, uint32_t kind,
-                        int dmabuf_fd, uint64_t dmabuf_offset, tutti_net_memory_t** out) {
+Status register_for_gpu(tutti_net_endpoint_t* endpoint, const int* devices, int count, void* data, size_t bytes,
+                        uint32_t kind, int dmabuf_fd, uint64_t dmabuf_offset, tutti_net_memory_t** out) {
   return guarded([&] {
     const std::vector<const Port*> ports = ports_for_gpu(*endpoint, {devices, static_cast<size_t>(count)}, kind);
     *out = new tutti_net_memory(ports, data, bytes, kind, dmabuf_fd, dmabuf_offset);
   });
 }
 
-Status register_memory(Endpoint* endpoint, void* data, size_t bytes, uint32_t kind, int dmabuf_fd,
+Status register_memory(tutti_net_endpoint_t* endpoint, void* data, size_t bytes, uint32_t kind, int dmabuf_fd,
                        uint64_t dmabuf_offset, tutti_net_memory_t** out) {
   if (kind != TUTTI_NET_MEMORY_HOST) {
     return register_for_gpu(endpoint, nullptr, 0, data, bytes, kind, dmabuf_fd, dmabuf_offset, out);
@@ -116,7 +114,7 @@ Status register_memory(Endpoint* endpoint, void* data, size_t bytes, uint32_t ki
   return guarded([&] { *out = new tutti_net_memory(endpoint->host, endpoint->ports, data, bytes); });
 }
 
-void deregister_memory(Endpoint*, tutti_net_memory_t* memory) { delete memory; }
+void deregister_memory(tutti_net_endpoint_t*, tutti_net_memory_t* memory) { delete memory; }
 
 constexpr tutti_net_v1_t table = plugin::with_messages<Entry>({
     .name = "ib",
@@ -132,6 +130,7 @@ constexpr tutti_net_v1_t table = plugin::with_messages<Entry>({
     .deregister_memory = deregister_memory,
     .listen_for_gpu = listen<true>,
     .register_for_gpu = register_for_gpu,
+    .review = review,
 });
 
 }  // namespace

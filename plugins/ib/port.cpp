@@ -202,6 +202,11 @@ bool Port::is_active() const {
   return ibv_query_port(context(), number_, &now) == 0 && now.state == IBV_PORT_ACTIVE;
 }
 
+void Port::require_adapter() const {
+  if (!has_failed()) return;
+  throw Failure("the adapter of " + name_ + " has failed. See dmesg, or leave it out with TUTTI_IB_HCA");
+}
+
 void Port::check(int error, const char* action) const {
   if (error == 0) return;
   const std::string sentence = name_ + ": cannot " + action + ": " + explain_errno(error);

@@ -39,6 +39,8 @@ class Port {
   bool is_down() const { return is_down_.load(std::memory_order_relaxed); }
   bool has_failed() const { return has_failed_.load(std::memory_order_relaxed); }
   bool is_active() const;
+  // Throws if it has failed.
+  void require_adapter() const;
 
   // Throws "<port>: cannot <action>: <cause>" unless `error` is 0.
   void check(int error, const char* action) const;

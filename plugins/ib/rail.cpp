@@ -85,18 +85,30 @@ std::optional<Event> Rail::poll() {
   const auto id = std::bit_cast<WorkId>(completion.wr_id);
   if (!id.is_receive) {
     lanes_[id.lane].retire(id.sends_covered);
-    return Event{std::nullopt, id.ticket};
+    has_heard_peer_ |= !has_loopback_ || id.lane + size_t{1} != lanes_.size();
+    return Event{std::nullopt, id.ticket == WorkId::sounding_ticket ? WorkId::no_ticket : id.ticket};
   }
   lanes_[id.lane].post_receives(1);
   return Event{std::bit_cast<Notice>(completion.imm_data), WorkId::no_ticket};
 }
 
+std::optional<std::chrono::steady_clock::duration> Rail::sound() {
+  const auto now = std::chrono::steady_clock::now();
+  if (!sounded_at_) {
+    // A full lane has completions to come anyway.
+    if (lanes_[0].has_room()) lanes_[0].post({.ticket = WorkId::sounding_ticket});
+    sounded_at_ = now;
+    has_heard_peer_ = false;
+  }
+  if (!has_heard_peer_) return now - *sounded_at_;
+  sounded_at_.reset();
+  return std::nullopt;
+}
+
 // A port that is down ends nothing by itself, since the lanes send again for longer than a link takes to come back.
 std::optional<ibv_event_type> Rail::read_fault() {
   port_.read_events();
-  if (port_.has_failed()) {
-    throw Failure("the adapter of " + port_.name() + " has failed. See dmesg, or leave it out with TUTTI_IB_HCA");
-  }
+  port_.require_adapter();
   return fault_.load(std::memory_order_relaxed);
 }
 
@@ -110,6 +122,7 @@ void Rail::fail(ibv_wc_status status) {
     check_events();
     std::this_thread::sleep_for(event_wait);
   }
+  if (status == IBV_WC_RETRY_EXC_ERR) note_unanswered();
   std::string sentence = describe() + explain_completion(status);
   if (const auto event = read_fault()) sentence += ". Besides, " + explain_event(*event);
   if (port_.times_down() != times_down_before_ || !port_.is_active()) {

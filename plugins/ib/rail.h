@@ -36,6 +36,12 @@ class Rail {
 
   // Gives the next event, if there is one. Throws for a failed completion.
   std::optional<Event> poll();
+  // Asks the peer's adapter for a sign of life, unless it has asked already. Gives for how long none has come, or
+  // nothing once `poll` has seen one.
+  std::optional<std::chrono::steady_clock::duration> sound();
+  // The peer's adapter was waited for in vain.
+  void note_unanswered() { is_unanswered_ = true; }
+  bool is_unanswered() const { return is_unanswered_; }
   // Throws if the adapter or one of the rail's queues has failed. It costs a system call.
   void check_events();
   // After this the next completion makes the first descriptor readable. The second tells of port events.
@@ -59,6 +65,9 @@ class Rail {
   std::unique_ptr<Greeter> greeter_;
   std::vector<Lane> lanes_;  // The loopback comes last.
   bool has_loopback_ = false;
+  std::optional<std::chrono::steady_clock::time_point> sounded_at_;
+  bool has_heard_peer_ = false;
+  bool is_unanswered_ = false;
 };
 
 }  // namespace tutti::ib

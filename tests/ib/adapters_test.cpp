@@ -330,5 +330,59 @@ TEST_F(Adapters, APortThatComesBackLosesNoConnection) {
   peers.send_payload();
 }
 
+// Both sides' nearest is rxe0. Only one side learns of each event.
+class Failover : public Adapters {
+ protected:
+  void tell_left(ibv_event_type type, const char* adapter = "rxe0") {
+    event_adapter = adapter;
+    pending_event = {.element = {.port_num = 1}, .event_type = type};
+  }
+  void reconnect() {
+    left_.emplace(left_endpoint_, true, "");
+    right_.emplace(right_endpoint_, false, "");
+    join(*left_, *right_);
+    registrations.clear();
+    Traffic sender(*left_, {.registered = true}), receiver(*right_, {.registered = true});
+    sender.send({payload_bytes});
+    receiver.expect({payload_bytes});
+    complete(sender, receiver);
+  }
+  bool review_left() { return done(net->review(left_->get())); }
+
+  Endpoint left_endpoint_{{}, 1 - device_of_rxe1()}, right_endpoint_{{}, 1 - device_of_rxe1()};
+  std::optional<Connection> left_, right_;
+};
+
+TEST_F(Failover, APortThatGoesDownIsLeftForAnotherRail) {
+  reconnect();
+  EXPECT_THAT(registrations, ElementsAre("rxe0 relaxed", "rxe0 relaxed"));
+  tell_left(IBV_EVENT_PORT_ERR);
+  EXPECT_THAT([&] { review_left(); }, ThrowsMessage<PluginFailure>(HasSubstr("rxe0:1 has gone down")));
+  reconnect();
+  EXPECT_THAT(registrations, ElementsAre("rxe1 relaxed", "rxe1 relaxed"));
+}
+
+TEST_F(Failover, ARestingPortIsTakenWhenTheOtherGoesDown) {
+  reconnect();
+  tell_left(IBV_EVENT_PORT_ERR);
+  EXPECT_THROW(review_left(), PluginFailure);
+  tell_left(IBV_EVENT_PORT_ACTIVE);
+  reconnect();
+  tell_left(IBV_EVENT_PORT_ERR, "rxe1");
+  reconnect();
+  EXPECT_THAT(registrations, ElementsAre("rxe0 relaxed", "rxe0 relaxed"));
+}
+
+TEST_F(Failover, APortThatComesUpIsTakenBack) {
+  tell_left(IBV_EVENT_PORT_ERR);
+  reconnect();
+  EXPECT_THAT(registrations, ElementsAre("rxe1 relaxed", "rxe1 relaxed"));
+  EXPECT_FALSE(review_left());
+  tell_left(IBV_EVENT_PORT_ACTIVE);
+  EXPECT_THAT([&] { review_left(); }, ThrowsMessage<PluginFailure>(HasSubstr("rxe0:1 may work again")));
+  reconnect();
+  EXPECT_THAT(registrations, ElementsAre("rxe0 relaxed", "rxe0 relaxed"));
+}
+
 }  // namespace
 }  // namespace tutti::net_test

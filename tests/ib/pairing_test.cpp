@@ -71,7 +71,7 @@ TEST(Pairing, FollowsSubnetsBeforePlaces) {
 
 TEST(Pairing, TakesALastResortOnlyWhereNothingElsePairs) {
   const auto last_resort = [](PortAddress port) {
-    port.is_last_resort = 1;
+    port.standing = Standing::last_resort;
     return port;
   };
   const Addresses degraded{infiniband(1), last_resort(infiniband(0))};
@@ -79,6 +79,19 @@ TEST(Pairing, TakesALastResortOnlyWhereNothingElsePairs) {
   EXPECT_EQ(paired({infiniband(0)}, degraded, Crossing::never), "0-0 ");
   EXPECT_EQ(paired({infiniband(0)}, {roce(1, "192.0.2.2"), last_resort(infiniband(0))}), "0-0 ");
   EXPECT_EQ(paired({roce(0, "192.0.2.1")}, {roce(1, "198.51.100.2"), last_resort(roce(0, "192.0.2.2"))}), "0-0 ");
+}
+
+TEST(Pairing, LeavesAnAvoidedPortForASpareOnAnotherRail) {
+  const auto with = [](Standing standing, PortAddress port) {
+    port.standing = standing;
+    return port;
+  };
+  const Addresses whole{infiniband(0), with(Standing::spare, infiniband(1))};
+  const Addresses broken{with(Standing::avoided, infiniband(0)), infiniband(1)};
+  EXPECT_EQ(paired(whole, {infiniband(0), infiniband(1)}), "0-0 ");
+  EXPECT_EQ(paired(whole, broken), "1-1 ");
+  EXPECT_EQ(paired(broken, whole), "1-1 ");
+  EXPECT_EQ(paired({infiniband(0)}, {broken[0]}), "0-0 ");
 }
 
 TEST(Pairing, AssumesARouterOnEthernetButNotOnInfiniband) {
