@@ -15,7 +15,7 @@ if(MPI_C_FOUND)
   add_test(NAME encryption.flipped_bits COMMAND ${script} flipped_bits)
   set_tests_properties(encryption.flipped_bits PROPERTIES TIMEOUT 180 SKIP_RETURN_CODE 77 ENVIRONMENT TUTTI_ENCRYPT=1)
   foreach(case link_that_keeps_flipping_bits_is_named refusals_for_a_while abort_beside_a_paused_peer
-               traffic_leaves_an_interface_that_fails)
+               every_link_that_reaches_the_peer_carries_data traffic_leaves_the_first_interface_while_it_is_down)
     tutti_add_slow_test(encryption.${case} env TUTTI_ENCRYPT=1 ${script} ${case})
   endforeach()
 endif()

@@ -75,6 +75,10 @@ tutti_net_status_t EncryptedConnection::arm(int* fd, short* events) {
   return succeeded(plugin_.arm(connection_, fd, events)) ? TUTTI_NET_OK : verdict();
 }
 
+tutti_net_status_t EncryptedConnection::review() {
+  return end_ == TUTTI_NET_AGAIN && succeeded(plugin_.review(connection_)) ? TUTTI_NET_OK : verdict();
+}
+
 // ---- Sending ----
 
 tutti_net_status_t EncryptedConnection::send(const void* header, const void* data, size_t bytes,

@@ -44,6 +44,7 @@ class EncryptedConnection {
   // `data` may be null.
   Status consume(void* data);
   Status arm(int* fd, short* events);
+  Status review();
 
  private:
   struct InFlight {

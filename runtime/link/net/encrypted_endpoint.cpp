@@ -50,6 +50,13 @@ tutti_net_status_t encrypted_properties(tutti_net_endpoint_t* endpoint, int devi
   return TUTTI_NET_OK;
 }
 
+tutti_net_status_t offer_for_encrypted(tutti_net_endpoint_t* endpoint, const char* const* ips, int count) {
+  const OpenEndpoint& plugin = unwrap(endpoint).plugin;
+  const tutti_net_status_t status = plugin.api->offer_addresses(plugin.endpoint, ips, count);
+  if (status != TUTTI_NET_OK) EncryptedConnection::set_last_error(plugin.api->last_error());
+  return status;
+}
+
 tutti_net_status_t listen_encrypted(tutti_net_endpoint_t* endpoint, const tutti_net_route_t* route,
                                     tutti_net_connection_t** out, void* handle, size_t* handle_bytes) {
   return as_status([&] {
@@ -100,6 +107,9 @@ tutti_net_v1_t encrypting_table(const tutti_net_v1_t& plugin) {
   table.release = [](tutti_net_connection_t* connection) { return unwrap(connection).consume(nullptr); };
   table.test = on_connection<&EncryptedConnection::test>;
   if (plugin.arm != nullptr) table.arm = on_connection<&EncryptedConnection::arm>;
+  if (plugin.struct_size <= offsetof(tutti_net_v1_t, review)) return table;
+  if (plugin.offer_addresses != nullptr) table.offer_addresses = offer_for_encrypted;
+  if (plugin.review != nullptr) table.review = on_connection<&EncryptedConnection::review>;
   return table;
 }
 
