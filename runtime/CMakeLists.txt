@@ -71,7 +71,7 @@ add_library(tutti_objects OBJECT
   call/call.cpp call/sequencer.cpp
   group/agreement.cpp context/calibration.cpp
   context/context.cpp context/enrolment.cpp group/group.cpp group/groups.cpp context/routes.cpp
-  group/shrink.cpp
+  group/shrink.cpp group/shrink_attempt.cpp group/shrink_contacts.cpp peers/witness.cpp
   health/census.cpp health/group_state.cpp health/health.cpp health/prober.cpp health/status_service.cpp
   health/trace_file.cpp
   health/timeline.cpp health/watchdog.cpp

@@ -42,7 +42,7 @@ std::vector<int> ranks_of_color(const Membership& parent, std::span<const Wish> 
 Groups::Groups(Services& services)
     : services_(services),
       agreement_(services.roster, services.control, services.mesh, services.progress.pace),
-      shrinker_(services.roster, services.control, services.progress.pace.timeout) {
+      shrinker_(services.control, services.progress.pace.timeout) {
   std::vector<int> everyone(services.roster.ranks.size());
   std::iota(everyone.begin(), everyone.end(), 0);
   world_ = add(0, "world", std::move(everyone));
@@ -209,8 +209,10 @@ bool Groups::destroy(GroupHandle handle) {
   const std::unique_ptr<Group> group = remove(handle);
   if (!group) return false;
   const bool has_delivered = !group->is_member() || group->communicator().mailbox().close();
+  shrinker_.retire(group->membership().id);
   const std::lock_guard lock(mutex_);
   entries_.erase(group->membership().name);
+  shrunk_.erase(group->membership().id);
   if (!has_delivered) group->communicator().group().throw_cause();
   return true;
 }

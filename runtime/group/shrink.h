@@ -1,17 +1,14 @@
-// Lets the survivors of a group agree on who they are, over the control plane alone.
-//
-// It is one round of Paxos. Each rank joins the lowest member that it has not given up on, and from then on accepts no
-// lower one's proposal. That coordinator waits for all who are still there, needs a majority of those not proven dead,
-// and proposes the latest list that any of them had accepted, or else the joiners. Once all have accepted it is
-// decided. A rank that knows the decision tells it to whoever asks, also after it has returned.
+// Lets the survivors of a group agree on who they are, over the control plane alone. group/shrink_attempt.h tells how.
+// A rank that knows the decision tells it to whoever asks, also after it has returned. Any thread may call.
 #pragma once
 
+#include <array>
 #include <condition_variable>
 #include <map>
 #include <mutex>
-#include <optional>
 
 #include "engine/waiter.h"
+#include "group/shrink_letter.h"
 #include "peers/control.h"
 
 namespace tutti {
@@ -24,44 +21,27 @@ struct Survivors {
 
 class Shrinker {
  public:
-  Shrinker(const Roster& roster, Control& control, Duration timeout);
+  Shrinker(Control& control, Duration timeout);
 
-  // Blocks until the survivors agree. They need not include this rank, if the others had given up on it.
+  // Blocks until the survivors agree. They need not include this rank, if the others had given up on it. If they do,
+  // the group is retired. If it throws, the others may have agreed all the same, and it can be called again.
   Survivors agree(const Membership& group, uint64_t last_completed, ControlWaiter& waiter);
+  // Promises not to call agree for the group again. Until then this rank must remember how it has voted.
+  void retire(uint64_t group_id) noexcept;
 
  private:
-  enum class Say : uint8_t { ping, pong, join, propose, accept, decided };
+  void on_letter(int from, Reader& body);
+  void retire(uint64_t group_id, shrink::Round& round) noexcept;
 
-  // A coordinator's place in the group is its ballot. `survivors` is empty where there is no proposal.
-  struct Proposal {
-    int ballot = -1;
-    Survivors survivors;
-  };
-  struct Joiner {
-    uint64_t last_completed = 0;
-    Proposal accepted;
-  };
-  struct Round {
-    int ballot = -1;  // That this rank has joined.
-    Proposal accepted;
-    std::optional<Survivors> decision;
-    std::map<int, Joiner> joiners;
-    std::set<int> acceptors;
-    std::set<int> heard;  // Since the caller last looked.
-  };
-  class Attempt;
-
-  void on_message(int from, Reader& body);
-  void send(int to, uint64_t group_id, Say say, const Proposal& proposal = {-1, {0, 0, {}}},
-            uint64_t last_completed = 0);
-
-  const Roster& roster_;
   Control& control_;
   Duration timeout_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::map<uint64_t, Round> rounds_;
+  std::map<uint64_t, shrink::Round> rounds_;
+  // A member that asks about an older one gets no decision, and no majority either.
+  std::array<uint64_t, 32> latest_retired_{};
+  size_t retired_count_ = 0;
 };
 
 }  // namespace tutti

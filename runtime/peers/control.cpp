@@ -24,10 +24,12 @@ Control::Control(const Roster& roster, Listeners listeners, const Log& log)
     : roster_(roster),
       log_(log),
       interfaces_(std::move(listeners.interfaces)),
+      witness_(roster, listeners.sockets.empty() ? -1 : listeners.sockets.front().get()),
       acceptor_(std::move(listeners.sockets), rules_for_visitors()) {}
 
 Acceptor<Connection>::Rules Control::rules_for_visitors() {
   const auto greet = [this](Descriptor socket) {
+    witness_.inspect(socket);
     const Handshake handshake = Handshake::as_acceptor(roster_.secret, roster_.own_rank, 2 * roster_.size());
     return std::make_unique<Connection>(std::move(socket), handshake, "");
   };
@@ -43,7 +45,7 @@ void Control::interview(std::unique_ptr<Connection>& connection) try {
   if (!connection->is_proven()) return;
   const int name = connection->peer_rank();
   ControlPeer& peer = peer_of(name % roster_.size());
-  name < roster_.size() ? peer.adopt(connection) : peer.adopt_lifeline(std::move(connection));
+  name < roster_.size() ? peer.adopt(connection) : peer.adopt_lifeline(connection);
 } catch (const Error& error) {
   log_.write(Level::debug, Subsystem::net, "Dropped a connection that proved nothing: {}.", error.what());
   throw;
@@ -81,6 +83,11 @@ void Control::watch(int world_rank) {
     watched_.insert(world_rank);
   }
   wake();
+}
+
+bool Control::is_watched(int world_rank) const {
+  const std::lock_guard lock(mutex_);
+  return watched_.contains(world_rank);
 }
 
 void Control::wake() {
@@ -142,10 +149,6 @@ const Descriptor* Control::socket_to(int world_rank) const {
   return found == peers_.end() ? nullptr : found->second.socket();
 }
 
-bool Control::is_ready(const Descriptor& descriptor) const {
-  return std::binary_search(ready_sockets_.begin(), ready_sockets_.end(), descriptor.get());
-}
-
 std::optional<Instant> Control::time_to_stop() const {
   const std::lock_guard lock(mutex_);
   return stop_by_;
@@ -181,8 +184,8 @@ bool Control::await_memory() const {
 
 bool Control::serve_once(std::optional<Instant> stop_by) {
   take_outgoing();
-  Instant next = std::min(acceptor_.advance(), stop_by.value_or(Instant::max()));
-  for (auto& [world_rank, peer] : peers_) serve(world_rank, peer, stop_by.has_value());
+  Instant next = std::min(accept(), stop_by.value_or(Instant::max()));
+  serve_peers(stop_by.has_value());
   events_.assign(1, {wake_event_.get(), POLLIN, 0});
   for (const Chore& chore : chores_) next = std::min(next, chore(events_));
   if (stop_by && (is_flushed() || Clock::now() >= *stop_by)) return false;
@@ -205,10 +208,19 @@ ControlPeer& Control::peer_of(int world_rank) {
   return peers_.try_emplace(world_rank, roster_, interfaces_, world_rank).first->second;
 }
 
-void Control::serve(int world_rank, ControlPeer& peer, bool is_leaving) {
-  peer.serve({ready_sockets_, is_leaving, [this, world_rank](Message& message) { handle(world_rank, message); }});
-  if (peer.trouble) note_departure(world_rank, *peer.trouble);
-  peer.trouble.reset();
+Instant Control::accept() {
+  const std::unique_lock lock = witness_.lock_for_accepting();
+  return acceptor_.advance();
+}
+
+void Control::serve_peers(bool is_leaving) {
+  const bool is_in_doubt = std::ranges::any_of(peers_, [](const auto& entry) { return entry.second.is_cut_off(); });
+  for (auto& [world_rank, peer] : peers_) {
+    peer.serve({ready_, is_leaving, is_leaving && witness_.has_left_out(world_rank), is_in_doubt,
+                [this, from = world_rank](Message& message) { handle(from, message); }});
+    if (peer.trouble) note_departure(world_rank, *peer.trouble);
+    peer.trouble.reset();
+  }
 }
 
 void Control::handle(int world_rank, Message& message) {
@@ -216,7 +228,9 @@ void Control::handle(int world_rank, Message& message) {
   if (!handlers_error) {
     try {
       if (message.topic == Topic::goodbye) {
-        note_departure(world_rank, {Departure::Kind::finalized, Error(TUTTI_ERROR_PEER, "has finalized")});
+        const bool has_left_out = Reader(message.body).get_flag();
+        note_departure(world_rank,
+                       {Departure::Kind::finalized, Error(TUTTI_ERROR_PEER, "has finalized"), !has_left_out});
       } else if (const Handler& handler = handlers_[static_cast<size_t>(message.topic)]) {
         Reader body(message.body);
         handler(world_rank, body, std::move(message.attachment));
@@ -246,11 +260,7 @@ void Control::sleep(Instant until) {
   ppoll(events_.data(), events_.size(), &limit, nullptr);
 
   if (events_[0].revents != 0) wake_event_.clear();
-  ready_sockets_.clear();
-  for (const pollfd& event : events_) {
-    if (event.revents != 0) ready_sockets_.push_back(event.fd);
-  }
-  std::sort(ready_sockets_.begin(), ready_sockets_.end());
+  ready_.assign(events_);
 }
 
 }  // namespace tutti

@@ -16,6 +16,7 @@
 
 #include "peers/acceptor.h"
 #include "peers/control_peer.h"
+#include "peers/witness.h"
 #include "support/event.h"
 #include "support/log.h"
 #include "support/wire.h"
@@ -46,6 +47,7 @@ class Control {
             std::shared_ptr<void> receipt = {});
   // Connects, so that the rank's departure will be noticed.
   void watch(int world_rank);
+  bool is_watched(int world_rank) const;
   // Makes the chores run soon.
   void wake();
 
@@ -53,14 +55,15 @@ class Control {
   void note_departure(int world_rank, const Departure& departure);
   void note_unreachable(int world_rank, const Error& reason);
   std::optional<Departure> departure_of(int world_rank) const;
-  // Whether the rank is proven to have left the job.
+  // Whether the rank has left the job, as far as can be told from here.
   bool is_gone(int world_rank) const;
   bool has_lost_a_rank() const;
+  Witness& witness() { return witness_; }
 
   // On the control thread only, and null unless connected.
   const Descriptor* socket_to(int world_rank) const;
   // On the control thread only. Whether the descriptor had an event when the thread last woke.
-  bool is_ready(const Descriptor& descriptor) const;
+  bool is_ready(const Descriptor& descriptor) const { return ready_.contains(descriptor); }
   // On the control thread only. Whether not even the kernel of the rank's host answers.
   bool is_host_silent(int world_rank) const;
   // On the control thread only. How often a connection to the rank was replaced.
@@ -82,7 +85,8 @@ class Control {
   bool await_memory() const;
   void take_outgoing();
   ControlPeer& peer_of(int world_rank);
-  void serve(int world_rank, ControlPeer& peer, bool is_leaving);
+  Instant accept();
+  void serve_peers(bool is_leaving);
   void handle(int world_rank, Message& message);
   bool is_flushed() const;
   void sleep(Instant until);
@@ -90,6 +94,7 @@ class Control {
   const Roster& roster_;
   const Log& log_;
   const std::vector<Interface> interfaces_;
+  Witness witness_;
   Acceptor<Connection> acceptor_;
   bool has_warned_of_shortage_ = false;
   Event wake_event_;
@@ -102,7 +107,7 @@ class Control {
   std::map<int, ControlPeer> peers_;
   std::list<Outgoing> taken_;
   std::vector<pollfd> events_;
-  std::vector<int> ready_sockets_;  // Sorted.
+  ReadySockets ready_;
 
   mutable std::mutex mutex_;
   std::list<Outgoing> outgoing_;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "support/wire.h"
+
 namespace tutti {
 namespace {
 
@@ -9,6 +11,8 @@ constexpr Duration pause_between_dials = 200ms;
 constexpr int most_futile_connections = patience_with_refusals / pause_between_dials;
 // TCP has sent the bytes four times by then.
 constexpr Duration longest_silence_of_a_kernel = 1500ms;
+// For a rank that is stopped, and so acknowledges nothing.
+constexpr Duration patience_with_a_goodbye = 1s;
 
 // A connection has ended without a goodbye. A peer that never spoke may have finalized before it could.
 Departure departure_after(const Error& error, bool has_spoken) {
@@ -53,15 +57,23 @@ void ControlPeer::adopt(std::unique_ptr<Connection>& connection) {
   // Dropping a handshake is safe, since the other end has not had its last answer.
   dialer_.reset();
   loss_.reset();
+  first_refusal_.reset();
   check_silence_at_.reset();
   is_wanted_ = is_silent_ = false;
 }
 
+void ControlPeer::adopt_lifeline(std::unique_ptr<Connection>& connection) {
+  // The connection that it belongs to may still be proving itself.
+  unsent_.push_back({Topic::lifeline_accepted});
+  lifeline_.adopt(std::move(connection));
+}
+
 void ControlPeer::serve(const Situation& situation) {
-  if (situation.is_leaving && connections_.empty())
+  if (situation.is_leaving && connections_.empty()) {
     std::erase_if(unsent_, [](const Message& message) {
-      return message.topic >= Topic::probe || message.topic == Topic::net_question;
+      return message.topic >= Topic::probe || message.topic == Topic::lifeline_accepted;
     });
+  }
   if (unhandled_) situation.handle(*unhandled_);
   unhandled_.reset();
   for (size_t index = 0; index < connections_.size();) {
@@ -73,42 +85,50 @@ void ControlPeer::serve(const Situation& situation) {
     }
   }
   check_for_silence();
-  if (is_wanted_ && !trouble && Clock::now() >= dial_at_) dial(situation.is_leaving);
-  if (is_remote_) lifeline_.advance(situation.ready);
-  send(situation.is_leaving);
+  if (is_wanted_ && !trouble && Clock::now() >= dial_at_) dial(situation);
+  if (is_remote_) lifeline_.advance(situation.ready, !connections_.empty() && !situation.is_leaving);
+  send(situation);
 }
 
-void ControlPeer::dial(bool is_leaving) {
+void ControlPeer::dial(const Situation& situation) {
   try {
     if (!dialer_) dialer_.emplace(roster_, own_interfaces_, world_rank_, roster_.own_rank);
     std::unique_ptr<Connection> connection = dialer_->connect();
     if (!connection) return;
-    if (is_remote_ && !is_leaving) lifeline_.dial();
+    if (is_remote_) lifeline_.dial();
     adopt(connection);
   } catch (const Error& error) {
     dialer_.reset();
-    note_failed_dial(error, is_leaving);
+    note_failed_dial(error, situation);
   } catch (const std::bad_alloc&) {
     dialer_.reset();
     throw;
   }
 }
 
-void ControlPeer::note_failed_dial(const Error& error, bool is_leaving) {
-  dial_at_ = Clock::now() + pause_between_dials;
+void ControlPeer::note_failed_dial(const Error& error, const Situation& situation) {
+  const Instant now = Clock::now();
+  dial_at_ = now + pause_between_dials;
   if (!connections_.empty()) return;
   const bool was_refused = error.code() == TUTTI_ERROR_PEER;
-  if (!loss_) return give_up({was_refused ? Departure::Kind::exited : Departure::Kind::unreachable, error});
-  if (was_refused && lifeline_.confirms_death(loss_->time))
-    return give_up(departure_after({TUTTI_ERROR_PEER, loss_->cause.what()}, has_spoken_));
-  if (is_leaving || error.code() == TUTTI_ERROR_SYSTEM || Clock::now() - loss_->time > patience_with_refusals)
+  if (!loss_ && !was_refused) return give_up({Departure::Kind::unreachable, error});
+  // Without a lifeline, only other ranks' connections can show that a refusal is the network's.
+  const bool is_explained = is_remote_ && situation.is_network_in_doubt && !situation.is_leaving;
+  if (was_refused && (lifeline_.was_closed() || !(lifeline_.is_established() || is_explained))) {
+    return give_up(loss_ ? departure_after({TUTTI_ERROR_PEER, loss_->what()}, has_spoken_)
+                         : Departure{Departure::Kind::exited, error});
+  }
+  if (!loss_ && !first_refusal_) first_refusal_ = now;
+  if (error.code() == TUTTI_ERROR_SYSTEM || now - (loss_ ? last_loss_ : *first_refusal_) > patience_with_refusals)
     give_up({Departure::Kind::unreachable, {was_refused ? TUTTI_ERROR_NETWORK : error.code(), error.what()}});
 }
 
-void ControlPeer::send(bool is_leaving) {
+void ControlPeer::send(const Situation& situation) {
+  if (situation.is_leaving && !said_goodbye_at_ && is_in_touch()) {
+    unsent_.push_back({Topic::goodbye, Writer().put(situation.has_left_it_out).bytes()});
+    said_goodbye_at_ = Clock::now();
+  }
   if (connections_.empty()) return;
-  if (is_leaving && !said_goodbye_) unsent_.push_back({Topic::goodbye});
-  said_goodbye_ = is_leaving;
   Connection& first = *connections_.front();
   if (is_remote_) numbering_.send(unsent_, first);
   for (; !unsent_.empty(); unsent_.pop_front()) first.queue(std::move(unsent_.front()));
@@ -119,10 +139,11 @@ void ControlPeer::send(bool is_leaving) {
 }
 
 void ControlPeer::read_from(Connection& connection, const Situation& situation) {
-  if (!std::ranges::binary_search(situation.ready, connection.socket().get())) return;
+  if (!situation.ready.contains(connection.socket())) return;
   while (std::optional<Message> message = connection.receive()) {
     has_spoken_ = true;
     if (is_remote_ && !numbering_.accept(*message)) continue;
+    if (message->topic == Topic::lifeline_accepted) lifeline_.note_established();
     heard_goodbye_ |= message->topic == Topic::goodbye;
     situation.handle(unhandled_.emplace(std::move(*message)));
     unhandled_.reset();
@@ -139,7 +160,7 @@ void ControlPeer::note_end(size_t index, const Error& error) {
     } else if (was_futile && futile_connections_ >= most_futile_connections) {
       give_up(departure_after({TUTTI_ERROR_NETWORK, fmt::format("each new connection fails: {}", error.what())}, true));
     } else {
-      loss_.emplace(Loss{error});
+      loss_ = error;
       is_wanted_ = true;
       futile_connections_ = was_futile ? futile_connections_ + 1 : 0;
       dial_at_ = futile_connections_ > 1 ? now + pause_between_dials : now;
@@ -176,6 +197,7 @@ void ControlPeer::give_up(Departure departure) {
 
 Instant ControlPeer::add_events(std::vector<pollfd>& events) const {
   Instant until = std::min(lifeline_.add_events(events), check_silence_at_.value_or(Instant::max()));
+  if (const Instant end = end_of_wait_for_goodbye(); end > Clock::now()) until = std::min(until, end);
   if (is_wanted_) until = std::min(until, dialer_ ? dialer_->add_events(events) : dial_at_);
   for (const std::unique_ptr<Connection>& connection : connections_) {
     events.push_back(connection->awaited_events());
@@ -184,8 +206,19 @@ Instant ControlPeer::add_events(std::vector<pollfd>& events) const {
   return until;
 }
 
+// A goodbye that is lost with its connection would leave this rank to be named as dead.
+Instant ControlPeer::end_of_wait_for_goodbye() const {
+  if (!said_goodbye_at_ || heard_goodbye_ || !is_in_touch() || (unsent_.empty() && numbering_.is_acknowledged()))
+    return {};
+  return *said_goodbye_at_ +
+         (last_loss_ + patience_with_refusals > *said_goodbye_at_ ? patience_with_refusals : patience_with_a_goodbye);
+}
+
 bool ControlPeer::is_flushed() const {
-  return unsent_.empty() && std::ranges::none_of(connections_, &Connection::has_output);
+  const bool is_owed =
+      std::ranges::any_of(unsent_, [](const Message& message) { return message.topic != Topic::goodbye; });
+  return !is_owed && std::ranges::none_of(connections_, &Connection::has_output) &&
+         Clock::now() >= end_of_wait_for_goodbye();
 }
 
 bool ControlPeer::is_host_silent() const {

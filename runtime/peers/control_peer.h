@@ -13,8 +13,10 @@ namespace tutti {
 class ControlPeer {
  public:
   struct Situation {
-    std::span<const int> ready;  // The descriptors with events, sorted.
+    const ReadySockets& ready;
     bool is_leaving;
+    bool has_left_it_out;      // Of a shrink. The goodbye says so.
+    bool is_network_in_doubt;  // Some rank is_cut_off().
     // It may get the message again after std::bad_alloc.
     std::function<void(Message&)> handle;
   };
@@ -25,7 +27,7 @@ class ControlPeer {
   void post(std::optional<Message>& message);
   // Takes a connection that the rank has made, unless there is no memory.
   void adopt(std::unique_ptr<Connection>& connection);
-  void adopt_lifeline(std::unique_ptr<Connection> connection) { lifeline_.adopt(std::move(connection)); }
+  void adopt_lifeline(std::unique_ptr<Connection>& connection);
 
   void serve(const Situation& situation);
   // Adds what to wait for, and returns when to serve again at the latest.
@@ -36,20 +38,18 @@ class ControlPeer {
   std::optional<Error> handlers_error;
 
   bool is_in_touch() const { return !connections_.empty() || loss_; }
+  // Whether the last connection has ended in a way that the rank's own end does not explain.
+  bool is_cut_off() const { return loss_ && lifeline_.is_established() && !lifeline_.was_closed(); }
   bool is_flushed() const;
   const Descriptor* socket() const { return connections_.empty() ? nullptr : &connections_.front()->socket(); }
   bool is_host_silent() const;
   int repairs() const { return repairs_; }
 
  private:
-  struct Loss {
-    Error cause;
-    Instant time = Clock::now();
-  };
-
-  void dial(bool is_leaving);
-  void note_failed_dial(const Error& error, bool is_leaving);
-  void send(bool is_leaving);
+  void dial(const Situation& situation);
+  void note_failed_dial(const Error& error, const Situation& situation);
+  void send(const Situation& situation);
+  Instant end_of_wait_for_goodbye() const;
   void read_from(Connection& connection, const Situation& situation);
   void note_end(size_t index, const Error& error);
   void check_for_silence();
@@ -68,12 +68,13 @@ class ControlPeer {
   bool is_wanted_ = false;  // It is to be dialled,
   Instant dial_at_{};       // from then on.
   bool has_spoken_ = false;
-  bool said_goodbye_ = false;
+  std::optional<Instant> said_goodbye_at_;
   bool heard_goodbye_ = false;
 
   Numbering numbering_;
   Lifeline lifeline_;
-  std::optional<Loss> loss_;  // Of the last connection, until there is a new one.
+  std::optional<Error> loss_;             // Of the last connection, until there is a new one.
+  std::optional<Instant> first_refusal_;  // Where there has been none.
   std::optional<Instant> check_silence_at_;
   bool is_silent_ = false;
   int repairs_ = 0;

@@ -12,12 +12,15 @@ inline constexpr Duration patience_with_refusals = 10s;
 struct Departure {
   enum class Kind {
     finalized,
+    // From another host these two can be a proxy's or a firewall's doing. They fail calls, and prove nothing.
     died,         // It had a connection to this rank, and its process has ended without a goodbye.
     exited,       // Either of the above: its host says that it is not there.
     unreachable,  // It may still be running.
   };
   Kind kind;
   Error cause;  // A phrase that follows the rank's name, such as "has finalized".
+  // Its goodbye says that it has never voted for going on without this rank.
+  bool has_kept_this_rank = false;
 };
 
 }  // namespace tutti

@@ -1,11 +1,12 @@
 // A second connection to a rank on another host, which carries nothing. A kernel resets a dead process's connection if
-// that holds unread data, as a firewall or a proxy may for a rank that lives. This one it closes in order.
-// Only the control thread calls.
+// that holds unread data, as a firewall may for a rank that lives. This one it closes in order. So may a proxy, which
+// is why a lifeline only names a rank as dead, and takes none out of a shrink's count. Only the control thread calls.
 #pragma once
 
 #include <array>
 
 #include "peers/rank_dialer.h"
+#include "peers/ready_sockets.h"
 
 namespace tutti {
 
@@ -15,27 +16,31 @@ class Lifeline {
       : roster_(roster), own_interfaces_(own_interfaces), peer_rank_(peer_rank) {}
 
   // In the handshake, the dialling rank calls itself its rank plus the size of the world.
-  void dial();
+  void dial() { dial_at_ = Clock::now(); }
   void adopt(std::unique_ptr<Connection> connection);
-  // `ready` are the descriptors with events, sorted.
-  void advance(std::span<const int> ready);
+  // One that this rank has dialled and lost is dialled again, but only while `is_needed`.
+  void advance(const ReadySockets& ready, bool is_needed);
   Instant add_events(std::vector<pollfd>& events) const;
 
-  // Whether the rank's process has ended, given that its host refuses a new connection after the end of the last.
-  // Until the rank has surely read the end of the handshake, a reset says as much as it can.
-  bool confirms_death(Instant end_of_connection) const;
+  // Whether there has been one that the rank's end would close in order. For that it must have read the handshake.
+  bool is_established() const { return is_established_; }
+  void note_established() { is_established_ = true; }
+  // Whether the rank's kernel has closed a connection in order since the last sign of life.
+  bool was_closed() const { return was_closed_; }
   // For the peer's other connections.
   void note_end(const Connection& connection) { was_closed_ |= connection.was_closed_in_order(); }
   void note_life() { was_closed_ = false; }
 
  private:
+  void advance_dialling();
+
   const Roster& roster_;
   std::span<const Interface> own_interfaces_;
   int peer_rank_;
+  std::optional<Instant> dial_at_;
   std::optional<RankDialer> dialer_;
-  Instant dialled_{};
   std::array<std::unique_ptr<Connection>, 2> connections_;  // Accepted, and dialled.
-  std::optional<Instant> first_made_;
+  bool is_established_ = false;
   bool was_closed_ = false;
 };
 

@@ -11,6 +11,7 @@ namespace tutti {
 
 enum class Topic : uint16_t {
   welcome,  // Between hosts, also an acknowledgement.
+  lifeline_accepted,
   goodbye,
   shm_segment,
   shm_ring,
@@ -23,11 +24,12 @@ enum class Topic : uint16_t {
   shrink,
   mail,
   gpu_route,
-  // From here on: questions and remarks, which a rank that leaves does not wait to deliver.
-  net_question,
   gpu_view,
   gpu_position,
+  // From here on: questions and remarks, which a rank that leaves does not wait to deliver.
   probe,
+  net_question,
+  shrink_remark,
   probe_answer,
   census_request,
   census_answer,
@@ -37,8 +39,7 @@ enum class Topic : uint16_t {
 
 // Whether the topic's handler may get a message again after it has run out of memory halfway.
 constexpr bool can_be_handled_again(Topic topic) {
-  return topic != Topic::group_agreement && topic != Topic::shrink && topic != Topic::gpu_view &&
-         topic != Topic::gpu_route;
+  return topic != Topic::group_agreement && topic != Topic::gpu_view && topic != Topic::gpu_route;
 }
 
 struct Message {

@@ -63,7 +63,7 @@ bool Numbering::accept(Message& message) {
   if (trailer.number <= arrived_) return false;
   ++arrived_;
   unacknowledged_bytes_ += body_bytes + bytes_to_keep_one;
-  owes_acknowledgement_ |= unacknowledged_bytes_ >= most_unacknowledged_bytes;
+  owes_acknowledgement_ |= unacknowledged_bytes_ >= most_unacknowledged_bytes || message.topic == Topic::goodbye;
   return true;
 }
 

@@ -18,6 +18,7 @@ class Numbering {
   // Turns what came from a connection back into the message. False for a repeat. Throws where bytes have changed.
   bool accept(Message& message);
 
+  bool is_acknowledged() const { return kept_.empty(); }
   // Grows whenever a message has got through, in either direction.
   uint64_t progress() const { return arrived_ + acknowledged_; }
 

@@ -91,6 +91,24 @@ Descriptor dial_name(const std::string& name) {
   return dial(address, abstract_address(name, address), false);
 }
 
+Descriptor dial_name_from(const std::string& own_name, const std::string& name) {
+  sockaddr_storage own{}, other{};
+  const socklen_t own_length = abstract_address(own_name, own), length = abstract_address(name, other);
+  Descriptor socket = open_socket(AF_UNIX);
+  if (!socket) return {};
+  const bool has_connected = bind(socket.get(), reinterpret_cast<const sockaddr*>(&own), own_length) == 0 &&
+                             connect(socket.get(), reinterpret_cast<const sockaddr*>(&other), length) == 0;
+  return has_connected ? std::move(socket) : give_up(socket);
+}
+
+bool peers_name_starts_with(const Descriptor& socket, std::string_view start) noexcept {
+  sockaddr_un address{};
+  socklen_t length = sizeof address;
+  return getpeername(socket.get(), reinterpret_cast<sockaddr*>(&address), &length) == 0 &&
+         address.sun_family == AF_UNIX &&
+         std::string_view(address.sun_path + 1, sizeof address.sun_path - 1).starts_with(start);
+}
+
 Descriptor dial_tcp(const IpAddress& address, bool avoids_pacing) {
   sockaddr_storage storage{};
   return dial(storage, address.to(storage), avoids_pacing);

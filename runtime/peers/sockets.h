@@ -25,6 +25,7 @@ Descriptor listen_on_first_free(IpAddress address, Ports ports);
 Descriptor accept_on(const Descriptor& listener);
 // These only begin to connect.
 Descriptor dial_name(const std::string& name);
+Descriptor dial_name_from(const std::string& own_name, const std::string& name);
 Descriptor dial_tcp(const IpAddress& address, bool avoids_pacing = false);
 
 // 0 once the socket has connected, EINPROGRESS until then, or why it has not.
@@ -49,6 +50,8 @@ void reset_on_close(const Descriptor& socket);
 // 1 Gbit/s take 188 ms instead of 144.
 void avoid_pacing(const Descriptor& socket);
 IpAddress local_address_of(const Descriptor& socket);
+// Of a connection that dial_name_from has made, also after its other end has closed.
+bool peers_name_starts_with(const Descriptor& socket, std::string_view start) noexcept;
 // The pid is in this process's PID namespace, and 0 where the peer is outside it.
 ucred peer_of(const Descriptor& socket);
 // Whether sent bytes are waiting, and the other host has acknowledged nothing for that long.

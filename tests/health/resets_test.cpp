@@ -3,6 +3,7 @@
 
 #include <numeric>
 
+#include "api/boundary.h"
 #include "runtime/exercise.h"
 #include "runtime/job.h"
 
@@ -75,6 +76,19 @@ TEST(Resets, AreNotSuspectedWhereTheReceiverOfALongMessageFinalizesAtOnce) {
       std::vector<int> values(100000, self.rank);
       EXPECT_OK(tutti_broadcast(values.data(), values.data(), values.size(), TUTTI_INT32, 0, self.world, nullptr));
       EXPECT_EQ(values.back(), 0);
+    });
+  }
+}
+
+TEST(Resets, DoNotMakeARankThatFinalizesPassForDead) {
+  for (int round = 0; round < 10; ++round) {
+    run(two_hosts, [](const Rank& self) {
+      Control& control = pin_group(self.world)->communicator().services().control;
+      ASSERT_OK(tutti_barrier(self.world, nullptr));
+      self.meet();
+      if (self.rank == 1) return reset_all();
+      while (!control.departure_of(1)) std::this_thread::sleep_for(1ms);
+      EXPECT_STREQ(control.departure_of(1)->cause.what(), "has finalized");
     });
   }
 }

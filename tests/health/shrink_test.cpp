@@ -1,8 +1,9 @@
-// Survivors agree on one group. Ranks here leave by finalizing; jobs_test.sh kills and stops real processes.
+// Survivors agree on one group. Ranks here leave by finalizing; tests/chaos kills and stops real processes.
 #include <mutex>
 #include <set>
 #include <thread>
 
+#include "api/boundary.h"
 #include "runtime/exercise.h"
 #include "runtime/job.h"
 
@@ -17,13 +18,15 @@ std::vector<int> world_ranks_of(tutti_group_t group) {
   return ranks;
 }
 
+Control& control_of(const Rank& self) { return pin_group(self.world)->communicator().services().control; }
+
 class Shrink : public testing::TestWithParam<Transport> {};
 INSTANTIATE_TEST_SUITE_P(On, Shrink, testing::Values(transports()[0], transports()[3]), name_of_transport);
 
 TEST_P(Shrink, LeavesOutWhicheverRanksHaveGone) {
   for (const std::set<int>& gone : {std::set{0}, std::set{3}, std::set{0, 1, 2, 4}}) {
     run(GetParam().job(5), [&](const Rank& self) {
-      for (int call = 0; call < 7; ++call) ASSERT_EQ(exercise({}, self.world), "");
+      for (int call = 0; call < 7; ++call) ASSERT_EQ(exercise({.kind = Kind::all_to_all_v}, self.world), "");
       self.meet();
       if (gone.contains(self.rank)) return;
       EXPECT_EQ(tutti_barrier(self.world, nullptr), TUTTI_ERROR_PEER);
@@ -75,14 +78,86 @@ TEST_P(Shrink, GoesOnWhenTheCoordinatorLeavesMeanwhile) {
   });
 }
 
-TEST(ShrinkMajority, HalfOfTheLivingAreNotEnough) {
-  run({.size = 4, .settings = {"TUTTI_TIMEOUT=0.3"}}, [](const Rank& self) {
+TEST_P(Shrink, PartsTwoRanksThatCannotReachEachOther) {
+  run(GetParam().job(4), [](const Rank& self) {
+    // They are no neighbours in the tree.
+    if (self.rank == 1) control_of(self).note_unreachable(3, {TUTTI_ERROR_NETWORK, "its cable is cut"});
     tutti_group_t survivors = nullptr;
-    if (self.rank < 2) {
-      EXPECT_ERROR(tutti_group_shrink(self.world, &survivors), TUTTI_ERROR_TIMEOUT, "majority");
+    if (self.rank == 3) {
+      EXPECT_ERROR(tutti_group_shrink(self.world, &survivors), TUTTI_ERROR_PEER, "ranks 0-2 went on without rank 3");
+    } else {
+      ASSERT_OK(tutti_group_shrink(self.world, &survivors));
+      EXPECT_EQ(exercise({.kind = Kind::all_to_all}, survivors), "");
     }
     self.meet();
   });
+}
+
+TEST_P(Shrink, StrandsNobodyWhereEachFinalizesAsSoonAsItReturns) {
+  for (int round = 0; round < 10; ++round) {
+    run(GetParam().job(7), [](const Rank& self) {
+      tutti_group_t survivors = nullptr;
+      ASSERT_OK(tutti_group_shrink(self.world, &survivors));
+      EXPECT_EQ(world_ranks_of(survivors).size(), 7U);
+    });
+  }
+}
+
+// By then it has forgotten that it was left out, and all the others have provably ended.
+TEST_P(Shrink, DoesNotLetARankGoOnAloneLongAfterTheOthersDid) {
+  run(GetParam().job(3), [](const Rank& self) {
+    tutti_group_t first = nullptr, survivors = nullptr;
+    ASSERT_OK(tutti_group_split(self.world, 0, 0, &first));
+    ASSERT_EQ(exercise({.kind = Kind::all_to_all_v}, self.world), "");
+    self.meet();
+    if (self.rank == 0) control_of(self).note_unreachable(2, {TUTTI_ERROR_NETWORK, "its cable is cut"});
+    self.meet();
+    if (self.rank != 2) {
+      EXPECT_OK(tutti_group_shrink(first, &survivors));
+      return;
+    }
+    while (!control_of(self).departure_of(0) || !control_of(self).departure_of(1)) std::this_thread::sleep_for(1ms);
+    for (int round = 0; round < 100; ++round) {
+      tutti_group_t alone = nullptr;
+      ASSERT_OK(tutti_group_create(std::to_string(round).c_str(), &self.rank, 1, &alone));
+      ASSERT_OK(tutti_group_shrink(alone, &survivors));
+    }
+    EXPECT_ERROR(tutti_group_shrink(first, &survivors), TUTTI_ERROR_TIMEOUT, "ranks 0-1 did not", "majority");
+  });
+}
+
+TEST(ShrinkMajority, ATieGoesToTheSideWithTheLowestRank) {
+  run({.size = 4}, [](const Rank& self) {
+    for (int rank = 0; rank < self.size; ++rank) {
+      if (rank % 2 != self.rank % 2) control_of(self).note_unreachable(rank, {TUTTI_ERROR_NETWORK, "it is cut off"});
+    }
+    self.meet();
+    tutti_group_t survivors = nullptr;
+    if (self.rank % 2 == 1) {
+      EXPECT_ERROR(tutti_group_shrink(self.world, &survivors), TUTTI_ERROR_TIMEOUT, "ranks 1,3 took part", "majority");
+    }
+    self.meet();
+    if (self.rank % 2 == 0) {
+      ASSERT_OK(tutti_group_shrink(self.world, &survivors));
+      EXPECT_THAT(world_ranks_of(survivors), testing::ElementsAre(0, 2));
+    }
+    self.meet();
+  });
+}
+
+TEST(ShrinkMajority, ARefusalIsProofOnlyWithinAHost) {
+  for (const bool on_one_host : {true, false}) {
+    run({.size = 2, .hosts = {0, on_one_host ? 0 : 1}}, [&](const Rank& self) {
+      if (self.rank == 0) {
+        EXPECT_OK(tutti_finalize());
+      }
+      self.meet();
+      tutti_group_t survivors = nullptr;
+      if (self.rank == 1) {
+        EXPECT_EQ(tutti_group_shrink(self.world, &survivors), on_one_host ? TUTTI_SUCCESS : TUTTI_ERROR_TIMEOUT);
+      }
+    });
+  }
 }
 
 TEST(ShrinkMajority, ARankThatComesTooLateLearnsThatItWasLeftOut) {

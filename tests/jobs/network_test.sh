@@ -78,11 +78,12 @@ case_refusals_for_a_while() {
   expect some 'Connected again'
 }
 
-case_partition_by_resets_leaves_no_rank_to_go_on_alone() {
+case_partition_by_resets_lets_only_the_lower_rank_go_on() {
   TUTTI_TIMEOUT=2 start_ranks shrink
   await_lifelines
   refuse_everything
-  await 2 'rank [01] stops: .*majority'
+  await 1 'rank 0 goes on with 1'
+  await 1 'rank 1 stops: .*majority'
 }
 
 case_killed_rank_with_unread_messages_is_named() {

@@ -1,7 +1,9 @@
 // What a rank holds in a large job, and after many groups have come and gone.
 #include <numeric>
+#include <set>
 #include <thread>
 
+#include "api/boundary.h"
 #include "runtime/exercise.h"
 #include "runtime/job.h"
 #include "scale/large_job.h"
@@ -47,6 +49,64 @@ TEST(LargeJobs, AFailedCreationReachesAllOverFewConnectionsAndARetryWorks) {
     self.meet();
     if (self.rank == 0) {
       EXPECT_LT((Usage::now() - before).descriptors / size, size / 2);
+    }
+    self.meet();
+  });
+}
+
+// Only the control thread may count them. It does so on a message of a topic that host groups leave alone.
+void count_connections_on_request(Control& control, int size, std::atomic<int>& count) {
+  control.subscribe(Topic::gpu_position, [&control, size, &count](int, Reader&, const Descriptor&) {
+    const auto is_connected = [&](int rank) { return control.socket_to(rank) != nullptr; };
+    count = static_cast<int>(std::ranges::count_if(ranks_below(size), is_connected));
+  });
+  // Its lock publishes the handler.
+  control.has_lost_a_rank();
+}
+
+TEST(LargeJobs, ShrinkOverFewConnectionsAlsoWithoutTheRootAndInnerNodes) {
+  constexpr int size = 96;
+  if (allow_most_descriptors() < size * 64L) GTEST_SKIP() << "The limit on open files is too low for this many ranks.";
+  const std::set<int> gone{0, 1, 32, 48, 65};
+  std::vector<int> staying = ranks_below(size);
+  std::erase_if(staying, [&](int rank) { return gone.contains(rank); });
+  std::vector<std::atomic<int>> connections(size);
+  run({.size = size}, [&](const Rank& self) {
+    if (gone.contains(self.rank)) return;
+    Control& control = pin_group(self.world)->communicator().services().control;
+    std::atomic<int>& count = connections[static_cast<size_t>(self.rank)];
+    count_connections_on_request(control, size, count);
+    tutti_group_t survivors = nullptr;
+    int rank = 0, survivor_count = 0;
+    ASSERT_OK(tutti_group_shrink(self.world, &survivors));
+    tutti_group_rank(survivors, &rank);
+    tutti_group_size(survivors, &survivor_count);
+    ASSERT_EQ(survivor_count, staying.size());
+    self.meet();
+    control.post(staying[static_cast<size_t>(rank + 1) % staying.size()], Topic::gpu_position, {});
+    while (count == 0) std::this_thread::sleep_for(1ms);
+    EXPECT_LE(count, size * 2 / 3) << "rank " << self.rank;
+    self.meet();
+  });
+}
+
+TEST(GroupCycles, OfShrinksLeaveNothingBehind) {
+  run({.size = 3}, [](const Rank& self) {
+    Usage warm;
+    for (int cycle = 0; cycle < 1100; ++cycle) {
+      tutti_group_t group = nullptr, survivors = nullptr;
+      ASSERT_OK(tutti_group_split(self.world, 0, 0, &group));
+      ASSERT_OK(tutti_group_shrink(group, &survivors));
+      ASSERT_OK(tutti_group_destroy(group));
+      ASSERT_OK(tutti_group_destroy(survivors));
+      if (cycle != 100) continue;
+      self.meet();
+      if (self.rank == 0) warm = Usage::now();
+      self.meet();
+    }
+    self.meet();
+    if (self.rank == 0) {
+      EXPECT_LE((Usage::now() - warm).heap_bytes, 128 << 10);
     }
     self.meet();
   });
