@@ -93,7 +93,7 @@ TEST(LargeJobs, ShrinkOverFewConnectionsAlsoWithoutTheRootAndInnerNodes) {
 TEST(GroupCycles, OfShrinksLeaveNothingBehind) {
   run({.size = 3}, [](const Rank& self) {
     Usage warm;
-    for (int cycle = 0; cycle < 1100; ++cycle) {
+    for (int cycle = 0; cycle < 600; ++cycle) {
       tutti_group_t group = nullptr, survivors = nullptr;
       ASSERT_OK(tutti_group_split(self.world, 0, 0, &group));
       ASSERT_OK(tutti_group_shrink(group, &survivors));

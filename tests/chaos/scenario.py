@@ -1,0 +1,70 @@
+"""What a seed stands for, and who must go on after it."""
+
+import random
+from dataclasses import dataclass
+
+HARMLESS = ("resets", "refusals", "interface", "flips", "pause")
+# A cut is silence between just two hosts, which a third still reaches.
+PARTITIONS = ("silence", "rejection", "icmp", "proxy", "cut")
+# A rank that is frozen stays so until the others have finished.
+KINDS = (*HARMLESS, "kill", "abort", "freeze", *PARTITIONS)
+# These wait for no timeout.
+QUICK_KINDS = ("resets", "refusals", "flips", "pause", "kill", "abort", "proxy")
+
+
+@dataclass
+class Fault:
+    kind: str
+    rank: int  # It hits this rank, or its host.
+    start: float
+    seconds: float
+    variant: int
+
+
+@dataclass
+class Scenario:
+    hosts: list[int]  # Of each rank.
+    faults: list[Fault]
+    far_side: set[int]  # The hosts beyond a partition.
+    kills_winners: bool  # Otherwise they finalize.
+
+    def victims(self, *kinds):
+        return {fault.rank for fault in self.faults if fault.kind in kinds}
+
+    def is_harmless(self):
+        return all(fault.kind in HARMLESS for fault in self.faults)
+
+    def winners(self):
+        """The ranks that docs/health.md promises to go on. Without any, one side still may."""
+        if self.victims("cut"):
+            return set()
+        ranks = set(range(len(self.hosts)))
+        dead = self.victims("kill")
+        far = {rank for rank in ranks if self.hosts[rank] in self.far_side and self.victims(*PARTITIONS)}
+        for side in (far, ranks - far):
+            voters = side - dead - self.victims("freeze")
+            witnessed = {rank for rank in dead if self.hosts[rank] in {self.hosts[voter] for voter in voters}}
+            others = ranks - voters - witnessed
+            if len(voters) > len(others) or (voters and len(voters) == len(others) and min(voters) < min(others)):
+                return voters
+        return set()
+
+
+def draw(seed, is_quick):
+    dice = random.Random(seed)
+    kinds = QUICK_KINDS if is_quick else KINDS
+    first, second = kinds[seed % len(kinds)], dice.choice(kinds)
+    is_pair = dice.random() < 0.6 and not (first in PARTITIONS and second in PARTITIONS)
+    chosen = (first, second) if is_pair else (first,)
+    needs_network = not set(chosen) <= {"kill", "abort", "freeze", "pause"}
+    host_count = 3 if "cut" in chosen else dice.randint(2 if needs_network else 1, 3)
+    hosts = list(range(host_count)) + [dice.randrange(host_count) for _ in range(dice.randint(host_count == 1, 2))]
+    dice.shuffle(hosts)
+    victims = dice.sample(range(len(hosts)), 2)
+    start, faults = dice.uniform(0, 0.2), []
+    for kind in chosen:
+        seconds = dice.uniform(0.1, 1 if is_quick else 4)
+        faults.append(Fault(kind, victims.pop(), start, seconds, dice.randrange(1 << 20)))
+        # The second comes with the first, in the shrink that this causes, or later.
+        start += dice.choice((0, dice.uniform(0.2, 0.35), dice.uniform(0, seconds)))
+    return Scenario(hosts, faults, {dice.randrange(host_count)}, dice.random() < 0.5)
