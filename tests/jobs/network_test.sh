@@ -65,7 +65,8 @@ case_link_that_keeps_flipping_bits_is_named() {
   start_ranks steps
   filter 'meta length > 1400 @th,8000,8 set @th,8000,8 ^ 1'
   job_exits 1
-  expect 2 '^failed: .*the link from node[01] \(10.77.0.[12]\) to node[01] keeps changing the bytes'
+  # The first to fail exits, which may be all that the other learns.
+  expect some '^failed: .*the link from node[01] \(10.77.0.[12]\) to node[01] keeps changing the bytes'
 }
 
 case_refusals_for_a_while() {
