@@ -65,7 +65,8 @@ case_link_that_keeps_flipping_bits_is_named() {
   start_ranks steps
   filter 'meta length > 1400 @th,8000,8 set @th,8000,8 ^ 1'
   job_exits 1
-  expect 2 '^failed: .*the link from node[01] \(10.77.0.[12]\) to node[01] keeps changing the bytes'
+  # The first to fail exits, which may be all that the other learns.
+  expect some '^failed: .*the link from node[01] \(10.77.0.[12]\) to node[01] keeps changing the bytes'
 }
 
 case_refusals_for_a_while() {
@@ -78,11 +79,12 @@ case_refusals_for_a_while() {
   expect some 'Connected again'
 }
 
-case_partition_by_resets_leaves_no_rank_to_go_on_alone() {
+case_partition_by_resets_lets_only_the_lower_rank_go_on() {
   TUTTI_TIMEOUT=2 start_ranks shrink
   await_lifelines
   refuse_everything
-  await 2 'rank [01] stops: .*majority'
+  await 1 'rank 0 goes on with 1'
+  await 1 'rank 1 stops: .*majority'
 }
 
 case_killed_rank_with_unread_messages_is_named() {
