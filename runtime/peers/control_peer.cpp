@@ -109,8 +109,15 @@ void ControlPeer::dial(const Situation& situation) {
 void ControlPeer::note_failed_dial(const Error& error, const Situation& situation) {
   const Instant now = Clock::now();
   dial_at_ = now + pause_between_dials;
-  if (!connections_.empty()) return;
   const bool was_refused = error.code() == TUTTI_ERROR_PEER;
+  if (!connections_.empty()) {
+    // The rank may have ended behind an interface that has failed, where no end of a connection gets through.
+    if (!was_refused || !is_silent_) return first_refusal_.reset();
+    if (!first_refusal_) first_refusal_ = now;
+    if (now - *first_refusal_ > patience_with_refusals)
+      give_up({Departure::Kind::unreachable, {TUTTI_ERROR_NETWORK, error.what()}});
+    return;
+  }
   if (!loss_ && !was_refused) return give_up({Departure::Kind::unreachable, error});
   // Without a lifeline, only other ranks' connections can show that a refusal is the network's.
   const bool is_explained = is_remote_ && situation.is_network_in_doubt && !situation.is_leaving;
@@ -183,7 +190,10 @@ void ControlPeer::check_for_silence() {
   check_silence_at_.reset();
   if (connections_.empty()) return;
   is_wanted_ = is_silent_ = is_unacknowledged(*socket(), longest_silence_of_a_kernel - 100ms);
-  if (!is_silent_) dialer_.reset();
+  if (!is_silent_) {
+    dialer_.reset();
+    first_refusal_.reset();
+  }
   if (is_unacknowledged(*socket(), {})) check_silence_at_ = Clock::now() + longest_silence_of_a_kernel;
 }
 

@@ -74,7 +74,7 @@ class ControlPeer {
   Numbering numbering_;
   Lifeline lifeline_;
   std::optional<Error> loss_;             // Of the last connection, until there is a new one.
-  std::optional<Instant> first_refusal_;  // Where there has been none.
+  std::optional<Instant> first_refusal_;  // Of those that follow no loss.
   std::optional<Instant> check_silence_at_;
   bool is_silent_ = false;
   int repairs_ = 0;
