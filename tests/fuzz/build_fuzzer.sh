@@ -13,11 +13,11 @@ fi
 
 # One translation unit compiles in a fraction of the time.
 for source in "$root"/tests/fuzz/parsers.cpp \
-  "$root"/runtime/peers/{connection,endpoints,handshake,rank_table,sockets}.cpp \
+  "$root"/runtime/peers/{connection,encrypted_stream,endpoints,handshake,rank_table,sockets}.cpp \
   "$root"/runtime/bootstrap/tracker_meeting.cpp \
   "$root"/runtime/link/in_network/reducer_wire.cpp "$root"/launcher/reducer/served_rail.cpp \
   "$root"/runtime/health/{call_text,disagreement,report,wait_graph}.cpp \
-  "$root"/runtime/support/{error,fork,mapping,secret,text}.cpp "$root"/runtime/topology/interfaces.cpp; do
+  "$root"/runtime/support/{cipher,error,fork,mapping,secret,text}.cpp "$root"/runtime/topology/interfaces.cpp; do
   echo "#include \"$source\""
 done >all.cpp
 clang++ -std=c++20 -g1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -I "$root/runtime" \
