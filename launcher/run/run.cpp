@@ -18,7 +18,6 @@
 #include "support/secret.h"
 #include "support/settings.h"
 #include "support/text.h"
-#include "support/user_key.h"
 
 namespace tutti::launcher {
 namespace {
@@ -230,13 +229,10 @@ int start_job(Job job) {
     fail_system("write the launcher's host file");
   // A tracker of the user's would not know a new secret.
   const bool meets_elsewhere = !job.has_own_tracker() && !variable("TUTTI_TRACKER").empty();
-  // Other launchers send the variable unencrypted. The user's own keeps its value unless that matters.
-  const std::string prefix(job.orders.launcher == LauncherKind::local ? "" : exposed_secret_prefix);
-  if (const std::string own(trim(variable("TUTTI_SECRET"))); own.empty()) {
-    if (!meets_elsewhere) setenv("TUTTI_SECRET", (prefix + to_hex(random_value<Secret>())).c_str(), 1);
-  } else if (Settings(environ, nullptr).flag("TUTTI_ENCRYPT")) {
-    setenv("TUTTI_SECRET", (prefix + own).c_str(), 1);
-  }
+  if (!meets_elsewhere && trim(variable("TUTTI_SECRET")).empty())
+    setenv("TUTTI_SECRET", to_hex(random_value<Secret>()).c_str(), 1);
+  // Other launchers send it unencrypted.
+  if (job.orders.launcher != LauncherKind::local) setenv("TUTTI_SECRET_EXPOSED", "1", 1);
   return supervise(std::move(job));
 }
 

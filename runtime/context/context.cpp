@@ -99,7 +99,7 @@ const std::string& Context::job_address() {
   if (!own_lobby_) {
     tracker::Charter charter = tracker::charter_from(settings());
     // Also on loopback, since the job itself may have a secret that its launcher gave it.
-    if (charter.secret.empty()) charter.secret = user_key();
+    if (charter.secret.empty() && !settings().flag("TUTTI_ENCRYPT")) charter.secret = user_key();
     charter.rules.until = TUTTI_TRACKER_UNTIL_DESTROYED;
     own_lobby_ = std::make_unique<tracker::Tracker>(charter, settings());
   }

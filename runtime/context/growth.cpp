@@ -120,7 +120,7 @@ class MemberBootstrap final : public Bootstrap {
   // It demands what the lobby did, and reaches no further.
   Invitation open_tracker(const tracker::Contact& lobby, bool does_lobby_last) {
     tracker::Charter charter = tracker::charter_from(settings_);
-    if (charter.secret.empty()) charter.secret = lobby.proven_user_key;
+    if (charter.secret.empty() && !settings_.flag("TUTTI_ENCRYPT")) charter.secret = lobby.proven_user_key;
     if (lobby.is_loopback_only) charter.host = "127.0.0.1";
     charter.rules = {.size = 1 + count_, .until = TUTTI_TRACKER_UNTIL_INIT, .is_for_growth = true};
     charter.job = to_hex(random_value<Secret>());
@@ -215,7 +215,7 @@ std::shared_ptr<World> grow_world(World& world, const Group& parent, const Group
   try {
     // Without this rank's part in the last gather, nobody's growth is complete.
     if (!grown) world.groups().call_off_growth(copy);
-    if (grown && world.groups().settle_growth(parent, copy, is_complete)) {
+    if (grown && world.groups().settle_growth(parent, copy, leader, is_complete)) {
       bootstrap->admit_newcomers();
       return grown;
     }

@@ -1,6 +1,7 @@
 // What a group handle stands for. It does not change after its creation, so any thread may read it.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <vector>
 
@@ -30,6 +31,8 @@ class Group {
 
   // Only a group that came from a shrink has one.
   std::optional<uint64_t> shrink_point;
+  // Its other members may have grown it without this rank. This alone can change.
+  mutable std::atomic<bool> is_left_behind{false};
 
   // Both throw for a rank that is out of range. The second gives TUTTI_NO_RANK for one that is no member.
   int to_world_rank(int rank) const;

@@ -161,24 +161,24 @@ Groups::Growth Groups::begin_growth(const Group& parent, Sequencer::Entry& entry
   return derive(parent, entry, CallKind::grow, {count, has_lobby ? 1 : 0}, make);
 }
 
-bool Groups::settle_growth(const Group& parent, const Group& copy, bool is_complete) {
+bool Groups::settle_growth(const Group& parent, const Group& copy, int leader, bool is_complete) {
   const GroupState& old = parent.communicator().group();
-  std::unique_lock lock(mutex_);
-  const auto doubt = left_behind_.insert(old.id).first;
-  lock.unlock();
   try {
     ControlWaiter waiter(services_.progress, *world_state_, old);
     const Survivors survivors = shrinker_.agree(copy.membership(), is_complete ? 1 : 0, waiter);
-    if (survivors.last_completed == 1 && !note_losses(old, survivors)) {
-      fail(TUTTI_ERROR_PEER, "Growing group \"{}\": world {} went on without rank {}, which did not answer in time.",
-           old.name, format_ranks(survivors.world_ranks), services_.roster.own_rank);
-    }
-    lock.lock();
-    left_behind_.erase(doubt);
-    return survivors.last_completed == 1;
+    // Only the leader can tell the newcomers.
+    if (survivors.last_completed == 0 || std::ranges::count(survivors.world_ranks, old.world_rank_of(leader)) == 0)
+      return false;
+    if (!note_losses(old, survivors)) fail(TUTTI_ERROR_PEER, "The others went on without it.");
+    shrinker_.note_growth();
+    return true;
   } catch (...) {
-    parent.communicator().fail(current_error());
-    throw;
+    parent.is_left_behind = true;
+    shrinker_.note_growth();
+    const Error cause = current_error();
+    parent.communicator().fail(cause);
+    fail(cause.code(), "Growing group \"{}\": world rank {} cannot go on. {}", old.name, services_.roster.own_rank,
+         cause.code() == TUTTI_ERROR_TIMEOUT ? "It has found no majority of the members." : cause.what());
   }
 }
 
@@ -211,7 +211,7 @@ GroupHandle Groups::shrink(const Group& group) {
   std::unique_lock lock(mutex_);
   if (shrunk_.contains(old.id))
     fail(TUTTI_ERROR_ARGUMENT, "Group \"{}\" was already shrunk. Shrink the group that this gave.", old.name);
-  if (left_behind_.contains(old.id)) {
+  if (group.is_left_behind) {
     fail(TUTTI_ERROR_PEER, "Shrinking group \"{}\": its other members may have grown it without world rank {}.",
          old.name, services_.roster.own_rank);
   }
@@ -302,10 +302,7 @@ bool Groups::destroy(GroupHandle handle) {
   if (group->is_member()) shrinker_.retire(group->membership().id);
   const std::lock_guard lock(mutex_);
   entries_.erase(group->membership().name);
-  if (group->is_member()) {
-    shrunk_.erase(group->membership().id);
-    left_behind_.erase(group->membership().id);
-  }
+  if (group->is_member()) shrunk_.erase(group->membership().id);
   if (!has_delivered) group->communicator().group().throw_cause();
   return true;
 }

@@ -40,7 +40,7 @@ class Groups {
   // A collective of the parent.
   Growth begin_growth(const Group& parent, Sequencer::Entry& entry, int count, bool has_lobby);
   // Whether the growth stands, which all members agree on. Where this throws, they may have gone on without this rank.
-  bool settle_growth(const Group& parent, const Group& copy, bool is_complete);
+  bool settle_growth(const Group& parent, const Group& copy, int leader, bool is_complete);
   // In its place, where this rank knows that it is complete on no member.
   void call_off_growth(const Group& copy) { shrinker_.call_off(copy.membership().id); }
   // For the copy, whose failure is no news.
@@ -83,7 +83,6 @@ class Groups {
   std::map<std::string, Entry> entries_;
   std::set<std::string> being_created_;
   std::set<uint64_t> shrunk_;
-  std::set<uint64_t> left_behind_;  // Their other members may have grown without this rank.
   GroupHandle world_ = 0;
   const GroupState* world_state_ = nullptr;
   std::optional<Error> abort_of_world_;

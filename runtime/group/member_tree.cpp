@@ -3,13 +3,12 @@
 #include <bit>
 
 #include "engine/p2p/transfer_call.h"
+#include "group/binomial_tree.h"
 
 namespace tutti {
 namespace {
 
 constexpr uint64_t no_text_yet = UINT64_MAX;
-
-int parent_place_of(int place) { return place & (place - 1); }
 
 }  // namespace
 
@@ -17,9 +16,8 @@ MemberTree::MemberTree(Communicator& communicator, int root)
     : communicator_(communicator),
       size_(communicator.group().size()),
       root_(root),
-      place_((communicator.group().rank + size_ - root) % size_) {
-  for (int distance = 1; distance < span_of(place_); distance *= 2) children_.push_back(place_ + distance);
-}
+      place_((communicator.group().rank + size_ - root) % size_),
+      children_(children_of(place_, size_)) {}
 
 int MemberTree::span_of(int place) const { return place == 0 ? size_ : std::min(place & -place, size_ - place); }
 
@@ -55,13 +53,13 @@ std::string MemberTree::collect(const std::string& mine) {
     if (distance == 0) return std::string_view(mine);
     return below[std::bit_width(distance) - 1][static_cast<int>(distance - std::bit_floor(distance))];
   }).put(table);
-  if (!is_root()) send(parent_place_of(place_), table.bytes().size(), table.bytes());
+  if (!is_root()) send(parent_of(place_), table.bytes().size(), table.bytes());
   return table.bytes();
 }
 
 std::string MemberTree::spread(std::string text) {
   for (bool has_text = is_root(); !has_text;) {
-    std::optional<std::string> received = receive(parent_place_of(place_));
+    std::optional<std::string> received = receive(parent_of(place_));
     has_text = received.has_value();
     received ? void(text = std::move(*received)) : keep_waiting();
   }

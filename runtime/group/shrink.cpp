@@ -32,7 +32,7 @@ Survivors Shrinker::agree(const Membership& group, uint64_t last_completed, Cont
     }
   } const in_call{round};
 
-  shrink::Attempt attempt(control_, group, round, last_completed, timeout_);
+  shrink::Attempt attempt(control_, group, round, last_completed, timeout_, !has_grown_);
   for (Stopwatch stopwatch; !round.decision;) {
     const Duration waited = stopwatch.lap();
     if (waited > longest_shrink(group.size(), timeout_)) {

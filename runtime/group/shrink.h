@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <condition_variable>
 #include <map>
 #include <mutex>
@@ -28,6 +29,9 @@ class Shrinker {
   Survivors agree(const Membership& group, uint64_t last_completed, ControlWaiter& waiter);
   // In its place, where the caller knows that every member passes 0. They all get that, and no survivors.
   void call_off(uint64_t group_id);
+  // This rank may from now on be in a newer world too. What its members vote there is not seen here, so no member that
+  // ends is cleared any more.
+  void note_growth() { has_grown_ = true; }
   // Promises not to call agree for the group again. Until then this rank must remember how it has voted.
   void retire(uint64_t group_id) noexcept;
 
@@ -37,6 +41,7 @@ class Shrinker {
 
   Control& control_;
   Duration timeout_;
+  std::atomic<bool> has_grown_{false};
 
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -1,5 +1,6 @@
 #include "group/shrink_attempt.h"
 
+#include "group/binomial_tree.h"
 #include "support/text.h"
 
 namespace tutti::shrink {
@@ -13,22 +14,15 @@ constexpr Duration pause_after_a_loss = 2ms;
 // Two coordinators that cannot reach each other must not outbid each other for ever.
 Duration pause_when_outbid() { return 20ms + random_value<uint8_t>() * 1ms; }
 
-int parent_of(int place) { return place & (place - 1); }
-
-std::vector<int> children_of(int place, int size) {
-  std::vector<int> children;
-  for (int distance = 1; (place & distance) == 0 && place + distance < size; distance *= 2)
-    children.push_back(place + distance);
-  return children;
-}
-
 }  // namespace
 
-Attempt::Attempt(Control& control, const Membership& group, Round& round, uint64_t last_completed, Duration timeout)
+Attempt::Attempt(Control& control, const Membership& group, Round& round, uint64_t last_completed, Duration timeout,
+                 bool may_clear)
     : control_(control),
       group_(group),
       round_(round),
       last_completed_(last_completed),
+      may_clear_(may_clear),
       contacts_(control, group.id, round.status, timeout) {}
 
 void Attempt::advance(Duration now) {
@@ -109,10 +103,10 @@ void Attempt::confirm(Task& task) {
       continue;
     }
     if (witness.leave_out(world_rank)) ended_here.insert(place);
-    if (departure && departure->has_kept_this_rank) task.report.cleared.insert(place);
+    if (may_clear_ && departure && departure->has_kept_this_rank) task.report.cleared.insert(place);
   }
   // Only now, since a warning can come until its sender has ended.
-  if (!witness.may_have_been_left_out()) task.report.cleared.merge(ended_here);
+  if (may_clear_ && !witness.may_have_been_left_out()) task.report.cleared.merge(ended_here);
 }
 
 // True once the report is whole.

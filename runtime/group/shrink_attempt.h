@@ -16,7 +16,8 @@ namespace tutti::shrink {
 
 class Attempt {
  public:
-  Attempt(Control& control, const Membership& group, Round& round, uint64_t last_completed, Duration timeout);
+  Attempt(Control& control, const Membership& group, Round& round, uint64_t last_completed, Duration timeout,
+          bool may_clear);
 
   // Does what can be done, until the round has its decision. Throws where there is no majority.
   void advance(Duration now);
@@ -57,6 +58,7 @@ class Attempt {
   const Membership& group_;
   Round& round_;
   uint64_t last_completed_;
+  bool may_clear_;
   Contacts contacts_;
   Duration now_{};
   std::optional<Task> task_;

@@ -48,6 +48,9 @@ constexpr SettingRow rows[] = {
             "`tutti run --respawn N` sets it to N, so that a program can tell whether replacements will come."}),
     {"TUTTI_TASK_ID", text, rank, "", "Names a worker at the tracker, and orders the ranks that the tracker assigns."},
     {"TUTTI_SECRET", text, rank, "", "Text that the tracker and every rank must share. It is never sent or logged."},
+    {"TUTTI_SECRET_EXPOSED", flag, rank, "0",
+     "Says that `TUTTI_SECRET` has crossed the network unencrypted, so that encryption must not rest on it. `tutti "
+     "run` sets it under mpirun and srun."},
     {"TUTTI_ENCRYPT", flag, rank, "0",
      "[Encrypts and signs](security.md#encryption) all of Tutti's traffic on the network. Every rank needs the same "
      "value."},

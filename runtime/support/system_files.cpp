@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <filesystem>
 #include <memory>
 
 #include "support/descriptor.h"
@@ -40,6 +41,11 @@ std::vector<std::string> list_folder(const std::string& path) {
     return a.size() != b.size() ? a.size() < b.size() : a < b;
   });
   return names;
+}
+
+bool has_rdma_hardware() {
+  std::error_code error;
+  return !std::filesystem::is_empty(rdma_folder, error) && !error;
 }
 
 }  // namespace tutti

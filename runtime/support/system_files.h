@@ -20,4 +20,7 @@ inline uint64_t interface_megabits(const std::string& name, const std::string& r
   return read_number(root + "/sys/class/net/" + name + "/speed");
 }
 
+inline constexpr const char* rdma_folder = "/sys/class/infiniband";
+bool has_rdma_hardware();
+
 }  // namespace tutti

@@ -14,12 +14,13 @@ std::string user_key();
 
 bool has_user_key();
 
-// Begins a secret that a launcher or front end passes over the network unencrypted. The bindings spell it too.
+// Begins a secret that a front end passes over the network unencrypted. The bindings spell it too.
 inline constexpr std::string_view exposed_secret_prefix = "exposed-";
 
 // Whether the job encrypts, and `secret` would not keep an eavesdropper out.
 inline bool is_unfit_for_encryption(std::string_view secret, const Settings& settings) {
-  return settings.flag("TUTTI_ENCRYPT") && (secret.empty() || secret.starts_with(exposed_secret_prefix));
+  return settings.flag("TUTTI_ENCRYPT") &&
+         (secret.empty() || settings.flag("TUTTI_SECRET_EXPOSED") || secret.starts_with(exposed_secret_prefix));
 }
 
 }  // namespace tutti

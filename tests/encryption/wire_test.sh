@@ -59,8 +59,9 @@ case_under_a_launcher_that_sends_the_secret() {
   export TUTTI_ENCRYPT=1 TUTTI_SECRET=sesame
   tapped "$tutti" run -n 2 --hosts node0,node1 "$rank"
   expect 0 '^saw MARK-(DATA|CONTROL|REDUCER)'
-  exits 0 "$tutti" run -n 2 --hosts node0,node1 printenv TUTTI_SECRET
-  expect 2 '^exposed-sesame$'
+  # Also where only the ranks have the setting.
+  exits 0 env -u TUTTI_ENCRYPT "$tutti" run -n 2 --hosts node0,node1 printenv TUTTI_SECRET_EXPOSED
+  expect 2 '^1$'
 }
 
 # Neither connection is replaced, so the call fails. nft mends TCP's own checksum.

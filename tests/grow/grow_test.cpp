@@ -151,6 +151,23 @@ TEST_F(Growth, FreesAWorldWithItsLastGroup) {
   });
 }
 
+// The others may have left this rank out of a shrink of the grown group, which the old world does not hear of.
+TEST_F(Growth, LetsNoMinorityGoOnInTheOldGroup) {
+  run({.size = 3, .settings = {"TUTTI_TIMEOUT=60"}}, [&](const Rank& me) {
+    const Worker newcomer = me.rank == 0 ? start_newcomer(address_of(me.world), works_with(4)) : Worker();
+    expect_to_work(grow(me.world, 1), 4);
+    me.meet();
+    if (me.rank < 2) {
+      EXPECT_OK(tutti_finalize());
+    }
+    me.meet();
+    tutti_group_t survivors = nullptr;
+    if (me.rank == 2) {
+      EXPECT_ERROR(tutti_group_shrink(me.world, &survivors), TUTTI_ERROR_TIMEOUT, "majority");
+    }
+  });
+}
+
 TEST_F(Growth, RefusesBadCallsOnAllMembersAndLeavesTheGroupUsable) {
   run({.size = 3}, [&](const Rank& me) {
     tutti_group_t grown = nullptr;
@@ -261,6 +278,9 @@ TEST_F(Growth, StandsOnAllMembersOrOnNoneWhicheverAllocationFails) {
           results[me.rank] = tutti_group_grow(me.world, 1, &grown);
           if (me.rank == victim) has_failed = FailingAllocation::has_happened();
         }
+        if (results[me.rank] == TUTTI_ERROR_TIMEOUT) {
+          EXPECT_THAT(tutti_last_error(), testing::HasSubstr("no majority"));
+        }
         me.meet();
         if (results[me.rank] != TUTTI_SUCCESS && results[1 - me.rank] == TUTTI_SUCCESS) {
           EXPECT_ERROR(tutti_group_shrink(me.world, &survivors), TUTTI_ERROR_PEER, "may have grown it without");
@@ -268,7 +288,6 @@ TEST_F(Growth, StandsOnAllMembersOrOnNoneWhicheverAllocationFails) {
         // It reports a refusal.
         tutti_finalize();
       });
-      EXPECT_NE(results[1 - victim], TUTTI_ERROR_TIMEOUT);
       EXPECT_TRUE(newcomer.get().result != TUTTI_SUCCESS || results[0] == TUTTI_SUCCESS);
       EXPECT_TRUE(has_failed || (results[0] == TUTTI_SUCCESS && results[1] == TUTTI_SUCCESS));
     }

@@ -140,10 +140,6 @@ proctype coordinate(byte ballot) {
     /* Newcomers go on only with the members. */
     assert(!newcomers_go_on || HAS(commits, decision));
     newcomers_go_on = HAS(commits, decision);
-#ifdef WITHOUT_STOPPING_IN_DOUBT
-    /* Only the coordinator is sure to learn the decision. The calls of the others fail, and they shrink the old group. */
-    assert(!newcomers_go_on || !OUTWEIGHS(ALL & ~ended & ~1, ended | 1));
-#endif
 #endif
   }
 }

@@ -103,7 +103,8 @@ case_addresses_and_localhost() {
     exits 2 "${around[@]}" "${run[@]}" --hosts 10.77.0.9 true
     expect 1 '10.77.0.9 is not among the nodes of .*\(node\[0-2\]\)'
   done
-  meets_by '' "${whole[@]}" "${run[@]}" --rank-table "$samples/rank_table.json"
+  # With this arbitrary distribution, Slurm 22.05's PMIx can leave the ranks in MPI_Init for ever.
+  SLURM_MPI_TYPE=none meets_by tracker "${whole[@]}" "${run[@]}" --rank-table "$samples/rank_table.json"
   exits 2 salloc --quiet --nodelist node1 "$tutti" run --hosts localhost true
   expect 1 'this host, node0, is not among the nodes of this Slurm allocation \(node1\)'
 }

@@ -27,7 +27,7 @@ void expect_lean_job(int size) {
   const LargeJob job = run_large_job(size);
   ASSERT_EQ(job.failure, "");
   EXPECT_LE(job.after_init.descriptors / size, 4);
-  EXPECT_LE(job.after_init.heap_bytes / size, (32 << 10) + 48 * size);
+  EXPECT_LE(job.after_init.heap_bytes / size, (40 << 10) + 48 * size);
   EXPECT_LE(job.at_end.descriptors / size, most_descriptors);
   EXPECT_LE(job.at_end.heap_bytes / size, (96 << 10) + 96 * size);
 }

@@ -220,7 +220,9 @@ bool Circuit::peek(Arrival& arrival) {
 void Circuit::check_head(const Arrival& arrival) {
   const auto& [number, header, message] = arrival;
   heads_check_.reset();
-  if (care_ == Care::resending_and_checksums) {
+  // With a plugin that can use RDMA, the sender's host decides.
+  const bool must_have_checks = resends() && api_.register_memory == nullptr;
+  if (must_have_checks || header.header_check != 0 || header.payload_check != 0) {
     const uint64_t of_header = checksum_of_header(header, number, message.bytes);
     if (header.header_check != static_cast<uint16_t>(of_header))
       lose({TUTTI_ERROR_NETWORK, "a message was damaged on its way"}, true);

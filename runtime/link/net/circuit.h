@@ -25,7 +25,7 @@ class Circuit {
   // Of a message, from 1 in each direction.
   using Number = uint64_t;
 
-  // Both ends must be given the same.
+  // Both ends resend, or neither does.
   enum class Care : uint8_t { none, resending, resending_and_checksums };
 
   struct Payload {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "support/system_files.h"
 #include "support/text.h"
 
 namespace tutti::net {
@@ -16,11 +17,15 @@ constexpr Duration time_to_answer_in = 1s;
 // What stops the first connection is most likely a setting, which the user should hear of soon.
 constexpr Duration patience_at_first = 1s;
 
-// A plugin that registers no memory moves it through the kernel's sockets. RDMA has checksums from end to end.
-Circuit::Care care_for(const Connector::Surroundings& around, int world_rank) {
+// A plugin that registers no memory moves it through the kernel's sockets.
+bool uses_only_sockets(const Plugin& plugin) { return plugin.api().register_memory == nullptr; }
+
+// RDMA has checksums from end to end, and the CPU cannot read a GPU's memory.
+Circuit::Care care_for(const Connector::Surroundings& around, int world_rank, bool is_for_gpu) {
   if (around.roster.is_local(world_rank)) return Circuit::Care::none;
-  return around.plugin.api().register_memory == nullptr ? Circuit::Care::resending_and_checksums
-                                                        : Circuit::Care::resending;
+  return uses_only_sockets(around.plugin) || (!is_for_gpu && !has_rdma_hardware())
+             ? Circuit::Care::resending_and_checksums
+             : Circuit::Care::resending;
 }
 
 }  // namespace
@@ -29,7 +34,7 @@ Connector::Connector(Surroundings& around, int world_rank, bool is_for_gpu)
     : around_(around),
       world_rank_(world_rank),
       is_for_gpu_(is_for_gpu),
-      care_(care_for(around, world_rank)),
+      care_(care_for(around, world_rank, is_for_gpu)),
       can_review_(has_rail_members(around.plugin.api()) && around.plugin.api().review != nullptr),
       multiplexer_(around.plugin, care_, around.control, around.slice_buffers, world_rank) {}
 
@@ -75,8 +80,8 @@ void Connector::notice_changes(Instant now) {
   if (can_review_ && phase_ == Phase::connected) review(now);
   // Sockets fall silent together with the control plane's, which has by now found a way that works.
   const int repairs = around_.control.repairs_of(world_rank_);
-  const bool has_new_way = std::exchange(control_repairs_, repairs) != repairs &&
-                           care_ == Circuit::Care::resending_and_checksums && !local_ip_.empty();
+  const bool has_new_way =
+      std::exchange(control_repairs_, repairs) != repairs && uses_only_sockets(around_.plugin) && !local_ip_.empty();
   if (const std::optional<ConnectionLost> loss = multiplexer_.take_loss(); loss && phase_ == Phase::connected) {
     has_seen_damage_ |= loss->is_damage;
     // A firewall may reset an idle connection any number of times.
@@ -154,7 +159,7 @@ void Connector::set_up(const std::vector<int>& devices, Instant now) try {
   const std::optional<Departure> departure = around_.control.departure_of(world_rank_);
   if (departure && !(departure->kind == Departure::Kind::finalized && has_both_handles)) phase_ = Phase::given_up;
 } catch (const Error& error) {
-  if (!has_ever_connected_ && care_ != Circuit::Care::resending_and_checksums) {
+  if (!has_ever_connected_ && (care_ == Circuit::Care::none || !uses_only_sockets(around_.plugin))) {
     problem_ = error;
   } else {
     futile_time_ += attempt_.lap();

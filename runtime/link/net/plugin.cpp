@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <filesystem>
 
 #include "link/net/encrypted_endpoint.h"
 #include "support/module.h"
 #include "support/quiet_writes.h"
+#include "support/system_files.h"
 #include "support/text.h"
 
 namespace tutti::net {
@@ -16,7 +16,6 @@ constexpr const char* file_prefix = "libtutti-net-";
 constexpr const char* nccl_prefix = "libnccl-net-";
 constexpr const char* nccl_adapter = "libtutti-nccl-adapter.so";
 constexpr std::string_view nccl_file_setting = "TUTTI_NCCL_PLUGIN_FILE";
-constexpr const char* rdma_folder = "/sys/class/infiniband";
 
 // The NCCL plugin that this thread loaded last, for the adapter to ask for in its open.
 thread_local std::string nccl_file;
@@ -48,8 +47,7 @@ std::string alternatives(const Settings& settings) {
 
 // Without RDMA hardware UCX has only TCP, and merely loading it hooks the process's memory calls.
 void require_rdma_hardware() {
-  std::error_code error;
-  if (std::filesystem::is_empty(rdma_folder, error) || error) {
+  if (!has_rdma_hardware()) {
     fail(TUTTI_ERROR_NETWORK, "{} lists no RDMA hardware. Set TUTTI_NET_PLUGIN=ucx to use UCX without it.",
          rdma_folder);
   }
