@@ -1,11 +1,14 @@
-// For how long a rail that has failed is left alone. Each failure that follows soon doubles the time, so a rail that
-// flaps, or passes only short packets, does little harm.
+// When a rail counts as failed, and for how long it is then left alone. Each failure that follows soon doubles the
+// time, so a rail that flaps, or passes only short packets, does little harm.
 #pragma once
 
 #include <algorithm>
 #include <chrono>
 
 namespace tutti::plugin {
+
+// TCP has sent its bytes four times by then, and the traffic can still move within 3 s.
+constexpr std::chrono::milliseconds longest_silence{1450};
 
 class Rest {
  public:

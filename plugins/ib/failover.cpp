@@ -5,8 +5,6 @@
 namespace tutti::ib {
 namespace {
 
-constexpr std::chrono::milliseconds longest_silence{1450};
-
 bool is_out_of_order(Port& port) {
   port.read_events();
   return port.is_down() || port.has_failed();
@@ -77,7 +75,7 @@ bool Failover::review(Rail& rail, bool peer_can_move) {
   if (!peer_can_move) return true;
   const auto silence = rail.sound();
   if (!silence) ways_.at(&port).is_on_trial = false;
-  if (silence >= longest_silence) rail.note_unanswered();
+  if (silence >= plugin::longest_silence) rail.note_unanswered();
   return !silence;
 }
 
