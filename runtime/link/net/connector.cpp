@@ -164,7 +164,14 @@ void Connector::set_up(const std::vector<int>& devices, Instant now) try {
 
 void Connector::listen(const std::vector<int>& devices, const Descriptor& control_socket) {
   const Roster& roster = around_.roster;
-  local_ip_ = roster.is_local(world_rank_) ? "127.0.0.1" : local_address_of(control_socket).text();
+  const std::string last_ip =
+      std::exchange(local_ip_, roster.is_local(world_rank_) ? "127.0.0.1" : local_address_of(control_socket).text());
+  // A plugin that reviews its links names them itself. The complement keeps this warning apart from that of damage.
+  if (!can_review_ && care_ == Circuit::Care::resending_and_checksums && has_ever_connected_ && last_ip != local_ip_ &&
+      around_.damaging_hosts.insert(~roster.of(world_rank_).host).second) {
+    around_.log.write(Level::warn, Subsystem::net, "The link from {} to {} has failed. Its traffic now leaves from {}.",
+                      last_ip, roster.host_name_of(world_rank_), local_ip_);
+  }
   const std::string peer_name = roster.describe(world_rank_);
   const tutti_net_route_t route{devices.data(), static_cast<int>(devices.size()), roster.own_rank < world_rank_ ? 1 : 0,
                                 peer_name.c_str(), local_ip_.c_str()};
