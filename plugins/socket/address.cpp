@@ -2,8 +2,11 @@
 
 #include <fcntl.h>
 #include <ifaddrs.h>
+#include <linux/sockios.h>
 #include <linux/tcp.h>
+#include <net/if.h>
 #include <netdb.h>
+#include <sys/ioctl.h>
 
 #include <bit>
 #include <charconv>
@@ -132,6 +135,13 @@ Interface interface_of(const Address& address) {
   return {};
 }
 
+bool is_down(const std::string& interface, const Descriptor& socket) {
+  if (interface == Interface{}.name) return false;
+  ifreq request{};
+  interface.copy(request.ifr_name, IFNAMSIZ - 1);
+  return ioctl(socket.get(), SIOCGIFFLAGS, &request) == 0 ? (request.ifr_flags & IFF_RUNNING) == 0 : errno == ENODEV;
+}
+
 Descriptor open_socket(const Address& address) {
   Descriptor socket(::socket(address.get()->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (!socket) return socket;
@@ -158,6 +168,19 @@ Descriptor start_connecting(const std::optional<Address>& local, const Address& 
   socket = {};
   errno = error;
   return socket;
+}
+
+void keep_alive(const Descriptor& socket) {
+  const int on = 1, seconds = 1, probes = 3;
+  setsockopt(socket.get(), IPPROTO_TCP, TCP_KEEPIDLE, &seconds, sizeof seconds);
+  setsockopt(socket.get(), IPPROTO_TCP, TCP_KEEPINTVL, &seconds, sizeof seconds);
+  setsockopt(socket.get(), IPPROTO_TCP, TCP_KEEPCNT, &probes, sizeof probes);
+  setsockopt(socket.get(), SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
+}
+
+bool has_delivered(const Descriptor& socket) {
+  int waiting_bytes = 0;
+  return ioctl(socket.get(), SIOCOUTQ, &waiting_bytes) == 0 && waiting_bytes == 0;
 }
 
 }  // namespace tutti::tcp

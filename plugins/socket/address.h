@@ -47,11 +47,17 @@ struct Interface {
 };
 
 Interface interface_of(const Address& address);
+// Switched off, without a carrier, or gone. Any socket serves to ask.
+bool is_down(const std::string& interface, const Descriptor& socket);
 
 // A non-blocking TCP socket, tuned for traffic with `address`. Accepted sockets inherit the tuning of their listener.
 // Empty on failure, with the cause in errno.
 Descriptor open_socket(const Address& address);
 // The same, and it has begun to connect. Without `local`, the routing table chooses.
 Descriptor start_connecting(const std::optional<Address>& local, const Address& remote);
+// Has the kernel ask after the peer once a second while the socket is idle, and end it after 4 s without an answer.
+void keep_alive(const Descriptor& socket);
+// Whether the peer's kernel has all that was written.
+bool has_delivered(const Descriptor& socket);
 
 }  // namespace tutti::tcp

@@ -15,15 +15,14 @@ constexpr Clock::duration longest_call = 1s;
 // After the first rail's proof. One that comes later is found by a probe.
 constexpr Clock::duration patience_with_unknown_rail = 2ms;
 constexpr Clock::duration patience_with_good_rail = 300ms;
+// The rail has carried the hello, so only the peer's thread is late.
+constexpr Clock::duration patience_with_busy_peer = 5s;
 
 }  // namespace
 
 Dialer::Dialer(Endpoint& endpoint, std::span<Endpoint::Local* const> locals, const Handle& own, const Handle& peer,
                std::string peer_name)
-    : host_(endpoint.host()),
-      peer_name_(std::move(peer_name)),
-      hello_{magic_number, peer.token},
-      own_token_(own.token) {
+    : endpoint_(endpoint), peer_name_(std::move(peer_name)), hello_{magic_number, peer.token}, own_token_(own.token) {
   for (const AddressPair& pair : pair_addresses(own, peer)) {
     const size_t ours = pair.own.value_or(own.known_address);
     const Address& local = locals[ours]->address;
@@ -72,6 +71,8 @@ void Dialer::advance(Attempt& attempt, Clock::time_point now) {
     if (attempt.has_reached()) attempt.problem.clear();
     const uint32_t rest_ms = attempt.dials.front().answer.rest_ms;
     if (attempt.is_proven && rest_ms != 0) attempt.rail->rest(now, rest_ms * 1ms);
+  } catch (const OutOfDescriptors&) {
+    throw;
   } catch (const Failure& failure) {
     hang_up();
     attempt.problem = failure.what();
@@ -83,7 +84,10 @@ void Dialer::advance(Attempt& attempt, Clock::time_point now) {
 
 bool Dialer::advance(Dial& dial, const Attempt& attempt) const {
   if (!dial.socket) dial.socket = attempt.rail->dial(attempt.remote.port());
-  if (!dial.socket) throw Failure(error_text(errno));
+  if (!dial.socket) {
+    throw_if_out_of_descriptors(errno);
+    throw Failure(error_text(errno));
+  }
   const int fd = dial.socket.get();
   // While TCP's own handshake runs, send gives EAGAIN; if that fails, it gives the cause.
   while (dial.answer_bytes < sizeof(Answer)) {
@@ -122,26 +126,46 @@ void Dialer::throw_if_hopeless(Clock::time_point now) const {
 
 Clock::duration Dialer::patience_with(const Attempt& attempt, Clock::time_point now) {
   if (attempt.rail->rest_left(now) != 0s) return 0s;
-  const bool is_good = attempt.rail->is_expected_to_work() || attempt.has_reached();
+  const bool is_trusted = attempt.rail->has_worked() || attempt.is_known_to_reach;
+  if (is_trusted && attempt.has_reached() && has_delivered(attempt.dials.front().socket))
+    return patience_with_busy_peer;
+  const bool is_good = attempt.rail->is_expected_to_work() || attempt.has_reached() ||
+                       (attempt.is_known_to_reach && !attempt.rail->has_worked());
   return is_good ? patience_with_good_rail : patience_with_unknown_rail;
 }
 
+// Those that rest serve only where no other works.
+std::vector<Rail*> Dialer::fit_rails(Clock::time_point now) const {
+  std::vector<Rail*> rested, resting;
+  for (const Attempt& attempt : attempts_) {
+    if (attempt.is_proven) (attempt.rail->rest_left(now) == 0s ? rested : resting).push_back(attempt.rail);
+  }
+  return rested.empty() ? resting : rested;
+}
+
 Bundle Dialer::choose(Clock::time_point now) {
-  const auto is_fit = [&](const Attempt& attempt) { return attempt.is_proven && attempt.rail->rest_left(now) == 0s; };
-  const bool has_fit_rail = std::ranges::any_of(attempts_, is_fit);
-  Bundle bundle;
+  Bundle bundle{.inquiry = &endpoint_.inquiry(peer_name_)};
+  const std::vector<Rail*> fit = fit_rails(now), suspects = bundle.inquiry->suspects(fit);
   for (Attempt& attempt : attempts_) {
     Rail& rail = *attempt.rail;
-    if (has_fit_rail ? is_fit(attempt) : attempt.is_proven) {
-      rail.note_taken(host_, attempt.dials.front().socket, peer_name_);
+    const bool is_fit = std::ranges::count(fit, &rail) != 0, is_suspect = std::ranges::count(suspects, &rail) != 0;
+    if (is_fit) {
+      rail.note_working(endpoint_.host(), endpoint_.interface_under(attempt.dials.front().socket).name, peer_name_);
+    } else if (attempt.is_proven && attempt.dials.front().answer.rest_ms != 0) {
+      rail.note_failure(now);
+    } else if (rail.rest_left(now) == 0s && (rail.is_expected_to_work() || attempt.has_reached())) {
+      rail.note_late(now);
+    }
+    if (is_fit && !is_suspect) {
       ++bundle.rails;
       for (Dial& dial : attempt.dials) bundle.sockets.push_back(std::move(dial.socket));
       bundle.rail_of_socket.resize(bundle.sockets.size(), &rail);
     } else {
-      if (rail.is_expected_to_work() || attempt.has_reached()) rail.note_failure(now);
-      rail.note_missed(host_);
-      bundle.spares.push_back({&rail, attempt.remote, rail.revivals()});
+      bundle.spares.push_back({&rail, attempt.remote, rail.revivals(), is_suspect});
     }
+  }
+  for (const SpareRail& spare : bundle.spares) {
+    if (!spare.is_suspect) spare.rail->note_missed(endpoint_.host(), bundle.sockets.front());
   }
   bundle.has_fallback = std::ranges::count_if(attempts_, [](const Attempt& one) { return one.rail->has_worked(); }) > 1;
   for (size_t stream = 0; stream < bundle.sockets.size(); ++stream) {

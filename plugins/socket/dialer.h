@@ -44,9 +44,10 @@ class Dialer {
   bool advance(Dial& dial, const Attempt& attempt) const;
   void throw_if_hopeless(Clock::time_point now) const;
   static Clock::duration patience_with(const Attempt& attempt, Clock::time_point now);
+  std::vector<Rail*> fit_rails(Clock::time_point now) const;
   Bundle choose(Clock::time_point now);
 
-  const tutti_net_host_t& host_;
+  Endpoint& endpoint_;
   std::string peer_name_;
   Hello hello_;
   Token own_token_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <set>
 #include <string_view>
 
 namespace tutti::tcp {
@@ -71,6 +72,25 @@ Listener& Endpoint::listener(Local& local) {
     plugin::note(host_, "listening on " + local.listener->address().text() + " (" + local.interface.name + ")");
   }
   return *local.listener;
+}
+
+const Interface& Endpoint::interface_under(const Descriptor& socket) {
+  return local(Address::bound_to(socket).with_port(0).text().c_str()).interface;
+}
+
+void Endpoint::check_interfaces(const Bundle& bundle) {
+  if (offered_.size() < 2) return;
+  std::set<std::string> in_use;
+  for (const Descriptor& socket : bundle.sockets) in_use.insert(interface_under(socket).name);
+  for (const std::string& name : in_use) was_warned_of_.try_emplace(name, false);
+  for (auto& [name, was_warned_of] : was_warned_of_) {
+    // One that has just come up carries data for up to a second before its flags say so.
+    if (was_warned_of || in_use.contains(name) || !is_down(name, bundle.sockets.front())) continue;
+    was_warned_of = true;
+    plugin::note(host_,
+                 "Interface " + name + " of this host is down. Its traffic takes the other links until it works again.",
+                 TUTTI_NET_LOG_WARN);
+  }
 }
 
 uint32_t Endpoint::streams(const Local& local) const {

@@ -5,6 +5,8 @@
 #include <map>
 #include <optional>
 
+#include "budget.h"
+#include "inquiry.h"
 #include "listener.h"
 #include "rail.h"
 
@@ -28,6 +30,12 @@ class Endpoint {
   Listener& listener(Local& local);
   uint32_t streams(const Local& local) const;
   const tutti_net_host_t& host() const { return host_; }
+  DescriptorBudget& budget() { return budget_; }
+  Inquiry& inquiry(const std::string& peer_name) { return inquiries_[peer_name]; }
+
+  const Interface& interface_under(const Descriptor& socket);
+  // For each new connection. Warns once of each interface that has carried one and is now down.
+  void check_interfaces(const Bundle& bundle);
 
  private:
   const tutti_net_host_t& host_;
@@ -36,6 +44,9 @@ class Endpoint {
   std::map<std::string, Local> locals_;
   std::vector<Local*> offered_;
   std::map<std::string, Rail> rails_;
+  std::map<std::string, Inquiry> inquiries_;
+  std::map<std::string, bool> was_warned_of_;  // For each interface that has carried a connection.
+  DescriptorBudget budget_;
 };
 
 }  // namespace tutti::tcp

@@ -32,14 +32,31 @@ Handshake::Handshake(Endpoint& endpoint, const tutti_net_route_t& route)
       known_local_(endpoint.local(route.local_ip)),
       handle_{.magic = magic_number, .token = random_token()} {
   if (!route.connects) reception_.emplace(endpoint);
-  for (Endpoint::Local* local : endpoint.locals_beside(known_local_)) {
+  for (Endpoint::Local* local : affordable_locals()) {
     try {
       offer(*local);
     } catch (const Failure& failure) {
+      note(failure);
       // Any other address may have gone with its interface.
       if (local == &known_local_) throw Failure("cannot listen for " + describe() + ": " + failure.what());
     }
   }
+}
+
+std::vector<Endpoint::Local*> Handshake::affordable_locals() {
+  std::vector<Endpoint::Local*> locals = endpoint_.locals_beside(known_local_);
+  if (locals.size() == 1) return locals;
+  size_t descriptors = 1;  // That which joins the streams for a sleeper.
+  for (const Endpoint::Local* local : locals)
+    descriptors += endpoint_.streams(*local) + (reception_ && !local->listener ? 1 : 0);
+  if (!endpoint_.budget().allows(descriptors, endpoint_.host())) return {&known_local_};
+  claim_.emplace(endpoint_.budget(), descriptors);
+  return locals;
+}
+
+// The runtime tries again, and that handshake then asks for less.
+void Handshake::note(const Failure& failure) {
+  if (dynamic_cast<const OutOfDescriptors*>(&failure)) endpoint_.budget().note_exhausted();
 }
 
 void Handshake::offer(Endpoint::Local& local) {
@@ -80,6 +97,7 @@ std::optional<Bundle> Handshake::accept(const void* peer_handle, size_t handle_b
   try {
     return reception_->advance(peer.token);
   } catch (const Failure& failure) {
+    note(failure);
     throw Failure("cannot accept " + describe() + ": " + failure.what());
   }
 }
@@ -88,6 +106,9 @@ std::optional<Bundle> Handshake::connect(const void* peer_handle, size_t handle_
   if (!dialer_) dialer_.emplace(endpoint_, locals_, handle_, read_handle(peer_handle, handle_bytes, true), peer_name_);
   try {
     return dialer_->advance();
+  } catch (const OutOfDescriptors& failure) {
+    note(failure);
+    throw Failure("cannot connect to " + describe() + ": " + failure.what());
   } catch (const Failure& failure) {
     throw Failure("cannot connect to " + describe() + ": " + failure.what() +
                   ". If the peer is still running, choose an interface that both hosts share with TUTTI_SOCKET_IFNAME, "

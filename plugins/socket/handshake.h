@@ -18,13 +18,16 @@ class Handshake {
   std::string describe() const;
 
  private:
+  std::vector<Endpoint::Local*> affordable_locals();
   void offer(Endpoint::Local& local);
+  void note(const Failure& failure);
   Handle read_handle(const void* data, size_t bytes, bool from_listener) const;
 
   Endpoint& endpoint_;
   std::string peer_name_;
   Endpoint::Local& known_local_;
   std::vector<Endpoint::Local*> locals_;  // Those in the handle.
+  std::optional<DescriptorBudget::Claim> claim_;
   Handle handle_{};
   std::optional<Reception> reception_;
   std::optional<Dialer> dialer_;

@@ -24,6 +24,7 @@ Descriptor listen_within(const Address& ip, PortRange ports) {
     if (error == 0) return socket;
     if (error != EADDRINUSE && error != EACCES) break;
   }
+  throw_if_out_of_descriptors(error);
   if (ports.first != 0 && (error == EADDRINUSE || error == EACCES)) {
     throw Failure("no port of TUTTI_PORT_RANGE=" + std::to_string(ports.first) + "-" + std::to_string(ports.last) +
                   " is free (" + error_text(error) + "). Widen the range: every rank on a host needs ports of its own");
@@ -62,8 +63,8 @@ void Listener::poll() {
     if (caller.socket) {
       if (!hear(caller)) callers_.push_back(std::move(caller));
       while (callers_.size() > invited_streams_ + spare_callers) callers_.pop_front();
-    } else if (errno == EMFILE || errno == ENFILE) {
-      if (callers_.empty()) throw Failure(error_text(errno));
+    } else if (lacks_descriptors(errno)) {
+      if (callers_.empty()) throw OutOfDescriptors(error_text(errno));
       callers_.pop_front();
     } else if (errno != ECONNABORTED) {
       return;

@@ -77,7 +77,8 @@ Status join(Connection* connection, const void* peer_handle, size_t handle_bytes
                  "connected to " + peer + ", rails: " + std::to_string(bundle->rails) +
                      ", streams: " + std::to_string(bundle->sockets.size()),
                  TUTTI_NET_LOG_DEBUG);
-    connection->watch.emplace(*bundle, peer);
+    connection->endpoint.check_interfaces(*bundle);
+    connection->watch.emplace(connection->endpoint, *bundle, peer);
     connection->channel.emplace(std::move(bundle->sockets), bundle->rails, peer);
     connection->handshake.reset();
     return true;
@@ -86,6 +87,7 @@ Status join(Connection* connection, const void* peer_handle, size_t handle_bytes
 
 Status disconnect(Connection* connection, int drain) {
   if (drain && connection->channel && !connection->channel->drain()) return TUTTI_NET_AGAIN;
+  if (!drain && connection->channel) connection->watch->note_end(connection->channel->streams());
   delete connection;
   return TUTTI_NET_OK;
 }

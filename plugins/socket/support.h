@@ -20,8 +20,20 @@ using Clock = std::chrono::steady_clock;
 
 inline std::string error_text(int error) {
   std::string text = plugin::errno_text(error);
-  if (error == EMFILE) text += "; raise `ulimit -n` or lower TUTTI_SOCKET_STREAMS";
+  if (error == EMFILE)
+    text += "; raise `ulimit -n`, name fewer interfaces in TUTTI_SOCKET_IFNAME or lower TUTTI_SOCKET_STREAMS";
   return text;
+}
+
+// The fault of this process, and so of no rail.
+struct OutOfDescriptors : Failure {
+  using Failure::Failure;
+};
+
+inline bool lacks_descriptors(int error) { return error == EMFILE || error == ENFILE; }
+
+inline void throw_if_out_of_descriptors(int error) {
+  if (lacks_descriptors(error)) throw OutOfDescriptors(error_text(error));
 }
 
 inline bool would_block(int error) { return error == EAGAIN || error == EINTR; }

@@ -120,13 +120,18 @@ add_second_link() {
   limit eth1 200mbit
 }
 
-# fail_over INTERFACE OTHER FAULT...: traffic leaves the first for the other. Nothing else is warned of.
+# Patterns for what the first host says: link_fails INTERFACE where its own end is up, and is_down INTERFACE.
+link_fails() { echo "socket: The link to rank 1 .* has failed .* $1 is up here"; }
+is_down() { echo "socket: Interface $1 of this host is down"; }
+
+# fail_over INTERFACE OTHER WARNING FAULT...: traffic leaves the first for the other. The first host warns of no more.
 fail_over() {
   await_data_on "$1" "$2"
-  "${@:3}"
-  await 1 "warn net: socket: The link from $1 .* has failed"
+  "${@:4}"
+  await 1 "^node0.* warn net: $3"
   await_data_on "$2"
-  expect 1 'warn net'
+  output=$(<"$log")
+  expect 1 '^node0.* warn net'
 }
 
 # The control plane takes eth0. The other addresses are each host's own bridge, and a network that drops everything.
@@ -148,34 +153,44 @@ case_a_slow_link_gets_little_data() {
   add_second_link
   limit eth1 2mbit
   start_ranks steps
-  await_data_on eth0{,,,}
-  (($(sent_on eth1) * 8 < $(sent_on eth0))) || fail "eth0 has sent $(sent_on eth0) bytes, and eth1 $(sent_on eth1)"
+  # On a busy machine it takes longer to learn the speeds.
+  local fast slow tries
+  for ((tries = 0; ; ++tries)); do
+    fast=$(sent_on eth0) slow=$(sent_on eth1)
+    await_data_on eth0{,,,}
+    fast=$(($(sent_on eth0) - fast)) slow=$(($(sent_on eth1) - slow))
+    ((slow * 8 >= fast)) || break
+    ((tries < 4)) || fail "eth0 has sent $fast bytes, and eth1 $slow"
+  done
   finish_ranks
 }
 
 case_traffic_leaves_the_first_interface_while_it_is_down() {
   add_second_link
   start_ranks steps
-  fail_over eth0 eth1 ip link set eth0 down
+  fail_over eth0 eth1 "$(is_down eth0)" ip link set eth0 down
   ip link set eth0 up
   await_data_on eth0
   finish_ranks
+  expect 0 '^node1.* warn net'
 }
 
 case_traffic_leaves_the_second_interface_while_it_drops_packets() {
   add_second_link
   start_ranks steps
-  fail_over eth1 eth0 filter 'iifname eth1 drop'
+  fail_over eth1 eth0 "$(link_fails eth1)" filter 'iifname eth1 drop'
   heal
   await_data_on eth1
   finish_ranks
+  expect 0 '^node1.* warn net'
 }
 
 slow_interface_fails_while_the_job_is_idle() {
   add_second_link
   PAUSE_FILE=$work/pause start_ranks until-told
   fail_while_idle() { touch pause && sleep 1 && on node1 ip link set eth0 down && sleep 3 && rm pause; }
-  fail_over eth0 eth1 fail_while_idle
+  fail_over eth0 eth1 "$(link_fails eth0)" fail_while_idle
+  expect 1 "^node1.* warn net: $(is_down eth0)"
   on node1 ip link set eth0 up
   await_data_on eth0
   finish
@@ -184,11 +199,11 @@ slow_interface_fails_while_the_job_is_idle() {
 slow_interfaces_fail_in_turn() {
   add_second_link
   start_ranks steps
-  fail_over eth0 eth1 filter 'iifname eth0 drop'
+  fail_over eth0 eth1 "$(link_fails eth0)" filter 'iifname eth0 drop'
   heal
   await_data_on eth0
   ip link set eth1 down
-  await 1 'warn net: socket: The link from eth1 '
+  await 1 "^node0.* warn net: $(is_down eth1)"
   finish_ranks
 }
 
@@ -196,7 +211,7 @@ slow_link_that_passes_only_short_packets_is_left() {
   add_second_link
   filter 'oifname eth1 meta length > 1000 drop' postrouting
   start_ranks steps
-  await 1 'warn net: socket: The link from eth1 '
+  await 1 "warn net: $(link_fails eth1)"
   await_data_on eth0{,,,,,,,}
   finish_ranks
 }
@@ -206,10 +221,10 @@ slow_resting_link_is_taken_when_the_other_fails() {
   add_second_link
   filter 'oifname eth0 meta length > 1000 drop' postrouting
   start_ranks steps
-  await 4 'socket: The link from eth0 .* has failed'
+  await 4 "$(link_fails eth0)"
   heal
   filter 'iifname eth1 drop'
-  await 1 'warn net: socket: The link from eth1 '
+  await 1 "warn net: $(link_fails eth1)"
   finish_ranks
 }
 
@@ -235,7 +250,7 @@ slow_traffic_follows_the_control_plane_between_routed_networks() {
   TUTTI_SOCKET_IFNAME=routed start_ranks steps
   await_data_on routed0
   filter 'iifname routed0 drop'
-  await 1 'warn net: socket: The link from routed0 '
+  await 1 "warn net: $(link_fails routed0)"
   await_data_on routed1
   heal
   await_data_on routed0
@@ -254,6 +269,72 @@ slow_resets_name_no_interface() {
   finish_ranks
   expect some 'Connected again'
   expect 0 'warn net'
+}
+
+# link_is_left_and_named INTERFACE ADDRESS RULE
+link_is_left_and_named() {
+  add_second_link
+  start_ranks steps
+  await_data_on eth0 eth1
+  filter "iifname $1 $3"
+  await 1 "warn net: socket: The link to rank 1 .* at $2 keeps resetting connections or changing their bytes"
+  finish_ranks
+  expect 1 'warn net: socket'
+}
+
+slow_link_that_keeps_resetting_is_left() {
+  link_is_left_and_named eth1 10.78.0.2 'meta length > 1000 reject with tcp reset'
+}
+
+# The first link is the last to be suspected.
+slow_link_that_keeps_flipping_bits_is_left() {
+  link_is_left_and_named eth0 10.77.0.2 'meta length > 1400 @th,8000,8 set @th,8000,8 ^ 1'
+}
+
+# The next connection goes without the link, which answers again by the time that it is probed.
+slow_link_that_is_late_once_is_not_named() {
+  add_second_link
+  start_ranks steps
+  await_data_on eth0 eth1
+  await_lifelines
+  filter 'iifname eth1 tcp flags & syn != 0 limit rate 1/hour burst 1 packets drop'
+  # The peer ignores a reset that is overtaken by data, so one may not do.
+  filter 'iifname eth1 meta length > 1000 reject with tcp reset'
+  await 2 'Connected again'
+  heal
+  await_data_on eth1{,}
+  finish_ranks
+  expect 0 'warn net'
+}
+
+# A sender that faces a full window would take long to notice.
+slow_paused_receiver_notices_a_failed_link() {
+  add_second_link
+  start_ranks until-told
+  await_data_on eth0 eth1
+  kill -STOP "$(pid_of 1)"
+  filter 'iifname eth1 drop'
+  filter 'oifname eth1 drop' postrouting
+  local tries
+  for ((tries = 0; $(on node1 ss -Htn state established dst 10.78.0.1 | wc -l) != 0; ++tries)); do
+    ((tries < 600)) || fail "the paused rank keeps its stream"
+    sleep 0.1
+  done
+  kill -CONT "$(pid_of 1)"
+  await 1 "warn net: $(link_fails eth1)"
+  await_data_on eth0
+  finish
+}
+
+slow_few_descriptors_mean_fewer_links() {
+  local link
+  for link in {1..6}; do add_network "eth$link" "10.8$link.0.1/24" "10.8$link.0.2/24"; done
+  # shellcheck disable=SC2016 # The dollar is for that shell.
+  TUTTI_SOCKET_STREAMS=4 in_background bash -c 'ulimit -n 32 && exec "$@"' - "${on_both_hosts[@]}" steps
+  await 2 runs
+  finish_ranks
+  expect some 'warn net: socket: Some connections use only one interface.*TUTTI_SOCKET_IFNAME'
+  expect 0 'has failed'
 }
 
 if [[ $2 == slow_* ]]; then "$2"; else "case_$2"; fi
