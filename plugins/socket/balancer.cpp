@@ -13,6 +13,9 @@ constexpr double memory_us = 500'000;
 constexpr double first_bytes = 32 << 10;
 // A stream that was left out starts anew after so many times the time that it took. Trying it then costs about 1%.
 constexpr double pause_per_time_at_work = 100;
+// One delayed acknowledgement can make a good stream look slow. So where its last round trip was fast, the pause is
+// no longer than this, which doubles each time.
+constexpr double first_pause_us = 500'000;
 constexpr double longest_pause_us = 30e6;
 
 // A full window means either that the peer is not reading, which says nothing of the link, or that a slow link has a
@@ -45,9 +48,14 @@ void Balancer::read_gauges() {
   }
 }
 
-Balancer::PerStream Balancer::speeds() const {
+double Balancer::best_speed() const {
   double best = 1;
   for (const Gauge& gauge : gauges_) best = std::max(best, gauge.bytes / (gauge.microseconds + 1000));
+  return best;
+}
+
+Balancer::PerStream Balancer::speeds() const {
+  const double best = best_speed();
   PerStream speeds{};
   for (size_t i = 0; i < streams_.size(); ++i) {
     speeds[i] = (gauges_[i].bytes + first_bytes) / (gauges_[i].microseconds + first_bytes / best);
@@ -92,7 +100,11 @@ void Balancer::note_stripe(size_t stream, uint32_t bytes) {
     const Clock::time_point now = Clock::now();
     if (!gauge.left_out_since) gauge.left_out_since = now;
     const std::chrono::duration<double, std::micro> pause = now - *gauge.left_out_since;
-    if (pause.count() > std::min(pause_per_time_at_work * gauge.microseconds, longest_pause_us)) gauge = {gauge.last};
+    const bool was_fast = static_cast<double>(gauge.last.bytes_per_second) >= 1e6 * best_speed() / 4;
+    const double limit_us =
+        was_fast ? std::min(std::ldexp(first_pause_us, gauge.restarts), longest_pause_us) : longest_pause_us;
+    if (pause.count() > std::min(pause_per_time_at_work * gauge.microseconds, limit_us))
+      gauge = {gauge.last, gauge.restarts + (limit_us < longest_pause_us ? 1 : 0)};
   }
 }
 

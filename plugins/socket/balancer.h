@@ -23,6 +23,7 @@ class Balancer {
  private:
   struct Gauge {
     OutputState last;
+    int restarts = 0;
     int64_t stripes_end = 0;  // In the stream's bytes.
     bool is_measuring = false;
     std::optional<Clock::time_point> left_out_since;
@@ -34,6 +35,7 @@ class Balancer {
   using PerStream = std::array<double, max_streams>;
 
   void read_gauges();
+  double best_speed() const;  // In bytes per microsecond.
   PerStream speeds() const;
   double backlog_of(size_t stream) const;
   PerStream shares(double payload_bytes) const;
