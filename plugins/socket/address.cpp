@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <ifaddrs.h>
+#include <linux/ethtool.h>
 #include <linux/sockios.h>
 #include <linux/tcp.h>
 #include <net/if.h>
@@ -139,7 +140,12 @@ bool is_down(const std::string& interface, const Descriptor& socket) {
   if (interface == Interface{}.name) return false;
   ifreq request{};
   interface.copy(request.ifr_name, IFNAMSIZ - 1);
-  return ioctl(socket.get(), SIOCGIFFLAGS, &request) == 0 ? (request.ifr_flags & IFF_RUNNING) == 0 : errno == ENODEV;
+  if (ioctl(socket.get(), SIOCGIFFLAGS, &request) != 0) return errno == ENODEV;
+  if ((request.ifr_flags & IFF_RUNNING) != 0) return false;
+  // That flag follows the carrier by up to a second, so the driver has the last word.
+  ethtool_value carrier{.cmd = ETHTOOL_GLINK};
+  request.ifr_data = reinterpret_cast<char*>(&carrier);
+  return ioctl(socket.get(), SIOCETHTOOL, &request) != 0 || carrier.data == 0;
 }
 
 Descriptor open_socket(const Address& address) {

@@ -84,7 +84,6 @@ void Endpoint::check_interfaces(const Bundle& bundle) {
   for (const Descriptor& socket : bundle.sockets) in_use.insert(interface_under(socket).name);
   for (const std::string& name : in_use) was_warned_of_.try_emplace(name, false);
   for (auto& [name, was_warned_of] : was_warned_of_) {
-    // One that has just come up carries data for up to a second before its flags say so.
     if (was_warned_of || in_use.contains(name) || !is_down(name, bundle.sockets.front())) continue;
     was_warned_of = true;
     plugin::note(host_,
