@@ -7,6 +7,7 @@
 #include <csignal>
 #include <filesystem>
 #include <fstream>
+#include <mutex>
 #include <set>
 #include <sstream>
 #include <thread>
@@ -17,6 +18,14 @@
 
 namespace tutti::test {
 namespace {
+
+// Sanitizers replace malloc, whose first use from several threads at once then aborts.
+long heap_in_use() {
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  const struct mallinfo2 heap = mallinfo2();
+  return static_cast<long>(heap.uordblks + heap.hblkhd);
+}
 
 // Of this process, and so of all ranks that are its threads.
 struct Holdings {
@@ -40,7 +49,7 @@ struct Holdings {
   int slots = 0;
   long mappings = 0;
   long descriptors = std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
-  long heap_bytes = static_cast<long>(mallinfo2().uordblks + mallinfo2().hblkhd);
+  long heap_bytes = heap_in_use();
 };
 
 tutti_result_t sum_on_boards(tutti_group_t group, size_t count = 3000) {

@@ -87,7 +87,8 @@ class Lifetime : public TwoEndpoints {
     const long descriptors = open_descriptors(), heap = heap_bytes();
     const int cycles = options.cycles ? options.cycles : default_cycles;
     for (int i = 0; i < cycles; ++i) cycle(i);
-    EXPECT_LE(open_descriptors(), descriptors);
+    // UCX may not have closed the last few sockets yet. A leak would cost one for each cycle.
+    EXPECT_LE(open_descriptors(), descriptors + 4);
     // The constant covers malloc's caches; the smallest leak costs 32 bytes a cycle.
     EXPECT_LE(heap_bytes() - heap, 16'384 + 8L * cycles);
   }

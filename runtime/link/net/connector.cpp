@@ -172,7 +172,7 @@ void Connector::listen(const std::vector<int>& devices, const Descriptor& contro
   const std::string last_ip =
       std::exchange(local_ip_, roster.is_local(world_rank_) ? "127.0.0.1" : local_address_of(control_socket).text());
   // A plugin that reviews its links names them itself. The complement keeps this warning apart from that of damage.
-  if (!can_review_ && care_ == Circuit::Care::resending_and_checksums && has_ever_connected_ && last_ip != local_ip_ &&
+  if (!can_review_ && uses_only_sockets(around_.plugin) && has_ever_connected_ && last_ip != local_ip_ &&
       around_.damaging_hosts.insert(~roster.of(world_rank_).host).second) {
     around_.log.write(Level::warn, Subsystem::net, "The link from {} to {} has failed. Its traffic now leaves from {}.",
                       last_ip, roster.host_name_of(world_rank_), local_ip_);
