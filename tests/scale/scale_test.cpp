@@ -1,5 +1,7 @@
 // What a rank holds in a large job, and after many groups have come and gone.
+#include <functional>
 #include <numeric>
+#include <optional>
 #include <set>
 #include <thread>
 
@@ -90,25 +92,35 @@ TEST(LargeJobs, ShrinkOverFewConnectionsAlsoWithoutTheRootAndInnerNodes) {
   });
 }
 
+// What the process gains over 500 cycles that follow a warm-up. Only rank 0 gets an answer.
+std::optional<Usage> growth_over_cycles(const Rank& self, const std::function<void(int)>& run_cycle) {
+  Usage warm;
+  for (int cycle = 0; cycle < 600; ++cycle) {
+    run_cycle(cycle);
+    if (testing::Test::HasFatalFailure()) return std::nullopt;
+    if (cycle != 100) continue;
+    self.meet();
+    if (self.rank == 0) warm = Usage::now();
+    self.meet();
+  }
+  self.meet();
+  std::optional<Usage> growth;
+  if (self.rank == 0) growth = Usage::now() - warm;
+  self.meet();
+  return growth;
+}
+
 TEST(GroupCycles, OfShrinksLeaveNothingBehind) {
   run({.size = 3}, [](const Rank& self) {
-    Usage warm;
-    for (int cycle = 0; cycle < 600; ++cycle) {
+    const std::optional<Usage> growth = growth_over_cycles(self, [&](int) {
       tutti_group_t group = nullptr, survivors = nullptr;
       ASSERT_OK(tutti_group_split(self.world, 0, 0, &group));
       ASSERT_OK(tutti_group_shrink(group, &survivors));
       ASSERT_OK(tutti_group_destroy(group));
       ASSERT_OK(tutti_group_destroy(survivors));
-      if (cycle != 100) continue;
-      self.meet();
-      if (self.rank == 0) warm = Usage::now();
-      self.meet();
-    }
-    self.meet();
-    if (self.rank == 0) {
-      EXPECT_LE((Usage::now() - warm).heap_bytes, 128 << 10);
-    }
-    self.meet();
+    });
+    if (!growth) return;
+    EXPECT_LE(growth->heap_bytes, 128 << 10);
   });
 }
 
@@ -116,28 +128,19 @@ TEST(GroupCycles, OfShrinksLeaveNothingBehind) {
 TEST(GroupCycles, LeaveNothingBehind) {
   run({.size = 3}, [](const Rank& self) {
     const std::vector<int> ranks = ranks_below(self.size);
-    Usage warm;
-    for (int cycle = 0; cycle < 600; ++cycle) {
+    const std::optional<Usage> growth = growth_over_cycles(self, [&](int cycle) {
       tutti_group_t group = nullptr;
       const std::string name(cycle % 3 == 0 ? 415 : 1, 'g');
       ASSERT_OK(cycle % 2 == 0 ? tutti_group_create(name.c_str(), ranks.data(), self.size, &group)
                                : tutti_group_split(self.world, 0, 0, &group));
       ASSERT_EQ(exercise({.count = cycle % 5 == 0 ? 9001U : 3U}, group), "");
       ASSERT_OK(tutti_group_destroy(group));
-      if (cycle != 100) continue;
-      self.meet();
-      if (self.rank == 0) warm = Usage::now();
-      self.meet();
-    }
-    self.meet();
-    if (self.rank == 0) {
-      // Up to four spare rings in each direction may come late.
-      const Usage growth = Usage::now() - warm;
-      EXPECT_LE(growth.descriptors, 4);
-      EXPECT_LE(growth.mappings, 48);
-      EXPECT_LE(growth.heap_bytes, 32 << 10);
-    }
-    self.meet();
+    });
+    if (!growth) return;
+    // Up to four spare rings in each direction may come late.
+    EXPECT_LE(growth->descriptors, 4);
+    EXPECT_LE(growth->mappings, 48);
+    EXPECT_LE(growth->heap_bytes, 32 << 10);
   });
 }
 
