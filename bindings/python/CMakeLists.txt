@@ -26,6 +26,8 @@ target_compile_options(tutti_python PRIVATE $<$<CONFIG:Release>:-O2>)
 target_compile_options(nanobind-static PRIVATE -w)
 set_target_properties(tutti_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN/lib")
 
+add_subdirectory(../torch torch)
+
 if(SKBUILD)
   install(TARGETS tutti_python LIBRARY DESTINATION .)
   # A wheel cannot hold links, and would hold a copy for each of the library's names.
@@ -35,7 +37,7 @@ endif()
 
 file(MAKE_DIRECTORY ${package})
 file(GLOB sources CONFIGURE_DEPENDS tutti/*)
-list(FILTER sources EXCLUDE REGEX "__pycache__")
+list(FILTER sources EXCLUDE REGEX "__pycache__|/torch$")
 foreach(source IN LISTS sources ITEMS ${PROJECT_BINARY_DIR}/bin ${PROJECT_BINARY_DIR}/lib ${PROJECT_SOURCE_DIR}/runtime/include)
   cmake_path(GET source FILENAME name)
   file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)

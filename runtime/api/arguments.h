@@ -21,7 +21,8 @@ class Arguments {
   // The type comes first.
   Arguments& type(tutti_type_t type) {
     check_type(type);
-    call_.type = type;
+    call_.type = unlabeled(type);
+    call_.label = static_cast<uint8_t>(type >> 16);
     return *this;
   }
   Arguments& op(tutti_op_t op);

@@ -28,6 +28,7 @@ struct Call {
   Reduction reduction;
   int root = 0;
   bool in_place = false;
+  uint8_t label = 0;  // Of the type.
   // Uneven calls only, for a buffer with a block for each rank.
   Blocks in_blocks;
   Blocks out_blocks;
@@ -62,7 +63,7 @@ inline Signature signature_of(const Call& call, const Ticket& ticket) {
                       call.count,
                       static_cast<uint32_t>(call.root),
                       call.kind,
-                      static_cast<uint8_t>(call.type),
+                      Signature::packed(TUTTI_LABELED(call.type, call.label)),
                       static_cast<uint8_t>(call.reduction.op),
                       0,
                       static_cast<uint8_t>(ticket.refusals % 128)};

@@ -1,6 +1,8 @@
 // What a message says about the call that sent it. The receiver compares it with its own before it uses any data.
 #pragma once
 
+#include <tutti/tutti.h>
+
 #include <cstdint>
 #include <cstring>
 #include <exception>
@@ -17,11 +19,16 @@ struct Signature {
   uint64_t count = 0;   // As passed. Where only two ranks know it, theirs; where all know all counts, the total.
   uint32_t detail = 0;  // The root, a digest of all the counts, or a tag.
   CallKind kind = CallKind::all_reduce;
-  uint8_t type = 0;
+  uint8_t type = 0;  // From `packed`.
   uint8_t op = 0;
   uint8_t on_device : 1 = 0;
   // How many collectives were refused before it, wrapped. One refusal may stand for several of a peer's calls.
   uint8_t refusals : 7 = 0;
+
+  static_assert(TUTTI_TYPE_COUNT <= 16);
+  static constexpr uint8_t packed(tutti_type_t labeled) { return static_cast<uint8_t>(labeled | labeled >> 12); }
+  tutti_type_t plain_type() const { return type % 16; }
+  int label() const { return type / 16; }
 
   uint32_t root() const { return detail % (1U << root_bits); }
 

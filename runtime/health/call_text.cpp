@@ -39,7 +39,7 @@ Difference first_difference(const Signature& a, const Signature& b) {
   }
   if (a.kind != b.kind)
     return {fmt::format("called {}", name_of(a.kind)), fmt::format("called {}", name_of(b.kind)), same_order};
-  if (a.type != b.type) return passed("type", type_name(a.type), type_name(b.type));
+  if (a.type != b.type) return passed("type", describe_type(a), describe_type(b));
   if (a.op != b.op) return passed("operator", op_name(a.op), op_name(b.op));
   if (all_know_counts) {
     return {fmt::format("passed counts that add up to {}", a.count),
@@ -61,6 +61,11 @@ std::string describe_tag(const Signature& call) {
 }
 
 }  // namespace
+
+std::string describe_type(const Signature& call) {
+  const char* name = type_name(call.plain_type());
+  return call.label() == 0 ? name : fmt::format("{} with label {}", name, call.label());
+}
 
 std::string describe_call(const Signature& call, const std::string& group) {
   return fmt::format("{} #{}{} on group \"{}\"", name_of(call.kind), call.sequence, describe_tag(call), group);

@@ -9,6 +9,9 @@
 
 namespace tutti {
 
+// Such as `uint8 with label 1`.
+std::string describe_type(const Signature& call);
+
 // Such as `all_reduce #42 on group "tensor"`.
 std::string describe_call(const Signature& call, const std::string& group);
 // The same, but a transfer is named as a send or receive, with its tag,

@@ -42,11 +42,11 @@ std::string describe_deed(const Camp& camp, std::span<const Camp> camps) {
   std::vector<std::string> parts;
   if (all_know_counts && (differ(&Signature::detail) || differ(&Signature::count))) {
     parts.push_back(
-        fmt::format("counts (checksum {:08x}) that add up to {} {}", call.detail, call.count, type_name(call.type)));
+        fmt::format("counts (checksum {:08x}) that add up to {} {}", call.detail, call.count, describe_type(call)));
   } else if (has_private_counts && differ(&Signature::type)) {
-    parts.push_back(fmt::format("type {}", type_name(call.type)));
+    parts.push_back(fmt::format("type {}", describe_type(call)));
   } else if (!has_private_counts && (differ(&Signature::count) || differ(&Signature::type))) {
-    parts.push_back(fmt::format("{} {}", call.count, type_name(call.type)));
+    parts.push_back(fmt::format("{} {}", call.count, describe_type(call)));
   }
   if (differ(&Signature::op)) parts.push_back(fmt::format("operator {}", op_name(call.op)));
   if (!all_know_counts && differ(&Signature::root)) parts.push_back(fmt::format("root {}", call.root()));

@@ -148,7 +148,7 @@ Json& put_call(Json& place, const Signature& call) {
   make_object(place, {{"call", name_of(call.kind)},
                       {"sequence", call.sequence},
                       {"count", call.count},
-                      {"type", type_name(call.type)},
+                      {"type", type_name(call.plain_type())},
                       {"op", op_name(call.op)},
                       {"root", has_tag ? 0 : call.detail},
                       {"gpu", call.on_device != 0}});

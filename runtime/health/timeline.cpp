@@ -54,7 +54,7 @@ void Timeline::add_call(const Signature& call, const std::string& group, int64_t
       began_ns,
       event_text(
           {{"ph", "X"}, {"name", name_of(call.kind)}, {"pid", row_}, {"tid", gettid()}, {"dur", microseconds}},
-          {{"group", group}, {"sequence", call.sequence}, {"count", call.count}, {"type", type_name(call.type)}}));
+          {{"group", group}, {"sequence", call.sequence}, {"count", call.count}, {"type", type_name(call.plain_type())}}));
   const std::lock_guard lock(mutex_);
   add(event);
   if (pending_.size() >= next_flush_bytes_) flush({});

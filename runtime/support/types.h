@@ -47,11 +47,12 @@ inline constexpr std::array<const char*, limb_sum> op_names{
     "sum",         "prod", "min", "max", "avg", "band", "bor", "bxor", "premul_sum", "wrapping_avg", "user_commutative",
     "user_ordered"};
 
-constexpr bool is_type(tutti_type_t type) { return type >= 0 && type < TUTTI_TYPE_COUNT; }
-constexpr bool is_integer(tutti_type_t type) { return type <= TUTTI_UINT64; }
-constexpr size_t type_bytes(tutti_type_t type) { return type_table[static_cast<size_t>(type)].bytes; }
+constexpr tutti_type_t unlabeled(tutti_type_t type) { return type & ~TUTTI_LABELED(0, 15); }
+constexpr bool is_type(tutti_type_t type) { return type >= 0 && unlabeled(type) < TUTTI_TYPE_COUNT; }
+constexpr bool is_integer(tutti_type_t type) { return unlabeled(type) <= TUTTI_UINT64; }
+constexpr size_t type_bytes(tutti_type_t type) { return type_table[static_cast<size_t>(unlabeled(type))].bytes; }
 constexpr const char* type_name(tutti_type_t type) {
-  return is_type(type) ? type_table[static_cast<size_t>(type)].name : "an unknown type";
+  return is_type(type) ? type_table[static_cast<size_t>(unlabeled(type))].name : "an unknown type";
 }
 constexpr bool is_built_in(tutti_op_t op) { return (op >= 0 && op < TUTTI_OP_COUNT) || op == TUTTI_WRAPPING_AVG; }
 constexpr const char* op_name(tutti_op_t op) {

@@ -256,6 +256,7 @@ extern "C" TUTTI_API const test::EmulatedProbe tutti_test_probe{
     .bytes_ever_allocated = [] { return bytes_ever_allocated.load(); },
     .allocated_bytes = [] { return allocated_bytes.load(); },
     .branch_capture = [](void* handle, void* branch) { stream_of(branch).begin_capture(stream_of(handle).capture()); },
+    .enqueue = [](void* handle, std::function<void()> work) { stream_of(handle).add({std::move(work)}); },
 };
 
 }  // namespace tutti::emulated

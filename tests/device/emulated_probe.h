@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <functional>
 
 #include "gpu/launches.h"
 
@@ -33,6 +34,8 @@ struct EmulatedProbe {
   size_t (*allocated_bytes)();  // By Tutti, and not yet released.
   // Before the stream's capture has any work: `branch` is captured into the same graph, until its own end_capture.
   void (*branch_capture)(void* stream, void* branch);
+  // Work of the host's in a stream's order, as a framework's own kernels, copies and events are.
+  void (*enqueue)(void* stream, std::function<void()> work);
 };
 
 }  // namespace tutti::test

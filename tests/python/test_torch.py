@@ -1,8 +1,7 @@
-"""The backend "tutti" of torch.distributed: its calls, groups and faults, and how it is compiled."""
+"""The backend "tutti" of torch.distributed: its calls, groups and faults."""
 
 import concurrent.futures
 import datetime
-import multiprocessing
 import os
 import signal
 import time
@@ -15,8 +14,8 @@ import jobs
 import torch_collectives
 import torch_order
 import torch_transfers
-from torch_jobs import DIED, join, on_ranks, passes_on_ranks
-from tutti.torch import BuildError, _build
+from torch_jobs import DIED, join, on_ranks, passes_on_ranks, sum_of_ranks
+from tutti.torch import _native
 
 SHORT = datetime.timedelta(milliseconds=200)
 
@@ -33,12 +32,6 @@ def test_calls(checks, settings):
                 check(rank)
 
     passes_on_ranks(torch_collectives.SIZE, body, **settings)
-
-
-def sum_of_ranks(group=None):
-    total = torch.tensor(dist.get_rank())
-    dist.all_reduce(total, group=group)
-    return total.item()
 
 
 def open_resources():
@@ -281,60 +274,13 @@ def test_a_tracker_that_cannot_start_fails_every_rank():
     passes_on_ranks(2, body, backend=None, TUTTI_PORT_RANGE="many")
 
 
-@pytest.fixture
-def compiler(tmp_path, monkeypatch):
-    """Makes an empty cache, and a compiler of shell commands that find their output in $out."""
-    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path / "cache"))
-    monkeypatch.setenv("CXX", f"sh {tmp_path}/compiler")
-    return lambda commands: (tmp_path / "compiler").write_text(f"for out; do :; done; cd {tmp_path}; {commands}")
-
-
-def build_in_processes(count):
-    processes = [multiprocessing.get_context("fork").Process(target=_build.build) for _ in range(count)]
-    for process in processes:
-        process.start()
-    for process in processes:
-        process.join()
-    return [process.exitcode for process in processes]
-
-
-def test_one_of_many_ranks_compiles_even_after_one_was_killed_at_it(compiler, tmp_path):
-    compiler('echo half > "$out"; kill -9 $PPID')
-    assert build_in_processes(1) == [-signal.SIGKILL]
-    assert not _build.module_path().exists()
-    compiler('echo run >> runs; sleep 0.2; echo whole > "$out"')
-    assert build_in_processes(3) == [0, 0, 0]
-    assert (tmp_path / "runs").read_text() == "run\n"
-    assert _build.build().read_text() == "whole\n"
-    assert not list(tmp_path.rglob("*.partial"))
-    with pytest.raises(BuildError, match=r"Delete .* to rebuild it"):
-        _build.load()
-
-
-def test_another_version_or_source_gets_its_own_binary(monkeypatch, tmp_path):
-    paths = {_build.module_path()}
-    monkeypatch.setattr(torch, "__version__", "2.99.0")
-    paths.add(_build.module_path())
-    monkeypatch.setattr(_build, "SOURCES", tmp_path)
-    for text in ("one", "two"):
-        (tmp_path / "module.cpp").write_text(text)
-        paths.add(_build.module_path())
-    assert len(paths) == 4
-
-
-def test_what_keeps_it_from_compiling_is_named(compiler, monkeypatch):
-    def fails_with(words):
-        with pytest.raises(BuildError, match=words):
-            _build.build()
-
-    compiler("echo no such member >&2; exit 1")
-    fails_with("(?s)does not compile.*no such member")
-    monkeypatch.setenv("CXX", "absent++")
-    fails_with(r"'absent\+\+' is missing. Install g\+\+")
-    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", f"{__file__}/cache")
-    fails_with("Set TORCH_EXTENSIONS_DIR")
-    monkeypatch.setattr(torch, "__version__", "2.9.1+cpu")
-    fails_with("needs PyTorch 2.13")
+@pytest.mark.parametrize(
+    ("version", "words"), [("2.8.0+cpu", r"needs PyTorch 2\.9 or newer"), ("2.99.1", r"built for PyTorch 2\.\d.*pip install")]
+)
+def test_a_pytorch_without_a_backend_gets_the_remedy(version, words, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", version)
+    with pytest.raises(ImportError, match=words):
+        _native.load()
 
 
 @pytest.mark.slow

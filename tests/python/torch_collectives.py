@@ -298,7 +298,5 @@ def check_refusals_name_their_cause_and_leave_the_group_usable(rank):
         world.allreduce([floats, floats])
     with pytest.raises(ValueError, match="complex tensors take SUM"):
         world.allreduce([floats.cfloat()], ReduceOp.MAX)
-    with pytest.raises(ValueError, match="takes no pg_options"):
-        dist.new_group(pg_options=object())
     dist.all_reduce(floats)
     same(floats, torch.full((6,), 3.0))

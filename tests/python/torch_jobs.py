@@ -17,8 +17,15 @@ ENVIRONMENT = {**jobs.SETTINGS, "GLOO_SOCKET_IFNAME": "lo"}
 DIED = "died"
 
 
-def join(backend, store, rank, size, seconds=60):
-    dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=datetime.timedelta(0, seconds))
+def join(backend, store, rank, size, seconds=60, **options):
+    timeout = datetime.timedelta(seconds=seconds)
+    dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout, **options)
+
+
+def sum_of_ranks(group=None):
+    total = torch.tensor(dist.get_rank())
+    dist.all_reduce(total, group=group)
+    return total.item()
 
 
 def on_ranks(size, body, backend="tutti", seconds=60, **environment):

@@ -87,11 +87,11 @@ def check_negative_tags_are_tags_of_their_own(rank):
 
 def check_a_receive_of_another_size_fails_its_group(rank):
     group = dist.new_group()
-    with pytest.raises(dist.DistBackendError, match=r"(?=.*\b12\b)(?=.*\b8\b)"):
+    with pytest.raises(dist.DistBackendError, match=r"(?=.*\b13\b)(?=.*\b12\b)"):
         if rank == 0:
-            dist.send(torch.ones(3), 1, group, tag=4)
+            dist.send(torch.ones(13), 1, group, tag=4)
         if rank == 1:
-            dist.recv(torch.zeros(2), 0, group, tag=4)
+            dist.recv(torch.zeros(12), 0, group, tag=4)
         dist.barrier(group)
     dist.barrier()
     dist.destroy_process_group(group)

@@ -17,7 +17,7 @@ class DeviceArguments {
       : device_(device), shares_(is_captured && device.gpu().has_graph_hooks && group.size() > 1) {}
 
   void set_type(tutti_type_t type) {
-    if (type == TUTTI_LONG_DOUBLE)
+    if (unlabeled(type) == TUTTI_LONG_DOUBLE)
       fail(TUTTI_ERROR_ARGUMENT, "a GPU has no long double. Use float64, or host buffers.");
     type_ = type;
   }

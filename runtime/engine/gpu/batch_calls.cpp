@@ -29,7 +29,7 @@ Signature signature_of_transfer(const tutti_transfer_t& transfer, uint64_t seque
   return {.sequence = sequence,
           .count = transfer.count,
           .kind = CallKind::transfer,
-          .type = static_cast<uint8_t>(transfer.type),
+          .type = Signature::packed(transfer.type),
           .on_device = 1};
 }
 

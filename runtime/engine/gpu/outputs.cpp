@@ -64,7 +64,7 @@ FloatOutputs float_outputs_of(std::span<const tutti_transfer_t> batch, int rank)
   auto source = sent_to_self.begin();
   for (const tutti_transfer_t& transfer : batch) {
     if (transfer.direction == TUTTI_RECV && (transfer.peer != rank || *source++ != transfer.buffer))
-      append_output(outputs, {transfer.buffer, transfer.count, transfer.type});
+      append_output(outputs, {transfer.buffer, transfer.count, unlabeled(transfer.type)});
   }
   return outputs;
 }

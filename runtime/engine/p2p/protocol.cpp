@@ -86,7 +86,7 @@ Request& TransferProtocol::make(const tutti_transfer_t& transfer, int tag) {
                        .count = transfer.count,
                        .detail = static_cast<uint32_t>(tag),
                        .kind = CallKind::transfer,
-                       .type = static_cast<uint8_t>(transfer.type)};
+                       .type = Signature::packed(transfer.type)};
   request.peer = transfer.peer;
   request.data = static_cast<std::byte*>(transfer.buffer);
   request.bytes = transfer.count * type_bytes(transfer.type);
@@ -357,14 +357,14 @@ Request* TransferProtocol::accept_message(Peer& peer, const Signature& signature
     if (form == Form::offer && peer.link != nullptr) grant(*receive, peer);
     return receive;
   }
-  if (!is_type(signature.type) || (form == Form::whole && signature.count > full_credit_))
+  if (!is_type(signature.plain_type()) || (form == Form::whole && signature.count > full_credit_))
     fail(TUTTI_ERROR_NETWORK, "rank {} sent a message that is garbled.", peer.rank);
   Request& message = allocate();
   message.signature = signature;
   message.peer = peer.rank;
   message.form = form;
   message.state = Request::State::moving;
-  message.bytes = signature.count * type_bytes(signature.type);
+  message.bytes = signature.count * type_bytes(signature.plain_type());
   message.copy.resize(form == Form::whole ? message.bytes : 0);
   message.data = form == Form::whole ? message.copy.data() : nullptr;
   receive != nullptr ? void(receive->reserved = &message) : matcher_.add_message(message);

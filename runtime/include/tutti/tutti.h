@@ -53,6 +53,9 @@ enum {
   TUTTI_FLOAT8_E5M2 = 14,
   TUTTI_TYPE_COUNT = 15
 };
+/* The same type with a label from 0 to 15, on which ranks must agree too. A plain type has label 0. It tells apart a
+ * program's own types that travel as one of these, such as bool and bytes. Every call that moves data takes it. */
+#define TUTTI_LABELED(type, label) ((type) | (label) << 16)
 
 /* One of the values below, or an operator that the program has created. */
 typedef int32_t tutti_op_t;

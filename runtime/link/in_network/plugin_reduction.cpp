@@ -93,7 +93,7 @@ class PluginReduction final : public ReductionLink {
     bool progressed = false;
     for (; !requests_.empty() && succeeded(table_.test(reducer_, requests_.front())); progressed = true)
       requests_.erase(requests_.begin());
-    const tutti_type_t type = transfer.signature.type;
+    const tutti_type_t type = transfer.signature.plain_type();
     for (; started_bytes_ < transfer.bytes && requests_.size() < most_requests_; progressed = true) {
       const size_t bytes = std::min(piece_bytes_, transfer.bytes - started_bytes_);
       tutti_net_request_t* request = nullptr;

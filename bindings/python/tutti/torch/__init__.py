@@ -1,28 +1,39 @@
-"""Registers the `torch.distributed` backend "tutti", for CPU, CUDA and ROCm tensors.
+"""The `torch.distributed` backend "tutti", for CPU, CUDA and ROCm tensors."""
 
-The first import under each PyTorch version compiles a part of it. `python -m tutti.torch` does that ahead of time.
-"""
-
+import functools
+import os
 from typing import Any
 
+import torch
 import torch.distributed as dist
 
-from . import _guard
-from ._build import BuildError, load
-from ._groups import create_backend
+from ._native import load
 
-__all__ = ["BuildError"]
-
-if not dist.is_available():
-    raise BuildError("tutti.torch needs a PyTorch that was built with torch.distributed.")
+__all__ = ["create_backend"]
 
 _native = load()
 
 
-def _create(options: Any, backend_options: object) -> Any:
-    # Not at import, so that a program which only uses other backends is left as it is.
+@functools.cache
+def _prepare() -> None:
+    """Not at import, so that a program which only uses other backends is left as it is."""
+    from . import _features, _guard, _recorder
+
+    _features.install()
     _guard.install(_native)
-    return create_backend(_native.make_backend, options, backend_options)
+    _recorder.install(_native)
+    _native.pass_views_through()
+    # DDP asks a backend for its buckets only with this. With a GPU it would ask NCCL too.
+    if not torch.accelerator.is_available():
+        os.environ.setdefault("DDP_DISABLE_COMM_MEM", "0")
 
 
-dist.Backend.register_backend("tutti", _create, extended_api=True, devices=["cpu", "cuda"])
+def create_backend(options: Any, backend_options: object) -> Any:
+    """`backend_options` are a script's options for Gloo or NCCL, of which none applies."""
+    from . import _groups
+
+    _prepare()
+    return _groups.create_backend(_native, options)
+
+
+dist.Backend.register_backend("tutti", create_backend, extended_api=True, devices=["cpu", "cuda"])

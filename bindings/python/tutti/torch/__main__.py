@@ -1,5 +1,5 @@
-"""Prints the compiled part's file, which importing the package has made if it was missing."""
+"""Prints the backend's file for the installed PyTorch. Importing the package has shown that it loads."""
 
-from ._build import module_path
+from ._native import module_path
 
 print(module_path())

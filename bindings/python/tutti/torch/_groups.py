@@ -1,143 +1,109 @@
-"""Gives each process group a Tutti group, whose ranks meet through PyTorch's store."""
+"""Makes the backend of each process group, and keeps it until it is shut down."""
 
 import atexit
-import contextlib
 import dataclasses
 import datetime
 import functools
-import json
+import hashlib
+import inspect
 import math
 import os
-import secrets
-from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from .._context import Context, create_group
 from .._errors import Error
-from .._group import Group
-from .._tracker import Tracker
+from . import _worlds
+from ._native import Native
+from ._worlds import Request
 
-MakeBackend = Callable[[int, int, str, Callable[[], None]], Any]
-
-
-@dataclasses.dataclass(eq=False)
-class _World:
-    context: Context
-    timeout_ms: int
-    members: list[int]
-    name: str  # The same on all its members, and on no other context.
-    users: int = 0
+# By PyTorch's object for their backend, which must be shut down before it ends, and while the interpreter is whole.
+open_members: dict[Any, "Member"] = {}
+# Of every group so far: its name, its description, its members' ranks in the default group, and this one's in it.
+history: list[tuple[str, str, list[int], int]] = []
 
 
-# That of the default process group, if it uses Tutti.
-_default: _World | None = None
-# A backend must be shut down before it ends, and while the interpreter is whole.
-_open_backends: dict[Group, Any] = {}
-_worlds: list[_World] = []
+class Member:
+    """This rank in one process group. The backend calls its public methods."""
+
+    def __init__(self, native: Native, request: Request) -> None:
+        try:
+            self._world, self.group, timeout_ms = _worlds.join(request)
+        except Error as error:
+            raise dist.DistBackendError(str(error)) from error
+        self._native, self._request = native, request
+        self._members = request.members or list(range(request.size))
+        self.split_count = 0
+        history.append((request.name, request.description, self._members, request.rank))
+        self.capsule = native.make_backend(self.group._handle, len(history) - 1, timeout_ms, self)
+        self.backend = _as_backend(native, self.capsule)
+        open_members[self.backend] = self
+        _shut_down_at_exit(os.getpid())
+
+    def split(self, ranks: list[int], name: str, description: str, timeout_ms: int) -> object:
+        members = [self._members[rank] for rank in ranks]
+        return self._child(ranks, members=members, name=name, description=description, timeout_ms=timeout_ms)
+
+    def shrink(self, excluded: list[int], timeout_ms: int) -> object:
+        """What is left of the default group is the next default group."""
+        ranks = sorted(set(range(self._request.size)) - set(excluded))
+        members = [self._members[rank] for rank in ranks] if self._request.members else []
+        name = f"{self._request.name}:shrunk:{_digest(ranks)}"
+        return self._child(ranks, members=members, name=name, timeout_ms=timeout_ms)
+
+    def leave(self) -> None:
+        del open_members[self.backend]
+        _worlds.leave(self._world, self.group)
+
+    def _child(self, ranks: list[int], timeout_ms: int, **changes: Any) -> object:
+        """Only its members take part. PyTorch's name for it may differ between them, so they meet under their ranks."""
+        request = dataclasses.replace(
+            self._request,
+            store=dist.PrefixStore(_digest(ranks), self._request.store),
+            rank=ranks.index(self._request.rank),
+            size=len(ranks),
+            timeout_ms=_within_range(timeout_ms),
+            **changes,
+        )
+        return Member(self._native, request).capsule
 
 
-def _listening_host(size: int) -> str | None:
-    """Loopback where the launcher says that the job is on this host, and otherwise Tutti's choice of interfaces."""
-    is_local = os.environ.get("LOCAL_WORLD_SIZE") == os.environ.get("WORLD_SIZE", "unknown")
-    return "127.0.0.1" if is_local or size == 1 else None
+def _digest(ranks: list[int]) -> str:
+    return hashlib.sha256(repr(ranks).encode()).hexdigest()[:16]
 
 
-def _timeout_ms(timeout: datetime.timedelta) -> int:
-    """Within the range of TUTTI_TIMEOUT. Zero is PyTorch's word for none."""
+def _within_range(timeout_ms: int) -> int:
+    """That of TUTTI_TIMEOUT. Zero is PyTorch's word for none."""
     longest = 10**12
-    return min(math.ceil(timeout.total_seconds() * 1000), longest) if timeout > datetime.timedelta(0) else longest
+    return min(timeout_ms, longest) if timeout_ms > 0 else longest
 
 
-def _context_to_share(store: Any, key: str, size: int, alike: dict[str, _World]) -> str | None:
-    """The default group's, or that of an earlier group of the same ranks, which saves a context's threads."""
-    if _default is not None:
-        return _default.name
-    # A member may have destroyed the last group of such a context before the others.
-    shared = set(alike)
-    for rank in range(1, size):
-        if shared:
-            shared &= set(json.loads(store.get(f"{key}/{rank}")))
-    return min(shared, default=None)
+def _as_backend(native: Native, capsule: object) -> Any:
+    """Only PyTorch's own bindings can make its Python object, so it passes through a process group."""
+    c10d: Any = torch._C._distributed_c10d
+    name, carrier = f"tutti carrier {id(capsule)}", c10d.ProcessGroup(dist.HashStore(), 0, 1)
+    c10d._register_process_group(name, carrier)
+    try:
+        native.attach(capsule, name)
+    finally:
+        c10d._unregister_process_group(name)
+    return carrier._get_backend(torch.device("cpu"))
 
 
-def _await_late_members(store: Any, keys: list[str], timeout_ms: int) -> None:
-    """A group is created within its context's timeout, which may be shorter than its own."""
-    if keys and any(world.timeout_ms < timeout_ms for world in _worlds):
-        store.wait(keys, datetime.timedelta(milliseconds=min(timeout_ms, 2**31 - 1)))
-
-
-def _join(options: Any) -> tuple[_World, Group, int]:
-    """The group's first rank decides how it is made, and its timeout counts for all."""
-    store, rank, size = options.store, options.group_rank, options.group_size
-    members, name = options.global_ranks_in_group, f"torch {options.group_id}"
-    # A store can outlive a process group, and then holds what an earlier one of the same name published.
-    key = f"tutti/plan/{store.add(f'tutti/joins/{rank}', 1)}"
-    alike = {world.name: world for world in _worlds if members and world.members == members}
-    with contextlib.ExitStack() as stack:
-        if rank == 0:
-            plan: dict[str, Any] = {"timeout_ms": _timeout_ms(options.timeout)}
-            _await_late_members(store, [f"{key}/{other}" for other in range(1, size)], plan["timeout_ms"])
-            shared = _context_to_share(store, key, size, alike) if members else None
-            plan["context"] = shared or secrets.token_hex(8)
-            if shared is None:
-                # The user's own secret stays out of the store. The prefix tells TUTTI_ENCRYPT not to rely on another.
-                secret = os.environ.get("TUTTI_SECRET", "").strip()
-                plan["secret"] = "" if secret else "exposed-" + secrets.token_hex(16)
-                try:
-                    tracker = Tracker(size, host=_listening_host(size), until="init", secret=secret or plan["secret"])
-                except Error as error:
-                    store.set(key, json.dumps({"failure": str(error)}))
-                    raise
-                plan["tracker"] = stack.enter_context(tracker).address
-            store.set(key, json.dumps(plan))
-        else:
-            store.set(f"{key}/{rank}", json.dumps(list(alike)))
-            _await_late_members(store, [key], _timeout_ms(options.timeout))
-            plan = json.loads(store.get(key))
-
-        if "failure" in plan:
-            raise dist.DistBackendError(f"The group's first rank could not start a tracker: {plan['failure']}")
-        if plan["context"] in alike:
-            with (world := alike[plan["context"]]).context.current():
-                return world, create_group(name, range(size)), plan["timeout_ms"]
-        if "tracker" not in plan:
-            assert _default is not None
-            with _default.context.current():
-                return _default, create_group(name, members), plan["timeout_ms"]
-        settings = {"TUTTI_TRACKER": plan["tracker"], "TUTTI_TIMEOUT": f"{plan['timeout_ms']}ms"}
-        if plan["secret"]:
-            settings["TUTTI_SECRET"] = plan["secret"]
-        context = Context("tracker", rank=rank, size=size, settings=settings)
-        if rank == 0:
-            tracker.wait()  # The others may not have had its last word yet.
-        with context.current():
-            group = create_group(name, range(size)) if members else context.world
-        _worlds.append(world := _World(context, plan["timeout_ms"], members, plan["context"]))
-        return world, group, plan["timeout_ms"]
-
-
-def _leave(world: _World, group: Group) -> None:
-    global _default
-    del _open_backends[group]
-    world.users -= 1
-    # Whatever failed was raised by the call that met it, and a program's clean-up must get through.
-    with contextlib.suppress(Error):
-        if group is not world.context.world:
-            group.destroy()
-        elif world is _default:
-            _default = None
-    if world.users == 0:
-        _worlds.remove(world)
-        with contextlib.suppress(Error):
-            world.context.close()
+def _description(options: Any) -> str:
+    """Before PyTorch passed it on, only its function that makes groups had it."""
+    if hasattr(options, "group_desc"):
+        return str(options.group_desc)
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_name != "_new_process_group_helper":
+        frame = frame.f_back
+    return "undefined" if frame is None else str(frame.f_locals["group_desc"])
 
 
 def _shut_down_all(pid: int) -> None:
     if os.getpid() == pid:
-        for backend in reversed(list(_open_backends.values())):
+        for backend in reversed(list(open_members)):
             backend.shutdown()
 
 
@@ -147,19 +113,19 @@ def _shut_down_at_exit(pid: int) -> None:
     atexit.register(_shut_down_all, pid)
 
 
-def create_backend(make_backend: MakeBackend, options: Any, backend_options: object) -> Any:
-    global _default
-    if backend_options is not None:
-        raise ValueError('The backend "tutti" takes no pg_options. Use the TUTTI_* variables of the environment.')
-    try:
-        world, group, timeout_ms = _join(options)
-    except Error as error:
-        raise dist.DistBackendError(str(error)) from error
-    world.users += 1
-    if not options.global_ranks_in_group:
-        _default = world
-    gpu_module = "hip" if torch.version.hip else "cuda"
-    backend = make_backend(group._handle, timeout_ms, gpu_module, functools.partial(_leave, world, group))
-    _open_backends[group] = backend
-    _shut_down_at_exit(os.getpid())
-    return backend
+def create_backend(native: Native, options: Any) -> Any:
+    timeout_ms = _within_range(math.ceil(options.timeout / datetime.timedelta(milliseconds=1)))
+    place = options.store, options.group_rank, options.group_size, options.global_ranks_in_group
+    return Member(native, Request(*place, options.group_id, _description(options), timeout_ms)).backend
+
+
+def members_of(group: Any, device_types: set[str] | None = None) -> list[Member]:
+    """Where the devices are unknown or nobody serves one, a call may have been meant for any backend."""
+    group = dist.group.WORLD if group is None else group
+    if not isinstance(group, dist.ProcessGroup):  # A rank that is no member has a number in its place.
+        return []
+    served = {device.type: group._get_backend(device) for device in group._device_types}
+    meant = device_types if device_types and device_types <= served.keys() else served.keys()
+    # TORCH_DISTRIBUTED_DEBUG=DETAIL wraps each backend.
+    backends = dict.fromkeys(getattr(served[kind], "wrapped_pg", served[kind]) for kind in meant)
+    return [open_members[backend] for backend in backends if backend in open_members]

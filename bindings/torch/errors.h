@@ -2,13 +2,13 @@
 #pragma once
 
 #include <c10/util/Exception.h>
-#include <pybind11/pybind11.h>
 #include <tutti/tutti.h>
 #include <unistd.h>
 
 #include <exception>
-#include <optional>
 #include <string>
+
+#include "python.h"
 
 namespace tutti::pytorch {
 
@@ -37,23 +37,12 @@ inline std::exception_ptr failure_of(tutti_result_t result) {
   return result == TUTTI_SUCCESS ? nullptr : backend_error(tutti_last_error());
 }
 
-// For a function that PyTorch may call with or without the GIL.
-class WithoutGil {
- public:
-  WithoutGil() {
-    if (Py_IsInitialized() != 0 && PyGILState_Check() != 0) released_.emplace();
-  }
-
- private:
-  std::optional<pybind11::gil_scoped_release> released_;
-};
-
 // Throws what a signal handler raises now, or has raised during one of Tutti's waits.
 inline void run_signal_handlers() {
   // Python runs them on the main thread alone.
   if (gettid() != getpid() || Py_IsInitialized() == 0) return;
-  const pybind11::gil_scoped_acquire with_gil;
-  if (PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0) throw pybind11::error_already_set();
+  const WithGil with_gil;
+  if (PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0) throw PythonError();
 }
 
 // For a loop that waits outside Tutti. Testing the NULL stream keeps the program's MPI moving.
@@ -75,6 +64,7 @@ inline void check(tutti_result_t result) {
 struct Peers {
   tutti_group_t group;
   std::string name;
+  int number;  // Among the groups that this process has made.
   int rank;
   int size;
 

@@ -9,15 +9,9 @@
 #include <list>
 #include <thread>
 
-#include "work.h"
+#include "patience.h"
 
 namespace tutti::pytorch {
-
-// Between two looks at something for which Tutti has no wait.
-inline Clock::duration pause_after(Clock::duration waited) {
-  if (waited < std::chrono::microseconds(100)) return {};
-  return std::min<Clock::duration>(waited / 16, Milliseconds(1));
-}
 
 class Poller {
  public:
@@ -51,7 +45,7 @@ class Poller {
       lock.unlock();
       if (looks.remove_if([](const auto& look) { return look(); }) != 0) last_news = Clock::now();
       lock.lock();
-      if (added_.empty()) has_news_.wait_for(lock, pause_after(Clock::now() - last_news));
+      if (added_.empty()) has_news_.wait_for(lock, Patience::pause_after(Clock::now() - last_news));
     }
   }
 

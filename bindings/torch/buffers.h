@@ -4,6 +4,7 @@
 #include <ATen/ATen.h>
 #include <ATen/MemoryOverlap.h>
 #include <ATen/core/LegacyTypeDispatch.h>
+#include <c10/core/RefcountedDeleter.h>
 
 #include <utility>
 #include <vector>
@@ -13,6 +14,12 @@
 namespace tutti::pytorch {
 
 using Tensors = std::vector<at::Tensor>;
+
+template <typename List>
+const typename List::value_type& only(const List& list) {
+  if (list.size() != 1) refuse("a rank passes one tensor, not ", list.size(), ". Use a coalesced call for several.");
+  return list[0];
+}
 
 inline void require_dense(const at::Tensor& tensor) {
   if (tensor.layout() != at::kStrided) refuse("the layout ", tensor.layout(), " is not supported. Use to_dense().");
@@ -28,6 +35,18 @@ inline void require_writable(const at::Tensor& tensor) {
 // Whether its memory holds exactly its values, in order.
 inline bool is_plain(const at::Tensor& tensor) {
   return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
+}
+
+// A view whose memory stays, even if the program gives the tensor other storage or resizes its storage.
+inline at::Tensor held(const at::Tensor& tensor) {
+  at::Tensor view = tensor.alias();
+  const c10::Storage& storage = tensor.storage();
+  const c10::DataPtr& memory = storage.data_ptr();
+  // PyTorch knows shared, pinned and GPU memory by its deleter, so only the plain allocator's may be replaced.
+  const bool can_share = memory.get() == memory.get_context() || memory.get_deleter() == &c10::refcounted_deleter;
+  if (tensor.is_cpu() && storage.resizable() && memory && can_share && storage.allocator() == c10::GetCPUAllocator())
+    view.unsafeGetTensorImpl()->set_storage_keep_dtype(c10::newStorageImplFromRefcountedDataPtr(storage));
+  return view;
 }
 
 class Buffers {
@@ -79,7 +98,7 @@ class Buffers {
     require_dense(tensor);
     if (tensor.device() != device_)
       refuse("it has tensors on ", device_, " and ", tensor.device(), ". Use one device.");
-    if (stream_ != nullptr) kept_.push_back(tensor);
+    if (stream_ != nullptr) kept_.push_back(held(tensor));
   }
 
   at::Tensor scratch(const at::Tensor& like, at::IntArrayRef sizes) {
@@ -94,7 +113,7 @@ class Buffers {
 
   void write_later(const at::Tensor& to, const at::Tensor& from) {
     require_writable(to);
-    write_backs_.emplace_back(to, from);
+    write_backs_.emplace_back(stream_ != nullptr ? held(to) : to, from);
   }
 
   template <typename Visit>

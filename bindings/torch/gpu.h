@@ -1,7 +1,8 @@
-// Collectives on CUDA and ROCm tensors, through c10's generic streams and events, which need no GPU headers.
-// A group's calls all run on one stream of its own, behind what the caller's stream held when each was made.
+// Calls on CUDA and ROCm tensors, through c10's generic streams and events, which need no GPU headers.
+// They run on streams of the group's own, behind what the caller's stream held when each was made.
 #pragma once
 
+#include <ATen/detail/CUDAHooksInterface.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/Event.h>
 #include <c10/core/StreamGuard.h>
@@ -27,39 +28,58 @@ inline void order_after(const c10::Stream& later, const c10::Stream& earlier) {
   event.block(later);
 }
 
+// For a call that was just queued.
+inline std::shared_ptr<c10::Event> mark_end(RecordId record, const c10::Stream& stream) {
+  auto event = std::make_shared<c10::Event>(stream.device_type());
+  event->record(stream);
+  Recorder::of_process().ends_with(record, event);
+  return event;
+}
+
+// Tutti's module for it. A device from outside PyTorch needs one of its own name.
+inline std::string module_for(at::Device device) {
+  if (device.is_privateuseone()) return c10::get_privateuse1_backend();
+  if (!device.is_cuda()) refuse("tensors on ", device, " are not supported. Use the CPU, CUDA or ROCm.");
+  return at::detail::getCUDAHooks().hasROCM() ? "hip" : "cuda";
+}
+
 // As with NCCL, `wait` makes the caller's stream wait, and its thread only if it gives a timeout.
 class GpuWork final : public c10d::Work {
  public:
   // The call was just queued on `stream`.
-  GpuWork(const Peers& peers, CallName name, Tensors results, const c10::Stream& stream, Milliseconds timeout)
-      : Work(peers.rank, name.type, c10::str("tutti:", name.text).c_str()),
+  GpuWork(const Peers& peers, const Ticket& ticket, Tensors results, const c10::Stream& stream,
+          Milliseconds timeout = kNoTimeout)
+      : Work(peers.rank, ticket.name.type, (std::string("tutti:") + ticket.name.text).c_str()),
         peers_(peers),
-        name_(name.text),
+        ticket_(ticket),
         results_(std::move(results)),
         timeout_(timeout),
-        device_(stream.device()),
-        ended_(device_.type()),
-        future_(make_future({device_})) {
-    ended_.record(stream);
+        stream_(stream),
+        ended_(mark_end(ticket.record, stream)),
+        future_(make_future({stream.device()})) {
     // The future notes the current stream, and whoever uses its value waits for that.
     const c10::StreamGuard on_stream(stream);
     future_->markCompleted(c10::IValue(results_));
     finish();
   }
 
-  bool isCompleted() override { return ended_.query(); }
+  const c10::Stream& stream() const { return stream_; }
+  const std::shared_ptr<c10::Event>& end() const { return ended_; }
+
+  uint64_t getSequencenumber() const override { return ticket_.sequence; }
+  bool isCompleted() override { return ended_->query(); }
   bool isSuccess() const override { return !exception(); }
   std::exception_ptr exception() const override { return failure_of(tutti_group_status(peers_.group)); }
   Tensors result() override { return results_; }
   FuturePointer getFuture() override {
     const std::exception_ptr failure = exception();
     if (!failure) return future_;
-    FuturePointer failed = make_future({device_});
+    FuturePointer failed = make_future({stream_.device()});
     failed->setError(failure);
     return failed;
   }
   void abort() override { tutti_group_abort(peers_.group, "Work.abort was called."); }
-  void blockCurrentStream() override { ended_.block(current_stream(device_)); }
+  void blockCurrentStream() override { ended_->block(current_stream(stream_.device())); }
 
   void synchronize() override {
     blockCurrentStream();
@@ -68,9 +88,8 @@ class GpuWork final : public c10d::Work {
 
   bool wait(Milliseconds timeout) override {
     if (timeout <= kNoTimeout) timeout = timeout_;
-    const Clock::time_point deadline = deadline_after(timeout);
-    while (timeout > kNoTimeout && !ended_.query()) {
-      if (Clock::now() >= deadline) time_out(peers_, name_, timeout);
+    for (Patience patience(timeout); timeout > kNoTimeout && !ended_->query();) {
+      if (patience.has_run_out()) time_out(peers_, ticket_.name.text, timeout);
       serve_program();
       std::this_thread::sleep_for(Milliseconds(1));
     }
@@ -81,20 +100,21 @@ class GpuWork final : public c10d::Work {
 
  private:
   Peers peers_;
-  const char* name_;
+  Ticket ticket_;
   Tensors results_;
   Milliseconds timeout_;
-  at::Device device_;
-  c10::Event ended_;
+  c10::Stream stream_;
+  std::shared_ptr<c10::Event> ended_;
   FuturePointer future_;
 };
 
 // One thread at a time.
 class GpuStream {
  public:
+  explicit GpuStream(at::Device device) : GpuStream(module_for(device), device) {}
   GpuStream(const std::string& module, at::Device device) : stream_(pooled_stream(device)) {
     const c10::DeviceGuard on_device(device);
-    check(tutti_stream_wrap(module.c_str(), stream_.native_handle(), &wrapper_));
+    check(tutti_stream_wrap(module.c_str(), native_handle(stream_), &wrapper_));
   }
   ~GpuStream() { tutti_stream_destroy(wrapper_); }
   GpuStream(const GpuStream&) = delete;

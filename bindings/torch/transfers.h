@@ -1,4 +1,4 @@
-// Sends and receives, as Tutti's requests on a tensor's bytes. One that is on a GPU or not plain goes through a copy on
+// Sends and receives, as Tutti's requests. A tensor that is not plain, or is on a GPU and has a tag, goes through a copy on
 // the host. Whoever first asks for a transfer's end learns of it, and copies the data into place. Any thread may call.
 #pragma once
 
@@ -20,9 +20,9 @@ using TransferList = std::list<c10::intrusive_ptr<Transfer>>;
 
 // What a group's transfers share.
 struct OpenTransfers {
-  OpenTransfers(int size, Milliseconds group_timeout) : timeout(group_timeout), callbacks(size) {}
+  explicit OpenTransfers(int size) : callbacks(size) {}
 
-  const Milliseconds timeout;
+  std::atomic<Milliseconds> timeout;
   std::vector<HostStream> callbacks;  // By peer, so that one which blocks holds up no other peer's.
   std::mutex mutex;
   TransferList list;  // Holds their tensors until they have ended and their futures are told.
@@ -32,26 +32,27 @@ struct OpenTransfers {
 
 class Transfer final : public HostWork {
  public:
-  Transfer(const Peers& peers, CallName name, const at::Tensor& tensor, int peer, std::shared_ptr<OpenTransfers> open)
-      : HostWork(peers, name, {tensor}),
-        tensor_(tensor),
-        bytes_(tensor.is_cpu() && is_plain(tensor) ? tensor : at::empty(tensor.sizes(), tensor.scalar_type())),
+  Transfer(const Peers& peers, const Ticket& ticket, const at::Tensor& tensor, int peer, std::shared_ptr<OpenTransfers> open)
+      : HostWork(peers, ticket, {tensor}),
+        tensor_(held(tensor)),
+        bytes_(tensor.is_cpu() && is_plain(tensor) ? tensor_ : at::empty(tensor.sizes(), tensor.scalar_type())),
         peer_(peer),
         open_(std::move(open)) {}
 
   // PyTorch has twice as many tags as Tutti. A negative one becomes a number that no program is likely to choose, and
-  // its bytes get another type, so that a clash fails the group and never delivers the wrong message.
+  // its type gets another label, so that a clash fails the group and never delivers the wrong message.
   void start(int given_tag) {
     const int tag = given_tag < 0 ? (given_tag & INT_MAX) ^ 0x2b5ac3e7 : given_tag;
-    const tutti_type_t type = given_tag < 0 ? TUTTI_INT8 : TUTTI_UINT8;
+    const Elements elements(bytes_, given_tag < 0 ? 8 : 0);
+    const size_t count = elements.count(bytes_);
     TransferList entry{self()};
     if (opType_ == c10d::OpType::SEND) {
       if (!bytes_.is_same(tensor_)) bytes_.copy_(tensor_);
-      check(tutti_isend(bytes_.const_data_ptr(), bytes_.nbytes(), type, peer_, tag, peers_.group, &request_));
+      check(tutti_isend(bytes_.const_data_ptr(), count, elements.type, peer_, tag, peers_.group, &request_));
     } else {
       if (!tensor_.is_cpu())
         order_after(gpu_stream_.emplace(pooled_stream(tensor_.device())), current_stream(tensor_.device()));
-      check(tutti_irecv(bytes_.mutable_data_ptr(), bytes_.nbytes(), type, peer_, tag, peers_.group, &request_));
+      check(tutti_irecv(bytes_.mutable_data_ptr(), count, elements.type, peer_, tag, peers_.group, &request_));
     }
     const std::lock_guard lock(open_->mutex);
     entry_ = entry.begin();
@@ -62,7 +63,8 @@ class Transfer final : public HostWork {
   bool settle(bool may_wait = false) {
     if (!ask(may_wait)) return false;
     std::call_once(concluding_, [&] {
-      finish(failure_ ? failure_ : write_back());
+      if (opType_ == c10d::OpType::RECVANYSOURCE) Recorder::of_process().set_peer(ticket_.record, peer_);
+      conclude(failure_ ? failure_ : write_back());
       if (!is_future_owed()) release();
     });
     return true;
@@ -85,10 +87,9 @@ class Transfer final : public HostWork {
   // It polls where Tutti has no wait: with a limit, and beside another thread's.
   bool wait(Milliseconds timeout) override {
     const WithoutGil waiting;
-    const Clock::time_point began = Clock::now();
-    for (const Clock::time_point deadline = deadline_after(timeout); !settle(timeout <= kNoTimeout); serve_program()) {
-      if (Clock::now() >= deadline) time_out(peers_, name_, timeout);
-      std::this_thread::sleep_for(pause_after(Clock::now() - began));
+    for (Patience patience(timeout); !settle(timeout <= kNoTimeout); serve_program()) {
+      if (patience.has_run_out()) time_out(peers_, ticket_.name.text, timeout);
+      std::this_thread::sleep_for(Patience::pause_after(patience.waited()));
     }
     if (failure_) run_signal_handlers();
     return HostWork::wait(timeout);
@@ -112,7 +113,7 @@ class Transfer final : public HostWork {
     if (!failure_ && is_done == 0) return false;
     if (!failure_) peer_ = message.peer;
     if (failure_ && is_given_up_)
-      failure_ = backend_error("The process group was destroyed with this ", name_, " open.");
+      failure_ = backend_error("The process group was destroyed with this ", ticket_.name.text, " open.");
     has_ended_ = true;
     return true;
   }
@@ -138,18 +139,19 @@ class Transfer final : public HostWork {
   void on_future_owed() override {
     try {
       Poller::add(
-          [work = self(), deadline = deadline_after(open_->timeout)]() mutable { return look(work, deadline); });
+          [work = self(), patience = Patience(open_->timeout)]() mutable { return look(work, patience); });
     } catch (const std::exception&) {
       tutti_group_abort(peers_.group, "There was no memory or no thread for the future of a send or receive.");
       const WithoutGil waiting;
-      for (auto work = self(); !look(work, Clock::time_point::max());) std::this_thread::yield();
+      Patience endless(kNoTimeout);
+      for (auto work = self(); !look(work, endless);) std::this_thread::yield();
     }
   }
 
   // It passes the work on to a callback, so that the poller neither copies data nor lets go of tensors.
-  static bool look(c10::intrusive_ptr<Transfer>& work, Clock::time_point deadline) {
+  static bool look(c10::intrusive_ptr<Transfer>& work, Patience& patience) {
     if (!work->ask(false)) {
-      if (Clock::now() >= deadline)
+      if (patience.has_run_out())
         tutti_group_abort(work->peers_.group, "The future of a send or receive reached the group's timeout.");
       return false;
     }
@@ -179,26 +181,23 @@ class Transfer final : public HostWork {
 
 class Transfers {
  public:
-  Transfers(const Peers& peers, Milliseconds timeout)
-      : peers_(peers), open_(std::make_shared<OpenTransfers>(peers.size, timeout)) {}
+  explicit Transfers(const Peers& peers) : peers_(peers), open_(std::make_shared<OpenTransfers>(peers.size)) {}
 
-  WorkPointer send(const at::Tensor& tensor, int peer, int tag) {
-    require_dense(tensor);
-    return start({"send", c10d::OpType::SEND}, tensor, peer, tag);
-  }
+  void set_timeout(Milliseconds timeout) { open_->timeout = timeout; }
 
-  WorkPointer receive(const at::Tensor& tensor, int peer, int tag) {
-    require_writable(tensor);
-    if (peer == TUTTI_ANY_RANK) return start({"recvAnySource", c10d::OpType::RECVANYSOURCE}, tensor, peer, tag);
-    return start({"recv", c10d::OpType::RECV}, tensor, peer, tag);
+  c10::intrusive_ptr<Transfer> start(const Ticket& ticket, const at::Tensor& tensor, int peer, int tag) {
+    release_dropped();
+    auto work = c10::make_intrusive<Transfer>(peers_, ticket, tensor, peer, open_);
+    work->start(tag);
+    return work;
   }
 
   // Callbacks may need the GIL meanwhile.
   void close() {
-    const Clock::time_point began = Clock::now();
+    Patience patience(std::chrono::seconds(2));
     for (TransferList open; !(open = all_open()).empty();
-         std::this_thread::sleep_for(pause_after(Clock::now() - began))) {
-      const bool is_late = Clock::now() - began >= std::chrono::seconds(2);
+         std::this_thread::sleep_for(Patience::pause_after(patience.waited()))) {
+      const bool is_late = patience.has_run_out();
       for (const auto& transfer : open) {
         if (!transfer->settle() && is_late) transfer->give_up();
       }
@@ -207,13 +206,6 @@ class Transfers {
   }
 
  private:
-  WorkPointer start(CallName name, const at::Tensor& tensor, int peer, int tag) {
-    release_dropped();
-    auto work = c10::make_intrusive<Transfer>(peers_, name, tensor, peer, open_);
-    work->start(tag);
-    return work;
-  }
-
   TransferList all_open() const {
     const std::lock_guard lock(open_->mutex);
     return open_->list;

@@ -11,17 +11,23 @@ namespace tutti::pytorch {
 
 struct Launch {
   template <typename Options>
-  Launch(CallName call_name, const Options& options, at::Device call_device, at::TensorList call_results)
+  Launch(CallName call_name, const Options& options, at::TensorList call_inputs, at::TensorList call_results)
       : name(call_name),
         is_async(options.asyncOp),
         timeout(options.timeout),
-        device(call_device),
+        inputs(call_inputs),
         results(call_results) {}
+
+  // It comes before the call's guard, so it leaves a bad tensor for that to find.
+  at::Device device() const {
+    const at::TensorList tensors = inputs.empty() ? results : inputs;
+    return tensors.empty() || !tensors[0].defined() ? at::kCPU : tensors[0].device();
+  }
 
   CallName name;
   bool is_async;
   Milliseconds timeout;
-  at::Device device;
+  at::TensorList inputs;
   at::TensorList results;
 };
 
@@ -30,18 +36,18 @@ class Launcher {
   // Makes Tutti's calls, on the buffers' stream.
   using Issue = c10::function_ref<void(Buffers&)>;
 
-  Launcher(const Peers& peers, HostStream& callbacks, std::string gpu_module)
-      : peers_(peers), callbacks_(callbacks), gpu_module_(std::move(gpu_module)) {}
+  Launcher(const Peers& peers, HostStream& callbacks) : peers_(peers), callbacks_(callbacks) {}
 
   // Null where the caller has nothing to wait for, which PyTorch allows unless it asked for an asynchronous call.
-  WorkPointer run(const Launch& launch, Issue issue) {
-    if (!launch.device.is_cpu()) return run_on_gpu(launch, issue);
+  WorkPointer run(const Launch& launch, const Ticket& ticket, Issue issue) {
+    if (!launch.device().is_cpu()) return run_on_gpu(launch, ticket, issue);
     const bool has_timeout = launch.timeout > kNoTimeout;
     if (!launch.is_async && !has_timeout) [[likely]] {
       run_here(issue);
+      Recorder::of_process().end(ticket.record, true);
       return {};
     }
-    auto work = c10::make_intrusive<HostWork>(peers_, launch.name, launch.results.vec(), launch.timeout);
+    auto work = c10::make_intrusive<HostWork>(peers_, ticket, launch.results.vec(), launch.timeout);
     if (is_in_callback && !has_timeout) {
       // The callback may wait for this call's future, which would be completed only after its own end.
       run_here(issue);
@@ -94,24 +100,23 @@ class Launcher {
                    } catch (...) {
                      failure = std::current_exception();
                    }
-                   HostWork::complete(std::move(queued), failure, callbacks_, std::move(buffers));
+                   HostWork::complete(std::move(queued), failure ? failure : refusal, callbacks_, std::move(buffers));
                  });
     if (refusal) std::rethrow_exception(refusal);
   }
 
-  WorkPointer run_on_gpu(const Launch& launch, Issue issue) {
-    if (!launch.device.is_cuda())
-      refuse("tensors on ", launch.device, " are not supported. Use the CPU, CUDA or ROCm.");
+  WorkPointer run_on_gpu(const Launch& launch, const Ticket& ticket, Issue issue) {
     const std::lock_guard lock(order_);
-    if (!gpu_) gpu_.emplace(gpu_module_, launch.device);
-    gpu_->run(launch.device, launch.is_async, issue);
-    if (!launch.is_async && launch.timeout <= kNoTimeout) return {};
-    return c10::make_intrusive<GpuWork>(peers_, launch.name, launch.results.vec(), gpu_->stream(), launch.timeout);
+    if (!gpu_) gpu_.emplace(launch.device());
+    gpu_->run(launch.device(), launch.is_async, issue);
+    if (launch.is_async || launch.timeout > kNoTimeout)
+      return c10::make_intrusive<GpuWork>(peers_, ticket, launch.results.vec(), gpu_->stream(), launch.timeout);
+    mark_end(ticket.record, gpu_->stream());
+    return {};
   }
 
   const Peers& peers_;
   HostStream& callbacks_;
-  std::string gpu_module_;
   std::atomic<int> blocked_callers_{0};
   HostStream stream_;
   std::mutex order_;

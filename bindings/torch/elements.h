@@ -6,6 +6,7 @@
 
 #include "errors.h"
 #include "float_mode.h"
+#include "version.h"
 
 namespace tutti::pytorch {
 
@@ -45,10 +46,29 @@ inline std::optional<tutti_type_t> number_type_of(at::ScalarType type) {
   }
 }
 
+// Tells apart the types that Tutti moves as uint8. docs/pytorch.md lists these numbers.
+inline int label_of(at::ScalarType type) {
+  switch (type) {
+    case at::kBool:
+      return 1;
+    case at::kFloat8_e4m3fnuz:
+      return 2;
+    case at::kFloat8_e5m2fnuz:
+      return 3;
+    case at::kFloat8_e8m0fnu:
+      return 4;
+    case at::kFloat4_e2m1fn_x2:
+      return 5;
+    default:
+      return number_type_of(type) ? 0 : 6;
+  }
+}
+
 // A complex element is two of Tutti's, and one of a type that Tutti lacks is its bytes.
 struct Elements {
-  explicit Elements(const at::Tensor& tensor)
-      : type(number_type_of(tensor.scalar_type()).value_or(TUTTI_UINT8)),
+  explicit Elements(const at::Tensor& tensor, int added_label = 0)
+      : type(TUTTI_LABELED(number_type_of(tensor.scalar_type()).value_or(TUTTI_UINT8),
+                           label_of(tensor.scalar_type()) + added_label)),
         per_element(tensor.itemsize() / tutti_type_size(type)) {}
 
   size_t count(int64_t elements) const { return static_cast<size_t>(elements) * per_element; }
@@ -114,7 +134,7 @@ class Operator {
   void make_premul_sum(const c10d::ReduceOp& op, const at::Tensor& tensor) {
     const at::ScalarType real = c10::toRealValueType(tensor.scalar_type());
     if (!c10::isFloatingType(real)) refuse("PREMUL_SUM takes floating-point tensors, not ", real, ".");
-    const auto* given = static_cast<const c10d::PreMulSumSupplement*>(op.supplement_.get());
+    const auto* given = static_cast<const PremulFactor*>(op.supplement_.get());
     if (given == nullptr) refuse("PREMUL_SUM lacks its factor.");
     const tutti_type_t type = Elements(tensor).type;
     const DefaultFloatMode mode;  // The factor is rounded to the tensor's type.

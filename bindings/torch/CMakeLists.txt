@@ -1,0 +1,78 @@
+# The torch.distributed backend. PyTorch's C++ interface changes with each minor version, so each gets a module of its
+# own, which is built from headers alone and serves every Python.
+set(TUTTI_TORCH_HEADERS "" CACHE STRING "The include folders of the PyTorch versions to build the backend for")
+
+# In a build tree the modules lie among links to the Python files.
+if(NOT SKBUILD)
+  if(IS_SYMLINK ${package}/torch)
+    file(REMOVE ${package}/torch)
+  endif()
+  file(MAKE_DIRECTORY ${package}/torch)
+  file(GLOB sources CONFIGURE_DEPENDS ../python/tutti/torch/*.py)
+  foreach(source IN LISTS sources)
+    cmake_path(GET source FILENAME name)
+    file(CREATE_LINK ${source} ${package}/torch/${name} SYMBOLIC)
+  endforeach()
+endif()
+
+set(header_folders ${TUTTI_TORCH_HEADERS})
+if(NOT header_folders AND NOT SKBUILD AND TUTTI_BUILD_TESTS)
+  execute_process(
+    COMMAND ${Python_EXECUTABLE} -c "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
+    OUTPUT_VARIABLE torch_folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  if(torch_folder)
+    set(header_folders ${torch_folder}/include)
+  endif()
+endif()
+if(NOT header_folders OR TUTTI_SANITIZE)
+  message(STATUS "No PyTorch headers are given, or sanitizers are on: its backend is left out")
+  return()
+endif()
+
+# Empty libraries with the names of PyTorch's. A module that needs these names gets the ones that `import torch` loaded.
+file(CONFIGURE OUTPUT empty.c CONTENT "typedef int nothing;\n")
+foreach(name torch_cpu c10)
+  add_library(tutti_named_${name} SHARED ${CMAKE_CURRENT_BINARY_DIR}/empty.c)
+  set_target_properties(tutti_named_${name} PROPERTIES OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY names)
+endforeach()
+
+function(tutti_use_torch target headers)
+  target_include_directories(${target} SYSTEM PRIVATE ${headers})
+  target_link_libraries(${target} PRIVATE tutti_named_torch_cpu tutti_named_c10)
+  target_link_options(${target} PRIVATE LINKER:--no-as-needed)
+  # No search path may lead to the empty libraries.
+  set_target_properties(${target} PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "" UNITY_BUILD OFF)
+endfunction()
+
+add_custom_target(tutti_torch)
+foreach(headers IN LISTS header_folders)
+  file(GLOB version_files ${headers}/torch/headeronly/version.h ${headers}/torch/csrc/api/include/torch/version.h)
+  set(numbers "")
+  foreach(file IN LISTS version_files)
+    file(STRINGS ${file} lines REGEX "^#define TORCH_VERSION_M(AJ|IN)OR ")
+    list(APPEND numbers ${lines})
+  endforeach()
+  if(NOT numbers MATCHES "MAJOR ([0-9]+).*MINOR ([0-9]+)")
+    message(FATAL_ERROR "${headers} is not the include folder of PyTorch. Correct TUTTI_TORCH_HEADERS.")
+  endif()
+  set(version ${CMAKE_MATCH_1}.${CMAKE_MATCH_2})
+  if(version VERSION_LESS 2.9)
+    message(STATUS "PyTorch ${version} is older than 2.9: its backend is left out")
+    continue()
+  endif()
+
+  set(target tutti_torch_${version})
+  add_library(${target} MODULE module.cpp)
+  tutti_use_torch(${target} ${headers})
+  target_include_directories(${target} SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
+  target_link_libraries(${target} PRIVATE tutti::tutti)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O2>)
+  set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME backend-${version}
+    LIBRARY_OUTPUT_DIRECTORY ${package}/torch INSTALL_RPATH "$ORIGIN/../lib")
+  add_dependencies(tutti_torch ${target})
+  set_property(GLOBAL PROPERTY tutti_torch_headers ${headers})
+  set_property(GLOBAL PROPERTY tutti_torch_version ${version})
+  if(SKBUILD)
+    install(TARGETS ${target} LIBRARY DESTINATION torch)
+  endif()
+endforeach()
