@@ -7,11 +7,10 @@ from typing import Any
 
 import torch.distributed as dist
 
-from . import _guard
+from . import _groups, _guard
 from ._build import BuildError, load
-from ._groups import create_backend
 
-__all__ = ["BuildError"]
+__all__ = ["BuildError", "create_backend"]
 
 if not dist.is_available():
     raise BuildError("tutti.torch needs a PyTorch that was built with torch.distributed.")
@@ -19,10 +18,10 @@ if not dist.is_available():
 _native = load()
 
 
-def _create(options: Any, backend_options: object) -> Any:
+def create_backend(options: Any, backend_options: object) -> Any:
     # Not at import, so that a program which only uses other backends is left as it is.
     _guard.install(_native)
-    return create_backend(_native.make_backend, options, backend_options)
+    return _groups.create_backend(_native.make_backend, options, backend_options)
 
 
-dist.Backend.register_backend("tutti", _create, extended_api=True, devices=["cpu", "cuda"])
+dist.Backend.register_backend("tutti", create_backend, extended_api=True, devices=["cpu", "cuda"])
