@@ -28,6 +28,7 @@ set_target_properties(tutti_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_D
 
 if(SKBUILD)
   install(TARGETS tutti_python LIBRARY DESTINATION .)
+  install(DIRECTORY _tutti_autoload DESTINATION ${SKBUILD_PLATLIB_DIR} FILES_MATCHING PATTERN *.py PATTERN __pycache__ EXCLUDE)
   # A wheel cannot hold links, and would hold a copy for each of the library's names.
   set_property(TARGET tutti PROPERTY VERSION)
   return()
@@ -40,4 +41,13 @@ foreach(source IN LISTS sources ITEMS ${PROJECT_BINARY_DIR}/bin ${PROJECT_BINARY
   cmake_path(GET source FILENAME name)
   file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
 endforeach()
+
+# PyTorch finds pyproject.toml's entry point in a build tree as it does in an installed package.
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/_tutti_autoload ${PROJECT_BINARY_DIR}/python/_tutti_autoload SYMBOLIC)
+file(STRINGS ${PROJECT_SOURCE_DIR}/pyproject.toml entry_point REGEX "_tutti_autoload:")
+string(REPLACE "\"" "" entry_point "${entry_point}")
+set(metadata ${PROJECT_BINARY_DIR}/python/tutti_ccl.dist-info)
+file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: tutti-ccl\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${metadata}/entry_points.txt "[torch.backends]\n${entry_point}\n")
+
 set(TUTTI_PYTHON ${Python_EXECUTABLE} CACHE INTERNAL "The Python that the package is built for")

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch.distributed as dist
 
+import _tutti_autoload
+
 from . import _groups, _guard
 from ._build import BuildError, load
 
@@ -24,4 +26,4 @@ def create_backend(options: Any, backend_options: object) -> Any:
     return _groups.create_backend(_native.make_backend, options, backend_options)
 
 
-dist.Backend.register_backend("tutti", create_backend, extended_api=True, devices=["cpu", "cuda"])
+_tutti_autoload.register()
