@@ -301,7 +301,7 @@ def test_buckets_are_in_shared_memory_which_is_reused_and_outlives_the_group():
         layer = torch.nn.Linear(300, 300, bias=False)
         model = torch.nn.parallel.DistributedDataParallel(layer, gradient_as_bucket_view=True)
         model(torch.full((1, 300), 2.0 * rank)).sum().backward()
-        assert is_in_shared_memory(layer.weight.grad) or torch.accelerator.is_available()
+        assert is_in_shared_memory(layer.weight.grad) or torch.accelerator.device_count() > 0
 
         backend = dist.group.WORLD._get_backend(cpu := torch.device("cpu"))
         first, second = (backend.allocate_tensor(50_000, dtype=torch.float32, device=cpu) for _ in range(2))

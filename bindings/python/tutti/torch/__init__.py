@@ -5,7 +5,8 @@ import os
 from typing import Any
 
 import torch
-import torch.distributed as dist
+
+import _tutti_autoload
 
 from ._native import load
 
@@ -24,7 +25,7 @@ def _prepare() -> None:
     _recorder.install(_native)
     _native.pass_views_through()
     # DDP asks a backend for its buckets only with this. With a GPU it would ask NCCL too.
-    if not torch.accelerator.is_available():
+    if torch.accelerator.device_count() == 0:
         os.environ.setdefault("DDP_DISABLE_COMM_MEM", "0")
 
 
@@ -36,4 +37,4 @@ def create_backend(options: Any, backend_options: object) -> Any:
     return _groups.create_backend(_native, options)
 
 
-dist.Backend.register_backend("tutti", create_backend, extended_api=True, devices=["cpu", "cuda"])
+_tutti_autoload.register()
