@@ -155,10 +155,11 @@ class Backend final : public c10d::Backend {
 
   WorkPointer allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
                                               const c10d::AllgatherOptions& options) override {
-    return calls_.run({{"all_gather_single_coalesced", Op::COALESCED}, options, inputs, outputs}, [&](Collectives call) {
-      require_pairs(outputs, inputs);
-      for (size_t i = 0; i < inputs.size(); ++i) call.all_gather(outputs[i], inputs[i]);
-    });
+    return calls_.run({{"all_gather_single_coalesced", Op::COALESCED}, options, inputs, outputs},
+                      [&](Collectives call) {
+                        require_pairs(outputs, inputs);
+                        for (size_t i = 0; i < inputs.size(); ++i) call.all_gather(outputs[i], inputs[i]);
+                      });
   }
 
   WorkPointer reduce_scatter(Tensors& outputs, Lists& inputs, const c10d::ReduceScatterOptions& options) override {

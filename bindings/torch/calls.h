@@ -1,4 +1,5 @@
-// Admits every call of one process group: numbers it, records it, and tells the group if it throws. Any thread may call.
+// Admits every call of one process group: numbers it, records it, and tells the group if it throws. Any thread may
+// call.
 #pragma once
 
 #include <atomic>
@@ -43,7 +44,8 @@ class Calls {
     launch.is_async = false;
     collective(launch, [&](const Ticket& ticket, Steps& steps) {
       steps.check(tutti_group_status(peers_.group));
-      const WorkPointer answer = call_roll(peers_, transfers_, ticket, limit > kNoTimeout ? limit : timeout(), names_all);
+      const WorkPointer answer =
+          call_roll(peers_, transfers_, ticket, limit > kNoTimeout ? limit : timeout(), names_all);
       run(launch, ticket, steps, [](Collectives call) { call.barrier(); });
       if (answer) answer->wait();
       return WorkPointer();
@@ -65,10 +67,12 @@ class Calls {
     return transfers(name.text, [&]() -> WorkPointer {
       const at::Tensor& tensor = only(tensors);
       is_send ? require_dense(tensor) : require_writable(tensor);
-      const int peer = given_peer ? peers_.checked_rank(is_send ? "destination" : "source", *given_peer) : TUTTI_ANY_RANK;
+      const int peer =
+          given_peer ? peers_.checked_rank(is_send ? "destination" : "source", *given_peer) : TUTTI_ANY_RANK;
       const bool stays_on_gpu = !tensor.is_cpu() && tag == 0;
       if (stays_on_gpu && !given_peer)
-        refuse("on a GPU, a receive from any rank needs a tag other than 0. Give its sends that tag too, or name `src`.");
+        refuse(
+            "on a GPU, a receive from any rank needs a tag other than 0. Give its sends that tag too, or name `src`.");
       const Ticket ticket = begin(name, collective_count_, ++transfer_count_, tensors, tensors, peer);
       if (!stays_on_gpu) return transfers_.start(ticket, tensor, peer, tag);
       const GpuTransfer one{ticket, tensor, peer};
@@ -139,7 +143,8 @@ class Calls {
         });
   }
 
-  WorkPointer run(const Launch& launch, const Ticket& ticket, Steps& steps, c10::function_ref<void(Collectives)> issue) {
+  WorkPointer run(const Launch& launch, const Ticket& ticket, Steps& steps,
+                  c10::function_ref<void(Collectives)> issue) {
     return launcher_.run(launch, ticket, [&](Buffers& buffers) {
       issue(Collectives(peers_, steps, buffers));
       steps.end();

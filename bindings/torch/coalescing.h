@@ -66,7 +66,8 @@ class JointWork final : public c10d::Work {
  private:
   const std::vector<WorkPointer>& parts() const {
     if (!has_parts_)
-      C10_THROW_ERROR(ValueError, "A coalesced send or receive on a GPU starts at the end of its block. Wait after it.");
+      C10_THROW_ERROR(ValueError,
+                      "A coalesced send or receive on a GPU starts at the end of its block. Wait after it.");
     return parts_;
   }
 

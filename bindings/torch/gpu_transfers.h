@@ -1,5 +1,5 @@
-// Sends and receives that stay on the GPU. Each direction to each peer has a stream, so that they may cross, and a batch
-// is one launch on another. Any thread may call.
+// Sends and receives that stay on the GPU. Each direction to each peer has a stream, so that they may cross, and a
+// batch is one launch on another. Any thread may call.
 #pragma once
 
 #include <map>

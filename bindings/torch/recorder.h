@@ -96,7 +96,9 @@ class Recorder {
   }
 
  private:
-  static int64_t now_ns() { return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count(); }
+  static int64_t now_ns() {
+    return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+  }
 
   // It comes before the call's checks, so the tensor may be of any kind.
   static void describe(const at::Tensor& tensor, Entry& entry) {
@@ -119,7 +121,8 @@ class Recorder {
     if (RecordId{entry.id} == id) apply(entry);
   }
 
-  const size_t capacity_ = std::max(0, getCvarInt({"TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"}, 2000));
+  const size_t capacity_ =
+      std::max(0, c10d::getCvarInt({"TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"}, 2000));
   std::mutex mutex_;
   std::vector<Entry> entries_;
   uint64_t count_ = 0;

@@ -12,7 +12,8 @@ inline WorkPointer call_roll(const Peers& peers, Transfers& transfers, const Tic
                              bool names_all) {
   constexpr int tag = INT_MIN + 0x6d62;
   const auto start = [&](c10d::OpType type, int peer) {
-    return transfers.start({{barrier.name.text, type}, barrier.sequence, no_record}, at::empty({0}, at::kByte), peer, tag);
+    return transfers.start({{barrier.name.text, type}, barrier.sequence, no_record}, at::empty({0}, at::kByte), peer,
+                           tag);
   };
   if (peers.rank != 0) return start(c10d::OpType::SEND, 0);
 
@@ -29,8 +30,9 @@ inline WorkPointer call_roll(const Peers& peers, Transfers& transfers, const Tic
     if (names_all || ranks.empty()) ranks.push_back(answer->sourceRank());
   }
   // Programs look for Gloo's words.
-  const std::string reason = c10::str(peers.describe(barrier.name.text), names_all ? "Ranks " : "Rank ",
-                                      c10::Join(", ", ranks), " failed to pass monitoredBarrier in ", timeout.count(), " ms.");
+  const std::string reason =
+      c10::str(peers.describe(barrier.name.text), names_all ? "Ranks " : "Rank ", c10::Join(", ", ranks),
+               " failed to pass monitoredBarrier in ", timeout.count(), " ms.");
   tutti_group_abort(peers.group, reason.c_str());
   std::rethrow_exception(backend_error(reason));
 }

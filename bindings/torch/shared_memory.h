@@ -16,7 +16,8 @@ class SharedMemory : public std::enable_shared_from_this<SharedMemory> {
   // The tensor may outlive this and its group.
   at::Tensor allocate(int64_t elements, const at::TensorOptions& options) {
     const int64_t bytes = elements * static_cast<int64_t>(options.dtype().itemsize());
-    if (!options.device().is_cpu() || options.pinned_memory() || bytes < fewest_bytes) return at::empty({elements}, options);
+    if (!options.device().is_cpu() || options.pinned_memory() || bytes < fewest_bytes)
+      return at::empty({elements}, options);
     auto block = std::make_shared<Block>(take(static_cast<size_t>(bytes)));
     const auto give_back = [block, owner = weak_from_this()](void*) {
       if (const auto alive = owner.lock()) alive->keep(std::move(*block));

@@ -1,5 +1,6 @@
-// Sends and receives, as Tutti's requests. A tensor that is not plain, or is on a GPU and has a tag, goes through a copy on
-// the host. Whoever first asks for a transfer's end learns of it, and copies the data into place. Any thread may call.
+// Sends and receives, as Tutti's requests. A tensor that is not plain, or is on a GPU and has a tag, goes through a
+// copy on the host. Whoever first asks for a transfer's end learns of it, and copies the data into place. Any thread
+// may call.
 #pragma once
 
 #include <c10/util/ScopeExit.h>
@@ -32,7 +33,8 @@ struct OpenTransfers {
 
 class Transfer final : public HostWork {
  public:
-  Transfer(const Peers& peers, const Ticket& ticket, const at::Tensor& tensor, int peer, std::shared_ptr<OpenTransfers> open)
+  Transfer(const Peers& peers, const Ticket& ticket, const at::Tensor& tensor, int peer,
+           std::shared_ptr<OpenTransfers> open)
       : HostWork(peers, ticket, {tensor}),
         tensor_(held(tensor)),
         bytes_(tensor.is_cpu() && is_plain(tensor) ? tensor_ : at::empty(tensor.sizes(), tensor.scalar_type())),
@@ -138,8 +140,7 @@ class Transfer final : public HostWork {
   // The program may wait for a future unseen, so the group's timeout counts from here.
   void on_future_owed() override {
     try {
-      Poller::add(
-          [work = self(), patience = Patience(open_->timeout)]() mutable { return look(work, patience); });
+      Poller::add([work = self(), patience = Patience(open_->timeout)]() mutable { return look(work, patience); });
     } catch (const std::exception&) {
       tutti_group_abort(peers_.group, "There was no memory or no thread for the future of a send or receive.");
       const WithoutGil waiting;

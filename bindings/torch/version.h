@@ -33,7 +33,8 @@ inline void* native_handle(const c10::Stream& stream) {
     void* library = stream.device().is_cuda() ? dlopen(name, RTLD_LAZY | RTLD_NOLOAD) : nullptr;
     void* getter = library != nullptr ? dlsym(library, "aoti_torch_get_current_cuda_stream") : nullptr;
     void* handle = nullptr;
-    if (getter != nullptr && reinterpret_cast<int32_t (*)(int32_t, void**)>(getter)(stream.device_index(), &handle) == 0)
+    if (getter != nullptr &&
+        reinterpret_cast<int32_t (*)(int32_t, void**)>(getter)(stream.device_index(), &handle) == 0)
       return handle;
   }
   C10_THROW_ERROR(ValueError, c10::str("Tutti needs PyTorch 2.11 or newer for tensors on ", stream.device(), "."));

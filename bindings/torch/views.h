@@ -1,5 +1,5 @@
-// Lets negative and conjugate views reach the backend as they are. PyTorch would pass it copies, and drop what is written
-// to them, since its collectives do not declare their outputs. Other backends get PyTorch's copies as before.
+// Lets negative and conjugate views reach the backend as they are. PyTorch would pass it copies, and drop what is
+// written to them, since its collectives do not declare their outputs. Other backends get PyTorch's copies as before.
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -26,8 +26,8 @@ class ViewKernel final : public c10::OperatorKernel {
         arguments, [&](const c10::IValue& value) { return value.isCustomClass() && value.type() == group_type; });
     if (found == arguments.end()) return false;
     const auto group = found->toCustomClass<c10d::ProcessGroup>();
-    const c10::DeviceType type =
-        c10::dispatchKeyToDeviceType(c10::toRuntimePerBackendFunctionalityKey(c10::DispatchKey::Dense, keys.highestBackendKey()));
+    const c10::DeviceType type = c10::dispatchKeyToDeviceType(
+        c10::toRuntimePerBackendFunctionalityKey(c10::DispatchKey::Dense, keys.highestBackendKey()));
     const bool is_served =
         std::ranges::any_of(group->getDeviceTypes(), [&](at::Device device) { return device.type() == type; });
     return is_served && group->getBackend(type)->getBackendName() == "tutti";
@@ -45,7 +45,8 @@ inline void pass_views_through() {
     const auto op = name.getNamespace() == "c10d" ? dispatcher.findSchema(name) : std::nullopt;
     for (const c10::DispatchKey key : {c10::DispatchKey::Negative, c10::DispatchKey::Conjugate}) {
       if (!op || op->hasKernelForDispatchKey(key)) continue;
-      auto kernel = c10::KernelFunction::makeFromBoxedKernel(c10::BoxedKernel::makeFromFunctor(std::make_unique<ViewKernel>(*op, key)));
+      auto kernel = c10::KernelFunction::makeFromBoxedKernel(
+          c10::BoxedKernel::makeFromFunctor(std::make_unique<ViewKernel>(*op, key)));
       registrations->push_back(dispatcher.registerImpl(name, key, std::move(kernel), std::nullopt, nullptr, "tutti"));
     }
   }

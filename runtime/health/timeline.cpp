@@ -52,9 +52,11 @@ void Timeline::add_call(const Signature& call, const std::string& group, int64_t
   const double microseconds = static_cast<double>(std::max<int64_t>(now_ns() - began_ns, 0)) / 1000;
   const std::string event = with_time(
       began_ns,
-      event_text(
-          {{"ph", "X"}, {"name", name_of(call.kind)}, {"pid", row_}, {"tid", gettid()}, {"dur", microseconds}},
-          {{"group", group}, {"sequence", call.sequence}, {"count", call.count}, {"type", type_name(call.plain_type())}}));
+      event_text({{"ph", "X"}, {"name", name_of(call.kind)}, {"pid", row_}, {"tid", gettid()}, {"dur", microseconds}},
+                 {{"group", group},
+                  {"sequence", call.sequence},
+                  {"count", call.count},
+                  {"type", type_name(call.plain_type())}}));
   const std::lock_guard lock(mutex_);
   add(event);
   if (pending_.size() >= next_flush_bytes_) flush({});

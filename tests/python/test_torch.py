@@ -275,7 +275,8 @@ def test_a_tracker_that_cannot_start_fails_every_rank():
 
 
 @pytest.mark.parametrize(
-    ("version", "words"), [("2.8.0+cpu", r"needs PyTorch 2\.9 or newer"), ("2.99.1", r"built for PyTorch 2\.\d.*pip install")]
+    ("version", "words"),
+    [("2.8.0+cpu", r"needs PyTorch 2\.9 or newer"), ("2.99.1", r"built for PyTorch 2\.\d.*pip install")],
 )
 def test_a_pytorch_without_a_backend_gets_the_remedy(version, words, monkeypatch):
     monkeypatch.setattr(torch, "__version__", version)

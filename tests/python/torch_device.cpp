@@ -34,7 +34,9 @@ const auto& probe = table<tutti::test::EmulatedProbe>("tutti_test_probe");
 
 // A stream's id is its handle.
 void* handle_of(const c10::Stream& stream) { return reinterpret_cast<void*>(stream.id()); }
-c10::Stream new_stream() { return c10::Stream(c10::Stream::UNSAFE, gpu, reinterpret_cast<int64_t>(driver.create_stream())); }
+c10::Stream new_stream() {
+  return c10::Stream(c10::Stream::UNSAFE, gpu, reinterpret_cast<int64_t>(driver.create_stream()));
+}
 
 c10::Stream& current_stream() {
   static const c10::Stream first = new_stream();
@@ -63,9 +65,8 @@ std::mutex blocks_mutex;
 
 void spoil(void* context) {
   const std::shared_ptr<Block> block(static_cast<Block*>(context));
-  const auto last_use = std::shared_ptr<void>(nullptr, [block](void*) {
-    std::memset(probe.translate(block->memory, block->bytes), 0xEE, block->bytes);
-  });
+  const auto last_use = std::shared_ptr<void>(
+      nullptr, [block](void*) { std::memset(probe.translate(block->memory, block->bytes), 0xEE, block->bytes); });
   for (void* stream : block->streams) probe.enqueue(stream, [last_use] {});
 }
 
@@ -128,7 +129,8 @@ at::Tensor empty_strided(c10::IntArrayRef sizes, c10::IntArrayRef strides, std::
 // It does not keep the tensor, as a kernel does not.
 at::Tensor seen_from_host(const at::Tensor& tensor) {
   const c10::Storage& storage = tensor.storage();
-  auto* bytes = static_cast<char*>(tensor.is_cpu() ? storage.mutable_data() : probe.translate(storage.data(), storage.nbytes()));
+  auto* bytes =
+      static_cast<char*>(tensor.is_cpu() ? storage.mutable_data() : probe.translate(storage.data(), storage.nbytes()));
   return at::from_blob(bytes + tensor.storage_offset() * tensor.itemsize(), tensor.sizes(), tensor.strides(),
                        tensor.scalar_type());
 }

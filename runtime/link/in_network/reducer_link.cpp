@@ -57,9 +57,9 @@ class ReducerLink final : public ReductionLink {
   Progress send(Transfer& transfer) override {
     for (size_t i = 0; !transfer.begun && i < connections_.size(); ++i) {
       const Shard shard = shard_of(transfer.bytes, i);
-      connections_[i].begin_send(
-          {transfer.bytes, shard.bytes, static_cast<uint8_t>(transfer.signature.plain_type()), operator_of(transfer.signature)},
-          transfer.from + shard.offset);
+      connections_[i].begin_send({transfer.bytes, shard.bytes, static_cast<uint8_t>(transfer.signature.plain_type()),
+                                  operator_of(transfer.signature)},
+                                 transfer.from + shard.offset);
     }
     return sweep(transfer, &reducer::Connection::send);
   }
