@@ -1,6 +1,6 @@
-"""Times all-reduce and a DDP step with Tutti and with Gloo, in turns within one job of two ranks on this host.
+"""Times all-reduce, a DDP step and an FSDP2 step with Tutti and with Gloo, in turns within one job of two ranks on this host.
 
-python benchmarks/torch_beside_gloo.py [all_reduce] [ddp]
+python benchmarks/torch_beside_gloo.py [all_reduce] [ddp] [fsdp]
 """
 
 import argparse
@@ -16,11 +16,14 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
 import tutti.torch  # noqa: F401  Registers the backend.
 
 SIZES = (8, 1 << 10, 8 << 10, 32 << 10, 1 << 20, 16 << 20)
+WORK = ("all_reduce", "ddp", "fsdp")
 TURN_SECONDS = 0.02
 
 Step = Callable[[], object]
@@ -35,6 +38,9 @@ def gloo_group(threads: int) -> Any:
     group = c10d.ProcessGroup(*place)
     group._set_default_backend(group.BackendType.GLOO)
     group._register_backend(torch.device("cpu"), group.BackendType.GLOO, c10d.ProcessGroupGloo(*place, options))
+    group._set_group_name(name := f"gloo {threads}")
+    c10d.distributed_c10d._register_process_group(name, group)
+    c10d.distributed_c10d._world.pg_group_ranks[group] = {0: 0, 1: 1}
     return group
 
 
@@ -49,23 +55,39 @@ def seconds_per_call(step: Step, calls: int) -> float:
     return seconds.item()
 
 
-def compare(title: str, steps: list[Step], turns: int) -> None:
+def compare(title: str, steps: list[Step], turns: int, floor: Step | None = None) -> None:
     """The first step is Tutti's. Of the others the fastest counts, each by the median of its turns."""
+    rivals = len(steps) - 1
+    steps = [*steps, floor] if floor else steps
     for step in steps:
         seconds_per_call(step, 3)
     counts = [max(1, round(TURN_SECONDS / seconds_per_call(step, 3))) for step in steps]
     samples = [list(map(seconds_per_call, steps, counts)) for _ in range(turns)]
-    ours, *gloos = map(statistics.median, zip(*samples, strict=True))
-    gloos_best_turn = min(min(sample[1:]) for sample in samples)
+    ours, *others = map(statistics.median, zip(*samples, strict=True))
+    gloo = min(others[:rivals])
     if dist.get_rank() == 0:
-        times = "".join(f"{seconds * 1e6:14.1f}" for seconds in (ours, min(gloos), gloos_best_turn))
-        print(f"{title:34}{times}{min(gloos) / ours:8.2f}", flush=True)
+        copy = f"{others[-1] * 1e6:14.1f}" if floor else ""
+        print(f"{title:34}{ours * 1e6:14.1f}{gloo * 1e6:14.1f}{gloo / ours:8.2f}{copy}", flush=True)
+
+
+def make_layers() -> nn.Sequential:
+    """Six layers of 2048 by 2048 are 25.2 million parameters."""
+    return nn.Sequential(*(nn.Sequential(nn.Linear(2048, 2048), nn.ReLU()) for _ in range(6)))
 
 
 def ddp_step(group: Any) -> Step:
-    """Six layers of 2048 by 2048 are 25.2 million parameters."""
-    layers = nn.Sequential(*(nn.Sequential(nn.Linear(2048, 2048), nn.ReLU()) for _ in range(6)))
-    model = DistributedDataParallel(layers, process_group=group, gradient_as_bucket_view=True)
+    return training_step(DistributedDataParallel(make_layers(), process_group=group, gradient_as_bucket_view=True))
+
+
+def fsdp_step(group: Any) -> Step:
+    """A backend that has no memory to offer gets PyTorch's."""
+    mesh, model = DeviceMesh.from_group(group, "cpu"), make_layers()
+    for module in (*model, model):
+        fully_shard(module, mesh=mesh).set_allocate_memory_from_process_group_for_comm(True)
+    return training_step(model)
+
+
+def training_step(model: nn.Module) -> Step:
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
     batch = torch.randn(8, 2048)
 
@@ -84,26 +106,29 @@ def rank_main(rank: int, folder: str, arguments: argparse.Namespace) -> None:
     dist.init_process_group("tutti", init_method=f"file://{folder}/store", rank=rank, world_size=2)
     groups = [dist.group.WORLD, gloo_group(threads=1), gloo_group(threads=2)]
     if rank == 0:
-        print(f"{'Microseconds':34}{'Tutti':>14}{'Gloo':>14}{'its best turn':>14}{'ratio':>8}")
+        print(f"{'Microseconds':34}{'Tutti':>14}{'Gloo':>14}{'ratio':>8}{'memcpy':>14}")
     if "all_reduce" in arguments.work:
         for dtype in (torch.float32, torch.bfloat16):
             for size in SIZES:
                 tensor = torch.zeros(size // dtype.itemsize, dtype=dtype)
                 steps: list[Step] = [functools.partial(dist.all_reduce, tensor, group=group) for group in groups]
-                compare(f"all_reduce {dtype} {size} B".replace("torch.", ""), steps, arguments.turns)
+                copy = functools.partial(torch.empty_like(tensor).copy_, tensor)
+                compare(f"all_reduce {dtype} {size} B".replace("torch.", ""), steps, arguments.turns, copy)
     if "ddp" in arguments.work:
         compare("DDP step", [ddp_step(group) for group in groups], arguments.turns)
+    if "fsdp" in arguments.work:
+        compare("FSDP2 step", [fsdp_step(group) for group in groups], arguments.turns)
     dist.destroy_process_group()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", nargs="*", default=["all_reduce", "ddp"], help="all_reduce, ddp, or both")
+    parser.add_argument("work", nargs="*", default=WORK, help=", ".join(WORK))
     parser.add_argument("--turns", type=int, default=15)
     parser.add_argument("--pin", action="store_true", help="give each rank half of the cores")
     arguments = parser.parse_args()
-    if not set(arguments.work) <= {"all_reduce", "ddp"}:
-        parser.error("the work is all_reduce, ddp, or both")
+    if not set(arguments.work) <= set(WORK):
+        parser.error(f"the work is one or more of {', '.join(WORK)}")
     os.environ.update(GLOO_SOCKET_IFNAME="lo", TUTTI_SOCKET_IFNAME="lo")
     with tempfile.TemporaryDirectory() as folder:
         fork = multiprocessing.get_context("fork")

@@ -112,10 +112,10 @@ PyMethodDef functions[] = {{"make_backend", guarded_function<make_backend>, METH
                            {"records", guarded_function<records>, METH_VARARGS},
                            {}};
 
-PyModuleDef definition{PyModuleDef_HEAD_INIT, "backend", nullptr, -1, functions};
+PyModuleDef definition{PyModuleDef_HEAD_INIT, "_backend", nullptr, -1, functions};
 
 }  // namespace
 }  // namespace tutti::pytorch
 
-// NOLINTNEXTLINE(readability-identifier-naming)
-PyMODINIT_FUNC PyInit_backend() { return PyModule_Create(&tutti::pytorch::definition); }
+// NOLINTNEXTLINE(readability-identifier-naming, bugprone-reserved-identifier)
+PyMODINIT_FUNC PyInit__backend() { return PyModule_Create(&tutti::pytorch::definition); }

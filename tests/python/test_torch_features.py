@@ -121,13 +121,13 @@ def test_a_suspended_job_does_not_time_out():
 
 def test_messages_name_a_group_by_its_description():
     def body(rank):
-        mesh = init_device_mesh("cpu", (2, 1), mesh_dim_names=("dp", "tp"))
+        mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
         twins = [dist.new_group(group_desc="experts") for _ in range(2)]
         for group, name in [(mesh.get_group("dp"), "mesh_dp"), (twins[0], "experts"), (twins[1], "experts")]:
             with pytest.raises(dist.DistBackendError, match=f'group "{name} '):
                 dist.all_reduce(torch.ones(1 + rank), group=group)
 
-    passes_on_ranks(2, body)
+    passes_on_ranks(4, body)
 
 
 def test_a_scripts_options_for_gloo_are_accepted():

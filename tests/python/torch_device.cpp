@@ -13,7 +13,6 @@
 
 #include <cstring>
 #include <future>
-#include <map>
 #include <mutex>
 #include <set>
 
@@ -111,6 +110,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
 C10_REGISTER_GUARD_IMPL(PrivateUse1, Guard);
 
 struct Hooks final : at::PrivateUse1HooksInterface {
+  bool isAvailable() const override { return true; }
   bool hasPrimaryContext(c10::DeviceIndex) const override { return true; }
 };
 

@@ -1,13 +1,14 @@
 """Runs the tests of torch.testing._internal.distributed.distributed_test on the backend "tutti".
 
 Arguments are the names of tests; the default is all. PyTorch's runner starts an interpreter for each rank of each test,
-whereas this one forks.
+whereas this one forks. The tests read the number of ranks on import, so those that need exactly 4 get a second run.
 """
 
 import collections
 import multiprocessing
 import os
 import re
+import subprocess
 import sys
 import tempfile
 
@@ -26,7 +27,7 @@ for feature in ("plugin", "ddp", "subgroup", "gpu", "cuda"):
 
 from torch.testing._internal.distributed import distributed_test  # noqa: E402
 
-SKIP_CODES = {skip.exit_code for skip in common_distributed.TEST_SKIPS.values()}
+SKIP_REASONS = {skip.exit_code: skip.message for skip in common_distributed.TEST_SKIPS.values()}
 SECONDS_FOR_A_TEST = 200
 SIZE = int(os.environ["WORLD_SIZE"])
 # Tests that name the backends which have a feature, and run here all the same.
@@ -49,8 +50,9 @@ def rank_main(rank, name, folder, pipe):
 
 
 def outcome_of(name):
-    if getattr(getattr(Suite, name), "__unittest_skip__", False) and not ALSO_FOR_TUTTI.match(name):
-        return "skipped"
+    """With the reason for a skip or a known failure."""
+    if (reason := getattr(getattr(Suite, name), "__unittest_skip_why__", None)) and not ALSO_FOR_TUTTI.match(name):
+        return "skipped", reason
     fork = multiprocessing.get_context("fork")
     common_distributed.initialize_temp_directories()
     distributed_test.Barrier.init()
@@ -65,22 +67,39 @@ def outcome_of(name):
         common_distributed.cleanup_temp_dir()
         codes = {process.exitcode for process in ranks}
         if codes == {0}:
-            return "passed"
-        if codes <= SKIP_CODES:
-            return "skipped"
+            return "passed", ""
+        if codes <= SKIP_REASONS.keys():
+            return "skipped", SKIP_REASONS[min(codes)]
         if name in KNOWN_FAILURES:
-            return "known-failure"
+            return "known-failure", KNOWN_FAILURES[name]
         with open(f"{folder}/log") as log:
             print(log.read()[:5000], file=sys.stderr)
-        return "failed"
+        return "failed", ""
+
+
+def outcomes(names):
+    needing_other_size = []
+    for name in names:
+        outcome, reason = outcome_of(name)
+        if outcome == "skipped" and re.search("world.size", reason):
+            needing_other_size.append(name)
+        else:
+            yield f"{outcome} {name} {' '.join(reason.split())}"
+    if needing_other_size and SIZE != 4:
+        command = [sys.executable, __file__, *needing_other_size]
+        again = subprocess.run(command, env=os.environ | {"WORLD_SIZE": "4"}, stdout=subprocess.PIPE, text=True)
+        lines = again.stdout.splitlines()[:-1]
+        assert len(lines) == len(needing_other_size), again.stdout
+        yield from lines
+    else:
+        yield from (f"failed {name} needs another number of ranks" for name in needing_other_size)
 
 
 def main():
     counts = collections.Counter()
-    for name in sys.argv[1:] or [name for name in dir(Suite) if name.startswith("test_")]:
-        outcome = outcome_of(name)
-        counts[outcome] += 1
-        print(outcome, name, KNOWN_FAILURES.get(name, ""), flush=True)
+    for line in outcomes(sys.argv[1:] or [name for name in dir(Suite) if name.startswith("test_")]):
+        counts[line.split()[0]] += 1
+        print(line, flush=True)
     print(dict(counts))
     return counts["failed"] != 0 or counts["passed"] == 0
 

@@ -12,7 +12,7 @@ from ._native import load
 
 __all__ = ["create_backend"]
 
-_native = load()
+_backend = load()
 
 
 @functools.cache
@@ -21,9 +21,9 @@ def _prepare() -> None:
     from . import _features, _guard, _recorder
 
     _features.install()
-    _guard.install(_native)
-    _recorder.install(_native)
-    _native.pass_views_through()
+    _guard.install(_backend)
+    _recorder.install(_backend)
+    _backend.pass_views_through()
     # DDP asks a backend for its buckets only with this. With a GPU it would ask NCCL too.
     if torch.accelerator.device_count() == 0:
         os.environ.setdefault("DDP_DISABLE_COMM_MEM", "0")
@@ -34,7 +34,7 @@ def create_backend(options: Any, backend_options: object) -> Any:
     from . import _groups
 
     _prepare()
-    return _groups.create_backend(_native, options)
+    return _groups.create_backend(_backend, options)
 
 
 _tutti_autoload.register()

@@ -53,7 +53,7 @@ def load() -> Native:
             f"{torch.__version__}. Install a newer wheel, or run `pip install --force-reinstall --no-cache-dir` on "
             "Tutti's source, which builds for the PyTorch that is installed."
         )
-    spec = importlib.util.spec_from_file_location("backend", path)
+    spec = importlib.util.spec_from_file_location("tutti.torch._backend", path)
     assert spec is not None
     try:
         return cast(Native, importlib.util.module_from_spec(spec))
