@@ -103,7 +103,7 @@ def test_every_kind_of_timeout_fails_its_group_alone():
         if rank == 0:
             late = dist.all_reduce(torch.ones(1), group=groups[0], async_op=True)
             waits = [
-                lambda: dist.barrier(groups[1], timeout=SHORT),
+                lambda: groups[1].barrier(SHORT).wait(),
                 lambda: dist.all_reduce(torch.ones(1), group=groups[2], async_op=True).wait(SHORT),
                 lambda: dist.irecv(torch.ones(1), 1, groups[3]).wait(SHORT),
             ]

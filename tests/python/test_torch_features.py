@@ -78,7 +78,6 @@ def test_a_monitored_barrier_names_who_is_missing_to_all(wait_all_ranks, names):
 def test_sequence_numbers_count_collectives():
     def body(rank):
         group = dist.new_group()
-        group._set_sequence_number_for_group()
         for count in range(3):
             assert group._get_sequence_number_for_group() == count
             dist.all_reduce(torch.ones(1), group=group)
@@ -189,7 +188,9 @@ def test_the_flight_recorder_has_gloos_entries_and_shows_what_is_open():
         dist.barrier()
         return entries, trace["pg_config"].get(group.group_name, {}).get("ranks")
 
-    (ours, ranks), (gloos, _) = (on_ranks(2, body, backend=backend)[0] for backend in ("tutti", "gloo"))
+    (ours, ranks), (gloos, _) = (
+        on_ranks(2, body, backend=backend, TORCH_FR_BUFFER_SIZE="100")[0] for backend in ("tutti", "gloo")
+    )
     assert len(ours) == 2 and ranks == "[0, 1]"
     for entries in (ours, gloos):
         for entry in entries:  # Gloo leaves the description out in some versions.

@@ -9,6 +9,10 @@ import torch.distributed as dist
 from torch.distributed import ReduceOp
 
 SIZE = 3
+
+# Their names before PyTorch 2.13.
+all_gather_single = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
+reduce_scatter_single = getattr(dist, "reduce_scatter_single", dist.reduce_scatter_tensor)
 INTEGERS = [torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64]
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 ARITHMETIC = {
@@ -135,7 +139,7 @@ def check_gathers_and_scatters(rank, call, lay, dtype):
 
     call(dist.all_gather, outputs := blanks(), lay(inputs[rank]))
     same(outputs, inputs)
-    call(dist.all_gather_single, whole := lay(torch.cat(blanks())), lay(inputs[rank]))
+    call(all_gather_single, whole := lay(torch.cat(blanks())), lay(inputs[rank]))
     same(whole, torch.cat(inputs))
     call(dist.gather, lay(inputs[rank]), outputs := blanks() if rank == 1 else None, 1)
     same(outputs, inputs if rank == 1 else None)
@@ -150,7 +154,7 @@ def check_gathers_and_scatters(rank, call, lay, dtype):
 def check_reduce_scatters_and_all_to_alls(rank, call, lay, dtype):
     inputs = everyones(2 * SIZE, 5, dtype=dtype)
     blocks = [lay(block) for block in inputs[rank].chunk(SIZE)]
-    for function, given in [(dist.reduce_scatter, blocks), (dist.reduce_scatter_single, lay(inputs[rank]))]:
+    for function, given in [(dist.reduce_scatter, blocks), (reduce_scatter_single, lay(inputs[rank]))]:
         call(function, mine := lay(torch.zeros(2, 5, dtype=dtype)), given)
         same(mine, sum(inputs).chunk(SIZE)[rank])
     call(dist.all_to_all_single, whole := lay(torch.zeros_like(inputs[0])), lay(inputs[rank]))
@@ -179,8 +183,8 @@ def check_uneven_blocks(rank, call, lay, dtype):
 
 def check_blocks_in_place(rank):
     whole = values(rank, SIZE, 4)
-    dist.reduce_scatter_single(whole[rank : rank + 1], whole)
-    dist.all_gather_single(whole, whole[rank : rank + 1])
+    reduce_scatter_single(whole[rank : rank + 1], whole)
+    all_gather_single(whole, whole[rank : rank + 1])
     same(whole, sum(everyones(SIZE, 4)))
 
 
@@ -198,8 +202,8 @@ def check_coalesced_calls(rank):
         coalesced(dist.all_reduce, wholes := [values(rank, SIZE * length) for length in lengths])
         same(wholes, sums)
         blocks = [torch.zeros(length) for length in lengths]
-        coalesced(dist.reduce_scatter_single, blocks, [values(rank, SIZE * length) for length in lengths])
-        coalesced(dist.all_gather_single, wholes := [each * 0 for each in sums], blocks)
+        coalesced(reduce_scatter_single, blocks, [values(rank, SIZE * length) for length in lengths])
+        coalesced(all_gather_single, wholes := [each * 0 for each in sums], blocks)
         same(wholes, sums)
 
     dist.all_reduce_coalesced(wholes := [values(rank, SIZE * length) for length in lengths], async_op=True).wait()
@@ -284,8 +288,8 @@ def check_refusals_name_their_cause_and_leave_the_group_usable(rank):
         "Float8_e5m2fnuz can be moved but not reduced": (dist.all_reduce, floats.to(torch.float8_e5m2fnuz)),
         "elements share memory": (dist.all_reduce, torch.ones(1).expand(4)),
         "sparse tensors take only SUM": (dist.all_reduce, floats.to_sparse(), ReduceOp.MAX),
-        "has 6 elements, but needs 6 for each": (dist.all_gather_single, floats, floats.clone()),
-        "type Double and Float": (dist.reduce_scatter_single, torch.ones(6), torch.ones(18).double()),
+        "has 6 elements, but needs 6 for each": (all_gather_single, floats, floats.clone()),
+        "type Double and Float": (reduce_scatter_single, torch.ones(6), torch.ones(18).double()),
         "list has 2 tensors": (dist.all_gather, [floats, floats], floats),
         "cannot share the output's 4 rows": (dist.all_to_all_single, torch.ones(4), torch.ones(4)),
         r"split sizes \[7, -1, 0\]": (dist.all_to_all_single, floats, floats.clone(), [7, -1, 0], [2, 2, 2]),

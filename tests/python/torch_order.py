@@ -10,7 +10,7 @@ import torch._dynamo  # Functional collectives import it, and this is once for a
 import torch.distributed as dist
 from torch.distributed import _functional_collectives as functional
 
-from torch_collectives import SIZE
+from torch_collectives import SIZE, all_gather_single
 
 STEPS = range(1, 5)
 CPU = torch.device("cpu")
@@ -46,7 +46,7 @@ def summed_functionally(group, step):
 
 
 def gathered(group, step):
-    dist.all_gather_single(whole := named(0, 2 * SIZE), named(step), group)
+    all_gather_single(whole := named(0, 2 * SIZE), named(step), group)
     return whole.equal(named(step, 2 * SIZE))
 
 
@@ -73,7 +73,7 @@ def summed_together(group, step, second=None, error=None, device=None):
 def mixed_block(group):
     with dist._coalescing_manager(group):
         dist.all_reduce(named(1), group=group)
-        dist.all_gather_single(named(0, 2 * SIZE), named(1), group)
+        all_gather_single(named(0, 2 * SIZE), named(1), group)
 
 
 def passed_on(group, step):
@@ -99,12 +99,12 @@ MISTAKES = [
     (summed, lambda group, step: group.allreduce(None)),
     (summed_functionally, lambda group, step: functional.all_reduce(named(step), "bogus", group)),
     (summed_functionally, lambda group, step: functional.all_reduce(named(step), None, group.group_name)),
-    (summed_functionally, lambda group, step: functional.reduce_scatter_single(named(step), "sum", 0, group)),
+    (summed_functionally, lambda group, step: functional.reduce_scatter_tensor(named(step), "sum", 0, group)),
     (summed_functionally, lambda group, step: OPERATORS.all_reduce(named(step), "bogus", group.group_name)),
     (summed_functionally, lambda group, step: OPERATORS.all_reduce_.default(named(step), "bogus", group.group_name)),
     (summed_later, lambda group, step: dist.all_reduce(torch.ones(1).expand(2), group=group, async_op=True)),
     (summed_later, lambda group, step: dist.broadcast(ENDLESS, dist.get_rank(), group, async_op=True)),
-    (gathered, lambda group, step: dist.all_gather_single(named(0, 5), named(step), group)),
+    (gathered, lambda group, step: all_gather_single(named(0, 5), named(step), group)),
     (gathered, lambda group, step: dist.all_gather([named(0).double()] * SIZE, named(step), group)),
     (gathered_objects, lambda group, step: dist.all_gather_object([None] * SIZE, Unpicklable(TypeError), group)),
     (gathered_objects, lambda group, step: dist.all_gather_object([], Unpicklable(KeyboardInterrupt), group)),
@@ -199,7 +199,7 @@ def check_a_call_for_another_backend_does_not_count(rank):
 def check_a_call_on_fake_tensors_does_not_count(rank):
     if rank == 1:
         with torch._subclasses.FakeTensorMode():
-            make(functional.reduce_scatter_single, named(1), "sum", 0, dist.group.WORLD)
+            make(functional.reduce_scatter_tensor, named(1), "sum", 0, dist.group.WORLD)
     assert summed(None, 1)
 
 

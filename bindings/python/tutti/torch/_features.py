@@ -122,8 +122,8 @@ def _open_to_tutti(method: str) -> None:
 def install() -> None:
     decorate(c10d._get_split_source, _split_source)
     decorate(dist.batch_isend_irecv, _batch)
-    _open_to_tutti("_get_sequence_number_for_group")
-    _open_to_tutti("_set_sequence_number_for_group")
+    for method in {"_get_sequence_number_for_group", "_set_sequence_number_for_group"} & vars(dist.ProcessGroup).keys():
+        _open_to_tutti(method)
     if torch_version() < (2, 14):
         decorate(dist.monitored_barrier, _monitored_barrier)
         decorate(c10d._set_pg_timeout, _set_timeout)
