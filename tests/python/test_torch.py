@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import datetime
+import gc
 import os
 import signal
 import time
@@ -40,6 +41,7 @@ def open_resources():
 
 def test_groups_come_and_go_on_one_store_and_leave_nothing_open():
     def body(rank, store):
+        gc.collect()  # Earlier tests have left pipes.
         before = open_resources()
         for default in ("tutti", "cpu:tutti", "tutti"):
             join(default, store, rank, 3, seconds=1800)

@@ -220,7 +220,7 @@ def test_ranks_with_different_types_of_one_width_get_an_error(types):
     def body(rank):
         tensor = torch.zeros(2, dtype=getattr(torch, types.split()[rank]))
         for call in (
-            lambda group: dist.broadcast(tensor, 0, group),
+            lambda group: group.broadcast(tensor, 0).wait(),
             lambda group: (dist.recv if rank else dist.send)(tensor, 1 - rank, group),
             lambda group: (dist.recv if rank else dist.send)(tensor, 1 - rank, group, tag=-3),
         ):

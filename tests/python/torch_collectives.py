@@ -227,7 +227,8 @@ def check_sparse_sums(rank):
 
 
 def check_sparse_sums_add_a_ranks_own_duplicates(rank):
-    for dtype in (torch.float64, torch.bfloat16, torch.complex64, torch.int32):
+    has_complex = torch._C._dispatch_has_kernel_for_dispatch_key("aten::view_as_real", "SparseCPU")
+    for dtype in (torch.float64, torch.bfloat16, torch.int32, *[torch.complex64] * has_complex):
         indices = torch.tensor([[2, 0, 2, 0], [rank, 1, rank, 0]])
         mine = torch.sparse_coo_tensor(
             indices, torch.arange(8).view(4, 2).to(dtype), (3, SIZE, 2), check_invariants=True

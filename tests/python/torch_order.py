@@ -112,8 +112,9 @@ MISTAKES = [
     (summed_together, lambda group, step: summed_together(group, step, second=torch.ones(1).expand(2))),
     (summed_together, lambda group, step: summed_together(group, step, error=MemoryError())),
     (summed_together, lambda group, step: summed_together(group, step, error=KeyError(), device=CPU)),
-    (summed_together, lambda group, step: mixed_block(group)),
 ]
+if torch.__version__ >= "2.12":  # Older ones take such a block for one of its first kind of call.
+    MISTAKES.append((summed_together, lambda group, step: mixed_block(group)))
 
 
 @contextlib.contextmanager
@@ -234,6 +235,8 @@ def check_a_refused_transfer_fails_its_group(rank):
         "Cannot specify both": lambda group: functional.isend_inplace(named(1), 2, 0, group, 2),
         "on purpose": lambda group: dist.send_object_list([Unpicklable(ValueError)], 2, group),
     }.items():
+        if words == "Cannot specify both" and not hasattr(functional, "isend_inplace"):
+            continue
         with new_group() as group:
             if rank == 1:
                 make(mistake, group)
