@@ -66,7 +66,7 @@ class Child {
   }
 
   Answer read(Duration limit) {
-    Answer result{.accident = accident(limit)};
+    Answer result{.accident = accident(limit), .is_late = !has_ended()};
     for (const std::string& line : last_lines(answers_, 16384)) {
       if (const size_t equals = line.find('='); equals != std::string::npos)
         result.values[line.substr(0, equals)] = line.substr(equals + 1);

@@ -1,5 +1,4 @@
 // The probes that run in Python, with Tutti's version as their argument. They answer as children.h describes.
-// Neither imports torch, which takes seconds, or tutti.torch, which would compile.
 #pragma once
 
 namespace tutti::report {
@@ -38,7 +37,7 @@ end("OKAY", folder_of("tutti"))
 )py";
 
 inline constexpr const char* torch_probe = R"py(
-import glob, re, runpy, shlex, shutil, sysconfig
+import runpy
 
 if not folder_of("torch"):
     end("absent", "No PyTorch. Install torch with pip.")
@@ -46,24 +45,14 @@ torch = runpy.run_path(folder_of("torch") + "/version.py")
 version = torch["__version__"]
 toolkits = [f" for {name.upper()} {torch[name]}" for name in ("cuda", "hip") if torch.get(name)]
 answer("version PyTorch", version + "".join(toolkits))
-builder = f"{folder_of('tutti')}/torch/_build.py"
-if not os.path.exists(builder):
+if not folder_of("tutti"):
     end("absent", "It comes with the Python package.")
-with open(builder) as file:
-    oldest = re.search(r"OLDEST_TORCH = \((\d+), (\d+)\)", file.read()).groups()
-if [int(number) for number in re.findall(r"\d+", version)[:2]] < [int(number) for number in oldest]:
-    end("FAIL", f"It needs PyTorch {'.'.join(oldest)}, not {version}. Upgrade torch.")
-
-cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-cache = os.environ.get("TORCH_EXTENSIONS_DIR") or cache + "/torch_extensions"
-if glob.glob(glob.escape(f"{cache}/tutti/torch-{version}-") + "*" + sysconfig.get_config_var("EXT_SUFFIX")):
-    end("OKAY", f"Compiled for this PyTorch, in {cache}/tutti")
-compiler = (shlex.split(os.environ.get("CXX", "")) or ["c++"])[0]
-if not shutil.which(compiler):
-    end("FAIL", f"Its first import compiles, but {compiler} is missing. Install g++, or name a compiler in CXX.")
-if not os.path.exists(sysconfig.get_path("include") + "/Python.h"):
-    end("FAIL", "Its first import compiles, but Python.h is missing. Install python3-dev.")
-end("OKAY", "Will be compiled at its first import, or by `python -m tutti.torch`")
+answer("if late", "Unchecked, since `import tutti.torch` took too long. Raise --timeout.")
+try:
+    import tutti.torch
+except Exception as error:
+    end("FAIL", f"`import tutti.torch` fails: {error}")
+end("OKAY", f"Loads into PyTorch {version}")
 )py";
 
 }  // namespace tutti::report

@@ -91,7 +91,10 @@ std::string how_to_install(const Candidate& candidate) {
 Part judge(const Candidate& candidate, Answer& result) {
   Part part{candidate.kind, candidate.name, true, Status::fail, result.values["detail"]};
   const std::string& status = result.values["status"];
-  if (!result.accident.empty()) {
+  if (result.is_late && result.values.contains("if late")) {
+    part.status = Status::warning;
+    part.detail = result.values["if late"];
+  } else if (!result.accident.empty()) {
     part.detail = fmt::format("Its probe {}. {}", result.accident,
                               candidate.file.empty() ? "Unset the TUTTI_* variables one by one to find the cause."
                                                      : fmt::format("Repair or remove {}.", candidate.file));

@@ -79,18 +79,29 @@ case_faulty_plugins_are_one_row_each() {
   expect 1 'socket OKAY OKAY'
 }
 
-case_python_is_probed_without_importing_torch() {
+case_python_is_probed_by_importing() {
   mkdir -p "$scratch/torch" "$scratch/tutti/torch"
-  echo 'raise SystemExit("torch was imported")' >"$scratch/torch/__init__.py"
+  touch "$scratch/torch/__init__.py"
   echo '__version__ = "1.9.0+cpu"' >"$scratch/torch/version.py"
   echo 'raise ImportError("no _core")' >"$scratch/tutti/__init__.py"
-  cp "$source_folder/bindings/python/tutti/torch/_build.py" "$scratch/tutti/torch"
-  PYTHONPATH=$scratch TUTTI_NET_PLUGIN=absent exits 1 "$tutti" report --timeout 100
+  export PYTHONPATH=$scratch
+  TUTTI_NET_PLUGIN=absent exits 1 "$tutti" report --timeout 100
   expect 1 'PyTorch: 1\.9\.0\+cpu'
-  expect 1 '^binding torch +OKAY +FAIL +It needs PyTorch 2\.'
   expect 1 '^binding python +OKAY +FAIL .*no _core'
   expect 1 '^plugin absent +WARNING +- +Not found'
   expect 1 '^runtime init +OKAY +FAIL'
+
+  echo '__version__ = "0"' >"$scratch/tutti/__init__.py"
+  echo 'raise ImportError("no backend")' >"$scratch/tutti/torch/__init__.py"
+  exits 1 "$tutti" report --timeout 100
+  expect 1 '^binding torch +OKAY +FAIL .*no backend'
+  : >"$scratch/tutti/torch/__init__.py"
+  exits 0 "$tutti" report --timeout 100
+  expect 1 '^binding torch +OKAY +OKAY'
+  echo 'import time; time.sleep(100)' >"$scratch/tutti/torch/__init__.py"
+  # On a busy host, other probes may be late too.
+  output=$("$tutti" report --timeout 3) || true
+  expect 1 '^binding torch +OKAY +WARNING +Unchecked'
 }
 
 case_revision_follows_commits() {
