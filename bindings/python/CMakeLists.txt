@@ -18,13 +18,8 @@ if(NOT nanobind_FOUND)
 endif()
 
 set(package ${PROJECT_BINARY_DIR}/python/tutti)
-nanobind_add_module(tutti_python NB_SUPPRESS_WARNINGS NOMINSIZE
-  core/array.cpp core/call.cpp core/collectives.cpp core/errors.cpp core/group.cpp core/guard.cpp core/handle.cpp
-  core/module.cpp core/request.cpp core/stream.cpp core/user_operator.cpp)
-target_link_libraries(tutti_python PRIVATE tutti::tutti)
-target_compile_options(tutti_python PRIVATE $<$<CONFIG:Release>:-O2>)
-target_compile_options(nanobind-static PRIVATE -w)
-set_target_properties(tutti_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN/lib")
+add_subdirectory(core)
+set_target_properties(tutti_python PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 
 if(SKBUILD)
   install(TARGETS tutti_python LIBRARY DESTINATION .)
