@@ -21,6 +21,8 @@ set(package ${PROJECT_BINARY_DIR}/python/tutti)
 add_subdirectory(core)
 set_target_properties(tutti_python PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 
+add_subdirectory(../torch torch)
+
 if(SKBUILD)
   install(TARGETS tutti_python LIBRARY DESTINATION .)
   install(DIRECTORY _tutti_autoload DESTINATION ${SKBUILD_PLATLIB_DIR} FILES_MATCHING PATTERN *.py PATTERN __pycache__ EXCLUDE)
@@ -31,7 +33,7 @@ endif()
 
 file(MAKE_DIRECTORY ${package})
 file(GLOB sources CONFIGURE_DEPENDS tutti/*)
-list(FILTER sources EXCLUDE REGEX "__pycache__")
+list(FILTER sources EXCLUDE REGEX "__pycache__|/torch$")
 foreach(source IN LISTS sources ITEMS ${PROJECT_BINARY_DIR}/bin ${PROJECT_BINARY_DIR}/lib ${PROJECT_SOURCE_DIR}/runtime/include)
   cmake_path(GET source FILENAME name)
   file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
