@@ -16,13 +16,9 @@ if(NOT SKBUILD)
 endif()
 
 set(header_folders ${TUTTI_TORCH_HEADERS})
-if(NOT header_folders AND NOT SKBUILD AND TUTTI_BUILD_TESTS)
-  execute_process(
-    COMMAND ${Python_EXECUTABLE} -c "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
-    OUTPUT_VARIABLE torch_folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-  if(torch_folder)
-    set(header_folders ${torch_folder}/include)
-  endif()
+if(NOT header_folders AND (SKBUILD OR TUTTI_BUILD_TESTS))
+  include(${PROJECT_SOURCE_DIR}/cmake/installed_torch.cmake)
+  tutti_find_installed_torch(header_folders)
 endif()
 if(NOT header_folders OR TUTTI_SANITIZE)
   message(STATUS "No PyTorch headers are given, or sanitizers are on: its backend is left out")

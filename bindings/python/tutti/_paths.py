@@ -5,5 +5,3 @@ from pathlib import Path
 # Not resolved: in a build tree the package's files are links to their sources.
 PREFIX = Path(__file__).absolute().parent
 PROGRAM = PREFIX / "bin" / "tutti"
-LIBRARY = PREFIX / "lib" / "libtutti.so.0"
-INCLUDE_FOLDER = PREFIX / "include"
