@@ -2,6 +2,7 @@
 #pragma once
 
 #include <c10/util/Exception.h>
+#include <sys/syscall.h>
 #include <tutti/tutti.h>
 #include <unistd.h>
 
@@ -40,7 +41,7 @@ inline std::exception_ptr failure_of(tutti_result_t result) {
 // Throws what a signal handler raises now, or has raised during one of Tutti's waits.
 inline void run_signal_handlers() {
   // Python runs them on the main thread alone.
-  if (gettid() != getpid() || Py_IsInitialized() == 0) return;
+  if (syscall(SYS_gettid) != getpid() || Py_IsInitialized() == 0) return;
   const WithGil with_gil;
   if (PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0) throw PythonError();
 }

@@ -1,5 +1,8 @@
 #include "health/timeline.h"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <cstring>
 
 #include "health/call_text.h"
@@ -9,6 +12,9 @@
 
 namespace tutti {
 namespace {
+
+// glibc has gettid only from 2.30.
+long thread_id() { return syscall(SYS_gettid); }
 
 constexpr size_t flush_bytes = 256 << 10;
 constexpr size_t most_pending_bytes = 32 << 20;
@@ -52,11 +58,12 @@ void Timeline::add_call(const Signature& call, const std::string& group, int64_t
   const double microseconds = static_cast<double>(std::max<int64_t>(now_ns() - began_ns, 0)) / 1000;
   const std::string event = with_time(
       began_ns,
-      event_text({{"ph", "X"}, {"name", name_of(call.kind)}, {"pid", row_}, {"tid", gettid()}, {"dur", microseconds}},
-                 {{"group", group},
-                  {"sequence", call.sequence},
-                  {"count", call.count},
-                  {"type", type_name(call.plain_type())}}));
+      event_text(
+          {{"ph", "X"}, {"name", name_of(call.kind)}, {"pid", row_}, {"tid", thread_id()}, {"dur", microseconds}},
+          {{"group", group},
+           {"sequence", call.sequence},
+           {"count", call.count},
+           {"type", type_name(call.plain_type())}}));
   const std::lock_guard lock(mutex_);
   add(event);
   if (pending_.size() >= next_flush_bytes_) flush({});
@@ -67,8 +74,9 @@ void Timeline::add_call(const Signature& call, const std::string& group, int64_t
 void Timeline::add_failure(const char* sentence) noexcept {
   const std::lock_guard lock(mutex_);
   try {
-    add(with_time(now_ns(), event_text({{"ph", "i"}, {"s", "p"}, {"name", "failure"}, {"pid", row_}, {"tid", gettid()}},
-                                       {{"cause", sentence}})));
+    add(with_time(now_ns(),
+                  event_text({{"ph", "i"}, {"s", "p"}, {"name", "failure"}, {"pid", row_}, {"tid", thread_id()}},
+                             {{"cause", sentence}})));
   } catch (const std::exception&) {
     // The failure itself is reported elsewhere.
   }
