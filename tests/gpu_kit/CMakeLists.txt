@@ -16,7 +16,7 @@ endforeach()
 if(TARGET tutti_torch)
   add_test(NAME gpu_kit_training COMMAND ${TUTTI_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/training.py tutti cpu)
   set_tests_properties(gpu_kit_training PROPERTIES TIMEOUT 300 ENVIRONMENT
-    "PYTHONPATH=${PROJECT_BINARY_DIR}/python;TORCH_EXTENSIONS_DIR=${PROJECT_BINARY_DIR}/tests/python/torch_cache")
+    "PYTHONPATH=${PROJECT_BINARY_DIR}/python")
 endif()
 
 add_test(NAME gpu_bench COMMAND gpu_bench emulated device graph send deregister staged reductions alone sweep)
