@@ -113,6 +113,7 @@ def test_groups_run_on_tutti_and_keep_their_names(backend, debug):
         join(backend, store, rank, 2)
         mesh = init_device_mesh("cpu", (2, 1))
         groups = [dist.group.WORLD, dist.new_group(), dist.new_group(backend="gloo"), *mesh.get_all_groups()]
+        dist.monitored_barrier(groups[2])
         names = [(dist.get_backend(group), dist.get_backend_config(group)) for group in groups]
         # A group's name() is the kind under which it looks for its default backend.
         carriers = {(carrier_of(group), group.name()) for group in groups}
