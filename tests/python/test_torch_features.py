@@ -78,7 +78,6 @@ def test_a_monitored_barrier_names_who_is_missing_to_all(wait_all_ranks, names):
 def test_sequence_numbers_count_collectives():
     def body(rank):
         group = dist.new_group()
-        group._set_sequence_number_for_group()
         for count in range(3):
             assert group._get_sequence_number_for_group() == count
             dist.all_reduce(torch.ones(1), group=group)
@@ -121,13 +120,13 @@ def test_a_suspended_job_does_not_time_out():
 
 def test_messages_name_a_group_by_its_description():
     def body(rank):
-        mesh = init_device_mesh("cpu", (2, 1), mesh_dim_names=("dp", "tp"))
+        mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
         twins = [dist.new_group(group_desc="experts") for _ in range(2)]
         for group, name in [(mesh.get_group("dp"), "mesh_dp"), (twins[0], "experts"), (twins[1], "experts")]:
             with pytest.raises(dist.DistBackendError, match=f'group "{name} '):
                 dist.all_reduce(torch.ones(1 + rank), group=group)
 
-    passes_on_ranks(2, body)
+    passes_on_ranks(4, body)
 
 
 def test_a_scripts_options_for_gloo_are_accepted():
@@ -189,7 +188,9 @@ def test_the_flight_recorder_has_gloos_entries_and_shows_what_is_open():
         dist.barrier()
         return entries, trace["pg_config"].get(group.group_name, {}).get("ranks")
 
-    (ours, ranks), (gloos, _) = (on_ranks(2, body, backend=backend)[0] for backend in ("tutti", "gloo"))
+    (ours, ranks), (gloos, _) = (
+        on_ranks(2, body, backend=backend, TORCH_FR_BUFFER_SIZE="100")[0] for backend in ("tutti", "gloo")
+    )
     assert len(ours) == 2 and ranks == "[0, 1]"
     for entries in (ours, gloos):
         for entry in entries:  # Gloo leaves the description out in some versions.
