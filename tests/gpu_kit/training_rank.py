@@ -34,7 +34,7 @@ def load_tutti_backend() -> None:
         importlib.import_module("tutti.torch")
     except ImportError as error:
         # Any other is a failure.
-        if str(error).startswith(("tutti.torch needs PyTorch", "tutti.torch is compiled once")):
+        if str(error).startswith(("Tutti needs PyTorch", "This Tutti was built for")):
             decline(str(error))
         raise
 
