@@ -216,6 +216,8 @@ def test_the_entry_point_takes_under_20_ms_and_changes_no_other_backend():
         seconds = time.thread_time() - start
         print(json.dumps([seconds, before, state(), dist.is_backend_available("tutti")]))
     """
-    seconds, before, after, is_known = json.loads(in_new_python(source, TORCH_DEVICE_BACKEND_AUTOLOAD="0").stdout)
+    # Some versions of Gloo print there too.
+    last_line = in_new_python(source, TORCH_DEVICE_BACKEND_AUTOLOAD="0").stdout.splitlines()[-1]
+    seconds, before, after, is_known = json.loads(last_line)
     print(f"The entry point took {seconds * 1000:.1f} ms.")
     assert is_known and seconds < 0.020 and after == before
