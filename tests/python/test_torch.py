@@ -51,7 +51,7 @@ def test_groups_come_and_go_on_one_store_and_leave_nothing_open():
                 if rank in ranks:
                     assert sum_of_ranks(group) == sum(ranks)
                     dist.barrier(group, async_op=True).wait()
-            assert sum_of_ranks() == 3
+            assert sum_of_ranks() == 3 and dist.group.WORLD.name() != "gloo"
             dist.destroy_process_group()
         deadline = time.monotonic() + 10  # A thread that was joined stays listed for a moment.
         while open_resources() != before:

@@ -61,9 +61,6 @@ def _redirected(make_group: Any, setting: str) -> Any:
         if store is not None and c10d._world.pg_map[group][0] == pairs:
             c10d._world.pg_map[group] = (backend, store)
             c10d._world.pg_backend_config[group] = str(asked)
-            # Up to 2.13, PyTorch never chooses a plugin as the default among pairs.
-            if group.name() in ("gloo", "undefined"):
-                group._set_default_backend(_CUSTOM)
         _announce(group_rank)
         return group, store
 

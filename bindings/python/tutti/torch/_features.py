@@ -12,12 +12,16 @@ from ._native import torch_version
 from ._patch import decorate
 
 
+def _or_world(group: Any) -> Any:
+    return group or dist.group.WORLD
+
+
 def _monitored_barrier(plain: Any) -> Any:
     @functools.wraps(plain)
     def monitored_barrier(group: Any = None, timeout: Any = None, wait_all_ranks: bool = False) -> Any:
         if not members_of(group, {"cpu"}):
             return plain(group, timeout, wait_all_ranks)
-        return (group or dist.group.WORLD).monitored_barrier(timeout, wait_all_ranks)
+        return _or_world(group).monitored_barrier(timeout, wait_all_ranks)
 
     return monitored_barrier
 
@@ -25,7 +29,7 @@ def _monitored_barrier(plain: Any) -> Any:
 def _set_timeout(plain: Any) -> Any:
     @functools.wraps(plain)
     def set_timeout(timeout: Any, group: Any = None) -> Any:
-        return (group or dist.group.WORLD).set_timeout(timeout) if members_of(group) else plain(timeout, group)
+        return _or_world(group).set_timeout(timeout) if members_of(group) else plain(timeout, group)
 
     return set_timeout
 
@@ -56,7 +60,7 @@ def _split_group(plain: Any) -> Any:
         *more: Any,
         **named: Any,
     ) -> Any:
-        parent = parent_pg or dist.group.WORLD
+        parent = _or_world(parent_pg)
         device = getattr(parent, "bound_device_id", None)
         members = members_of(parent, {device.type if device else "cpu"})
         if not members or not split_ranks or any((*more, *named.values())):

@@ -15,8 +15,10 @@ import torch.distributed as dist
 
 from .._errors import Error
 from . import _worlds
-from ._native import Native
+from ._native import Native, torch_version
 from ._worlds import Request
+
+_bindings: Any = torch._C._distributed_c10d
 
 # By PyTorch's object for their backend, which must be shut down before it ends, and while the interpreter is whole.
 open_members: dict[Any, "Member"] = {}
@@ -60,7 +62,7 @@ class Member:
         """Only its members take part. PyTorch's name for it may differ between them, so they meet under their ranks."""
         request = dataclasses.replace(
             self._request,
-            store=dist.PrefixStore(_digest(ranks), self._request.store),
+            store=_bindings.PrefixStore(_digest(ranks), self._request.store),
             rank=ranks.index(self._request.rank),
             size=len(ranks),
             timeout_ms=_within_range(timeout_ms),
@@ -81,24 +83,27 @@ def _within_range(timeout_ms: int) -> int:
 
 def _as_backend(native: Native, capsule: object) -> Any:
     """Only PyTorch's own bindings can make its Python object, so it passes through a process group."""
-    c10d: Any = torch._C._distributed_c10d
-    name, carrier = f"tutti carrier {id(capsule)}", c10d.ProcessGroup(dist.HashStore(), 0, 1)
-    c10d._register_process_group(name, carrier)
+    name, carrier = f"tutti carrier {id(capsule)}", _bindings.ProcessGroup(_bindings.HashStore(), 0, 1)
+    _bindings._register_process_group(name, carrier)
     try:
         native.attach(capsule, name)
     finally:
-        c10d._unregister_process_group(name)
+        _bindings._unregister_process_group(name)
     return carrier._get_backend(torch.device("cpu"))
 
 
-def _description(options: Any) -> str:
-    """Before PyTorch passed it on, only its function that makes groups had it."""
-    if hasattr(options, "group_desc"):
-        return str(options.group_desc)
+def _makers_variables() -> dict[str, Any]:
+    """Those of PyTorch's function that makes groups, which passes on too little in older versions."""
     frame = inspect.currentframe()
     while frame is not None and frame.f_code.co_name != "_new_process_group_helper":
         frame = frame.f_back
-    return "undefined" if frame is None else str(frame.f_locals["group_desc"])
+    return {} if frame is None else dict(frame.f_locals)
+
+
+def _become_default(group: Any, config: Any) -> None:
+    """Of a group such as "cpu:tutti", older versions take Gloo for the default backend, though it has none."""
+    if group.name() in ("gloo", "undefined") and config.get_device_backend_map().get("cpu") != "gloo":
+        group._set_default_backend(group.BackendType.CUSTOM)
 
 
 def _shut_down_all(pid: int) -> None:
@@ -116,7 +121,11 @@ def _shut_down_at_exit(pid: int) -> None:
 def create_backend(native: Native, options: Any) -> Any:
     timeout_ms = _within_range(math.ceil(options.timeout / datetime.timedelta(milliseconds=1)))
     place = options.store, options.group_rank, options.group_size, options.global_ranks_in_group
-    return Member(native, Request(*place, options.group_id, _description(options), timeout_ms)).backend
+    maker = _makers_variables()
+    if maker and torch_version() < (2, 14):
+        _become_default(maker["pg"], maker["backend_config"])
+    description = str(getattr(options, "group_desc", None) or maker.get("group_desc", "undefined"))
+    return Member(native, Request(*place, options.group_id, description, timeout_ms)).backend
 
 
 def members_of(group: Any, device_types: set[str] | None = None) -> list[Member]:

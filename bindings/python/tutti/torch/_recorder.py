@@ -101,4 +101,5 @@ def install(native: Native) -> None:
     ):
         decorate_built_in(dump, functools.partial(_with_tutti, native, parameters, codec))
     # Newer versions would record each call themselves, which takes longer than a short call does.
-    getattr(c10d, "_FR_SELF_RECORDING_BACKENDS", set()).add("tutti")
+    self_recording: set[str] = getattr(c10d, "_FR_SELF_RECORDING_BACKENDS", set())
+    self_recording.add("tutti")
