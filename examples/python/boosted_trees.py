@@ -70,7 +70,7 @@ def read_share(folder: Path, part: str, images: int) -> tuple[Integers, Integers
 def sum_over_workers(derivatives: Reals, cells: Integers, shape: tuple[int, ...]) -> Integers:
     """Adds each row's gradient and hessian to all of its cells. Whole numbers below 2**53 add up exactly."""
     own = [np.bincount(cells.ravel(), np.repeat(row, cells.shape[1]), int(np.prod(shape))) for row in derivatives]
-    return collective.allreduce(np.array(own, np.int64), collective.Op.SUM).reshape(2, *shape)
+    return collective.allreduce(np.array(own, np.int64).reshape(2, *shape), collective.Op.SUM)
 
 
 def best_splits(histogram: Integers) -> tuple[list[int], list[int]]:

@@ -1,8 +1,10 @@
 """tutti.collective and tutti.tracker, and the example that uses them."""
 
 import concurrent.futures
+import contextlib
 import gzip
 import json
+import re
 import shutil
 import socket
 import subprocess
@@ -16,6 +18,7 @@ import pytest
 
 import tutti
 from jobs import ENVIRONMENT, MPIRUN, ROOT, SETTINGS, as_threads, run
+from real_packages import flat, python_with
 from tutti import collective
 from tutti.collective import CollectiveError, Op, RabitTracker
 
@@ -43,7 +46,7 @@ def work(args, tasks, body):
 
 
 def total(value=1):
-    return int(collective.allreduce(np.array(value), Op.SUM)[0])
+    return int(collective.allreduce(np.array(value), Op.SUM))
 
 
 @pytest.fixture
@@ -55,20 +58,59 @@ def unused_port():
         yield holder.getsockname()[1]
 
 
+def reports(python, folder):
+    """What xgboost_script.py sees on XGBoost and on Tutti."""
+    for package in ("xgboost", "tutti"):
+        run([python, Path(__file__).with_name("xgboost_script.py"), package, folder / package])
+        yield flat(json.loads((folder / package).read_text()))
+
+
+@pytest.mark.slow
 def test_one_script_sees_the_same_on_xgboost_and_tutti(tmp_path):
-    def flat(value, path=""):
-        if not isinstance(value, dict):
-            return {path: value}
-        return {name: leaf for key in value for name, leaf in flat(value[key], f"{path}/{key}").items()}
+    expected, seen = reports(python_with("xgboost"), tmp_path)
+    assert expected["/three/c/inside/matrix/shape"] == [3, 4]
+    assert expected["/worker_port/callback"][0]["dmlc_worker_port"] == 5001
+    assert seen == expected
 
-    def report(package):
-        run([sys.executable, Path(__file__).with_name("xgboost_script.py"), package, tmp_path / package])
-        return flat(json.loads((tmp_path / package).read_text()))
 
-    expected = report("xgboost")
+def test_one_script_sees_the_same_on_xgboost_3_2_but_for_shapes_and_ports(tmp_path):
+    newer = re.compile(r"/shape$|worker_port|update_worker_args|^/interface/Config$")
+    expected, seen = (
+        {key: value for key, value in report.items() if not newer.search(key)}
+        for report in reports(sys.executable, tmp_path)
+    )
     assert expected["/three/c/inside/place"] == [2, 3, True]
     assert "/interface/RabitTracker.wait_for" in expected
-    assert report("tutti") == expected
+    assert seen == expected
+
+
+@pytest.mark.parametrize("array", [np.arange(6).reshape(2, 3).T, np.array(3.0), np.empty((0, 2))])
+def test_allreduce_keeps_the_shape(array):
+    for result in work(started(2).worker_args(), "ab", lambda: collective.allreduce(array, Op.SUM)):
+        np.testing.assert_array_equal(result, 2 * array, strict=True)
+
+
+def test_workers_listen_from_their_worker_port_upwards():
+    def listening():
+        own = set()
+        for descriptor in Path("/proc/self/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                own.add(str(descriptor.readlink()))
+        rows = [line.split() for line in Path("/proc/self/net/tcp").read_text().splitlines()]
+        return {int(row[1][-4:], 16) for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in own}
+
+    def worker(host):
+        own = collective.Config(worker_port=lambda: first).update_worker_args(args | {"TUTTI_HOST_ID": host})
+        with collective.CommunicatorContext(**SETTINGS | own):
+            total()
+            return collective.broadcast(listening() - before, 0)
+
+    first = 19200  # Below the ports that the kernel hands out.
+    args = started(2).worker_args()
+    before = listening()
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        ports, _ = pool.map(worker, "ab")
+    assert len(ports) >= 2 and ports <= set(range(first, first + 20))
 
 
 @pytest.mark.parametrize(("op", "reference"), [(Op.SUM, np.sum), (Op.MIN, np.min), (Op.MAX, np.max)])

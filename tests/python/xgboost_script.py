@@ -25,7 +25,8 @@ def outcome(function, *arguments, **keywords):
     except Exception as error:
         return "raises " + next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins").__name__
     if isinstance(value, np.ndarray):
-        return f"{value.dtype} {value.shape} writeable={value.flags.writeable} {[str(item) for item in value]}"
+        flags = f"writeable={value.flags.writeable} contiguous={value.flags.c_contiguous}"
+        return {"shape": value.shape, "items": f"{value.dtype} {flags} {[str(item) for item in value.flat]}"}
     return repr(value)
 
 
@@ -114,6 +115,23 @@ def alone():
     return seen
 
 
+def worker_ports():
+    if not hasattr(collective.Config, "worker_port"):
+        return {}
+    ports = {"none": None, "fixed": 5000, "any": 0, "callback": lambda: 5001}
+    configs = {name: collective.Config(worker_port=port) for name, port in ports.items()}
+    seen = {name: [config.update_worker_args({"a": 1}), config.get_comm_config({})] for name, config in configs.items()}
+    for port in (-1, 65536):
+        tracker = trackers.RabitTracker(1, HOST)
+        tracker.start()
+        args = tracker.worker_args()
+        seen[f"port {port}"] = outcome(collective.init, **args, dmlc_worker_port=port)
+        with collective.CommunicatorContext(**args, dmlc_worker_port=0):
+            seen[f"after port {port}"] = place()
+        tracker.wait_for(60)
+    return seen
+
+
 def bad_trackers():
     with socket.create_server((HOST, 0)) as holder:
         return {
@@ -130,6 +148,7 @@ report = {
     "config": dataclasses.asdict(collective.Config()),
     "alone": alone(),
     "bad trackers": bad_trackers(),
+    "worker_port": worker_ports(),
     "three": job(["c", "a", "b"], everything),
     "one": job(["a"], place),
     "upper case": job(["1", "0"], on_another_thread, str.upper),

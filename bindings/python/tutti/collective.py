@@ -9,13 +9,14 @@ import os
 import socket
 import threading
 import weakref
+from collections.abc import Callable
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _context, _core
+from . import _context, _core, _xgboost
 from ._group import Group, guarded
 from .tracker import CollectiveError, RabitTracker, _as_collective_error
 
@@ -60,17 +61,25 @@ _OPERATORS: "dict[int, _core.Op]" = {
 }
 _SETTINGS = {"dmlc_task_id": "TUTTI_TASK_ID", "dmlc_retry": "TUTTI_TRACKER_RETRIES", "dmlc_timeout": "TUTTI_TIMEOUT"}
 _UNLIMITED_SECONDS = 365 * 24 * 3600
+_LAST_PORT = 65535
 
 
 @dataclasses.dataclass
 class Config:
-    """What a framework passes on to `init` (retry, timeout) and to `RabitTracker` (the rest)."""
+    """What a framework passes on to `init` (retry, timeout, worker_port) and to `RabitTracker` (the rest)."""
 
     retry: int | None = None
     timeout: int | None = None
     tracker_host_ip: str | None = None
     tracker_port: int | None = None
     tracker_timeout: int | None = None
+    worker_port: Callable[[], int] | int | None = None
+
+    def update_worker_args(self, args: dict[str, int | str]) -> dict[str, int | str]:
+        """Adds this worker's port to `args`, and returns it. Each worker calls it for itself."""
+        if self.worker_port is not None:
+            args["dmlc_worker_port"] = self.worker_port() if callable(self.worker_port) else self.worker_port
+        return args
 
     def get_comm_config(self, args: dict[str, int | str]) -> dict[str, int | str]:
         """Adds the workers' values to `args`, and returns it."""
@@ -111,10 +120,31 @@ def _tracker_address(host: _Argument, port: _Argument) -> str | None:
     return f"[{str(host).strip('[]')}]:{port}" if ":" in str(host) else f"{host}:{port}"
 
 
+def _port_range(port: _Argument) -> str | None:
+    """It stays open upwards, since a worker of Tutti's needs up to two ports where XGBoost's needs one."""
+    if not str(port).isdecimal() or (first := int(str(port))) > _LAST_PORT:
+        raise CollectiveError(f"init: dmlc_worker_port is {port!r}. Give a port up to {_LAST_PORT}, or 0 for any.")
+    return f"{first}-{_LAST_PORT}" if first else None
+
+
+def _refuse_separate_models() -> None:
+    """XGBoost's library sums its histograms through its own communicator, for which Tutti cannot stand in."""
+    size = get_world_size()
+    if size > 1 and (own_size := _xgboost.own_world_size()) < size:
+        raise CollectiveError(
+            f"XGBoost cannot train through tutti.collective: rank {get_rank()} is one of {size} workers, but XGBoost's "
+            f"own communicator has {own_size}, so the workers would end with different models. For one model, also "
+            "enter xgboost.collective.CommunicatorContext on every worker, with an xgboost.tracker.RabitTracker. That "
+            "tracker has no secret, so keep it to a network that you trust. For a model of this worker's own, train "
+            "outside tutti.collective's context, or after its finalize()."
+        )
+
+
 def init(**args: _Argument) -> None:
     """Joins the job at `dmlc_tracker_uri` and `dmlc_tracker_port`, else the application's world, else the launcher's.
 
-    It also takes `dmlc_task_id`, `dmlc_retry`, `dmlc_timeout` in seconds, and any `TUTTI_*` setting.
+    It also takes `dmlc_task_id`, `dmlc_retry`, `dmlc_timeout` in seconds, `dmlc_worker_port`, and any `TUTTI_*` setting.
+    Among several workers, the real XGBoost then refuses to train on this thread without a communicator of its own.
     """
     given = {key.lower(): value for key, value in args.items() if value is not None}
     if (kind := given.get("dmlc_communicator", "rabit")) != "rabit":
@@ -124,6 +154,9 @@ def init(**args: _Argument) -> None:
         given["dmlc_timeout"] = _UNLIMITED_SECONDS
     settings = {key.upper(): value for key, value in given.items() if key.startswith("tutti_")}
     settings |= {setting: given[key] for key, setting in _SETTINGS.items() if key in given}
+    # Without a tracker the range would also move the port at which a launcher's ranks meet.
+    if address is not None and (ports := _port_range(given.get("dmlc_worker_port", 0))):
+        settings.setdefault("TUTTI_PORT_RANGE", ports)
 
     context: _context.Context | None
     finalize()
@@ -133,6 +166,8 @@ def init(**args: _Argument) -> None:
         else:
             context = None if _context.is_initialized() else _context.Context(settings=settings)
         _thread.worker = _Worker(context, address)
+    if get_world_size() > 1:
+        _xgboost.check_before_training(_refuse_separate_models)
 
 
 def finalize() -> None:
@@ -177,7 +212,7 @@ def broadcast(data: _T, root: int) -> _T:
 
 
 def allreduce(data: NDArray[Any], op: Op) -> NDArray[Any]:
-    """The result as a new, flat array in C order. `data` stays as it is."""
+    """The result as a new array of the same shape, in C order. `data` stays as it is."""
     with _as_collective_error():
         return _allreduce(_thread.worker.world if _thread.worker else None, data, op)
 
@@ -190,7 +225,7 @@ def _allreduce(world: Group | None, data: NDArray[Any], op: Op) -> NDArray[Any]:
         raise TypeError(f"allreduce takes integers and floats in native byte order, not {data.dtype}. Use astype.")
     if op not in _OPERATORS:
         raise CollectiveError(f"allreduce: {op!r} is not an operator. Use one of Op's members.")
-    result = data.flatten()
+    result = data.copy(order="C")
     if world is not None:
         world.all_reduce(result, _OPERATORS[op])
     return result
