@@ -134,12 +134,17 @@ Array::Array(nb::handle object, const char* role, Access access, bool is_on_stre
     borrow_buffer(object, role, access);
     if (buffer_.obj != nullptr) return;
   }
-  if (!nb::hasattr(object, "__dlpack__")) {
+  if (nb::hasattr(object, "__dlpack__")) {
+    borrow_dlpack(object, role, access, is_on_stream);
+    return;
+  }
+  const nb::object exporter = nb::module_::import_("tutti._mindspore").attr("with_dlpack")(object);
+  if (exporter.is(object)) {
     refuse(role, std::string("is a ") + nb::inst_name(object).c_str() +
                      ", which offers neither the buffer protocol nor DLPack. Pass an array, or use a call such as "
                      "broadcast_object.");
   }
-  borrow_dlpack(object, role, access, is_on_stream);
+  borrow_dlpack(exporter, role, access, is_on_stream);
 }
 
 Array& Array::operator=(Array&& other) noexcept {

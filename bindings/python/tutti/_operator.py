@@ -10,11 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ._errors import ArgumentError
+from ._mindspore import with_dlpack
 
 
 def _dtype_of(array: Any) -> np.dtype[Any] | None:
     if isinstance(array, np.ndarray | np.generic):
         return array.dtype
+    array = with_dlpack(array)
     try:
         return (np.from_dlpack(array) if hasattr(array, "__dlpack__") else np.asarray(memoryview(array))).dtype
     except (BufferError, RuntimeError, ValueError):
