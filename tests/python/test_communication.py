@@ -1,12 +1,18 @@
 """tutti.communication. Its state belongs to the process, so jobs of several ranks are processes."""
 
+import concurrent.futures
+import json
 import shutil
+import socket
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import tutti
-from jobs import MPIRUN, as_processes, run
+from jobs import ENVIRONMENT, MPIRUN, as_processes, run
+from real_packages import flat, python_with
 from tutti import communication as comm
 from tutti.communication import GlobalComm
 
@@ -23,7 +29,8 @@ def released():
 @pytest.mark.parametrize(
     ("call", "arguments"),
     [
-        *((getter, ()) for getter in GETTERS),
+        (comm.get_process_group_ranks, ()),
+        (comm.get_comm_name, ()),
         (comm.create_group, ("g", [0])),
         (comm.destroy_group, ("g",)),
         (comm.get_world_rank_from_group_rank, ("g", 0)),
@@ -33,6 +40,29 @@ def released():
 def test_calls_need_init(call, arguments):
     with pytest.raises(RuntimeError, match=rf"{call.__name__}: .*init\(\) is missing"):
         call(*arguments)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"],
+        ["RANK_ID", "RANK_SIZE", "LOCAL_RANK", "LOCAL_RANK_SIZE"],
+        [f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE")],
+    ],
+)
+def test_before_init_the_getters_read_the_launchers_variables(monkeypatch, names):
+    for name, value in zip(names, "5814", strict=True):
+        monkeypatch.setenv(name, value)
+    assert [getter() for getter in GETTERS] == [5, 8, 1, 4]
+    monkeypatch.setenv(names[0], "five")
+    with pytest.raises(ValueError, match=f"{names[0]} is 'five'"):
+        comm.get_rank()
+
+
+def test_the_name_of_a_communicator_is_that_of_its_group():
+    comm.init()
+    comm.create_group("g", [0])
+    assert [comm.get_comm_name(), comm.get_comm_name("g")] == ["world", "g"]
 
 
 @pytest.mark.parametrize(("given", "backend"), [(None, "mccl"), ("hccl", "hccl"), ("nccl", "nccl"), ("mccl", "mccl")])
@@ -63,6 +93,7 @@ def test_mistakes_raise_mindspores_types():
             (comm.create_group, 1, [0]),
             (comm.create_group, "h", (0,)),
             (comm.create_group, "h", [0.0]),
+            (comm.create_group, "h", [0], {}),
             (comm.get_world_rank_from_group_rank, "g", "0"),
             (comm.get_group_rank_from_world_rank, 0.0, "g"),
         ],
@@ -70,10 +101,8 @@ def test_mistakes_raise_mindspores_types():
             (comm.create_group, "h", []),
             (comm.create_group, "h", [0, 0]),
             (comm.create_group, "g", [1]),
-            (comm.create_group, GlobalComm.WORLD_COMM_GROUP, [0]),
+            (comm.create_group, GlobalComm.WORLD_COMM_GROUP, [1]),
             (comm.destroy_group, GlobalComm.WORLD_COMM_GROUP),
-            (comm.get_world_rank_from_group_rank, comm.HCCL_WORLD_COMM_GROUP, 0),
-            (comm.get_group_rank_from_world_rank, 0, comm.HCCL_WORLD_COMM_GROUP),
         ],
         RuntimeError: [
             (comm.init, "gloo"),
@@ -139,7 +168,7 @@ def test_release_leaves_what_the_application_made():
 def test_groups_across_two_hosts():
     source = """
         import os, tutti
-        from tutti.communication import *
+        from tutti.communication.management import *
         os.environ["TUTTI_HOST_ID"] = "xyx"[int(os.environ["RANK"])]
         init()
         rank = get_rank()
@@ -147,6 +176,7 @@ def test_groups_across_two_hosts():
         assert (get_local_rank(), get_local_rank_size()) == [(0, 2), (0, 1), (1, 2)][rank]
         for ranks in [2, 0], [1, 2]:
             create_group("g", ranks)
+            assert get_process_group_ranks("g") == ranks
             assert [get_world_rank_from_group_rank("g", i) for i in range(get_group_size("g"))] == ranks
             assert [get_group_rank_from_world_rank(member, "g") for member in ranks] == [0, 1]
             if rank in ranks:
@@ -180,3 +210,47 @@ for first, second in (collective, communication), (communication, collective):
     communication.release()
 """
     run([MPIRUN, "2", sys.executable, "-c", source])
+
+
+def on_mindspore(command, size, folder):
+    """Its workers meet at a scheduler, which runs the same script."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    cluster = {"MS_WORKER_NUM": str(size), "MS_SCHED_HOST": "127.0.0.1", "MS_SCHED_PORT": str(port)}
+    roles = [{"MS_ROLE": "MS_SCHED"}, *({"MS_ROLE": "MS_WORKER", "MS_NODE_ID": str(rank)} for rank in range(size))]
+    with (folder / "log").open("w") as log:
+        options = {"cwd": folder, "stdout": log, "stderr": log}
+        processes = [subprocess.Popen(command, env=ENVIRONMENT | cluster | role, **options) for role in roles]
+    try:
+        for worker in processes[1:]:
+            assert worker.wait(300) == 0, (folder / "log").read_text()
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def on_tutti(command, size, folder):
+    with tutti.Tracker(size, host="127.0.0.1", until="closed") as tracker:
+        job = {"TUTTI_TRACKER": tracker.address, "WORLD_SIZE": str(size)}
+        with concurrent.futures.ThreadPoolExecutor(size) as pool:
+            list(pool.map(lambda rank: run(command, cwd=folder, RANK=str(rank), **job), range(size)))
+
+
+@pytest.mark.slow
+def test_one_script_sees_the_same_on_mindspore_and_tutti(tmp_path):
+    command = [python_with("mindspore"), Path(__file__).with_name("mindspore_script.py")]
+    on_mindspore([*command, "mindspore"], 3, tmp_path)
+    on_tutti([*command, "tutti"], 3, tmp_path)
+    expected, seen = (
+        flat({rank: json.loads((tmp_path / f"{package}-{rank}.json").read_text()) for rank in range(3)})
+        for package in ("mindspore", "tutti")
+    )
+    assert expected["/0/groups/pair/ranks"] == "[2, 0]"
+    assert expected["/1/tensors/sum"] == "Float32 [[3.0, 6.0, 9.0], [12.0, 15.0, 18.0]]"
+    assert seen == expected
+
+
+@pytest.mark.slow
+def test_mindspores_tensors_are_used_where_they_lie(tmp_path):
+    on_tutti([python_with("mindspore"), Path(__file__).with_name("mindspore_tensors.py")], 2, tmp_path)

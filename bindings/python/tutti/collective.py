@@ -143,7 +143,7 @@ def _refuse_separate_models() -> None:
 def init(**args: _Argument) -> None:
     """Joins the job at `dmlc_tracker_uri` and `dmlc_tracker_port`, else the application's world, else the launcher's.
 
-    It also takes `dmlc_task_id`, `dmlc_retry`, `dmlc_timeout` in seconds, `dmlc_worker_port`, and any `TUTTI_*` setting.
+    It also takes `dmlc_task_id`, `dmlc_retry`, `dmlc_timeout` in seconds, `dmlc_worker_port`, and `TUTTI_*` settings.
     Among several workers, the real XGBoost then refuses to train on this thread without a communicator of its own.
     """
     given = {key.lower(): value for key, value in args.items() if value is not None}
