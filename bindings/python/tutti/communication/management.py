@@ -181,8 +181,9 @@ def get_comm_name(group: str = GlobalComm.WORLD_COMM_GROUP) -> str:
 
 def get_world_rank_from_group_rank(group: str, group_rank_id: int) -> int:
     call = "get_world_rank_from_group_rank"
+    _check_call(call, group)
+    _check_type(call, "group_rank_id", group_rank_id, int)
     with _find(call, group) as found:
-        _check_type(call, "group_rank_id", group_rank_id, int)
         if found and not 0 <= group_rank_id < found.size:
             raise RuntimeError(f'{call}: group "{group}" has ranks 0 to {found.size - 1}, and no {group_rank_id}.')
         return found.to_world_rank(int(group_rank_id)) if found else 0
@@ -190,8 +191,9 @@ def get_world_rank_from_group_rank(group: str, group_rank_id: int) -> int:
 
 def get_group_rank_from_world_rank(world_rank_id: int, group: str) -> int:
     call = "get_group_rank_from_world_rank"
+    _check_call(call, group)
+    _check_type(call, "world_rank_id", world_rank_id, int)
     with _find(call, group) as found:
-        _check_type(call, "world_rank_id", world_rank_id, int)
         if found is None:
             return 0
         rank = found.from_world_rank(int(world_rank_id)) if 0 <= world_rank_id < _context.world().size else None
