@@ -60,6 +60,7 @@ void for_each_order(const Visit& visit) {
   visit("local_sizes", &Orders::local_sizes);
   visit("layout", &Orders::slurm_layout);
   visit("lists", &Orders::list_parts);
+  visit("nccl", &Orders::replaces_nccl);
   visit("respawn", &Orders::respawns);
   visit("tracker", &Orders::tracker);
   visit("report", &Orders::report_fd);

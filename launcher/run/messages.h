@@ -27,6 +27,7 @@ struct Orders {
   bool binds = true;
   bool tags_output = false;
   std::string output_folder;
+  bool replaces_nccl = false;
   bool respawns = false;
   std::string tracker;  // That of `tutti run`, for local ranks and for replacements.
   // By rank, and repeating where they are shorter than the job. The last two overrule the launcher. All may be empty.

@@ -12,6 +12,7 @@
 #include "host_options.h"
 #include "hosts.h"
 #include "job.h"
+#include "nccl_library.h"
 #include "shim.h"
 #include "slurm.h"
 #include "support/environment.h"
@@ -32,10 +33,11 @@ RANK, WORLD_SIZE, LOCAL_RANK, LOCAL_WORLD_SIZE, MASTER_ADDR and MASTER_PORT. Opt
 
 constexpr const char* examples = R"(Examples:
   tutti run -n 4 python train.py --epochs 3
+  tutti run -n 8 --nccl ./all_reduce_perf
   tutti run --hosts a:4,b:4 --net ib --tag-output ./app
   tutti run -n 16 --hostfile hosts.txt --dry-run ./app
 
-Exit codes: that of the first rank to fail, 128 plus the number of a signal, 1 no launcher, 2 bad usage.
+Exit codes: that of the first rank to fail, 128 plus the number of a signal, 1 no launcher or library, 2 bad usage.
 )";
 
 constexpr Option run_options[] = {
@@ -45,6 +47,8 @@ constexpr Option run_options[] = {
     {"rank-table", "FILE", "MindSpore's JSON rank table"},
     {"oversubscribe", nullptr, "Allow more ranks than the hosts have slots"},
     {"net", "PLUGIN", "The network plugin, such as ib, ucx or socket"},
+    {"torch", nullptr, "Make PyTorch's default backend, and gloo, Tutti's"},
+    {"nccl", nullptr, "Run a program that was built for NCCL or RCCL on Tutti"},
     {"env,x", "NAME[=VALUE]", "Pass this variable to the ranks too; may be repeated", true},
     {"bind", "HOW", "near (the rank's GPU or adapter; the default) or none"},
     {"survive", nullptr, "Let the other ranks go on when one dies"},
@@ -142,6 +146,9 @@ std::string quote(const std::string& word) {
 std::string export_variables(Job& job, const CommandLine& options) {
   Arguments entries = values_of(options, "env");
   if (options.has("net")) entries.push_back("TUTTI_NET_PLUGIN=" + options.text("net"));
+  if (options.has("torch")) entries.emplace_back("TUTTI_TORCH=1");
+  // The shims add to it, so it must be the same under every launcher.
+  if (job.orders.replaces_nccl && !variable("LD_PRELOAD").empty()) job.exported.emplace_back("LD_PRELOAD");
   if (job.orders.respawns) entries.push_back(fmt::format("TUTTI_RESPAWN={}", job.replacements));
   if (options.has("rank-table"))
     entries.push_back("RANK_TABLE_FILE=" + std::filesystem::absolute(options.text("rank-table")).string());
@@ -191,6 +198,8 @@ Job plan_job(const CommandLine& options, Arguments program) {
   job.orders.program = std::move(program);
   job.orders.binds = choose("binding", options.text("bind", "near"), {"near", "none"}) == 0;
   job.orders.tags_output = options.has("tag-output");
+  job.orders.replaces_nccl = options.has("nccl");
+  if (job.orders.replaces_nccl) find_nccl_library();
   if (options.has("output-dir")) job.orders.output_folder = std::filesystem::absolute(options.text("output-dir"));
   place(job, options);
   choose_master(job, options);

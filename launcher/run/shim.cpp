@@ -8,6 +8,7 @@
 #include <cstdio>
 
 #include "../colour.h"
+#include "nccl_library.h"
 #include "signalling.h"
 #include "support/output_file.h"
 #include "support/text.h"
@@ -125,6 +126,8 @@ std::optional<int> run_keeper(const Orders& orders, int rank, const Signals& sig
 
 int run_front(const Orders& orders, const Identity& identity, const Signals& signals) {
   if (orders.binds) bind_near_devices(identity);
+  // Only here, so that neither the launcher nor the shim loads it.
+  if (orders.replaces_nccl) put_nccl_library_first();
   Output out(orders, identity.rank, stdout), err(orders, identity.rank, stderr);
   adopt_orphans();
   for (Succession succession;; setenv("TUTTI_JOIN", orders.tracker.c_str(), 1)) {

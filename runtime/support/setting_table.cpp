@@ -46,6 +46,8 @@ constexpr SettingRow rows[] = {
     within(1, 1e9,
            {"TUTTI_RESPAWN", number, rank, "",
             "`tutti run --respawn N` sets it to N, so that a program can tell whether replacements will come."}),
+    {"TUTTI_TORCH", flag, rank, "0",
+     "PyTorch's default backend, and \"gloo\", are Tutti's. `tutti run --torch` sets it."},
     {"TUTTI_TASK_ID", text, rank, "", "Names a worker at the tracker, and orders the ranks that the tracker assigns."},
     {"TUTTI_SECRET", text, rank, "", "Text that the tracker and every rank must share. It is never sent or logged."},
     {"TUTTI_SECRET_EXPOSED", flag, rank, "0",

@@ -17,6 +17,7 @@ expect_completions() { [[ $(completions "${@:2}") == "$1" ]] || fail "'${*:2}' c
 expect_completions "reducer report run" r
 expect_completions "--html --help" bench --h
 expect_completions "all_gather all_gather_v" bench --json all_g
+expect_completions "--net --nccl" run --n
 expect_completions "bfloat16" bench -d b
 expect_completions "" bench --html ""
 

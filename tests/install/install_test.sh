@@ -81,5 +81,9 @@ unpack
 use_from_c
 # This run needs every kind of module: the MPI bootstrap, the socket plugin and the benchmark's MPI side.
 TUTTI_SHM=0 expect_output "Wrong elements: 0 OK" "$prefix/bin/tutti" bench -e 1K -n 1 --compare mpi
+# A library with a sanitizer cannot be preloaded into a program without one.
+if [[ ! $(ldd "$prefix/bin/tutti") =~ lib[at]san ]]; then
+  expect_output "/tutti-nccl/lib" "$prefix/bin/tutti" run --launcher local -n 1 --nccl cat /proc/self/maps
+fi
 if [[ $kind == DEB || $extent == all ]]; then use_from_cpp; fi
 if [[ $kind == TGZ && -x $prefix/bin/tutti-net-conformance ]]; then use_own_plugin; fi

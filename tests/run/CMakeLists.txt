@@ -3,6 +3,16 @@ if(NOT TARGET job_worker)
   target_link_libraries(job_worker PRIVATE tutti::tutti tutti_test_exercise)
 endif()
 
+add_library(own_nccl SHARED nccl_probe.c)
+target_compile_definitions(own_nccl PRIVATE OWN_NCCL)
+set_target_properties(own_nccl PROPERTIES OUTPUT_NAME nccl SOVERSION 2 C_VISIBILITY_PRESET default
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/own)
+add_executable(nccl_probe nccl_probe.c)
+target_link_libraries(nccl_probe PRIVATE own_nccl)
+# An RPATH, which LD_LIBRARY_PATH does not override.
+target_link_options(nccl_probe PRIVATE LINKER:--disable-new-dtags)
+add_dependencies(nccl_probe tutti_nccl tutti_rccl)
+
 tutti_add_script_cases(run.plan plan_test.sh 90)
 tutti_add_script_cases(run.local local_test.sh 90)
 tutti_add_script_cases(run.world world_test.sh 180)

@@ -46,6 +46,11 @@ use_mpich_module() {
   export TUTTI_PLUGIN_PATH=$mpich_modules
 }
 
+use_nccl_probe() {
+  ! ldd "$tutti" | grep -qE 'lib[at]san' || skip "a library with a sanitizer cannot be preloaded into a shell."
+  probe=$build/bin/nccl_probe
+}
+
 # exits STATUS COMMAND...
 exits() {
   local status=0

@@ -28,6 +28,39 @@ case_output() {
   succeeds bash -c '"$@" | head -n 1' - "${run[@]}" -n 2 --tag-output yes
 }
 
+case_torch() {
+  exits 0 "${run[@]}" -n 2 --torch sh -c 'echo "torch=$TUTTI_TORCH"; exec "$0" world' "$worker"
+  expect 2 '^torch=1$'
+  expect 0 'not a setting'
+}
+
+case_nccl() {
+  use_nccl_probe
+  local own=$build/tests/run/own/libnccl.so.2 folder=$build/lib/tutti-nccl
+  local show=(sh -c 'echo "$LD_PRELOAD $LD_LIBRARY_PATH"; exec "$0"' "$probe")
+  exits 0 "${run[@]}" -n 1 "$probe"
+  has_line 'its own NCCL'
+  exits 0 env -u LD_PRELOAD -u LD_LIBRARY_PATH "${run[@]}" -n 2 --nccl "${show[@]}"
+  expect 2 "^Tutti's NCCL$"
+  expect 2 "^$folder/lib[nr]ccl.so.[12] $folder$"
+  LD_PRELOAD="libm.so.6 $own" LD_LIBRARY_PATH=/mine exits 0 "${run[@]}" -n 1 --nccl "${show[@]}"
+  has_line "Tutti's NCCL"
+  expect 1 "^libm.so.6:$folder/lib[nr]ccl.so.[12]:$own $folder:/mine$"
+}
+
+case_nccl_in_another_folder() {
+  use_nccl_probe
+  mkdir 'my lib'
+  cp -P "$build"/lib/libtutti.so* 'my lib'
+  export LD_LIBRARY_PATH="$work/my lib"
+  exits 1 "${run[@]}" -n 2 --nccl touch started
+  expect 1 "needs $work/my lib/tutti-nccl/lib.*, which is missing on"
+  [[ ! -e started ]] || fail "the program has started"
+  cp -r "$build/lib/tutti-nccl" 'my lib'
+  exits 0 "${run[@]}" -n 1 --nccl cat /proc/self/maps
+  expect some '/my lib/tutti-nccl/lib'
+}
+
 case_first_failure() {
   exits 7 "${run[@]}" -n 3 sh -c '[ $RANK != 2 ] || exit 7; exec sleep 100'
   expect 1 'rank 2 on .* failed first: it exited with status 7.$'

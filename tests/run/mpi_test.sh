@@ -46,6 +46,13 @@ case_variables_of_plugins() {
   has_line 'error tcp SENDRECV'
 }
 
+case_torch_and_nccl() {
+  use_nccl_probe
+  LD_PRELOAD=libm.so.6 exits 0 "${run[@]}" --hosts node0,node1 --torch --nccl \
+    sh -c 'echo "$TUTTI_TORCH ${LD_PRELOAD%%:*} $("$0")"' "$probe"
+  expect 2 "^1 libm.so.6 Tutti's NCCL$"
+}
+
 # The ranks then meet as under torchrun.
 case_launcher_of_another_mpi() {
   TUTTI_PLUGIN_PATH='' exits 0 "${run[@]}" --hosts node1,node2 "$worker" world
