@@ -14,8 +14,6 @@ constexpr Duration pause_between_attempts = 100ms;
 constexpr Duration look_interval = 250ms;
 constexpr Duration busy_look_interval = 2ms;
 constexpr Duration time_to_answer_in = 1s;
-// What stops the first connection is most likely a setting, which the user should hear of soon.
-constexpr Duration patience_at_first = 1s;
 
 // A plugin that registers no memory moves it through the kernel's sockets.
 bool uses_only_sockets(const Plugin& plugin) { return plugin.api().register_memory == nullptr; }
@@ -113,7 +111,6 @@ void Connector::retry(const Error& reason, Instant now) {
   begin_generation();
   around_.log.write(Level::debug, Subsystem::net, "Lost the connection to {}: {}", around_.roster.describe(world_rank_),
                     reason.what());
-  if (!has_ever_connected_ && futile_time_ >= patience_at_first) problem_ = reason;
   if (problem_ || futile_time_ < patience_with_refusals) return;
   const std::string link =
       fmt::format("the link from {} ({}) to {}", around_.roster.host_name_of(around_.roster.own_rank), own_end(),
