@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "peers/sentry.h"
 #include "support/thread.h"
 
 namespace tutti {
@@ -9,6 +10,7 @@ namespace {
 
 constexpr Duration pause_without_memory = 10ms;
 constexpr Duration patience_for_memory_when_leaving = 1s;
+constexpr Duration patience_with_the_sentry = 1s;
 
 bool has_some_memory() {
   // Volatile, or the compiler may leave the allocation out.
@@ -25,12 +27,19 @@ Control::Control(const Roster& roster, Listeners listeners, const Log& log)
       log_(log),
       interfaces_(std::move(listeners.interfaces)),
       witness_(roster, listeners.sockets.empty() ? -1 : listeners.sockets.front().get()),
-      acceptor_(std::move(listeners.sockets), rules_for_visitors()) {}
+      acceptor_(std::move(listeners.sockets), rules_for_visitors()) {
+  subscribe(Topic::inquiry, [this](int from, Reader& body, Descriptor) { inquiries_.emplace(from, body.get<int>()); });
+  subscribe(Topic::obituary, [this](int /*from*/, Reader& body, Descriptor) {
+    if (const auto found = peers_.find(body.get<int>()); found != peers_.end()) found->second.believe_refusals();
+    wake();
+  });
+}
 
 Acceptor<Connection>::Rules Control::rules_for_visitors() {
   const auto greet = [this](Descriptor socket) {
     witness_.inspect(socket);
-    const Handshake handshake = Handshake::as_acceptor(roster_.secret, roster_.own_rank, 2 * roster_.size());
+    const int names = name_in_handshake(Caller::count, 0, roster_.size());
+    const Handshake handshake = Handshake::as_acceptor(roster_.secret, roster_.own_rank, names);
     return std::make_unique<Connection>(std::move(socket), handshake, "");
   };
   const auto warn = [this](int problem) {
@@ -43,16 +52,32 @@ Acceptor<Connection>::Rules Control::rules_for_visitors() {
 void Control::interview(std::unique_ptr<Connection>& connection) try {
   connection->shake_hands();
   if (!connection->is_proven()) return;
-  const int name = connection->peer_rank();
-  ControlPeer& peer = peer_of(name % roster_.size());
-  name < roster_.size() ? peer.adopt(connection) : peer.adopt_lifeline(connection);
+  const auto caller = static_cast<Caller>(connection->peer_rank() / roster_.size());
+  const int world_rank = connection->peer_rank() % roster_.size();
+  if (caller == Caller::rank) return peer_of(world_rank).adopt(connection);
+  peer_of(world_rank).adopt_lifeline(caller, connection);
 } catch (const Error& error) {
   log_.write(Level::debug, Subsystem::net, "Dropped a connection that proved nothing: {}.", error.what());
   throw;
 }
 
 void Control::start() {
+  if (roster_.host_names.size() > 1) {
+    const int own = roster_.own_rank, sentry = unmet_sentry_.emplace(sentry_of(roster_, own));
+    // Two that are each other's sentries need one connection.
+    if (own < sentry || sentry_of(roster_, sentry) != own) outgoing_.push_back({sentry, std::nullopt});
+  }
   thread_ = start_thread("tutti-control", [this] { run(); });
+  std::unique_lock lock(mutex_);
+  met_sentry_.wait_for(lock, patience_with_the_sentry, [&] { return !unmet_sentry_; });
+}
+
+void Control::notice_sentry() {
+  const std::lock_guard lock(mutex_);
+  const auto sentry = unmet_sentry_ ? peers_.find(*unmet_sentry_) : peers_.end();
+  if (sentry == peers_.end() || !sentry->second.has_met()) return;
+  unmet_sentry_.reset();
+  met_sentry_.notify_all();
 }
 
 void Control::stop(Duration patience) {
@@ -186,6 +211,8 @@ bool Control::serve_once(std::optional<Instant> stop_by) {
   take_outgoing();
   Instant next = std::min(accept(), stop_by.value_or(Instant::max()));
   serve_peers(stop_by.has_value());
+  notice_sentry();
+  answer_inquiries();
   events_.assign(1, {wake_event_.get(), POLLIN, 0});
   for (const Chore& chore : chores_) next = std::min(next, chore(events_));
   if (stop_by && (is_flushed() || Clock::now() >= *stop_by)) return false;
@@ -214,13 +241,38 @@ Instant Control::accept() {
 }
 
 void Control::serve_peers(bool is_leaving) {
-  const bool is_in_doubt = std::ranges::any_of(peers_, [](const auto& entry) { return entry.second.is_cut_off(); });
   for (auto& [world_rank, peer] : peers_) {
-    peer.serve({ready_, is_leaving, is_leaving && witness_.has_left_out(world_rank), is_in_doubt,
+    peer.serve({ready_, is_leaving, is_leaving && witness_.has_left_out(world_rank),
                 [this, from = world_rank](Message& message) { handle(from, message); }});
     if (peer.trouble) note_departure(world_rank, *peer.trouble);
     peer.trouble.reset();
   }
+  const bool is_in_doubt = std::ranges::any_of(peers_, [](const auto& entry) { return entry.second.is_cut_off(); });
+  for (auto& [world_rank, peer] : peers_) {
+    if (peer.is_refused()) inquire_after(world_rank, peer, is_in_doubt);
+  }
+}
+
+// A sentry that refuses is inquired after in turn. That ends on this host at the latest, where a refusal is proof.
+void Control::inquire_after(int world_rank, ControlPeer& peer, bool is_network_in_doubt) {
+  if (!peer.asked_sentry) {
+    const int sentry = sentry_of(roster_, world_rank);
+    if (sentry != roster_.own_rank) post(sentry, Topic::inquiry, Writer().put(world_rank));
+    peer.asked_sentry = sentry;
+  }
+  // Where the sentry has gone too, the job is most likely ending.
+  if (!is_gone(world_rank) && (is_network_in_doubt || !is_gone(*peer.asked_sentry))) return;
+  peer.believe_refusals();
+  wake();
+}
+
+void Control::answer_inquiries() {
+  std::erase_if(inquiries_, [&](const auto& inquiry) {
+    const auto [asker, world_rank] = inquiry;
+    if (!is_gone(world_rank)) return false;
+    post(asker, Topic::obituary, Writer().put(world_rank));
+    return true;
+  });
 }
 
 void Control::handle(int world_rank, Message& message) {

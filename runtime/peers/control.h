@@ -1,11 +1,13 @@
 // The control plane: ordered, authenticated messages between any two ranks, and word of ranks that have gone.
-// Connections open on first use. One background thread serves them all and sleeps when there is nothing to do.
-// Any thread may call, except where noted; nothing but `stop` blocks. While there is no memory the thread pauses, and
-// then goes on where it was.
+// Connections open on first use, except that to the rank's sentry.
+// One background thread serves them all and sleeps when there is nothing to do.
+// Any thread may call, except where noted; only `start` and `stop` block. While there is no memory the thread pauses,
+// and then goes on where it was.
 #pragma once
 
 #include <array>
 #include <atomic>
+#include <condition_variable>
 #include <functional>
 #include <list>
 #include <map>
@@ -38,6 +40,7 @@ class Control {
   void subscribe(Topic topic, Handler handler) { handlers_[static_cast<size_t>(topic)] = std::move(handler); }
   void add_chore(Chore chore) { chores_.push_back(std::move(chore)); }
 
+  // Waits for a moment at most, until the rank's sentry would notice its end.
   void start();
   // Says goodbye, sends what is queued for no longer than `patience`, and ends the thread.
   void stop(Duration patience);
@@ -87,6 +90,9 @@ class Control {
   ControlPeer& peer_of(int world_rank);
   Instant accept();
   void serve_peers(bool is_leaving);
+  void inquire_after(int world_rank, ControlPeer& peer, bool is_network_in_doubt);
+  void answer_inquiries();
+  void notice_sentry();
   void handle(int world_rank, Message& message);
   bool is_flushed() const;
   void sleep(Instant until);
@@ -105,6 +111,7 @@ class Control {
 
   // The control thread's own.
   std::map<int, ControlPeer> peers_;
+  std::set<std::pair<int, int>> inquiries_;  // Who has asked, and after whom.
   std::list<Outgoing> taken_;
   std::vector<pollfd> events_;
   ReadySockets ready_;
@@ -114,6 +121,8 @@ class Control {
   std::set<int> watched_;
   std::map<int, Departure> departures_;
   std::optional<Instant> stop_by_;
+  std::optional<int> unmet_sentry_;
+  std::condition_variable met_sentry_;
 
   std::jthread thread_;
 };

@@ -11,6 +11,9 @@ constexpr Duration pause_between_dials = 200ms;
 constexpr int most_futile_connections = patience_with_refusals / pause_between_dials;
 // TCP has sent the bytes four times by then.
 constexpr Duration longest_silence_of_a_kernel = 1500ms;
+constexpr Duration longest_silence_after_a_lifeline = 1s;
+// A proxy closes one connection after the other, and would reset one on which a message has just come.
+constexpr Duration time_for_all_to_close = 100ms;
 // For a rank that is stopped, and so acknowledges nothing.
 constexpr Duration patience_with_a_goodbye = 1s;
 
@@ -33,6 +36,11 @@ ControlPeer::ControlPeer(const Roster& roster, std::span<const Interface> own_in
       is_remote_(!roster.is_local(world_rank)),
       lifeline_(roster, own_interfaces, world_rank) {}
 
+// A reset could overtake the goodbye.
+ControlPeer::~ControlPeer() {
+  for (const std::unique_ptr<Connection>& connection : connections_) close_in_order(connection->socket());
+}
+
 void ControlPeer::post(std::optional<Message>& message) {
   is_wanted_ |= connections_.empty();
   if (message) unsent_.push_back(std::move(*message));
@@ -44,11 +52,10 @@ void ControlPeer::adopt(std::unique_ptr<Connection>& connection) {
   if (!is_remote_ && !was_dialled) connection->queue({Topic::welcome});
   has_spoken_ |= !was_dialled;
   if (is_remote_) {
+    // This tells the end of this process from a proxy's closing: see peers/lifeline.h.
+    reset_on_close(connection->socket());
     // A rank dials again only where its last connection has failed it.
-    std::erase_if(connections_, [&](const std::unique_ptr<Connection>& old) {
-      if (old->was_dialled() == was_dialled) reset_on_close(old->socket());
-      return old->was_dialled() == was_dialled;
-    });
+    std::erase_if(connections_, [&](const auto& old) { return old->was_dialled() == was_dialled; });
     numbering_.start_over();
     lifeline_.note_life();
     repairs_ += loss_ || is_silent_ ? 1 : 0;
@@ -57,15 +64,16 @@ void ControlPeer::adopt(std::unique_ptr<Connection>& connection) {
   // Dropping a handshake is safe, since the other end has not had its last answer.
   dialer_.reset();
   loss_.reset();
+  refusal_.reset();
   first_refusal_.reset();
   check_silence_at_.reset();
-  is_wanted_ = is_silent_ = false;
+  is_wanted_ = is_silent_ = was_closed_in_order_ = false;
 }
 
-void ControlPeer::adopt_lifeline(std::unique_ptr<Connection>& connection) {
+void ControlPeer::adopt_lifeline(Caller caller, std::unique_ptr<Connection>& connection) {
   // The connection that it belongs to may still be proving itself.
   unsent_.push_back({Topic::lifeline_accepted});
-  lifeline_.adopt(std::move(connection));
+  lifeline_.adopt(caller, std::move(connection));
 }
 
 void ControlPeer::serve(const Situation& situation) {
@@ -86,13 +94,42 @@ void ControlPeer::serve(const Situation& situation) {
   }
   check_for_silence();
   if (is_wanted_ && !trouble && Clock::now() >= dial_at_) dial(situation);
-  if (is_remote_) lifeline_.advance(situation.ready, !connections_.empty() && !situation.is_leaving);
+  if (is_remote_) follow_lifeline(situation);
+  if (has_gone(situation)) give_up_as_gone();
   send(situation);
+}
+
+// Behind an interface that has failed, the spare lifeline is all that tells of the rank's end.
+void ControlPeer::follow_lifeline(const Situation& situation) {
+  const bool was_closed = lifeline_.was_closed(), is_needed = !connections_.empty() && !situation.is_leaving;
+  lifeline_.advance(situation.ready, is_needed);
+  if (lifeline_.was_closed() && !was_closed) test_at_ = Clock::now() + time_for_all_to_close;
+  if (!test_at_ || Clock::now() < *test_at_) return;
+  if (is_needed && lifeline_.was_closed() && !heard_goodbye_) {
+    unsent_.push_back({Topic::welcome});
+    is_wanted_ = true;
+  }
+  test_at_.reset();
+}
+
+bool ControlPeer::has_gone(const Situation& situation) const {
+  if (!is_refused()) return false;
+  // A rank that leaves waits only for one whose connections were reset, since many others are leaving too.
+  const bool is_worth_waiting = !situation.is_leaving || (lifeline_.is_established() && !was_closed_in_order_);
+  return !is_remote_ || heard_goodbye_ || believes_refusals_ || shows_death() || !is_worth_waiting;
+}
+
+void ControlPeer::give_up_as_gone() {
+  if (!refusal_) return;
+  const char* sign = loss_ ? loss_->what() : "its connection is silent, and new ones are refused";
+  give_up(is_in_touch() ? departure_after({TUTTI_ERROR_PEER, sign}, has_spoken_)
+                        : Departure{Departure::Kind::exited, *refusal_});
+  connections_.clear();
 }
 
 void ControlPeer::dial(const Situation& situation) {
   try {
-    if (!dialer_) dialer_.emplace(roster_, own_interfaces_, world_rank_, roster_.own_rank);
+    if (!dialer_) dialer_.emplace(roster_, own_interfaces_, world_rank_, Caller::rank);
     std::unique_ptr<Connection> connection = dialer_->connect();
     if (!connection) return;
     if (is_remote_) lifeline_.dial();
@@ -110,6 +147,8 @@ void ControlPeer::note_failed_dial(const Error& error, const Situation& situatio
   const Instant now = Clock::now();
   dial_at_ = now + pause_between_dials;
   const bool was_refused = error.code() == TUTTI_ERROR_PEER;
+  refusal_ = was_refused ? std::optional(error) : std::nullopt;
+  if (has_gone(situation)) return;
   if (!connections_.empty()) {
     // The rank may have ended behind an interface that has failed, where no end of a connection gets through.
     if (!was_refused || !is_silent_) return first_refusal_.reset();
@@ -119,12 +158,6 @@ void ControlPeer::note_failed_dial(const Error& error, const Situation& situatio
     return;
   }
   if (!loss_ && !was_refused) return give_up({Departure::Kind::unreachable, error});
-  // Without a lifeline, only other ranks' connections can show that a refusal is the network's.
-  const bool is_explained = is_remote_ && situation.is_network_in_doubt && !situation.is_leaving;
-  if (was_refused && (lifeline_.was_closed() || !(lifeline_.is_established() || is_explained))) {
-    return give_up(loss_ ? departure_after({TUTTI_ERROR_PEER, loss_->what()}, has_spoken_)
-                         : Departure{Departure::Kind::exited, error});
-  }
   if (!loss_ && !first_refusal_) first_refusal_ = now;
   if (error.code() == TUTTI_ERROR_SYSTEM || now - (loss_ ? last_loss_ : *first_refusal_) > patience_with_refusals)
     give_up({Departure::Kind::unreachable, {was_refused ? TUTTI_ERROR_NETWORK : error.code(), error.what()}});
@@ -141,7 +174,7 @@ void ControlPeer::send(const Situation& situation) {
   for (; !unsent_.empty(); unsent_.pop_front()) first.queue(std::move(unsent_.front()));
   // Silence counts from the oldest bytes that wait, or a message sent just before the check would pass for it.
   if (is_remote_ && first.has_output() && !(check_silence_at_ && is_unacknowledged(first.socket(), {})))
-    check_silence_at_ = Clock::now() + longest_silence_of_a_kernel;
+    check_silence_at_ = Clock::now() + longest_silence();
   for (const std::unique_ptr<Connection>& connection : connections_) connection->flush();
 }
 
@@ -149,6 +182,7 @@ void ControlPeer::read_from(Connection& connection, const Situation& situation) 
   if (!situation.ready.contains(connection.socket())) return;
   while (std::optional<Message> message = connection.receive()) {
     has_spoken_ = true;
+    was_closed_in_order_ = false;
     if (is_remote_ && !numbering_.accept(*message)) continue;
     if (message->topic == Topic::lifeline_accepted) lifeline_.note_established();
     heard_goodbye_ |= message->topic == Topic::goodbye;
@@ -175,13 +209,13 @@ void ControlPeer::note_end(size_t index, const Error& error) {
     progress_at_last_loss_ = numbering_.progress();
     last_loss_ = now;
   }
-  if (is_remote_) {
-    lifeline_.note_end(*connections_[index]);
-    // An orderly end would look like that of this process.
-    reset_on_close(connections_[index]->socket());
-    if (index == 0) numbering_.start_over();
-  }
+  was_closed_in_order_ |= connections_[index]->was_closed_in_order();
+  if (is_remote_ && index == 0) numbering_.start_over();
   connections_.erase(connections_.begin() + static_cast<ptrdiff_t>(index));
+}
+
+Duration ControlPeer::longest_silence() const {
+  return lifeline_.was_closed() ? longest_silence_after_a_lifeline : longest_silence_of_a_kernel;
 }
 
 // Another of the rank's addresses may still work.
@@ -189,12 +223,16 @@ void ControlPeer::check_for_silence() {
   if (!check_silence_at_ || Clock::now() < *check_silence_at_) return;
   check_silence_at_.reset();
   if (connections_.empty()) return;
-  is_wanted_ = is_silent_ = is_unacknowledged(*socket(), longest_silence_of_a_kernel - 100ms);
-  if (!is_silent_) {
+  const bool has_waiting_bytes = is_unacknowledged(*socket(), {});
+  if (!has_waiting_bytes && !test_at_) lifeline_.note_life();
+  is_silent_ = is_unacknowledged(*socket(), longest_silence() - 100ms);
+  is_wanted_ = is_silent_ || lifeline_.was_closed();
+  if (!is_wanted_) {
     dialer_.reset();
+    refusal_.reset();
     first_refusal_.reset();
   }
-  if (is_unacknowledged(*socket(), {})) check_silence_at_ = Clock::now() + longest_silence_of_a_kernel;
+  if (has_waiting_bytes) check_silence_at_ = Clock::now() + longest_silence();
 }
 
 void ControlPeer::give_up(Departure departure) {
@@ -202,11 +240,13 @@ void ControlPeer::give_up(Departure departure) {
   unsent_.clear();
   dialer_.reset();
   loss_.reset();
+  refusal_.reset();
   is_wanted_ = false;
 }
 
 Instant ControlPeer::add_events(std::vector<pollfd>& events) const {
   Instant until = std::min(lifeline_.add_events(events), check_silence_at_.value_or(Instant::max()));
+  until = std::min(until, test_at_.value_or(Instant::max()));
   if (const Instant end = end_of_wait_for_goodbye(); end > Clock::now()) until = std::min(until, end);
   if (is_wanted_) until = std::min(until, dialer_ ? dialer_->add_events(events) : dial_at_);
   for (const std::unique_ptr<Connection>& connection : connections_) {

@@ -12,7 +12,7 @@ inline constexpr Duration patience_with_refusals = 10s;
 struct Departure {
   enum class Kind {
     finalized,
-    // From another host these two can be a proxy's or a firewall's doing. They fail calls, and prove nothing.
+    // From another host these two can be the network's doing after all. They fail calls, and prove nothing.
     died,         // It had a connection to this rank, and its process has ended without a goodbye.
     exited,       // Either of the above: its host says that it is not there.
     unreachable,  // It may still be running.

@@ -1,6 +1,8 @@
-// A second connection to a rank on another host, which carries nothing. A kernel resets a dead process's connection if
-// that holds unread data, as a firewall may for a rank that lives. This one it closes in order. So may a proxy, which
-// is why a lifeline only names a rank as dead, and takes none out of a shrink's count. Only the control thread calls.
+// A second connection to a rank on another host, which carries nothing. When a process ends, its kernel closes this one
+// in order and resets the one for messages. A firewall resets both, and a proxy closes both. Where the rank has several
+// addresses, a spare lifeline to another one still tells of its end when an interface has failed.
+// All this is good evidence, but no proof. So it names a rank as dead, and takes none out of a shrink's count.
+// Only the control thread calls.
 #pragma once
 
 #include <array>
@@ -15,9 +17,8 @@ class Lifeline {
   Lifeline(const Roster& roster, std::span<const Interface> own_interfaces, int peer_rank)
       : roster_(roster), own_interfaces_(own_interfaces), peer_rank_(peer_rank) {}
 
-  // In the handshake, the dialling rank calls itself its rank plus the size of the world.
-  void dial() { dial_at_ = Clock::now(); }
-  void adopt(std::unique_ptr<Connection> connection);
+  void dial() { lines_[0].dial_at = Clock::now(); }
+  void adopt(Caller caller, std::unique_ptr<Connection> connection);
   // One that this rank has dialled and lost is dialled again, but only while `is_needed`.
   void advance(const ReadySockets& ready, bool is_needed);
   Instant add_events(std::vector<pollfd>& events) const;
@@ -25,21 +26,27 @@ class Lifeline {
   // Whether there has been one that the rank's end would close in order. For that it must have read the handshake.
   bool is_established() const { return is_established_; }
   void note_established() { is_established_ = true; }
-  // Whether the rank's kernel has closed a connection in order since the last sign of life.
+  // Whether one was closed in order since the last sign of life.
   bool was_closed() const { return was_closed_; }
-  // For the peer's other connections.
-  void note_end(const Connection& connection) { was_closed_ |= connection.was_closed_in_order(); }
   void note_life() { was_closed_ = false; }
 
  private:
-  void advance_dialling();
+  struct Line {
+    Caller caller;
+    std::optional<IpAddress> taken;  // By the first line, so not for the spare.
+    std::optional<Instant> dial_at;
+    Instant dialled_at{};
+    std::optional<RankDialer> dialer;
+    std::array<std::unique_ptr<Connection>, 2> connections;  // Accepted, and dialled.
+  };
+
+  void notice_ends(Line& line, const ReadySockets& ready);
+  void advance_dialling(Line& line);
 
   const Roster& roster_;
   std::span<const Interface> own_interfaces_;
   int peer_rank_;
-  std::optional<Instant> dial_at_;
-  std::optional<RankDialer> dialer_;
-  std::array<std::unique_ptr<Connection>, 2> connections_;  // Accepted, and dialled.
+  std::array<Line, 2> lines_{Line{Caller::lifeline}, Line{Caller::spare_lifeline}};
   bool is_established_ = false;
   bool was_closed_ = false;
 };

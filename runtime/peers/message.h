@@ -28,6 +28,8 @@ enum class Topic : uint16_t {
   gpu_position,
   // From here on: questions and remarks, which a rank that leaves does not wait to deliver.
   probe,
+  inquiry,   // To a sentry, about a rank that refuses connections.
+  obituary,  // The answer, once that rank has gone.
   net_question,
   shrink_remark,
   probe_answer,

@@ -25,8 +25,13 @@ const Interface* interface_to(const IpAddress& address, std::span<const Interfac
 
 }  // namespace
 
-RankDialer::RankDialer(const Roster& roster, std::span<const Interface> own_interfaces, int peer_rank, int own_name)
-    : Dialer(Pace{}), roster_(roster), own_interfaces_(own_interfaces), peer_rank_(peer_rank), own_name_(own_name) {
+RankDialer::RankDialer(const Roster& roster, std::span<const Interface> own_interfaces, int peer_rank, Caller caller,
+                       const std::optional<IpAddress>& taken)
+    : Dialer(Pace{}),
+      roster_(roster),
+      own_interfaces_(own_interfaces),
+      peer_rank_(peer_rank),
+      own_name_(name_in_handshake(caller, roster.own_rank, roster.size())) {
   if (roster.is_local(peer_rank)) {
     add(Endpoint{roster.local_name_of(peer_rank)});
     return;
@@ -35,7 +40,9 @@ RankDialer::RankDialer(const Roster& roster, std::span<const Interface> own_inte
   std::ranges::stable_sort(addresses, {}, [&](const IpAddress& address) {
     return std::pair(leads_back(address, own_interfaces), interface_to(address, own_interfaces) == nullptr);
   });
-  for (const IpAddress& address : addresses) add(address);
+  for (const IpAddress& address : addresses) {
+    if (!taken || !(address.same_ip(*taken) || leads_back(address, own_interfaces))) add(address);
+  }
 }
 
 std::unique_ptr<Connection> RankDialer::connect() {
@@ -68,9 +75,11 @@ Duration RankDialer::pause_after_failure(Target& target, Duration now) {
   const bool was_busy = target.has_reached && (code == TUTTI_ERROR_PEER || !target.address);
   if (was_busy && target.repeats < most_tries_when_busy) return pause_when_busy;
 
-  // A refusal from an address that this host has too says nothing of the peer, unless it has no other.
+  // A refusal from an address that this host has too says nothing of the peer, unless that runs on this very machine.
   const auto is_ours = [&](const Target& one) { return one.address && leads_back(*one.address, own_interfaces_); };
-  if (code == TUTTI_ERROR_PEER && (!is_ours(target) || std::ranges::all_of(targets(), is_ours))) {
+  const bool is_here = roster_.host_name_of(peer_rank_) == roster_.host_name_of(roster_.own_rank) &&
+                       std::ranges::all_of(targets(), is_ours);
+  if (code == TUTTI_ERROR_PEER && (!is_ours(target) || is_here)) {
     was_refused_ = true;
     give_up_at_ = std::min(give_up_at_, now + time_for_others_after_refusal);
   }

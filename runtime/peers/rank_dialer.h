@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "peers/caller.h"
 #include "peers/dialer.h"
 #include "peers/roster.h"
 
@@ -10,8 +11,9 @@ namespace tutti {
 
 class RankDialer final : Dialer {
  public:
-  // `own_name` is what this rank calls itself in the handshake.
-  RankDialer(const Roster& roster, std::span<const Interface> own_interfaces, int peer_rank, int own_name);
+  // With `taken`, it tries only the rank's other addresses that lead away from this host.
+  RankDialer(const Roster& roster, std::span<const Interface> own_interfaces, int peer_rank, Caller caller,
+             const std::optional<IpAddress>& taken = {});
 
   // The proven connection, or null so far. Throws once every address has failed: TUTTI_ERROR_PEER where the rank's
   // host says that it is no longer there.

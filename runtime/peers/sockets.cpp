@@ -181,6 +181,11 @@ void reset_on_close(const Descriptor& socket) {
   setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
 }
 
+void close_in_order(const Descriptor& socket) {
+  const linger in_the_background{};
+  setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &in_the_background, sizeof in_the_background);
+}
+
 // Every process may choose Reno.
 void avoid_pacing(const Descriptor& socket) { setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, "reno", 4); }
 
@@ -188,6 +193,13 @@ IpAddress local_address_of(const Descriptor& socket) {
   sockaddr_storage address{};
   socklen_t length = sizeof address;
   getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &length);
+  return IpAddress::from(reinterpret_cast<const sockaddr*>(&address));
+}
+
+IpAddress remote_address_of(const Descriptor& socket) {
+  sockaddr_storage address{};
+  socklen_t length = sizeof address;
+  getpeername(socket.get(), reinterpret_cast<sockaddr*>(&address), &length);
   return IpAddress::from(reinterpret_cast<const sockaddr*>(&address));
 }
 

@@ -46,10 +46,13 @@ ssize_t receive_with(int socket, std::span<char> buffer, Descriptor* attachment)
 void keep_alive(const Descriptor& socket);
 // Makes closing it tell the other end of a reset.
 void reset_on_close(const Descriptor& socket);
+// Takes that back.
+void close_in_order(const Descriptor& socket);
 // For a listener whose clients bound what is in flight themselves. BBR's pacing on top of that made 16 MiB at
 // 1 Gbit/s take 188 ms instead of 144.
 void avoid_pacing(const Descriptor& socket);
 IpAddress local_address_of(const Descriptor& socket);
+IpAddress remote_address_of(const Descriptor& socket);
 // Of a connection that dial_name_from has made, also after its other end has closed.
 bool peers_name_starts_with(const Descriptor& socket, std::string_view start) noexcept;
 // The pid is in this process's PID namespace, and 0 where the peer is outside it.

@@ -147,13 +147,14 @@ TEST(ShrinkMajority, ATieGoesToTheSideWithTheLowestRank) {
 
 TEST(ShrinkMajority, ARefusalIsProofOnlyWithinAHost) {
   for (const bool on_one_host : {true, false}) {
-    run({.size = 2, .hosts = {0, on_one_host ? 0 : 1}}, [&](const Rank& self) {
-      if (self.rank == 0) {
+    // Rank 3 is the sentry of rank 2, whose goodbye it gets, and shares a host with rank 1. Rank 0 only refuses it.
+    run({.size = 4, .hosts = on_one_host ? std::vector{0, 0, 0, 0} : std::vector{0, 1, 0, 1}}, [&](const Rank& self) {
+      if (self.rank != 3) {
         EXPECT_OK(tutti_finalize());
       }
       self.meet();
       tutti_group_t survivors = nullptr;
-      if (self.rank == 1) {
+      if (self.rank == 3) {
         EXPECT_EQ(tutti_group_shrink(self.world, &survivors), on_one_host ? TUTTI_SUCCESS : TUTTI_ERROR_TIMEOUT);
       }
     });
