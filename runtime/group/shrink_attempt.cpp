@@ -92,7 +92,6 @@ void Attempt::begin(const Request& request) {
 
 void Attempt::confirm(Task& task) {
   Witness& witness = control_.witness();
-  Places ended_here;
   for (int place = 0; place < group_.size(); ++place) {
     if (place == group_.rank) continue;
     const int world_rank = group_.world_rank_of(place);
@@ -102,11 +101,10 @@ void Attempt::confirm(Task& task) {
       if (departure || control_.is_watched(world_rank)) task.unheard.push_back(place);
       continue;
     }
-    if (witness.leave_out(world_rank)) ended_here.insert(place);
-    if (may_clear_ && departure && departure->has_kept_this_rank) task.report.cleared.insert(place);
+    witness.leave_out(world_rank);
+    if (may_clear_ && ((departure && departure->has_kept_this_rank) || witness.can_clear(world_rank)))
+      task.report.cleared.insert(place);
   }
-  // Only now, since a warning can come until its sender has ended.
-  if (may_clear_ && !witness.may_have_been_left_out()) task.report.cleared.merge(ended_here);
 }
 
 // True once the report is whole.

@@ -26,7 +26,7 @@ Control::Control(const Roster& roster, Listeners listeners, const Log& log)
     : roster_(roster),
       log_(log),
       interfaces_(std::move(listeners.interfaces)),
-      witness_(roster, listeners.sockets.empty() ? -1 : listeners.sockets.front().get()),
+      witness_(roster),
       acceptor_(std::move(listeners.sockets), rules_for_visitors()) {
   subscribe(Topic::inquiry, [this](int from, Reader& body, Descriptor) { inquiries_.emplace(from, body.get<int>()); });
   subscribe(Topic::obituary, [this](int /*from*/, Reader& body, Descriptor) {
@@ -37,7 +37,6 @@ Control::Control(const Roster& roster, Listeners listeners, const Log& log)
 
 Acceptor<Connection>::Rules Control::rules_for_visitors() {
   const auto greet = [this](Descriptor socket) {
-    witness_.inspect(socket);
     const int names = name_in_handshake(Caller::count, 0, roster_.size());
     const Handshake handshake = Handshake::as_acceptor(roster_.secret, roster_.own_rank, names);
     return std::make_unique<Connection>(std::move(socket), handshake, "");
@@ -209,8 +208,9 @@ bool Control::await_memory() const {
 
 bool Control::serve_once(std::optional<Instant> stop_by) {
   take_outgoing();
-  Instant next = std::min(accept(), stop_by.value_or(Instant::max()));
+  Instant next = std::min(acceptor_.advance(), stop_by.value_or(Instant::max()));
   serve_peers(stop_by.has_value());
+  if (ready_.contains(witness_.listener())) witness_.empty_queue();
   notice_sentry();
   answer_inquiries();
   events_.assign(1, {wake_event_.get(), POLLIN, 0});
@@ -233,11 +233,6 @@ void Control::take_outgoing() {
 
 ControlPeer& Control::peer_of(int world_rank) {
   return peers_.try_emplace(world_rank, roster_, interfaces_, world_rank).first->second;
-}
-
-Instant Control::accept() {
-  const std::unique_lock lock = witness_.lock_for_accepting();
-  return acceptor_.advance();
 }
 
 void Control::serve_peers(bool is_leaving) {
@@ -306,6 +301,7 @@ bool Control::is_flushed() const {
 
 void Control::sleep(Instant until) {
   acceptor_.watch(events_);
+  witness_.add_events(events_);
   for (const auto& [world_rank, peer] : peers_) until = std::min(until, peer.add_events(events_));
   const Instant now = Clock::now();
   const timespec limit = to_timespec(until > now ? std::min<Duration>(until - now, Event::longest_sleep) : Duration{});

@@ -88,7 +88,6 @@ class Control {
   bool await_memory() const;
   void take_outgoing();
   ControlPeer& peer_of(int world_rank);
-  Instant accept();
   void serve_peers(bool is_leaving);
   void inquire_after(int world_rank, ControlPeer& peer, bool is_network_in_doubt);
   void answer_inquiries();

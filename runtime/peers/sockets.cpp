@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 #include <sys/un.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstring>
 
@@ -101,12 +102,13 @@ Descriptor dial_name_from(const std::string& own_name, const std::string& name) 
   return has_connected ? std::move(socket) : give_up(socket);
 }
 
-bool peers_name_starts_with(const Descriptor& socket, std::string_view start) noexcept {
+std::string name_of_peer(const Descriptor& socket) {
+  constexpr size_t name_offset = offsetof(sockaddr_un, sun_path) + 1;
   sockaddr_un address{};
   socklen_t length = sizeof address;
-  return getpeername(socket.get(), reinterpret_cast<sockaddr*>(&address), &length) == 0 &&
-         address.sun_family == AF_UNIX &&
-         std::string_view(address.sun_path + 1, sizeof address.sun_path - 1).starts_with(start);
+  const bool has_name = getpeername(socket.get(), reinterpret_cast<sockaddr*>(&address), &length) == 0 &&
+                        address.sun_family == AF_UNIX && length > name_offset;
+  return has_name ? std::string(address.sun_path + 1, std::min<size_t>(length, sizeof address) - name_offset) : "";
 }
 
 Descriptor dial_tcp(const IpAddress& address, bool avoids_pacing) {

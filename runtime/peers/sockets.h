@@ -53,8 +53,8 @@ void close_in_order(const Descriptor& socket);
 void avoid_pacing(const Descriptor& socket);
 IpAddress local_address_of(const Descriptor& socket);
 IpAddress remote_address_of(const Descriptor& socket);
-// Of a connection that dial_name_from has made, also after its other end has closed.
-bool peers_name_starts_with(const Descriptor& socket, std::string_view start) noexcept;
+// The name of a Unix socket's other end, also after that has closed. Empty where it has none.
+std::string name_of_peer(const Descriptor& socket);
 // The pid is in this process's PID namespace, and 0 where the peer is outside it.
 ucred peer_of(const Descriptor& socket);
 // Whether sent bytes are waiting, and the other host has acknowledged nothing for that long.

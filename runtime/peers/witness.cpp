@@ -1,35 +1,65 @@
 #include "peers/witness.h"
 
-#include <poll.h>
+#include <algorithm>
 
 #include "peers/sockets.h"
 #include "support/error.h"
+#include "support/text.h"
 
 namespace tutti {
 namespace {
 
-// How the names begin that a warning to the rank comes from.
-std::string warning_for(const Roster& roster, int world_rank) {
-  return "tutti-" + to_hex(prove(roster.secret, fmt::format("left out {}", world_rank))).substr(0, 32);
+// Strangers may connect as fast as they are accepted.
+constexpr int most_warnings_at_once = 2 * SOMAXCONN;
+
+[[noreturn]] void refuse_to_vote_without_descriptors() {
+  fail(TUTTI_ERROR_SYSTEM,
+       "Cannot shrink, since this process has closed Tutti's descriptors, and others may have gone on without it. "
+       "Close all descriptors only before tutti_init, or in a child.");
+}
+
+std::string secret_name(const Roster& roster, const std::string& purpose) {
+  return "tutti-" + to_hex(prove(roster.secret, purpose)).substr(0, 32);
+}
+
+std::string listener_for_warnings(const Roster& roster, int world_rank) {
+  return secret_name(roster, fmt::format("warnings {}", world_rank));
+}
+
+// How the name begins that the warning comes from.
+std::string warning_from(const Roster& roster, int sender, int receiver) {
+  return fmt::format("{}/{}/", sender, secret_name(roster, fmt::format("{} leaves out {}", sender, receiver)));
 }
 
 }  // namespace
 
-Witness::Witness(const Roster& roster, int listener)
-    : roster_(roster), listener_(listener), own_warning_(warning_for(roster, roster.own_rank)) {}
+bool has_closed_its_listener(const Roster& roster, int world_rank) {
+  return !dial_name(roster.local_name_of(world_rank)) && errno == ECONNREFUSED;
+}
 
-bool Witness::leave_out(int world_rank) {
-  {
-    const std::lock_guard lock(mutex_);
-    left_out_.insert(world_rank);
+Witness::Witness(const Roster& roster) : roster_(roster) {
+  if (std::ranges::count(roster.ranks, roster.of(roster.own_rank).host, &RankAddress::host) == 1) return;
+  listener_ = listen_on_name(listener_for_warnings(roster, roster.own_rank));
+  if (!listener_) fail_system("listen on a Unix socket");
+}
+
+void Witness::leave_out(int world_rank) {
+  const std::lock_guard lock(mutex_);
+  if (left_out_.contains(world_rank)) return;
+  if (roster_.is_local(world_rank)) warn(world_rank);
+  left_out_.insert(world_rank);
+}
+
+void Witness::warn(int world_rank) const {
+  const std::string own_name =
+      fmt::format("{}{:x}", warning_from(roster_, roster_.own_rank, world_rank), random_value<uint64_t>());
+  if (!dial_name_from(own_name, listener_for_warnings(roster_, world_rank)) && errno != ECONNREFUSED) {
+    const int problem = errno;
+    fail(TUTTI_ERROR_SYSTEM, "Cannot tell world {} that a shrink leaves it out: {}. Shrink again.",
+         roster_.describe(world_rank), describe_errno(problem));
   }
-  if (!roster_.is_local(world_rank)) return false;
-  const std::string own_name = fmt::format("{}-{:x}", warning_for(roster_, world_rank), random_value<uint64_t>());
-  if (dial_name_from(own_name, roster_.local_name_of(world_rank))) return false;
-  const int problem = errno;
-  if (problem == ECONNREFUSED) return true;
-  fail(TUTTI_ERROR_SYSTEM, "Cannot tell world {} that a shrink leaves it out: {}. Shrink again.",
-       roster_.describe(world_rank), describe_errno(problem));
+  // The warning has then come too late.
+  if (has_closed_its_listener(roster_, roster_.own_rank)) refuse_to_vote_without_descriptors();
 }
 
 bool Witness::has_left_out(int world_rank) const {
@@ -37,14 +67,35 @@ bool Witness::has_left_out(int world_rank) const {
   return left_out_.contains(world_rank);
 }
 
-bool Witness::may_have_been_left_out() const {
-  const std::lock_guard lock(accepting_);
-  pollfd queue{listener_, POLLIN, 0};
-  return was_warned_ || poll(&queue, 1, 0) != 0;
+bool Witness::can_clear(int world_rank) {
+  if (!roster_.is_local(world_rank) || !has_closed_its_listener(roster_, world_rank)) return false;
+  // Only now, since a warning can come until its sender has ended.
+  const std::lock_guard lock(mutex_);
+  return read_warnings() && !warned_by_.contains(world_rank);
 }
 
-void Witness::inspect(const Descriptor& accepted) noexcept {
-  was_warned_ |= peers_name_starts_with(accepted, own_warning_);
+void Witness::empty_queue() {
+  const std::lock_guard lock(mutex_);
+  read_warnings();
+}
+
+bool Witness::read_warnings() {
+  for (int count = 0; count < most_warnings_at_once; ++count) {
+    if (!unread_) unread_ = accept_on(listener_);
+    is_queue_stuck_ = !unread_ && errno != EAGAIN;
+    if (!unread_) return !is_queue_stuck_;
+    const std::string name = name_of_peer(unread_);
+    const std::optional<int> sender = parse_number<int>(name.substr(0, name.find('/')));
+    if (sender && name.starts_with(warning_from(roster_, *sender, roster_.own_rank))) warned_by_.insert(*sender);
+    unread_ = {};
+  }
+  return false;
+}
+
+void Witness::add_events(std::vector<pollfd>& events) const {
+  const std::lock_guard lock(mutex_);
+  // Without a descriptor to accept with, the listener would stay ready.
+  if (listener_ && !is_queue_stuck_) events.push_back({listener_.get(), POLLIN, 0});
 }
 
 }  // namespace tutti

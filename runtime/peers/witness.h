@@ -1,8 +1,11 @@
 // Lets a shrink stop counting a dead rank of this host. That is safe only if the rank had not voted for going on
 // without this one. So before any rank votes, it warns those on its host that it leaves out. A warning is a connection
 // from a name that proves the job's secret: it needs no answer, and waits in the listener's queue even after its
-// sender's death. Any thread may call.
+// sender's death. That listener gets nothing else, and one warning from each rank at most, so a stopped rank's has
+// room. Any thread may call.
 #pragma once
+
+#include <poll.h>
 
 #include <mutex>
 #include <set>
@@ -12,32 +15,38 @@
 
 namespace tutti {
 
+// Of a rank on this host. It does that when it ends or finalizes.
+bool has_closed_its_listener(const Roster& roster, int world_rank);
+
 class Witness {
  public:
-  // `listener` is this rank's Unix socket, or -1.
-  Witness(const Roster& roster, int listener);
+  explicit Witness(const Roster& roster);
 
-  // Comes before a vote without that rank. True if it was on this host, and has ended. Throws if it cannot be warned.
-  bool leave_out(int world_rank);
+  // Comes before a vote without that rank. Throws if it cannot be warned.
+  void leave_out(int world_rank);
   // Which this rank's goodbye tells that one.
   bool has_left_out(int world_rank) const;
-  // Whether a rank of this host has warned this one, or a warning may still be in the queue.
-  bool may_have_been_left_out() const;
+  // Whether the rank was on this host, has ended, and has never left this one out.
+  bool can_clear(int world_rank);
 
-  // The control thread holds it from accepting a connection until it has shown it to `inspect`.
-  [[nodiscard]] std::unique_lock<std::mutex> lock_for_accepting() { return std::unique_lock(accepting_); }
-  void inspect(const Descriptor& accepted) noexcept;
+  // For the control thread, so that strangers do not fill the queue.
+  void empty_queue();
+  void add_events(std::vector<pollfd>& events) const;
+  const Descriptor& listener() const { return listener_; }
 
  private:
-  const Roster& roster_;
-  int listener_;
-  std::string own_warning_;
+  void warn(int world_rank) const;
+  // False where some may be left.
+  bool read_warnings();
 
-  mutable std::mutex accepting_;
-  bool was_warned_ = false;
+  const Roster& roster_;
+  Descriptor listener_;  // None for a rank that is alone on its host.
 
   mutable std::mutex mutex_;
   std::set<int> left_out_;
+  std::set<int> warned_by_;
+  Descriptor unread_;  // It stays until there is memory to note it.
+  bool is_queue_stuck_ = false;
 };
 
 }  // namespace tutti

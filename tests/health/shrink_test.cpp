@@ -1,5 +1,6 @@
 // Survivors agree on one group. Ranks here leave by finalizing; tests/chaos kills and stops real processes.
 #include <mutex>
+#include <semaphore>
 #include <set>
 #include <thread>
 
@@ -159,6 +160,59 @@ TEST(ShrinkMajority, ARefusalIsProofOnlyWithinAHost) {
       }
     });
   }
+}
+
+// Ranks 2 and 3 have a majority only without the other two, whom they have never talked to.
+TEST(ShrinkMajority, AWarningCountsOnlyAgainstItsSender) {
+  for (const bool is_from_those_that_end : {false, true}) {
+    run({.size = 4}, [&](const Rank& self) {
+      for (const int receiver : {2, 3}) {
+        if (receiver != self.rank && (self.rank < 2) == is_from_those_that_end)
+          control_of(self).witness().leave_out(receiver);
+      }
+      self.meet();
+      if (self.rank < 2) {
+        EXPECT_OK(tutti_finalize());
+      }
+      self.meet();
+      tutti_group_t survivors = nullptr;
+      if (self.rank >= 2) {
+        EXPECT_EQ(tutti_group_shrink(self.world, &survivors),
+                  is_from_those_that_end ? TUTTI_ERROR_TIMEOUT : TUTTI_SUCCESS);
+      }
+      self.meet();
+    });
+  }
+}
+
+TEST(ShrinkMajority, GoesOnWithoutAStoppedRankWhoseQueueIsFull) {
+  std::binary_semaphore has_stopped(0), may_go_on(0);
+  run({.size = 3}, [&](const Rank& self) {
+    Control& control = control_of(self);
+    if (self.rank == 2) {
+      // Host groups leave this topic alone.
+      control.subscribe(Topic::gpu_position, [&](int, Reader&, const Descriptor&) {
+        has_stopped.release();
+        may_go_on.acquire();
+      });
+      // Its lock publishes the handler.
+      control.has_lost_a_rank();
+    }
+    self.meet();
+    if (self.rank == 0) {
+      control.post(2, Topic::gpu_position, {});
+      has_stopped.acquire();
+      while (dial_name(pin_group(self.world)->communicator().services().roster.local_name_of(2))) continue;
+    }
+    self.meet();
+    if (self.rank != 2) {
+      control.note_unreachable(2, {TUTTI_ERROR_NETWORK, "it is stopped"});
+      tutti_group_t survivors = nullptr;
+      EXPECT_OK(tutti_group_shrink(self.world, &survivors));
+    }
+    self.meet();
+    if (self.rank == 0) may_go_on.release();
+  });
 }
 
 TEST(ShrinkMajority, ARankThatComesTooLateLearnsThatItWasLeftOut) {
