@@ -152,6 +152,11 @@ bool Control::is_gone(int world_rank) const {
   return departure && departure->kind != Departure::Kind::unreachable;
 }
 
+bool Control::has_ended(int world_rank) const {
+  const std::optional<Departure> departure = departure_of(world_rank);
+  return departure && (departure->kind == Departure::Kind::finalized || local_ends_.has_ended(world_rank));
+}
+
 bool Control::is_host_silent(int world_rank) const {
   const auto found = peers_.find(world_rank);
   return found != peers_.end() && found->second.is_host_silent();
@@ -213,6 +218,7 @@ bool Control::serve_once(std::optional<Instant> stop_by) {
   if (ready_.contains(witness_.listener())) witness_.empty_queue();
   notice_sentry();
   answer_inquiries();
+  next = std::min(next, local_ends_.advance());
   events_.assign(1, {wake_event_.get(), POLLIN, 0});
   for (const Chore& chore : chores_) next = std::min(next, chore(events_));
   if (stop_by && (is_flushed() || Clock::now() >= *stop_by)) return false;
@@ -239,6 +245,7 @@ void Control::serve_peers(bool is_leaving) {
   for (auto& [world_rank, peer] : peers_) {
     peer.serve({ready_, is_leaving, is_leaving && witness_.has_left_out(world_rank),
                 [this, from = world_rank](Message& message) { handle(from, message); }});
+    if (peer.trouble && roster_.is_local(world_rank)) local_ends_.suspect(world_rank, peer.pid());
     if (peer.trouble) note_departure(world_rank, *peer.trouble);
     peer.trouble.reset();
   }

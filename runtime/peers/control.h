@@ -18,6 +18,7 @@
 
 #include "peers/acceptor.h"
 #include "peers/control_peer.h"
+#include "peers/local_ends.h"
 #include "peers/witness.h"
 #include "support/event.h"
 #include "support/log.h"
@@ -60,6 +61,8 @@ class Control {
   std::optional<Departure> departure_of(int world_rank) const;
   // Whether the rank has left the job, as far as can be told from here.
   bool is_gone(int world_rank) const;
+  // Whether a rank of this host is sure to write to no shared memory any more.
+  bool has_ended(int world_rank) const;
   bool has_lost_a_rank() const;
   Witness& witness() { return witness_; }
 
@@ -100,6 +103,7 @@ class Control {
   const Log& log_;
   const std::vector<Interface> interfaces_;
   Witness witness_;
+  LocalEnds local_ends_{roster_};
   Acceptor<Connection> acceptor_;
   bool has_warned_of_shortage_ = false;
   Event wake_event_;

@@ -50,6 +50,7 @@ void ControlPeer::adopt(std::unique_ptr<Connection>& connection) {
   connections_.reserve(connections_.size() + 1);
   const bool was_dialled = connection->was_dialled();
   if (!is_remote_ && !was_dialled) connection->queue({Topic::welcome});
+  if (!is_remote_) pid_ = peer_of(connection->socket()).pid;
   has_spoken_ |= !was_dialled;
   if (is_remote_) {
     // This tells the end of this process from a proxy's closing: see peers/lifeline.h.

@@ -52,6 +52,8 @@ class ControlPeer {
   const Descriptor* socket() const { return connections_.empty() ? nullptr : &connections_.front()->socket(); }
   bool is_host_silent() const;
   int repairs() const { return repairs_; }
+  // 0 unless the rank is on this host, in this PID namespace, and has been connected.
+  pid_t pid() const { return pid_; }
 
  private:
   void dial(const Situation& situation);
@@ -72,6 +74,7 @@ class ControlPeer {
   std::span<const Interface> own_interfaces_;
   int world_rank_;
   bool is_remote_;
+  pid_t pid_ = 0;
 
   std::list<Message> unsent_;
   std::optional<Message> unhandled_;

@@ -131,7 +131,7 @@ TEST(Reclaim, FindsTheBoardsOfDestroyedGroupsWhenACallLacksOne) {
   EXPECT_THAT(log.read(), testing::Not(testing::HasSubstr("no board to spare")));
 }
 
-TEST(Reclaim, WaitsForAStoppedPeerButNotForADeadOne) {
+TEST(Reclaim, WaitsForAPeerThatIsStoppedOrDisconnectedButNotForADeadOne) {
   tutti_tracker_config_t on_loopback = TUTTI_TRACKER_CONFIG_INIT;
   on_loopback.host = "127.0.0.1";
   on_loopback.size = 2;
@@ -157,6 +157,11 @@ TEST(Reclaim, WaitsForAStoppedPeerButNotForADeadOne) {
   tutti_group_destroy(pair);
   EXPECT_EQ(Holdings().boards, 1);
   EXPECT_EQ(Holdings().slots, 1);
+
+  kill(child, SIGCONT);
+  EXPECT_EQ(waitpid(child, nullptr, WUNTRACED), child);
+  EXPECT_EQ(tutti_barrier(tutti_world(), nullptr), TUTTI_ERROR_PEER);
+  EXPECT_EQ(Holdings().boards, 1);
 
   kill(child, SIGKILL);
   EXPECT_EQ(waitpid(child, nullptr, 0), child);

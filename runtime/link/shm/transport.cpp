@@ -93,7 +93,7 @@ void Transport::reclaim() noexcept {
 // Only the end of its process counts. A rank that is stopped or unreachable may go on where it was.
 bool Transport::has_gone(const Neighbour& neighbour) const noexcept {
   try {
-    return control_.is_gone(neighbour.world_rank);
+    return control_.has_ended(neighbour.world_rank);
   } catch (const std::bad_alloc&) {
     return false;
   }
