@@ -13,7 +13,7 @@ target_link_libraries(tutti_bench_core PUBLIC tutti::tutti tutti_plan PRIVATE tu
 add_library(tutti_run OBJECT
   run/hosts.cpp run/identity.cpp run/keeper.cpp run/launchers.cpp run/messages.cpp run/rank_table.cpp
   run/host_options.cpp run/nccl_library.cpp run/run.cpp run/shim.cpp run/signalling.cpp run/slurm.cpp
-  run/supervisor.cpp tracker.cpp)
+  run/death_reporter.cpp run/supervisor.cpp tracker.cpp)
 target_link_libraries(tutti_run PRIVATE tutti_tracker tutti_topology Boost::program_options nlohmann_json::nlohmann_json)
 target_compile_options(tutti_run PRIVATE -Og)
 set_source_files_properties(tracker.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

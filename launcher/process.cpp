@@ -51,8 +51,12 @@ bool write_all(int fd, std::string_view bytes) {
 void wait_for_any(std::initializer_list<int> fds, std::optional<Instant> deadline) {
   std::vector<pollfd> watched;
   for (const int fd : fds) watched.push_back({fd, POLLIN});
-  const timespec left = to_timespec(deadline ? std::max<Duration>(*deadline - Clock::now(), {}) : Duration{});
-  ppoll(watched.data(), watched.size(), deadline ? &left : nullptr, nullptr);
+  wait_for_events(watched, deadline.value_or(Instant::max()));
+}
+
+void wait_for_events(std::vector<pollfd>& events, Instant deadline) {
+  const timespec left = to_timespec(std::max<Duration>(deadline - Clock::now(), {}));
+  ppoll(events.data(), events.size(), deadline == Instant::max() ? nullptr : &left, nullptr);
 }
 
 bool is_ready(int fd) {

@@ -1,6 +1,7 @@
 // Child processes, signals and pipes. Failures of the system throw.
 #pragma once
 
+#include <poll.h>
 #include <sys/types.h>
 
 #include <functional>
@@ -8,6 +9,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "command.h"
 #include "support/clock.h"
@@ -28,6 +30,7 @@ bool write_all(int fd, std::string_view bytes);
 
 // Waits until one of them can be read or has lost its other end, or until the deadline. Negative ones are skipped.
 void wait_for_any(std::initializer_list<int> fds, std::optional<Instant> deadline);
+void wait_for_events(std::vector<pollfd>& events, Instant deadline);
 bool is_ready(int fd);
 bool has_lost_other_end(int fd);
 

@@ -63,7 +63,7 @@ add_library(tutti_objects OBJECT
   bootstrap/rendezvous.cpp bootstrap/tracker_worker.cpp
   context/growth.cpp context/newcomer.cpp context/world.cpp group/member_tree.cpp
   peers/control.cpp peers/control_peer.cpp peers/lifeline.cpp peers/local_ends.cpp peers/numbering.cpp
-  peers/rank_dialer.cpp
+  peers/death_report.cpp peers/rank_dialer.cpp
   group/letter_transport.cpp link/shm/ring.cpp
   device/device.cpp device/deferred_work.cpp device/memory.cpp device/shared_buffer.cpp
   engine/gpu/arguments.cpp engine/gpu/batch_calls.cpp engine/gpu/fused_call.cpp engine/gpu/fused_calls.cpp

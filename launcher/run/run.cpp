@@ -182,7 +182,7 @@ std::string export_variables(Job& job, const CommandLine& options) {
 void leave_outer_job() {
   if (has_tracker_of_outer_job() || !variable("TUTTI_JOIN").empty()) unsetenv("TUTTI_TRACKER");
   for (const char* name : {"RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT",
-                           "TORCHELASTIC_USE_AGENT_STORE", "TUTTI_JOIN", "TUTTI_RESPAWN"})
+                           "TORCHELASTIC_USE_AGENT_STORE", "TUTTI_JOIN", "TUTTI_RESPAWN", "TUTTI_LAUNCHER_SOCKET"})
     unsetenv(name);
 }
 
@@ -195,6 +195,7 @@ Job plan_job(const CommandLine& options, Arguments program) {
           .survives = options.has("survive"),
           .replacements = options.number("respawn", 0, 1'000'000'000, 0)};
   job.orders.respawns = job.replacements > 0;
+  job.orders.reports_death = job.outlives_a_rank();
   job.orders.program = std::move(program);
   job.orders.binds = choose("binding", options.text("bind", "near"), {"near", "none"}) == 0;
   job.orders.tags_output = options.has("tag-output");

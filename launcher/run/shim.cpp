@@ -8,6 +8,7 @@
 #include <cstdio>
 
 #include "../colour.h"
+#include "death_reporter.h"
 #include "nccl_library.h"
 #include "signalling.h"
 #include "support/output_file.h"
@@ -85,7 +86,7 @@ class Output {
 
 // The program's exit code, or none where it is to be replaced.
 std::optional<int> run_keeper(const Orders& orders, int rank, const Signals& signals, Succession& succession,
-                              Output& out, Output& err) {
+                              Output& out, Output& err, DeathReporter& reporter) {
   Pipe lifeline;
   const pid_t keeper = start_child(fmt::format("rank {}", rank), 0, [&] {
     lifeline.writer = {};
@@ -100,7 +101,9 @@ std::optional<int> run_keeper(const Orders& orders, int rank, const Signals& sig
   bool is_told_to_stop = false;
   std::optional<int> code;
   while (!code) {
-    wait_for_any({signals.fd(), out.source(), err.source()}, {});
+    std::vector<pollfd> events{{signals.fd(), POLLIN}, {out.source(), POLLIN}, {err.source(), POLLIN}};
+    const Instant until = reporter.advance(events);
+    wait_for_events(events, until);
     while (const std::optional<Signal> signal = signals.next()) {
       const int number = meaning_of_signal(orders.launcher, signal->number);
       if (number != SIGCHLD && number != SIGPIPE) kill(keeper, number);
@@ -119,7 +122,11 @@ std::optional<int> run_keeper(const Orders& orders, int rank, const Signals& sig
   kill_descendants();
   out.finish();
   err.finish();
-  if (is_told_to_stop || !is_ready(succession.next.reader.get())) return code;
+  if (is_told_to_stop) return code;
+  if (!is_ready(succession.next.reader.get())) {
+    reporter.finish();
+    return code;
+  }
   succession.last_failure = std::stoi(read_some(succession.next.reader));
   return {};
 }
@@ -129,9 +136,12 @@ int run_front(const Orders& orders, const Identity& identity, const Signals& sig
   // Only here, so that neither the launcher nor the shim loads it.
   if (orders.replaces_nccl) put_nccl_library_first();
   Output out(orders, identity.rank, stdout), err(orders, identity.rank, stderr);
+  DeathReporter reporter;
+  if (orders.reports_death) reporter.open();
   adopt_orphans();
   for (Succession succession;; setenv("TUTTI_JOIN", orders.tracker.c_str(), 1)) {
-    if (const std::optional<int> code = run_keeper(orders, identity.rank, signals, succession, out, err)) return *code;
+    const std::optional<int> code = run_keeper(orders, identity.rank, signals, succession, out, err, reporter);
+    if (code) return *code;
   }
 }
 

@@ -1,7 +1,7 @@
 // What a launcher starts for each rank. It is two processes above the program. The front is the one that the launcher
-// knows: it passes signals on and tags output. The keeper has a session of its own, so it outlives a SIGKILL to the
-// front's process group, and can still end everything that the program started. Slurm signals and ends all the
-// processes of a task by itself, so there they stay in one group, and pass nothing on.
+// knows: it passes signals on, tags output and reports the rank's death. The keeper has a session of its own, so it
+// outlives a SIGKILL to the front's process group, and can still end everything that the program started. Slurm signals
+// and ends all the processes of a task by itself, so there they stay in one group, and pass nothing on.
 #pragma once
 
 #include <functional>

@@ -65,7 +65,8 @@ void World::start_services(Context& context, Enrolment& enrolment, std::unique_p
   enrolment.together([&](Writer&) {
     // The shared segment is first touched here, and the control thread inherits the CPUs and the memory policy.
     const topology::AtHome at_home;
-    control_ = std::make_unique<Control>(roster_, enrolment.take_listeners(), *log_);
+    control_ =
+        std::make_unique<Control>(roster_, enrolment.take_listeners(), settings_.text("TUTTI_LAUNCHER_SOCKET"), *log_);
     mesh_ = std::make_unique<Mesh>(roster_, *control_, std::move(plugin), settings_, *log_, std::move(routes));
     health_ = std::make_unique<Health>(roster_, *control_, *mesh_, settings_, *log_);
     watchdog_ = std::make_unique<Watchdog>(roster_, *control_, *health_, settings_, *log_, slowness);

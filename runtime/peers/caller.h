@@ -7,6 +7,9 @@ enum class Caller {
   rank,
   lifeline,
   spare_lifeline,
+  // For a rank that has died. The name is all that these say.
+  launcher,
+  launcher_of_one_that_left_it_out,  // Of a shrink.
   count,
 };
 

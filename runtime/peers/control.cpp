@@ -22,11 +22,11 @@ bool has_some_memory() {
 
 }  // namespace
 
-Control::Control(const Roster& roster, Listeners listeners, const Log& log)
+Control::Control(const Roster& roster, Listeners listeners, const std::string& launcher_socket, const Log& log)
     : roster_(roster),
       log_(log),
       interfaces_(std::move(listeners.interfaces)),
-      witness_(roster),
+      witness_(roster, launcher_socket),
       acceptor_(std::move(listeners.sockets), rules_for_visitors()) {
   subscribe(Topic::inquiry, [this](int from, Reader& body, Descriptor) { inquiries_.emplace(from, body.get<int>()); });
   subscribe(Topic::obituary, [this](int /*from*/, Reader& body, Descriptor) {
@@ -54,10 +54,20 @@ void Control::interview(std::unique_ptr<Connection>& connection) try {
   const auto caller = static_cast<Caller>(connection->peer_rank() / roster_.size());
   const int world_rank = connection->peer_rank() % roster_.size();
   if (caller == Caller::rank) return peer_of(world_rank).adopt(connection);
-  peer_of(world_rank).adopt_lifeline(caller, connection);
+  if (caller < Caller::launcher) return peer_of(world_rank).adopt_lifeline(caller, connection);
+  note_report_of_death(world_rank, caller == Caller::launcher);
+  connection.reset();
 } catch (const Error& error) {
   log_.write(Level::debug, Subsystem::net, "Dropped a connection that proved nothing: {}.", error.what());
   throw;
+}
+
+void Control::note_report_of_death(int world_rank, bool has_kept_this_rank) {
+  const Error cause(TUTTI_ERROR_PEER, "has died, or exited without finalizing (its launcher saw it end)");
+  note_departure(world_rank, {Departure::Kind::died, cause});
+  // The rank's connections may have told of it first.
+  const std::lock_guard lock(mutex_);
+  departures_.at(world_rank).has_kept_this_rank |= has_kept_this_rank;
 }
 
 void Control::start() {
@@ -238,6 +248,7 @@ void Control::take_outgoing() {
 }
 
 ControlPeer& Control::peer_of(int world_rank) {
+  if (!peers_.contains(world_rank)) witness_.note_contact(world_rank);
   return peers_.try_emplace(world_rank, roster_, interfaces_, world_rank).first->second;
 }
 

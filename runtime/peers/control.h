@@ -34,7 +34,7 @@ class Control {
   // It may add descriptors to wait for. After std::bad_alloc it runs again once there is memory.
   using Chore = std::function<Instant(std::vector<pollfd>& events)>;
 
-  Control(const Roster& roster, Listeners listeners, const Log& log);
+  Control(const Roster& roster, Listeners listeners, const std::string& launcher_socket, const Log& log);
   ~Control() { stop({}); }
 
   // Before `start` only.
@@ -83,6 +83,7 @@ class Control {
 
   Acceptor<Connection>::Rules rules_for_visitors();
   void interview(std::unique_ptr<Connection>& connection);
+  void note_report_of_death(int world_rank, bool has_kept_this_rank);
   void run();
   // False once the thread is to end.
   bool serve_once(std::optional<Instant> stop_by);

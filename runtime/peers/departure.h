@@ -19,7 +19,7 @@ struct Departure {
   };
   Kind kind;
   Error cause;  // A phrase that follows the rank's name, such as "has finalized".
-  // Its goodbye says that it has never voted for going on without this rank.
+  // Its goodbye, or its launcher, says that it has never voted for going on without this rank.
   bool has_kept_this_rank = false;
 };
 

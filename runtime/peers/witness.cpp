@@ -37,16 +37,23 @@ bool has_closed_its_listener(const Roster& roster, int world_rank) {
   return !dial_name(roster.local_name_of(world_rank)) && errno == ECONNREFUSED;
 }
 
-Witness::Witness(const Roster& roster) : roster_(roster) {
+Witness::Witness(const Roster& roster, const std::string& launcher_socket)
+    : roster_(roster), death_report_(roster, launcher_socket) {
   if (std::ranges::count(roster.ranks, roster.of(roster.own_rank).host, &RankAddress::host) == 1) return;
   listener_ = listen_on_name(listener_for_warnings(roster, roster.own_rank));
   if (!listener_) fail_system("listen on a Unix socket");
+}
+
+void Witness::note_contact(int world_rank) {
+  const std::lock_guard lock(mutex_);
+  death_report_.add_recipient(world_rank, left_out_.contains(world_rank));
 }
 
 void Witness::leave_out(int world_rank) {
   const std::lock_guard lock(mutex_);
   if (left_out_.contains(world_rank)) return;
   if (roster_.is_local(world_rank)) warn(world_rank);
+  if (!death_report_.note_left_out(world_rank)) refuse_to_vote_without_descriptors();
   left_out_.insert(world_rank);
 }
 

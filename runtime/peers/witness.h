@@ -10,8 +10,7 @@
 #include <mutex>
 #include <set>
 
-#include "peers/roster.h"
-#include "support/descriptor.h"
+#include "peers/death_report.h"
 
 namespace tutti {
 
@@ -20,8 +19,10 @@ bool has_closed_its_listener(const Roster& roster, int world_rank);
 
 class Witness {
  public:
-  explicit Witness(const Roster& roster);
+  Witness(const Roster& roster, const std::string& launcher_socket);
 
+  // The launcher is to tell that rank of this one's death.
+  void note_contact(int world_rank);
   // Comes before a vote without that rank. Throws if it cannot be warned.
   void leave_out(int world_rank);
   // Which this rank's goodbye tells that one.
@@ -44,6 +45,7 @@ class Witness {
 
   mutable std::mutex mutex_;
   std::set<int> left_out_;
+  DeathReportWriter death_report_;
   std::set<int> warned_by_;
   Descriptor unread_;  // It stays until there is memory to note it.
   bool is_queue_stuck_ = false;

@@ -46,6 +46,9 @@ constexpr SettingRow rows[] = {
     within(1, 1e9,
            {"TUTTI_RESPAWN", number, rank, "",
             "`tutti run --respawn N` sets it to N, so that a program can tell whether replacements will come."}),
+    {"TUTTI_LAUNCHER_SOCKET", text, rank, "",
+     "`tutti run` sets it under `--survive` and `--respawn`, in order to [witness the rank's "
+     "death](health.md#who-goes-on)."},
     {"TUTTI_TORCH", flag, rank, "0",
      "PyTorch's default backend, and \"gloo\", are Tutti's. `tutti run --torch` sets it."},
     {"TUTTI_TASK_ID", text, rank, "", "Names a worker at the tracker, and orders the ranks that the tracker assigns."},

@@ -296,6 +296,7 @@ int main(int argc, char** argv) {
       {"steps", make_steps},
       {"abort-beside-pause", abort_beside_a_paused_peer},
       {"shrink", shrink_after_a_failure},
+      {"shrink-and-die", [] { shrink_after_a_failure(), raise(SIGKILL); }},
       {"barriers", count_cpu_of_barriers},
       {"overlap", overlap_on_one_core},
       {"memory", measure_memory},
