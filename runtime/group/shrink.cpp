@@ -62,11 +62,11 @@ void Shrinker::retire(uint64_t group_id) noexcept {
 
 void Shrinker::retire(uint64_t group_id, shrink::Round& round) noexcept {
   if (std::exchange(round.is_retired, true)) return;
-  const uint64_t oldest = std::exchange(latest_retired_[retired_count_ % latest_retired_.size()], group_id);
-  if (retired_count_++ < latest_retired_.size()) return;
-  shrink::Round& old = rounds_.find(oldest)->second;
+  const std::optional<uint64_t> oldest = retired_.add(group_id);
+  if (!oldest) return;
+  shrink::Round& old = rounds_.find(*oldest)->second;
   old.is_retired = false;
-  if (!old.status.is_in_call) rounds_.erase(oldest);
+  if (!old.status.is_in_call) rounds_.erase(*oldest);
 }
 
 void Shrinker::on_letter(int from, Reader& body) {

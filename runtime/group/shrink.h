@@ -2,7 +2,6 @@
 // A rank that knows the decision tells it to whoever asks, also after it has returned. Any thread may call.
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <condition_variable>
 #include <map>
@@ -11,6 +10,7 @@
 #include "engine/waiter.h"
 #include "group/shrink_letter.h"
 #include "peers/control.h"
+#include "support/latest.h"
 
 namespace tutti {
 
@@ -47,8 +47,7 @@ class Shrinker {
   std::condition_variable changed_;
   std::map<uint64_t, shrink::Round> rounds_;
   // A member that asks about an older one gets no decision, and no majority either.
-  std::array<uint64_t, 32> latest_retired_{};
-  size_t retired_count_ = 0;
+  Latest<uint64_t, 32> retired_;
 };
 
 }  // namespace tutti

@@ -49,8 +49,7 @@ void Health::remove(const GroupState& group) {
   const std::lock_guard lock(mutex_);
   if (auto node = groups_.extract(group.id); node && node.mapped().owed) removed_.insert(std::move(node));
   if (farewells_.contains(group.id)) {
-    std::optional<uint64_t>& place = left_and_destroyed_[left_and_destroyed_count_++ % left_and_destroyed_.size()];
-    if (const std::optional<uint64_t> oldest = std::exchange(place, group.id)) {
+    if (const std::optional<uint64_t> oldest = left_and_destroyed_.add(group.id)) {
       farewells_.erase(*oldest);
       farewells_.erase(gpu_lane_id(*oldest));
     }
@@ -115,12 +114,12 @@ void Health::fail_through(int member, uint64_t group_id, const Error& cause) {
 
 void Health::give_up_group(uint64_t group_id, const Error& cause) noexcept {
   const std::lock_guard lock(mutex_);
-  given_up_[given_up_count_++ % given_up_.size()].emplace(group_id, cause);
+  given_up_.add({group_id, cause});
 }
 
 void Health::tell_if_given_up(int member, uint64_t group_id) {
   const std::lock_guard lock(mutex_);
-  for (const auto& group : given_up_) {
+  for (const auto& group : given_up_.places()) {
     if (!group || group->first != group_id) continue;
     const Error cause(group->second.code(), fmt::format("World {} lacks this group, since making it failed: {}",
                                                         roster_.describe(roster_.own_rank), group->second.what()));

@@ -13,6 +13,7 @@
 #include "health/timeline.h"
 #include "link/mesh.h"
 #include "peers/control.h"
+#include "support/latest.h"
 
 namespace tutti {
 
@@ -124,14 +125,12 @@ class Health {
   std::atomic<bool> owes_notices_{false};
   std::deque<std::pair<GroupReport, std::optional<Error>>> destroyed_;  // With the cause of a failure.
   std::map<uint64_t, std::string> farewells_;                           // By gpu_lane_id() too.
-  std::array<std::optional<uint64_t>, 256> left_and_destroyed_;         // The latest, whose farewells are kept.
-  size_t left_and_destroyed_count_ = 0;
+  Latest<uint64_t, 256> left_and_destroyed_;                            // Their farewells are kept.
   // A group can fail on one member while another is still returning from its creation.
   std::deque<std::pair<uint64_t, Error>> early_notices_;
   std::list<std::pair<Stall, bool>> stalls_;  // With whether it is the application's thread that waits.
   uint64_t stall_count_ = 0;
-  std::array<std::optional<std::pair<uint64_t, Error>>, 16> given_up_;  // The latest.
-  size_t given_up_count_ = 0;
+  Latest<std::pair<uint64_t, Error>, 16> given_up_;
 };
 
 }  // namespace tutti
