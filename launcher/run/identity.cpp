@@ -54,11 +54,10 @@ Identity read_identity(const Orders& orders) {
 }
 
 std::string master_address(const Orders& orders, const Identity& identity) {
-  const bool is_slurm = orders.launcher == LauncherKind::slurm;
-  if (!orders.master_address.empty())
-    return is_slurm ? address_of_slurm_node(orders.master_address) : orders.master_address;
+  if (!orders.master_address.empty()) return orders.master_address;
   if (identity.local_size == orders.size) return "127.0.0.1";
-  return is_slurm ? address_of_slurm_node(first_slurm_host()) : orders.origin;
+  // Only the step itself knows which nodes srun has chosen.
+  return orders.launcher == LauncherKind::slurm ? address_of_slurm_node(first_slurm_host()) : orders.origin;
 }
 
 void set_number(const char* name, int value) { setenv(name, std::to_string(value).c_str(), 1); }

@@ -17,7 +17,7 @@ struct Job {
   bool survives = false;
   int replacements = 0;
 
-  bool has_own_tracker() const { return orders.launcher == LauncherKind::local || orders.respawns; }
+  bool has_own_tracker() const { return orders.launcher == LauncherKind::local || replacements > 0; }
   bool outlives_a_rank() const { return survives || replacements > 0; }
 };
 

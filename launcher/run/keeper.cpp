@@ -116,7 +116,7 @@ class Keeper {
 
  private:
   std::optional<tracker::Verdict> ask_for_replacement(bool has_failed) {
-    if (!orders_.respawns) return {};
+    if (!respawns(orders_)) return {};
     if (is_under_slurm()) take_signals();
     if (was_stopped() || is_abandoned() || (is_under_slurm() && is_slurm_ending_step())) return {};
     try {

@@ -62,7 +62,6 @@ void for_each_order(const Visit& visit) {
   visit("lists", &Orders::list_parts);
   visit("nccl", &Orders::replaces_nccl);
   visit("witness", &Orders::reports_death);
-  visit("respawn", &Orders::respawns);
   visit("tracker", &Orders::tracker);
   visit("report", &Orders::report_fd);
 }

@@ -29,8 +29,7 @@ struct Orders {
   std::string output_folder;
   bool replaces_nccl = false;
   bool reports_death = false;  // To the ranks of other hosts.
-  bool respawns = false;
-  std::string tracker;  // That of `tutti run`, for local ranks and for replacements.
+  std::string tracker;         // That of `tutti run`, for local ranks and for replacements.
   // By rank, and repeating where they are shorter than the job. The last two overrule the launcher. All may be empty.
   std::vector<int> devices;
   std::vector<int> local_ranks;

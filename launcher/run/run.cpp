@@ -149,7 +149,7 @@ std::string export_variables(Job& job, const CommandLine& options) {
   if (options.has("torch")) entries.emplace_back("TUTTI_TORCH=1");
   // The shims add to it, so it must be the same under every launcher.
   if (job.orders.replaces_nccl && !variable("LD_PRELOAD").empty()) job.exported.emplace_back("LD_PRELOAD");
-  if (job.orders.respawns) entries.push_back(fmt::format("TUTTI_RESPAWN={}", job.replacements));
+  if (job.replacements > 0) entries.push_back(fmt::format("TUTTI_RESPAWN={}", job.replacements));
   if (options.has("rank-table"))
     entries.push_back("RANK_TABLE_FILE=" + std::filesystem::absolute(options.text("rank-table")).string());
   // Otherwise srun, also where mpirun starts it, waits in silence for the CPUs of the step around it.
@@ -194,7 +194,6 @@ Job plan_job(const CommandLine& options, Arguments program) {
           .oversubscribes = options.has("oversubscribe"),
           .survives = options.has("survive"),
           .replacements = options.number("respawn", 0, 1'000'000'000, 0)};
-  job.orders.respawns = job.replacements > 0;
   job.orders.reports_death = job.outlives_a_rank();
   job.orders.program = std::move(program);
   job.orders.binds = choose("binding", options.text("bind", "near"), {"near", "none"}) == 0;
@@ -261,6 +260,9 @@ ExitCode run_job(const Arguments& arguments) {
   leave_outer_job();
   const std::string assignments = export_variables(job, options);
   choose_launcher(job, options.text("launcher", "auto"));
+  // Once, so that all ranks get the same and Slurm's controller is not asked by each.
+  if (std::string& master = job.orders.master_address; job.orders.launcher == LauncherKind::slurm && !master.empty())
+    master = address_of_slurm_node(master);
   if (!options.has("dry-run")) return static_cast<ExitCode>(start_job(std::move(job)));
   print_commands(std::move(job), assignments);
   return exit_success;

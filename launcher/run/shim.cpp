@@ -115,7 +115,7 @@ std::optional<int> run_keeper(const Orders& orders, int rank, const Signals& sig
       if (child != keeper) return;
       code = exit_code_of(status);
       // The launcher was told to let the others go on, and they would wait for a replacement.
-      if (orders.respawns && WIFSIGNALED(status)) notify(orders, rank, Notice::Event::failed, status);
+      if (respawns(orders) && WIFSIGNALED(status)) notify(orders, rank, Notice::Event::failed, status);
     });
   }
   // In case the keeper itself was killed.

@@ -8,11 +8,14 @@
 
 #include "../process.h"
 #include "messages.h"
+#include "support/environment.h"
 
 namespace tutti::launcher {
 
 // The front. Returns the program's exit code.
 int run_shim(const Orders& orders);
+
+inline bool respawns(const Orders& orders) { return !orders.tracker.empty() && !variable("TUTTI_RESPAWN").empty(); }
 
 // Under --respawn.
 struct Succession {

@@ -165,7 +165,7 @@ class Supervisor {
       say(Colour::yellow, fmt::format("rank {} on {} {}. Any others go on.", failure.rank, failure.host,
                                       describe_end(failure.wait_status)));
     } else if (!stop_time_) {
-      const bool acts_alone = is_local() || job_.orders.launcher == LauncherKind::mpich || job_.orders.respawns;
+      const bool acts_alone = job_.has_own_tracker() || job_.orders.launcher == LauncherKind::mpich;
       stop_time_ = Clock::now() + (acts_alone ? 0s : time_for_launcher);
     }
   }
