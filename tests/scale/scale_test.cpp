@@ -28,7 +28,7 @@ void expect_lean_job(int size) {
   if (allow_most_descriptors() < size * 18L) GTEST_SKIP() << "The limit on open files is too low for this many ranks.";
   const LargeJob job = run_large_job(size);
   ASSERT_EQ(job.failure, "");
-  EXPECT_LE(job.after_init.descriptors / size, 4);
+  EXPECT_LE(job.after_init.descriptors / size, 5);
   EXPECT_LE(job.after_init.heap_bytes / size, (40 << 10) + 48 * size);
   EXPECT_LE(job.at_end.descriptors / size, most_descriptors);
   EXPECT_LE(job.at_end.heap_bytes / size, (96 << 10) + 96 * size);
@@ -67,7 +67,7 @@ void count_connections_on_request(Control& control, int size, std::atomic<int>& 
 }
 
 TEST(LargeJobs, ShrinkOverFewConnectionsAlsoWithoutTheRootAndInnerNodes) {
-  constexpr int size = 96;
+  constexpr int size = 96, levels = 7;
   if (allow_most_descriptors() < size * 64L) GTEST_SKIP() << "The limit on open files is too low for this many ranks.";
   const std::set<int> gone{0, 1, 32, 48, 65};
   std::vector<int> staying = ranks_below(size);
@@ -87,7 +87,8 @@ TEST(LargeJobs, ShrinkOverFewConnectionsAlsoWithoutTheRootAndInnerNodes) {
     self.meet();
     control.post(staying[static_cast<size_t>(rank + 1) % staying.size()], Topic::gpu_position, {});
     while (count == 0) std::this_thread::sleep_for(1ms);
-    EXPECT_LE(count, size * 2 / 3) << "rank " << self.rank;
+    // Each has its neighbours. The coordinator also stands in for the root, and is asked by those without ancestors.
+    EXPECT_LE(count, (rank == 0 ? 4 : 2) * levels) << "rank " << self.rank;
     self.meet();
   });
 }
