@@ -113,6 +113,8 @@ case_node_names_that_are_no_host_names() {
   export SLURM_MPI_TYPE=none
   meets_by tracker "${whole[@]}" "$tutti" run -n 3
   meets_by tracker "${run[@]}" --hosts n1:2,node2
+  exits 0 "${run[@]}" --hosts n1:2,node2 --dry-run true
+  expect 1 ' master=node1 '
 }
 
 # The allocation is only in Slurm's variables.
