@@ -24,7 +24,10 @@ start_pair() {
 }
 
 # rule HOST TYPE HOOK RULE
-rule() { on "$1" "nft 'add table ip faults; add chain ip faults $3 { type $2 hook $3 priority -100; }; add rule ip faults $3 $4'"; }
+rule() {
+  on "$1" "nft 'add table ip faults; add chain ip faults $3 { type $2 hook $3 priority -100; };
+    add rule ip faults $3 $4'"
+}
 
 refuse_new_connections() {
   local rank
@@ -50,7 +53,7 @@ goes_on() {
   await_news 'rank 0 made a step'
   touch stop
   await "$WORLD_SIZE" '^passed|^failed'
-  expect 0 failed
+  expect 0 '^failed'
 }
 
 # is_named RANK PATTERN
@@ -91,7 +94,9 @@ case_killed_rank_is_named_although_its_sentry_is_dead_too() {
 
 start_proxies() {
   local node
-  for node in node0 node1; do on $node "echo \$\$ >proxy.$node; exec python3 $here/../health/proxy.py" >>"$log" 2>&1 & done
+  for node in node0 node1; do
+    on $node "echo \$\$ >proxy.$node; exec python3 $here/../health/proxy.py" >>"$log" 2>&1 &
+  done
   await "$1" 'the proxy listens'
 }
 

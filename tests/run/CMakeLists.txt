@@ -21,8 +21,8 @@ tutti_add_script_cases(run.admission admission_test.sh 180)
 if(MPI_C_FOUND)
   tutti_add_script_cases(run.mpi mpi_test.sh 90)
   tutti_add_script_cases(run.witness witness_test.sh 180)
-  tutti_add_slow_test(run.witness.rank_that_was_left_out_does_not_outlive_the_winner
-    ${CMAKE_CURRENT_SOURCE_DIR}/witness_test.sh ${PROJECT_BINARY_DIR} slow_rank_that_was_left_out_does_not_outlive_the_winner)
+  set(case rank_that_was_left_out_does_not_outlive_the_winner)
+  tutti_add_slow_test(run.witness.${case} ${CMAKE_CURRENT_SOURCE_DIR}/witness_test.sh ${PROJECT_BINARY_DIR} slow_${case})
   tutti_add_script_cases(run.mpich mpi_test.sh 90 MPIRUN=mpirun.mpich)
 endif()
 
