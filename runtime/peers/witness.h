@@ -2,7 +2,8 @@
 // without this one. So before any rank votes, it warns those on its host that it leaves out. A warning is a connection
 // from a name that proves the job's secret: it needs no answer, and waits in the listener's queue even after its
 // sender's death. That listener gets nothing else, and one warning from each rank at most, so a stopped rank's has
-// room. Any thread may call.
+// room. Ranks of other hosts learn the same from this one's goodbye, or from its launcher's report.
+// Any thread may call.
 #pragma once
 
 #include <poll.h>
