@@ -1,4 +1,4 @@
-"""Times all-reduce, a DDP step and an FSDP2 step with Tutti and with Gloo, in turns within one job of two ranks on this host.
+"""Times all-reduce, a DDP step and an FSDP2 step with Tutti and with Gloo, in turns within one job of two ranks.
 
 python benchmarks/torch_beside_gloo.py [all_reduce] [ddp] [fsdp]
 """

@@ -21,7 +21,7 @@ class ViewKernel final : public c10::OperatorKernel {
 
  private:
   static bool is_for_tutti(c10::ArrayRef<c10::IValue> arguments, c10::DispatchKeySet keys) {
-    const auto group_type = c10::getCustomClassType<c10::intrusive_ptr<c10d::ProcessGroup>>();
+    const auto& group_type = c10::getCustomClassType<c10::intrusive_ptr<c10d::ProcessGroup>>();
     const auto* found = std::ranges::find_if(
         arguments, [&](const c10::IValue& value) { return value.isCustomClass() && value.type() == group_type; });
     if (found == arguments.end()) return false;

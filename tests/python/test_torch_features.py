@@ -18,7 +18,7 @@ from torch.distributed import monitored_barrier
 from torch.distributed.device_mesh import init_device_mesh
 
 from torch_collectives import same, values
-from torch_jobs import DIED, join, on_ranks, passes_on_ranks, sum_of_ranks
+from torch_jobs import DIED, ENVIRONMENT, join, on_ranks, passes_on_ranks, sum_of_ranks
 
 SHORT = datetime.timedelta(milliseconds=300)
 
@@ -45,6 +45,26 @@ def test_a_store_is_reused_after_an_attempt_that_some_ranks_never_began(survivor
     on_ranks(3, lambda rank, _: attempt(rank, True), backend=None)
     for _ in range(2):
         assert on_ranks(3, lambda rank, _: attempt(rank, False), backend=None) == [3, 3, 3]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dying", [0, 1])
+def test_torchrun_restarts_a_job_whose_worker_died_before_init(dying, tmp_path):
+    (tmp_path / "worker.py").write_text(
+        f"""
+import os, time, torch, torch.distributed as dist
+if (os.environ["TORCHELASTIC_RESTART_COUNT"], os.environ["RANK"]) == ("0", "{dying}"):
+    time.sleep(3)
+    os._exit(9)
+dist.init_process_group("tutti")
+dist.all_reduce(total := torch.ones(1))
+os.write(1, f"sum {{total.item()}}\\n".encode())
+"""
+    )
+    options = ["--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2", "--max-restarts=1"]
+    command = [sys.executable, "-m", "torch.distributed.run", *options, tmp_path / "worker.py"]
+    job = subprocess.run(command, env=os.environ | ENVIRONMENT, capture_output=True, text=True, timeout=200)
+    assert (job.returncode, job.stdout) == (0, "sum 2.0\n" * 2), job.stderr
 
 
 def test_a_group_that_a_member_does_not_make_names_it():
@@ -174,12 +194,13 @@ def test_the_flight_recorder_has_gloos_entries_and_shows_what_is_open():
         group = dist.new_group(group_desc="watched")
         dist.all_reduce(torch.ones(2, 3), group=group)
         dist.broadcast(torch.ones(5, dtype=torch.int64), 0, group, async_op=True).wait()
-        keys = "process_group collective_seq_id profiling_name input_sizes input_dtypes output_sizes is_p2p".split()
+        keys = ("collective_seq_id", "profiling_name", "input_sizes", "input_dtypes", "output_sizes", "is_p2p")
         trace = pickle.loads(_dump_fr_trace())
         if dist.get_backend() == "tutti":
             open_call = dist.irecv(torch.zeros(7), 1 - rank, group)
             [entry] = json.loads(_dump_fr_trace_json(onlyActive=True))["entries"]
             assert (entry["profiling_name"], entry["output_sizes"]) == (f"gloo:recv {rank}<-{1 - rank}", [[7]])
+            assert entry["process_group"] == [group.group_name, "watched"]
             dist.barrier()
             dist.send(torch.ones(7), 1 - rank, group)
             open_call.wait()
@@ -192,9 +213,6 @@ def test_the_flight_recorder_has_gloos_entries_and_shows_what_is_open():
         on_ranks(2, body, backend=backend, TORCH_FR_BUFFER_SIZE="100")[0] for backend in ("tutti", "gloo")
     )
     assert len(ours) == 2 and ranks == "[0, 1]"
-    for entries in (ours, gloos):
-        for entry in entries:  # Gloo leaves the description out in some versions.
-            del entry["process_group"]
     assert ours == gloos
 
 

@@ -39,7 +39,7 @@ def on_gpus(size, body):
 
 
 def late(device, tensor):
-    """A copy that the current stream makes only after a while, so that a call which does not wait for it gets garbage."""
+    """A copy that the current stream makes after a while, so that a call which does not wait for it gets garbage."""
     source = tensor.to(GPU)
     device.occupy_stream(30)
     return source.clone()
@@ -98,7 +98,8 @@ def test_tags_match_and_types_are_checked():
                 work.wait()
         else:
             for tag in (2, 1):
-                assert dist.recv(received := torch.empty(5, device=GPU), tag=tag) == 0
+                received = torch.empty(5, device=GPU)
+                assert dist.recv(received, tag=tag) == 0
                 same(received.cpu(), values(tag, 5))
 
         group = dist.new_group()

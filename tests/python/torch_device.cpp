@@ -47,7 +47,7 @@ using Event = std::shared_future<void>;
 
 Event record_event(void* stream) {
   auto reached = std::make_shared<std::promise<void>>();
-  const Event event = reached->get_future();
+  Event event = reached->get_future();
   probe.enqueue(stream, [reached] { reached->set_value(); });
   return event;
 }

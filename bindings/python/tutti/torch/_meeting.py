@@ -32,9 +32,10 @@ def lead(store: Any, size: int, timeout_ms: int, decide: Callable[[Callable[[int
                 _wait(store, list(answers.values()), timeout_ms)
         except RuntimeError as error:
             missing = [str(rank) for rank, key in answers.items() if not store.check([key])]
+            ranks = ", ".join(missing[:20]) + (" and others" if missing[20:] else "")
             raise dist.DistBackendError(
-                f"The group's rank {', '.join(missing[:20])}{' and others' if missing[20:] else ''} did not come within "
-                f"{timeout_ms / 1000:g} s. Check that every member makes the group, and all in the same order."
+                f"The group's rank {ranks} did not come within {timeout_ms / 1000:g} s. Check that every member makes "
+                "the group, and all in the same order."
             ) from error
         plan = decide(lambda rank: json.loads(store.get(answers[rank])))
     except Exception as error:
