@@ -57,8 +57,11 @@ PyObject* call_guarded(PyObject* self, PyObject* const* arguments, size_t count,
   return result;
 }
 
+// types.MethodType, since the stable ABI lacks PyMethod_New.
+PyObject* method_type = nullptr;
+
 PyObject* bind_guard(PyObject* self, PyObject* instance, PyObject*) {
-  return instance == nullptr ? Py_NewRef(self) : PyMethod_New(self, instance);
+  return instance == nullptr ? Py_NewRef(self) : PyObject_CallFunctionObjArgs(method_type, self, instance, nullptr);
 }
 
 PyObject* forward_attribute(PyObject* self, void* name) {
@@ -68,11 +71,12 @@ PyObject* forward_attribute(PyObject* self, void* name) {
 void destroy_guard(PyObject* self) {
   PyTypeObject* type = Py_TYPE(self);
   Py_DECREF(reinterpret_cast<Guard*>(self)->function);
-  type->tp_free(self);
+  PyObject_Free(self);
   Py_DECREF(type);
 }
 
 PyTypeObject* make_guard_type() {
+  method_type = nb::object(nb::module_::import_("types").attr("MethodType")).release().ptr();
   const auto forwarded = [](const char* name) {
     return PyGetSetDef{name, forward_attribute, nullptr, nullptr, const_cast<char*>(name)};
   };
@@ -112,7 +116,7 @@ void count_step() noexcept { ++progress.steps; }
 
 std::array<char, 1024> reason_for(const char* prefix, nb::handle type, nb::handle value) noexcept {
   const nb::object text = nb::steal(value.is_valid() ? PyObject_Str(value.ptr()) : nullptr);
-  const char* cause = text.is_valid() ? PyUnicode_AsUTF8(text.ptr()) : nullptr;
+  const char* cause = text.is_valid() ? PyUnicode_AsUTF8AndSize(text.ptr(), nullptr) : nullptr;
   const bool has_cause = cause != nullptr && *cause != '\0';
   std::array<char, 1024> reason{};
   std::snprintf(reason.data(), reason.size(), "%s%s%s%s", prefix, PyExceptionClass_Name(type.ptr()),
