@@ -69,7 +69,8 @@ case_glibc() {
   local glibc=$toolchain/main/x86_64-conda-linux-gnu/sysroot/lib64 gcc=$toolchain/old-gcc/lib
   local check='import os; assert os.confstr("CS_GNU_LIBC_VERSION") == "glibc 2.28"'
   make_venv "$toolchain/main/bin/python"
-  TUTTI_SHM=0 sums_on_two_ranks "$environment/bin/tutti" run -n 2 env LD_PRELOAD="$gcc/libstdc++.so.6 $gcc/libgcc_s.so.1" \
+  TUTTI_SHM=0 sums_on_two_ranks "$environment/bin/tutti" run --launcher local -n 2 \
+    env LD_PRELOAD="$gcc/libstdc++.so.6 $gcc/libgcc_s.so.1" \
     "$glibc/ld-linux-x86-64.so.2" --library-path "$glibc" "$python" -c "$check; $sum_program"
 }
 
