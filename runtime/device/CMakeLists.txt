@@ -81,6 +81,8 @@ endif()
 if(architectures)
   add_library(tutti_hip_runtime INTERFACE)
   target_include_directories(tutti_hip_runtime SYSTEM INTERFACE ${TUTTI_HIP_INCLUDE_DIR})
+  # CMake never names /usr/include, which a compiler with a sysroot does not search.
+  target_compile_options(tutti_hip_runtime INTERFACE -idirafter${TUTTI_HIP_INCLUDE_DIR})
   target_compile_definitions(tutti_hip_runtime INTERFACE __HIP_PLATFORM_AMD__)
   target_link_libraries(tutti_hip_runtime INTERFACE ${TUTTI_HIP_LIBRARY})
   list(TRANSFORM architectures PREPEND --offload-arch= OUTPUT_VARIABLE flags)
