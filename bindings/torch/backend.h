@@ -80,7 +80,9 @@ class Backend final : public c10d::Backend {
       tutti_group_abort(peers_.group, "Its process group was destroyed by a signal handler.");
       return;
     }
-    if (calls_.close()) owner_.leave();
+    if (!calls_.close()) return;
+    shared_memory_->trim();
+    owner_.leave();
   }
 
   // ---- Memory ----

@@ -4,13 +4,12 @@
 #include <ATen/ATen.h>
 #include <ATen/MemoryOverlap.h>
 #include <ATen/core/LegacyTypeDispatch.h>
-#include <c10/core/CPUAllocator.h>
-#include <c10/core/RefcountedDeleter.h>
 
 #include <utility>
 #include <vector>
 
 #include "elements.h"
+#include "held.h"
 
 namespace tutti::pytorch {
 
@@ -38,18 +37,6 @@ inline bool is_plain(const at::Tensor& tensor) {
   return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
 }
 
-// A view whose memory stays, even if the program gives the tensor other storage or resizes its storage.
-inline at::Tensor held(const at::Tensor& tensor) {
-  at::Tensor view = tensor.alias();
-  const c10::Storage& storage = tensor.storage();
-  const c10::DataPtr& memory = storage.data_ptr();
-  // PyTorch knows shared, pinned and GPU memory by its deleter, so only the plain allocator's may be replaced.
-  const bool can_share = memory.get() == memory.get_context() || memory.get_deleter() == &c10::refcounted_deleter;
-  if (tensor.is_cpu() && storage.resizable() && memory && can_share && storage.allocator() == c10::GetCPUAllocator())
-    view.unsafeGetTensorImpl()->set_storage_keep_dtype(c10::newStorageImplFromRefcountedDataPtr(storage));
-  return view;
-}
-
 class Buffers {
  public:
   // With a NULL stream the call ends before its tensors can, so plain ones cost no allocation.
@@ -64,12 +51,12 @@ class Buffers {
   }
 
   void* output(const at::Tensor& tensor) {
-    admit(tensor);
+    admit(tensor, /*is_written=*/true);
     return is_plain(tensor) ? tensor.mutable_data_ptr() : stand_in(tensor).mutable_data_ptr();
   }
 
   void* in_place(const at::Tensor& tensor) {
-    admit(tensor);
+    admit(tensor, /*is_written=*/true);
     return is_plain(tensor) ? tensor.mutable_data_ptr() : stand_in(tensor).copy_(tensor).mutable_data_ptr();
   }
 
@@ -79,7 +66,10 @@ class Buffers {
   }
 
   void* joined_output(const Tensors& tensors) {
-    return join(tensors, [&](const at::Tensor& tensor, const at::Tensor& part) { write_later(tensor, part); });
+    return join(tensors, [&](const at::Tensor& tensor, const at::Tensor& part) {
+      if (stream_ != nullptr) watched_.emplace_back(tensor);
+      write_later(tensor, part);
+    });
   }
 
   tutti_op_t use(const Operator& op) {
@@ -89,17 +79,20 @@ class Buffers {
 
   // Once the call has run.
   void write_back() const {
+    for (const WatchedOutput& output : watched_) output.require_unmoved();
     if (write_backs_.empty()) return;
     const at::AutoDispatchBelowADInplaceOrView without_autograd;
     for (const auto& [to, from] : write_backs_) to.copy_(from);
   }
 
  private:
-  void admit(const at::Tensor& tensor) {
+  void admit(const at::Tensor& tensor, bool is_written = false) {
     require_dense(tensor);
     if (tensor.device() != device_)
       refuse("it has tensors on ", device_, " and ", tensor.device(), ". Use one device.");
-    if (stream_ != nullptr) kept_.push_back(held(tensor));
+    if (stream_ == nullptr) return;
+    if (is_written) watched_.emplace_back(tensor);
+    kept_.push_back(held(tensor));
   }
 
   at::Tensor scratch(const at::Tensor& like, at::IntArrayRef sizes) {
@@ -136,6 +129,7 @@ class Buffers {
   at::Device device_;
   tutti_stream_t stream_;
   Tensors kept_;
+  std::vector<WatchedOutput> watched_;
   std::vector<std::pair<at::Tensor, at::Tensor>> write_backs_;
 };
 

@@ -40,15 +40,15 @@ class Calls {
   }
 
   void monitored_barrier(Launch launch, bool names_all) {
-    const Milliseconds limit = std::exchange(launch.timeout, kNoTimeout);
+    const Milliseconds given = std::exchange(launch.timeout, kNoTimeout);
+    const Milliseconds limit = given > kNoTimeout ? given : timeout();
     launch.is_async = false;
     collective(launch, [&](const Ticket& ticket, Steps& steps) {
       steps.check(tutti_group_status(peers_.group));
-      const WorkPointer answer =
-          call_roll(peers_, transfers_, ticket, limit > kNoTimeout ? limit : timeout(), names_all);
-      run(launch, ticket, steps, [](Collectives call) { call.barrier(); });
-      if (answer) answer->wait();
-      return WorkPointer();
+      RollCall roll_call(peers_, transfers_, ticket);
+      peers_.rank == 0 ? roll_call.lead(limit, names_all) : roll_call.answer(limit + timeout());
+      // It gives the call its place in the group's order.
+      return run(launch, ticket, steps, [](Collectives call) { call.barrier(); });
     });
   }
 

@@ -8,6 +8,7 @@
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
+#include <atomic>
 #include <thread>
 
 #include "work.h"
@@ -18,8 +19,9 @@ inline c10::Stream current_stream(at::Device device) {
   return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
 }
 
-inline c10::Stream pooled_stream(at::Device device) {
-  return c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device);
+// Each of PyTorch's two pools hands out 32 streams in turn.
+inline c10::Stream pooled_stream(at::Device device, bool is_urgent) {
+  return c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device, is_urgent);
 }
 
 inline void order_after(const c10::Stream& later, const c10::Stream& earlier) {
@@ -66,12 +68,19 @@ class GpuWork final : public c10d::Work {
   const c10::Stream& stream() const { return stream_; }
   const std::shared_ptr<c10::Event>& end() const { return ended_; }
 
+  // Counts this work until somebody waits for it. It must come before any other thread has the work.
+  void count_until_wanted(std::shared_ptr<std::atomic<int>> count) {
+    ++*count;
+    unwanted_count_ = std::move(count);
+  }
+
   uint64_t getSequencenumber() const override { return ticket_.sequence; }
   bool isCompleted() override { return ended_->query(); }
   bool isSuccess() const override { return !exception(); }
   std::exception_ptr exception() const override { return failure_of(tutti_group_status(peers_.group)); }
   Tensors result() override { return results_; }
   FuturePointer getFuture() override {
+    note_wanted();
     const std::exception_ptr failure = exception();
     if (!failure) return future_;
     FuturePointer failed = make_future({stream_.device()});
@@ -79,7 +88,10 @@ class GpuWork final : public c10d::Work {
     return failed;
   }
   void abort() override { tutti_group_abort(peers_.group, "Work.abort was called."); }
-  void blockCurrentStream() override { ended_->block(current_stream(stream_.device())); }
+  void blockCurrentStream() override {
+    note_wanted();
+    ended_->block(current_stream(stream_.device()));
+  }
 
   void synchronize() override {
     blockCurrentStream();
@@ -99,6 +111,12 @@ class GpuWork final : public c10d::Work {
   }
 
  private:
+  void note_wanted() {
+    if (unwanted_count_ && !is_wanted_.exchange(true)) --*unwanted_count_;
+  }
+
+  std::shared_ptr<std::atomic<int>> unwanted_count_;
+  std::atomic<bool> is_wanted_{false};
   Peers peers_;
   Ticket ticket_;
   Tensors results_;
@@ -111,8 +129,8 @@ class GpuWork final : public c10d::Work {
 // One thread at a time.
 class GpuStream {
  public:
-  explicit GpuStream(at::Device device) : GpuStream(module_for(device), device) {}
-  GpuStream(const std::string& module, at::Device device) : stream_(pooled_stream(device)) {
+  GpuStream(at::Device device, bool is_urgent) : GpuStream(module_for(device), device, is_urgent) {}
+  GpuStream(const std::string& module, at::Device device, bool is_urgent) : stream_(pooled_stream(device, is_urgent)) {
     const c10::DeviceGuard on_device(device);
     check(tutti_stream_wrap(module.c_str(), native_handle(stream_), &wrapper_));
   }

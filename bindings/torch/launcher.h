@@ -107,7 +107,7 @@ class Launcher {
 
   WorkPointer run_on_gpu(const Launch& launch, const Ticket& ticket, Issue issue) {
     const std::lock_guard lock(order_);
-    if (!gpu_) gpu_.emplace(launch.device());
+    if (!gpu_) gpu_.emplace(launch.device(), /*is_urgent=*/false);
     gpu_->run(launch.device(), launch.is_async, issue);
     if (launch.is_async || launch.timeout > kNoTimeout)
       return c10::make_intrusive<GpuWork>(peers_, ticket, launch.results.vec(), gpu_->stream(), launch.timeout);

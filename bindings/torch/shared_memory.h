@@ -3,6 +3,7 @@
 
 #include <ATen/ATen.h>
 
+#include <array>
 #include <deque>
 #include <memory>
 #include <mutex>
@@ -25,6 +26,11 @@ class SharedMemory : public std::enable_shared_from_this<SharedMemory> {
     return at::from_blob(block->memory.get(), {elements}, give_back, options);
   }
 
+  void trim() {
+    const std::lock_guard lock(mutex_);
+    kept_.clear();
+  }
+
  private:
   // Shorter calls are copied through the link all the same.
   static constexpr int64_t fewest_bytes = 64 << 10;
@@ -34,10 +40,13 @@ class SharedMemory : public std::enable_shared_from_this<SharedMemory> {
   struct Block {
     std::unique_ptr<void, decltype(&tutti_mem_free)> memory;
     size_t bytes;
+    bool recurs;  // Unlike DDP's first bucket, which is as large as the model.
   };
 
   Block take(size_t bytes) {
     std::unique_lock lock(mutex_);
+    const bool recurs = std::ranges::count(last_sizes_, bytes) != 0;
+    last_sizes_[request_count_++ % last_sizes_.size()] = bytes;
     const auto fits = std::ranges::find_if(
         kept_, [&](const Block& block) { return block.bytes >= bytes && block.bytes - bytes <= bytes / 4; });
     if (fits != kept_.end()) {
@@ -48,10 +57,11 @@ class SharedMemory : public std::enable_shared_from_this<SharedMemory> {
     lock.unlock();
     void* memory = nullptr;
     check(tutti_mem_alloc(&memory, bytes));
-    return {{memory, tutti_mem_free}, bytes};
+    return {{memory, tutti_mem_free}, bytes, recurs};
   }
 
   void keep(Block block) {
+    if (!block.recurs) return;
     const std::lock_guard lock(mutex_);
     kept_.push_front(std::move(block));
     if (kept_.size() > most_kept_blocks) kept_.pop_back();
@@ -59,6 +69,8 @@ class SharedMemory : public std::enable_shared_from_this<SharedMemory> {
 
   std::mutex mutex_;
   std::deque<Block> kept_;
+  std::array<size_t, 64> last_sizes_{};
+  size_t request_count_ = 0;
 };
 
 }  // namespace tutti::pytorch

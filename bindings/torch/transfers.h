@@ -23,6 +23,13 @@ using TransferList = std::list<c10::intrusive_ptr<Transfer>>;
 struct OpenTransfers {
   explicit OpenTransfers(int size) : callbacks(size) {}
 
+  c10::Stream stream_for_copies(at::Device device) {
+    const std::lock_guard lock(mutex);
+    if (!copies || copies->device() != device) copies = pooled_stream(device, /*is_urgent=*/false);
+    return *copies;
+  }
+
+  std::optional<c10::Stream> copies;
   std::atomic<Milliseconds> timeout;
   std::vector<HostStream> callbacks;  // By peer, so that one which blocks holds up no other peer's.
   std::mutex mutex;
@@ -36,6 +43,7 @@ class Transfer final : public HostWork {
   Transfer(const Peers& peers, const Ticket& ticket, const at::Tensor& tensor, int peer,
            std::shared_ptr<OpenTransfers> open)
       : HostWork(peers, ticket, {tensor}),
+        output_(ticket.name.type == c10d::OpType::SEND ? std::nullopt : std::optional<WatchedOutput>(tensor)),
         tensor_(held(tensor)),
         bytes_(tensor.is_cpu() && is_plain(tensor) ? tensor_ : at::empty(tensor.sizes(), tensor.scalar_type())),
         peer_(peer),
@@ -53,7 +61,7 @@ class Transfer final : public HostWork {
       check(tutti_isend(bytes_.const_data_ptr(), count, elements.type, peer_, tag, peers_.group, &request_));
     } else {
       if (!tensor_.is_cpu())
-        order_after(gpu_stream_.emplace(pooled_stream(tensor_.device())), current_stream(tensor_.device()));
+        order_after(gpu_stream_.emplace(open_->stream_for_copies(tensor_.device())), current_stream(tensor_.device()));
       check(tutti_irecv(bytes_.mutable_data_ptr(), count, elements.type, peer_, tag, peers_.group, &request_));
     }
     const std::lock_guard lock(open_->mutex);
@@ -121,7 +129,8 @@ class Transfer final : public HostWork {
   }
 
   std::exception_ptr write_back() try {
-    if (opType_ == c10d::OpType::SEND || bytes_.is_same(tensor_)) return nullptr;
+    if (output_) output_->require_unmoved();
+    if (!output_ || bytes_.is_same(tensor_)) return nullptr;
     const at::AutoDispatchBelowADInplaceOrView without_autograd;
     const c10::OptionalStreamGuard on_stream(gpu_stream_);
     tensor_.copy_(std::exchange(bytes_, {}));
@@ -166,6 +175,7 @@ class Transfer final : public HostWork {
     return true;
   }
 
+  std::optional<WatchedOutput> output_;
   at::Tensor tensor_;
   at::Tensor bytes_;  // Plain and on the host.
   std::optional<c10::Stream> gpu_stream_;

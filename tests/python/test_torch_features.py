@@ -67,6 +67,21 @@ os.write(1, f"sum {{total.item()}}\\n".encode())
     assert (job.returncode, job.stdout) == (0, "sum 2.0\n" * 2), job.stderr
 
 
+def test_a_group_beside_the_default_one_leaves_its_ranks_alone():
+    def body(rank):
+        store = dist.PrefixStore("beside", dist.group.WORLD.get_group_store())
+        make = dist.distributed_c10d._new_process_group_helper
+        beside, _ = make(2, 1 - rank, [], "tutti", store, "beside", timeout=datetime.timedelta(seconds=60))
+        groups = [dist.new_group([0, 1]), *(beside.split_group([0, 1], group_name="twice") for _ in range(2))]
+        for group, expected in zip(groups, ([0, 1], [1, 0], [1, 0]), strict=True):
+            group.allgather([blocks := [torch.tensor(9), torch.tensor(9)]], [torch.tensor(rank)]).wait()
+            assert blocks == expected
+            if group is groups[1]:
+                group.shutdown()
+
+    passes_on_ranks(2, body)
+
+
 def test_a_group_that_a_member_does_not_make_names_it():
     def body(rank):
         if rank == 0:
@@ -93,6 +108,18 @@ def test_a_monitored_barrier_names_who_is_missing_to_all(wait_all_ranks, names):
         assert sum_of_ranks() == 6
 
     passes_on_ranks(4, body)
+
+
+def test_a_monitored_barrier_without_a_timeout_does_not_blame_a_late_rank_0():
+    def body(rank):
+        group = dist.new_group(timeout=datetime.timedelta(seconds=2))
+        time.sleep(0.3 * (rank == 0))
+        if rank != 2:
+            with pytest.raises(RuntimeError, match="Rank 2 failed to pass"):
+                group.monitored_barrier()
+        assert sum_of_ranks() == 3
+
+    passes_on_ranks(3, body)
 
 
 def test_sequence_numbers_count_collectives():
@@ -180,7 +207,8 @@ def test_the_survivors_of_a_death_shrink_a_group_and_then_the_world(dead):
         with pytest.raises(dist.DistBackendError, match=f"rank {dead}"):
             for _ in range(2):
                 dist.barrier(group)
-        sums = [sum_of_ranks(dist.shrink_group([dead], group))]
+        sums = [sum_of_ranks(shrunk := dist.shrink_group([dead], group))]
+        assert {device.type for device in shrunk._device_types} == {"cpu", "cuda"}
         dist.shrink_group([dead], shrink_flags=dist.distributed_c10d.SHRINK_ABORT)
         return [*sums, dist.get_rank(), sum_of_ranks(), sum_of_ranks(dist.new_group([0, 1]))]
 
@@ -275,6 +303,27 @@ def test_an_open_call_keeps_its_memory(call):
     passes_on_ranks(2, body)
 
 
+@pytest.mark.parametrize("call", ["all_reduce", "irecv"])
+def test_an_output_that_moves_while_its_call_is_open_is_an_error(call):
+    def body(rank):
+        tensor, store = torch.ones(20_000), dist.group.WORLD.get_group_store()
+        if rank == 0:
+            tensor.numpy()
+            work = dist.irecv(tensor, 1) if call == "irecv" else dist.all_reduce(tensor, async_op=True)
+            tensor.share_memory_()
+            others = [torch.full((20_000,), 77.0) for _ in range(8)]
+            store.set("moved", "1")
+            with pytest.raises(dist.DistBackendError, match="lacks its result"):
+                work.wait()
+            assert all(other.eq(77).all() for other in others)
+        else:
+            store.wait(["moved"])
+            dist.send(tensor, 0) if call == "irecv" else dist.all_reduce(tensor)
+            assert tensor.eq(1 if call == "irecv" else 2).all()
+
+    passes_on_ranks(2, body)
+
+
 def negative_view(tensor):
     view = torch.complex(tensor, -tensor).conj().imag
     assert view.is_neg() and view.equal(tensor)
@@ -308,10 +357,10 @@ def test_negative_and_conjugate_views_are_read_and_written_as_their_values():
     passes_on_ranks(2, body)
 
 
-def is_in_shared_memory(tensor):
+def is_in_shared_memory(address):
     with open("/proc/self/maps") as maps:
         ranges = [line.split()[0].split("-") for line in maps if "tutti-memory" in line]
-    return any(int(start, 16) <= tensor.data_ptr() < int(end, 16) for start, end in ranges)
+    return any(int(start, 16) <= address < int(end, 16) for start, end in ranges)
 
 
 def test_buckets_are_in_shared_memory_which_is_reused_and_outlives_the_group():
@@ -320,14 +369,16 @@ def test_buckets_are_in_shared_memory_which_is_reused_and_outlives_the_group():
         layer = torch.nn.Linear(300, 300, bias=False)
         model = torch.nn.parallel.DistributedDataParallel(layer, gradient_as_bucket_view=True)
         model(torch.full((1, 300), 2.0 * rank)).sum().backward()
-        assert is_in_shared_memory(layer.weight.grad) or torch.accelerator.device_count() > 0
+        assert is_in_shared_memory(layer.weight.grad.data_ptr()) or torch.accelerator.device_count() > 0
 
         backend = dist.group.WORLD._get_backend(cpu := torch.device("cpu"))
         first, second = (backend.allocate_tensor(50_000, dtype=torch.float32, device=cpu) for _ in range(2))
-        address = first.data_ptr()
-        assert second.data_ptr() != address
-        del first
+        address = second.data_ptr()
+        assert first.data_ptr() != address
+        del second
         assert backend.allocate_tensor(49_000, dtype=torch.float32, device=cpu).data_ptr() == address
+        asked_once = backend.allocate_tensor(70_000, dtype=torch.float32, device=cpu).data_ptr()
+        assert not is_in_shared_memory(asked_once)
         dist.destroy_process_group()
         assert layer.weight.grad.eq(1).all()
 

@@ -91,6 +91,37 @@ def test_sends_and_receives_cross_without_touching_the_host():
     on_gpus(2, body)
 
 
+def test_a_batch_of_receives_may_come_before_one_of_sends():
+    def body(rank, device):
+        received = [torch.empty(LARGE, device=GPU) for _ in range(2)]
+        sent = [values(rank + index, LARGE).to(GPU) for index in range(2)]
+        works = dist.batch_isend_irecv([dist.P2POp(dist.irecv, tensor, 1 - rank) for tensor in received])
+        works += dist.batch_isend_irecv([dist.P2POp(dist.isend, tensor, 1 - rank) for tensor in sent])
+        for work in works:
+            work.wait()
+        same([tensor.cpu() for tensor in received], [values(1 - rank + index, LARGE) for index in range(2)])
+
+    on_gpus(2, body)
+
+
+def test_destroying_a_group_ends_only_a_receive_that_nobody_has_waited_for():
+    def body(rank, device):
+        unwanted, wanted = (dist.new_group(timeout=datetime.timedelta(hours=1)) for _ in range(2))
+        received = torch.empty(5, device=GPU)
+        if rank == 0:
+            dist.recv(received, 1, wanted)
+            dist.destroy_process_group(wanted)
+            same(received.cpu(), values(1, 5))
+        else:
+            dist.irecv(received, 0, unwanted)
+            dist.destroy_process_group(unwanted)
+            device.occupy_stream(500)
+            dist.send(late(device, values(1, 5)), 0, wanted)
+        dist.barrier()
+
+    on_gpus(2, body)
+
+
 def test_tags_match_and_types_are_checked():
     def body(rank, device):
         if rank == 0:

@@ -95,6 +95,20 @@ def _split_source(plain: Any) -> Any:
     return split_source
 
 
+def _shrunk_group(plain: Any) -> Any:
+    """PyTorch gives the backend one kind of device, under the type of Gloo or NCCL."""
+
+    @functools.wraps(plain)
+    def shrunk_group(backend: Any, *args: Any, **kwargs: Any) -> Any:
+        group = plain(backend, *args, **kwargs)
+        if backend.name() == "tutti":
+            for device in {"cpu", "cuda"} - {device.type for device in group._device_types}:
+                group._register_backend(torch.device(device), getattr(group.BackendType, group.name().upper()), backend)
+        return group
+
+    return shrunk_group
+
+
 def _batch(plain: Any) -> Any:
     """On a GPU a batch is one launch with one work, as for NCCL. On the CPU each transfer has its own, as for Gloo."""
 
@@ -128,6 +142,8 @@ def install() -> None:
     decorate(dist.batch_isend_irecv, _batch)
     for method in {"_get_sequence_number_for_group", "_set_sequence_number_for_group"} & vars(dist.ProcessGroup).keys():
         _open_to_tutti(method)
+    if torch_version() >= (2, 10):
+        decorate(c10d._create_shrunk_process_group, _shrunk_group)
     if torch_version() < (2, 14):
         decorate(dist.monitored_barrier, _monitored_barrier)
         decorate(c10d._set_pg_timeout, _set_timeout)

@@ -44,19 +44,21 @@ class Member:
         _shut_down_at_exit(os.getpid())
 
     def split(self, ranks: list[int], name: str, description: str, timeout_ms: int) -> object:
-        members = [self._members[rank] for rank in ranks]
-        return self._child(ranks, members=members, name=name, description=description, timeout_ms=timeout_ms)
+        return self._child(ranks, timeout_ms, name=name, description=description, **self._subset(ranks))
 
     def shrink(self, excluded: list[int], timeout_ms: int) -> object:
-        """What is left of the default group is the next default group."""
+        """What is left of a whole world is numbered anew, and so needs a context of its own."""
         ranks = sorted(set(range(self._request.size)) - set(excluded))
-        members = [self._members[rank] for rank in ranks] if self._request.members else []
-        name = f"{self._request.name}:shrunk:{_digest(ranks)}"
-        return self._child(ranks, members=members, name=name, timeout_ms=timeout_ms)
+        place = self._subset(ranks) if self._request.members else {"is_default": _worlds.is_default(self._world)}
+        return self._child(ranks, timeout_ms, name=f"{self._request.name}:shrunk:{_digest(ranks)}", **place)
 
     def leave(self) -> None:
         del open_members[self.backend]
         _worlds.leave(self._world, self.group)
+
+    def _subset(self, ranks: list[int]) -> dict[str, Any]:
+        parent = self._world, [self.group.to_world_rank(rank) for rank in ranks]
+        return {"members": [self._members[rank] for rank in ranks], "parent": parent, "is_default": False}
 
     def _child(self, ranks: list[int], timeout_ms: int, **changes: Any) -> object:
         """Only its members take part. PyTorch's name for it may differ between them, so they meet under their ranks."""
@@ -125,7 +127,8 @@ def create_backend(native: Native, options: Any) -> Any:
     if maker and torch_version() < (2, 14):
         _become_default(maker["pg"], maker["backend_config"])
     description = str(getattr(options, "group_desc", None) or maker.get("group_desc", "undefined"))
-    return Member(native, Request(*place, options.group_id, description, timeout_ms)).backend
+    request = Request(*place, options.group_id, description, timeout_ms, is_default=not dist.is_initialized())
+    return Member(native, request).backend
 
 
 def members_of(group: Any, device_types: set[str] | None = None) -> list[Member]:

@@ -14,6 +14,14 @@ from .._tracker import Tracker
 from . import _meeting
 
 
+@dataclasses.dataclass(eq=False)
+class World:
+    context: Context
+    members: list[int]
+    name: str  # The same on all its members, and on no other context.
+    groups: dict[Group, str] = dataclasses.field(default_factory=dict)
+
+
 @dataclasses.dataclass(frozen=True)
 class Request:
     """What PyTorch asks for."""
@@ -21,18 +29,12 @@ class Request:
     store: Any
     rank: int
     size: int
-    members: list[int]  # Their ranks in the default group, which itself has none.
+    members: list[int]  # Their ranks in the default group. That group has none, nor has one that stands beside it.
     name: str
     description: str
     timeout_ms: int
-
-
-@dataclasses.dataclass(eq=False)
-class World:
-    context: Context
-    members: list[int]
-    name: str  # The same on all its members, and on no other context.
-    users: int = 0
+    is_default: bool = False
+    parent: tuple[World, list[int]] | None = None  # A context that all members have, and their ranks in it.
 
 
 # That of the default process group, if it uses Tutti.
@@ -50,19 +52,23 @@ def _group_name(request: Request) -> str:
     """Descriptions repeat, so PyTorch's own name for the group follows."""
     own = f"torch {request.name[-100:]}"
     description = request.description[:200].replace("\0", " ")
-    return own if description in ("", "undefined") else f"{description} ({own})"
+    name = own if description in ("", "undefined") else f"{description} ({own})"
+    is_taken = any(name in world.groups.values() for world in _worlds)
+    return f"{name} {secrets.token_hex(4)}" if is_taken else name
 
 
 def _context_to_share(size: int, alike: dict[str, World], answer_of: Callable[[int], Any]) -> str | None:
-    """The default group's, or that of an earlier group of the same ranks, which saves a context's threads."""
-    if _default is not None:
-        return _default.name
+    """That of an earlier group of the same ranks, which saves a context's threads."""
     # A member may have destroyed the last group of such a context before the others.
     shared = set(alike)
     for rank in range(1, size):
         if shared:
             shared &= set(answer_of(rank))
     return min(shared, default=None)
+
+
+def is_default(world: World) -> bool:
+    return world is _default
 
 
 def _open_world(request: Request, plan: dict[str, Any], tracker: Tracker | None) -> World:
@@ -80,11 +86,12 @@ def join(request: Request) -> tuple[World, Group, int]:
     """The group's first rank decides how it is made, and its timeout counts for all."""
     global _default
     alike = {world.name: world for world in _worlds if request.members and world.members == request.members}
+    parent = request.parent or ((_default, request.members) if _default and request.members else None)
     tracker = None
 
     def decide(answer_of: Callable[[int], Any]) -> dict[str, Any]:
         nonlocal tracker
-        shared = _context_to_share(request.size, alike, answer_of) if request.members else None
+        shared = parent[0].name if parent else _context_to_share(request.size, alike, answer_of)
         plan = {"timeout_ms": request.timeout_ms, "name": _group_name(request), "context": shared}
         if shared is not None:
             return plan
@@ -100,27 +107,27 @@ def join(request: Request) -> tuple[World, Group, int]:
             plan = _meeting.lead(request.store, request.size, request.timeout_ms, decide)
         else:
             plan = _meeting.follow(request.store, request.rank, request.timeout_ms, list(alike))
-        world = _open_world(request, plan, tracker) if "tracker" in plan else alike.get(plan["context"], _default)
-    assert world is not None
-    if request.members:
-        with world.context.current():
-            group = create_group(plan["name"], range(request.size) if world.members else request.members)
-    else:
-        _default, group = world, world.context.world
-    world.users += 1
+        if "tracker" in plan:
+            parent = _open_world(request, plan, tracker), list(range(request.size))
+    world, world_ranks = parent or (alike[plan["context"]], list(range(request.size)))
+    with world.context.current():
+        group = create_group(plan["name"], world_ranks) if request.members else world.context.world
+    if request.is_default:
+        _default = world
+    world.groups[group] = plan["name"]
     return world, group, plan["timeout_ms"]
 
 
 def leave(world: World, group: Group) -> None:
     global _default
-    world.users -= 1
+    del world.groups[group]
     # Whatever failed was raised by the call that met it, and a program's clean-up must get through.
     with contextlib.suppress(Error):
         if group is not world.context.world:
             group.destroy()
         elif world is _default:
             _default = None
-    if world.users == 0:
+    if not world.groups:
         _worlds.remove(world)
         with contextlib.suppress(Error):
             world.context.close()
