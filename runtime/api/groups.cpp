@@ -17,6 +17,23 @@ tutti_result_t ask(tutti_group_t group, T* out, const char* function, Question q
   });
 }
 
+// A collective that makes a group.
+template <typename Make>
+tutti_result_t derive_group(tutti_group_t parent, CallKind kind, tutti_group_t* out, const char* out_name, Make make) {
+  return guarded([&] {
+    if (out != nullptr) *out = nullptr;
+    const HeldGroup held(parent);
+    Sequencer::Entry entry(held.communicator.sequencer());
+    try {
+      held.communicator.group().check();
+      if (out == nullptr) fail(TUTTI_ERROR_ARGUMENT, "`{}` is NULL.", out_name);
+      *out = to_opaque<tutti_group_t>(make(held.group, entry));
+    } catch (...) {
+      refuse_collective(held.communicator, entry, kind);
+    }
+  });
+}
+
 }  // namespace
 
 tutti_group_t tutti_world(void) {
@@ -61,17 +78,8 @@ tutti_result_t tutti_group_find(const char* name, tutti_group_t* out) {
 }
 
 tutti_result_t tutti_group_split(tutti_group_t parent, int color, int key, tutti_group_t* out) {
-  return guarded([&] {
-    if (out != nullptr) *out = nullptr;
-    const HeldGroup held(parent);
-    Sequencer::Entry entry(held.communicator.sequencer());
-    try {
-      held.communicator.group().check();
-      if (out == nullptr) fail(TUTTI_ERROR_ARGUMENT, "`out` is NULL.");
-      *out = to_opaque<tutti_group_t>(held.group.owner().split(held.group, entry, color, key));
-    } catch (...) {
-      refuse_collective(held.communicator, entry, CallKind::split);
-    }
+  return derive_group(parent, CallKind::split, out, "out", [&](const Group& old, Sequencer::Entry& entry) {
+    return old.owner().split(old, entry, color, key);
   });
 }
 
@@ -141,20 +149,11 @@ tutti_result_t tutti_group_shrink(tutti_group_t group, tutti_group_t* survivors)
 }
 
 tutti_result_t tutti_group_grow(tutti_group_t group, int count, tutti_group_t* grown) {
-  return guarded([&] {
-    if (grown != nullptr) *grown = nullptr;
-    const HeldGroup held(group);
-    Sequencer::Entry entry(held.communicator.sequencer());
-    try {
-      held.communicator.group().check();
-      if (grown == nullptr) fail(TUTTI_ERROR_ARGUMENT, "`grown` is NULL.");
-      if (const int most = tracker::most_workers - held.communicator.group().size(); count < 0 || count > most)
-        fail(TUTTI_ERROR_ARGUMENT, "`count` is {}, but must be from 0 to {}.", count, most);
-      const StandardDescriptorGuard guard;
-      *grown = to_opaque<tutti_group_t>(held.group.owner().context().grow(held.group, entry, count));
-    } catch (...) {
-      refuse_collective(held.communicator, entry, CallKind::grow);
-    }
+  return derive_group(group, CallKind::grow, grown, "grown", [&](const Group& old, Sequencer::Entry& entry) {
+    if (const int most = tracker::most_workers - old.membership().size(); count < 0 || count > most)
+      fail(TUTTI_ERROR_ARGUMENT, "`count` is {}, but must be from 0 to {}.", count, most);
+    const StandardDescriptorGuard guard;
+    return old.owner().context().grow(old, entry, count);
   });
 }
 

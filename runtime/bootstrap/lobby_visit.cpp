@@ -2,11 +2,6 @@
 
 namespace tutti::tracker {
 
-void LobbyVisit::say(std::string message) const {
-  contact.connection->queue({.body = std::move(message)});
-  contact.connection->flush();
-}
-
 std::optional<std::string> LobbyVisit::take(Kind kind) {
   std::optional<Message> message;
   try {

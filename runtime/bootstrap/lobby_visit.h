@@ -16,7 +16,7 @@ class LobbyVisit {
   LobbyVisit(const Directions& directions, Duration timeout, const Check& check)
       : contact(dial(directions, timeout, check)) {}
 
-  void say(std::string message) const;
+  void say(std::string message) const { contact.say(std::move(message)); }
   bool has_ended() const { return has_ended_; }
   // The rest of the next message, which must be of that kind, if one has come. A failure that the tracker sends is
   // thrown.

@@ -19,13 +19,8 @@ bool Presence::is_held() const {
   return contact_.connection || dialer_;
 }
 
-void Presence::say(std::string message) const {
-  contact_.connection->queue({.body = std::move(message)});
-  contact_.connection->flush();
-}
-
 void Presence::announce() {
-  if (contact_.connection && !is_announced_) say(tracker::begin(Kind::presence).put(token_).bytes());
+  if (contact_.connection && !is_announced_) contact_.say(tracker::begin(Kind::presence).put(token_).bytes());
   is_announced_ = true;
 }
 
@@ -55,7 +50,7 @@ Instant Presence::advance(std::vector<pollfd>& events) {
 void Presence::end(const std::optional<Error>& failure) noexcept {
   const std::lock_guard lock(mutex_);
   try {
-    if (contact_.connection) say(failure ? failure_message(*failure) : tracker::begin(Kind::finalized).bytes());
+    if (contact_.connection) contact_.say(failure ? failure_message(*failure) : tracker::begin(Kind::finalized).bytes());
   } catch (const std::exception&) {
     // Out of memory. The tracker reports that this worker vanished.
   }

@@ -20,7 +20,6 @@ class Presence {
   void end(const std::optional<Error>& failure) noexcept;
 
  private:
-  void say(std::string message) const;
   void announce();
 
   mutable std::mutex mutex_;

@@ -40,6 +40,12 @@ struct Contact {
   std::string proven_user_key;  // Empty unless that was the key.
   bool is_loopback_only = false;
   Directions way_back;  // It needs no name service.
+
+  // What the socket does not take at once waits for the connection's next flush.
+  void say(std::string message) const {
+    connection->queue({.body = std::move(message)});
+    connection->flush();
+  }
 };
 
 // `check` gets the time that has passed, at least 20 times a second, and may throw.

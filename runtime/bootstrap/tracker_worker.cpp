@@ -119,7 +119,7 @@ class Worker final : public Bootstrap {
   void end_gathers() override {
     if (!contact_.connection) return;
     try {
-      send(begin(Kind::started).bytes());
+      contact_.say(begin(Kind::started).bytes());
       // The tracker may be a thread of this process, which must not exit before all have their last answer.
       for (Stopwatch waited; ends_with_init_ && waited.lap() < timeout_ && !receive();) check_wait();
     } catch (const std::exception&) {
@@ -136,11 +136,6 @@ class Worker final : public Bootstrap {
     check_();
   }
 
-  void send(std::string body) {
-    contact_.connection->queue({.body = std::move(body)});
-    contact_.connection->flush();
-  }
-
   std::optional<Message> receive() {
     try {
       contact_.connection->flush();
@@ -155,7 +150,7 @@ class Worker final : public Bootstrap {
 
   // The answer without its kind.
   std::string ask(std::string question, Kind wanted, Duration timeout) {
-    send(std::move(question));
+    contact_.say(std::move(question));
     bool is_overdue = false;
     for (Stopwatch stopwatch;;) {
       check_wait();
@@ -167,14 +162,14 @@ class Worker final : public Bootstrap {
              to_seconds(timeout));
       }
       if (waited > timeout && !std::exchange(is_overdue, true)) {
-        send(begin(Kind::overdue).put<int64_t>(timeout / 1ms).bytes());
+        contact_.say(begin(Kind::overdue).put<int64_t>(timeout / 1ms).bytes());
       }
     }
   }
 
   void leave(const Error& cause) {
     if (!contact_.connection) return;
-    send(failure_message(cause));
+    contact_.say(failure_message(cause));
     contact_.connection = nullptr;
     // This rank's own tracker ends with it, and first passes the cause on.
     if (own_tracker_) own_tracker_->wait_for_thread(time_to_tell_latecomers);
