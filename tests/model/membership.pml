@@ -4,7 +4,8 @@
  * pause, lost message and wrong suspicion, and a coordinator's death. The tree only carries messages, so it is left out.
  * The ranks are on any hosts. A death shows only to whoever looks for it, so it is made to happen then.
  *
- * RANKS and BALLOTS give the size, and GROW adds a grow. Each WITHOUT_ switches one rule off. */
+ * RANKS and BALLOTS give the size, and GROW adds a grow. Each WITHOUT_ switches one rule off. SHOW_LATE_DEATH asserts
+ * that no decision outlives a member that had accepted it in a ballot that then stopped, which must be found false. */
 
 #define ALL ((1 << RANKS) - 1)
 #define BIT(r) (1 << (r))
@@ -135,6 +136,9 @@ proctype coordinate(byte ballot) {
   atomic {
     /* At most one side ever goes on. */
     assert(decision == 0 || decision == proposal);
+#ifdef SHOW_LATE_DEATH
+    for (other : 0 .. RANKS - 1) { assert(decision != 0 || !HAS(ended, other) || accepted[other] != proposal) }
+#endif
     decision = proposal;
 #ifdef GROW
     /* Newcomers go on only with the members. */
