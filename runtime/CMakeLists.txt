@@ -61,7 +61,7 @@ add_library(tutti_objects OBJECT
   api/operators.cpp api/requests.cpp api/streams.cpp api/trackers.cpp api/transfers.cpp
   bootstrap/bootstrap.cpp bootstrap/mpi.cpp bootstrap/mpi_loader.cpp bootstrap/threads.cpp
   bootstrap/rendezvous.cpp bootstrap/tracker_worker.cpp
-  context/growth.cpp context/newcomer.cpp context/world.cpp group/member_tree.cpp
+  context/growth.cpp context/growth_outcome.cpp context/newcomer.cpp context/world.cpp group/member_tree.cpp
   peers/control.cpp peers/control_peer.cpp peers/lifeline.cpp peers/numbering.cpp peers/rank_dialer.cpp
   group/letter_transport.cpp link/shm/ring.cpp
   device/device.cpp device/deferred_work.cpp device/memory.cpp device/shared_buffer.cpp
@@ -84,7 +84,7 @@ add_library(tutti_objects OBJECT
   health/trace_file.cpp
   health/timeline.cpp health/watchdog.cpp
   link/memory_registry.cpp link/net/circuit.cpp link/net/connector.cpp link/net/transport.cpp
-  link/net/multiplexer.cpp link/shm/link.cpp
+  link/net/detours.cpp link/net/multiplexer.cpp link/shm/link.cpp
   link/in_network/plugin_reduction.cpp link/shm/transport.cpp)
 target_link_libraries(tutti_objects PUBLIC tutti_base tutti_plan tutti_topology tutti_cpu_kernels tutti_reducer_link tutti_checksum
   tutti_tracker Boost::headers)

@@ -8,6 +8,6 @@ if(NOT ucx_is_recent)
   return()
 endif()
 
-tutti_add_plugin(tutti-net-ucx connection.cpp library.cpp lifetime.cpp plugin.cpp worker.cpp)
+tutti_add_plugin(tutti-net-ucx adapters.cpp connection.cpp library.cpp lifetime.cpp plugin.cpp worker.cpp)
 target_include_directories(tutti-net-ucx SYSTEM PRIVATE ${UCX_INCLUDE_DIR})
 target_link_libraries(tutti-net-ucx PRIVATE ${CMAKE_DL_LIBS})

@@ -216,11 +216,11 @@ ucp_request_param_t Connection::parameters(Request& request, const tutti_net_mem
                              .cb = {.send = on_completion},
                              .user_data = &request,
                              .memory_type = UCS_MEMORY_TYPE_HOST};
-  if (memory) {
+  if (memory && memory->context == worker_.context()) {
     params.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
     params.memh = memory->handle;
-    if (memory->is_on_device) params.op_attr_mask &= ~UCP_OP_ATTR_FIELD_MEMORY_TYPE;
   }
+  if (memory && memory->is_on_device) params.op_attr_mask &= ~UCP_OP_ATTR_FIELD_MEMORY_TYPE;
   return params;
 }
 

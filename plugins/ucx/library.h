@@ -16,7 +16,7 @@ using plugin::PeerGone;
 // clang-format off
 #define TUTTI_UCP_FUNCTIONS(X) \
   X(get_version) X(get_version_string) X(config_read) X(config_modify) X(config_release) \
-  X(init_version) X(context_query) X(cleanup) X(mem_map) X(mem_unmap) \
+  X(init_version) X(context_query) X(context_print_info) X(cleanup) X(mem_map) X(mem_unmap) \
   X(worker_create) X(worker_destroy) X(worker_get_address) X(worker_release_address) X(worker_get_efd) \
   X(worker_arm) X(worker_progress) X(worker_set_am_recv_handler) X(ep_create) X(ep_close_nbx) \
   X(am_send_nbx) X(am_recv_data_nbx) X(am_data_release) X(request_free)

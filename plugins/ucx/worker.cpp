@@ -38,16 +38,18 @@ size_t read_rendezvous_bytes() {
   return std::max<size_t>(1, power == std::string_view::npos ? count : count << (10 * power));
 }
 
-// Whether UCX_TLS leaves a shared-memory transport. UCX warns about settings of transports that are not in use.
-bool may_use_shared_memory() {
+// Whether UCX_TLS leaves the transport, under any of its names. UCX warns about settings of those that are not in use.
+template <typename... Aliases>
+bool may_use(const char* transport, Aliases... aliases) {
   const char* text = std::getenv("UCX_TLS");
   if (!text) return true;
   const bool excludes = *text == '^';
   const std::string list = std::string(",") + (text + excludes) + ",";
   const auto names = [&](const std::string& name) { return list.find("," + name + ",") != std::string::npos; };
-  if (names("sm") || names("shm") || names("mm") || names("all")) return !excludes;
-  return excludes ? !names("posix") || !names("sysv") : names("posix") || names("sysv");
+  return (names("all") || names(transport) || (names(aliases) || ...)) != excludes;
 }
+
+bool may_use_shared_memory() { return may_use("posix", "sm", "shm", "mm") || may_use("sysv", "sm", "shm", "mm"); }
 
 // Changes this context alone, so an MPI in the same process keeps its own configuration.
 void set_default(ucp_config_t* config, const std::string& name, const char* value) {
@@ -55,19 +57,24 @@ void set_default(ucp_config_t* config, const std::string& name, const char* valu
   require(ucp.config_modify(config, name.c_str(), value), "set " + name);
 }
 
+// UCX 1.13 wants the name without its prefix, and 1.22 with.
+void set_transport_default(ucp_config_t* config, const std::string& prefix, const char* name, const char* value) {
+  if (std::getenv(("UCX_" + prefix + name).c_str())) return;
+  if (ucp.config_modify(config, name, value) != UCS_OK) ucp.config_modify(config, (prefix + name).c_str(), value);
+}
+
 }  // namespace
 
-Worker::Worker(const tutti_net_host_t& host) : rendezvous_bytes_(read_rendezvous_bytes()) {
+Worker::Worker(const std::string& adapter) : rendezvous_bytes_(read_rendezvous_bytes()) {
   refuse_unsafe_scheme();
   load_library();
-  create_context();
+  create_context(adapter);
   create_worker();
   // Makes it unlikely that a stray frame of another job finds a connection. Any start works.
   if (getrandom(&next_connection_id_, sizeof next_connection_id_, GRND_NONBLOCK) < 0) next_connection_id_ = 1;
-  plugin::note(host, std::string("Using UCX ") + ucp.get_version_string() + ".");
 }
 
-void Worker::create_context() {
+void Worker::create_context(const std::string& adapter) {
   ucp_config_t* read = nullptr;
   require(ucp.config_read(nullptr, nullptr, &read), "read its configuration", check_settings);
   const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> config(read, ucp.config_release);
@@ -76,14 +83,14 @@ void Worker::create_context() {
     set_default(read, "MM_ERROR_HANDLING", "y");
   }
   // Likewise for cross-memory attach, which cannot revoke access. Confirmations make up for that, and it keeps
-  // payloads from filling the queue that a hang-up must pass. UCX 1.13 wants the name without its prefix, 1.22 with.
-  if (may_use_shared_memory() && !std::getenv("UCX_CMA_MEMORY_INVALIDATE") &&
-      ucp.config_modify(read, "MEMORY_INVALIDATE", "y") != UCS_OK) {
-    ucp.config_modify(read, "CMA_MEMORY_INVALIDATE", "y");
-  }
+  // payloads from filling the queue that a hang-up must pass.
+  if (may_use_shared_memory()) set_transport_default(read, "CMA_", "MEMORY_INVALIDATE", "y");
   // Only keepalive notices a dead peer on shared memory, and UCX's own interval is 20 s.
   set_default(read, "KEEPALIVE_INTERVAL", "1s");
   set_default(read, "RNDV_SCHEME", safe_scheme);
+  // A connect that blocks would stop the control thread for minutes behind a silent interface.
+  if (may_use("tcp")) set_transport_default(read, "TCP_", "CONN_NB", "y");
+  if (!adapter.empty()) require(ucp.config_modify(read, "NET_DEVICES", adapter.c_str()), "take " + adapter);
 
   const ucp_params_t params{.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP};
   ucp_context_h context = nullptr;
@@ -128,7 +135,8 @@ tutti_net_memory_t* Worker::register_memory(void* data, size_t bytes, uint32_t k
     throw Failure("this UCX cannot register memory of kind " + std::to_string(kind) +
                   ". GPU memory needs a UCX with CUDA or ROCm, and is registered by address, not by dma-buf");
   }
-  auto memory = std::make_unique<tutti_net_memory_t>(tutti_net_memory_t{nullptr, kind != TUTTI_NET_MEMORY_HOST});
+  auto memory =
+      std::make_unique<tutti_net_memory_t>(tutti_net_memory_t{context(), nullptr, kind != TUTTI_NET_MEMORY_HOST});
   const ucp_mem_map_params_t params{
       .field_mask =
           UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,

@@ -1,4 +1,4 @@
-// One rank's UCP context and worker, which all its connections share. Whoever uses it or one of its connections holds
+// A UCP context and its worker, which a rank's connections share. Whoever uses it or one of its connections holds
 // its lock, so UCP's callbacks run under the lock too.
 #pragma once
 
@@ -13,6 +13,7 @@
 #include "wire.h"
 
 struct tutti_net_memory {
+  ucp_context_h context;  // Any other registers the memory by itself, on first use.
   ucp_mem_h handle;
   bool is_on_device;
 };
@@ -24,7 +25,8 @@ class Connection;
 
 class Worker {
  public:
-  explicit Worker(const tutti_net_host_t& host);
+  // On that adapter alone, or if it is empty on all.
+  explicit Worker(const std::string& adapter);
   Worker(const Worker&) = delete;
 
   // A spin lock: every poll takes it, and unlocking a mutex would cost a second atomic exchange.
@@ -35,6 +37,7 @@ class Worker {
   void unlock() { is_locked_.store(false, std::memory_order_release); }
 
   ucp_worker_h get() const { return worker_.get(); }
+  ucp_context_h context() const { return context_.get(); }
   const std::string& address() const { return address_; }
   int event_fd() const { return event_fd_; }
   uint32_t memory_kinds() const { return memory_kinds_; }
@@ -59,7 +62,7 @@ class Worker {
   void wake_sleepers();
 
  private:
-  void create_context();
+  void create_context(const std::string& adapter);
   void create_worker();
   static ucs_status_t on_frame(void* self, const void* header, size_t header_bytes, void* data, size_t bytes,
                                const ucp_am_recv_param_t* details) noexcept;

@@ -37,7 +37,7 @@ class Rendezvous {
   std::shared_ptr<const RankTable> gather(const std::string& mine, Duration timeout);
   // Made of the user's key, where that is what all have proven.
   std::optional<Secret> key(Duration timeout);
-  // The members have agreed that the growth stands. A newcomer must not go on before this has returned.
+  // The leader's word that the members have agreed on the growth. A newcomer waits for it.
   void conclude(Duration timeout);
   // Tells the others.
   void leave(const Error& cause) noexcept { worker_->note_abort(cause); }

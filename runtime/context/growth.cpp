@@ -80,7 +80,7 @@ class MemberBootstrap final : public Bootstrap {
     try {
       if (rendezvous_) rendezvous_->conclude(patience_);
     } catch (const std::exception&) {
-      // The members have gone on. A newcomer that has not heard leaves, which fails the grown group.
+      // The members have gone on. A newcomer that has not heard asks them.
     }
     close();
   }
@@ -216,6 +216,7 @@ std::shared_ptr<World> grow_world(World& world, const Group& parent, const Group
     // Without this rank's part in the last gather, nobody's growth is complete.
     if (!grown) world.groups().call_off_growth(copy);
     if (grown && world.groups().settle_growth(parent, copy, leader, is_complete)) {
+      grown->growth_outcome().note_standing();
       bootstrap->admit_newcomers();
       return grown;
     }

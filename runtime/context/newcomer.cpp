@@ -1,6 +1,7 @@
 #include "context/newcomer.h"
 
-#include "bootstrap/rendezvous.h"
+#include <thread>
+
 #include "bootstrap/tracker_worker.h"
 #include "support/environment.h"
 #include "support/interrupt.h"
@@ -58,22 +59,27 @@ Newcomer::Newcomer(const tutti_config_t& config, const Settings& settings) : set
   if (is_marked) directions_.retries = directions_.retries.value_or(tracker::retries_of_a_known_tracker);
 }
 
-void Newcomer::check_for_interrupt() {
+void Newcomer::check_wait() {
   was_interrupted_ = true;
   check_interrupt();
   was_interrupted_ = false;
+  if (!prospect_) return;
+  GrowthOutcome& outcome = prospect_->world->growth_outcome();
+  const bool may_still_stand = outcome.inquire(prospect_->invitation.members);
+  if (outcome.stands()) throw Admitted();
+  if (!may_still_stand) prospect_.reset();
 }
 
 tracker::LobbyVisit& Newcomer::visit() {
   if (visit_ && !visit_->has_ended()) return *visit_;
   if (visit_) directions_.retries = directions_.retries.value_or(tracker::retries_of_a_known_tracker);
-  return visit_.emplace(directions_, settings_.duration("TUTTI_TIMEOUT"), [&](Duration) { check_for_interrupt(); });
+  return visit_.emplace(directions_, settings_.duration("TUTTI_TIMEOUT"), [&](Duration) { check_wait(); });
 }
 
 std::string Newcomer::await_invitation() {
   const Duration timeout = settings_.duration("TUTTI_TIMEOUT");
   const auto check = [&](Duration) {
-    check_for_interrupt();
+    check_wait();
     if (waited_.lap() <= timeout) return;
     fail(TUTTI_ERROR_TIMEOUT, "join: no group of the job at {} has taken this process within {} s (TUTTI_TIMEOUT).",
          address_, to_seconds(timeout));
@@ -103,34 +109,59 @@ void Newcomer::introduce(World& world) noexcept {
   }
 }
 
-std::shared_ptr<World> Newcomer::join(Context& context) {
+// True with the leader's word. Without it, the prospect stays while this process waits for the next invitation.
+bool Newcomer::follow(const std::string& written, Context& context) {
   const Duration timeout = settings_.duration("TUTTI_TIMEOUT");
+  prospect_.reset();
+  if (knock_.tried.size() == most_remembered_invitations) knock_.tried.erase(knock_.tried.begin());
+  knock_.tried.push_back(digest(written));
+  const auto invitation = Reader(written).get<Invitation>();
+  std::shared_ptr<NewcomerBootstrap> bootstrap;
+  try {
+    bootstrap = std::make_shared<NewcomerBootstrap>(Rendezvous::attend(invitation, settings_, [this] { check_wait(); }),
+                                                    invitation.generation);
+    const auto world = std::make_shared<World>(context, settings_, bootstrap);
+    prospect_ = {world, invitation};
+    bootstrap->all_gather("", timeout);
+    // The members' agreement may take the timeout itself.
+    bootstrap->rendezvous.conclude(2 * timeout);
+    prospect_ = {world, invitation};
+    return true;
+  } catch (const Admitted&) {
+    // A leader that is only late must not wait for this process.
+    bootstrap->rendezvous.leave({TUTTI_ERROR_ABORTED, "it has heard from another member"});
+    throw;
+  } catch (const std::exception&) {
+    const Error cause = current_error();
+    if (bootstrap) bootstrap->rendezvous.leave(cause);
+    if (was_interrupted_ || (bootstrap && !is_fault_of_another(cause))) throw;
+    last_failure_ = cause.what();
+    knock_.complaint = cause.code() == TUTTI_ERROR_NETWORK ? fmt::format("{}: {}", host_name(), cause.what()) : "";
+    return false;
+  }
+}
+
+void Newcomer::seek_admission(Context& context) try {
+  while (!follow(await_invitation(), context)) continue;
+} catch (const Error&) {
+  // The lobby may have been in the leader's process.
+  const Duration timeout = settings_.duration("TUTTI_TIMEOUT");
+  for (; prospect_ && !was_interrupted_ && waited_.lap() <= timeout; check_wait()) std::this_thread::sleep_for(10ms);
+  throw;
+}
+
+std::shared_ptr<World> Newcomer::join(Context& context) {
   // A bad TUTTI_TASK_ID must not pass for a leader that cannot be reached.
   tracker::describe_self(TUTTI_NO_RANK, 0, settings_);
-  for (;;) {
-    const std::string written = await_invitation();
-    if (knock_.tried.size() == most_remembered_invitations) knock_.tried.erase(knock_.tried.begin());
-    knock_.tried.push_back(digest(written));
-    const auto invitation = Reader(written).get<Invitation>();
-    std::shared_ptr<NewcomerBootstrap> bootstrap;
-    try {
-      bootstrap = std::make_shared<NewcomerBootstrap>(
-          Rendezvous::attend(invitation, settings_, [this] { check_for_interrupt(); }), invitation.generation);
-      auto world = std::make_shared<World>(context, settings_, bootstrap);
-      bootstrap->all_gather("", timeout);
-      // The members' agreement may take the timeout itself.
-      bootstrap->rendezvous.conclude(2 * timeout);
-      if (invitation.does_lobby_last) introduce(*world);
-      visit_.reset();
-      return world;
-    } catch (...) {
-      const Error cause = current_error();
-      if (bootstrap) bootstrap->rendezvous.leave(cause);
-      if (was_interrupted_ || (bootstrap && !is_fault_of_another(cause))) throw;
-      last_failure_ = cause.what();
-      knock_.complaint = cause.code() == TUTTI_ERROR_NETWORK ? fmt::format("{}: {}", host_name(), cause.what()) : "";
-    }
+  try {
+    seek_admission(context);
+  } catch (const Admitted&) {
+    // The word has come from another member than the leader.
   }
+  const Prospect admitted = std::exchange(prospect_, std::nullopt).value();
+  if (admitted.invitation.does_lobby_last) introduce(*admitted.world);
+  visit_.reset();
+  return admitted.world;
 }
 
 }  // namespace tutti

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "bootstrap/lobby_visit.h"
+#include "bootstrap/rendezvous.h"
 #include "context/growth.h"
 
 namespace tutti {
@@ -17,15 +18,26 @@ class Newcomer {
   const std::string& address() const { return address_; }
 
  private:
-  void check_for_interrupt();
+  // A world that this process has built with the members, who may or may not have gone on in it.
+  struct Prospect {
+    std::shared_ptr<World> world;
+    Invitation invitation;
+  };
+  // Ends whatever waits, once a member has said that they have.
+  struct Admitted {};
+
+  void check_wait();
   tracker::LobbyVisit& visit();
   std::string await_invitation();
+  bool follow(const std::string& written, Context& context);
+  void seek_admission(Context& context);
   void introduce(World& world) noexcept;
 
   const Settings settings_;
   std::string address_;
   tracker::Directions directions_;
   std::optional<tracker::LobbyVisit> visit_;
+  std::optional<Prospect> prospect_;
   tracker::Knock knock_;
   std::string last_failure_;
   Stopwatch waited_;

@@ -61,10 +61,8 @@ Routes choose_routes(Enrolment& enrolment, const Roster& roster, const Settings&
     const int place = topology::choose_ring_places(host)[local_rank];
     writer.put(place);
     std::vector<std::string> names;
-    for (const int device : plugin != nullptr ? routes.devices : std::vector<int>()) {
-      const char* name = plugin->devices()[device].name;
-      names.push_back(name == nullptr ? std::to_string(device) : name);
-    }
+    for (const int device : plugin != nullptr ? routes.devices : std::vector<int>())
+      names.push_back(plugin->name_of(device));
     const std::optional<topology::BusId> gpu = host[local_rank].gpu;
     log.write(Level::info, Subsystem::init, "Topology: GPU {}; NUMA node {}; ring place {}; network devices: {}.",
               gpu ? to_text(*gpu) : "none", home.numa_node < 0 ? "any" : std::to_string(home.numa_node), place,

@@ -66,6 +66,7 @@ void World::start_services(Context& context, Enrolment& enrolment, std::unique_p
     // The shared segment is first touched here, and the control thread inherits the CPUs and the memory policy.
     const topology::AtHome at_home;
     control_ = std::make_unique<Control>(roster_, enrolment.take_listeners(), *log_);
+    growth_outcome_ = std::make_unique<GrowthOutcome>(*control_, roster_);
     mesh_ = std::make_unique<Mesh>(roster_, *control_, std::move(plugin), settings_, *log_, std::move(routes));
     health_ = std::make_unique<Health>(roster_, *control_, *mesh_, settings_, *log_);
     watchdog_ = std::make_unique<Watchdog>(roster_, *control_, *health_, settings_, *log_, slowness);
@@ -96,9 +97,16 @@ void World::start_services(Context& context, Enrolment& enrolment, std::unique_p
     }
     groups_ = std::make_unique<Groups>(context, *services_);
     if (roster_.generation > 0) grown_ = groups_->add_grown();
+    control_->subscribe(Topic::net_question, [this](int from, Reader& body, Descriptor) { hear_question(from, body); });
     control_->add_chore(std::bind_front(&tracker::Presence::advance, &presence_));
     control_->start();
   });
+}
+
+void World::hear_question(int from, Reader& body) {
+  const auto question = body.get<Question>();
+  if (question >= Question::growth) return growth_outcome_->hear(from, question);
+  if (net::Transport* network = mesh_->network()) network->hear_question(from, question, body);
 }
 
 void World::stay_in_touch(tracker::Contact contact) {

@@ -8,6 +8,7 @@
 
 #include "bootstrap/bootstrap.h"
 #include "bootstrap/presence.h"
+#include "context/growth_outcome.h"
 #include "group/groups.h"
 
 namespace tutti {
@@ -28,6 +29,7 @@ class World {
   const Settings& settings() const { return settings_; }
   // Of a world that a growth has made: a group of all its ranks that, unlike the world's own, can be destroyed.
   GroupHandle grown() const { return grown_; }
+  GrowthOutcome& growth_outcome() { return *growth_outcome_; }
   const Log& log() const { return *log_; }
 
   // The rest is for a rank's first world, which speaks for it to the launcher and the tracker.
@@ -40,6 +42,7 @@ class World {
 
  private:
   void enrol(Context& context);
+  void hear_question(int from, Reader& body);
   void start_services(Context& context, Enrolment& enrolment, std::unique_ptr<net::Plugin> plugin);
 
   Settings settings_;
@@ -49,6 +52,7 @@ class World {
   Roster roster_;
   std::unique_ptr<Log> log_;
   std::unique_ptr<Control> control_;
+  std::unique_ptr<GrowthOutcome> growth_outcome_;
   std::unique_ptr<Mesh> mesh_;
   std::unique_ptr<Health> health_;
   std::unique_ptr<Watchdog> watchdog_;

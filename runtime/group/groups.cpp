@@ -166,7 +166,7 @@ bool Groups::settle_growth(const Group& parent, const Group& copy, int leader, b
   try {
     ControlWaiter waiter(services_.progress, *world_state_, old);
     const Survivors survivors = shrinker_.agree(copy.membership(), is_complete ? 1 : 0, waiter);
-    // Only the leader can tell the newcomers.
+    // The newcomers' word comes from the leader, unless that is lost later still.
     if (survivors.last_completed == 0 || std::ranges::count(survivors.world_ranks, old.world_rank_of(leader)) == 0)
       return false;
     if (!note_losses(old, survivors)) fail(TUTTI_ERROR_PEER, "The others went on without it.");

@@ -5,6 +5,7 @@
 #include "bootstrap/lobby_visit.h"
 #include "bootstrap/rendezvous.h"
 #include "bootstrap/tracker_meeting.h"
+#include "grow/leaders_word.h"
 #include "runtime/failing_new.h"
 #include "tracker/cast.h"
 #include "tracker/home.h"
@@ -261,6 +262,31 @@ TEST_F(Growth, OutlastsANewcomerThatDiesAndKeepsTheOtherOne) {
   });
 }
 
+std::atomic<int> joined_newcomers;
+
+// To the newcomers, the first looks like the leader's death, and the second like its being stopped.
+TEST_F(Growth, TakesNewcomersThatItsLeaderDoesNotTell) {
+  const auto hang_up = +[](int socket) { shutdown(socket, SHUT_RDWR); };
+  const auto stall = +[](int) { EXPECT_TRUE(eventually([] { return joined_newcomers == 2; })); };
+  const Body work = [](tutti_group_t grown) {
+    ++joined_newcomers;
+    expect_to_work(grown, 4);
+  };
+  for (const auto fault : {hang_up, stall}) {
+    joined_newcomers = 0;
+    run({.size = 2, .settings = {"TUTTI_TIMEOUT=40"}}, [&](const Rank& me) {
+      std::vector<Worker> newcomers;
+      for (int i = 0; me.rank == 0 && i < 2; ++i) newcomers.push_back(start_newcomer(address_of(me.world), work));
+      before_leaders_word = me.rank == 0 ? fault : nullptr;
+      const Instant start = Clock::now();
+      expect_to_work(grow(me.world, 2), 4);
+      EXPECT_LT(Clock::now() - start, 30s);
+      EXPECT_EQ(before_leaders_word, nullptr);
+      for (Worker& newcomer : newcomers) EXPECT_GE(rank_of(newcomer.get()), 2);
+    });
+  }
+}
+
 // A member that has no memory for the agreement itself cannot know the outcome, and must not go on.
 TEST_F(Growth, StandsOnAllMembersOrOnNoneWhicheverAllocationFails) {
   for (const int victim : {0, 1}) {
@@ -288,7 +314,7 @@ TEST_F(Growth, StandsOnAllMembersOrOnNoneWhicheverAllocationFails) {
         // It reports a refusal.
         tutti_finalize();
       });
-      EXPECT_TRUE(newcomer.get().result != TUTTI_SUCCESS || results[0] == TUTTI_SUCCESS);
+      EXPECT_TRUE(newcomer.get().result != TUTTI_SUCCESS || std::ranges::count(results, TUTTI_SUCCESS) > 0);
       EXPECT_TRUE(has_failed || (results[0] == TUTTI_SUCCESS && results[1] == TUTTI_SUCCESS));
     }
   }

@@ -337,4 +337,57 @@ slow_few_descriptors_mean_fewer_links() {
   expect 0 'has failed'
 }
 
+# ---- UCX ----
+
+use_ucx() {
+  [[ -e $build/lib/tutti/libtutti-net-ucx.so ]] || skip "the ucx plugin is not built. Install libucx-dev."
+  export TUTTI_NET_PLUGIN=ucx UCX_TLS=tcp UCX_NET_DEVICES=$1
+}
+
+# UCX takes the interface that the kernel lists first, which differs from run to run. That is $busy.
+start_ucx_on_two_links() {
+  use_ucx eth0,eth1
+  add_network eth1 10.78.0.1/24 10.78.0.2/24
+  start_ranks steps
+  await_lifelines
+  await_a_step
+  busy=eth0 spare=eth1
+  (($(sent_on eth0) > $(sent_on eth1))) || busy=eth1 spare=eth0
+}
+
+await_ucx_on_the_spare() {
+  await 1 "warn net: The link from eth0\\+eth1 to node1 has failed. Its traffic now leaves from $spare"
+  await_data_on "$spare"
+}
+
+case_ucx_leaves_an_interface_that_drops_packets() {
+  start_ucx_on_two_links
+  filter "iifname $busy drop"
+  await_ucx_on_the_spare
+  finish_ranks
+  expect 1 'warn net'
+}
+
+slow_ucx_leaves_an_interface_while_it_is_down() {
+  start_ucx_on_two_links
+  ip link set "$busy" down
+  await_ucx_on_the_spare
+  ip link set "$busy" up
+  await_data_on "$busy"
+  finish_ranks
+}
+
+case_ucx_outlasts_flipped_bits() {
+  use_ucx eth0
+  [[ -z $(ls /sys/class/infiniband 2>/dev/null) ]] || skip "a host with an RDMA adapter leaves checksums to that."
+  TUTTI_DEBUG=debug start_ranks steps
+  filter 'meta length > 1400 limit rate 1/hour burst 1 packets @th,8000,8 set @th,8000,8 ^ 1'
+  await 1 'warn net: The link from 10.77.0.1 to node1 has changed bytes'
+  await_a_step
+  # An acknowledgement then names another connection, and leaves a gap in its own.
+  filter 'meta length 121 limit rate 1/hour burst 1 packets @th,360,8 set @th,360,8 ^ 4'
+  await 1 'it carried nothing'
+  finish_ranks
+}
+
 if [[ $2 == slow_* ]]; then "$2"; else "case_$2"; fi

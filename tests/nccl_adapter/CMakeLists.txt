@@ -25,6 +25,7 @@ add_test_plugin(nccl-net-deviceless strict_nccl_plugin.c VERSION=11 FAULT=NO_DEV
 add_test_plugin(nccl-net-driverless strict_nccl_plugin.c VERSION=9 FAULT=FAILED_INIT)
 add_test_plugin(nccl-net-incomplete strict_nccl_plugin.c VERSION=12 FAULT=NO_TEST)
 add_test_plugin(nccl-net-unpinned strict_nccl_plugin.c VERSION=10 FAULT=NO_LOCKED_MEMORY)
+add_test_plugin(nccl-net-twin strict_nccl_plugin.c VERSION=12 TWO_ADAPTERS)
 add_test_plugin(nccl-net-cuda strict_nccl_plugin.c VERSION=12 NEEDS_CUDA)
 target_link_options(test-nccl-net-cuda PRIVATE LINKER:-soname,libcuda.so.1)
 add_test_plugin(tutti-net-future faulty_plugin.c FAULT=WRONG_ABI)
@@ -33,7 +34,7 @@ add_test_plugin(tutti-net-stuck faulty_plugin.c FAULT=STUCK_CONNECTION)
 add_test_plugin(tutti-net-empty faulty_plugin.c FAULT=NO_DEVICE)
 add_test_plugin(tutti-net-patchy faulty_plugin.c FAULT=NO_DEVICE_ON_HOST_1)
 
-tutti_add_test(plugin_choice_test SOURCES choice_test.cpp adapter_test.cpp
+tutti_add_test(plugin_choice_test SOURCES choice_test.cpp adapter_test.cpp failover_test.cpp
                LIBRARIES tutti::tutti tutti_test_job tutti_test_exercise tutti_net_test_host)
 target_compile_definitions(plugin_choice_test PRIVATE TEST_PLUGINS="${folder}")
 add_dependencies(plugin_choice_test test_plugins tutti-nccl-adapter)

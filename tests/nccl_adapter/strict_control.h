@@ -15,8 +15,11 @@ typedef struct {
   long stalls_close; /* closeColl blocks while this is set. */
   /* So do accept, and closeSend and closeRecv. Those of HPC-X's UCX layer wait for the peer. */
   long stalls_accept, stalls_net_close;
+  long silent_devices, failed_devices; /* A bit for each. Nothing moves on the first, and the others give errors. */
+  long flips;                          /* So many long messages are still to arrive with a changed bit. */
 
   long host_registrations, device_registrations, dmabuf_registrations, flushes, reductions, accepts;
+  long sends_on_first_device, sends_on_second_device;
   long greeted_comms; /* Those that have sent anything. */
   long dmabuf_start;  /* The address that the last dma-buf's offset 0 stands for. */
   long live_registrations, live_comms, live_collnet_objects;

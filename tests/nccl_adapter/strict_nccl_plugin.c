@@ -22,6 +22,13 @@ enum { HEALTHY, NO_DEVICE, FAILED_INIT, NO_TEST, NO_LOCKED_MEMORY };
 #define FAULT HEALTHY
 #endif
 
+/* Otherwise the first needs NCCL's kernels. */
+#ifdef TWO_ADAPTERS
+#define IS_PLAIN(device) ((device) == 0 || (device) == PLAIN_DEVICE)
+#else
+#define IS_PLAIN(device) ((device) == PLAIN_DEVICE)
+#endif
+
 #define WARN(...) atomic_load (&logger)(2, 0, __FILE__, __LINE__, __VA_ARGS__)
 
 enum { MOST_BYTES = VERSION == 8 ? 1 << 30 : 24 << 20, CONTEXT_MARK = 0x5EED };
@@ -37,7 +44,7 @@ typedef struct {
   int is_flush;
 } Request;
 struct Comm {
-  int fd, sends, registrations;
+  int fd, device, sends, registrations;
   pid_t maker;
   atomic_int is_invalid;
   Comm* next;
@@ -46,7 +53,7 @@ struct Comm {
   Request requests[MOST_REQUESTS];
 };
 typedef struct {
-  int fd, calls, has_accepted;
+  int fd, device, calls, has_accepted;
   pid_t maker;
 } Listener;
 typedef struct {
@@ -110,7 +117,9 @@ static int devices(int* count) {
 }
 
 static int get_properties(int device, Properties* out) {
-  *out = (Properties){.name = device == PLAIN_DEVICE ? "plain" : "offload",
+  *out = (Properties){.name = device == PLAIN_DEVICE ? "plain"
+                              : IS_PLAIN(device)     ? "first"
+                                                     : "offload",
                       .pci_path = "/sys/devices/strict",
                       .pointer_kinds = HOST | (int)SETTING(net_kinds),
                       .speed = 12345,
@@ -118,16 +127,17 @@ static int get_properties(int device, Properties* out) {
                       .latency = 2.5F,
                       .max_comms = 1024,
                       .max_receives = 1,
-                      .device_type = device != PLAIN_DEVICE,
+                      .device_type = !IS_PLAIN(device),
                       SINCE_9(.max_p2p_bytes = MOST_BYTES, .max_collective_bytes = 1)};
   return OK;
 }
 
 static int make_socket(void) { return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); }
 
-static Comm* make_comm(int fd, int sends, pid_t maker) {
+static Comm* make_comm(int fd, int device, int sends, pid_t maker) {
   Comm* comm = calloc(1, sizeof *comm);
   comm->fd = fd;
+  comm->device = device;
   comm->sends = sends;
   comm->maker = maker;
   pthread_mutex_lock(&comms_mutex);
@@ -140,7 +150,7 @@ static Comm* make_comm(int fd, int sends, pid_t maker) {
 
 static int net_listen(SINCE_11(void* context, ) int device, void* handle_bytes, void** out) {
   SINCE_11(RULE(*(int*)context == CONTEXT_MARK);)
-  RULE(device == PLAIN_DEVICE);
+  RULE(IS_PLAIN(device));
   REQUIRE_CUDA();
   Handle handle = {.address.sun_family = AF_UNIX, .address_bytes = sizeof handle.address};
   struct sockaddr* address = (struct sockaddr*)&handle.address;
@@ -152,6 +162,7 @@ static int net_listen(SINCE_11(void* context, ) int device, void* handle_bytes, 
   memcpy(handle_bytes, &handle, sizeof handle);
   Listener* listener = *out = calloc(1, sizeof(Listener));
   listener->fd = fd;
+  listener->device = device;
   listener->maker = gettid();
   return OK;
 }
@@ -161,7 +172,7 @@ static int net_connect(SINCE_11(void* context, ) int device, ONLY_10(Config* con
                        void** offload) {
   SINCE_11(RULE(*(int*)context == CONTEXT_MARK);)
   ONLY_10(RULE(config->traffic_class == -1);)
-  RULE(device == PLAIN_DEVICE && offload != NULL && *offload == NULL);
+  RULE(IS_PLAIN(device) && offload != NULL && *offload == NULL);
   REQUIRE_CUDA();
   Handle handle;
   memcpy(&handle, handle_bytes, sizeof handle);
@@ -177,7 +188,7 @@ static int net_connect(SINCE_11(void* context, ) int device, ONLY_10(Config* con
     close(fd);
     return REMOTE_ERROR;
   }
-  *out = make_comm(fd, 1, gettid());
+  *out = make_comm(fd, device, 1, gettid());
   return OK;
 }
 
@@ -189,7 +200,7 @@ static int net_accept(void* opaque, void** out, void** offload) {
   while (SETTING(stalls_accept)) usleep(1000);
   const int fd = listener->calls++ == 0 ? -1 : accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
   listener->has_accepted = fd >= 0;
-  *out = fd >= 0 ? make_comm(fd, 0, listener->maker) : NULL;
+  *out = fd >= 0 ? make_comm(fd, listener->device, 0, listener->maker) : NULL;
   return OK;
 }
 
@@ -279,6 +290,11 @@ static int test(void* opaque, int* done, int* sizes) {
   }
   if (request->is_flush) return test_flush(request, done);
   *done = 0;
+  if (SETTING(silent_devices) >> comm->device & 1) return OK;
+  if (SETTING(failed_devices) >> comm->device & 1) {
+    WARN("the port is down");
+    return SYSTEM_ERROR;
+  }
   if (request != &comm->requests[comm->finished % MOST_REQUESTS]) return OK;
   const size_t prefix = sizeof request->length;
   while (request->moved < prefix || request->moved < prefix + request->length) {
@@ -295,6 +311,8 @@ static int test(void* opaque, int* done, int* sizes) {
     request->moved += (size_t)moved;
   }
   *done = 1;
+  if (comm->sends) comm->device == 0 ? COUNT(sends_on_first_device, 1) : COUNT(sends_on_second_device, 1);
+  if (!comm->sends && request->length > 1000 && SETTING(flips) > 0 && COUNT(flips, -1) >= 0) request->data[999] ^= 4;
   /* Odd versions give the size that was posted, as HPC-X's UCX layer does. */
   if (sizes != NULL) sizes[0] = (int)(VERSION % 2 == 1 ? request->room : request->length);
   request->comm = NULL;

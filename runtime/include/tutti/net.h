@@ -171,6 +171,10 @@ typedef struct {
    * come back. After AGAIN the next review comes in about 250 ms, and after OK only once more is sent or asked for.
    * It overlaps with no listen, connect, accept, disconnect or other review. */
   tutti_net_status_t (*review)(tutti_net_connection_t* connection);
+
+  /* A table may end here too. Without `review`, the runtime tries the other devices in turn where a connection fails.
+   * Optional: how many further devices serve only for that. Their numbers follow those of device_count. */
+  int (*spare_count)(tutti_net_endpoint_t* endpoint);
 } tutti_net_v1_t;
 
 extern __attribute__((visibility("default"))) const tutti_net_v1_t tutti_net_v1;

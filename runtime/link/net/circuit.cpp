@@ -82,7 +82,7 @@ bool Circuit::disconnect(bool drain) {
 
 // The payload's check covers the header too, since the header's own is short.
 bool Circuit::post(SliceHeader header, const Payload& payload, Number number, tutti_net_request_t*& request) {
-  if (care_ == Care::resending_and_checksums) {
+  if (care_ >= Care::own_checksums) {
     const uint64_t of_header = checksum_of_header(header, number, payload.bytes);
     header.header_check = static_cast<uint16_t>(of_header);
     header.payload_check = static_cast<uint32_t>(of_header >> 32) ^ checksum_of_payload(payload.data, payload.bytes);
@@ -220,9 +220,7 @@ bool Circuit::peek(Arrival& arrival) {
 void Circuit::check_head(const Arrival& arrival) {
   const auto& [number, header, message] = arrival;
   heads_check_.reset();
-  // With a plugin that can use RDMA, the sender's host decides.
-  const bool must_have_checks = resends() && api_.register_memory == nullptr;
-  if (must_have_checks || header.header_check != 0 || header.payload_check != 0) {
+  if (care_ == Care::mutual_checksums || header.header_check != 0 || header.payload_check != 0) {
     const uint64_t of_header = checksum_of_header(header, number, message.bytes);
     if (header.header_check != static_cast<uint16_t>(of_header))
       lose({TUTTI_ERROR_NETWORK, "a message was damaged on its way"}, true);

@@ -26,7 +26,12 @@ class Circuit {
   using Number = uint64_t;
 
   // Both ends resend, or neither does.
-  enum class Care : uint8_t { none, resending, resending_and_checksums };
+  enum class Care : uint8_t {
+    none,
+    resending,
+    own_checksums,  // Whether the peer's messages have any is up to its host.
+    mutual_checksums,
+  };
 
   struct Payload {
     const void* data = nullptr;
@@ -97,6 +102,7 @@ class Circuit {
   void acknowledge_all() {
     if (resends()) to_acknowledge_ = std::max(to_acknowledge_, arrived_ + landings_.size());
   }
+  bool is_landing() const { return !landings_.empty(); }
   // Only `peek` takes them.
   bool awaits_repeats() const { return consumed_ < arrived_ + landings_.size(); }
 

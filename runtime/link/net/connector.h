@@ -2,17 +2,19 @@
 // what was sent gets acknowledged while the program is elsewhere. Callers hold the transport's lock.
 //
 // Each attempt has a generation. Either end begins the next by closing its connection and sending a new handle, with
-// how many messages it has, and the other follows.
+// how many messages it has, and the other follows. A plugin that reviews its connections knows when one is stuck, and
+// which adapter to take next. For any other, the connector finds out.
 #pragma once
 
 #include <set>
 
+#include "link/net/detours.h"
 #include "link/net/multiplexer.h"
+#include "link/net/stall_watch.h"
+#include "link/question.h"
+#include "support/system_files.h"
 
 namespace tutti::net {
-
-// An older table ends before offer_addresses and review.
-inline bool has_rail_members(const tutti_net_v1_t& api) { return api.struct_size > offsetof(tutti_net_v1_t, review); }
 
 class Connector {
  public:
@@ -22,7 +24,10 @@ class Connector {
     const Roster& roster;
     const Log& log;
     BufferPool slice_buffers{most_slice_bytes};
-    std::set<int> damaging_hosts;  // Those whose link has had its warning.
+    const bool has_rdma = has_rdma_hardware();
+    // Hosts whose link has had its warning.
+    std::set<int> warned_of_damage;
+    std::set<int> warned_of_failure;
   };
 
   Connector(Surroundings& around, int world_rank, bool is_for_gpu);
@@ -30,10 +35,11 @@ class Connector {
   Multiplexer& multiplexer() { return multiplexer_; }
   void hear_handle(Reader& body);
   void hear_question(Reader& body);
+  void hear_answer(Reader& body);
 
   // These two run on the control thread, in this order. The first may begin to replace the connection, and the second
   // returns when to run them again at the latest.
-  void notice_changes(Instant now);
+  void notice_changes(const std::vector<int>& devices, Instant now);
   Instant advance(const std::vector<int>& devices, Instant now);
   bool is_setting_up() const {
     return phase_ == Phase::fencing || phase_ == Phase::connecting || half_open_ != nullptr;
@@ -53,21 +59,32 @@ class Connector {
     uint32_t generation = 0;
     Circuit::Number arrived = 0;
     bool follows_damage = false;
+    Way way;
     std::string handle;
 
-    static auto fields(auto& self) { return std::tie(self.generation, self.arrived, self.follows_damage, self.handle); }
+    static auto fields(auto& self) {
+      return std::tie(self.generation, self.arrived, self.follows_damage, self.way, self.handle);
+    }
   };
 
   bool has_its_offer() const { return its_offer_ && its_offer_->generation == generation_; }
   void review(Instant now);
   std::string own_end() const;
+  bool move_on();
+  void note_progress();
+  void warn_of_failure(const std::string& from, const std::string& to);
   void retry(const Error& reason, Instant now);
   void begin_generation();
   void set_up(const std::vector<int>& devices, Instant now);
+  void settle_way();
+  void check_time_of_attempt();
+  void note_failed_attempt(const Error& error, Instant now);
   void listen(const std::vector<int>& devices, const Descriptor& control_socket);
-  void note_connected();
+  void note_connected(const std::vector<int>& devices);
   void report_problem(const Error& problem);
-  void ask_for(Circuit::Number number);
+  void ask_for(Circuit::Number number, uint64_t question);
+  void answer(Instant now);
+  Instant time_to_return() const;
   Instant look_after(Instant now);
 
   Surroundings& around_;
@@ -75,7 +92,11 @@ class Connector {
   const bool is_for_gpu_;
   const Circuit::Care care_;
   const bool can_review_;
+  const bool supervises_;  // It looks for stalls, and chooses the way.
   Multiplexer multiplexer_;
+  StallWatch stall_watch_;
+  Detours detours_;
+  bool has_sought_detours_ = false;
 
   Phase phase_ = Phase::connecting;
   uint32_t generation_ = 0;
@@ -90,7 +111,9 @@ class Connector {
   // The time spent on attempts since a message last got through.
   Duration futile_time_{};
   uint64_t progress_at_last_loss_ = 0;
+  uint64_t progress_at_connection_ = 0;
   Stopwatch attempt_;
+  int attempts_timed_out_ = 0;
   Instant retry_at_{};
   Instant connected_at_{};
   bool has_seen_damage_ = false;
@@ -100,6 +123,7 @@ class Connector {
   Instant next_look_{};
   Instant next_question_{};
   Duration pause_between_questions_{};
+  uint64_t open_question_ = 0;     // The peer's, for its stall watch.
   Circuit::Number asked_for_ = 0;  // By the peer,
   Instant answer_until_{};         // and for how long its messages are then taken off the connection.
 };

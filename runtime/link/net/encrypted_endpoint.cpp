@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "link/net/encrypted_connection.h"
+#include "link/net/plugin.h"
 
 namespace tutti::net {
 namespace {
@@ -107,7 +108,12 @@ tutti_net_v1_t encrypting_table(const tutti_net_v1_t& plugin) {
   table.release = [](tutti_net_connection_t* connection) { return unwrap(connection).consume(nullptr); };
   table.test = on_connection<&EncryptedConnection::test>;
   if (plugin.arm != nullptr) table.arm = on_connection<&EncryptedConnection::arm>;
-  if (plugin.struct_size <= offsetof(tutti_net_v1_t, review)) return table;
+  if (has_spares(plugin)) {
+    table.spare_count = [](tutti_net_endpoint_t* endpoint) {
+      return unwrap(endpoint).plugin.api->spare_count(unwrap(endpoint).plugin.endpoint);
+    };
+  }
+  if (!has_rail_members(plugin)) return table;
   if (plugin.offer_addresses != nullptr) table.offer_addresses = offer_for_encrypted;
   if (plugin.review != nullptr) table.review = on_connection<&EncryptedConnection::review>;
   return table;

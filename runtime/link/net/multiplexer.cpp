@@ -405,6 +405,15 @@ bool Multiplexer::answer(Circuit::Number number) {
                  });
 }
 
+bool Multiplexer::holds_up_messages() {
+  return guarded([] { return true; },
+                 [&] {
+                   read_all();
+                   Circuit::Arrival head;
+                   return peek(head) && !circuit_.is_landing();
+                 });
+}
+
 bool Multiplexer::review() {
   return guarded([] { return true; }, [&] { return circuit_.review(); });
 }

@@ -95,6 +95,8 @@ class Multiplexer {
   Findings look_after();
   // Takes messages off the connection and acknowledges them. True once that one has arrived.
   bool answer(Circuit::Number number);
+  // A message has come that only the program can take, and others may be stuck behind it.
+  bool holds_up_messages();
   // As in the circuit.
   bool review();
   // For a rank that leaves. The first call has the connector ask the peer.

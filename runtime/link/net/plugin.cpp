@@ -174,17 +174,25 @@ void Plugin::encrypt_with(const Secret& secret) {
   const OpenEndpoint encrypted = encrypt_endpoint({api_, endpoint_}, secret);
   api_ = encrypted.api;
   endpoint_ = encrypted.endpoint;
+  is_encrypted_ = true;
   read_devices();
 }
 
 bool Plugin::has_found_damage() const noexcept { return tells_of_damage(api_->last_error()); }
 
 void Plugin::read_devices() {
-  devices_.resize(static_cast<size_t>(std::max(api_->device_count(endpoint_), 0)));
-  if (devices_.empty()) fail(TUTTI_ERROR_NETWORK, "The {} plugin found no device.", api_->name);
+  regular_devices_ = static_cast<size_t>(std::max(api_->device_count(endpoint_), 0));
+  if (regular_devices_ == 0) fail(TUTTI_ERROR_NETWORK, "The {} plugin found no device.", api_->name);
+  const int spares = has_spares(*api_) ? std::max(api_->spare_count(endpoint_), 0) : 0;
+  devices_.resize(regular_devices_ + static_cast<size_t>(spares));
   for (size_t i = 0; i < devices_.size(); ++i) {
     if (api_->properties(endpoint_, static_cast<int>(i), &devices_[i]) != TUTTI_NET_OK) throw last_error();
   }
+}
+
+std::string Plugin::name_of(int device) const {
+  const char* name = devices_[static_cast<size_t>(device)].name;
+  return name == nullptr ? std::to_string(device) : name;
 }
 
 Error Plugin::last_error() const noexcept try {

@@ -78,10 +78,6 @@ Transport::Transport(std::unique_ptr<Plugin> plugin, std::vector<int> devices, C
     const std::lock_guard lock(mutex_);
     connector_of(from, body.get_flag()).hear_handle(body);
   });
-  control.subscribe(Topic::net_question, [this](int from, Reader& body, Descriptor) {
-    const std::lock_guard lock(mutex_);
-    connector_of(from, body.get_flag()).hear_question(body);
-  });
   control.subscribe(Topic::net_refusal, [this](int from, Reader& body, Descriptor) {
     surroundings_.control.note_unreachable(from, get_error(body));
   });
@@ -102,6 +98,12 @@ Connector& Transport::connector_of(int world_rank, bool is_for_gpu) {
   surroundings_.control.watch(world_rank);
   surroundings_.control.wake();
   return connectors_.try_emplace({world_rank, is_for_gpu}, surroundings_, world_rank, is_for_gpu).first->second;
+}
+
+void Transport::hear_question(int from, Question question, Reader& body) {
+  const std::lock_guard lock(mutex_);
+  Connector& connector = connector_of(from, body.get_flag());
+  question == Question::reading ? connector.hear_answer(body) : connector.hear_question(body);
 }
 
 std::unique_ptr<Link> Transport::open(int world_rank, ChannelId channel) {
@@ -137,7 +139,7 @@ Instant Transport::do_chores() {
   for (auto& [key, connector] : connectors_) {
     const std::vector<int>& devices = key.second ? gpu_devices_ : devices_;
     if (key.second && devices.empty()) continue;
-    connector.notice_changes(now);
+    connector.notice_changes(devices, now);
     if (connector.is_setting_up() && !descriptor_guard_) descriptor_guard_.emplace();
     next = std::min(next, connector.advance(devices, now));
     is_setting_up |= connector.is_setting_up();
