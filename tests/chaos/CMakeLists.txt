@@ -1,6 +1,6 @@
 add_executable(chaos_worker worker.cpp)
 target_include_directories(chaos_worker PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(chaos_worker PRIVATE tutti::tutti Threads::Threads)
+target_link_libraries(chaos_worker PRIVATE tutti::tutti Threads::Threads ${CMAKE_DL_LIBS})
 add_dependencies(chaos_worker tutti-net-socket)
 
 set(play ${CMAKE_CURRENT_SOURCE_DIR}/play $<TARGET_FILE:chaos_worker>)

@@ -46,37 +46,45 @@ def add_second_network(hosts):
 
 class Job:
     def __init__(self, worker, scenario):
+        self.worker = worker
         self.scenario = scenario
         self.hosts = set(scenario.hosts)
         self.news = threading.Condition()
         self.log = []
         self.begun = time.monotonic()
-        self.lines = [[] for _ in scenario.hosts]
+        self.ranks = []  # Newcomers come last.
+        self.rank_hosts = []
+        self.lines = []
         self.tables = []
         self.killed = set()
+        self.spares = set()  # Newcomers that no group has taken.
         # Only the timeout ends a call that meets silence.
         meets_silence = scenario.victims("silence", "icmp", "rejection", "cut", "freeze")
-        settings = {
+        self.settings = {
             "TUTTI_TIMEOUT": "15" if meets_silence else "600",
             "TUTTI_NET_PLUGIN": "socket",
             "TUTTI_SOCKET_IFNAME": "eth0",
             "TUTTI_SECRET": "sesame",
             "TUTTI_DEBUG": "info",
-            "MASTER_ADDR": f"node{scenario.hosts[0]}",
-            "MASTER_PORT": "29500",
-            "WORLD_SIZE": str(len(scenario.hosts)),
             "ASAN_OPTIONS": "detect_leaks=0",
         }
         if scenario.victims("interface"):
             add_second_network(self.hosts)
-            settings["TUTTI_SOCKET_IFNAME"] = "data0,eth0"
+            self.settings["TUTTI_SOCKET_IFNAME"] = "data0,eth0"
+        if scenario.is_sparse:
+            self.settings["TUTTI_ALGO"] = "ring"
+        master = {"MASTER_ADDR": f"node{scenario.hosts[0]}", "MASTER_PORT": "29500"}
+        for rank, host in enumerate(scenario.hosts):
+            self.start(host, RANK=str(rank), WORLD_SIZE=str(len(scenario.hosts)), **master)
+
+    def start(self, host, **variables):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        self.ranks = [
-            subprocess.Popen(on(host, worker), env=os.environ | settings | {"RANK": str(rank)}, bufsize=0, **pipes)
-            for rank, host in enumerate(scenario.hosts)
-        ]
-        for rank in range(len(self.ranks)):
-            threading.Thread(target=self.listen, args=(rank,), daemon=True).start()
+        environment = os.environ | self.settings | variables
+        self.ranks.append(subprocess.Popen(on(host, self.worker), env=environment, bufsize=0, **pipes))
+        self.rank_hosts.append(host)
+        self.lines.append([])
+        threading.Thread(target=self.listen, args=(len(self.ranks) - 1,), daemon=True).start()
+        return len(self.ranks) - 1
 
     def note(self, text):
         self.log.append(f"{time.monotonic() - self.begun:7.3f} {text}")
@@ -147,7 +155,7 @@ class Job:
             }
             self.filter(host, "partition", *rules[fault.kind])
             self.tables.append(host)
-        for rank, host in enumerate(self.scenario.hosts):
+        for rank, host in enumerate(self.rank_hosts):
             for other in beyond[host] if fault.kind == "proxy" else ():
                 self.tell(rank, "close", other)
 
@@ -159,6 +167,8 @@ class Job:
             self.partition(fault)
         elif fault.kind == "kill":
             self.kill(fault.rank)
+        elif fault.kind == "doom":
+            self.wait_for([fault.rank], "die", lambda _: False)
         elif fault.kind == "abort":
             self.tell(fault.rank, "abort")
             self.wait_for([fault.rank], "abort", lambda rank: self.said(rank, "aborted"))
@@ -194,18 +204,60 @@ class Job:
 
     # ---- The course of a job ----
 
-    def play(self):
-        everyone, frozen = range(len(self.ranks)), self.scenario.victims("freeze")
-        self.wait_for(everyone, "start", lambda rank: len(self.said(rank, "step")) >= 2)
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(self.inflict, self.scenario.faults))
+    def begin_growth(self, leader, hosts):
+        self.tell(leader, "address")
+        self.wait_for([leader], "give an address", lambda rank: self.said(rank, "address"))
+        address = self.said(leader, "address")[0]
+        newcomers = {self.start(host, TUTTI_JOIN=address, TUTTI_TASK_ID=str(len(self.ranks))) for host in hosts}
+        if self.scenario.growth == "fatally":
+            self.killed.add(leader)
+            self.tell(leader, "doom")
+        # The leader's is enough, and comes after its doom.
+        self.tell(leader, "grow", len(newcomers))
+        self.wait_for([leader], "agree to grow", lambda rank: self.said(rank, "will grow"))
+        return newcomers
 
-        awake = set(everyone) - frozen - self.killed
+    def grow(self, members, leader, hosts):
+        newcomers = self.begin_growth(leader, hosts)
+
+        def has_failed():
+            return [line for rank in members for line in self.said(rank, "cannot grow")]
+
+        self.wait_for(newcomers, "join", lambda rank: len(self.said(rank, "step")) >= 2 or has_failed())
+        if has_failed() or not all(self.said(rank, "step") for rank in newcomers):
+            raise Finding(f"a needless failure: the job has not grown: {has_failed()}")
+        return newcomers
+
+    def those_that_go_on(self, ranks):
         # A step or two may have been complete on one rank and not yet on another.
-        enough = {rank: len(self.said(rank, "step")) + 3 for rank in awake}
-        self.wait_for(awake, "go on", lambda r: self.said(r, "stops") or len(self.said(r, "step")) >= enough[r])
-        winners = {rank for rank in awake if not self.said(rank, "stops")}
+        enough = {rank: len(self.said(rank, "step")) + 3 for rank in ranks}
+        self.wait_for(ranks, "go on", lambda r: self.said(r, "stops") or len(self.said(r, "step")) >= enough[r])
+        return {rank for rank in ranks if not self.said(rank, "stops")}
+
+    def play(self):
+        scenario = self.scenario
+        members, newcomers = set(range(len(self.ranks))), set()
+        self.wait_for(members, "start", lambda rank: len(self.said(rank, "step")) >= 2)
+        if scenario.growth == "before":
+            newcomers = self.grow(members, scenario.leader, scenario.newcomer_hosts)
+        elif scenario.growth in ("during", "fatally"):
+            newcomers = self.begin_growth(scenario.leader, scenario.newcomer_hosts)
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(self.inflict, scenario.faults))
+
+        winners = self.those_that_go_on(members - scenario.victims("freeze") - self.killed)
+        winners |= self.those_that_go_on({rank for rank in newcomers if self.said(rank, "group")})
+        if len({self.said(rank, "group")[-1].split(".")[0] for rank in winners}) > 1:
+            raise Finding("a second surviving side: the old group beside the grown one")
         self.check_for_needless_failure(winners)
+        if scenario.growth == "after" and winners:
+            hosts = sorted({self.rank_hosts[rank] for rank in winners})
+            winners |= self.grow(winners, max(winners), [hosts[host % len(hosts)] for host in scenario.newcomer_hosts])
+        for rank in newcomers:
+            if not self.said(rank, "group"):
+                self.spares.add(rank)
+                self.ranks[rank].terminate()
+        everyone = range(len(self.ranks))
         for rank in winners:
             self.kill(rank) if self.scenario.kills_winners and winners != set(everyone) else self.tell(rank, "finish")
         self.wait_for(winners, "finish", lambda _: False)
@@ -220,7 +272,9 @@ class Job:
 
     def check_for_needless_failure(self, winners):
         expected = self.scenario.winners()
-        if expected and winners != expected:
+        # Such newcomers may come too late for the growth.
+        judged = winners & set(range(len(self.scenario.hosts))) if self.scenario.growth == "during" else winners
+        if expected and judged != expected:
             raise Finding(f"a needless failure: ranks {expected} should have gone on, but {winners} did")
         # A second shrink is for a rank that has died during the first.
         most_failures = 0 if self.scenario.is_harmless() else len(self.scenario.faults) + 1
@@ -236,7 +290,8 @@ class Job:
             for generation, members in (line.split(" ", 1) for line in self.said(rank, "group")):
                 if groups.setdefault(generation, members) != members:
                     raise Finding(f"a second surviving side: ranks {members} beside {groups[generation]}")
-            if self.said(rank, "exit") not in ([], ["-9" if rank in self.killed else "0"]):
+            endings = {"-9"} if rank in self.killed else {"0", "-15"} if rank in self.spares else {"0"}
+            if not endings.issuperset(self.said(rank, "exit")):
                 raise Finding(f"a crash: rank {rank} ended with {self.said(rank, 'exit')[0]}")
 
 

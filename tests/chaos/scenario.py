@@ -10,6 +10,8 @@ PARTITIONS = ("silence", "rejection", "icmp", "proxy", "cut")
 KINDS = (*HARMLESS, "kill", "abort", "freeze", *PARTITIONS)
 # These wait for no timeout.
 QUICK_KINDS = ("resets", "refusals", "flips", "pause", "kill", "abort", "proxy")
+# When the job grows, as against its faults. "fatally": its leader dies just before it would tell the newcomers.
+GROWTHS = (None, "before", None, "during", None, "after", None, "during", "fatally")
 
 
 @dataclass
@@ -27,6 +29,10 @@ class Scenario:
     faults: list[Fault]
     far_side: set[int]  # The hosts beyond a partition.
     kills_winners: bool  # Otherwise they finalize.
+    growth: str | None = None
+    leader: int = 0
+    newcomer_hosts: tuple[int, ...] = ()
+    is_sparse: bool = False  # Until the first failure, ranks talk only to their neighbours in a ring.
 
     def victims(self, *kinds):
         return {fault.rank for fault in self.faults if fault.kind in kinds}
@@ -36,14 +42,25 @@ class Scenario:
 
     def winners(self):
         """The ranks that docs/health.md promises to go on. Without any, one side still may."""
+        of_old, of_grown = self.winners_among(self.hosts), self.winners_among([*self.hosts, *self.newcomer_hosts])
+        if self.growth == "before":
+            return of_grown
+        if self.growth in (None, "after"):
+            return of_old
+        # The fault may hit either group. A partition can also leave members behind that would have had a majority.
+        if self.victims(*PARTITIONS, "freeze") or of_old != of_grown & set(range(len(self.hosts))):
+            return set()
+        return of_grown if self.growth == "fatally" and of_old else of_old
+
+    def winners_among(self, hosts):
         if self.victims("cut"):
             return set()
-        ranks = set(range(len(self.hosts)))
-        dead = self.victims("kill")
-        far = {rank for rank in ranks if self.hosts[rank] in self.far_side and self.victims(*PARTITIONS)}
+        ranks = set(range(len(hosts)))
+        dead = self.victims("kill", "doom")
+        far = {rank for rank in ranks if hosts[rank] in self.far_side and self.victims(*PARTITIONS)}
         for side in (far, ranks - far):
             voters = side - dead - self.victims("freeze")
-            witnessed = {rank for rank in dead if self.hosts[rank] in {self.hosts[voter] for voter in voters}}
+            witnessed = {rank for rank in dead if hosts[rank] in {hosts[voter] for voter in voters}}
             others = ranks - voters - witnessed
             if len(voters) > len(others) or (voters and len(voters) == len(others) and min(voters) < min(others)):
                 return voters
@@ -67,4 +84,16 @@ def draw(seed, is_quick):
         faults.append(Fault(kind, victims.pop(), start, seconds, dice.randrange(1 << 20)))
         # The second comes with the first, in the shrink that this causes, or later.
         start += dice.choice((0, dice.uniform(0.2, 0.35), dice.uniform(0, seconds)))
-    return Scenario(hosts, faults, {dice.randrange(host_count)}, dice.random() < 0.5)
+    scenario = Scenario(hosts, faults, {dice.randrange(host_count)}, dice.random() < 0.5)
+    scenario.growth = GROWTHS[seed % len(GROWTHS)]
+    if scenario.growth == "during" and is_quick and needs_network:
+        scenario.growth = "before"
+    if scenario.growth:
+        scenario.leader = dice.randrange(len(hosts))
+        scenario.newcomer_hosts = tuple(sorted(dice.randrange(host_count) for _ in range(dice.randint(1, 2))))
+    if scenario.growth == "fatally":
+        scenario.faults = [Fault("doom", scenario.leader, 0, 0, 0)]
+    elif scenario.growth is None and dice.random() < 0.5:
+        scenario.is_sparse = True
+        scenario.hosts += [dice.randrange(host_count) for _ in range(6 - len(hosts))]
+    return scenario
