@@ -26,17 +26,27 @@ both_ranks() {
   rank 0 && wait $!
 }
 
+# timed FAULT...: prints how long it takes until a new connection stands at both ends.
+timed() {
+  local connections begun
+  connections=$(grep -c 'Connected again' "$log" || true)
+  "$@"
+  begun=${EPOCHREALTIME/./}
+  await $((connections + 2)) 'Connected again'
+  echo "$(((${EPOCHREALTIME/./} - begun) / 1000)) ms after: $*"
+}
+
 start both_ranks
 await 2 runs
 await_data_on veth0 veth2
 
-ip link set veth0 down
+timed ip link set veth0 down
 await 1 'warn net: ib: rxe0:1 is down. Its traffic takes rxe2:1'
 await_data_on veth2
 ip link set veth0 up
 await_data_on veth0
 
-tc qdisc add dev veth0 root pfifo limit 0
+timed tc qdisc add dev veth0 root pfifo limit 0
 await 1 'ib: rxe[01]:1 has lost touch with rank . .* Its traffic takes rxe[23]:1'
 await_data_on veth2
 tc qdisc del dev veth0 root

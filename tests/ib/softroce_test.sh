@@ -35,6 +35,7 @@ else
     on_two_hosts=("$tests/programs/mpirun-loopback" 2 bash -c 'TUTTI_HOST_ID=$OMPI_COMM_WORLD_RANK bin/job_worker "$0"; exit')
     TUTTI_NET_PLUGIN=$both_adapters "${on_two_hosts[@]}" collectives
     TUTTI_NET_PLUGIN=ib TUTTI_IB_HCA=rxe0 "${on_two_hosts[@]}" abort-beside-pause
+    [[ $mode != full ]] || TUTTI_ENCRYPT=1 TUTTI_NET_PLUGIN=ib TUTTI_IB_HCA=rxe0 "${on_two_hosts[@]}" collectives
   else
     echo "The jobs are skipped: the build has no MPI."
   fi

@@ -348,6 +348,9 @@ use_ucx() {
 start_ucx_on_two_links() {
   use_ucx eth0,eth1
   add_network eth1 10.78.0.1/24 10.78.0.2/24
+  # UCX passes over an interface whose carrier the kernel has not yet noted.
+  local node
+  for node in node0 node1; do on $node 'until grep -qx up /sys/class/net/eth1/operstate; do sleep 0.05; done'; done
   start_ranks steps
   await_lifelines
   await_a_step
