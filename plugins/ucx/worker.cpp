@@ -85,8 +85,9 @@ void Worker::create_context(const std::string& adapter) {
   // Likewise for cross-memory attach, which cannot revoke access. Confirmations make up for that, and it keeps
   // payloads from filling the queue that a hang-up must pass.
   if (may_use_shared_memory()) set_transport_default(read, "CMA_", "MEMORY_INVALIDATE", "y");
-  // Only keepalive notices a dead peer on shared memory, and UCX's own interval is 20 s.
-  set_default(read, "KEEPALIVE_INTERVAL", "1s");
+  // Only keepalive notices a dead peer on shared memory, and UCX's own interval is 20 s. Elsewhere it is left
+  // off: that of UCX 1.13 crashes on a peer that has reached this rank over TCP, and cannot be reached in return.
+  set_default(read, "KEEPALIVE_INTERVAL", adapter.empty() && may_use_shared_memory() ? "1s" : "inf");
   set_default(read, "RNDV_SCHEME", safe_scheme);
   // A connect that blocks would stop the control thread for minutes behind a silent interface.
   if (may_use("tcp")) set_transport_default(read, "TCP_", "CONN_NB", "y");
