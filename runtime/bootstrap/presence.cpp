@@ -50,7 +50,8 @@ Instant Presence::advance(std::vector<pollfd>& events) {
 void Presence::end(const std::optional<Error>& failure) noexcept {
   const std::lock_guard lock(mutex_);
   try {
-    if (contact_.connection) contact_.say(failure ? failure_message(*failure) : tracker::begin(Kind::finalized).bytes());
+    if (contact_.connection)
+      contact_.say(failure ? failure_message(*failure) : tracker::begin(Kind::finalized).bytes());
   } catch (const std::exception&) {
     // Out of memory. The tracker reports that this worker vanished.
   }
