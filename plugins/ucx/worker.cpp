@@ -51,6 +51,14 @@ bool may_use(const char* transport, Aliases... aliases) {
 
 bool may_use_shared_memory() { return may_use("posix", "sm", "shm", "mm") || may_use("sysv", "sm", "shm", "mm"); }
 
+// Only RDMA adapters are named with a port.
+bool may_use_tcp(const std::string& adapter) {
+  const char* named = std::getenv("UCX_NET_DEVICES");
+  const std::string devices = adapter.empty() && named ? named : adapter;
+  return may_use("tcp") &&
+         (devices.starts_with('^') || std::ranges::count(devices, ':') <= std::ranges::count(devices, ','));
+}
+
 // Changes this context alone, so an MPI in the same process keeps its own configuration.
 void set_default(ucp_config_t* config, const std::string& name, const char* value) {
   if (std::getenv(("UCX_" + name).c_str())) return;
@@ -90,7 +98,7 @@ void Worker::create_context(const std::string& adapter) {
   set_default(read, "KEEPALIVE_INTERVAL", adapter.empty() && may_use_shared_memory() ? "1s" : "inf");
   set_default(read, "RNDV_SCHEME", safe_scheme);
   // A connect that blocks would stop the control thread for minutes behind a silent interface.
-  if (may_use("tcp")) set_transport_default(read, "TCP_", "CONN_NB", "y");
+  if (may_use_tcp(adapter)) set_transport_default(read, "TCP_", "CONN_NB", "y");
   if (!adapter.empty()) require(ucp.config_modify(read, "NET_DEVICES", adapter.c_str()), "take " + adapter);
 
   const ucp_params_t params{.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP};
