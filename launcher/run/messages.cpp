@@ -60,7 +60,8 @@ void for_each_order(const Visit& visit) {
   visit("local_sizes", &Orders::local_sizes);
   visit("layout", &Orders::slurm_layout);
   visit("lists", &Orders::list_parts);
-  visit("respawn", &Orders::respawns);
+  visit("nccl", &Orders::replaces_nccl);
+  visit("witness", &Orders::reports_death);
   visit("tracker", &Orders::tracker);
   visit("report", &Orders::report_fd);
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "peers/sentry.h"
 #include "support/thread.h"
 
 namespace tutti {
@@ -9,6 +10,7 @@ namespace {
 
 constexpr Duration pause_without_memory = 10ms;
 constexpr Duration patience_for_memory_when_leaving = 1s;
+constexpr Duration patience_with_the_sentry = 1s;
 
 bool has_some_memory() {
   // Volatile, or the compiler may leave the allocation out.
@@ -20,17 +22,23 @@ bool has_some_memory() {
 
 }  // namespace
 
-Control::Control(const Roster& roster, Listeners listeners, const Log& log)
+Control::Control(const Roster& roster, Listeners listeners, const std::string& launcher_socket, const Log& log)
     : roster_(roster),
       log_(log),
       interfaces_(std::move(listeners.interfaces)),
-      witness_(roster, listeners.sockets.empty() ? -1 : listeners.sockets.front().get()),
-      acceptor_(std::move(listeners.sockets), rules_for_visitors()) {}
+      witness_(roster, launcher_socket),
+      acceptor_(std::move(listeners.sockets), rules_for_visitors()) {
+  subscribe(Topic::inquiry, [this](int from, Reader& body, Descriptor) { inquiries_.emplace(from, body.get<int>()); });
+  subscribe(Topic::obituary, [this](int /*from*/, Reader& body, Descriptor) {
+    if (const auto found = peers_.find(body.get<int>()); found != peers_.end()) found->second.believe_refusals();
+    wake();
+  });
+}
 
 Acceptor<Connection>::Rules Control::rules_for_visitors() {
   const auto greet = [this](Descriptor socket) {
-    witness_.inspect(socket);
-    const Handshake handshake = Handshake::as_acceptor(roster_.secret, roster_.own_rank, 2 * roster_.size());
+    const int names = name_in_handshake(Caller::count, 0, roster_.size());
+    const Handshake handshake = Handshake::as_acceptor(roster_.secret, roster_.own_rank, names);
     return std::make_unique<Connection>(std::move(socket), handshake, "");
   };
   const auto warn = [this](int problem) {
@@ -43,16 +51,42 @@ Acceptor<Connection>::Rules Control::rules_for_visitors() {
 void Control::interview(std::unique_ptr<Connection>& connection) try {
   connection->shake_hands();
   if (!connection->is_proven()) return;
-  const int name = connection->peer_rank();
-  ControlPeer& peer = peer_of(name % roster_.size());
-  name < roster_.size() ? peer.adopt(connection) : peer.adopt_lifeline(connection);
+  const auto caller = static_cast<Caller>(connection->peer_rank() / roster_.size());
+  const int world_rank = connection->peer_rank() % roster_.size();
+  if (caller == Caller::rank) return peer_of(world_rank).adopt(connection);
+  if (caller < Caller::launcher) return peer_of(world_rank).adopt_lifeline(caller, connection);
+  note_report_of_death(world_rank, caller == Caller::launcher);
+  connection.reset();
 } catch (const Error& error) {
   log_.write(Level::debug, Subsystem::net, "Dropped a connection that proved nothing: {}.", error.what());
   throw;
 }
 
+void Control::note_report_of_death(int world_rank, bool has_kept_this_rank) {
+  const Error cause(TUTTI_ERROR_PEER, "has died, or exited without finalizing (its launcher saw it end)");
+  note_departure(world_rank, {Departure::Kind::died, cause});
+  // The rank's connections may have told of it first.
+  const std::lock_guard lock(mutex_);
+  departures_.at(world_rank).has_kept_this_rank |= has_kept_this_rank;
+}
+
 void Control::start() {
+  if (roster_.host_names.size() > 1) {
+    const int own = roster_.own_rank, sentry = unmet_sentry_.emplace(sentry_of(roster_, own));
+    // Two that are each other's sentries need one connection.
+    if (own < sentry || sentry_of(roster_, sentry) != own) outgoing_.push_back({sentry, std::nullopt});
+  }
   thread_ = start_thread("tutti-control", [this] { run(); });
+  std::unique_lock lock(mutex_);
+  met_sentry_.wait_for(lock, patience_with_the_sentry, [&] { return !unmet_sentry_; });
+}
+
+void Control::notice_sentry() {
+  const std::lock_guard lock(mutex_);
+  const auto sentry = unmet_sentry_ ? peers_.find(*unmet_sentry_) : peers_.end();
+  if (sentry == peers_.end() || !sentry->second.has_met()) return;
+  unmet_sentry_.reset();
+  met_sentry_.notify_all();
 }
 
 void Control::stop(Duration patience) {
@@ -128,6 +162,11 @@ bool Control::is_gone(int world_rank) const {
   return departure && departure->kind != Departure::Kind::unreachable;
 }
 
+bool Control::has_ended(int world_rank) const {
+  const std::optional<Departure> departure = departure_of(world_rank);
+  return departure && (departure->kind == Departure::Kind::finalized || local_ends_.has_ended(world_rank));
+}
+
 bool Control::is_host_silent(int world_rank) const {
   const auto found = peers_.find(world_rank);
   return found != peers_.end() && found->second.is_host_silent();
@@ -184,8 +223,12 @@ bool Control::await_memory() const {
 
 bool Control::serve_once(std::optional<Instant> stop_by) {
   take_outgoing();
-  Instant next = std::min(accept(), stop_by.value_or(Instant::max()));
+  Instant next = std::min(acceptor_.advance(), stop_by.value_or(Instant::max()));
   serve_peers(stop_by.has_value());
+  if (ready_.contains(witness_.listener())) witness_.empty_queue();
+  notice_sentry();
+  answer_inquiries();
+  next = std::min(next, local_ends_.advance());
   events_.assign(1, {wake_event_.get(), POLLIN, 0});
   for (const Chore& chore : chores_) next = std::min(next, chore(events_));
   if (stop_by && (is_flushed() || Clock::now() >= *stop_by)) return false;
@@ -205,22 +248,44 @@ void Control::take_outgoing() {
 }
 
 ControlPeer& Control::peer_of(int world_rank) {
+  if (!peers_.contains(world_rank)) witness_.note_contact(world_rank);
   return peers_.try_emplace(world_rank, roster_, interfaces_, world_rank).first->second;
 }
 
-Instant Control::accept() {
-  const std::unique_lock lock = witness_.lock_for_accepting();
-  return acceptor_.advance();
-}
-
 void Control::serve_peers(bool is_leaving) {
-  const bool is_in_doubt = std::ranges::any_of(peers_, [](const auto& entry) { return entry.second.is_cut_off(); });
   for (auto& [world_rank, peer] : peers_) {
-    peer.serve({ready_, is_leaving, is_leaving && witness_.has_left_out(world_rank), is_in_doubt,
+    peer.serve({ready_, is_leaving, is_leaving && witness_.has_left_out(world_rank),
                 [this, from = world_rank](Message& message) { handle(from, message); }});
+    if (peer.trouble && roster_.is_local(world_rank)) local_ends_.suspect(world_rank, peer.pid());
     if (peer.trouble) note_departure(world_rank, *peer.trouble);
     peer.trouble.reset();
   }
+  const bool is_in_doubt = std::ranges::any_of(peers_, [](const auto& entry) { return entry.second.is_cut_off(); });
+  for (auto& [world_rank, peer] : peers_) {
+    if (peer.is_refused()) inquire_after(world_rank, peer, is_in_doubt);
+  }
+}
+
+// A sentry that refuses is inquired after in turn. That ends on this host at the latest, where a refusal is proof.
+void Control::inquire_after(int world_rank, ControlPeer& peer, bool is_network_in_doubt) {
+  if (!peer.asked_sentry) {
+    const int sentry = sentry_of(roster_, world_rank);
+    if (sentry != roster_.own_rank) post(sentry, Topic::inquiry, Writer().put(world_rank));
+    peer.asked_sentry = sentry;
+  }
+  // Where the sentry has gone too, the job is most likely ending.
+  if (!is_gone(world_rank) && (is_network_in_doubt || !is_gone(*peer.asked_sentry))) return;
+  peer.believe_refusals();
+  wake();
+}
+
+void Control::answer_inquiries() {
+  std::erase_if(inquiries_, [&](const auto& inquiry) {
+    const auto [asker, world_rank] = inquiry;
+    if (!is_gone(world_rank)) return false;
+    post(asker, Topic::obituary, Writer().put(world_rank));
+    return true;
+  });
 }
 
 void Control::handle(int world_rank, Message& message) {
@@ -254,6 +319,7 @@ bool Control::is_flushed() const {
 
 void Control::sleep(Instant until) {
   acceptor_.watch(events_);
+  witness_.add_events(events_);
   for (const auto& [world_rank, peer] : peers_) until = std::min(until, peer.add_events(events_));
   const Instant now = Clock::now();
   const timespec limit = to_timespec(until > now ? std::min<Duration>(until - now, Event::longest_sleep) : Duration{});

@@ -1,11 +1,13 @@
 // The control plane: ordered, authenticated messages between any two ranks, and word of ranks that have gone.
-// Connections open on first use. One background thread serves them all and sleeps when there is nothing to do.
-// Any thread may call, except where noted; nothing but `stop` blocks. While there is no memory the thread pauses, and
-// then goes on where it was.
+// Connections open on first use, except that to the rank's sentry.
+// One background thread serves them all and sleeps when there is nothing to do.
+// Any thread may call, except where noted; only `start` and `stop` block. While there is no memory the thread pauses,
+// and then goes on where it was.
 #pragma once
 
 #include <array>
 #include <atomic>
+#include <condition_variable>
 #include <functional>
 #include <list>
 #include <map>
@@ -16,6 +18,7 @@
 
 #include "peers/acceptor.h"
 #include "peers/control_peer.h"
+#include "peers/local_ends.h"
 #include "peers/witness.h"
 #include "support/event.h"
 #include "support/log.h"
@@ -31,13 +34,14 @@ class Control {
   // It may add descriptors to wait for. After std::bad_alloc it runs again once there is memory.
   using Chore = std::function<Instant(std::vector<pollfd>& events)>;
 
-  Control(const Roster& roster, Listeners listeners, const Log& log);
+  Control(const Roster& roster, Listeners listeners, const std::string& launcher_socket, const Log& log);
   ~Control() { stop({}); }
 
   // Before `start` only.
   void subscribe(Topic topic, Handler handler) { handlers_[static_cast<size_t>(topic)] = std::move(handler); }
   void add_chore(Chore chore) { chores_.push_back(std::move(chore)); }
 
+  // Waits for a moment at most, until the rank's sentry would notice its end.
   void start();
   // Says goodbye, sends what is queued for no longer than `patience`, and ends the thread.
   void stop(Duration patience);
@@ -57,6 +61,8 @@ class Control {
   std::optional<Departure> departure_of(int world_rank) const;
   // Whether the rank has left the job, as far as can be told from here.
   bool is_gone(int world_rank) const;
+  // Whether a rank of this host is sure to write to no shared memory any more.
+  bool has_ended(int world_rank) const;
   bool has_lost_a_rank() const;
   Witness& witness() { return witness_; }
 
@@ -77,6 +83,7 @@ class Control {
 
   Acceptor<Connection>::Rules rules_for_visitors();
   void interview(std::unique_ptr<Connection>& connection);
+  void note_report_of_death(int world_rank, bool has_kept_this_rank);
   void run();
   // False once the thread is to end.
   bool serve_once(std::optional<Instant> stop_by);
@@ -85,8 +92,10 @@ class Control {
   bool await_memory() const;
   void take_outgoing();
   ControlPeer& peer_of(int world_rank);
-  Instant accept();
   void serve_peers(bool is_leaving);
+  void inquire_after(int world_rank, ControlPeer& peer, bool is_network_in_doubt);
+  void answer_inquiries();
+  void notice_sentry();
   void handle(int world_rank, Message& message);
   bool is_flushed() const;
   void sleep(Instant until);
@@ -95,6 +104,7 @@ class Control {
   const Log& log_;
   const std::vector<Interface> interfaces_;
   Witness witness_;
+  LocalEnds local_ends_{roster_};
   Acceptor<Connection> acceptor_;
   bool has_warned_of_shortage_ = false;
   Event wake_event_;
@@ -105,6 +115,7 @@ class Control {
 
   // The control thread's own.
   std::map<int, ControlPeer> peers_;
+  std::set<std::pair<int, int>> inquiries_;  // Who has asked, and after whom.
   std::list<Outgoing> taken_;
   std::vector<pollfd> events_;
   ReadySockets ready_;
@@ -114,6 +125,8 @@ class Control {
   std::set<int> watched_;
   std::map<int, Departure> departures_;
   std::optional<Instant> stop_by_;
+  std::optional<int> unmet_sentry_;
+  std::condition_variable met_sentry_;
 
   std::jthread thread_;
 };
