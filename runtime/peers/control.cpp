@@ -28,7 +28,12 @@ Control::Control(const Roster& roster, Listeners listeners, const std::string& l
       interfaces_(std::move(listeners.interfaces)),
       witness_(roster, launcher_socket),
       acceptor_(std::move(listeners.sockets), rules_for_visitors()) {
-  subscribe(Topic::inquiry, [this](int from, Reader& body, Descriptor) { inquiries_.emplace(from, body.get<int>()); });
+  subscribe(Topic::inquiry, [this](int from, Reader& body, Descriptor) {
+    const int world_rank = body.get<int>();
+    if (world_rank < 0 || world_rank >= roster_.size() || world_rank == roster_.own_rank) return;
+    if (roster_.is_local(world_rank)) watch(world_rank);
+    inquiries_.emplace(from, world_rank);
+  });
   subscribe(Topic::obituary, [this](int /*from*/, Reader& body, Descriptor) {
     if (const auto found = peers_.find(body.get<int>()); found != peers_.end()) found->second.believe_refusals();
     wake();
@@ -266,15 +271,33 @@ void Control::serve_peers(bool is_leaving) {
   }
 }
 
-// A sentry that refuses is inquired after in turn. That ends on this host at the latest, where a refusal is proof.
+// One that is asked and refuses is inquired after in turn. That ends on this host at the latest, where a refusal is
+// proof.
 void Control::inquire_after(int world_rank, ControlPeer& peer, bool is_network_in_doubt) {
+  const auto ask = [&](int witness) {
+    if (witness != roster_.own_rank) post(witness, Topic::inquiry, Writer().put(world_rank));
+  };
   if (!peer.asked_sentry) {
-    const int sentry = sentry_of(roster_, world_rank);
-    if (sentry != roster_.own_rank) post(sentry, Topic::inquiry, Writer().put(world_rank));
+    const int sentry = sentry_of(roster_, world_rank), ward = ward_of(roster_, world_rank);
+    ask(sentry);
+    if (ward != sentry) ask(ward);
     peer.asked_sentry = sentry;
   }
-  // Where the sentry has gone too, the job is most likely ending.
-  if (!is_gone(world_rank) && (is_network_in_doubt || !is_gone(*peer.asked_sentry))) return;
+  if (!is_gone(world_rank)) {
+    if (!is_gone(*peer.asked_sentry)) return;
+    for (const auto& [other, way] : peers_) {
+      const bool is_neighbour = other != world_rank && roster_.of(other).host == roster_.of(world_rank).host;
+      if (!is_neighbour || !way.is_in_touch() || is_gone(other)) continue;
+      ask(other);
+      peer.asked_sentry = other;
+      return;
+    }
+    // Between two that have gone, nobody is left who could tell, and the job is most likely ending.
+    int ward = ward_of(roster_, world_rank);
+    while (!roster_.is_local(ward) && !is_gone(ward) && peers_.contains(ward) && peers_.at(ward).is_refused())
+      ward = ward_of(roster_, ward);
+    if (is_network_in_doubt || !is_gone(ward)) return;
+  }
   peer.believe_refusals();
   wake();
 }

@@ -7,18 +7,21 @@ command -v nft >/dev/null || skip "nft is missing. Install nftables."
 name=$2
 export TUTTI_SECRET=sesame TUTTI_NET_PLUGIN=socket MASTER_ADDR=node0 MASTER_PORT=29500
 
+# use_hosts COUNT [RANKS]
 use_hosts() {
   on_pretend_hosts "$1" "$name"
   nft list tables >/dev/null 2>&1 || skip "this kernel has no nf_tables."
-  export WORLD_SIZE=$1
+  hosts=$1
+  export WORLD_SIZE=${2:-$1}
+  living=$WORLD_SIZE
   : >"$log"
 }
 
-# start_pair FIRST SECOND: one rank on each host. Each rank's sentry is the next.
+# start_pair FIRST SECOND: the hosts take turns in getting a rank, whose sentry is in the same round.
 start_pair() {
   local rank
   for ((rank = 0; rank < WORLD_SIZE; ++rank)); do
-    on "node$rank" "RANK=$rank exec $build/bin/pair_rank $1 $2" >>"$log" 2>&1 &
+    on "node$((rank % hosts))" "RANK=$rank exec $build/bin/pair_rank $1 $2" >>"$log" 2>&1 &
   done
   await "$WORLD_SIZE" 'has pid'
 }
@@ -30,15 +33,15 @@ rule() {
 }
 
 refuse_new_connections() {
-  local rank
-  for ((rank = 0; rank < WORLD_SIZE; ++rank)); do
-    rule "node$rank" filter input 'tcp flags & (syn | ack) == syn reject with tcp reset'
+  local host
+  for ((host = 0; host < hosts; ++host)); do
+    rule "node$host" filter input 'tcp flags & (syn | ack) == syn reject with tcp reset'
   done
 }
 
 heal() {
-  local rank
-  for ((rank = 0; rank < WORLD_SIZE; ++rank)); do on "node$rank" nft delete table ip faults; done
+  local host
+  for ((host = 0; host < hosts; ++host)); do on "node$host" nft delete table ip faults; done
 }
 
 # await_news PATTERN: or a failure. It says how long after this moment the next such line was written.
@@ -52,32 +55,58 @@ await_news() {
 goes_on() {
   await_news 'rank 0 made a step'
   touch stop
-  await "$WORLD_SIZE" '^passed|^failed'
+  await "$living" '^passed|^failed'
   expect 0 '^failed'
+}
+
+kill_rank() {
+  kill -KILL "$(pid_of "$1")"
+  living=$((living - 1))
 }
 
 # is_named RANK PATTERN
 is_named() {
-  kill -KILL "$(pid_of "$1")"
+  kill_rank "$1"
   touch go
   await_news 'rank 0 gave up'
   await 1 '^failed'
-  expect 1 "^failed: .*rank $1 \(node$1\), which $2"
+  expect 1 "^failed: .*rank $1 \(node$(($1 % hosts))\), which $2"
 }
 
-# first_connection_is_refused HOSTS PEER SECONDS
-first_connection_is_refused() {
-  use_hosts "$1"
-  start_pair 0 "$2"
+# rides_out_refusals SECONDS
+rides_out_refusals() {
   refuse_new_connections
   touch go
-  sleep "$3"
+  sleep "$1"
   heal
   goes_on
 }
 
-case_first_connection_is_refused_for_a_while() { first_connection_is_refused 4 2 1.5; }
-slow_first_connection_is_refused_for_long() { first_connection_is_refused 2 1 8; }
+case_first_connection_is_refused_for_a_while() {
+  use_hosts 4
+  start_pair 0 2
+  rides_out_refusals 1.5
+}
+
+slow_first_connection_is_refused_for_long() {
+  use_hosts 2
+  start_pair 0 1
+  rides_out_refusals 8
+}
+
+case_refusals_are_no_death_where_the_sentry_is_dead() {
+  use_hosts 4
+  start_pair 0 2
+  kill_rank 3
+  rides_out_refusals 1.5
+}
+
+case_refusals_are_no_death_where_the_sentry_on_this_host_is_dead() {
+  use_hosts 2 4
+  start_pair 0 3
+  kill_rank 2
+  rides_out_refusals 1.5
+}
 
 case_killed_rank_is_named_by_one_that_it_never_talked_to() {
   use_hosts 4
@@ -88,7 +117,22 @@ case_killed_rank_is_named_by_one_that_it_never_talked_to() {
 case_killed_rank_is_named_although_its_sentry_is_dead_too() {
   use_hosts 4
   start_pair 0 2
-  kill -KILL "$(pid_of 3)"
+  kill_rank 3
+  is_named 2 'has exited'
+}
+
+case_killed_rank_is_named_by_its_neighbour_where_its_sentry_is_dead() {
+  use_hosts 2 4
+  start_pair 0 3
+  kill_rank 2
+  is_named 3 'has exited'
+}
+
+case_killed_rank_is_named_from_the_middle_of_three_dead_hosts() {
+  use_hosts 5
+  start_pair 0 2
+  kill_rank 1
+  kill_rank 3
   is_named 2 'has exited'
 }
 
