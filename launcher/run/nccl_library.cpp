@@ -26,9 +26,9 @@ std::string find_nccl_library() {
         fmt::format("--nccl needs {}, which is missing on {}. Build and install all of Tutti there.", printable(path),
                     host_name()));
   }
-  if (path.find_first_of(":;") != std::string::npos) {
+  if (path.find_first_of(":;$") != std::string::npos) {
     throw std::runtime_error(fmt::format(
-        "--nccl cannot name {} to the loader, which splits paths at : and ;. Move Tutti to a folder without them.",
+        "--nccl cannot name {} to the loader, which gives :, ; and $ a meaning. Move Tutti to a folder without them.",
         printable(path)));
   }
   return path;

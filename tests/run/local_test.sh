@@ -59,6 +59,13 @@ case_nccl_in_another_folder() {
   cp -r "$build/lib/tutti-nccl" 'my lib'
   exits 0 "${run[@]}" -n 1 --nccl cat /proc/self/maps
   expect some '/my lib/tutti-nccl/lib'
+  local folder
+  for folder in 'a:b' '$LIB'; do
+    cp -r 'my lib' "$folder"
+    ln -sfn "$folder" link
+    LD_LIBRARY_PATH=$work/link exits 1 "${run[@]}" -n 1 --nccl "$probe"
+    expect 1 'cannot name .* to the loader'
+  done
 }
 
 case_first_failure() {
