@@ -24,8 +24,8 @@ byte host[RANKS];
 byte promised[RANKS];
 byte accepted_in[RANKS];
 byte accepted[RANKS]; /* A proposal is known by the ballot that first made it. */
-byte left_out[RANKS]; /* As each rank's goodbye tells. */
-byte warned;
+byte left_out[RANKS]; /* As each rank's goodbye tells, or its launcher's report. */
+byte warned_by[RANKS];
 byte ended;
 byte decision;
 
@@ -33,7 +33,7 @@ byte built = ALL; /* The members that have the grown group's context. */
 byte commits;     /* The proposals all of whose survivors have it. */
 bool newcomers_go_on;
 
-hidden byte other, ended_here;
+hidden byte other;
 
 #define CAN_VOTE(r) ((r) < RANKS && !HAS(ended, r))
 #define IS_DUE(r) (CAN_VOTE(r) && HAS(due, r) && promised[r] == ballot)
@@ -55,17 +55,20 @@ inline gather(r) {
 inline leave_out(r) {
   left_out[r] = left_out[r] | BIT(other);
   if
-  :: host[other] == host[r] && HAS(ended, other) -> ended_here = ended_here | BIT(other)
+  :: host[other] == host[r] && HAS(ended, other) && !HAS(warned_by[r], other) -> cleared = cleared | BIT(other)
 #ifndef WITHOUT_WARNINGS
-  :: host[other] == host[r] && !HAS(ended, other) -> warned = warned | BIT(other)
+  :: host[other] == host[r] && !HAS(ended, other) -> warned_by[other] = warned_by[other] | BIT(r)
 #endif
 #ifdef WITHOUT_DISTRUST_OF_REFUSALS
   :: host[other] != host[r] -> cleared = cleared | BIT(other)
 #endif
   :: else
   fi;
-  /* It may have finalized, and its goodbye may have come. */
+  /* Its goodbye may have come, or its launcher's report. */
   if
+#ifdef WITHOUT_WAITING_FOR_THE_END
+  :: !HAS(left_out[other], r) -> cleared = cleared | BIT(other)
+#endif
 #ifdef WITHOUT_HONEST_GOODBYES
   :: HAS(ended, other) -> cleared = cleared | BIT(other)
 #else
@@ -79,17 +82,12 @@ inline confirm(r) {
   d_step {
     IS_DUE(r);
     due = due & ~BIT(r);
-    ended_here = 0;
     for (other : 0 .. RANKS - 1) {
       if
       :: !HAS(voters, other) -> leave_out(r)
       :: else
       fi
     }
-    if
-    :: !HAS(warned, r) -> cleared = cleared | ended_here
-    :: else
-    fi
   }
 }
 
