@@ -4,6 +4,7 @@ Puts the headers of each minor version of PyTorch, such as 2.9, into FOLDER/VERS
 """
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -30,6 +31,8 @@ def fetch(version: str, destination: Path) -> None:
         tempfile.TemporaryDirectory(dir=destination.parent) as scratch,
     ):
         wheel.extractall(scratch, [name for name in wheel.namelist() if name.startswith(HEADERS)])
+        licence = next(name for name in wheel.namelist() if re.search(r"dist-info/(licenses/)?LICENSE$", name))
+        Path(scratch, "torch/LICENSE").write_bytes(wheel.read(licence))
         Path(scratch, "torch").rename(destination)
 
 

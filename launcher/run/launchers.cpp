@@ -1,8 +1,11 @@
 // Finds out which launcher there is, and builds its command.
 #include <fmt/format.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <set>
 
 #include "../report/places.h"
@@ -48,10 +51,14 @@ LauncherKind identify(const std::string& path) {
                   path, version.substr(0, version.find('\n'))));
 }
 
-// Whether libtutti can join a job of that MPI.
+// Whether libtutti can join a job of that MPI. A child loads the module, since an MPI may install signal handlers.
 bool has_module(const std::string& mpi) {
-  const std::vector<std::string> modules = list_modules("libtutti-mpi-", report::module_folders());
-  return std::find(modules.begin(), modules.end(), mpi) != modules.end();
+  std::signal(SIGCHLD, SIG_DFL);  // Ignoring it would discard the status.
+  const pid_t child = fork();
+  if (child == 0) _exit(Module::find("libtutti-mpi-" + mpi + ".so", report::module_folders()) ? 0 : 1);
+  int status = 1;
+  while (child > 0 && waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
+  return status == 0;
 }
 
 std::string find_launcher(const std::string& choice) {

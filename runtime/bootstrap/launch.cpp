@@ -135,7 +135,8 @@ class WorldFinder {
   // An MPI that does not suit its launcher aborts, or runs alone. Of other launchers it is not known which suits.
   bool can_use_mpi(const LauncherClaim& claim) const {
     if (!claim.gives_mpi || mpis_.is_linked || claim.launcher == Launcher::other_mpi) return claim.gives_mpi;
-    return std::ranges::find(mpis_.modules, claim.prefers_mpich ? "mpich" : "openmpi") != mpis_.modules.end();
+    return std::ranges::find(mpis_.modules, claim.prefers_mpich ? "mpich" : "openmpi") != mpis_.modules.end() &&
+           mpis_.loads(claim.prefers_mpich);
   }
 
   // A step inherits the variables of PMI and PMIx from the one in which its srun or sbatch ran.

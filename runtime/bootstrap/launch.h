@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tutti/tutti.h>
+#include <functional>
 
 #include <string>
 #include <vector>
@@ -47,6 +48,8 @@ struct MpisAtHand {
   bool is_linked = false;  // The program has an MPI of its own.
   bool is_started = false;
   std::vector<std::string> modules;  // Tutti's: "openmpi", "mpich".
+  // Whether that module finds its MPI here, which a wheel's need not. It loads the MPI, so ask only before using it.
+  std::function<bool(bool is_mpich)> loads = [](bool) { return true; };
 };
 
 // `overrides` is as tutti_config_t::settings. Throws where the variables are incomplete or contradict each other.

@@ -67,6 +67,12 @@ const MpiModule& load_mpi_module(const LaunchedWorld& world, const Settings& set
          "with the mpirun of {1}, or build Tutti where {2}'s headers are installed.",
          launcher_name(world.launcher), mpi_name(!is_mpich), mpi_name(is_mpich));
   }
+  if (module.exists() && !module) {
+    fail(TUTTI_ERROR_NOT_FOUND,
+         "This job runs under {0}, but Tutti's module for it does not load: {1}. Put the folder of {0}'s library in "
+         "LD_LIBRARY_PATH, or see \"The wheel and MPI\" in docs/install.md.",
+         mpi_name(is_mpich), module.problem());
+  }
   fail(TUTTI_ERROR_NOT_FOUND, "This job runs under {0}, but {1}. Build Tutti where {0}'s headers are installed.",
        mpi_name(is_mpich), module ? module.path() + " is no MPI module" : module.problem());
 }
@@ -76,7 +82,8 @@ MpisAtHand find_mpis_at_hand(const Settings& settings) {
   int initialized = 0;
   return {.is_linked = is_initialized != nullptr,
           .is_started = is_initialized != nullptr && is_initialized(&initialized) == 0 && initialized != 0,
-          .modules = list_modules("libtutti-mpi-", mpi_module_folders(settings))};
+          .modules = list_modules("libtutti-mpi-", mpi_module_folders(settings)),
+          .loads = [settings](bool is_mpich) { return static_cast<bool>(find_mpi_module(is_mpich, settings)); }};
 }
 
 // By the library's name, since Python's modules keep their symbols to themselves.

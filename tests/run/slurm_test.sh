@@ -32,6 +32,16 @@ case_pmi2_with_mpich() {
   meets_by MPI srun -N 2 -n 3 --mpi=pmi2
 }
 
+# As a wheel's do where no MPI is installed.
+case_mpi_modules_that_do_not_load() {
+  local modules=$PWD/modules
+  mkdir "$modules"
+  touch "$modules"/libtutti-mpi-{openmpi,mpich}.so
+  export TUTTI_PLUGIN_PATH=$modules
+  meets_by tracker srun -N 2 -n 3 --mpi=pmix
+  meets_by tracker "${whole[@]}" "$tutti" run -n 3
+}
+
 case_mpi_type_of_an_outer_step() {
   local type
   for type in pmi2 pmix; do
