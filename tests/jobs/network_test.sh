@@ -344,13 +344,17 @@ use_ucx() {
   export TUTTI_NET_PLUGIN=ucx UCX_TLS=tcp UCX_NET_DEVICES=$1
 }
 
-# UCX takes the interface that the kernel lists first, which differs from run to run. That is $busy.
-start_ucx_on_two_links() {
-  use_ucx eth0,eth1
+add_link_for_ucx() {
   add_network eth1 10.78.0.1/24 10.78.0.2/24
   # UCX passes over an interface whose carrier the kernel has not yet noted.
   local node
   for node in node0 node1; do on $node 'until grep -qx up /sys/class/net/eth1/operstate; do sleep 0.05; done'; done
+}
+
+# UCX takes the interface that the kernel lists first, which differs from run to run. That is $busy.
+start_ucx_on_two_links() {
+  use_ucx eth0,eth1
+  add_link_for_ucx
   start_ranks steps
   await_lifelines
   await_a_step
@@ -378,6 +382,38 @@ slow_ucx_leaves_an_interface_while_it_is_down() {
   ip link set "$busy" up
   await_data_on "$busy"
   finish_ranks
+}
+
+# start_ucx_with_refusals DEVICES: Tutti's own ports stay open.
+start_ucx_with_refusals() {
+  use_ucx "$1"
+  export UCX_TCP_PORT_RANGE=20000-20099
+  local refuse='tcp dport 20000-20099 tcp flags & (syn | ack) == syn reject with tcp reset'
+  filter "$refuse"
+  filter "$refuse" output
+  in_background "${on_both_hosts[@]}" steps
+  await 1 'warn net: Still trying to connect to rank . .*ucx'
+}
+
+case_first_ucx_connection_is_refused_for_a_while() {
+  start_ucx_with_refusals eth0
+  heal
+  finish_ranks
+}
+
+slow_first_ucx_connection_is_refused_on_two_links() {
+  add_link_for_ucx
+  start_ucx_with_refusals eth0,eth1
+  sleep 5
+  heal
+  finish_ranks
+}
+
+slow_first_ucx_connection_is_refused_for_good() {
+  add_link_for_ucx
+  start_ucx_with_refusals eth0,eth1
+  job_exits 1
+  expect some '^failed: .*each new connection has failed for 10 s: .*UCX_NET_DEVICES'
 }
 
 case_ucx_outlasts_flipped_bits() {

@@ -17,7 +17,7 @@ class NcclFailover : public testing::Test {
   static std::string warnings_of(const std::function<void(const Rank&)>& body) {
     testing::internal::CaptureStderr();
     run({2,
-         {"TUTTI_PLUGIN_PATH=" TEST_PLUGINS, "TUTTI_NET_PLUGIN=twin", "TUTTI_TIMEOUT=30", "TUTTI_DEBUG=warn"},
+         {"TUTTI_PLUGIN_PATH=" TEST_PLUGINS, "TUTTI_NET_PLUGIN=twin", "TUTTI_TIMEOUT=120", "TUTTI_DEBUG=warn"},
          {0, 1}},
         body);
     return testing::internal::GetCapturedStderr();
@@ -53,6 +53,16 @@ class NcclFailover : public testing::Test {
     EXPECT_EQ(std::ranges::count(warnings, '\n'), 1) << warnings;
   }
 
+  // The fault hits all adapters.
+  void expect_to_outlast(const Rank& self, Member fault, std::chrono::milliseconds time) const {
+    set(self, fault, ~0L);
+    const std::jthread repair([&] {
+      std::this_thread::sleep_for(time);
+      plugin_.set(fault, 0);
+    });
+    EXPECT_EQ(exercise({.count = 70001}, self.world), "");
+  }
+
   const net_test::StrictPlugin plugin_{"twin"};
 };
 using SlowNcclFailover = NcclFailover;
@@ -64,6 +74,18 @@ TEST_F(SlowNcclFailover, ReturnsToAnAdapterThatWorksAgain) { expect_to_move(&Str
 TEST_F(NcclFailover, MakesTheFirstConnectionBesideAnAdapterThatHasFailed) {
   plugin_.set(&StrictControl::failed_devices, 1);
   warnings_of([&](const Rank& self) { work_until_more(self, &StrictControl::sends_on_second_device); });
+}
+
+TEST_F(NcclFailover, MakesTheFirstConnectionOnceAnAdapterWorksAgain) {
+  warnings_of([&](const Rank& self) { expect_to_outlast(self, &StrictControl::failed_devices, 500ms); });
+}
+
+TEST_F(SlowNcclFailover, WaitsLongerForSilenceThanForRefusals) {
+  const std::string warnings = warnings_of([&](const Rank& self) {
+    work_until_more(self, &StrictControl::sends_on_first_device);
+    expect_to_outlast(self, &StrictControl::silent_devices, 22s);
+  });
+  EXPECT_THAT(warnings, testing::HasSubstr("Still trying to connect to rank"));
 }
 
 TEST_F(NcclFailover, TakesALateReceiverForNoFault) {

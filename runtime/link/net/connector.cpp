@@ -16,6 +16,10 @@ constexpr Duration time_to_answer_in = 1s;
 // From when both ends have the other's handle. A job's first connections are made by the hundred.
 constexpr Duration time_to_connect_in = 1s;
 constexpr Duration time_to_connect_in_at_first = 5s;
+// An attempt that gets no answer may only be slow, or meet a port that is coming back.
+constexpr Duration patience_with_silence = 60s;
+// What stops a first connection is most likely a setting, which the user should hear of soon.
+constexpr Duration futile_time_worth_a_warning = 1s;
 
 // A plugin that registers no memory moves it through the kernel's sockets.
 bool uses_only_sockets(const Plugin& plugin) { return plugin.api().register_memory == nullptr; }
@@ -184,16 +188,21 @@ void Connector::retry(const Error& reason, Instant now) {
   begin_generation();
   around_.log.write(Level::debug, Subsystem::net, "Lost the connection to {}: {}", around_.roster.describe(world_rank_),
                     reason.what());
-  if (problem_ || futile_time_ < patience_with_refusals) return;
-  const std::string link =
-      fmt::format("the link from {} ({}) to {}", around_.roster.host_name_of(around_.roster.own_rank), own_end(),
-                  around_.roster.host_name_of(world_rank_));
+  const bool is_silent = silent_time_ >= patience_with_silence;
+  if (problem_ || (futile_time_ < patience_with_refusals && !is_silent)) return;
   problem_.emplace(
       TUTTI_ERROR_NETWORK,
       has_seen_damage_
-          ? fmt::format("{} keeps changing the bytes that it carries. Check its adapters, cables and switches", link)
-          : fmt::format("on {}, each new connection has failed for {} s: {}", link, to_seconds(patience_with_refusals),
-                        reason.what()));
+          ? fmt::format("{} keeps changing the bytes that it carries. Check its adapters, cables and switches",
+                        describe_link())
+          : fmt::format("on {}, each new connection has failed for {} s: {}", describe_link(),
+                        to_seconds(is_silent ? patience_with_silence : patience_with_refusals), reason.what()));
+}
+
+std::string Connector::describe_link() const {
+  const Roster& roster = around_.roster;
+  return fmt::format("the link from {} ({}) to {}", roster.host_name_of(roster.own_rank), own_end(),
+                     roster.host_name_of(world_rank_));
 }
 
 void Connector::begin_generation() {
@@ -251,21 +260,32 @@ void Connector::settle_way() {
 void Connector::check_time_of_attempt() {
   if (!has_ever_connected_ && !detours_.exist()) return;
   const Duration limit =
-      has_ever_connected_ ? time_to_connect_in * (1 + attempts_timed_out_ / 2) : time_to_connect_in_at_first;
+      (has_ever_connected_ ? time_to_connect_in : time_to_connect_in_at_first) * (1 + attempts_timed_out_ / 2);
   if (attempt_.lap() < limit) return;
   ++attempts_timed_out_;
+  silent_time_ += limit;
+  attempt_.reset();
   fail(TUTTI_ERROR_NETWORK, "the {} plugin has not connected within {} s", around_.plugin.api().name,
        to_seconds(limit));
 }
 
 void Connector::note_failed_attempt(const Error& error, Instant now) {
   const bool has_untried_way = move_on();
+  futile_time_ += attempt_.lap();
   if (!has_ever_connected_ && has_untried_way) return begin_generation();
-  if (!has_ever_connected_ && (care_ == Circuit::Care::none || !uses_only_sockets(around_.plugin))) {
+  // A library that cannot even listen has not met the network, so waiting will not help.
+  const bool is_own_fault = half_open_ == nullptr && !uses_only_sockets(around_.plugin);
+  if (!has_ever_connected_ && (care_ == Circuit::Care::none || is_own_fault)) {
     problem_ = error;
-  } else {
-    futile_time_ += attempt_.lap();
-    retry(error, now);
+    return;
+  }
+  retry(error, now);
+  const bool is_worth_a_warning = has_ever_connected_ ? silent_time_ >= patience_with_refusals
+                                                      : futile_time_ + silent_time_ >= futile_time_worth_a_warning;
+  if (is_worth_a_warning && !problem_ &&
+      around_.warned_of_attempts.insert(around_.roster.of(world_rank_).host).second) {
+    around_.log.write(Level::warn, Subsystem::net, "Still trying to connect to {}: {}.",
+                      around_.roster.describe(world_rank_), error.what());
   }
 }
 
@@ -304,6 +324,7 @@ void Connector::note_connected(const std::vector<int>& devices) {
   has_ever_connected_ = true;
   is_review_wanted_ = can_review_;
   attempts_timed_out_ = 0;
+  silent_time_ = {};
   stall_watch_.forget();
   detours_.note_connected(connected_at_);
   const Roster& roster = around_.roster;

@@ -28,6 +28,7 @@ class Connector {
     // Hosts whose link has had its warning.
     std::set<int> warned_of_damage;
     std::set<int> warned_of_failure;
+    std::set<int> warned_of_attempts;
   };
 
   Connector(Surroundings& around, int world_rank, bool is_for_gpu);
@@ -79,6 +80,7 @@ class Connector {
   void settle_way();
   void check_time_of_attempt();
   void note_failed_attempt(const Error& error, Instant now);
+  std::string describe_link() const;
   void listen(const std::vector<int>& devices, const Descriptor& control_socket);
   void note_connected(const std::vector<int>& devices);
   void report_problem(const Error& problem);
@@ -114,6 +116,7 @@ class Connector {
   uint64_t progress_at_connection_ = 0;
   Stopwatch attempt_;
   int attempts_timed_out_ = 0;
+  Duration silent_time_{};  // Of those attempts, which is not in futile_time_.
   Instant retry_at_{};
   Instant connected_at_{};
   bool has_seen_damage_ = false;
