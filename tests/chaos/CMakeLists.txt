@@ -4,6 +4,7 @@ target_link_libraries(chaos_worker PRIVATE tutti::tutti Threads::Threads ${CMAKE
 add_dependencies(chaos_worker tutti-net-socket)
 
 set(play ${CMAKE_CURRENT_SOURCE_DIR}/play $<TARGET_FILE:chaos_worker>)
-add_test(NAME chaos COMMAND ${play} --quick --seeds 24 --side-by-side 6)
+# In seed 29 a shrink meets refusals on connections that are new.
+add_test(NAME chaos COMMAND ${play} --quick --first 6 --seeds 24 --side-by-side 6)
 set_tests_properties(chaos PROPERTIES TIMEOUT 900 SKIP_RETURN_CODE 77)
 tutti_add_slow_test(chaos ${play} --seeds 200)

@@ -8,8 +8,8 @@ HARMLESS = ("resets", "refusals", "interface", "flips", "pause")
 PARTITIONS = ("silence", "rejection", "icmp", "proxy", "cut")
 # A rank that is frozen stays so until the others have finished.
 KINDS = (*HARMLESS, "kill", "abort", "freeze", *PARTITIONS)
-# These wait for no timeout.
-QUICK_KINDS = ("resets", "refusals", "flips", "pause", "kill", "abort", "proxy")
+# Unlike partitions, these wait for no timeout. Seven share no factor with the number of GROWTHS.
+QUICK_KINDS = ("resets", "refusals", "flips", "pause", "kill", "abort", "kill")
 # When the job grows, as against its faults. "fatally": its leader dies just before it would tell the newcomers.
 GROWTHS = (None, "before", None, "during", None, "after", None, "during", "fatally")
 
