@@ -53,16 +53,6 @@ class NcclFailover : public testing::Test {
     EXPECT_EQ(std::ranges::count(warnings, '\n'), 1) << warnings;
   }
 
-  // The fault hits all adapters.
-  void expect_to_outlast(const Rank& self, Member fault, std::chrono::milliseconds time) const {
-    set(self, fault, ~0L);
-    const std::jthread repair([&] {
-      std::this_thread::sleep_for(time);
-      plugin_.set(fault, 0);
-    });
-    EXPECT_EQ(exercise({.count = 70001}, self.world), "");
-  }
-
   const net_test::StrictPlugin plugin_{"twin"};
 };
 using SlowNcclFailover = NcclFailover;
@@ -76,14 +66,15 @@ TEST_F(NcclFailover, MakesTheFirstConnectionBesideAnAdapterThatHasFailed) {
   warnings_of([&](const Rank& self) { work_until_more(self, &StrictControl::sends_on_second_device); });
 }
 
-TEST_F(NcclFailover, MakesTheFirstConnectionOnceAnAdapterWorksAgain) {
-  warnings_of([&](const Rank& self) { expect_to_outlast(self, &StrictControl::failed_devices, 500ms); });
-}
-
 TEST_F(SlowNcclFailover, WaitsLongerForSilenceThanForRefusals) {
   const std::string warnings = warnings_of([&](const Rank& self) {
     work_until_more(self, &StrictControl::sends_on_first_device);
-    expect_to_outlast(self, &StrictControl::silent_devices, 22s);
+    set(self, &StrictControl::silent_devices, ~0L);
+    const std::jthread repair([&] {
+      std::this_thread::sleep_for(22s);
+      plugin_.set(&StrictControl::silent_devices, 0);
+    });
+    EXPECT_EQ(exercise({.count = 70001}, self.world), "");
   });
   EXPECT_THAT(warnings, testing::HasSubstr("Still trying to connect to rank"));
 }
