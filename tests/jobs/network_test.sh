@@ -384,8 +384,8 @@ slow_ucx_leaves_an_interface_while_it_is_down() {
   finish_ranks
 }
 
-# first_ucx_connection_is_refused DEVICES SECONDS: Tutti's own ports stay open.
-first_ucx_connection_is_refused() {
+# start_ucx_with_refusals DEVICES: Tutti's own ports stay open.
+start_ucx_with_refusals() {
   use_ucx "$1"
   export UCX_TCP_PORT_RANGE=20000-20099
   local refuse='tcp dport 20000-20099 tcp flags & (syn | ack) == syn reject with tcp reset'
@@ -393,16 +393,27 @@ first_ucx_connection_is_refused() {
   filter "$refuse" output
   in_background "${on_both_hosts[@]}" steps
   await 1 'warn net: Still trying to connect to rank . .*ucx'
-  sleep "$2"
+}
+
+case_first_ucx_connection_is_refused_for_a_while() {
+  start_ucx_with_refusals eth0
   heal
   finish_ranks
 }
 
-case_first_ucx_connection_is_refused_for_a_while() { first_ucx_connection_is_refused eth0 0; }
-
 slow_first_ucx_connection_is_refused_on_two_links() {
   add_link_for_ucx
-  first_ucx_connection_is_refused eth0,eth1 5
+  start_ucx_with_refusals eth0,eth1
+  sleep 5
+  heal
+  finish_ranks
+}
+
+slow_first_ucx_connection_is_refused_for_good() {
+  add_link_for_ucx
+  start_ucx_with_refusals eth0,eth1
+  job_exits 1
+  expect some '^failed: .*each new connection has failed for 10 s: .*UCX_NET_DEVICES'
 }
 
 case_ucx_outlasts_flipped_bits() {
