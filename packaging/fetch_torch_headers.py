@@ -19,6 +19,8 @@ HEADERS = "torch/include/"
 def wheel_address(version: str) -> str:
     """Asks pip, which knows the user's index. With fast-deps it reads only the wheel's metadata."""
     options = ["--quiet", "--dry-run", "--no-deps", "--ignore-installed", "--use-feature=fast-deps", "--report=-"]
+    # Every version has a wheel for this Python, and all have the same headers.
+    options += ["--python-version=3.12", "--only-binary=:all:"]
     report = subprocess.check_output([sys.executable, "-m", "pip", "install", *options, f"torch=={version}.*"])
     return str(json.loads(report)["install"][0]["download_info"]["url"])
 
