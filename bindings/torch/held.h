@@ -3,21 +3,43 @@
 
 #include <ATen/ATen.h>
 #include <c10/core/CPUAllocator.h>
-#include <c10/core/RefcountedDeleter.h>
+
+#include <memory>
+#include <mutex>
 
 #include "errors.h"
 
 namespace tutti::pytorch {
 
+// One of several owners of some memory. PyTorch's own RefcountedDeleter frees twice where two threads let go at once.
+using Share = std::shared_ptr<c10::DataPtr>;
+
+inline void release_share(void* share) { delete static_cast<Share*>(share); }
+inline c10::DataPtr as_data_ptr(void* data, Share share) {
+  return {data, new Share(std::move(share)), &release_share, at::kCPU};
+}
+
+// Null where the storage cannot share its memory.
+inline Share share_of(const c10::Storage& storage) {
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  const c10::DataPtr& memory = storage.data_ptr();
+  if (memory.get_deleter() == &release_share) return *static_cast<Share*>(memory.get_context());
+  // PyTorch knows shared, pinned and GPU memory by its deleter, so only the plain allocator's may be replaced.
+  if (memory.get() == nullptr || memory.get() != memory.get_context() || storage.allocator() != c10::GetCPUAllocator())
+    return nullptr;
+  Share share = std::make_shared<c10::DataPtr>();
+  *share = storage.set_data_ptr(as_data_ptr(memory.get(), share));
+  return share;
+}
+
 // A view whose memory stays, even if the program gives the tensor other storage, or resizes or moves its storage.
 inline at::Tensor held(const at::Tensor& tensor) {
   at::Tensor view = tensor.alias();
-  const c10::Storage& storage = tensor.storage();
-  const c10::DataPtr& memory = storage.data_ptr();
-  // PyTorch knows shared, pinned and GPU memory by its deleter, so only the plain allocator's may be replaced.
-  const bool can_share = memory.get() == memory.get_context() || memory.get_deleter() == &c10::refcounted_deleter;
-  if (memory && can_share && storage.allocator() == c10::GetCPUAllocator())
-    view.unsafeGetTensorImpl()->set_storage_keep_dtype(c10::newStorageImplFromRefcountedDataPtr(storage));
+  if (const Share share = share_of(tensor.storage())) {
+    view.unsafeGetTensorImpl()->set_storage_keep_dtype(
+        {c10::Storage::use_byte_size_t(), tensor.storage().nbytes(), as_data_ptr(share->get(), share)});
+  }
   return view;
 }
 
