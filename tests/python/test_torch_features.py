@@ -17,13 +17,17 @@ from torch._C._distributed_c10d import _dump_fr_trace, _dump_fr_trace_json
 from torch.distributed import monitored_barrier
 from torch.distributed.device_mesh import init_device_mesh
 
-from torch_collectives import same, values
+from torch_collectives import SIZE, check_uneven_blocks, same, values
 from torch_jobs import DIED, ENVIRONMENT, join, on_ranks, passes_on_ranks, sum_of_ranks
 
 SHORT = datetime.timedelta(milliseconds=300)
 
 
-@pytest.mark.parametrize("survivors", [[0], [1], [0, 1], [1, 2]])
+def slow(*arguments):
+    return pytest.param(*arguments, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize("survivors", [[0], [1], slow([0, 1]), slow([1, 2])])
 def test_a_store_is_reused_after_an_attempt_that_some_ranks_never_began(survivors, tmp_path):
     def attempt(rank, is_first):
         if is_first and rank not in survivors:
@@ -92,7 +96,7 @@ def test_a_group_that_a_member_does_not_make_names_it():
     passes_on_ranks(3, body)
 
 
-@pytest.mark.parametrize(("wait_all_ranks", "names"), [(False, "Rank 1"), (True, "Ranks 1, 3")])
+@pytest.mark.parametrize(("wait_all_ranks", "names"), [slow(False, "Rank 1"), (True, "Ranks 1, 3")])
 def test_a_monitored_barrier_names_who_is_missing_to_all(wait_all_ranks, names):
     def body(rank):
         group = dist.new_group()
@@ -110,6 +114,7 @@ def test_a_monitored_barrier_names_who_is_missing_to_all(wait_all_ranks, names):
     passes_on_ranks(4, body)
 
 
+@pytest.mark.slow
 def test_a_monitored_barrier_without_a_timeout_does_not_blame_a_late_rank_0():
     def body(rank):
         group = dist.new_group(timeout=datetime.timedelta(seconds=2))
@@ -132,6 +137,7 @@ def test_sequence_numbers_count_collectives():
     passes_on_ranks(2, body)
 
 
+@pytest.mark.slow
 def test_a_timeout_can_be_changed():
     def body(rank):
         shortened, lengthened = dist.new_group(), dist.new_group(timeout=datetime.timedelta(seconds=2))
@@ -146,6 +152,7 @@ def test_a_timeout_can_be_changed():
     passes_on_ranks(2, body)
 
 
+@pytest.mark.slow
 def test_a_suspended_job_does_not_time_out():
     def body(rank):
         limit = datetime.timedelta(seconds=2)
@@ -197,7 +204,7 @@ def test_split_groups_nest_and_leave_ranks_out():
 
 
 @pytest.mark.skipif(not hasattr(dist, "shrink_group"), reason="shrink_group came with PyTorch 2.10")
-@pytest.mark.parametrize("dead", [0, 1])
+@pytest.mark.parametrize("dead", [0, slow(1)])
 def test_the_survivors_of_a_death_shrink_a_group_and_then_the_world(dead):
     def body(rank):
         group = dist.new_group()
@@ -260,7 +267,7 @@ def test_pytorchs_analyser_finds_a_mismatch_in_the_dumps(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "types", ["float32 int32", "bfloat16 float16", "uint8 bool", "float8_e4m3fnuz float8_e5m2fnuz"]
+    "types", ["float32 int32", slow("bfloat16 float16"), "uint8 bool", slow("float8_e4m3fnuz float8_e5m2fnuz")]
 )
 def test_ranks_with_different_types_of_one_width_get_an_error(types):
     def body(rank):
@@ -301,6 +308,15 @@ def test_an_open_call_keeps_its_memory(call):
                 assert tensor.eq(1 if transfer else 2).all()
 
     passes_on_ranks(2, body)
+
+
+@pytest.mark.slow
+def test_the_program_and_a_finished_call_may_let_go_of_a_tensor_at_once():
+    def body(rank):
+        for _ in range(100):
+            check_uneven_blocks(rank)
+
+    passes_on_ranks(SIZE, body)
 
 
 @pytest.mark.parametrize("call", ["all_reduce", "irecv"])

@@ -48,7 +48,8 @@ TEST_P(Faults, EveryPartOfTheSignatureIsCompared) {
                   {"type", "int32", "float32"});
   expect_mismatch(2,
                   [](bool odd, float* data, tutti_group_t g) {
-                    return tutti_all_reduce(data, data, 4, TUTTI_LABELED(TUTTI_UINT8, odd ? 15 : 7), TUTTI_MAX, g, nullptr);
+                    return tutti_all_reduce(data, data, 4, TUTTI_LABELED(TUTTI_UINT8, odd ? 15 : 7), TUTTI_MAX, g,
+                                            nullptr);
                   },
                   {"type", "uint8 with label 15", "uint8 with label 7"});
   expect_mismatch(2,
