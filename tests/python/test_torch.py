@@ -28,7 +28,7 @@ SHORT = datetime.timedelta(milliseconds=200)
 )
 def test_calls(checks, settings):
     def body(rank):
-        for name, check in vars(checks).items():
+        for name, check in list(vars(checks).items()):  # A warning adds to it.
             if name.startswith("check_"):
                 check(rank)
 
