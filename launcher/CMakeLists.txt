@@ -23,14 +23,22 @@ add_library(tutti_reducer OBJECT reducer/reducer.cpp reducer/served_rail.cpp red
 target_link_libraries(tutti_reducer PRIVATE tutti_reducer_link Boost::program_options)
 set_target_properties(tutti_reducer PROPERTIES UNITY_BUILD ON)
 
+add_library(tutti_status_views STATIC status/findings.cpp status/json.cpp status/prometheus.cpp status/text.cpp)
+target_link_libraries(tutti_status_views PUBLIC tutti_summary)
+add_library(tutti_status STATIC status/jobs.cpp status/status.cpp status/watch.cpp)
+target_link_libraries(tutti_status PRIVATE tutti_status_views Boost::program_options)
+foreach(target tutti_status_views tutti_status)
+  target_compile_options(${target} PRIVATE -Og)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON)
+endforeach()
+
 add_executable(tutti_launcher
   command_line.cpp main.cpp manual.cpp process.cpp topo.cpp words.cpp
   bench/bench.cpp bench/json_report.cpp bench/memory.cpp bench/mpi_loader.cpp bench/options.cpp bench/table_report.cpp
-  bench/algorithms.cpp bench/floors.cpp bench/job_settings.cpp bench/rows.cpp bench/tune.cpp
-  status/status.cpp)
+  bench/algorithms.cpp bench/floors.cpp bench/job_settings.cpp bench/rows.cpp bench/tune.cpp)
 set_target_properties(tutti_launcher PROPERTIES OUTPUT_NAME tutti)
 target_link_libraries(tutti_launcher PRIVATE
-  tutti_bench_core tutti_reducer tutti_run tutti_tracker tutti_topology
+  tutti_bench_core tutti_reducer tutti_run tutti_status tutti_tracker tutti_topology
   Boost::program_options fmt::fmt nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 install(TARGETS tutti_launcher)
 add_subdirectory(plan)

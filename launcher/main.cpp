@@ -27,7 +27,7 @@ constexpr Command all_commands[] = {
     {"reducer", "Run a server that reduces for jobs, on a spare host", run_reducer},
     {"report", "Check this host, or the hosts and links of a job", run_report},
     {"run", "Start the ranks of a job, with or without MPI", run_job},
-    {"status", "Show what a job's ranks are doing, or why it failed", run_status},
+    {"status", "Show what a job is doing, why it is slow, or why it failed", run_status},
     {"topo", "Show this host's GPUs and adapters, and what joins them", run_topo},
     {"tracker", "Run the tracker at which ranks meet without MPI", run_tracker},
     {"tune", "Time the algorithms on a job's hosts, and write a tuning table", run_tune},

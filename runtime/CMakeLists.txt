@@ -47,6 +47,11 @@ add_library(tutti_reducer_link STATIC link/in_network/reducer_connection.cpp lin
 target_link_libraries(tutti_reducer_link PUBLIC tutti_base tutti_cpu_kernels)
 set_target_properties(tutti_reducer_link PROPERTIES UNITY_BUILD ON)
 
+# What a census brings and what it means, which `tutti status` uses too.
+add_library(tutti_summary STATIC health/job_status.cpp health/slow_links.cpp health/slow_ranks.cpp health/summary.cpp)
+target_link_libraries(tutti_summary PUBLIC tutti_base)
+set_target_properties(tutti_summary PROPERTIES UNITY_BUILD ON)
+
 # The tracker and the way to it, which the `tutti` command uses too.
 add_library(tutti_tracker STATIC
   bootstrap/lobby_visit.cpp bootstrap/presence.cpp bootstrap/tracker.cpp bootstrap/tracker_dial.cpp bootstrap/tracker_lobby.cpp
@@ -81,6 +86,7 @@ add_library(tutti_objects OBJECT
   group/agreement.cpp context/calibration.cpp
   context/context.cpp context/enrolment.cpp group/group.cpp group/groups.cpp context/routes.cpp
   group/shrink.cpp group/shrink_attempt.cpp group/shrink_contacts.cpp peers/witness.cpp
+  health/call_counters.cpp health/meter.cpp link/net/traffic.cpp
   health/census.cpp health/group_state.cpp health/health.cpp health/prober.cpp health/status_service.cpp
   health/trace_file.cpp
   health/timeline.cpp health/watchdog.cpp
@@ -88,7 +94,7 @@ add_library(tutti_objects OBJECT
   link/net/detours.cpp link/net/multiplexer.cpp link/shm/link.cpp
   link/in_network/plugin_reduction.cpp link/shm/transport.cpp)
 target_link_libraries(tutti_objects PUBLIC tutti_base tutti_plan tutti_topology tutti_cpu_kernels tutti_reducer_link tutti_checksum
-  tutti_tracker Boost::headers)
+  tutti_summary tutti_tracker Boost::headers)
 
 # Each folder is one translation unit: that builds in a third of the time, and lets a small call's path be inlined.
 if(NOT CMAKE_UNITY_BUILD)

@@ -17,6 +17,7 @@ struct tutti_net_connection {
   std::optional<tutti::tcp::Handshake> handshake;
   std::optional<tutti::tcp::Channel> channel;
   std::optional<tutti::tcp::RailWatch> watch;
+  std::vector<const char*> interface_of_stream;
 };
 
 namespace tutti::tcp {
@@ -78,6 +79,9 @@ Status join(Connection* connection, const void* peer_handle, size_t handle_bytes
                      ", streams: " + std::to_string(bundle->sockets.size()),
                  TUTTI_NET_LOG_DEBUG);
     connection->endpoint.check_interfaces(*bundle);
+    connection->interface_of_stream.clear();
+    for (const Descriptor& socket : bundle->sockets)
+      connection->interface_of_stream.push_back(connection->endpoint.interface_under(socket).name.c_str());
     connection->watch.emplace(connection->endpoint, *bundle, peer);
     connection->channel.emplace(std::move(bundle->sockets), bundle->rails, peer);
     connection->handshake.reset();
@@ -102,6 +106,23 @@ Status review(Connection* connection) {
   return Entry::enter(connection, [&](Channel& channel) { return connection->watch->review(channel.streams()); });
 }
 
+// The streams of an interface are busy together.
+int traffic(Connection* connection, tutti_net_traffic_t* out, int capacity) {
+  int count = 0;
+  for (size_t i = 0; connection->channel && i < connection->interface_of_stream.size(); ++i) {
+    const std::string_view name = connection->interface_of_stream[i];
+    tutti_net_traffic_t* entry = std::ranges::find(out, out + count, name, &tutti_net_traffic_t::name);
+    if (entry == out + capacity) continue;
+    if (entry == out + count) out[count++] = {connection->interface_of_stream[i]};
+    const OutputState state = connection->channel->streams()[i].output_state();
+    entry->sent_bytes += static_cast<uint64_t>(std::max<int64_t>(state.delivered_bytes, 0));
+    entry->received_bytes += state.received_bytes;
+    entry->resent_bytes += state.resent_bytes;
+    entry->busy_ns = std::max(entry->busy_ns, (state.busy_us - state.held_back_us) * 1000);
+  }
+  return count;
+}
+
 constexpr tutti_net_v1_t table = plugin::with_messages<Entry>({
     .name = "socket",
     .open = plugin::open_endpoint,
@@ -114,6 +135,7 @@ constexpr tutti_net_v1_t table = plugin::with_messages<Entry>({
     .disconnect = disconnect,
     .offer_addresses = offer_addresses,
     .review = review,
+    .traffic = traffic,
 });
 
 }  // namespace

@@ -65,6 +65,8 @@ OutputState Stream::output_state() const {
   // A peer that does not read leaves nothing in flight, and answers the probes of its window.
   const bool owes_answer = info.tcpi_unacked != 0 || info.tcpi_probes > 1;
   return {.delivered_bytes = written_bytes_ - waiting_bytes,
+          .received_bytes = info.tcpi_bytes_received,
+          .resent_bytes = uint64_t{info.tcpi_total_retrans} * info.tcpi_snd_mss,
           .segment_bytes = info.tcpi_snd_mss,
           .busy_us = info.tcpi_busy_time,
           .held_back_us = info.tcpi_rwnd_limited,

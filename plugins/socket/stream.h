@@ -22,6 +22,8 @@ struct Request {
 // What the kernel knows of a stream's output.
 struct OutputState {
   int64_t delivered_bytes = 0;  // Acknowledged by the peer's kernel, since the start.
+  uint64_t received_bytes = 0;
+  uint64_t resent_bytes = 0;
   size_t segment_bytes = 0;
   uint64_t busy_us = 0;            // With bytes to deliver, since the start. It moves in ticks of the kernel's clock.
   uint64_t held_back_us = 0;       // Of those, with the peer's window full.

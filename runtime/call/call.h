@@ -52,6 +52,13 @@ struct Call {
     for (const Block& block : out_blocks) longest = std::max(longest, block.count);
     return longest;
   }
+  // Of all blocks of the buffer that has more.
+  size_t total_count() const {
+    size_t in_count = 0, out_count = 0;
+    for (const Block& block : in_blocks) in_count += block.count;
+    for (const Block& block : out_blocks) out_count += block.count;
+    return std::max(in_count, out_count);
+  }
 };
 
 // Where all ranks know all counts, the signature has their total and a digest.

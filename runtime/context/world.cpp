@@ -70,7 +70,8 @@ void World::start_services(Context& context, Enrolment& enrolment, std::unique_p
     growth_outcome_ = std::make_unique<GrowthOutcome>(*control_, roster_);
     mesh_ = std::make_unique<Mesh>(roster_, *control_, std::move(plugin), settings_, *log_, std::move(routes));
     health_ = std::make_unique<Health>(roster_, *control_, *mesh_, settings_, *log_);
-    watchdog_ = std::make_unique<Watchdog>(roster_, *control_, *health_, settings_, *log_, slowness);
+    meter_ = std::make_unique<Meter>(roster_, *control_, *health_, *mesh_, slowness);
+    watchdog_ = std::make_unique<Watchdog>(roster_, *control_, *health_, *meter_, settings_, *log_, slowness);
     gpu_ = std::make_unique<RankGpu>(*control_, *mesh_, settings_, *log_, enrolment.own_ranks_per_core() <= 0.5);
     mailboxes_ = std::make_unique<MailboxDirectory>(*control_);
     const Pace pace{.timeout = settings_.duration("TUTTI_TIMEOUT"),
@@ -85,6 +86,7 @@ void World::start_services(Context& context, Enrolment& enrolment, std::unique_p
         .control = *control_,
         .mesh = *mesh_,
         .health = *health_,
+        .meter = *meter_,
         .watchdog = *watchdog_,
         .gpu = *gpu_,
         .progress = *progress_,

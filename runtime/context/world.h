@@ -55,6 +55,7 @@ class World {
   std::unique_ptr<GrowthOutcome> growth_outcome_;
   std::unique_ptr<Mesh> mesh_;
   std::unique_ptr<Health> health_;
+  std::unique_ptr<Meter> meter_;
   std::unique_ptr<Watchdog> watchdog_;
   std::unique_ptr<RankGpu> gpu_;
   std::unique_ptr<MailboxDirectory> mailboxes_;

@@ -45,6 +45,15 @@ bool Patience::is_due(Monitor& monitor, Runner runner) {
   return true;
 }
 
+// A send may wait for a receiver that itself waits, so the first sender is the likelier cause.
+void Patience::charge(Monitor& monitor, const Needs& needs) {
+  Wait& wait = *wait_;
+  wait.settle(wait.waited);
+  const auto peer = std::ranges::min_element(needs.peers, {}, &Needs::Peer::is_send);
+  const bool is_known = peer != needs.peers.end() && !needs.is_from_any_rank;
+  wait.account = is_known ? &monitor.health.nanoseconds_waited_for(monitor.group.world_rank_of(peer->rank)) : nullptr;
+}
+
 void Patience::check(Monitor& monitor, const Needs& needs, Runner runner) {
   const GroupState& group = monitor.group;
   const Pace& pace = monitor.progress.pace;

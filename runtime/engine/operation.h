@@ -32,23 +32,27 @@ struct Needs {
   void add(std::span<const Transfer> transfers);
 };
 
-// Follows one wait from its last progress on, and fails the group where it has become pointless.
+// Follows one wait from its last progress on, counts it against a peer, and fails the group where it has become
+// pointless.
 class Patience {
  public:
   void reset() {
     if (wait_) [[unlikely]]
       wait_.reset();
   }
+  bool is_waiting() const { return wait_.has_value(); }
   // Whenever nothing has moved. Now and then it has `list` fill in the Needs. Only an interrupt of a stream's waiter is
   // thrown.
   template <typename List>
   void look(Monitor& monitor, Runner runner, List list) {
-    if (!is_due(monitor, runner)) return;
+    const bool is_new = !wait_;
+    if (!is_due(monitor, runner) && !is_new) return;
     StackArena<32 * sizeof(Needs::Peer)> arena;
     Needs needs{.peers = std::pmr::vector<Needs::Peer>(arena.resource())};
     try {
       list(needs);
-      check(monitor, needs, runner);
+      charge(monitor, needs);
+      if (!is_new) check(monitor, needs, runner);
     } catch (...) {
       monitor.give_up(needs.call);
     }
@@ -57,8 +61,19 @@ class Patience {
  private:
   struct Wait {
     Wait() {}  // NOLINT(modernize-use-equals-default): clang cannot use a nested default before its class ends
+    ~Wait() { settle(stopwatch.lap()); }
+    Wait(const Wait&) = delete;
+    Wait& operator=(const Wait&) = delete;
+    void settle(Duration until) {
+      // Relaxed: only a count.
+      if (account != nullptr) account->fetch_add((until - settled).count(), std::memory_order_relaxed);
+      settled = until;
+    }
+
     Stopwatch stopwatch;
     Duration waited{};
+    std::atomic<int64_t>* account = nullptr;
+    Duration settled{};
     Duration next_check = check_interval_of_waits;
     std::optional<Duration> gone_since;
     std::optional<Health::StallNote> stall;
@@ -66,6 +81,7 @@ class Patience {
   };
 
   bool is_due(Monitor& monitor, Runner runner);
+  void charge(Monitor& monitor, const Needs& needs);
   void check(Monitor& monitor, const Needs& needs, Runner runner);
   void show_stall(Monitor& monitor, const Needs& needs, Runner runner);
 
@@ -86,6 +102,7 @@ class Operation {
   // One of these follows each advance that leaves it unfinished.
   void note_progress() { patience_.reset(); }
   void note_idleness(Runner runner) {
+    if (!patience_.is_waiting()) note_waiting();
     patience_.look(monitor_, runner, [&](Needs& needs) { list(needs); });
   }
 
@@ -93,6 +110,8 @@ class Operation {
 
  protected:
   virtual void list(Needs& needs) = 0;
+  // It has stopped spinning, and has not moved since.
+  virtual void note_waiting() {}
 
  private:
   Monitor& monitor_;

@@ -9,6 +9,7 @@
 
 namespace tutti {
 
+class Meter;
 class RankGpu;
 class Watchdog;
 
@@ -18,6 +19,7 @@ struct Services {
   Control& control;
   Mesh& mesh;
   Health& health;
+  Meter& meter;
   Watchdog& watchdog;
   RankGpu& gpu;
   ProgressThread& progress;

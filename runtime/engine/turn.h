@@ -29,8 +29,10 @@ class Turn : public Operation {
   Turn(Workspace& group_workspace, const Ticket& ticket, const Signature& call)
       : Operation(group_workspace.monitor), workspace(group_workspace), signature(call), ticket_(ticket) {}
   ~Turn() override {
-    if (!is_complete_ && !group().has_failed()) [[unlikely]]
-      monitor().fail(out_of_memory());
+    if (!is_complete_) [[unlikely]] {
+      if (!group().has_failed()) monitor().fail(out_of_memory());
+      if (is_counted_ && counters().collective_timer.is_running()) counters().collective_timer.end(nullptr);
+    }
     workspace.sequencer.end_turn(ticket_, is_held_, is_complete_);
   }
 
@@ -65,9 +67,19 @@ class Turn : public Operation {
   }
   Transfer& post(const Transfer& transfer) const { return place(workspace.transfers.emplace_back(transfer)); }
 
+  // Only the first counts. `begin` does it too, for a call whose first message cannot wait.
+  void count() {
+    if (std::exchange(is_counted_, true)) return;
+    const uint64_t bytes = std::max(bytes_of(signature, group().size()), bytes_of_blocks_);
+    Tally& tally = counters().of(signature.kind);
+    tally.count(bytes);
+    counters().collective_timer.begin(tally, signature.sequence, bytes);
+  }
+
   // Enter the call in the group's history, and in the timeline if there is one. Only the first `begin` counts.
   void begin() {
     if (std::exchange(has_begun_, true)) return;
+    count();
     monitor().group.note_begun(signature);
     if (monitor().health.timeline() != nullptr) [[unlikely]]
       began_ns_ = Timeline::now_ns();
@@ -75,6 +87,8 @@ class Turn : public Operation {
   void complete() {
     begin();
     is_complete_ = true;
+    if (counters().collective_timer.is_running()) [[unlikely]]
+      counters().collective_timer.end(&counters().samples);
     monitor().group.note_completed(signature.sequence);
     if (began_ns_ != 0) [[unlikely]]
       monitor().health.timeline()->add_call(signature, group().name, began_ns_);
@@ -82,12 +96,20 @@ class Turn : public Operation {
 
  protected:
   void list(Needs& needs) override { needs.call = signature; }
+  void note_waiting() override {
+    if (is_counted_) counters().collective_timer.note_waiting(counters().of(signature.kind));
+  }
+
+  uint64_t bytes_of_blocks_ = 0;  // Where the signature does not tell.
 
  private:
+  CallCounters& counters() const { return monitor().group.counters; }
+
   Ticket ticket_;
   uint64_t ended_before_ = 0;
   int64_t began_ns_ = 0;
   bool is_held_ = false;
+  bool is_counted_ = false;
   bool has_begun_ = false;
   bool is_complete_ = false;
 };

@@ -40,6 +40,8 @@ std::vector<Culprit> find_culprits(const JobReport& job);
 std::string describe_culprit(const JobReport& job, const Culprit& culprit);
 // Such as `all_reduce #42 on group "tensor"`.
 std::string describe_stall(const RankReport& rank, const Stall& stall);
+// What it waits in and for whom, or else its last call. A rank without a report is silent if `is_live`.
+std::string describe_activity(const RankReport& rank, bool is_live);
 // The rank's most recent call with its age, or nothing where it has made none.
 std::optional<std::string> describe_last_call(const RankReport& rank);
 

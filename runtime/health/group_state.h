@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "call/membership.h"
+#include "health/call_counters.h"
 #include "health/report.h"
 #include "link/link.h"
 #include "link/link_table.h"
@@ -42,7 +43,10 @@ class GroupState : public Membership {
   // It needs no memory, and keeps the beginning of the reason.
   void note_refused(uint64_t sequence, std::string_view reason) noexcept;
   // For the holder of the mailbox's lock.
-  void note_transfer(const Signature& call, int peer, bool is_send) { transfers_.add(call, peer, is_send); }
+  void note_transfer(const Signature& call, int peer, bool is_send) {
+    transfers_.add(call, peer, is_send);
+    if (call.on_device == 0) counters.of(CallKind::transfer).count(call.count * type_bytes(call.plain_type()));
+  }
   // Sends and receives on GPUs begin without the host, which counts them afterwards.
   void note_gpu_transfers(std::vector<TransferCounts> counts) {
     const std::lock_guard lock(mutex_);
@@ -59,6 +63,8 @@ class GroupState : public Membership {
   LinkTable& links() { return links_; }
 
   GroupReport report(const ReportRequest& request) const;
+
+  CallCounters counters;
 
  private:
   friend class Health;

@@ -47,6 +47,7 @@ void Health::add(GroupState& group) {
 
 void Health::remove(const GroupState& group) {
   const std::lock_guard lock(mutex_);
+  of_destroyed_groups_ += group.counters.total(Clock::now());
   if (auto node = groups_.extract(group.id); node && node.mapped().owed) removed_.insert(std::move(node));
   if (farewells_.contains(group.id)) {
     if (const std::optional<uint64_t> oldest = left_and_destroyed_.add(group.id)) {
@@ -252,7 +253,9 @@ RankReport Health::report(const ReportRequest& request) const {
 
 RankReport Health::make_report(const ReportRequest& request) const {
   RankReport report{.rank = roster_.own_rank, .host = roster_.host_name_of(roster_.own_rank), .pid = getpid()};
-  for (const auto& [id, entry] : groups_) report.groups.push_back(entry.group->report(request));
+  for (const auto& [id, entry] : groups_) {
+    if (request.sequence == 0 || id == request.group_id) report.groups.push_back(entry.group->report(request));
+  }
   int stalled_streams = 0;
   for (const auto& [stall, by_caller] : stalls_) {
     report.stalls.push_back(stall);

@@ -81,6 +81,15 @@ class Health {
     std::atomic<int>& count_;
   };
 
+  std::atomic<int64_t>& nanoseconds_waited_for(int world_rank) { return waits_[static_cast<size_t>(world_rank)]; }
+  // Shows each group to `visit`, under a lock. Gives the sum over those that were destroyed.
+  template <typename Visit>
+  CallCounters::Total visit_groups(Visit visit) const {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [id, entry] : groups_) visit(std::as_const(*entry.group));
+    return of_destroyed_groups_;
+  }
+
   RankReport report(const ReportRequest& request) const;
   // One group's part of a report. A group that was destroyed lately is still known, with a size of 0.
   std::optional<GroupReport> report_group(const ReportRequest& request) const;
@@ -117,11 +126,13 @@ class Health {
   // For when there is no memory to name the rank.
   const Error death_of_a_member_{TUTTI_ERROR_PEER, "A member of the group has died, or exited without finalizing."};
 
+  std::vector<std::atomic<int64_t>> waits_ = decltype(waits_)(roster_.ranks.size());
   std::atomic<bool> has_seen_failure_{false};
   std::atomic<bool> has_lost_a_rank_{false};
   mutable std::mutex mutex_;
   std::map<uint64_t, Entry> groups_;
   std::map<uint64_t, Entry> removed_;  // Those that still owe a notice.
+  CallCounters::Total of_destroyed_groups_;
   std::atomic<bool> owes_notices_{false};
   std::deque<std::pair<GroupReport, std::optional<Error>>> destroyed_;  // With the cause of a failure.
   std::map<uint64_t, std::string> farewells_;                           // By gpu_lane_id() too.

@@ -99,7 +99,7 @@ struct JobReport {
 // What a report should hold beyond each group's last calls.
 struct ReportRequest {
   uint64_t depth = 1;     // Calls of each lane.
-  uint64_t group_id = 0;  // With a sequence other than 0: this call too, however old.
+  uint64_t group_id = 0;  // With a sequence other than 0: only this group, and this call too, however old.
   uint64_t sequence = 0;
 };
 

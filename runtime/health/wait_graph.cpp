@@ -279,6 +279,26 @@ std::optional<std::string> describe_last_call(const RankReport& rank) {
                      static_cast<double>(last->milliseconds) / 1000);
 }
 
+std::string describe_activity(const RankReport& rank, bool is_live) {
+  if (rank.presence == Presence::gone) return "has exited";
+  if (rank.presence == Presence::silent) return is_live ? "does not answer" : "left no history";
+  std::vector<std::string> waits;
+  size_t bytes = 0;
+  for (const Stall& stall : rank.stalls) {
+    // The line is cut there, and each wait costs a search of the rank's groups.
+    if (bytes > max_sentence_bytes) break;
+    std::set<int> peers;
+    for (const Awaited& awaited : stall.awaited) peers.insert(awaited.world_rank);
+    waits.push_back(fmt::format("waits {:.1f} s in {} for {}", static_cast<double>(stall.waited_ms) / 1000,
+                                describe_stall(rank, stall),
+                                peers.empty() ? "any rank" : format_ranks(std::vector(peers.begin(), peers.end()))));
+    bytes += waits.back().size();
+  }
+  if (!waits.empty()) return join(waits, "; ");
+  const std::optional<std::string> last = describe_last_call(rank);
+  return last ? "last call: " + *last : "has made no call";
+}
+
 std::string describe_culprit(const JobReport& job, const Culprit& culprit) {
   const RankReport& rank = rank_of(job, culprit.rank);
   const RankReport& witness = rank_of(job, culprit.longest_rank);

@@ -36,8 +36,8 @@ int printer_of(const JobReport& job) {
 
 }  // namespace
 
-Watchdog::Watchdog(const Roster& roster, Control& control, Health& health, const Settings& settings, const Log& log,
-                   int slowness)
+Watchdog::Watchdog(const Roster& roster, Control& control, Health& health, Meter& meter, const Settings& settings,
+                   const Log& log, int slowness)
     : roster_(roster),
       control_(control),
       health_(health),
@@ -45,14 +45,14 @@ Watchdog::Watchdog(const Roster& roster, Control& control, Health& health, const
       timeout_(settings.duration("TUTTI_TIMEOUT")),
       holding_back_(time_to_hold_back(roster) * slowness + first_census * (slowness - 1)),
       is_single_threaded_(settings.flag("TUTTI_SINGLE_THREADED")),
-      census_(roster, control, [&health](const ReportRequest& request) { return health.report(request); }),
+      census_(roster, control, health, meter),
       prober_(
           roster, control, health,
           [this](uint64_t group_id, uint64_t sequence, const std::string& sentence) {
             report_mismatch(group_id, sequence, sentence);
           },
           [this](const std::string& key, const std::string& sentence) { print_warning(key, sentence); }),
-      status_(roster, census_) {
+      status_(roster, census_, meter) {
   control.subscribe(Topic::warning, [this](int /*from*/, Reader& body, Descriptor) {
     const std::string key = body.get_text();
     print_warning(key, body.get_text());
@@ -79,7 +79,7 @@ Instant Watchdog::do_chores(std::vector<pollfd>& events) {
     }
     const auto calls_for_census = [&](const Stall& stall) { return is_census_due(stall, now); };
     if (!is_examining_ && std::any_of(stalls.begin(), stalls.end(), calls_for_census)) {
-      census_.begin({}, [this](const JobReport& job) { examine(job); });
+      census_.begin({ReportRequest{}}, [this](const JobStatus& status) { examine(status.job); });
       is_examining_ = true;
       last_census_ = now;
     }
@@ -101,8 +101,8 @@ Instant Watchdog::pursue_suspicions(Instant now) {
     if (!suspicion.has_asked && census_.was_asked_about(id))
       suspicion.next_census = std::max(suspicion.next_census, census_.last_asked() + time_to_complete_the_picture);
     if (now >= suspicion.next_census) {
-      census_.begin({1, id, suspicion.sequence},
-                    [this, group_id = id](const JobReport& job) { settle(group_id, job); });
+      census_.begin({ReportRequest{1, id, suspicion.sequence}},
+                    [this, group_id = id](const JobStatus& status) { settle(group_id, status.job); });
       suspicion.has_asked = true;
       suspicion.next_census = Instant::max();
     }

@@ -16,8 +16,8 @@ namespace tutti {
 class Watchdog {
  public:
   // `slowness` is that of Pace.
-  Watchdog(const Roster& roster, Control& control, Health& health, const Settings& settings, const Log& log,
-           int slowness);
+  Watchdog(const Roster& roster, Control& control, Health& health, Meter& meter, const Settings& settings,
+           const Log& log, int slowness);
 
   // Finds out which ranks are the odd ones in a collective, and then fails the group. `sentence` is the cause where
   // the others add nothing. Any thread may call; it does not wait.

@@ -79,13 +79,17 @@ TEST(Strangers, GetNoStatusUnlessTheyAreTheJobsUser) {
   if (geteuid() != 0) GTEST_SKIP() << "Acting as another user needs root.";
   run({.size = 1}, [](const Rank& self) {
     const std::string name = status_socket_name(0, services_of(self.world).roster.job_id(), 0);
-    EXPECT_EQ(read_to_the_end(dial_name(name)), "!");
+    const auto ask = [&] {
+      const Descriptor socket = dial_name(name);
+      EXPECT_TRUE(socket);
+      send_with(socket, std::string(1, static_cast<char>(StatusWish::overview)), -1);
+      return read_to_the_end(socket);
+    };
+    EXPECT_EQ(ask(), "!");
     std::jthread([&] {
       // The system call, unlike the C library's function, changes this thread alone.
       ASSERT_EQ(syscall(SYS_setresuid, -1, 65534, -1), 0);
-      const Descriptor socket = dial_name(name);
-      ASSERT_TRUE(socket);
-      EXPECT_EQ(read_to_the_end(socket), "");
+      EXPECT_EQ(ask(), "");
     }).join();
   });
 }

@@ -9,6 +9,7 @@ constexpr int polls_before_waiting = 4096;
 }  // namespace
 
 bool PlanRun::begin(const Decision& decision, bool is_in_network) {
+  turn_.count();
   if (decision.prepared->choice.algorithm == plan::Algorithm::in_network && !is_in_network) {
     executor_.emplace(std::in_place_type<NetworkEntry>, turn_, turn_.workspace.plans.shape(),
                       static_cast<int>(decision.prepared->choice.rails));
@@ -40,6 +41,7 @@ bool PlanRun::step_on() {
 bool HostCollective::step_average() {
   const auto ranks = static_cast<uint32_t>(group().size());
   if (!window_) {
+    count();
     limbs_ = workspace.scratch.borrow();
     window_.emplace(call_, ranks, static_cast<size_t>(group().rank), limbs_.get());
   }

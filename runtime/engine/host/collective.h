@@ -41,7 +41,10 @@ class HostCollective final : public Turn {
  public:
   // The call must outlast it.
   HostCollective(Workspace& group_workspace, const Call& call, const Ticket& ticket)
-      : Turn(group_workspace, ticket, signature_of(call, ticket)), call_(call) {}
+      : Turn(group_workspace, ticket, signature_of(call, ticket)), call_(call) {
+    if (call.has_private_counts()) [[unlikely]]
+      bytes_of_blocks_ = call.total_count() * type_bytes(call.type);
+  }
   [[gnu::always_inline]] ~HostCollective() override = default;
 
   [[gnu::always_inline]] Progress advance() noexcept override {

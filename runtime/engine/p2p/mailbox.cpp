@@ -36,10 +36,12 @@ Mailbox::Handle Mailbox::open(const tutti_transfer_t& transfer, int tag) {
   request.generation = generation_ = generation_ % (generation_count - 1) + 1;
   request.began_ns = monitor_.health.timeline() != nullptr ? Timeline::now_ns() : 0;
   if (request.bytes >= least_overlapped_bytes) long_one_opened_at_ = Clock::now();
+  enter(request.bytes);
   attempt([&] {
     protocol_.start(request);
     if (!is_listed_ && (!request.has_ended() || protocol_.has_data_under_way())) stay_in_progress();
   });
+  leave();
   tell_waiters();
   return uint64_t{request.generation} * TransferProtocol::most_requests + request.index;
 }
@@ -67,7 +69,11 @@ void Mailbox::end(Request& request, tutti_message_t* info) {
 bool Mailbox::test(Handle handle, tutti_message_t* info) {
   const std::lock_guard lock(mutex_);
   Request& request = find(handle);
-  if (!request.has_ended()) sweep(&request);
+  if (!request.has_ended()) {
+    enter(request.bytes);
+    sweep(&request);
+    leave();
+  }
   if (request.is_awaited || !is_over(request)) return false;
   end(request, info);
   return true;
@@ -79,6 +85,7 @@ void Mailbox::wait(Handle handle, tutti_message_t* info) {
   if (request.is_awaited) fail(TUTTI_ERROR_ARGUMENT, "Another thread waits for the request. Only one may.");
   if (request.bytes >= least_overlapped_bytes && long_one_opened_at_)
     overlaps_ = Clock::now() - *std::exchange(long_one_opened_at_, {}) > least_overlapped_time;
+  enter(request.bytes);
   if (!request.has_ended() && !request.is_send && request.peer >= 0 && monitor_.progress.pace.caller_may_spin)
     attempt([&] {
       protocol_.poll_cell(request);
@@ -96,6 +103,7 @@ void Mailbox::wait(Handle handle, tutti_message_t* info) {
     finish(call, Runner::caller);
     lock.lock();
   }
+  leave();
   end(request, info);
 }
 

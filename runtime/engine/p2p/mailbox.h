@@ -60,6 +60,15 @@ class Mailbox final : public ProgressThread::Task, public std::enable_shared_fro
   Request* find_unfinished();
   void refuse_offers();
   void tell_waiters() const;
+  // The group's time for transfers runs while any thread is between these two.
+  void enter(size_t bytes) {
+    if (threads_inside_++ == 0) timer_.begin(tally(), ++visits_, bytes);
+  }
+  void leave() {
+    if (--threads_inside_ == 0 && timer_.is_running()) [[unlikely]]
+      timer_.end(nullptr);
+  }
+  Tally& tally() const { return monitor_.group.counters.of(CallKind::transfer); }
 
   Monitor& monitor_;
   MailboxDirectory& directory_;
@@ -79,6 +88,9 @@ class Mailbox final : public ProgressThread::Task, public std::enable_shared_fro
   size_t open_handles_ = 0;
   std::optional<Instant> long_one_opened_at_;
   int waiters_ = 0;
+  int threads_inside_ = 0;
+  uint64_t visits_ = 0;
+  CallTimer timer_;
   bool has_failed_ = false;  // And no buffer is in use any more.
   bool is_closing_ = false;
   bool is_closed_ = false;

@@ -30,6 +30,7 @@ Progress TransferCall::advance() noexcept {
   const std::lock_guard lock(mailbox_.mutex_);
   if (!std::exchange(has_begun_, true)) {
     ++mailbox_.waiters_;
+    mailbox_.enter(first_ == nullptr ? 0 : first_->bytes);
     if (kind_ == Kind::batch) mailbox_.attempt([&] { start_batch(); });
   }
   const auto pass_ended = [&] {
@@ -69,6 +70,7 @@ uint64_t TransferCall::sum_of_steps() {
 
 void TransferCall::leave() {
   --mailbox_.waiters_;
+  mailbox_.leave();
   mailbox_.tell_waiters();
   if (kind_ != Kind::batch) return;
   if (began_ns_ != 0 && is_complete())
@@ -88,6 +90,11 @@ void TransferCall::prepare_to_sleep(WakeSources& sources) {
   sources.has_work |= others_have_moved_;
   // Only the doorbell tells of another thread's work, and of a new sender.
   sources.doorbell |= mailbox_.waiters_ > 1 || mailbox_.protocol_.receives_from_any_rank != 0;
+}
+
+void TransferCall::note_waiting() {
+  const std::lock_guard lock(mailbox_.mutex_);
+  mailbox_.timer_.note_waiting(mailbox_.tally());
 }
 
 void TransferCall::list(Needs& needs) {

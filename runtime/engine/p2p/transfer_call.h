@@ -20,6 +20,7 @@ class TransferCall final : public Operation {
 
  private:
   void list(Needs& needs) override;
+  void note_waiting() override;
   void start_batch();
   uint64_t sum_of_steps();
   void leave();

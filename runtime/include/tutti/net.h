@@ -25,7 +25,7 @@ typedef enum {
   TUTTI_NET_OK = 0,
   TUTTI_NET_AGAIN = 1,
   TUTTI_NET_CLOSED = 2, /* The peer has gone, all that it delivered was consumed, and every finished request tested. */
-  TUTTI_NET_ERROR = 3   /* After this or CLOSED from a connection, only disconnect may be called on it. */
+  TUTTI_NET_ERROR = 3   /* After this or CLOSED from a connection, only disconnect and traffic may follow. */
 } tutti_net_status_t;
 
 typedef enum { TUTTI_NET_LOG_WARN = 2, TUTTI_NET_LOG_INFO = 3, TUTTI_NET_LOG_DEBUG = 4 } tutti_net_log_level_t;
@@ -73,6 +73,16 @@ typedef struct {
   size_t bytes;       /* Of the payload. */
   const void* data;   /* The whole payload where it arrived eagerly, at any alignment; else NULL. */
 } tutti_net_message_t;
+
+/* What one connection has carried over one interface or adapter. Bytes may include headers. */
+typedef struct {
+  const char* name; /* It lives as long as the endpoint. */
+  uint64_t sent_bytes;
+  uint64_t received_bytes;
+  uint64_t resent_bytes; /* Those that the network lost, where that is known. */
+  /* The time that the sent bytes took, without waits for the receiver. With 0, the runtime times long receives. */
+  uint64_t busy_ns;
+} tutti_net_traffic_t;
 
 /* Reduction inside the network, among one member on each host. Types and operators are those of tutti.h. Calls on one
  * reducer never overlap; they may overlap with any other call. After ERROR only `leave` is called. */
@@ -175,6 +185,11 @@ typedef struct {
   /* A table may end here too. Without `review`, the runtime tries the other devices in turn where a connection fails.
    * Optional: how many further devices serve only for that. Their numbers follow those of device_count. */
   int (*spare_count)(tutti_net_endpoint_t* endpoint);
+
+  /* A table may end here too. Optional: fills in up to `capacity` entries and gives their number. It is called about
+   * once a second from when the connection is ready until its first disconnect, also after ERROR or CLOSED. Without
+   * it, the runtime counts all payloads for the route's first device. */
+  int (*traffic)(tutti_net_connection_t* connection, tutti_net_traffic_t* out, int capacity);
 } tutti_net_v1_t;
 
 extern __attribute__((visibility("default"))) const tutti_net_v1_t tutti_net_v1;

@@ -18,6 +18,8 @@ constexpr size_t store_bytes = 512 << 10;
 constexpr size_t most_stored_bytes = 128 << 10;
 // So many acknowledgements are asked for while the store, or the list of messages, fills once.
 constexpr size_t acknowledgements_per_filling = 4;
+// A shorter message's time is mostly latency.
+constexpr size_t least_timed_bytes = 32 << 10;
 
 uint64_t checksum_of_header(const SliceHeader& header, Circuit::Number number, size_t payload_bytes) {
   return checksum(&header, offsetof(SliceHeader, header_check), number * 2 * most_slice_bytes + payload_bytes);
@@ -61,6 +63,8 @@ bool Circuit::has_finished(tutti_net_request_t*& request) {
 void Circuit::adopt(tutti_net_connection_t* connection, Number arrived_there) {
   connection_ = connection;
   is_up_ = true;
+  is_disconnecting_ = false;
+  traffic_ = {};
   posted_ = newest();
   note_acknowledged(arrived_there);
   forget_acknowledged();
@@ -70,8 +74,18 @@ void Circuit::adopt(tutti_net_connection_t* connection, Number arrived_there) {
   is_head_checked_ = false;
 }
 
+const ConnectionTraffic& Circuit::read_traffic() {
+  if (connection_ == nullptr || is_disconnecting_ || !counts_traffic(api_)) return traffic_;
+  constexpr int most = ConnectionTraffic::most_rails;
+  traffic_.rail_count = std::clamp(api_.traffic(connection_, traffic_.rails.data(), most), 0, most);
+  is_timed_by_plugin_ |= traffic_.rail_count != 0 && traffic_.rails[0].busy_ns != 0;
+  return traffic_;
+}
+
 bool Circuit::disconnect(bool drain) {
+  read_traffic();
   is_up_ = false;
+  is_disconnecting_ = true;
   if (connection_ != nullptr && api_.disconnect(connection_, drain ? 1 : 0) == TUTTI_NET_AGAIN) return false;
   connection_ = nullptr;
   acknowledgements_.clear();
@@ -87,7 +101,10 @@ bool Circuit::post(SliceHeader header, const Payload& payload, Number number, tu
     header.header_check = static_cast<uint16_t>(of_header);
     header.payload_check = static_cast<uint32_t>(of_header >> 32) ^ checksum_of_payload(payload.data, payload.bytes);
   }
-  return succeeded(api_.isend(connection_, &header, payload.data, payload.bytes, payload.memory, &request));
+  if (!succeeded(api_.isend(connection_, &header, payload.data, payload.bytes, payload.memory, &request))) return false;
+  traffic_.sent_bytes += payload.bytes;
+  traffic_.sent_messages += payload.bytes != 0 ? 1 : 0;
+  return true;
 }
 
 void Circuit::catch_up() {
@@ -95,6 +112,7 @@ void Circuit::catch_up() {
     Sent& message = sent(posted_ + 1);
     if (!post(message.header, message.payload, posted_ + 1, message.request)) break;
     reap_until_ = ++posted_;
+    traffic_.resent_bytes += message.payload.bytes;
   }
   for (reaped_ = std::max(reaped_, forgotten_); reaped_ < reap_until_ && has_finished(sent(reaped_ + 1).request);)
     ++reaped_;
@@ -231,6 +249,7 @@ void Circuit::check_head(const Arrival& arrival) {
   if (!is_plausible(header, message.bytes) || (number == 0 && header.channel > posted_))
     lose({TUTTI_ERROR_NETWORK, "it sent a garbled header"});
   if (header.wants_acknowledgement != 0) to_acknowledge_ = std::max(to_acknowledge_, number);
+  traffic_.received_bytes += message.bytes;
   is_head_checked_ = true;
 }
 
@@ -260,6 +279,10 @@ void Circuit::release() {
 bool Circuit::start_landing(Landing& landing, const Arrival& arrival) {
   if (landing.to == nullptr && !bin_) bin_ = slice_buffers_.borrow();
   void* to = landing.to != nullptr ? landing.to : bin_.get();
+  landing.is_timed =
+      !is_timed_by_plugin_ && arrival.message.data == nullptr && arrival.message.bytes >= least_timed_bytes;
+  if (landing.is_timed && (arrived_ == consumed_ || !landings_[consumed_ - arrived_ - 1].is_timed))
+    traffic_.begin_landing();
   if (!succeeded(api_.irecv(connection_, to, landing.memory, &landing.request))) return false;
   landing.bytes = arrival.message.bytes;
   landing.expected_check = heads_check_;
@@ -286,8 +309,12 @@ bool Circuit::take_repeat(const Arrival& arrival) {
 }
 
 void Circuit::reap_landings() {
-  while (arrived_ < consumed_ && has_finished(landings_.front().request)) {
+  while (arrived_ < consumed_) {
     Landing& landing = landings_.front();
+    const bool has_landed = has_finished(landing.request);
+    if (landing.is_timed) traffic_.look_at_landing(has_landed ? landing.bytes : 0);
+    if (!has_landed) break;
+    landing.is_timed = false;
     if (landing.to != nullptr && landing.expected_check)
       check_payload(landing.to, landing.bytes, *landing.expected_check);
     if (!landing.to_flush.empty() && !landing.is_flushing) {

@@ -11,6 +11,7 @@
 
 #include "link/net/plugin.h"
 #include "link/net/slice_header.h"
+#include "link/net/traffic.h"
 #include "support/buffer_pool.h"
 
 namespace tutti::net {
@@ -57,6 +58,8 @@ class Circuit {
   bool disconnect(bool drain);
   // Lets the plugin look at the connection's rails. False where it wants to look again.
   bool review() { return succeeded(api_.review(connection_)); }
+  // Of the latest connection, also once it is gone.
+  const ConnectionTraffic& read_traffic();
   // Does what no caller waits for: resending, acknowledging, and the plugin's requests for those.
   void tidy() {
     if (has_work_of_its_own()) catch_up();
@@ -130,6 +133,7 @@ class Circuit {
     tutti_net_request_t* request = nullptr;
     std::optional<uint32_t> expected_check;
     bool is_flushing = false;
+    bool is_timed = false;
   };
 
   bool succeeded(tutti_net_status_t status);
@@ -158,6 +162,9 @@ class Circuit {
   BufferPool& slice_buffers_;
   tutti_net_connection_t* connection_ = nullptr;
   bool is_up_ = false;
+  bool is_disconnecting_ = false;
+  bool is_timed_by_plugin_ = false;
+  ConnectionTraffic traffic_;
 
   boost::circular_buffer<Sent> sent_;
   Number forgotten_ = 0;

@@ -64,6 +64,12 @@ Connector::Connector(Surroundings& around, int world_rank, bool is_for_gpu)
       multiplexer_(around.plugin, care_, around.control, around.slice_buffers, world_rank),
       detours_(around.plugin, is_for_gpu) {}
 
+const std::vector<Traffic>& Connector::read_traffic() {
+  if (has_ever_connected())
+    traffic_.update(connections_made_, multiplexer_.read_traffic(), around_.plugin.name_of(device_));
+  return traffic_.totals();
+}
+
 void Connector::hear_handle(Reader& body) { its_offer_ = body.get<Offer>(); }
 
 void Connector::hear_question(Reader& body) {
@@ -85,7 +91,10 @@ void Connector::hear_answer(Reader& body) {
 }
 
 Instant Connector::advance(const std::vector<int>& devices, Instant now) {
-  if (phase_ == Phase::fencing && multiplexer_.disconnect(false) && close_half_open()) phase_ = Phase::connecting;
+  if (phase_ == Phase::fencing && multiplexer_.disconnect(false) && close_half_open()) {
+    read_traffic();
+    phase_ = Phase::connecting;
+  }
   if (phase_ == Phase::connecting && now >= retry_at_ && !problem_) set_up(devices, now);
   if (problem_) report_problem(*problem_);
   switch (phase_) {
@@ -258,9 +267,9 @@ void Connector::settle_way() {
 
 // A library may wait for minutes on a silent adapter.
 void Connector::check_time_of_attempt() {
-  if (!has_ever_connected_ && !detours_.exist()) return;
+  if (!has_ever_connected() && !detours_.exist()) return;
   const Duration limit =
-      (has_ever_connected_ ? time_to_connect_in : time_to_connect_in_at_first) * (1 + attempts_timed_out_ / 2);
+      (has_ever_connected() ? time_to_connect_in : time_to_connect_in_at_first) * (1 + attempts_timed_out_ / 2);
   if (attempt_.lap() < limit) return;
   ++attempts_timed_out_;
   silent_time_ += limit;
@@ -272,16 +281,16 @@ void Connector::check_time_of_attempt() {
 void Connector::note_failed_attempt(const Error& error, Instant now) {
   const bool has_untried_way = move_on();
   futile_time_ += attempt_.lap();
-  if (!has_ever_connected_ && has_untried_way) return begin_generation();
+  if (!has_ever_connected() && has_untried_way) return begin_generation();
   // A library that cannot even listen has not met the network, so waiting will not help.
   const bool is_own_fault = half_open_ == nullptr && !uses_only_sockets(around_.plugin);
-  if (!has_ever_connected_ && (care_ == Circuit::Care::none || is_own_fault)) {
+  if (!has_ever_connected() && (care_ == Circuit::Care::none || is_own_fault)) {
     problem_ = error;
     return;
   }
   retry(error, now);
-  const bool is_worth_a_warning = has_ever_connected_ ? silent_time_ >= patience_with_refusals
-                                                      : futile_time_ + silent_time_ >= futile_time_worth_a_warning;
+  const bool is_worth_a_warning = has_ever_connected() ? silent_time_ >= patience_with_refusals
+                                                       : futile_time_ + silent_time_ >= futile_time_worth_a_warning;
   if (is_worth_a_warning && !problem_ &&
       around_.warned_of_attempts.insert(around_.roster.of(world_rank_).host).second) {
     around_.log.write(Level::warn, Subsystem::net, "Still trying to connect to {}: {}.",
@@ -294,7 +303,7 @@ void Connector::listen(const std::vector<int>& devices, const Descriptor& contro
   const std::string last_ip =
       std::exchange(local_ip_, roster.is_local(world_rank_) ? "127.0.0.1" : local_address_of(control_socket).text());
   // A plugin that reviews its links names them itself.
-  if (supervises_ && !detours_.exist() && uses_only_sockets(around_.plugin) && has_ever_connected_ &&
+  if (supervises_ && !detours_.exist() && uses_only_sockets(around_.plugin) && has_ever_connected() &&
       last_ip != local_ip_)
     warn_of_failure(last_ip, local_ip_);
   const std::optional<int> detour = detours_.own_device();
@@ -321,7 +330,8 @@ void Connector::note_connected(const std::vector<int>& devices) {
   connected_at_ = Clock::now();
   its_offer_.reset();
   next_look_ = next_question_ = next_review_ = {};
-  has_ever_connected_ = true;
+  ++connections_made_;
+  device_ = detours_.own_device().value_or(devices.front());
   is_review_wanted_ = can_review_;
   attempts_timed_out_ = 0;
   silent_time_ = {};

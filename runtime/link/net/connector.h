@@ -34,6 +34,7 @@ class Connector {
   Connector(Surroundings& around, int world_rank, bool is_for_gpu);
 
   Multiplexer& multiplexer() { return multiplexer_; }
+  const std::vector<Traffic>& read_traffic();
   void hear_handle(Reader& body);
   void hear_question(Reader& body);
   void hear_answer(Reader& body);
@@ -69,6 +70,7 @@ class Connector {
   };
 
   bool has_its_offer() const { return its_offer_ && its_offer_->generation == generation_; }
+  bool has_ever_connected() const { return connections_made_ != 0; }
   void review(Instant now);
   std::string own_end() const;
   bool move_on();
@@ -99,6 +101,9 @@ class Connector {
   StallWatch stall_watch_;
   Detours detours_;
   bool has_sought_detours_ = false;
+  PeerTraffic traffic_{world_rank_, is_for_gpu_};
+  uint32_t connections_made_ = 0;
+  int device_ = 0;  // The first of the latest connection.
 
   Phase phase_ = Phase::connecting;
   uint32_t generation_ = 0;
@@ -107,7 +112,6 @@ class Connector {
   std::optional<Offer> its_offer_;
   std::optional<Error> problem_;  // Kept until there is memory to tell of it.
   std::string local_ip_;
-  bool has_ever_connected_ = false;
   int control_repairs_ = 0;
 
   // The time spent on attempts since a message last got through.

@@ -45,6 +45,7 @@ class EncryptedConnection {
   Status consume(void* data);
   Status arm(int* fd, short* events);
   Status review();
+  int traffic(tutti_net_traffic_t* out, int capacity) { return plugin_.traffic(connection_, out, capacity); }
 
  private:
   struct InFlight {

@@ -113,6 +113,11 @@ tutti_net_v1_t encrypting_table(const tutti_net_v1_t& plugin) {
       return unwrap(endpoint).plugin.api->spare_count(unwrap(endpoint).plugin.endpoint);
     };
   }
+  if (counts_traffic(plugin)) {
+    table.traffic = [](tutti_net_connection_t* connection, tutti_net_traffic_t* out, int capacity) {
+      return unwrap(connection).traffic(out, capacity);
+    };
+  }
   if (!has_rail_members(plugin)) return table;
   if (plugin.offer_addresses != nullptr) table.offer_addresses = offer_for_encrypted;
   if (plugin.review != nullptr) table.review = on_connection<&EncryptedConnection::review>;

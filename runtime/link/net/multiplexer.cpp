@@ -435,6 +435,11 @@ Circuit::Number Multiplexer::arrived() {
   return circuit_.arrived();
 }
 
+ConnectionTraffic Multiplexer::read_traffic() {
+  const std::lock_guard lock(mutex_);
+  return circuit_.read_traffic();
+}
+
 uint64_t Multiplexer::progress() {
   const std::lock_guard lock(mutex_);
   return circuit_.progress();

@@ -104,6 +104,7 @@ class Multiplexer {
   void note_acknowledged(Circuit::Number count);
   Circuit::Number arrived();
   uint64_t progress();
+  ConnectionTraffic read_traffic();
 
  private:
   template <typename IfDown, typename Body>

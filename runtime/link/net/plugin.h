@@ -16,10 +16,13 @@ namespace tutti::net {
 // The plugins to try, best first: the one that the settings name, or else the defaults.
 std::vector<std::string> plugin_candidates(const Settings& settings);
 
-// An older table ends before offer_addresses and review, or before spare_count.
+// An older table ends before offer_addresses and review, before spare_count, or before traffic.
 inline bool has_rail_members(const tutti_net_v1_t& api) { return api.struct_size > offsetof(tutti_net_v1_t, review); }
 inline bool has_spares(const tutti_net_v1_t& api) {
   return api.struct_size > offsetof(tutti_net_v1_t, spare_count) && api.spare_count != nullptr;
+}
+inline bool counts_traffic(const tutti_net_v1_t& api) {
+  return api.struct_size > offsetof(tutti_net_v1_t, traffic) && api.traffic != nullptr;
 }
 
 class Plugin {

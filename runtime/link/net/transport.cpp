@@ -106,6 +106,13 @@ void Transport::hear_question(int from, Question question, Reader& body) {
   question == Question::reading ? connector.hear_answer(body) : connector.hear_question(body);
 }
 
+std::vector<Traffic> Transport::read_traffic() {
+  const std::lock_guard lock(mutex_);
+  std::vector<Traffic> all;
+  for (auto& [key, connector] : connectors_) std::ranges::copy(connector.read_traffic(), std::back_inserter(all));
+  return all;
+}
+
 std::unique_ptr<Link> Transport::open(int world_rank, ChannelId channel) {
   const std::lock_guard lock(mutex_);
   Multiplexer& multiplexer = connector_of(world_rank, lane_of(channel) == Lane::gpu).multiplexer();

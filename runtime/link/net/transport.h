@@ -38,6 +38,9 @@ class Transport final : MemoryRegistry::Observer {
   // Null where the plugin cannot use it. It may call the GPU runtime.
   tutti_net_memory_t* registration_on_device(const Region& region, const ExportDmabuf& export_dmabuf);
 
+  // Since init, for each connected peer and interface.
+  std::vector<Traffic> read_traffic();
+
   // On the control thread.
   void hear_question(int from, Question question, Reader& body);
 

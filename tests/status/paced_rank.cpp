@@ -1,0 +1,50 @@
+// A job whose steps take a known time: `paced_rank BYTES STEP_MS [LATE_RANK LATE_MS] [PATTERN]`. It sleeps in place of
+// computing, so that ranks can outnumber cores, and runs until $STOP_FILE exists.
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <numeric>
+#include <string>
+#include <thread>
+#include <tutti/tutti.hpp>
+#include <vector>
+
+int main(int count, char** arguments) try {
+  const std::vector<std::string> words(arguments, arguments + count);
+  const tutti::Session session;
+  const tutti::Group world = tutti::world();
+  const int rank = world.rank(), size = world.size();
+  const bool is_late = count > 4 && std::stoi(words[3]) == rank;
+  const std::chrono::duration<double, std::milli> step(std::stod(words.at(is_late ? 4 : 2)));
+  const std::string pattern = count % 2 == 0 ? words.back() : "dp";
+
+  std::vector<int> members(static_cast<size_t>(size));
+  std::iota(members.begin(), members.end(), 0);
+  // In a grid, a rank first meets its neighbour, and then the ranks in its own column.
+  if (pattern == "grid") std::erase_if(members, [&](int other) { return other % 2 != rank % 2; });
+  const tutti::Group group = tutti::Group::create(pattern == "grid" ? "column" : pattern, members);
+  const tutti::Group pair = world.split(rank / 2, rank).value();
+  std::vector<float> values(std::stoul(words.at(1)) / sizeof(float)), others(values.size());
+
+  std::printf("rank %d runs\n", rank);
+  std::fflush(stdout);
+  for (int steps = 0, stops = 0; stops == 0; ++steps) {
+    std::this_thread::sleep_for(step);
+    if (pattern == "grid") pair.all_reduce(values, TUTTI_SUM);
+    if (pattern == "halo") {
+      tutti::Request receive = group.irecv(others, (rank + size - 1) % size, 0);
+      group.isend(values, (rank + 1) % size, 0).wait();
+      receive.wait();
+    } else {
+      group.all_reduce(values, TUTTI_SUM);
+    }
+    if (steps % 32 != 31) continue;
+    stops = std::filesystem::exists(std::getenv("STOP_FILE")) ? 1 : 0;
+    world.all_reduce(std::span(&stops, 1), TUTTI_SUM);
+  }
+  return 0;
+} catch (const std::exception& error) {
+  std::printf("failed: %s\n", error.what());
+  return 1;
+}
