@@ -1,3 +1,10 @@
+tutti_add_test(status_test SOURCES live_test.cpp summary_test.cpp LIBRARIES tutti_objects tutti_status_core tutti_test_job)
+set_target_properties(status_test PROPERTIES UNITY_BUILD ON)
+target_include_directories(status_test PRIVATE ${PROJECT_SOURCE_DIR}/launcher)
+
 add_executable(paced_rank paced_rank.cpp)
 target_link_libraries(paced_rank PRIVATE tutti::tutti)
+target_compile_options(paced_rank PRIVATE -Og)
 add_dependencies(paced_rank tutti-net-socket)
+tutti_add_script_cases(status status_test.sh 180)
+tutti_add_slow_test(status.survey ${CMAKE_CURRENT_SOURCE_DIR}/survey ${PROJECT_BINARY_DIR})

@@ -23,8 +23,9 @@ int main(int count, char** arguments) try {
   std::iota(members.begin(), members.end(), 0);
   // In a grid, a rank first meets its neighbour, and then the ranks in its own column.
   if (pattern == "grid") std::erase_if(members, [&](int other) { return other % 2 != rank % 2; });
-  const tutti::Group group = tutti::Group::create(pattern == "grid" ? "column" : pattern, members);
-  const tutti::Group pair = world.split(rank / 2, rank).value();
+  const tutti::SubGroup group(pattern == "grid" ? "column" : pattern, members);
+  const tutti::SubGroup pair(pattern == "grid" ? "pair " + std::to_string(rank / 2) : "alone " + std::to_string(rank),
+                             pattern == "grid" ? std::vector{rank / 2 * 2, rank / 2 * 2 + 1} : std::vector{rank});
   std::vector<float> values(std::stoul(words.at(1)) / sizeof(float)), others(values.size());
 
   std::printf("rank %d runs\n", rank);

@@ -1,0 +1,163 @@
+// Summaries of jobs that are only described: what survives the way up the tree, and what is concluded from it.
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "health/slowness.h"
+#include "status/views.h"
+#include "support/text.h"
+
+namespace tutti::test {
+namespace {
+
+using testing::Contains;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+// Eight ranks on each host form a "tp" group, and every eighth rank a "dp" group. A step is a call of each after 50 ms
+// of work, so all ranks keep the pace of the slowest. Each "dp" group is a ring.
+struct DescribedJob {
+  int size = 0;
+  int late_rank = -1;  // It works for 60 ms.
+  int slow_host = -1;  // Its links carry a quarter.
+  int absent_rank = -1;
+
+  Summary summary_of(int rank) const {
+    constexpr double calls = 100, call_ms = 20;
+    const double jitter = static_cast<double>(std::minstd_rand(static_cast<unsigned>(rank) + 1)() % 100) / 100;
+    const double work = rank == late_rank ? 60 : 49 + jitter;
+    const double out_of_tp = late_rank >= 0 && rank / 8 == late_rank / 8 ? 60 : 50, slowest = late_rank >= 0 ? 60 : 50;
+    const auto share = [&](double ms) { return static_cast<uint32_t>(ms / (slowest + call_ms) * Share::whole); };
+    const uint32_t in_tp = share(out_of_tp - work), in_dp = share(slowest - out_of_tp + call_ms), all = in_tp + in_dp;
+
+    Summary summary{.window_ms = static_cast<int64_t>(calls * (slowest + call_ms)), .answered = 1, .in_calls = all};
+    const bool is_stalled = absent_rank >= 0 && rank != absent_rank;
+    summary.states[is_stalled ? "waiting in all_reduce" : "running"] = RankSet::of(rank);
+    summary.rows = {{rank, 1000 + rank, all, 200, 1 << 30, 1 << 30, std::string(100, 'x')}};
+    ++summary.ranks_by_time_in_calls[all * Summary::share_buckets / Share::whole];
+    const auto add_group = [&](uint64_t id, const std::string& name, int members, uint32_t time, bool waits_here) {
+      GroupSummary& group = summary.groups[id] = {name, static_cast<uint32_t>(members), 1, "", 1, 100, 0, time, all};
+      group.least_in_calls = {{rank, time, all, 100}};
+      for (uint32_t key = 0; key < 64; ++key) group.samples.push_back({key, time, rank});
+      if (absent_rank >= 0 && !is_stalled) group.free_count = 1, group.furthest_behind = {{41, rank}};
+      if (is_stalled && waits_here) group.stalled = 1, group.longest_wait_ms = 5000, group.latest_stalled_call = {42};
+    };
+    const bool is_beside_absent = rank / 8 == absent_rank / 8;
+    add_group(100 + static_cast<uint64_t>(rank / 8), "tp " + std::to_string(rank / 8), 8, in_tp, is_beside_absent);
+    add_group(static_cast<uint64_t>(rank % 8), "dp " + std::to_string(rank % 8), size / 8, in_dp, !is_beside_absent);
+
+    const int next = (rank + 8) % size;
+    const double slowdown = rank / 8 == slow_host || next / 8 == slow_host ? 4 : 1;
+    const auto rate = static_cast<uint64_t>((12e9 + 1e9 * jitter) / slowdown);
+    summary.flows = {{rank, next, rank / 8, next / 8, "mlx5_" + std::to_string(rank % 8), 1 << 30, 2048,
+                      share(call_ms / 4 * slowdown), rate}};
+    summary.rates_of_flows.add(rate, 1 << 30);
+    summary.rates_of_ends.add(rate, 1);
+    return summary;
+  }
+
+  // As the census does it, from any root.
+  Summary gather(int first, int span, size_t& longest_message) const {
+    Summary summary = summary_of(first % size);
+    for (int distance = 1; distance < span; distance *= 2) {
+      const Writer answer = Writer().put(gather(first + distance, std::min(distance, span - distance), longest_message));
+      longest_message = std::max(longest_message, answer.bytes().size());
+      summary.merge(Reader(answer.bytes()).get<Summary>());
+    }
+    return summary;
+  }
+
+  JobStatus status(int root = 0) const {
+    size_t longest_message = 0;
+    JobStatus status{.size = size, .summary = gather(root, size, longest_message)};
+    EXPECT_LT(longest_message, 80 << 10);
+    for (int rank = 0; rank < size; ++rank) status.host_names[rank] = "node" + std::to_string(rank / 8);
+    return status;
+  }
+};
+
+void expect_causes_among(int size) {
+  const int rank = size / 3, host = size / 12;
+  const JobStatus status = DescribedJob{size, rank, host}.status(size / 7);
+  EXPECT_EQ(status.summary.answered, size);
+  EXPECT_EQ(status.summary.states.at("running").describe(), "ranks 0-" + std::to_string(size - 1));
+  // Its seven neighbours come late to their "dp" groups too. The others work for 49.5 ms on average.
+  const std::vector<LateRanks> late = find_late_ranks(status);
+  ASSERT_EQ(late.size(), 1);
+  EXPECT_THAT(late[0].ranks, ElementsAre(rank));
+  EXPECT_EQ(late[0].came_last, 1);
+  EXPECT_NEAR(late[0].waited_seconds_a_call, 10.5e-3, 0.6e-3);
+  const std::vector<SlowLink> links = find_slow_links(status);
+  ASSERT_EQ(links.size(), 1);
+  EXPECT_THAT(links[0].sentence, HasSubstr("The link of node" + std::to_string(host) + " (mlx5_"));
+  EXPECT_NEAR(links[0].bytes_per_second / links[0].usual_bytes_per_second, 0.25, 0.03);
+}
+
+TEST(Summary, KeepsTheCausesOfALargeJobInSmallMessages) { expect_causes_among(4000); }
+TEST(SlowSummary, KeepsTheCausesAmongAHundredThousandRanks) { expect_causes_among(100'000); }
+
+TEST(Summary, OfABalancedJobNamesNobody) { EXPECT_THAT(status::findings_of(DescribedJob{1000}.status()), IsEmpty()); }
+
+TEST(Summary, NamesTheRankThatAllWaitFor) {
+  EXPECT_THAT(status::findings_of(DescribedJob{.size = 2000, .absent_rank = 1234}.status(77)),
+              ElementsAre(HasSubstr("of 250 ranks have waited up to 5.0 s. World rank 1234 (node154) is not in this call")));
+}
+
+TEST(Summary, ListsRanksAsRangesWhileTheyAreFew) {
+  RankSet ranks;
+  for (const int rank : {6, 2, 0, 1}) ranks.merge(RankSet::of(rank));
+  EXPECT_EQ(ranks.describe(), "ranks 0-2,6");
+  for (int rank = 100; rank > 8; rank -= 2) ranks.merge(RankSet::of(rank));
+  EXPECT_EQ(ranks.describe(), "50 ranks (0-2,6,10,12,14,16,18,20,...)");
+}
+
+// The root of a tree sends to three at once, so each of those flows has a third of the rate.
+TEST(Summary, DoesNotTakeALinkThatIsSharedForASlowOne) {
+  const auto with_root_at = [](uint64_t rate) {
+    JobStatus status{.size = 4, .summary = {.window_ms = 10'000, .answered = 4, .in_calls = 4 * 600'000}};
+    status.host_names = {{0, "root"}, {1, "a"}, {2, "b"}, {3, "c"}};
+    Summary& summary = status.summary;
+    for (int leaf = 1; leaf < 4; ++leaf) {
+      summary.flows.push_back({0, leaf, 0, leaf, "eth0", 1 << 30, 2048, 500'000, rate / 3});
+      summary.flows.push_back({leaf, 0, leaf, 0, "eth0", 1 << 30, 2048, 100'000, 120'000'000});
+      summary.rates_of_ends.add(120'000'000, 1);
+    }
+    summary.rates_of_ends.add(rate, 1);
+    for (const NetFlow& flow : summary.flows) summary.rates_of_flows.add(flow.bytes_per_second, flow.bytes);
+    return status::findings_of(status);
+  };
+  EXPECT_THAT(with_root_at(120'000'000), IsEmpty());
+  EXPECT_THAT(with_root_at(30'000'000), ElementsAre(HasSubstr("The link of root (eth0) is slow")));
+}
+
+TEST(Screen, FitsAnyTerminalAndPutsTheCauseFirst) {
+  for (const int size : {16, 4000}) {
+    const JobStatus status = DescribedJob{size, 11}.status();
+    for (const auto& [columns, rows] : {std::pair<size_t, size_t>{79, 23}, {199, 59}, {30, 8}, {1, 1}, {40, 0}}) {
+      const std::vector<std::string> lines = status::screen_of(status, columns, rows);
+      EXPECT_LE(lines.size(), rows);
+      for (const std::string& line : lines) EXPECT_LE(line.size(), columns);
+      if (rows < 23) continue;
+      EXPECT_THAT(lines[1], testing::StartsWith("rank 11 (node1) came last to 100% of the calls"));
+      const auto heading = std::ranges::find_if(lines, [](const std::string& l) { return l.starts_with("  RANK"); });
+      ASSERT_LT(heading + 1, lines.end());
+      EXPECT_THAT(heading[1], testing::StartsWith("    11  node1"));
+    }
+  }
+}
+
+TEST(Views, KeepNamesAsText) {
+  const std::string name = "a\"b\\\n\x1b[2J\xff";
+  JobStatus status = DescribedJob{16, 11}.status();
+  for (auto& [id, group] : status.summary.groups) group.name = name;
+  for (auto& [rank, host] : status.host_names) host = name;
+  status.counters[0] = {{Metric::calls, 2, name, "barrier"}, {Metric::calls, 3, printable(name), "barrier"}};
+  const std::string metrics = status::prometheus_text_of({&status, 1});
+  EXPECT_THAT(split(metrics, '\n'), Contains(testing::EndsWith(R"(,group="a\"b\\\\n\\x1b[2J\\xff",call="barrier"} 5)")));
+  for (const std::string& text : {metrics, status::text_of(status), join(status::screen_of(status, 200, 50))})
+    EXPECT_EQ(text.find_first_of("\x1b\xff"), std::string::npos) << text;
+}
+
+}  // namespace
+}  // namespace tutti::test
