@@ -106,7 +106,6 @@ Status review(Connection* connection) {
   return Entry::enter(connection, [&](Channel& channel) { return connection->watch->review(channel.streams()); });
 }
 
-// The streams of an interface are busy together.
 int traffic(Connection* connection, tutti_net_traffic_t* out, int capacity) {
   int count = 0;
   for (size_t i = 0; connection->channel && i < connection->interface_of_stream.size(); ++i) {
@@ -118,7 +117,6 @@ int traffic(Connection* connection, tutti_net_traffic_t* out, int capacity) {
     entry->sent_bytes += static_cast<uint64_t>(std::max<int64_t>(state.delivered_bytes, 0));
     entry->received_bytes += state.received_bytes;
     entry->resent_bytes += state.resent_bytes;
-    entry->busy_ns = std::max(entry->busy_ns, (state.busy_us - state.held_back_us) * 1000);
   }
   return count;
 }

@@ -8,10 +8,8 @@ namespace tutti {
 namespace {
 
 constexpr Duration window_length = CallSamples::lifetime;
-// The time of short messages is latency, and that of few bytes is within a tick of the kernel's clock.
-constexpr uint64_t least_flow_bytes = 256 << 10;
-constexpr uint64_t least_mean_message_bytes = 8 << 10;
-constexpr Duration least_busy_time = 1ms;
+// The time of fewer is too much a matter of chance.
+constexpr uint64_t least_timed_bytes_of_a_flow = 512 << 10;
 
 // Between the two readings.
 std::vector<net::Traffic> traffic_between(const std::vector<net::Traffic>& then, std::vector<net::Traffic> now) {
@@ -21,9 +19,9 @@ std::vector<net::Traffic> traffic_between(const std::vector<net::Traffic>& then,
       const auto subtract = [&](auto member) { traffic.*member -= std::min(traffic.*member, old.*member); };
       using T = net::Traffic;
       for (const auto member :
-           {&T::sent_bytes, &T::received_bytes, &T::resent_bytes, &T::failovers, &T::timed_bytes, &T::timed_messages})
+           {&T::sent_bytes, &T::received_bytes, &T::resent_bytes, &T::failovers, &T::bytes_of_all_rails, &T::timed_bytes})
         subtract(member);
-      subtract(&T::busy_time);
+      subtract(&T::time);
     }
   }
   return now;
@@ -182,27 +180,27 @@ Summary Meter::summarize(const RankReport& report, Duration window) {
 
 void Meter::add_traffic(Summary& summary, const Reading& then, const Reading& now) const {
   RankRow& row = summary.rows.front();
-  std::map<std::string, uint64_t> rates_of_ends;
+  std::set<std::pair<std::string, std::string>> ends;
   for (const net::Traffic& traffic : traffic_between(then.traffic, now.traffic)) {
     row.sent_bytes += traffic.sent_bytes;
     row.received_bytes += traffic.received_bytes;
     summary.sent_bytes += traffic.sent_bytes;
     summary.resent_bytes += traffic.resent_bytes;
     summary.failovers += traffic.failovers;
-    if (roster_.is_local(traffic.world_rank) ||
-        traffic.timed_bytes < std::max(least_flow_bytes, traffic.timed_messages * least_mean_message_bytes))
+    if (roster_.is_local(traffic.world_rank) || traffic.timed_bytes < least_timed_bytes_of_a_flow ||
+        traffic.time == Duration{} || traffic.received_bytes == 0)
       continue;
-    const int from = traffic.are_sends_timed ? roster_.own_rank : traffic.world_rank;
-    const int to = traffic.are_sends_timed ? traffic.world_rank : roster_.own_rank;
-    const auto rate = static_cast<uint64_t>(static_cast<double>(traffic.timed_bytes) /
-                                            to_seconds(std::max(traffic.busy_time, least_busy_time)));
-    summary.flows.push_back({from, to, roster_.of(from).host, roster_.of(to).host, traffic.interface,
-                             traffic.timed_bytes, traffic.timed_messages,
-                             Share::of(traffic.busy_time, now.time - then.time), rate});
-    summary.rates_of_flows.add(rate, traffic.timed_bytes);
-    rates_of_ends[traffic.interface] += rate;
+    // The rails of a connection are busy together, each with the share that it can carry.
+    const auto all = static_cast<double>(std::max(traffic.bytes_of_all_rails, traffic.received_bytes));
+    const auto busy = std::chrono::duration_cast<Duration>(traffic.time * (all / static_cast<double>(traffic.timed_bytes)));
+    const auto rate = static_cast<uint64_t>(static_cast<double>(traffic.received_bytes) / to_seconds(busy));
+    const NetFlow& flow = summary.flows.emplace_back(
+        NetFlow{traffic.world_rank, roster_.own_rank, roster_.of(traffic.world_rank).host, roster_.of(roster_.own_rank).host,
+         traffic.interface, traffic.received_bytes < traffic.bytes_of_all_rails, Share::of(busy, now.time - then.time), rate});
+    FlowTotal& total = summary.flow_totals[flow.kind()];
+    total.add(flow);
+    total.ends += ends.emplace(flow.kind(), flow.interface).second ? 1 : 0;
   }
-  for (const auto& [interface, rate] : rates_of_ends) summary.rates_of_ends.add(rate, 1);
 }
 
 }  // namespace tutti

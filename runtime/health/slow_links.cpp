@@ -1,5 +1,6 @@
 // Links that are slow. All links of a ring carry the same bytes in a step, but the slow one is busy for longest, so
-// they are compared by their rate while busy.
+// they are compared by their rate while busy. The usual rate is all other flows' bytes over their time. In that, a link
+// counts the less the more it idles, which is when short bursts make it look faster than it is.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -12,111 +13,128 @@ namespace {
 
 constexpr size_t most_links_named = 4;
 constexpr double slow_below = 0.45;
-// Two of three flows in a ring of three hosts touch the slow one.
-constexpr double usual_quantile = 0.75;
 // Of the time in calls, and of all time.
 constexpr double least_part_of_calls = 0.25, least_busy = 0.02;
 
-using Flows = std::vector<const NetFlow*>;
+// The flows that leave a host's interface, enter it, or both.
+struct Suspect {
+  int host = 0;
+  std::string interface;
+  std::string kind;
+  bool has_outgoing = false;
+  bool has_incoming = false;
 
-// One direction of a host's interface, as far as these flows load it.
-struct LinkEnd {
-  double busy = 0;
-  double bytes_per_second = 0;
+  auto operator<=>(const Suspect&) const = default;
+  bool sends(const NetFlow& flow) const { return has_outgoing && flow.from_host == host; }
+  bool has(const NetFlow& flow) const {
+    return (sends(flow) || (has_incoming && flow.to_host == host)) && flow.interface == interface && flow.kind() == kind;
+  }
 };
 
+double rate_of(const FlowTotal& total) {
+  return static_cast<double>(total.bytes_per_second) / Share::fraction(static_cast<double>(total.busy));
+}
+
+FlowTotal total_of(const Suspect& suspect, const std::vector<NetFlow>& flows) {
+  FlowTotal total;
+  std::set<std::pair<int, bool>> ends;
+  for (const NetFlow& flow : flows) {
+    if (!suspect.has(flow)) continue;
+    total.add(flow);
+    ends.emplace(suspect.sends(flow) ? flow.from : flow.to, suspect.sends(flow));
+  }
+  total.ends = ends.size();
+  return total;
+}
+
 // Flows may run together or in turn. Those of a link that sets the pace fill the calls' time between them.
-LinkEnd end_of(const NetFlow& flow, int NetFlow::*host, const Flows& flows, const Summary& summary) {
-  double bytes = 0, longest = 0, sum = 0;
-  for (const NetFlow* other : flows) {
-    if (other->*host != flow.*host || other->interface != flow.interface) continue;
-    const double busy = Share::fraction(other->busy);
-    bytes += static_cast<double>(other->bytes_per_second) * busy;
-    longest = std::max(longest, busy);
-    sum += busy;
+double busy_time_of(const Suspect& suspect, const std::vector<NetFlow>& flows, const Summary& summary) {
+  double longest = 0;
+  std::array<double, 2> sums{};
+  for (const NetFlow& flow : flows) {
+    if (!suspect.has(flow)) continue;
+    longest = std::max(longest, Share::fraction(flow.busy));
+    sums[suspect.sends(flow) ? 1 : 0] += Share::fraction(flow.busy);
   }
-  const double busy = std::max(longest, std::min(sum, summary.mean_time_in_calls()));
-  return {busy, bytes / std::max(busy, 1e-6)};
+  return std::max(longest, std::min(std::max(sums[0], sums[1]), summary.mean_time_in_calls()));
 }
 
-LinkEnd fuller_end_of(const NetFlow& flow, const Flows& flows, const Summary& summary) {
-  const LinkEnd out = end_of(flow, &NetFlow::from_host, flows, summary),
-                in = end_of(flow, &NetFlow::to_host, flows, summary);
-  return out.bytes_per_second >= in.bytes_per_second ? out : in;
-}
-
-// A flow that shares an end with others, as at the root of a tree, is slow although its link is not.
-Flows find_slow_flows(const Summary& summary, double usual_of_ends) {
-  const double usual = summary.rates_of_flows.quantile(usual_quantile);
-  Flows suspects, slow;
-  for (const NetFlow& flow : summary.flows) {
-    if (static_cast<double>(flow.bytes_per_second) < slow_below * usual) suspects.push_back(&flow);
+// Names its hosts, and words the finding.
+void describe(SlowLink& link, const Suspect& suspect, const std::vector<NetFlow>& flows, const JobStatus& status) {
+  std::set<int> other_hosts;
+  for (const NetFlow& flow : flows) {
+    if (!suspect.has(flow)) continue;
+    const bool is_out = suspect.sends(flow);
+    link.host = status.host_of(is_out ? flow.from : flow.to);
+    other_hosts.insert(is_out ? flow.to_host : flow.from_host);
+    link.other_host = other_hosts.size() > 1 ? "" : status.host_of(is_out ? flow.to : flow.from);
   }
-  for (const NetFlow* flow : suspects) {
-    const LinkEnd end = fuller_end_of(*flow, suspects, summary);
-    if (end.bytes_per_second < slow_below * usual_of_ends &&
-        end.busy >= std::max(least_busy, least_part_of_calls * summary.mean_time_in_calls()))
-      slow.push_back(flow);
-  }
-  return slow;
-}
-
-std::set<int> other_hosts_of(int host, const Flows& flows) {
-  std::set<int> others;
-  for (const NetFlow* flow : flows) {
-    if (flow->from_host == host) others.insert(flow->to_host);
-    if (flow->to_host == host) others.insert(flow->from_host);
-  }
-  return others;
-}
-
-// Takes the flows that the link explains out of the list: those of the host with most slow ways, or else the first.
-SlowLink take_slowest_link(const JobStatus& status, Flows& flows, double usual) {
-  const NetFlow* first = flows.front();
-  int host = first->from_host;
-  for (const NetFlow* flow : flows) {
-    for (const int end : {flow->from_host, flow->to_host}) {
-      if (other_hosts_of(end, flows).size() <= other_hosts_of(host, flows).size()) continue;
-      host = end;
-      first = flow;
-    }
-  }
-  const bool is_sender = first->from_host == host;
-  const LinkEnd end = end_of(*first, is_sender ? &NetFlow::from_host : &NetFlow::to_host, flows, status.summary);
-  SlowLink link{status.host_of(is_sender ? first->from : first->to),
-                other_hosts_of(host, flows).size() > 1 ? "" : status.host_of(is_sender ? first->to : first->from),
-                first->interface,
-                end.bytes_per_second,
-                usual,
-                end.busy};
-  std::erase_if(flows, [&](const NetFlow* flow) { return flow->from_host == host || flow->to_host == host; });
   link.sentence = fmt::format(
-      "The link {} ({}) is slow. It was busy for {} of {} and carried {}, where the others carry {}.",
+      "The link {} ({}) is slow. It was busy for {} of {}. Messages crossed it at {}, and the other links at {}.",
       link.other_host.empty() ? "of " + link.host : fmt::format("between {} and {}", link.host, link.other_host),
       link.interface, format_percent(link.busy), describe_window(status.summary),
-      format_bit_rate(link.bytes_per_second), format_bit_rate(usual));
-  return link;
+      format_bit_rate(link.bytes_per_second), format_bit_rate(link.usual_bytes_per_second));
+}
+
+std::set<Suspect> suspects_among(const std::vector<NetFlow>& flows) {
+  std::set<Suspect> suspects;
+  for (const NetFlow& flow : flows) {
+    for (const bool both_ways : {false, true}) {
+      suspects.insert({flow.from_host, flow.interface, flow.kind(), true, both_ways});
+      suspects.insert({flow.to_host, flow.interface, flow.kind(), both_ways, true});
+    }
+  }
+  return suspects;
 }
 
 }  // namespace
 
 std::vector<SlowLink> find_slow_links(const JobStatus& status) {
   const Summary& summary = status.summary;
-  const double usual = std::max(summary.rates_of_flows.quantile(usual_quantile), summary.rates_of_ends.quantile(0.5));
+  std::vector<NetFlow> flows = summary.flows;
+  std::map<std::string, FlowTotal> totals = summary.flow_totals;
   std::vector<SlowLink> links;
-  for (Flows flows = find_slow_flows(summary, usual); !flows.empty() && links.size() < most_links_named;)
-    links.push_back(take_slowest_link(status, flows, usual));
+  while (links.size() < most_links_named) {
+    std::optional<std::pair<Suspect, SlowLink>> slowest;
+    double least_ratio = slow_below;
+    for (const Suspect& suspect : suspects_among(flows)) {
+      const FlowTotal own = total_of(suspect, flows), all = totals[suspect.kind];
+      const double busy = busy_time_of(suspect, flows, summary);
+      if (own.flows >= all.flows || own.busy >= all.busy ||
+          busy < std::max(least_busy, least_part_of_calls * summary.mean_time_in_calls()))
+        continue;
+      // The root of a tree shares its link among more flows than most ranks do.
+      const auto flows_an_end = [](const FlowTotal& t) { return static_cast<double>(t.flows) / static_cast<double>(t.ends); };
+      const double usual = rate_of(all.without(own));
+      const double ratio = rate_of(own) * std::max(flows_an_end(own) / flows_an_end(all), 1.0) / usual;
+      if (!(ratio < least_ratio)) continue;
+      least_ratio = ratio;
+      slowest.emplace(suspect, SlowLink{.interface = suspect.interface,
+                                        .bytes_per_second = rate_of(own),
+                                        .usual_bytes_per_second = usual,
+                                        .busy = busy});
+    }
+    if (!slowest) break;
+    const Suspect& suspect = slowest->first;
+    describe(links.emplace_back(slowest->second), suspect, flows, status);
+    const Suspect whole_link{suspect.host, suspect.interface, suspect.kind, true, true};
+    totals[suspect.kind] = totals[suspect.kind].without(total_of(whole_link, flows));
+    std::erase_if(flows, [&](const NetFlow& flow) { return whole_link.has(flow); });
+  }
   return links;
 }
 
 std::optional<std::string> describe_busy_network(const Summary& summary) {
-  Flows flows;
-  for (const NetFlow& flow : summary.flows) flows.push_back(&flow);
-  if (flows.empty()) return {};
-  const LinkEnd end = fuller_end_of(*flows.front(), flows, summary);
-  if (end.busy < std::max(0.1, summary.mean_time_in_calls() / 2)) return {};
+  double most_busy = 0, rate = 0;
+  for (const Suspect& link : suspects_among(summary.flows)) {
+    const double busy = busy_time_of(link, summary.flows, summary);
+    if ((link.has_incoming && link.has_outgoing) || busy <= most_busy) continue;
+    most_busy = busy;
+    rate = static_cast<double>(total_of(link, summary.flows).bytes_per_second) / busy;
+  }
+  if (most_busy < std::max(0.1, summary.mean_time_in_calls() / 2)) return {};
   return fmt::format("The network sets the pace of the calls. The busiest link was busy for {} of {}, at {}.",
-                     format_percent(end.busy), describe_window(summary), format_bit_rate(end.bytes_per_second));
+                     format_percent(most_busy), describe_window(summary), format_bit_rate(rate));
 }
 
 }  // namespace tutti

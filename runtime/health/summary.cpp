@@ -3,14 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "support/text.h"
 
 namespace tutti {
 namespace {
-
-constexpr double buckets_per_octave = 8;
 
 template <typename T>
 void append_to(std::vector<T>& list, const std::vector<T>& more) {
@@ -128,25 +125,6 @@ std::vector<int> GroupSummary::absent_members() const {
   return absent;
 }
 
-void RateHistogram::add(uint64_t bytes_per_second, uint64_t weight) {
-  const double octaves = std::log2(static_cast<double>(bytes_per_second) + 1);
-  weights[static_cast<uint16_t>(std::lround(octaves * buckets_per_octave))] += weight;
-}
-
-void RateHistogram::merge(const RateHistogram& other) {
-  for (const auto& [bucket, weight] : other.weights) weights[bucket] += weight;
-}
-
-double RateHistogram::quantile(double fraction) const {
-  double all = 0, below = 0;
-  for (const auto& [bucket, weight] : weights) all += static_cast<double>(weight);
-  for (const auto& [bucket, weight] : weights) {
-    below += static_cast<double>(weight);
-    if (below >= fraction * all) return std::exp2(bucket / buckets_per_octave);
-  }
-  return 0;
-}
-
 void Summary::merge(const Summary& other) {
   window_ms = std::max(window_ms, other.window_ms);
   answered += other.answered;
@@ -160,15 +138,14 @@ void Summary::merge(const Summary& other) {
   append_to(rows, other.rows);
   for (const auto& [id, group] : other.groups) groups[id].merge(group);
   append_to(flows, other.flows);
-  rates_of_flows.merge(other.rates_of_flows);
-  rates_of_ends.merge(other.rates_of_ends);
+  for (const auto& [kind, more] : other.flow_totals) flow_totals[kind] = flow_totals[kind].with(more);
   prune();
 }
 
 void Summary::prune() {
   keep_first(rows, most_rows, [](const RankRow& row) { return std::pair(row.in_calls, row.rank); });
   keep_first(flows, most_flows, [](const NetFlow& flow) {
-    return std::tuple(~flow.busy, flow.from, flow.to, std::string_view(flow.interface), flow.bytes);
+    return std::tuple(~flow.busy, flow.from, flow.to, std::string_view(flow.interface), flow.bytes_per_second);
   });
 
   std::vector<decltype(dullness_of(0, {}))> whole;

@@ -1,4 +1,4 @@
-// What some ranks have done lately, in a size that does not grow with their number: sums, histograms and the few
+// What some ranks have done lately, in a size that does not grow with their number: sums, and the few
 // extremes that could be a cause. Summaries of different ranks merge, in any order. Plain data; ranks are the world's.
 //
 // Only a group that has members both inside and outside a summary must be kept in it whatever it looks like.
@@ -114,27 +114,37 @@ struct NetFlow {
   int to = 0;
   int from_host = 0;
   int to_host = 0;
-  std::string interface;  // As the end that timed it calls its own.
-  uint64_t bytes = 0;
-  uint64_t messages = 0;
+  std::string interface;  // The receiver's.
+  bool is_one_of_several_rails = false;
   uint32_t busy = 0;              // A share.
   uint64_t bytes_per_second = 0;  // While it was busy.
 
   static auto fields(auto& self) {
-    return std::tie(self.from, self.to, self.from_host, self.to_host, self.interface, self.bytes, self.messages,
+    return std::tie(self.from, self.to, self.from_host, self.to_host, self.interface, self.is_one_of_several_rails,
                     self.busy, self.bytes_per_second);
   }
+  // Flows of one kind should be equally fast. A host's rails may differ by design, but then on all hosts alike.
+  std::string kind() const { return is_one_of_several_rails ? interface : ""; }
 };
 
-// Good to 5%.
-struct RateHistogram {
-  std::map<uint16_t, uint64_t> weights;
+struct FlowTotal {
+  uint64_t flows = 0;
+  uint64_t ends = 0;              // A rank's interface is one end of all its flows in one direction.
+  uint64_t busy = 0;              // A sum of shares.
+  uint64_t bytes_per_second = 0;  // Over all of the time.
 
-  static auto fields(auto& self) { return std::tie(self.weights); }
-  void add(uint64_t bytes_per_second, uint64_t weight);
-  void merge(const RateHistogram& other);
-  // 0 where it is empty.
-  double quantile(double fraction) const;
+  void add(const NetFlow& flow) {
+    ++flows;
+    busy += flow.busy;
+    bytes_per_second += static_cast<uint64_t>(static_cast<double>(flow.bytes_per_second) * Share::fraction(flow.busy));
+  }
+  FlowTotal with(const FlowTotal& more) const {
+    return {flows + more.flows, ends + more.ends, busy + more.busy, bytes_per_second + more.bytes_per_second};
+  }
+  // Its ends are of either direction, so they are left as they are.
+  FlowTotal without(const FlowTotal& part) const {
+    return {flows - part.flows, ends, busy - part.busy, bytes_per_second - part.bytes_per_second};
+  }
 };
 
 struct Summary {
@@ -160,13 +170,12 @@ struct Summary {
   std::map<uint64_t, GroupSummary> groups;
 
   std::vector<NetFlow> flows;  // The busiest, in that order.
-  RateHistogram rates_of_flows;
-  RateHistogram rates_of_ends;  // The sum of a rank's flows over one interface.
+  std::map<std::string, FlowTotal> flow_totals;  // By the flows' kind.
 
   static auto fields(auto& self) {
     return std::tie(self.window_ms, self.answered, self.states, self.in_calls, self.calls, self.sent_bytes,
                     self.resent_bytes, self.failovers, self.ranks_by_time_in_calls, self.rows, self.groups, self.flows,
-                    self.rates_of_flows, self.rates_of_ends);
+                    self.flow_totals);
   }
   void merge(const Summary& other);
   // Drops what cannot matter any more. Merging does it too.

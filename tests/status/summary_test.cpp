@@ -50,10 +50,10 @@ struct DescribedJob {
     const int next = (rank + 8) % size;
     const double slowdown = rank / 8 == slow_host || next / 8 == slow_host ? 4 : 1;
     const auto rate = static_cast<uint64_t>((12e9 + 1e9 * jitter) / slowdown);
-    summary.flows = {{rank, next, rank / 8, next / 8, "mlx5_" + std::to_string(rank % 8), 1 << 30, 2048,
+    summary.flows = {{rank, next, rank / 8, next / 8, "mlx5_" + std::to_string(rank % 8), false,
                       share(call_ms / 4 * slowdown), rate}};
-    summary.rates_of_flows.add(rate, 1 << 30);
-    summary.rates_of_ends.add(rate, 1);
+    summary.flow_totals[""] = {.ends = 1};
+    summary.flow_totals[""].add(summary.flows[0]);
     return summary;
   }
 
@@ -112,19 +112,18 @@ TEST(Summary, ListsRanksAsRangesWhileTheyAreFew) {
   EXPECT_EQ(ranks.describe(), "50 ranks (0-2,6,10,12,14,16,18,20,...)");
 }
 
-// The root of a tree sends to three at once, so each of those flows has a third of the rate.
+// One rank receives from three at once, so each of those flows has a third of the rate. Six others work in pairs.
 TEST(Summary, DoesNotTakeALinkThatIsSharedForASlowOne) {
   const auto with_root_at = [](uint64_t rate) {
-    JobStatus status{.size = 4, .summary = {.window_ms = 10'000, .answered = 4, .in_calls = 4 * 600'000}};
-    status.host_names = {{0, "root"}, {1, "a"}, {2, "b"}, {3, "c"}};
+    JobStatus status{.size = 10, .summary = {.window_ms = 10'000, .answered = 10, .in_calls = 10 * 600'000}};
+    status.host_names = {{0, "root"}};
     Summary& summary = status.summary;
-    for (int leaf = 1; leaf < 4; ++leaf) {
-      summary.flows.push_back({0, leaf, 0, leaf, "eth0", 1 << 30, 2048, 500'000, rate / 3});
-      summary.flows.push_back({leaf, 0, leaf, 0, "eth0", 1 << 30, 2048, 100'000, 120'000'000});
-      summary.rates_of_ends.add(120'000'000, 1);
+    for (int from = 1; from < 10; ++from) {
+      const int to = from < 4 ? 0 : from ^ 1;
+      summary.flows.push_back({from, to, from, to, "eth0", false, 500'000, to == 0 ? rate / 3 : 120'000'000});
+      summary.flow_totals[""].add(summary.flows.back());
     }
-    summary.rates_of_ends.add(rate, 1);
-    for (const NetFlow& flow : summary.flows) summary.rates_of_flows.add(flow.bytes_per_second, flow.bytes);
+    summary.flow_totals[""].ends = 7;
     return status::findings_of(status);
   };
   EXPECT_THAT(with_root_at(120'000'000), IsEmpty());

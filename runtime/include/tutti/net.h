@@ -80,8 +80,6 @@ typedef struct {
   uint64_t sent_bytes;
   uint64_t received_bytes;
   uint64_t resent_bytes; /* Those that the network lost, where that is known. */
-  /* The time that the sent bytes took, without waits for the receiver. With 0, the runtime times long receives. */
-  uint64_t busy_ns;
 } tutti_net_traffic_t;
 
 /* Reduction inside the network, among one member on each host. Types and operators are those of tutti.h. Calls on one

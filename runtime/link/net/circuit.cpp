@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "link/net/encrypted_endpoint.h"
 #include "support/checksum.h"
 
 namespace tutti::net {
@@ -20,6 +21,8 @@ constexpr size_t most_stored_bytes = 128 << 10;
 constexpr size_t acknowledgements_per_filling = 4;
 // A shorter message's time is mostly latency.
 constexpr size_t least_timed_bytes = 32 << 10;
+// So many of a call's first bytes may pass in one burst, which says nothing of the link's rate.
+constexpr size_t burst_bytes = 256 << 10;
 
 uint64_t checksum_of_header(const SliceHeader& header, Circuit::Number number, size_t payload_bytes) {
   return checksum(&header, offsetof(SliceHeader, header_check), number * 2 * most_slice_bytes + payload_bytes);
@@ -78,7 +81,6 @@ const ConnectionTraffic& Circuit::read_traffic() {
   if (connection_ == nullptr || is_disconnecting_ || !counts_traffic(api_)) return traffic_;
   constexpr int most = ConnectionTraffic::most_rails;
   traffic_.rail_count = std::clamp(api_.traffic(connection_, traffic_.rails.data(), most), 0, most);
-  is_timed_by_plugin_ |= traffic_.rail_count != 0 && traffic_.rails[0].busy_ns != 0;
   return traffic_;
 }
 
@@ -103,7 +105,6 @@ bool Circuit::post(SliceHeader header, const Payload& payload, Number number, tu
   }
   if (!succeeded(api_.isend(connection_, &header, payload.data, payload.bytes, payload.memory, &request))) return false;
   traffic_.sent_bytes += payload.bytes;
-  traffic_.sent_messages += payload.bytes != 0 ? 1 : 0;
   return true;
 }
 
@@ -232,6 +233,7 @@ bool Circuit::peek(Arrival& arrival) {
       return false;
     }
   }
+  landing_watch_.note_dry();
   return false;
 }
 
@@ -249,8 +251,26 @@ void Circuit::check_head(const Arrival& arrival) {
   if (!is_plausible(header, message.bytes) || (number == 0 && header.channel > posted_))
     lose({TUTTI_ERROR_NETWORK, "it sent a garbled header"});
   if (header.wants_acknowledgement != 0) to_acknowledge_ = std::max(to_acknowledge_, number);
-  traffic_.received_bytes += message.bytes;
+  if (message.bytes != 0) count_head(arrival);
   is_head_checked_ = true;
+}
+
+void Circuit::count_head(const Arrival& arrival) {
+  const size_t bytes = arrival.message.bytes;
+  traffic_.received_bytes += bytes;
+  // The signature of a GPU's slice does not tell its call, so those count as one.
+  const ChannelId channel = arrival.header.channel;
+  const std::pair call(channel, lane_of(channel) == Lane::gpu ? 0 : arrival.header.signature.sequence);
+  if (std::exchange(arriving_call_, call) != call) bytes_of_arriving_call_ = 0;
+  is_head_worth_timing_ = bytes >= least_timed_bytes && bytes_of_arriving_call_ >= burst_bytes;
+  bytes_of_arriving_call_ += bytes;
+  if (is_head_worth_timing_ && plugin_.is_encrypted()) count_time(bytes, landing_time_of_shown(connection_));
+}
+
+void Circuit::count_time(size_t bytes, std::optional<Duration> time) {
+  if (!time) return;
+  traffic_.timed_bytes += bytes;
+  traffic_.time += *time;
 }
 
 void Circuit::check_payload(const void* data, size_t bytes, uint32_t expected) {
@@ -279,10 +299,8 @@ void Circuit::release() {
 bool Circuit::start_landing(Landing& landing, const Arrival& arrival) {
   if (landing.to == nullptr && !bin_) bin_ = slice_buffers_.borrow();
   void* to = landing.to != nullptr ? landing.to : bin_.get();
-  landing.is_timed =
-      !is_timed_by_plugin_ && arrival.message.data == nullptr && arrival.message.bytes >= least_timed_bytes;
-  if (landing.is_timed && (arrived_ == consumed_ || !landings_[consumed_ - arrived_ - 1].is_timed))
-    traffic_.begin_landing();
+  landing.is_timed = landing_watch_.take_dryness() && is_head_worth_timing_ && arrival.message.data == nullptr;
+  if (landing.is_timed && arrived_ == consumed_) landing_watch_.begin();
   if (!succeeded(api_.irecv(connection_, to, landing.memory, &landing.request))) return false;
   landing.bytes = arrival.message.bytes;
   landing.expected_check = heads_check_;
@@ -311,10 +329,12 @@ bool Circuit::take_repeat(const Arrival& arrival) {
 void Circuit::reap_landings() {
   while (arrived_ < consumed_) {
     Landing& landing = landings_.front();
-    const bool has_landed = has_finished(landing.request);
-    if (landing.is_timed) traffic_.look_at_landing(has_landed ? landing.bytes : 0);
-    if (!has_landed) break;
-    landing.is_timed = false;
+    if (!has_finished(landing.request)) {
+      landing_watch_.note_dry();
+      if (landing.is_timed) landing_watch_.look();
+      break;
+    }
+    if (std::exchange(landing.is_timed, false)) count_time(landing.bytes, landing_watch_.end());
     if (landing.to != nullptr && landing.expected_check)
       check_payload(landing.to, landing.bytes, *landing.expected_check);
     if (!landing.to_flush.empty() && !landing.is_flushing) {
@@ -324,6 +344,7 @@ void Circuit::reap_landings() {
     }
     landings_.pop_front();
     ++arrived_;
+    if (!landings_.empty() && landings_.front().is_timed) landing_watch_.begin();
   }
   if (landings_.empty()) bin_.reset();
 }

@@ -9,6 +9,7 @@
 
 #include <boost/circular_buffer.hpp>
 
+#include "link/net/landing_watch.h"
 #include "link/net/plugin.h"
 #include "link/net/slice_header.h"
 #include "link/net/traffic.h"
@@ -147,6 +148,8 @@ class Circuit {
   void forget_acknowledged();
 
   void check_head(const Arrival& arrival);
+  void count_head(const Arrival& arrival);
+  void count_time(size_t bytes, std::optional<Duration> time);
   void check_payload(const void* data, size_t bytes, uint32_t expected);
   bool start_landing(Landing& landing, const Arrival& arrival);
   bool take_repeat(const Arrival& arrival);
@@ -163,8 +166,11 @@ class Circuit {
   tutti_net_connection_t* connection_ = nullptr;
   bool is_up_ = false;
   bool is_disconnecting_ = false;
-  bool is_timed_by_plugin_ = false;
   ConnectionTraffic traffic_;
+  LandingWatch landing_watch_;
+  std::pair<ChannelId, uint64_t> arriving_call_;
+  size_t bytes_of_arriving_call_ = 0;
+  bool is_head_worth_timing_ = false;
 
   boost::circular_buffer<Sent> sent_;
   Number forgotten_ = 0;

@@ -144,7 +144,8 @@ void EncryptedConnection::fetch() {
   if (shown_ || end_ != TUTTI_NET_AGAIN) return;
   if (!landing_.buffer) {
     tutti_net_message_t message{};
-    if (!succeeded(plugin_.probe(connection_, &message))) return;
+    if (!succeeded(plugin_.probe(connection_, &message))) return landing_watch_.note_dry();
+    landing_time_.reset();
     const bool is_empty = message.bytes == Cipher::overhead_bytes;
     if (!is_empty && (message.bytes <= overhead_bytes || message.bytes > most_payload_bytes + overhead_bytes))
       return end_with(damage);
@@ -157,10 +158,16 @@ void EncryptedConnection::fetch() {
       return;
     }
     BufferPool::Lease buffer = buffers_.borrow();
+    is_landing_timed_ = landing_watch_.take_dryness();
+    landing_watch_.begin();
     if (!succeeded(plugin_.irecv(connection_, buffer.get(), nullptr, &landing_.request))) return;
     landing_.buffer = std::move(buffer);
   }
-  if (landing_.request != nullptr && !succeeded(plugin_.test(connection_, landing_.request))) return;
+  if (landing_.request != nullptr && !succeeded(plugin_.test(connection_, landing_.request))) {
+    landing_watch_.note_dry();
+    return landing_watch_.look();
+  }
+  if (is_landing_timed_) landing_time_ = landing_watch_.end();
   show(std::exchange(landing_, {}).buffer.get());
 }
 

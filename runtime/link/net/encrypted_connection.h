@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 
+#include "link/net/landing_watch.h"
 #include "support/buffer_pool.h"
 #include "support/cipher.h"
 
@@ -46,6 +47,7 @@ class EncryptedConnection {
   Status arm(int* fd, short* events);
   Status review();
   int traffic(tutti_net_traffic_t* out, int capacity) { return plugin_.traffic(connection_, out, capacity); }
+  std::optional<Duration> landing_time_of_shown() const { return landing_time_; }
 
  private:
   struct InFlight {
@@ -84,6 +86,9 @@ class EncryptedConnection {
   std::array<std::byte, TUTTI_NET_HEADER_BYTES + Cipher::overhead_bytes> encrypted_header_{};
   size_t arriving_bytes_ = 0;  // Of the payload, once it is decrypted.
   InFlight landing_;
+  LandingWatch landing_watch_;
+  bool is_landing_timed_ = false;
+  std::optional<Duration> landing_time_;
   std::optional<Shown> shown_;
 };
 

@@ -131,6 +131,10 @@ OpenEndpoint encrypt_endpoint(const OpenEndpoint& plugin, const Secret& secret) 
   return {&own->table, reinterpret_cast<tutti_net_endpoint_t*>(own)};
 }
 
+std::optional<Duration> landing_time_of_shown(tutti_net_connection_t* connection) {
+  return unwrap(connection).landing_time_of_shown();
+}
+
 bool tells_of_damage(const char* reason) {
   return reason != nullptr && std::strcmp(reason, EncryptedConnection::damage) == 0;
 }

@@ -4,6 +4,9 @@
 
 #include <tutti/net.h>
 
+#include <optional>
+
+#include "support/clock.h"
 #include "support/secret.h"
 
 namespace tutti::net {
@@ -15,6 +18,9 @@ struct OpenEndpoint {
 
 // Closing the result closes the plugin's endpoint too, and ends the table's life.
 OpenEndpoint encrypt_endpoint(const OpenEndpoint& plugin, const Secret& secret);
+
+// As LandingWatch gives it, for the message that such a connection shows.
+std::optional<Duration> landing_time_of_shown(tutti_net_connection_t* connection);
 
 // Whether a table's last_error() tells of a message that did not decrypt.
 bool tells_of_damage(const char* reason);

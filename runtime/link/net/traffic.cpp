@@ -6,33 +6,10 @@
 namespace tutti::net {
 namespace {
 
-// A waiting thread sleeps for 20 ms at most.
-constexpr Duration longest_gap_between_looks = 25ms;
-
 // A host with more interfaces than a set has bits misses some failovers.
 uint64_t set_of(size_t place) { return place < 64 ? uint64_t{1} << place : 0; }
 
 }  // namespace
-
-void ConnectionTraffic::begin_landing() {
-  last_look_ = Clock::now();
-  of_this_landing_ = {};
-  was_left_alone_ = false;
-}
-
-void ConnectionTraffic::look_at_landing(size_t landed_bytes) {
-  const Instant now = Clock::now();
-  const Duration gap = now - std::exchange(last_look_, now);
-  of_this_landing_ += gap;
-  was_left_alone_ |= gap > longest_gap_between_looks;
-  if (landed_bytes == 0) return;
-  if (!std::exchange(was_left_alone_, false)) {
-    timed_bytes += landed_bytes;
-    ++timed_messages;
-    landing_time += of_this_landing_;
-  }
-  of_this_landing_ = {};
-}
 
 void PeerTraffic::update(uint32_t connection, const ConnectionTraffic& traffic, const std::string& device) {
   const tutti_net_traffic_t whole{device.c_str(), traffic.sent_bytes, traffic.received_bytes};
@@ -40,7 +17,7 @@ void PeerTraffic::update(uint32_t connection, const ConnectionTraffic& traffic, 
                                              : std::span(traffic.rails.data(), static_cast<size_t>(traffic.rail_count));
   const bool is_new = connection != connection_;
   if (is_new) before_ = totals_;
-  uint64_t all_received = 1;
+  uint64_t all_received = 0;
   for (const tutti_net_traffic_t& rail : rails) all_received += rail.received_bytes;
 
   std::vector<Traffic> totals = before_;
@@ -52,17 +29,9 @@ void PeerTraffic::update(uint32_t connection, const ConnectionTraffic& traffic, 
     total->sent_bytes += rail.sent_bytes;
     total->received_bytes += rail.received_bytes;
     total->resent_bytes += rail.resent_bytes + (&rail == rails.data() ? traffic.resent_bytes : 0);
-    total->are_sends_timed |= rail.busy_ns != 0;
-    if (total->are_sends_timed) {
-      total->timed_bytes += rail.sent_bytes;
-      total->timed_messages += traffic.sent_messages;
-      total->busy_time += Duration(rail.busy_ns);
-    } else {
-      const double share = static_cast<double>(rail.received_bytes) / static_cast<double>(all_received);
-      total->timed_bytes += static_cast<uint64_t>(static_cast<double>(traffic.timed_bytes) * share);
-      total->timed_messages += traffic.timed_messages;
-      total->busy_time += traffic.landing_time;
-    }
+    total->bytes_of_all_rails += all_received;
+    total->timed_bytes += traffic.timed_bytes;
+    total->time += traffic.time;
   }
   // Leaving a stand-in for the usual way again is no failover.
   for (size_t place = 0; is_new && place < before_.size(); ++place) {

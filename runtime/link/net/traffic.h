@@ -1,4 +1,4 @@
-// What the connections to one peer have carried, for each interface or adapter. Their owner's lock guards both classes.
+// What the connections to one peer have carried, for each interface or adapter. Their owner's lock guards all of this.
 #pragma once
 
 #include <tutti/net.h>
@@ -12,8 +12,7 @@
 namespace tutti::net {
 
 // Of one connection. It needs no memory.
-class ConnectionTraffic {
- public:
+struct ConnectionTraffic {
   static constexpr int most_rails = 16;
 
   int rail_count = 0;  // As the plugin has last told.
@@ -23,21 +22,9 @@ class ConnectionTraffic {
   uint64_t sent_bytes = 0;
   uint64_t received_bytes = 0;
   uint64_t resent_bytes = 0;
-  uint64_t sent_messages = 0;
-
-  // For a plugin that does not time its sends. A receive of a long message begins when its header has come, so it waits
-  // for the network alone, as long as this rank keeps looking.
+  // Of the received ones, those whose time on the link is known.
   uint64_t timed_bytes = 0;
-  uint64_t timed_messages = 0;
-  Duration landing_time{};
-  void begin_landing();
-  // `landed_bytes` is 0 unless the oldest landing has ended.
-  void look_at_landing(size_t landed_bytes);
-
- private:
-  Instant last_look_{};
-  Duration of_this_landing_{};
-  bool was_left_alone_ = false;
+  Duration time{};
 };
 
 struct Traffic {
@@ -48,11 +35,10 @@ struct Traffic {
   uint64_t received_bytes = 0;
   uint64_t resent_bytes = 0;
   uint64_t failovers = 0;
-  // Those of one direction whose time on the link is known.
-  bool are_sends_timed = false;
+  // Those of the whole connections that this interface was part of.
+  uint64_t bytes_of_all_rails = 0;
   uint64_t timed_bytes = 0;
-  uint64_t timed_messages = 0;
-  Duration busy_time{};
+  Duration time{};
 };
 
 // Over one connection after another.
