@@ -1,4 +1,4 @@
-// A rank's report as a JSON file, written when one of its groups fails. docs/health.md describes the format.
+// A rank's report as a JSON file, written when one of its groups fails. docs/reference/status.md describes the format.
 #pragma once
 
 #include <string>

@@ -18,8 +18,8 @@ std::vector<net::Traffic> traffic_between(const std::vector<net::Traffic>& then,
       if (old.is_for_gpu != traffic.is_for_gpu || old.interface != traffic.interface) continue;
       const auto subtract = [&](auto member) { traffic.*member -= std::min(traffic.*member, old.*member); };
       using T = net::Traffic;
-      for (const auto member :
-           {&T::sent_bytes, &T::received_bytes, &T::resent_bytes, &T::failovers, &T::bytes_of_all_rails, &T::timed_bytes})
+      for (const auto member : {&T::sent_bytes, &T::received_bytes, &T::resent_bytes, &T::failovers,
+                                &T::bytes_of_all_rails, &T::timed_bytes})
         subtract(member);
       subtract(&T::time);
     }
@@ -180,7 +180,7 @@ Summary Meter::summarize(const RankReport& report, Duration window) {
 
 void Meter::add_traffic(Summary& summary, const Reading& then, const Reading& now) const {
   RankRow& row = summary.rows.front();
-  std::set<std::pair<std::string, std::string>> ends;
+  std::set<std::pair<std::string, std::string>> receivers;
   for (const net::Traffic& traffic : traffic_between(then.traffic, now.traffic)) {
     row.sent_bytes += traffic.sent_bytes;
     row.received_bytes += traffic.received_bytes;
@@ -192,14 +192,16 @@ void Meter::add_traffic(Summary& summary, const Reading& then, const Reading& no
       continue;
     // The rails of a connection are busy together, each with the share that it can carry.
     const auto all = static_cast<double>(std::max(traffic.bytes_of_all_rails, traffic.received_bytes));
-    const auto busy = std::chrono::duration_cast<Duration>(traffic.time * (all / static_cast<double>(traffic.timed_bytes)));
+    const auto busy =
+        std::chrono::duration_cast<Duration>(traffic.time * (all / static_cast<double>(traffic.timed_bytes)));
     const auto rate = static_cast<uint64_t>(static_cast<double>(traffic.received_bytes) / to_seconds(busy));
     const NetFlow& flow = summary.flows.emplace_back(
-        NetFlow{traffic.world_rank, roster_.own_rank, roster_.of(traffic.world_rank).host, roster_.of(roster_.own_rank).host,
-         traffic.interface, traffic.received_bytes < traffic.bytes_of_all_rails, Share::of(busy, now.time - then.time), rate});
+        NetFlow{traffic.world_rank, roster_.own_rank, roster_.of(traffic.world_rank).host,
+                roster_.of(roster_.own_rank).host, traffic.interface,
+                traffic.received_bytes < traffic.bytes_of_all_rails, Share::of(busy, now.time - then.time), rate});
     FlowTotal& total = summary.flow_totals[flow.kind()];
     total.add(flow);
-    total.ends += ends.emplace(flow.kind(), flow.interface).second ? 1 : 0;
+    total.receivers += receivers.emplace(flow.kind(), flow.interface).second ? 1 : 0;
   }
 }
 

@@ -13,8 +13,8 @@ namespace {
 
 constexpr size_t most_links_named = 4;
 constexpr double slow_below = 0.45;
-// Of the time in calls, and of all time.
-constexpr double least_part_of_calls = 0.25, least_busy = 0.02;
+// A link matters only if it is busy for so much of all time, of the time in calls, and of a slower link's time.
+constexpr double least_busy = 0.02, least_part_of_calls = 0.33, least_part_of_the_slowest = 0.75;
 
 // The flows that leave a host's interface, enter it, or both.
 struct Suspect {
@@ -27,7 +27,8 @@ struct Suspect {
   auto operator<=>(const Suspect&) const = default;
   bool sends(const NetFlow& flow) const { return has_outgoing && flow.from_host == host; }
   bool has(const NetFlow& flow) const {
-    return (sends(flow) || (has_incoming && flow.to_host == host)) && flow.interface == interface && flow.kind() == kind;
+    return (sends(flow) || (has_incoming && flow.to_host == host)) && flow.interface == interface &&
+           flow.kind() == kind;
   }
 };
 
@@ -37,14 +38,21 @@ double rate_of(const FlowTotal& total) {
 
 FlowTotal total_of(const Suspect& suspect, const std::vector<NetFlow>& flows) {
   FlowTotal total;
-  std::set<std::pair<int, bool>> ends;
   for (const NetFlow& flow : flows) {
-    if (!suspect.has(flow)) continue;
-    total.add(flow);
-    ends.emplace(suspect.sends(flow) ? flow.from : flow.to, suspect.sends(flow));
+    if (suspect.has(flow)) total.add(flow);
   }
-  total.ends = ends.size();
   return total;
+}
+
+// Among how many flows its fuller end is divided, as at the root of a tree. One that is much faster takes no share.
+double sharers_of(const NetFlow& flow, const std::vector<NetFlow>& flows) {
+  int at_sender = 0, at_receiver = 0;
+  for (const NetFlow& other : flows) {
+    if (other.interface != flow.interface || other.bytes_per_second > 2 * flow.bytes_per_second) continue;
+    at_sender += other.from == flow.from ? 1 : 0;
+    at_receiver += other.to == flow.to ? 1 : 0;
+  }
+  return std::max(at_sender, at_receiver);
 }
 
 // Flows may run together or in turn. Those of a link that sets the pace fill the calls' time between them.
@@ -87,39 +95,59 @@ std::set<Suspect> suspects_among(const std::vector<NetFlow>& flows) {
   return suspects;
 }
 
+struct Finding {
+  Suspect suspect;
+  SlowLink link;
+};
+
+std::optional<Finding> find_slowest(const std::vector<NetFlow>& flows, std::map<std::string, FlowTotal>& totals,
+                                    const Summary& summary, double least_to_matter) {
+  std::optional<Finding> slowest;
+  double least_ratio = slow_below;
+  for (const Suspect& suspect : suspects_among(flows)) {
+    const FlowTotal own = total_of(suspect, flows), all = totals[suspect.kind];
+    const double busy = busy_time_of(suspect, flows, summary);
+    if (own.flows >= all.flows || own.busy >= all.busy || busy < least_to_matter) continue;
+    double sharers = 0;
+    for (const NetFlow& flow : flows) sharers += suspect.has(flow) ? sharers_of(flow, flows) : 0;
+    const double usual_sharers = static_cast<double>(all.flows) / static_cast<double>(all.receivers);
+    const double sharing = std::max(sharers / static_cast<double>(own.flows) / usual_sharers, 1.0);
+    const double usual = rate_of(all.without(own));
+    if (rate_of(own) * sharing >= least_ratio * usual) continue;
+    least_ratio = rate_of(own) * sharing / usual;
+    slowest = {suspect, {"", "", suspect.interface, rate_of(own), usual, busy}};
+  }
+  return slowest;
+}
+
+// A late rank sends at once what the others have spread out, so its link may be the only one that is ever full.
+bool is_due_to(const std::vector<LateRanks>& all_late, const Suspect& suspect, const std::vector<NetFlow>& flows) {
+  const auto is_late = [&](int rank) {
+    return std::ranges::any_of(all_late,
+                               [&](const LateRanks& late) { return std::ranges::count(late.ranks, rank) != 0; });
+  };
+  return std::ranges::all_of(
+      flows, [&](const NetFlow& flow) { return !suspect.has(flow) || is_late(flow.from) || is_late(flow.to); });
+}
+
 }  // namespace
 
 std::vector<SlowLink> find_slow_links(const JobStatus& status) {
   const Summary& summary = status.summary;
+  const std::vector<LateRanks> late = find_late_ranks(status);
   std::vector<NetFlow> flows = summary.flows;
   std::map<std::string, FlowTotal> totals = summary.flow_totals;
+  double least_to_matter = std::max(least_busy, least_part_of_calls * summary.mean_time_in_calls());
   std::vector<SlowLink> links;
   while (links.size() < most_links_named) {
-    std::optional<std::pair<Suspect, SlowLink>> slowest;
-    double least_ratio = slow_below;
-    for (const Suspect& suspect : suspects_among(flows)) {
-      const FlowTotal own = total_of(suspect, flows), all = totals[suspect.kind];
-      const double busy = busy_time_of(suspect, flows, summary);
-      if (own.flows >= all.flows || own.busy >= all.busy ||
-          busy < std::max(least_busy, least_part_of_calls * summary.mean_time_in_calls()))
-        continue;
-      // The root of a tree shares its link among more flows than most ranks do.
-      const auto flows_an_end = [](const FlowTotal& t) { return static_cast<double>(t.flows) / static_cast<double>(t.ends); };
-      const double usual = rate_of(all.without(own));
-      const double ratio = rate_of(own) * std::max(flows_an_end(own) / flows_an_end(all), 1.0) / usual;
-      if (!(ratio < least_ratio)) continue;
-      least_ratio = ratio;
-      slowest.emplace(suspect, SlowLink{.interface = suspect.interface,
-                                        .bytes_per_second = rate_of(own),
-                                        .usual_bytes_per_second = usual,
-                                        .busy = busy});
-    }
+    const std::optional<Finding> slowest = find_slowest(flows, totals, summary, least_to_matter);
     if (!slowest) break;
-    const Suspect& suspect = slowest->first;
-    describe(links.emplace_back(slowest->second), suspect, flows, status);
-    const Suspect whole_link{suspect.host, suspect.interface, suspect.kind, true, true};
-    totals[suspect.kind] = totals[suspect.kind].without(total_of(whole_link, flows));
-    std::erase_if(flows, [&](const NetFlow& flow) { return whole_link.has(flow); });
+    const Suspect& suspect = slowest->suspect;
+    if (!is_due_to(late, suspect, flows)) describe(links.emplace_back(slowest->link), suspect, flows, status);
+    least_to_matter = std::max(least_to_matter, least_part_of_the_slowest * slowest->link.busy);
+    const Suspect both_ways{suspect.host, suspect.interface, suspect.kind, true, true};
+    totals[suspect.kind] = totals[suspect.kind].without(total_of(both_ways, flows));
+    std::erase_if(flows, [&](const NetFlow& flow) { return both_ways.has(flow); });
   }
   return links;
 }

@@ -129,7 +129,7 @@ struct NetFlow {
 
 struct FlowTotal {
   uint64_t flows = 0;
-  uint64_t ends = 0;              // A rank's interface is one end of all its flows in one direction.
+  uint64_t receivers = 0;         // Pairs of a rank and an interface.
   uint64_t busy = 0;              // A sum of shares.
   uint64_t bytes_per_second = 0;  // Over all of the time.
 
@@ -139,11 +139,11 @@ struct FlowTotal {
     bytes_per_second += static_cast<uint64_t>(static_cast<double>(flow.bytes_per_second) * Share::fraction(flow.busy));
   }
   FlowTotal with(const FlowTotal& more) const {
-    return {flows + more.flows, ends + more.ends, busy + more.busy, bytes_per_second + more.bytes_per_second};
+    return {flows + more.flows, receivers + more.receivers, busy + more.busy, bytes_per_second + more.bytes_per_second};
   }
-  // Its ends are of either direction, so they are left as they are.
+  // Its receivers may have other flows, so they stay.
   FlowTotal without(const FlowTotal& part) const {
-    return {flows - part.flows, ends, busy - part.busy, bytes_per_second - part.bytes_per_second};
+    return {flows - part.flows, receivers, busy - part.busy, bytes_per_second - part.bytes_per_second};
   }
 };
 
@@ -169,7 +169,7 @@ struct Summary {
   std::vector<RankRow> rows;  // Those that spent least time in calls, in that order.
   std::map<uint64_t, GroupSummary> groups;
 
-  std::vector<NetFlow> flows;  // The busiest, in that order.
+  std::vector<NetFlow> flows;                    // The busiest, in that order.
   std::map<std::string, FlowTotal> flow_totals;  // By the flows' kind.
 
   static auto fields(auto& self) {

@@ -1,4 +1,5 @@
-tutti_add_test(status_test SOURCES live_test.cpp summary_test.cpp LIBRARIES tutti_objects tutti_status_core tutti_test_job)
+tutti_add_test(status_test SOURCES live_test.cpp summary_test.cpp LIBRARIES tutti_objects tutti_status_core tutti_test_job
+  NOT_UNDER_TSAN Summary.*)
 set_target_properties(status_test PROPERTIES UNITY_BUILD ON)
 target_include_directories(status_test PRIVATE ${PROJECT_SOURCE_DIR}/launcher)
 

@@ -41,7 +41,9 @@ JobStatus status_with(uint32_t answers, const Rank& self, StatusWish wish) {
 TEST(Census, CountsEveryRankOnceAndGoesAroundOneThatHasLeft) {
   run({.size = 11, .hosts = {0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2}}, [](const Rank& self) {
     for (int call = 0; call < 7; ++call) sum_one(self);
-    if (self.rank == 4) EXPECT_OK(tutti_finalize());
+    if (self.rank == 4) {
+      EXPECT_OK(tutti_finalize());
+    }
     self.meet();
     if (self.rank == 0) {
       const JobStatus status = status_with(10, self, StatusWish::counters);

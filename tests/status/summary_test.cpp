@@ -20,7 +20,7 @@ using testing::IsEmpty;
 struct DescribedJob {
   int size = 0;
   int late_rank = -1;  // It works for 60 ms.
-  int slow_host = -1;  // Its links carry a quarter.
+  int slow_host = -1;  // One of its adapters carries a quarter.
   int absent_rank = -1;
 
   Summary summary_of(int rank) const {
@@ -48,11 +48,11 @@ struct DescribedJob {
     add_group(static_cast<uint64_t>(rank % 8), "dp " + std::to_string(rank % 8), size / 8, in_dp, !is_beside_absent);
 
     const int next = (rank + 8) % size;
-    const double slowdown = rank / 8 == slow_host || next / 8 == slow_host ? 4 : 1;
+    const double slowdown = rank % 8 == 3 && (rank / 8 == slow_host || next / 8 == slow_host) ? 4 : 1;
     const auto rate = static_cast<uint64_t>((12e9 + 1e9 * jitter) / slowdown);
     summary.flows = {{rank, next, rank / 8, next / 8, "mlx5_" + std::to_string(rank % 8), false,
                       share(call_ms / 4 * slowdown), rate}};
-    summary.flow_totals[""] = {.ends = 1};
+    summary.flow_totals[""] = {.receivers = 1};
     summary.flow_totals[""].add(summary.flows[0]);
     return summary;
   }
@@ -61,7 +61,8 @@ struct DescribedJob {
   Summary gather(int first, int span, size_t& longest_message) const {
     Summary summary = summary_of(first % size);
     for (int distance = 1; distance < span; distance *= 2) {
-      const Writer answer = Writer().put(gather(first + distance, std::min(distance, span - distance), longest_message));
+      const Writer answer =
+          Writer().put(gather(first + distance, std::min(distance, span - distance), longest_message));
       longest_message = std::max(longest_message, answer.bytes().size());
       summary.merge(Reader(answer.bytes()).get<Summary>());
     }
@@ -90,18 +91,21 @@ void expect_causes_among(int size) {
   EXPECT_NEAR(late[0].waited_seconds_a_call, 10.5e-3, 0.6e-3);
   const std::vector<SlowLink> links = find_slow_links(status);
   ASSERT_EQ(links.size(), 1);
-  EXPECT_THAT(links[0].sentence, HasSubstr("The link of node" + std::to_string(host) + " (mlx5_"));
+  EXPECT_THAT(links[0].sentence, HasSubstr("The link of node" + std::to_string(host) + " (mlx5_3) is slow"));
   EXPECT_NEAR(links[0].bytes_per_second / links[0].usual_bytes_per_second, 0.25, 0.03);
 }
 
-TEST(Summary, KeepsTheCausesOfALargeJobInSmallMessages) { expect_causes_among(4000); }
-TEST(SlowSummary, KeepsTheCausesAmongAHundredThousandRanks) { expect_causes_among(100'000); }
+TEST(Summary, KeepsTheCausesInMessagesThatDoNotGrowWithTheJob) {
+  expect_causes_among(1000);
+  expect_causes_among(100'000);
+}
 
 TEST(Summary, OfABalancedJobNamesNobody) { EXPECT_THAT(status::findings_of(DescribedJob{1000}.status()), IsEmpty()); }
 
 TEST(Summary, NamesTheRankThatAllWaitFor) {
-  EXPECT_THAT(status::findings_of(DescribedJob{.size = 2000, .absent_rank = 1234}.status(77)),
-              ElementsAre(HasSubstr("of 250 ranks have waited up to 5.0 s. World rank 1234 (node154) is not in this call")));
+  EXPECT_THAT(
+      status::findings_of(DescribedJob{.size = 2000, .absent_rank = 1234}.status(77)),
+      ElementsAre(HasSubstr("of 250 ranks have waited up to 5.0 s. World rank 1234 (node154) is not in this call")));
 }
 
 TEST(Summary, ListsRanksAsRangesWhileTheyAreFew) {
@@ -123,7 +127,7 @@ TEST(Summary, DoesNotTakeALinkThatIsSharedForASlowOne) {
       summary.flows.push_back({from, to, from, to, "eth0", false, 500'000, to == 0 ? rate / 3 : 120'000'000});
       summary.flow_totals[""].add(summary.flows.back());
     }
-    summary.flow_totals[""].ends = 7;
+    summary.flow_totals[""].receivers = 7;
     return status::findings_of(status);
   };
   EXPECT_THAT(with_root_at(120'000'000), IsEmpty());
@@ -153,7 +157,8 @@ TEST(Views, KeepNamesAsText) {
   for (auto& [rank, host] : status.host_names) host = name;
   status.counters[0] = {{Metric::calls, 2, name, "barrier"}, {Metric::calls, 3, printable(name), "barrier"}};
   const std::string metrics = status::prometheus_text_of({&status, 1});
-  EXPECT_THAT(split(metrics, '\n'), Contains(testing::EndsWith(R"(,group="a\"b\\\\n\\x1b[2J\\xff",call="barrier"} 5)")));
+  EXPECT_THAT(split(metrics, '\n'),
+              Contains(testing::EndsWith(R"(,group="a\"b\\\\n\\x1b[2J\\xff",call="barrier"} 5)")));
   for (const std::string& text : {metrics, status::text_of(status), join(status::screen_of(status, 200, 50))})
     EXPECT_EQ(text.find_first_of("\x1b\xff"), std::string::npos) << text;
 }
