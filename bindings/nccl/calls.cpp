@@ -157,7 +157,7 @@ void Call::prepare() {
   const bool reduces =
       given.kind == Kind::all_reduce || given.kind == Kind::reduce || given.kind == Kind::reduce_scatter;
   type = reduces ? translate_number_type(given.type) : translate_type(given.type);
-  // A failed GPU call would fill it with OCP's NaN, which is a number in FNUZ.
+  // A failed GPU call would fill it with OCP's NaN, which is a number in FNUZ. It stays undefined instead.
   if (has_unknown_format(type)) type = TUTTI_UINT8;
   communicator->check_open();
   if (communicator->is_suspended)

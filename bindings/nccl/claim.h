@@ -15,7 +15,7 @@ namespace tutti::nccl {
 
 class Claim {
  public:
-  // A handle that stands for no communicator is owed nothing.
+  // A handle that is null or was destroyed is owed nothing, so such a call cannot be counted.
   Claim(Handle handle, Traffic traffic) noexcept
       : communicator_(find_communicator_or_null(handle)), traffic_(traffic), is_open_(communicator_ != nullptr) {}
   Claim(Claim&& other) noexcept { *this = std::move(other); }

@@ -1,4 +1,10 @@
 // The exported functions that make, ask and end communicators.
+//
+// Of a config only `blocking` counts. With 0, init, split, shrink, grow and finalize return ncclInProgress, and
+// ncclCommGetAsyncError gives that until they end. All other functions behave as on a blocking communicator.
+//
+// Messages call a communicator group "nccl", and its children by names that begin so. In a long name a hash stands for
+// the older ancestors. A communicator's collective #1 is part of its start.
 #include <algorithm>
 #include <cstdlib>
 #include <numeric>
@@ -92,6 +98,7 @@ Result deregister_buffer(const char* function, Handle comm, void* handle) {
 
 }  // namespace
 
+// Starts a tracker with a random secret. The id serves one init, and this process must live until then.
 NCCL_FUNCTION(Result, ncclGetUniqueId, UniqueId* id) {
   return guarded(__func__, [&] {
     required(id, "uniqueId");
@@ -107,6 +114,7 @@ NCCL_FUNCTION(Result, ncclCommInitRankConfig, Handle* comm, int size, UniqueId i
   return groupable(__func__, [&] { return init_rank(comm, size, id, rank, config); });
 }
 
+// Only the first id is used.
 NCCL_FUNCTION(Result, ncclCommInitRankScalable, Handle* comm, int size, int rank, int id_count, UniqueId* ids,
               Config* config) {
   return groupable(__func__, [&] {
@@ -136,6 +144,7 @@ NCCL_FUNCTION(Result, ncclCommInitAll, Handle* comms, int size, const int* devic
   });
 }
 
+// The child shares its parent's connections, and may outlive it.
 NCCL_FUNCTION(Result, ncclCommSplit, Handle comm, int color, int key, Handle* new_comm, Config* config) {
   Claim claim(comm, Traffic::collective);
   std::shared_ptr<Claim> shared_claim;
@@ -151,6 +160,7 @@ NCCL_FUNCTION(Result, ncclCommSplit, Handle comm, int color, int key, Handle* ne
   });
 }
 
+// As a split, for which only the remaining ranks are needed. After NCCL_SHRINK_ABORT the parent takes no more calls.
 NCCL_FUNCTION(Result, ncclCommShrink, Handle comm, int* excluded, int excluded_count, Handle* new_comm, Config* config,
               int flags) {
   return groupable(__func__, [&] {
@@ -176,6 +186,8 @@ NCCL_FUNCTION(Result, ncclCommGetUniqueId, Handle comm, UniqueId* id) {
   });
 }
 
+// At least one member passes the id. Members keep their ranks, and newcomers name theirs. All meet at the id as in an
+// init, so the child has connections of its own.
 NCCL_FUNCTION(Result, ncclCommGrow, Handle comm, int size, const UniqueId* id, int rank, Handle* new_comm,
               Config* config) {
   Claim claim(comm, Traffic::collective);
@@ -196,6 +208,8 @@ NCCL_FUNCTION(Result, ncclCommGrow, Handle comm, int size, const UniqueId* id, i
   });
 }
 
+// This and ncclCommDestroy complete the rank's queued calls, but not graph replays. An abort meanwhile returns, but
+// does not end those calls.
 NCCL_FUNCTION(Result, ncclCommFinalize, Handle comm) {
   return groupable(__func__, [&] {
     if (comm == nullptr) return Result::success;
@@ -213,6 +227,11 @@ NCCL_FUNCTION(Result, ncclCommDestroy, Handle comm) {
   });
 }
 
+// tutti_group_leave, and then a destroy. It ends this rank's calls, and an init that waits, which then fails on all
+// ranks at once. Otherwise the others get what this rank's completed calls have sent, and stay healthy until a call
+// waits for it. That call fails within 2 s, unless it first waits for another, late rank. Its error says that this rank
+// has left, or has finalized where this was the last communicator of its init call.
+//
 // No group call holds it: it must work when nothing else does.
 NCCL_FUNCTION(Result, ncclCommAbort, Handle comm) {
   return guarded(__func__, [&] {
@@ -233,7 +252,10 @@ NCCL_FUNCTION(Result, ncclCommGetAsyncError, Handle comm, Result* status) {
   });
 }
 
-// It frees nothing, since graphs that were captured before it hold the group's memory, and are replayed after it.
+// Collectives, sends and receives are refused until ncclCommResume. Queued calls go on, and graphs stay valid. Unlike
+// NCCL's, both functions wait for neither the GPU nor the other ranks, and may be repeated. It frees nothing, since
+// graphs, the peers' mappings and the adapters' registrations refer to the group's memory, and are used again
+// afterwards.
 NCCL_FUNCTION(Result, ncclCommSuspend, Handle comm, int flags) {
   return guarded(__func__, [&] {
     const auto communicator = find_communicator(comm);
@@ -268,10 +290,13 @@ NCCL_FUNCTION(Result, ncclCommUserRank, Handle comm, int* rank) {
   return guarded(__func__, [&] { required(rank, "rank") = find_communicator(comm)->place().rank; });
 }
 
+// The GPU that was current at init, or -1 without one.
 NCCL_FUNCTION(Result, ncclCommCuDevice, Handle comm, int* device) {
   return guarded(__func__, [&] { required(device, "device") = find_communicator(comm)->device; });
 }
 
+// It is local: it holds no descriptor, and neither it nor deregistering waits for a peer. A range that overlaps a
+// registered one, or spans several physical allocations, is accepted and adds nothing.
 NCCL_FUNCTION(Result, ncclCommRegister, Handle comm, void* memory, size_t bytes, void** handle) {
   return register_buffer(__func__, comm, memory, bytes, handle);
 }

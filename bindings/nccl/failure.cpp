@@ -76,6 +76,7 @@ Result report_exception(const char* function) noexcept {
 
 const char* last_failure() noexcept { return thread_sentence.data(); }
 
+// This thread's last failure, else the process's.
 NCCL_FUNCTION(const char*, ncclGetLastError, Handle) {
   if (!thread_has_failed) {
     const std::lock_guard lock(process_mutex);

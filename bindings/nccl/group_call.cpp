@@ -77,6 +77,9 @@ NCCL_FUNCTION(Result, ncclGroupStart) {
   });
 }
 
+// A bad argument makes the whole group call run nothing, and each of its calls counts as refused. A call that Tutti
+// refuses only here, such as a send to the rank itself without a receive, fails its communicator if the group call
+// launches anything else. One thread may drive several ranks, also through init, split, shrink and destroy.
 NCCL_FUNCTION(Result, ncclGroupEnd) {
   std::unique_ptr<GroupCall> group_call;  // It holds claims.
   return guarded(__func__, [&] {

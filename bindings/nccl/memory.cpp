@@ -132,6 +132,7 @@ Registration register_memory(void* memory, size_t bytes, bool has_gpu) {
   return registration;
 }
 
+// Memory of the current GPU that peers use in place. Without a GPU, host memory.
 NCCL_FUNCTION(Result, ncclMemAlloc, void** memory, size_t bytes) {
   return guarded(__func__, [&] {
     required(memory, "ptr") = nullptr;

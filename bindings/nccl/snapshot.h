@@ -1,5 +1,9 @@
 // The transfers of one group call may overlap, which those of a batch of Tutti's must not. So a send whose buffer is
 // overwritten reads a copy, and a receive that a later one overlaps lands aside. Pure.
+//
+// On a GPU the communicator keeps that memory until it is destroyed: at least 2 MiB, and up to four times the most that
+// one group call has needed. nccl-tests' `sendrecv_perf -m 20` thus needs 19 more buffers at its largest size, and 20
+// in place. HIP 5 cannot order graph replays, so there the program must order those with overlaps.
 #pragma once
 
 #include <tutti/tutti.h>

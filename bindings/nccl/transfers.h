@@ -1,4 +1,7 @@
 // A communicator's sends and receives of one group call, as one batch of Tutti's.
+//
+// They may be on several streams. They start when all those streams have reached them, and all the streams wait for
+// their end. A program captures all of the streams into one graph, or none.
 #pragma once
 
 #include "calls.h"

@@ -46,7 +46,7 @@ inline std::optional<tutti_type_t> number_type_of(at::ScalarType type) {
   }
 }
 
-// Tells apart the types that Tutti moves as uint8. docs/pytorch.md lists these numbers.
+// Tells apart the types that Tutti moves as uint8. docs/reference/pytorch.md lists these numbers.
 inline int label_of(at::ScalarType type) {
   switch (type) {
     case at::kBool:

@@ -34,6 +34,7 @@ inline Share share_of(const c10::Storage& storage) {
 }
 
 // A view whose memory stays, even if the program gives the tensor other storage, or resizes or moves its storage.
+// PyTorch's private _lazy_clone refuses storage that was held in this way.
 inline at::Tensor held(const at::Tensor& tensor) {
   at::Tensor view = tensor.alias();
   if (const Share share = share_of(tensor.storage())) {

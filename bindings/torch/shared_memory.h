@@ -1,4 +1,5 @@
 // Tensors in memory that the other ranks of the host read in place. Any thread may call.
+// A group keeps a few freed blocks of sizes that recur.
 #pragma once
 
 #include <ATen/ATen.h>

@@ -203,7 +203,8 @@ class Transfers {
     return work;
   }
 
-  // Callbacks may need the GIL meanwhile.
+  // Open transfers get 2 s. Receives without a message are then cancelled, and any other fails the group. Callbacks may
+  // need the GIL meanwhile.
   void close() {
     Patience patience(std::chrono::seconds(2));
     for (TransferList open; !(open = all_open()).empty();

@@ -39,7 +39,8 @@ struct Ticket {
       backend_error(peers.describe(call) + reason + " Check that the other ranks make their calls."));
 }
 
-// A future's callbacks may make calls and wait, so they run on a stream that carries no calls.
+// A future's callbacks may make calls and wait, so they run on a stream that carries no calls. One that blocks takes a
+// thread meanwhile, and holds up the later futures of its group's collectives, or of its transfers with the same peer.
 inline thread_local bool is_in_callback = false;
 
 // A call on host memory.

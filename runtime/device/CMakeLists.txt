@@ -1,5 +1,6 @@
 # The device modules. Only kernels.cu goes through a GPU compiler, by a custom command: CMake's own HIP language does
-# not find Debian's layout, and its CUDA language would add seconds to every configure.
+# not find Debian's layout, and its CUDA language would add seconds to every configure. With TUTTI_WERROR, a
+# register spill fails the build.
 if(TUTTI_SANITIZE)
   set(wants_gpu OFF)
 else()

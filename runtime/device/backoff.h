@@ -1,4 +1,7 @@
 // Paces a thread that polls memory which a GPU writes. A GPU cannot wake a sleeper, so sleeps stay short.
+//
+// With two cores or more for each rank, the proxy first spins for up to a second while a call is queued or a graph
+// exists. Otherwise a call can lose one of these sleeps at its start.
 #pragma once
 
 #include <sched.h>

@@ -1,7 +1,8 @@
 """Makes "tutti" a known backend of torch.distributed. Every `import torch` runs this, through an entry point.
 
-It is outside the package `tutti`, so that no native code is loaded before a group needs it. PyTorch is imported only
-inside the functions: its import calls `autoload`, which must be defined by then.
+It is outside the package `tutti`, so that no native code is loaded before a group needs it, and a broken library or
+an unsupported PyTorch cannot fail the import. PyTorch is imported only inside the functions: its import calls
+`autoload`, which must be defined by then.
 """
 
 import functools

@@ -1,7 +1,11 @@
 """TUTTI_TORCH: gives Tutti the groups that ask for "gloo" or for no backend.
 
 PyTorch makes every group from a backend's name in one function, which is wrapped here. The group keeps the name that
-was asked for, since libraries choose their code for the CPU by `get_backend() == "gloo"`.
+was asked for, since libraries choose their code for the CPU by `get_backend() == "gloo"`. Its `name()` is "custom",
+and its backend lacks Gloo's own attributes, such as `options`.
+
+Code that constructs `ProcessGroupGloo` itself keeps Gloo. PyTorch does so for RPC, and for the checks of
+TORCH_DISTRIBUTED_DEBUG=DETAIL, whose tensors still go through Tutti.
 """
 
 import functools

@@ -122,7 +122,10 @@ def session(
 
 
 class Context:
-    """One rank of a world beside the default one. Within `with`, the thread's `world()` and named groups are its."""
+    """One rank of a world beside the default one. Within `with`, the thread's `world()` and named groups are its.
+
+    With `bootstrap="threads"`, the ranks are the `size` threads of this process that give the same `job`.
+    """
 
     def __init__(
         self,

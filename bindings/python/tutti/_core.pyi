@@ -20,12 +20,22 @@ class PremulSum:
     def scalar(self) -> Array: ...
 
 class Handle:
-    """An asynchronous call. Both methods raise its failure, and say whether it has ended."""
+    """An asynchronous call. Both methods raise its failure, and say whether it has ended.
+
+    The arrays stay alive until the call has ended, even if the handle is dropped. Once one call has failed, the handles
+    of all that were queued behind it raise too. The call goes on after an interrupted `wait`. The handle of a call on a
+    GPU ends when its stream is idle.
+    """
     def test(self) -> bool: ...
     def wait(self, timeout: float | None = None) -> bool: ...
 
 class Request(Handle):
-    """A send or receive with a tag. `peer` and `tag` are its message's, once `test` or `wait` has seen it succeed."""
+    """A send or receive with a tag. `peer` and `tag` are its message's, once `test` or `wait` has seen it succeed.
+
+    A receive has no time limit until `wait` is called without a timeout. From then on `TUTTI_TIMEOUT` applies, and
+    Ctrl-C fails the group. `cancel` ends a receive that has no message yet, and says whether it did. `test` and `wait`
+    then raise `AbortedError`, on any thread, and the group goes on.
+    """
     def cancel(self) -> bool: ...
     @property
     def peer(self) -> int | None: ...

@@ -28,7 +28,19 @@ def as_c_text(reason: str) -> str:
 
 
 class Group(_core.Group):
-    """Ranks that make the same collective calls in the same order. `world`, `create_group` and `split` make them."""
+    """Ranks that make the same collective calls in the same order. `world`, `create_group` and `split` make them.
+
+    A call on arrays works in place, unless it is given `out=`. A rank that has no output ignores `out`, and one that
+    has no input reads nothing from `array`. In place, `all_gather` and `gather` take a block for each rank, with this
+    rank's filled in, and `reduce_scatter` and `scatter` leave the result in this rank's block. Off the root, the
+    `array` of `gather` and `scatter` is one block. Rank 0 of an `exclusive_scan` has no output.
+
+    The `_v` calls take `counts` and `offsets=` in elements. In place, `all_to_all_v` receives the counts that it sends.
+    With `out=` it needs `out_counts=`, and takes `out_offsets=`. `batch` takes two lists of `(array, peer)`.
+
+    The `_object` calls move pickles of any size. An object that cannot be pickled raises on every rank. Any other
+    exception between an object call's lengths and its data fails the group with `AbortedError`.
+    """
 
     _world_handle: int
 
@@ -108,7 +120,10 @@ class Group(_core.Group):
         return group_of(_core.group_shrink(self._handle), self._world_handle)
 
     def destroy(self) -> None:
-        """Completes queued calls and sends, cancels open `irecv`s, and frees the name. It waits for no member."""
+        """Completes queued calls and sends, cancels open `irecv`s, and frees the name. It waits for no member.
+
+        A request that was not yet seen to end then raises `StaleHandleError`. Ctrl-C fails the queued calls.
+        """
         is_gone = True
         try:
             _core.group_destroy(self._handle)

@@ -27,8 +27,13 @@ def _dtype_of(array: Any) -> np.dtype[Any] | None:
 class Operator:
     """An associative operator for host arrays, whose items have `shape` and are never cut.
 
-    `function(left, right)` gets two NumPy arrays of items, and returns their results item by item. Unless it is
-    `commutative`, `left` always comes from lower ranks than `right`. It may run on any thread, and cannot call Tutti.
+    `function(left, right)` gets copies of some of the call's items, as two NumPy arrays of shape `(n, *shape)`, and
+    returns their results in the same shape. Unless it is `commutative`, `left` always comes from lower ranks than
+    `right`.
+
+    It cannot call Tutti. If it raises, the group fails: the call or its handle raises that exception, and the other
+    ranks raise `AbortedError` with its text. In an asynchronous call it may run on Tutti's thread, and the rank's other
+    asynchronous calls then wait for it and for the GIL.
     """
 
     function: Callable[[NDArray[Any], NDArray[Any]], ArrayLike]

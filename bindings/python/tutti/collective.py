@@ -1,6 +1,11 @@
 """The interface of `xgboost.collective`.
 
-Each thread is a worker of its own, and is rank 0 of 1 until it calls `init`.
+Each thread is a worker of its own, and is rank 0 of 1 until it calls `init`. Unlike in XGBoost 3.4:
+
+- `communicator_print` prints at the worker, and not at the tracker.
+- `allreduce` takes float16, and `broadcast` takes None.
+- A bad root or operator raises `CollectiveError` before `init` too.
+- There is no federated communicator, and `dmlc_nccl_path` is ignored.
 """
 
 import dataclasses
@@ -143,8 +148,20 @@ def _refuse_separate_models() -> None:
 def init(**args: _Argument) -> None:
     """Joins the job at `dmlc_tracker_uri` and `dmlc_tracker_port`, else the application's world, else the launcher's.
 
-    It also takes `dmlc_task_id`, `dmlc_retry`, `dmlc_timeout` in seconds, `dmlc_worker_port`, and `TUTTI_*` settings.
+    A job at a tracker is apart from `tutti.world()`. The application's world is borrowed with its settings. A second
+    `init` leaves the first job. The other arguments, in upper or lower case, are:
+
+    - `dmlc_task_id` orders the ranks by value, so 9 comes before 10. XGBoost compares them as text.
+    - `dmlc_retry`: how often to try the tracker again, 1, 2, 4... seconds later. By default until the timeout, where
+      XGBoost tries 3 times.
+    - `dmlc_timeout`: seconds without progress before a call fails. The default is 600, where XGBoost's is 1800, and 0
+      or less means a year. Workers that give one must give the same.
+    - `dmlc_worker_port`: with a tracker, the worker listens on the first free ports from this one upwards. Open two
+      for each worker on a host, where XGBoost needs one. 0 means any, and a `TUTTI_PORT_RANGE` argument overrides it.
+    - Any `TUTTI_*` setting.
+
     Among several workers, the real XGBoost then refuses to train on this thread without a communicator of its own.
+    For that check, `Booster.update` and `Booster.boost` are wrapped, now or when the program imports XGBoost.
     """
     given = {key.lower(): value for key, value in args.items() if value is not None}
     if (kind := given.get("dmlc_communicator", "rabit")) != "rabit":
@@ -241,7 +258,10 @@ def signal_error() -> None:
 
 
 class CommunicatorContext:
-    """`init` and `finalize` around a block. An exception that leaves it fails the others' calls with its message."""
+    """`init` and `finalize` around a block. An exception that leaves it fails the others' calls with its message.
+
+    In a borrowed world it only finalizes, as XGBoost's always does. Unlike XGBoost's, it works without a tracker.
+    """
 
     def __init__(self, **args: _Argument) -> None:
         self.args = args

@@ -49,7 +49,14 @@ def _choose_secret(host: str | None, port: int) -> str:
 
 
 class RabitTracker:
-    """Gives `n_workers` workers their ranks, ordered by "host" or by "task". `timeout` limits the wait for them."""
+    """Gives `n_workers` workers their ranks, ordered by "host" or by "task". `timeout` limits the wait for them.
+
+    Unlike XGBoost's, it serves before `start`, and its `timeout` runs from its creation. After a `signal_error`,
+    `wait_for` raises with the reason once a worker finalizes. It has no `handle`, and takes `sortby` and `timeout` only
+    by name.
+
+    Its secret is `TUTTI_SECRET`, or random. On a fixed port of loopback it makes none, since workers may start first.
+    """
 
     def __init__(
         self, n_workers: int, host_ip: str | None, port: int = 0, *, sortby: str = "host", timeout: int = 0

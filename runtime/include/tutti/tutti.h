@@ -21,17 +21,17 @@ typedef enum {
   TUTTI_ERROR_ARGUMENT = 1,        /* Nothing was sent. See "Refused calls" below for what becomes of the group. */
   TUTTI_ERROR_NOT_INITIALIZED = 2, /* tutti_init is missing. */
   TUTTI_ERROR_STALE_HANDLE = 3,
-  TUTTI_ERROR_NOT_FOUND = 4,
-  TUTTI_ERROR_SETTING = 5,  /* A TUTTI_* value is bad, or differs between ranks. */
-  TUTTI_ERROR_MISMATCH = 6, /* Ranks made different calls. */
-  TUTTI_ERROR_PEER = 7,     /* A rank died, left or cannot be reached. */
-  TUTTI_ERROR_TIMEOUT = 8,
-  TUTTI_ERROR_ABORTED = 9,
-  TUTTI_ERROR_NETWORK = 10,
-  TUTTI_ERROR_DEVICE = 11,
+  TUTTI_ERROR_NOT_FOUND = 4, /* No group has the name, or the rank is no member. */
+  TUTTI_ERROR_SETTING = 5,   /* A TUTTI_* value is bad, or differs between ranks. */
+  TUTTI_ERROR_MISMATCH = 6,  /* Ranks made different calls. */
+  TUTTI_ERROR_PEER = 7,      /* A rank died, left or cannot be reached. */
+  TUTTI_ERROR_TIMEOUT = 8,   /* Nothing moved for TUTTI_TIMEOUT seconds. */
+  TUTTI_ERROR_ABORTED = 9,   /* A member aborted or had a transfer refused, or this rank left or was interrupted. */
+  TUTTI_ERROR_NETWORK = 10,  /* The network plugin failed. */
+  TUTTI_ERROR_DEVICE = 11,   /* The GPU failed. */
   TUTTI_ERROR_SYSTEM = 12,   /* The operating system refused a resource. */
   TUTTI_ERROR_DEADLOCK = 13, /* Ranks wait for each other, and TUTTI_SINGLE_THREADED says that nothing can end it. */
-  TUTTI_ERROR_INTERNAL = 14
+  TUTTI_ERROR_INTERNAL = 14  /* A bug in Tutti. */
 } tutti_result_t;
 
 typedef int32_t tutti_type_t;
@@ -57,7 +57,11 @@ enum {
  * program's own types that travel as one of these, such as bool and bytes. Every call that moves data takes it. */
 #define TUTTI_LABELED(type, label) ((type) | (label) << 16)
 
-/* One of the values below, or an operator that the program has created. */
+/* One of the values below, or an operator that the program has created.
+ *
+ * To stay exact, TUTTI_AVG sends integers wider than they are: 8-bit and 16-bit ones as 4 bytes (8 past 32,768 ranks),
+ * and the others at twice their size. TUTTI_WRAPPING_AVG sends no more than a sum. Switches and reducers take neither
+ * average of integers. */
 typedef int32_t tutti_op_t;
 enum {
   TUTTI_SUM = 0,
@@ -81,8 +85,8 @@ typedef struct tutti_request* tutti_request_t;
 /* ---- Starting and stopping ---- */
 
 typedef enum {
-  TUTTI_BOOTSTRAP_AUTO = 0, /* A tracker that the environment names, else MPI where it is in use, else one rank. */
-  TUTTI_BOOTSTRAP_MPI = 1,
+  TUTTI_BOOTSTRAP_AUTO = 0,    /* A tracker that the environment names, else MPI where it is in use, else one rank. */
+  TUTTI_BOOTSTRAP_MPI = 1,     /* Joins a running MPI or starts it, and finalizes only what it started. */
   TUTTI_BOOTSTRAP_THREADS = 2, /* The ranks are threads of this process. */
   TUTTI_BOOTSTRAP_SINGLE = 3,
   TUTTI_BOOTSTRAP_TRACKER = 4 /* The ranks meet at a TCP tracker. See tutti_tracker.h. */
@@ -136,19 +140,25 @@ TUTTI_API const char* tutti_op_name(tutti_op_t op);
 /* The group of all ranks, named "world". NULL before init. */
 TUTTI_API tutti_group_t tutti_world(void);
 
-/* Rank i of the group is world_ranks[i]. Members wait for each other. A non-member returns at once, with a handle
- * that only gives the name and size and translates ranks. */
+/* Rank i of the group is world_ranks[i]. Members wait for each other. A non-member returns at once, with a handle that
+ * only gives the name and size and translates ranks.
+ *
+ * A name has 1 to 1,024 bytes. Repeating a name with the same ranks warns and returns that group. With other ranks it
+ * is an error, as is a list that is empty, repeats a rank or has one out of range. A failed creation may be tried
+ * again: a member that arrives within 0.4 s of the failure gets it too, and a later one joins the next attempt. */
 TUTTI_API tutti_result_t tutti_group_create(const char* name, const int* world_ranks, int count, tutti_group_t* out);
 /* The same with ranks of `parent`, which may have grown. Only the new group's members take part. */
 TUTTI_API tutti_result_t tutti_group_create_within(tutti_group_t parent, const char* name, const int* ranks, int count,
                                                    tutti_group_t* out);
+/* The group that this rank created under the name. No other rank takes part. */
 TUTTI_API tutti_result_t tutti_group_find(const char* name, tutti_group_t* out);
 /* Collective on the parent. Ranks of one color form a group, ordered by key and then by their rank in the parent.
- * TUTTI_NO_COLOR gives NULL. */
+ * TUTTI_NO_COLOR gives NULL. A split that fails on some ranks after it has begun may succeed on others, whose new group
+ * fails once a call waits for a rank that lacks it. */
 TUTTI_API tutti_result_t tutti_group_split(tutti_group_t parent, int color, int key, tutti_group_t* out);
 /* Completes the group's queued calls and sends, cancels its open receives, ends its requests' handles and frees its
- * name. It does not wait for the other members. The group is gone even where an open request fails meanwhile, whose
- * error it then returns. */
+ * name. It does not wait for the other members, and a peer's long send that was never received fails. The group is gone
+ * even where an open request fails meanwhile, whose error it then returns. The world cannot be destroyed. */
 TUTTI_API tutti_result_t tutti_group_destroy(tutti_group_t group);
 
 /* The name lives as long as the group. */
@@ -166,10 +176,12 @@ TUTTI_API tutti_result_t tutti_group_from_world_rank(tutti_group_t group, int wo
 TUTTI_API tutti_result_t tutti_group_status(tutti_group_t group);
 /* Fails the group on every member. Any thread may call it; the reason may be NULL. */
 TUTTI_API tutti_result_t tutti_group_abort(tutti_group_t group, const char* reason);
-/* The same on this rank alone. The group fails on the others only once a call of theirs waits for this rank. */
+/* The same on this rank alone, which must still destroy the group. The group fails on the others only once a call of
+ * theirs waits for this rank. */
 TUTTI_API tutti_result_t tutti_group_leave(tutti_group_t group, const char* reason);
 
-/* Takes the place of TUTTI_TIMEOUT in this rank's calls on the group, from 0.001 to 1e9 seconds. */
+/* Takes the place of TUTTI_TIMEOUT in this rank's calls on the group, from 0.001 to 1e9 seconds. Creating and shrinking
+ * groups still use TUTTI_TIMEOUT. */
 TUTTI_API tutti_result_t tutti_group_set_timeout(tutti_group_t group, double seconds);
 
 /* Refused calls. A collective or split that fails before it has begun, for its arguments or for want of memory, still
@@ -177,8 +189,13 @@ TUTTI_API tutti_result_t tutti_group_set_timeout(tutti_group_t group, double sec
  * A send, receive or batch has no number that its peer could check, so one that is refused aborts its group.
  *
  * This tells the group that this rank's next collective was refused before it reached Tutti, as a wrapper must when its
- * own checks fail. It needs no memory. It returns at once, except that it waits for GPU streams on which the group's
- * collectives were captured. The reason may be NULL. */
+ * own checks fail. Call it once, even where the wrapper would have made several collectives, and not after an error
+ * from Tutti, which has counted already. For a send or receive, call tutti_group_abort. It needs no memory, and the
+ * reason may be NULL.
+ *
+ * It returns at once, except for graphs. Tutti learns of a replay only when it starts, so every refusal first waits for
+ * the streams of the wrappers that have captured the group's collectives. A replay that starts later on another stream
+ * counts as made after the refusal, and the group fails if the ranks differ in that. */
 TUTTI_API tutti_result_t tutti_group_refuse(tutti_group_t group, const char* reason);
 
 /* Gives the members that are still there a new group, in their old order, and fails the old one if it has not failed.
@@ -186,7 +203,7 @@ TUTTI_API tutti_result_t tutti_group_refuse(tutti_group_t group, const char* rea
  * defines it. If another rank dies meanwhile, the new group fails, and can be shrunk in turn. */
 TUTTI_API tutti_result_t tutti_group_shrink(tutti_group_t group, tutti_group_t* survivors);
 /* The number up to which this rank has completed all collectives. A group's collectives count from 1, on host and GPU
- * buffers alike, with splits, replays and refused calls among them. */
+ * buffers alike, with splits, replays and refused calls among them. Replays in a group of one do not count. */
 TUTTI_API tutti_result_t tutti_group_completed(tutti_group_t group, uint64_t* call);
 /* For a group from tutti_group_shrink: the number of the old group's last collective that all survivors completed. */
 TUTTI_API tutti_result_t tutti_group_shrink_point(tutti_group_t survivors, uint64_t* call);
@@ -208,11 +225,15 @@ TUTTI_API tutti_result_t tutti_join(const tutti_config_t* config, tutti_group_t*
 TUTTI_API tutti_result_t tutti_job_address(tutti_group_t group, const char** address);
 
 /* Sets the group up for the GPU of a wrapped stream. Every member calls it, and waits for the others. A group's first
- * GPU collective does the same, so it is needed only where that call must not wait. */
+ * GPU collective does the same, so it is needed only where that call must not wait.
+ *
+ * Sends and receives need no set-up. But with CUDA_DEVICE_MAX_CONNECTIONS=1, call this before the group's first one.
+ * Otherwise its kernel can hold up the test of the peer's memory, and after 3 s the pair uses host memory for good. */
 TUTTI_API tutti_result_t tutti_group_prepare(tutti_group_t group, tutti_stream_t stream);
 
 /* ---- Collectives ----
- * In place means in == out, except where a comment says otherwise. Any other overlap is an argument error. */
+ * In place means in == out, except where a comment says otherwise. Any other overlap is an argument error.
+ * A buffer that a rank does not use may be NULL. */
 
 TUTTI_API tutti_result_t tutti_all_reduce(const void* in, void* out, size_t count, tutti_type_t type, tutti_op_t op,
                                           tutti_group_t group, tutti_stream_t stream);
@@ -268,7 +289,12 @@ TUTTI_API tutti_result_t tutti_scatter_v(const void* in, const size_t* counts, c
 
 /* ---- Point to point ----
  * Messages match by peer and tag, then in the order of their calls, and must agree in count and type. Those of the next
- * three functions have tag 0. A send may wait for its receive, so ranks that exchange use one batch, or requests. */
+ * three functions have tag 0. A send may wait for its receive, so ranks that exchange use one batch, or requests.
+ *
+ * On GPU streams there are no tags, and sends and receives pair only with each other. A short send there does not wait
+ * for its receive, once the peer has made any GPU call on the group. Between GPUs that map each other that holds for 8
+ * messages of up to 512 B. Between others it holds for 3, of up to 16 KiB in groups of up to 128 ranks, and of 2 KiB at
+ * 1,024. A replayed send or receive takes its place among the messages to its peer when it starts. */
 
 TUTTI_API tutti_result_t tutti_send(const void* in, size_t count, tutti_type_t type, int peer, tutti_group_t group,
                                     tutti_stream_t stream);
@@ -293,7 +319,12 @@ TUTTI_API tutti_result_t tutti_batch(const tutti_transfer_t* transfers, size_t t
 /* ---- Requests ----
  * Sends and receives of host buffers that go on while the program does. The buffer belongs to Tutti until the request
  * has ended, and the handle is stale from then on. A rank may send to itself, from a request to a request.
- * A tag is 0 or more. */
+ * A tag is 0 or more. While the program makes no calls, the rank's progress thread takes over within about 10 ms.
+ *
+ * A group holds up to 2^20 open requests and unexpected messages together. Messages that arrive before their receive
+ * take bounded memory. In each group a sender has a credit of 4 MiB with each peer, or above 16 ranks 64 MiB divided by
+ * the group's size, but at least 64 KiB. A message of up to a quarter of the credit is sent at once while the credit
+ * lasts. The data of any other stays with the sender until its receive comes. */
 
 #define TUTTI_ANY_RANK (-2)
 #define TUTTI_ANY_TAG (-1)
@@ -318,11 +349,14 @@ TUTTI_API tutti_result_t tutti_request_cancel(tutti_request_t request);
 /* ---- Operators ---- */
 
 /* out[i] = left[i] op right[i] for each item. `out` overlaps neither operand. It may run on any thread, also on several
- * at once. It may call nothing but tutti_group_abort, after which no rank gets what it has written. */
+ * at once. It may call nothing but tutti_group_abort, after which no rank gets what it has written. A C++ exception
+ * that leaves it fails the group with its what(). */
 typedef void (*tutti_combine_t)(const void* left, const void* right, void* out, size_t items, void* user);
-/* An associative operator for host buffers. An item is that many elements of the call's type, and is never cut: a
- * struct is sizeof(struct) of TUTTI_UINT8. Counts are still elements, and multiples of an item. Unless the operator
- * commutes, `left` always comes from lower ranks than `right`. `user` must last until the last call has run. */
+/* An associative operator for host buffers, made after init, which every reduction and scan takes. An item is that many
+ * elements of the call's type, and is never cut: a struct is sizeof(struct) of TUTTI_UINT8. Counts are still elements,
+ * and multiples of an item. Unless the operator commutes, `left` always comes from lower ranks than `right`. `user`
+ * must last until the last call has run. Every rank must pass a function that does the same: Tutti compares only the
+ * item's length and whether it commutes. */
 TUTTI_API tutti_result_t tutti_op_create(tutti_combine_t combine, void* user, size_t elements_per_item,
                                          int is_commutative, tutti_op_t* out);
 
@@ -336,10 +370,17 @@ TUTTI_API tutti_result_t tutti_op_destroy(tutti_op_t op);
 /* ---- Streams ----
  * Calls on a stream run in order. Their buffers belong to Tutti until they have run. */
 
-/* A stream for host buffers. It has no thread of its own, so a program may have thousands. */
+/* A stream for host buffers. It has no thread of its own, so a program may have thousands. While a callback or a user
+ * operator blocks, Tutti runs one more thread, so that other streams and requests go on. */
 TUTTI_API tutti_result_t tutti_stream_create(tutti_stream_t* out);
-/* A stream for GPU buffers. backend is "cuda" or "hip", and native a cudaStream_t or hipStream_t of the current
- * device, which must outlive the wrapper. */
+/* A stream for GPU buffers. backend is "cuda" or "hip", and native a cudaStream_t or hipStream_t of the current device,
+ * which must outlive the wrapper. Each call is one kernel launch. These are argument errors: host memory, memory of
+ * another GPU, a buffer that is not aligned to its elements, long double, and GPU memory without such a stream.
+ *
+ * A graph that has captured calls may outlive the wrapper, and tutti_group_status then reports its replays' failures.
+ * Since a replay may run on any stream, every wrapper that has used a group with graphs reports the group's failed
+ * calls. Ranks compare a replay and the refusals before it when it runs, and the host calls before it only at the next
+ * direct call. */
 TUTTI_API tutti_result_t tutti_stream_wrap(const char* backend, void* native, tutti_stream_t* out);
 /* Sends a wrapper's later calls to another native stream of the same GPU. Testing and waiting then follow that
  * stream alone, but report the failures of all. */
@@ -347,7 +388,8 @@ TUTTI_API tutti_result_t tutti_stream_set_native(tutti_stream_t stream, void* na
 /* For a wrapper that outlives its native stream. It takes no calls meanwhile. */
 #define TUTTI_NO_NATIVE_STREAM ((void*)-1)
 /* A wrapper's native stream and `count` others of its GPU each wait for the work that all of them have now, and for the
- * wrapper's previous join, on whichever streams that was. The host does not wait. Capture all of them, or none. */
+ * wrapper's previous join, on whichever streams that was. So a call between two joins belongs to all those streams. The
+ * host does not wait. Capture all of them into one graph, or none. */
 TUTTI_API tutti_result_t tutti_stream_join(tutti_stream_t stream, void* const* natives, size_t count);
 /* Both return the first failure among the calls that have ended since the last report. Both keep the program's MPI
  * moving, and so does testing the NULL stream, which is for a loop that waits for Tutti in another way. */
@@ -361,7 +403,8 @@ TUTTI_API tutti_result_t tutti_stream_notify(tutti_stream_t stream, tutti_stream
 /* Completes the queued calls first. */
 TUTTI_API tutti_result_t tutti_stream_destroy(tutti_stream_t stream);
 
-/* ---- Memory ---- */
+/* ---- Memory ----
+ * Any host memory works in a call. These functions only save copies and registrations. */
 
 /* Host memory that ranks on the same host read in place, and that network adapters keep registered. */
 TUTTI_API tutti_result_t tutti_mem_alloc(void** out, size_t bytes);
@@ -372,13 +415,21 @@ TUTTI_API tutti_result_t tutti_mem_deregister(void* memory);
 
 /* ---- GPUs ----
  * backend is "cuda" or "hip". These need no context. Without a usable GPU they give TUTTI_ERROR_DEVICE, and without
- * the backend's module TUTTI_ERROR_NOT_FOUND. */
+ * the backend's module TUTTI_ERROR_NOT_FOUND.
+ *
+ * GPU memory is shared if it comes from tutti_device_alloc, is registered, or is used by a captured call. Sharing
+ * covers the whole allocation, or of virtual memory one physical allocation, and a call's buffer must lie within that.
+ * A plugin that takes GPU memory uses any shared buffer in place, unless the data is scaled, or reduced as it arrives.
+ * The peers of a long fused call (see docs/reference/gpu.md) do so too, but never with memory from cudaMalloc. They map
+ * a buffer in the background on its first use, so the first calls may still copy it. A capture waits for them. */
 
 #define TUTTI_NO_DEVICE (-1)
 
-/* Memory of the current device that peers and network adapters use in place. tutti_mem_free frees it. */
+/* Memory of the current device that peers and network adapters use in place. tutti_mem_free frees it without waiting:
+ * it is given back once the kernels launched before have ended, and the peers have unmapped it. */
 TUTTI_API tutti_result_t tutti_device_alloc(const char* backend, void** out, size_t bytes);
-/* The same for memory that the program allocated. tutti_mem_deregister must come before it is freed. */
+/* The same for memory that the program allocated. tutti_mem_deregister, which does not wait, must come before it is
+ * freed or gets other physical memory. */
 TUTTI_API tutti_result_t tutti_device_register(const char* backend, void* memory, size_t bytes);
 /* The calling thread's current device, for programs that link no GPU runtime. */
 TUTTI_API tutti_result_t tutti_device_get(const char* backend, int* device);

@@ -1,6 +1,21 @@
 """The interface of `mindspore.communication.management`.
 
 Its world is `tutti.world()`, and its groups are those of `tutti.find_group`. Its state belongs to the process.
+
+Before `init`, the four getters of ranks and sizes answer from the variables of Open MPI, then MindSpore's `RANK_ID`,
+`RANK_SIZE`, `LOCAL_RANK` and `LOCAL_RANK_SIZE`, then those of `tutti run`. Without any, they give rank 0 of 1.
+
+An argument of the wrong type raises TypeError. Empty or repeated `rank_ids`, a name in use with other ranks, and
+destroying the world raise ValueError. All else raises RuntimeError, with any failure of Tutti's as its `__cause__`.
+
+Unlike in MindSpore 2.10:
+
+- The backend need not suit the device. The names of all three worlds, and "world", always mean the world.
+- `release` clears `GlobalComm.INITED`, and `init` may follow.
+- `create_group` on a rank that is no member gives a group that translates ranks, and does not raise.
+- Destroying an unknown group and translating a negative rank raise RuntimeError, not KeyError and TypeError.
+- `get_comm_name` is not empty on the CPU.
+- There is no `comm_func`, `Backend` or `GlobalComm.CHECK_ENVS`.
 """
 
 import contextlib
@@ -117,7 +132,12 @@ def _place(call: str, group: str, attribute: str, alone: int) -> int:
 
 
 def init(backend_name: str | None = None) -> None:
-    """Joins the job as `tutti.init()` does, unless that has been done. The backend only names the world."""
+    """Joins the job as `tutti.init()` does, unless that has been done. The backend only names the world.
+
+    The backend is "hccl", "nccl" or by default "mccl". It fills in `GlobalComm`, and sets no environment variable. With
+    `MS_ROLE=MS_SCHED` it joins nothing and returns at once, and the process is rank 0 of 1 in every group. Parameter
+    servers join as workers do.
+    """
     if backend_name is None:
         backend_name = GlobalComm.BACKEND if GlobalComm.INITED else "mccl"
     _check_type("init", "backend_name", backend_name, str)

@@ -1,4 +1,9 @@
-"""The `torch.distributed` backend "tutti", for CPU, CUDA and ROCm tensors."""
+"""The `torch.distributed` backend "tutti", for CPU, CUDA and ROCm tensors.
+
+The backend is C++, built ahead for each minor version of PyTorch. PyTorch's Python interface would need no build, but
+there a backend replaces the whole process group. It could not serve the CPU beside NCCL, offer DDP its memory, or
+complete DDP's buckets without the GIL, and a minimal one was slower on short calls.
+"""
 
 import functools
 import os

@@ -1,6 +1,23 @@
 """Tells a group of the calls that PyTorch's own code refuses or drops, which never reach the backend.
 
-PyTorch has no hook for that, so its functions are wrapped.
+PyTorch has no hook for that, so these are wrapped with Tutti's first group. They behave as before on other backends,
+and give `torch.compile` the same graph.
+
+- The collectives, sends and receives of `torch.distributed` and of `ProcessGroup`, and `_coalescing_manager`.
+- `P2POp` and `batch_isend_irecv`, which count as a send or receive.
+- The functional collectives, and the operators behind them that a compiled graph calls from Python.
+
+An object call or a sparse sum that raises between its steps fails its group. In a group of several backends, a call
+counts for the backend of its tensors' device, and for Tutti if it shows no device. If a second exception, such as a
+MemoryError, keeps a call from being counted, all of the rank's groups fail.
+
+These cannot be counted:
+
+- A call that the program leaves out, as when an exception ends a compiled graph or a backward pass early, or when
+  `torch.compile` fails while it traces.
+- A call whose arguments name no group, such as a `batch_isend_irecv` that is given no `P2POp`, or a generator.
+- A call that PyTorch rejects on its way from C++, from `torch.ops.c10d`, from a method of `group._get_backend(...)`,
+  or from a method of `ProcessGroup` that the program bound before Tutti's first group.
 """
 
 import functools

@@ -1,4 +1,8 @@
-"""Adds Tutti's calls to the dumps of PyTorch's flight recorder, in the form that `torchfrtrace` reads."""
+"""Adds Tutti's calls to the dumps of PyTorch's flight recorder, in the form that `torchfrtrace` reads.
+
+`_dump_fr_trace` and `_dump_fr_trace_json` get the last `TORCH_FR_BUFFER_SIZE` calls, by default 2,000. The entries have
+no stack traces or threads. Dumps that PyTorch makes in C++, as its debug server does, lack them.
+"""
 
 import functools
 import json

@@ -1,4 +1,13 @@
-"""Gives a process group a Tutti group, in a context that it shares with others where it can."""
+"""Gives a process group a Tutti group, in a context that it shares with others where it can.
+
+A sub-group lives in the default group's context. In a job of another backend, `new_group(backend="tutti")` needs a
+context for each set of ranks. That takes up to two threads, and the "world ranks" in its messages are the group's own.
+
+A context's first rank starts a tracker, and publishes its address and a random secret in PyTorch's store. Where
+`TUTTI_SECRET` is set, on every rank, that is used and stays out of the store.
+
+Messages call the default group "world", and another by its `group_desc` and PyTorch's name: "mesh_dp (torch 1)".
+"""
 
 import contextlib
 import dataclasses

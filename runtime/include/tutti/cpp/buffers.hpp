@@ -21,6 +21,7 @@ using ItemIn = std::remove_pointer_t<decltype(std::data(std::declval<Container&>
 }  // namespace detail
 
 // Borrowed items in host or GPU memory, from a span, a contiguous container that is no temporary, or a pointer.
+// A std::vector<bool> is no buffer, since it holds bits.
 template <class Void>
 struct BasicBuffer {
   BasicBuffer() = default;

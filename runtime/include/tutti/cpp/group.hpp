@@ -19,6 +19,9 @@ inline namespace v1 {
 class SubGroup;
 
 // A borrowed group, cheap to copy. Where only the root uses a buffer, the other ranks may pass {}.
+//
+// Counts and types come from the buffers. Before anything is sent, a call checks that their types are equal, that their
+// sizes suit the collective, and that each block lies inside its buffer. A call with one buffer works in place.
 class Group {
  public:
   explicit Group(tutti_group_t handle) : handle_(handle) {}
@@ -195,7 +198,11 @@ class Group {
   }
 
   // The reductions with a function of two items as their operator, on host buffers. It is applied in rank order, unless
-  // it comes from commutative(). A Stream keeps a copy of it until the call has run.
+  // it comes from commutative(). The rules of tutti_op_create hold, so it cannot be mutable. Its parameters are of the
+  // items' type, or auto. The input must be a span or a container, since an Input does not tell that type.
+  //
+  // A Stream keeps a copy of the function until a wait, done or notify sees the call ended. What it captures by
+  // reference must live as long as the buffers. A bare tutti_stream_t takes only functions without state.
   template <detail::Typed In, detail::Callable Function, class Queue = std::nullptr_t>
   void all_reduce(In&& in, Output out, Function&& function, const Queue& stream = nullptr) const {
     with_function<detail::ItemIn<In>>(std::forward<Function>(function), stream,
@@ -242,7 +249,7 @@ class Group {
                                         [&](tutti_op_t op) { exclusive_scan(data, op, stream); });
   }
 
-  // Scalars. These calls block, and take an operator or a function.
+  // Scalars. These calls block, and take an operator or a function. On a stream, pass std::span(&x, 1).
   template <Scalar T, detail::Reducer Op>
   [[nodiscard]] T all_reduce(const T& value, const Op& op) const {
     T result = value;
@@ -316,7 +323,8 @@ class Group {
     check(tutti_batch(transfers.begin(), transfers.size(), handle_, stream));
   }
 
-  // Host buffers or variables. Messages match by peer and tag, then in order. send, recv and batch have tag 0.
+  // Host buffers or variables. Messages match by peer and tag, then in order. send, recv and batch have tag 0, so
+  // a blocking call with a tag is irecv(x, peer, tag).wait().
   Request isend(Input in, int peer, int tag = 0) const {
     tutti_request_t request = nullptr;
     check(tutti_isend(in.data, in.count, in.type, peer, tag, handle_, &request));
@@ -418,7 +426,7 @@ class Group {
   tutti_group_t handle_;
 };
 
-// A group that is destroyed with this object.
+// A group that is destroyed with this object. Give each group one owner.
 class SubGroup : public Group {
  public:
   // Rank i is world_ranks[i]. Members wait for each other; a non-member gets a group that only translates ranks.

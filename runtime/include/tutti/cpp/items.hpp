@@ -40,14 +40,21 @@ inline constexpr tutti_type_t type_of = [] {
 template <class T>
 concept Element = (type_of<std::remove_const_t<T>> != TUTTI_TYPE_COUNT);
 
-// What can travel. An item that is no Element goes as several. An address would mean nothing on another rank.
+// What can travel: any trivially copyable type but pointers and views, whose addresses would mean nothing on another
+// rank. A bool goes as uint8, a std::complex<T> as two T, and any other item that is no Element as its bytes. Ranks
+// compare what travels, so a mismatch of structs is reported in bytes, and two types of one size pass for each other.
+//
+// The built-in operators take numbers and the items below. Anything else is an argument error.
+//   bool          SUM, MAX and BOR are "or", PROD, MIN and BAND are "and", and BXOR is "an odd number".
+//   std::complex  SUM and AVG. On host buffers also PROD, the complex product.
+//   Located       MIN and MAX, on host buffers.
 template <class T>
 concept Item = Element<T> ||
     (std::is_object_v<T>&& std::is_trivially_copyable_v<T> && !std::is_pointer_v<T> && !std::is_member_pointer_v<T> &&
      !std::is_null_pointer_v<T> && !std::ranges::enable_borrowed_range<std::remove_const_t<T>>);
 
-// A number and where it is from. TUTTI_MIN and TUTTI_MAX choose by value, and among equal values the lowest index.
-// A NaN wins both, as it passes through the plain minimum and maximum.
+// A number and where it is from. TUTTI_MIN and TUTTI_MAX choose by value, and among equal values the lowest index, as
+// MPI_MINLOC and MPI_MAXLOC do. +0 and -0 are equal. A NaN wins both, so the result has the lowest index that had one.
 template <class T, class Index = int>
 struct Located {
   static_assert(std::is_arithmetic_v<T> && std::is_integral_v<Index>,

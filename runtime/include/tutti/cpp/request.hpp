@@ -18,8 +18,8 @@
 namespace tutti {
 inline namespace v1 {
 
-// From Group::isend or irecv. The buffer belongs to Tutti until the request has ended, so declare the buffer first.
-// One thread uses a request at a time, except that another may cancel it.
+// From Group::isend or irecv. The buffer belongs to Tutti until the request has ended, so declare the buffer and the
+// group first. One thread uses a request at a time, except that another may cancel it.
 class [[nodiscard]] Request {
  public:
   // One that has ended without a message.
@@ -160,7 +160,8 @@ inline std::optional<size_t> test_any(std::span<Request> requests) {
 }
 
 // Tests until one is ready. Empty if none is open. Tutti's own timeout does not cover tests, so this has one of its
-// own: it throws TUTTI_ERROR_TIMEOUT, and leaves the requests open.
+// own: it throws TUTTI_ERROR_TIMEOUT, and leaves the requests open. The watchdog and the interrupt check do not
+// see this wait.
 inline std::optional<size_t> wait_any(std::span<Request> requests, std::chrono::duration<double> limit) {
   using namespace std::chrono_literals;
   const auto start = std::chrono::steady_clock::now();
