@@ -32,7 +32,7 @@ def output_of(*command):
 
 
 def link_prefix(build, cache, prefix):
-    """An installed tree made of links. Unlike `cmake --install`, this takes a partial build and writes nothing to it."""
+    """An installed tree made of links. Unlike `cmake --install`, it takes a partial build and leaves it alone."""
     libraries = prefix / cache["CMAKE_INSTALL_LIBDIR"]
     for folder in ("pkgconfig", "cmake/tutti"):
         (libraries / folder).mkdir(parents=True)
