@@ -26,7 +26,7 @@ struct Invitation {
 const std::optional<LaunchedWorld>& launched_world() {
   static const auto world = []() -> std::optional<LaunchedWorld> {
     try {
-      return find_launched_world(nullptr, {.modules = list_modules("libtutti-mpi-", module_folders())});
+      return find_launched_world(nullptr, {.module_folders = module_folders()});
     } catch (const Error&) {
       return {};
     }

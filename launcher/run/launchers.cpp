@@ -10,11 +10,11 @@
 
 #include "../report/places.h"
 #include "../words.h"
+#include "bootstrap/launch.h"
 #include "hosts.h"
 #include "job.h"
 #include "slurm.h"
 #include "support/environment.h"
-#include "support/module.h"
 #include "support/text.h"
 
 namespace tutti::launcher {
@@ -52,10 +52,10 @@ LauncherKind identify(const std::string& path) {
 }
 
 // Whether libtutti can join a job of that MPI. A child loads the module, since an MPI may install signal handlers.
-bool has_module(const std::string& mpi) {
+bool has_module(LauncherKind mpi) {
   std::signal(SIGCHLD, SIG_DFL);  // Ignoring it would discard the status.
   const pid_t child = fork();
-  if (child == 0) _exit(Module::find("libtutti-mpi-" + mpi + ".so", report::module_folders()) ? 0 : 1);
+  if (child == 0) _exit(find_mpi_module(mpi == mpich, report::module_folders()) ? 0 : 1);
   int status = 1;
   while (child > 0 && waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
   return status == 0;
@@ -119,8 +119,8 @@ Arguments mpich_options(const Job& job) {
 // With "none", ranks meet as they do under torchrun.
 std::string slurm_mpi_type(const Job& job) {
   const std::string offered = output_of({job.launcher_path, "--mpi=list"}, true);
-  if (has_module("openmpi") && contains(offered, "pmix")) return "pmix";
-  return has_module("mpich") && contains(offered, "pmi2") ? "pmi2" : "none";
+  if (has_module(open_mpi4) && contains(offered, "pmix")) return "pmix";
+  return has_module(mpich) && contains(offered, "pmi2") ? "pmi2" : "none";
 }
 
 Arguments slurm_options(const Job& job) {
@@ -148,7 +148,7 @@ void choose_launcher(Job& job, const std::string& choice) {
   const bool can_be_local = choice == "auto" && remote == job.hosts.end() && job.launcher_options.empty();
   job.launcher_path = can_be_local && is_within_rank() ? "" : find_launcher(choice);
   LauncherKind kind = job.launcher_path.empty() ? local : identify(job.launcher_path);
-  if (can_be_local && kind != slurm && !has_module(kind == mpich ? "mpich" : "openmpi")) {
+  if (can_be_local && kind != slurm && !has_module(kind)) {
     kind = local;
     job.launcher_path.clear();
   }

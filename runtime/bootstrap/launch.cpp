@@ -135,8 +135,7 @@ class WorldFinder {
   // An MPI that does not suit its launcher aborts, or runs alone. Of other launchers it is not known which suits.
   bool can_use_mpi(const LauncherClaim& claim) const {
     if (!claim.gives_mpi || mpis_.is_linked || claim.launcher == Launcher::other_mpi) return claim.gives_mpi;
-    return std::ranges::find(mpis_.modules, claim.prefers_mpich ? "mpich" : "openmpi") != mpis_.modules.end() &&
-           mpis_.loads(claim.prefers_mpich);
+    return mpis_.module_folders && find_mpi_module(claim.prefers_mpich, *mpis_.module_folders);
   }
 
   // A step inherits the variables of PMI and PMIx from the one in which its srun or sbatch ran.
@@ -381,6 +380,10 @@ class WorldFinder {
 };
 
 }  // namespace
+
+Module find_mpi_module(bool is_mpich, std::span<const std::string> folders) {
+  return Module::find(is_mpich ? "libtutti-mpi-mpich.so" : "libtutti-mpi-openmpi.so", folders);
+}
 
 LaunchedWorld find_launched_world(const char* const* overrides, const MpisAtHand& mpis) {
   return WorldFinder(overrides, mpis).find();

@@ -2,12 +2,13 @@
 #pragma once
 
 #include <tutti/tutti.h>
-#include <functional>
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "bootstrap/seat.h"
+#include "support/module.h"
 
 namespace tutti {
 
@@ -47,10 +48,12 @@ struct LaunchedWorld {
 struct MpisAtHand {
   bool is_linked = false;  // The program has an MPI of its own.
   bool is_started = false;
-  std::vector<std::string> modules;  // Tutti's: "openmpi", "mpich".
-  // Whether that module finds its MPI here, which a wheel's need not. It loads the MPI, so ask only before using it.
-  std::function<bool(bool is_mpich)> loads = [](bool) { return true; };
+  std::optional<std::vector<std::string>> module_folders;  // For find_mpi_module. Without them none is loaded.
 };
+
+// Tutti's module for MPICH or Open MPI. That it is there is not enough: a wheel's need not find its MPI. This loads the
+// MPI, so call it only before using that, or in a child process.
+Module find_mpi_module(bool is_mpich, std::span<const std::string> folders);
 
 // `overrides` is as tutti_config_t::settings. Throws where the variables are incomplete or contradict each other.
 LaunchedWorld find_launched_world(const char* const* overrides, const MpisAtHand& mpis);

@@ -16,10 +16,6 @@ std::vector<std::string> mpi_module_folders(const Settings& settings) {
   return split(settings.text("TUTTI_PLUGIN_PATH"), ':');
 }
 
-Module find_mpi_module(bool is_mpich, const Settings& settings) {
-  return Module::find(is_mpich ? "libtutti-mpi-mpich.so" : "libtutti-mpi-openmpi.so", mpi_module_folders(settings));
-}
-
 // Null where the module is missing, or is none.
 const MpiModule* adopt_mpi_module(const Module& module) {
   const auto* table = static_cast<const MpiModule*>(module.symbol("tutti_mpi_module"));
@@ -55,13 +51,14 @@ const MpiModule& load_mpi_module(const LaunchedWorld& world, const Settings& set
   const bool linked = dlsym(RTLD_DEFAULT, "MPI_Initialized") != nullptr;
   // A program that has an MPI must get the module of that one. Slurm starts either kind.
   const bool is_mpich = linked ? linked_mpi_is_mpich() : world.prefers_mpich;
-  Module module = find_mpi_module(is_mpich, settings);
+  const std::vector<std::string> folders = mpi_module_folders(settings);
+  Module module = find_mpi_module(is_mpich, folders);
   if (!module.exists() && !linked && world.launcher != Launcher::mpich && world.launcher != Launcher::open_mpi)
-    module = find_mpi_module(!is_mpich, settings);
+    module = find_mpi_module(!is_mpich, folders);
   if (const MpiModule* table = adopt_mpi_module(module)) return *table;
 
   if (linked && world.launcher == (is_mpich ? Launcher::open_mpi : Launcher::mpich)) refuse_wrong_launcher(world, 1);
-  if (!linked && !module.exists() && !list_modules("libtutti-mpi-", mpi_module_folders(settings)).empty()) {
+  if (!linked && !module.exists() && !list_modules("libtutti-mpi-", folders).empty()) {
     fail(TUTTI_ERROR_NOT_FOUND,
          "init: {0} started this job, but Tutti was built for {1}. This is the wrong launcher: start the program "
          "with the mpirun of {1}, or build Tutti where {2}'s headers are installed.",
@@ -82,15 +79,14 @@ MpisAtHand find_mpis_at_hand(const Settings& settings) {
   int initialized = 0;
   return {.is_linked = is_initialized != nullptr,
           .is_started = is_initialized != nullptr && is_initialized(&initialized) == 0 && initialized != 0,
-          .modules = list_modules("libtutti-mpi-", mpi_module_folders(settings)),
-          .loads = [settings](bool is_mpich) { return static_cast<bool>(find_mpi_module(is_mpich, settings)); }};
+          .module_folders = mpi_module_folders(settings)};
 }
 
 // By the library's name, since Python's modules keep their symbols to themselves.
 void keep_loaded_mpi_moving(const Settings& settings) {
   const bool has_open_mpi = is_library_loaded("libmpi.so.40");
   if (has_open_mpi || is_library_loaded("libmpi.so.12") || is_library_loaded("libmpich.so.12"))
-    adopt_mpi_module(find_mpi_module(!has_open_mpi, settings));
+    adopt_mpi_module(find_mpi_module(!has_open_mpi, mpi_module_folders(settings)));
 }
 
 }  // namespace tutti

@@ -40,6 +40,9 @@ case_mpi_modules_that_do_not_load() {
   export TUTTI_PLUGIN_PATH=$modules
   meets_by tracker srun -N 2 -n 3 --mpi=pmix
   meets_by tracker "${whole[@]}" "$tutti" run -n 3
+  # The modules are its failure. It must not start MPI either, which this variable would make abort.
+  OMPI_MCA_pml=missing exits 1 srun -N 2 -n 2 --mpi=pmix "$tutti" report --python true
+  expect 1 '^2 ranks on 2 hosts'
 }
 
 case_mpi_type_of_an_outer_step() {
