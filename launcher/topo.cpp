@@ -195,7 +195,15 @@ constexpr const char* introduction = R"(Usage: tutti topo [OPTION...]
 Prints this host's visible GPUs, its network adapters and NUMA nodes, and what joins them.
 )";
 
-constexpr const char* examples = R"(Examples:
+constexpr const char* examples =
+    R"(The JSON document has format_version (1), gpu_source, numa_nodes, gpus, gpu_links, adapters, matrix and problems.
+gpus is in the order of the GPU runtime's device numbers, to which from and to in gpu_links refer. The rows and columns
+of matrix are the GPUs and then the adapters.
+
+CUDA_VISIBLE_DEVICES, HIP_VISIBLE_DEVICES and ROCR_VISIBLE_DEVICES take numbers and UUIDs. Such a list ends at its first
+bad or repeated entry.
+
+Examples:
   CUDA_VISIBLE_DEVICES=4,5 tutti topo
   tutti topo --dot | dot -Tsvg > host.svg
 )";

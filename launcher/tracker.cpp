@@ -18,7 +18,12 @@ with that variable, and with the same TUTTI_SECRET as the tracker. Without one, 
 workers that have the same key file, ~/.tutti/key. The address also serves processes that join the job later.
 )";
 
-constexpr const char* examples = R"(Example:
+constexpr const char* examples = R"(With --host 0.0.0.0 or :: it listens on every address.
+
+After init it names each worker that vanishes or aborts, and goes on for the others. The exit code is then 1, unless as
+many have joined as were lost. With --until signal it serves one init after another, even after a job has failed.
+
+Example:
   export TUTTI_SECRET=$(openssl rand -hex 16)
   tutti tracker -n 2 --host 127.0.0.1 --port 9091 &
   for worker in 1 2; do TUTTI_TRACKER=127.0.0.1:9091 ./app & done

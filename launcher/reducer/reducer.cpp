@@ -27,7 +27,12 @@ without ranks. A job must have its TUTTI_SECRET, or one from --secret-file. With
 file, ~/.tutti/key.
 )";
 
-constexpr const char* reducer_examples = R"(Example:
+constexpr const char* reducer_examples =
+    R"(It serves any number of jobs. --listen '*' takes every address. The secret file is read at the start, and may hold
+10,000 secrets in 1 MiB. However long the messages are, each connected rank takes 256 KiB, and each set of ranks that
+reduce together 256 KiB more. A set that would exceed --memory is refused.
+
+Example:
   export TUTTI_SECRET=$(openssl rand -hex 16)
   tutti reducer --port 9400        # on spare0 and spare1, with that secret
   mpirun -x TUTTI_SECRET -x TUTTI_REDUCERS=spare0:9400,spare1:9400 ./app

@@ -1,4 +1,8 @@
 // The reducer: one thread that admits leaders, seats them in their rails, and lets the rails take turns.
+//
+// A connection that has not proven itself in 10 s is dropped. When a leader leaves, the others get the results that
+// were complete, and then an error that names it. Neither that nor a stall harms another rail. Connections use Reno,
+// and a leader sends at most 1 MiB ahead of its results, or 128 KiB for each reducer if that is more.
 #pragma once
 
 #include <map>

@@ -1,4 +1,6 @@
 // The report for a whole job. Every rank calls it once, after tutti_init.
+//
+// The lowest rank of each host probes it. Of TUTTI_SECRET only its presence is shown or sent.
 #pragma once
 
 #include <optional>

@@ -1,4 +1,4 @@
-// The report as one JSON document. docs/report.md describes the fields.
+// The report as one JSON document. `tutti report --help` lists the fields.
 #include "support/json.h"
 
 #include "print.h"

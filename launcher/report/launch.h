@@ -1,4 +1,7 @@
 // Joins and leaves the job that a launcher started, on a network that may be broken. For the main thread.
+//
+// Open MPI ends a job whose start meets a blocked pair. So across hosts MPI only gives each rank the address of a
+// tracker on rank 0, and the ranks start through MPI alone if that fails.
 #pragma once
 
 #include <optional>

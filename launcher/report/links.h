@@ -28,7 +28,8 @@ class Deadline {
 // Throws the failure's sentence.
 void check(tutti_result_t result);
 
-// What the sending end saw.
+// What the sending end saw. Latency is half the shortest of up to 100 round trips. Bandwidth is the best of up to four
+// messages that take 25 ms, or have 32 MiB.
 struct Speed {
   uint64_t latency_ns = 0;
   uint64_t bytes_per_second = 0;

@@ -1,4 +1,8 @@
 // What runs in a probe's child process. These load foreign code, so the report's own process calls none of them.
+//
+// A part is loaded and used once: a plugin lists its devices, a GPU module loads its kernels, and a binding gives its
+// version. ib, ucx, cuda and hip fail only on a host that has their hardware, unless they crash, hang or have the wrong
+// ABI. Another's plugin that loads but does not open gets a warning, and so does a slow import of PyTorch.
 #pragma once
 
 #include <span>

@@ -29,13 +29,22 @@ Under a launcher it prints one report for the job, with what differs between hos
 constexpr const char* examples =
     R"(Options may have underscores for dashes, as in --hide_operator_status and --hide_errors_and_warnings.
 
+Fields of the JSON document:
+  document  format_version (1), status (the worst mark), hosts[], job (null for one host)
+  host      name, rank, parts[], and facts by name in tutti, versions, network, limits and settings
+  part      kind, name, installed, compatible (null where it is absent), detail
+  fact      value, status, and perhaps advice and addresses
+  job       ranks (0 where init failed), problems[], differences (by subject, then value, then hosts), pairs[]
+  pair      first, second, status, and either problem or latency_seconds, forward_bytes_per_second,
+            backward_bytes_per_second, high_latency and low_bandwidth
+
 Examples:
   tutti report
   mpirun --hostfile hosts --map-by node tutti report
   tutti report --json | jq '.hosts[0].parts[] | select(.compatible == "FAIL")'
 
 Exit codes: 0 nothing is marked FAIL, 1 something is, 2 bad usage.
-What is merely absent, has no hardware or is slow gets a WARNING.
+What is merely absent, has no hardware or is slow gets a WARNING. In a job, ranks other than 0 exit with 0.
 )";
 
 constexpr launcher::Option report_options[] = {
@@ -43,7 +52,7 @@ constexpr launcher::Option report_options[] = {
     {"hide-operator-status", nullptr, "Leave out the table of parts"},
     {"hide-errors-and-warnings", nullptr, "Leave out the reasons and remedies"},
     {"local", nullptr, "Report on this host alone, even under a launcher"},
-    {"python", "PROGRAM", "The Python to probe; python3 by default"},
+    {"python", "PROGRAM", "The Python to probe; by default the package's own, or python3"},
     {"timeout", "SECONDS", "For the probes and for each pair; 10 by default"},
 };
 

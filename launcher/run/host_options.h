@@ -1,4 +1,7 @@
 // Tells a launcher the host of each rank. The kernel takes no argument over 128 KiB, so long lists go in a file.
+//
+// Where ranks are scattered over the hosts, MPICH 4.0 starts a proxy for each run of neighbouring ranks. So do later
+// versions for a long list that does not repeat.
 #pragma once
 
 #include <string>

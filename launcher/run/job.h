@@ -1,4 +1,13 @@
 // A job as `tutti run` plans, starts and watches it.
+//
+// The launcher is the first of these that applies:
+// - none, where all ranks are on this host and `tutti run` is itself a rank of mpirun or one of several tasks of srun;
+// - srun, where SLURM_JOB_ID is set. Its --mpi is pmix or pmi2 if that suits Tutti's MPI, and else none, unless
+//   SLURM_MPI_TYPE says otherwise. Within a step, the job shares that step's CPUs;
+// - none, where all ranks are on this host and there is no mpirun for which Tutti has a module;
+// - the mpirun or mpiexec on PATH.
+// Without a launcher, the ranks meet at a tracker on loopback. They never join a job around `tutti run`, but do meet at
+// a TUTTI_TRACKER that the user has set for mpirun or srun, except under --respawn.
 #pragma once
 
 #include "../process.h"

@@ -27,11 +27,30 @@ namespace po = boost::program_options;
 
 constexpr const char* introduction = R"(Usage: tutti run [OPTION...] PROGRAM [ARGUMENT...]
 
-Starts the ranks of a job through srun or mpirun, or on this host by itself. Each rank gets the TUTTI_* variables, and
-RANK, WORLD_SIZE, LOCAL_RANK, LOCAL_WORLD_SIZE, MASTER_ADDR and MASTER_PORT. Options end at PROGRAM.
+Starts the ranks of a job through srun or mpirun, or on this host by itself. Options end at PROGRAM, whose arguments
+reach every host unchanged.
 )";
 
-constexpr const char* examples = R"(Examples:
+constexpr const char* examples =
+    R"(Hosts are separated by commas in --hosts, and by lines in --hostfile, which may have # comments:
+  node1                        One slot, and one more each time that it is repeated
+  node1:4  or  node1 4         Four slots, and four more if it is repeated. MPICH's binding= and ifhn= are ignored
+  node1 slots=4 max_slots=8    Open MPI's form, which may not be repeated
+  rack[1-2]-n[01-04,07]:4      Slurm's form
+A name has only letters, digits, dots, dashes and underscores, so users and ports belong in ~/.ssh/config. Under Slurm
+it may be a node's name or address, or localhost. A job has at most 1,048,576 slots, and a host file 32 MiB.
+
+Ranks fill the hosts in order. Hosts that are named once each and without counts share any number of ranks evenly, as
+do oversubscribed ones up to max_slots. Without hosts the launcher places the ranks. A rank table puts each rank_id on
+its server's host_ip, or else server_ip, or else server_id.
+
+Each rank gets these variables. All launchers but Open MPI's pass the rest of the environment too.
+  RANK, WORLD_SIZE, LOCAL_RANK, LOCAL_WORLD_SIZE, MASTER_ADDR, MASTER_PORT
+  PATH, LD_LIBRARY_PATH, PYTHONPATH, TUTTI_*, NCCL_*, UCX_*, FI_*, OFI_NCCL_*, SHARP_*, MLX5_*, RDMAV_*, IBV_*
+  RANK_ID, RANK_SIZE, DEVICE_ID, RANK_TABLE_FILE, with a rank table
+  PYTHONUNBUFFERED, with --tag-output or --output-dir
+
+Examples:
   tutti run -n 4 python train.py --epochs 3
   tutti run -n 8 --nccl ./all_reduce_perf
   tutti run --hosts a:4,b:4 --net ib --tag-output ./app

@@ -41,6 +41,7 @@ struct Identity {
 Identity assume_identity(const Orders& orders);
 
 // Keeps this process and its children to the CPUs near the rank's GPU or adapter, where there is such a choice.
+// That GPU is the visible one whose number is DEVICE_ID, or else LOCAL_RANK.
 void bind_near_devices(const Identity& identity);
 
 // Where a rank's output goes within Orders::output_folder. `suffix` is "out" or "err".

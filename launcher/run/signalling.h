@@ -1,5 +1,8 @@
 // How a signal for `tutti run` reaches the ranks. Each launcher passes on only some signals, and changes others. So it
 // runs in a process group of its own, where it gets only those that are sent here.
+//
+// A pause misses ranks that have not started. A job in Slurm's queue starts in its turn, and an Open MPI 4 that is
+// still reaching its hosts ends the job.
 #pragma once
 
 #include "job.h"

@@ -1,4 +1,8 @@
 // What `tutti run` must know of Slurm besides srun's options: its nodes, how it deals out tasks, and its steps.
+//
+// srun deals ranks out in blocks or in turns wherever that gives their places. It needs --distribution=arbitrary where
+// the hosts are out of Slurm's order or their counts follow no such pattern, and where nodes that differ have fewer
+// CPUs than ranks. If ranks still land elsewhere than asked, the program does not start.
 #pragma once
 
 #include "host_options.h"

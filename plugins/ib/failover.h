@@ -1,5 +1,9 @@
 // Moves a connection off a port that is down or gets no answer, and back. It only says which ports to avoid, and when a
 // connection is better replaced. Only listen, connect, accept, review and disconnect come here, and they never overlap.
+//
+// A port that is down is left as soon as the connection is used. A silent one is left only if the peer has several too.
+// Both ranks change to another rail where they can, so every connection to a peer but the first prepares the spare
+// ports.
 #pragma once
 
 #include <map>

@@ -1,4 +1,7 @@
 // Chooses the entry of a port's GID table by which peers address it.
+//
+// Unreadable entries are skipped. A port without a routable GID is passed over if another has one. An InfiniBand port
+// that lacks the entry in TUTTI_IB_GID_INDEX takes its first.
 #pragma once
 
 #include <optional>

@@ -1,4 +1,8 @@
 // The handle that the runtime carries to the peer, and the pairing of ports that both sides derive from the two.
+//
+// The lower rank offers its nearest ports. The higher prepares up to 16, at a descriptor each, and frees those that
+// find no partner. Where some ports share a subnet, only those are paired, even across rails and under
+// TUTTI_CROSS_NIC=0. Otherwise RoCE v2 is taken to be routed. InfiniBand subnets are never joined by FLID.
 #pragma once
 
 #include <vector>

@@ -1,4 +1,8 @@
 // Registered memory. Nothing is cached by address, so no registration can outlive its pages unnoticed.
+//
+// On-demand paging is not used. Payloads have relaxed PCI ordering, since nothing reads them before their completion,
+// but the ring does not. GPU memory is registered on the GPU's own adapters, and under TUTTI_CROSS_NIC=0 on all of
+// their kind. A flush reads one byte back through each.
 #pragma once
 
 #include <array>

@@ -1,5 +1,9 @@
 // Everything that joins two ranks, from listen on: the mailbox and the rails. Lanes are numbered across the rails,
 // so that neighbouring numbers are on different ports. Calls never overlap.
+//
+// A connection locks 321 KiB, which counts against `ulimit -l` once for each port. It takes a descriptor for each port,
+// and one more once it has slept. It is made on a short-lived thread, which tries 35 times to resolve the peer's
+// address. The other side waits up to 38.5 s for that before it sends.
 #pragma once
 
 #include <chrono>

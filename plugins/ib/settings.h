@@ -1,4 +1,8 @@
 // The TUTTI_IB_* settings, read once for an endpoint. A bad value is thrown.
+//
+// An entry of TUTTI_IB_HCA is name[:port[:rail[:plane]]], where an empty port stands for all, and a leading ^= excludes
+// exact names. The MTU is rounded down to a power of two. The traffic class and service level are 0 by default.
+// Soft-RoCE takes the default retry count, 7, as endless.
 #pragma once
 
 #include <tutti/net.h>

@@ -1,5 +1,8 @@
 // The CollNet table of an NCCL plugin, initialised for one endpoint, behind one set of calls for every ABI version.
 // connect and close may block, and overlap with other calls. Failures are thrown, except where a comm is given back.
+//
+// It does sums, products, and the minimum and maximum of integers, as far as reduceSupport agrees. NCCL lacks 16-bit
+// integers, long double, bitwise operators and, in version 8, float8.
 #pragma once
 
 #include <memory>

@@ -3,6 +3,10 @@
 // those from device memory, whose receive is posted once the runtime has seen the header and said where they go.
 //
 // The calls are those of net.h: false stands for AGAIN, and a thrown Failure for CLOSED or ERROR.
+//
+// The slots take 260 KiB of registered memory. NCCL cannot cancel, so comms are closed with receives still posted, and
+// the plugin must let go of their buffers then. A comm's failure is reported once the connection has been quiet for 200
+// ms, so that the peer's last messages arrive.
 #pragma once
 
 #include <chrono>

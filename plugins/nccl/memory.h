@@ -1,5 +1,8 @@
 // A registration of net.h serves every connection and reducer, while NCCL registers per comm. So net.h's only notes
 // the range, and each comm registers it on first use. The caller keeps calls from overlapping.
+//
+// A dma-buf that the plugin refuses is registered by address, and a buffer that it refuses altogether fails the call.
+// Beyond most_kept_dmabufs, buffers are registered by address too, or copied where the plugin takes no addresses.
 #pragma once
 
 #include <map>

@@ -1,4 +1,7 @@
 // The net.h table of the adapter for NCCL's network plugins.
+//
+// The runtime names the plugin's file in TUTTI_NCCL_PLUGIN_FILE. Set that yourself to run tutti-net-conformance on
+// libtutti-nccl-adapter.so. The plugin's warnings become part of errors, and its other messages are logged at debug.
 #include <fcntl.h>
 
 #include <cerrno>

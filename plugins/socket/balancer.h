@@ -1,5 +1,8 @@
 // Cuts long payloads so that streams on different rails finish together. It goes by what each has yet to deliver and by
 // its measured speed, since a link may be shared, or slower than its interface says. Nothing allocates.
+//
+// A new rail starts with 32 KiB and doubles. One with under half the best speed gets less than its share, and one with
+// under about an eighth is only tried now and then.
 #pragma once
 
 #include <optional>

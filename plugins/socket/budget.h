@@ -1,5 +1,9 @@
 // Whether this process can afford the descriptors of further rails. They only add speed, while the program and the
 // first rail to each peer cannot do without theirs.
+//
+// A peer costs a descriptor for each stream, and one more if it has several. A rank also has a listener on each
+// interface, and a socket to probe each rail that it lacks. The answer is no beyond half of `ulimit -n`, and for a
+// minute after descriptors have run out.
 #pragma once
 
 #include <optional>

@@ -3,6 +3,9 @@
 //
 // The loss of the peer is reported only once its messages are consumed and the finished requests are tested, because
 // nothing but disconnect may follow.
+//
+// The calling thread serves all streams. A connection takes about 26 KiB with one stream and 4 KiB for each further
+// one, besides the kernel's buffers. On loopback it uses Reno, which does not pace, and elsewhere the system's choice.
 #pragma once
 
 #include <deque>

@@ -1,5 +1,7 @@
 // Turns two swapped handles into connected sockets, one per stream. Each side proves itself with the token from the
 // other's handle. Nothing blocks: connect and accept give no sockets until they give all of them.
+//
+// Each rail gets the smaller of the two sides' numbers of streams, and a peer at most max_streams in all.
 #pragma once
 
 #include "dialer.h"

@@ -1,5 +1,9 @@
 // A rail is the way between one address of this host and one of another. This is what an endpoint has learnt of it, for
 // all of its connections to that host.
+//
+// A rail that has failed rests for 2 s, and is then probed twice a second. One that never answered is probed every 30 s
+// at the least. Hosts that share no subnet use the address that the control plane has reached, and any that it reached
+// before. A rank warns once of an interface of its own that is down. Of any other failure, the lower rank warns.
 #pragma once
 
 #include <vector>

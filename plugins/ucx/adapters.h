@@ -1,4 +1,7 @@
 // The network adapters that a UCP context uses.
+//
+// The runtime sees them as one device. Each is also a spare device for failover, which once used costs a context and a
+// worker until finalize.
 #pragma once
 
 #include <vector>

@@ -6,6 +6,14 @@
 //   of bytes finishes unseen, and later sends wait for a receipt.
 // - A peer can fetch a rendezvous payload after a forced disconnect has handed its buffer back. So a receive finishes
 //   only once the sender confirms that it still owned the buffer when the fetch ended.
+//
+// GPU memory always goes by rendezvous, and there is no flush. UCX's own limits remain:
+// - On shared memory, a peer whose queue is full can miss a hang-up. Without cross-memory attach, a forced disconnect
+//   within a large payload can wait until the peer polls.
+// - Endpoints pair in the order of their creation, so two ranks must not set up several connections in different
+//   orders. The runtime makes one for each peer.
+// - UCX 1.13 can fail an assertion when a TCP peer leaves in mid-handshake. So the endpoints of an abandoned handshake
+//   stay until they have failed.
 #pragma once
 
 #include <array>

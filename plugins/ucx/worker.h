@@ -1,5 +1,13 @@
 // A UCP context and its worker, which a rank's connections share. Whoever uses it or one of its connections holds
 // its lock, so UCP's callbacks run under the lock too.
+//
+// These defaults differ from UCX's. The user's value wins, except for the scheme. An MPI in the process keeps its own.
+// - UCX_MM_ERROR_HANDLING=y and UCX_CMA_MEMORY_INVALIDATE=y let endpoints that report failure use shared memory.
+// - UCX_KEEPALIVE_INTERVAL is 1s, to notice a dead peer on shared memory, and inf where that is not in use.
+// - UCX_TCP_CONN_NB=y keeps a silent interface from holding the rank up.
+// - UCX_RNDV_SCHEME=get_zcopy keeps a peer from writing into a buffer after an abort.
+// - UCX_RNDV_THRESH is 16k. It takes one size or inf.
+// - UCX_HANDLE_ERRORS=none and UCX_DEBUG_SIGNO=0 leave signals to the program, unless an MPI has loaded UCX before.
 #pragma once
 
 #include <sched.h>

@@ -1,4 +1,17 @@
-// Which world the user started: reads the variables of launchers, and chooses among them as docs/tracker.md describes.
+// Which world the user started: reads the variables of launchers, which the configuration's settings may hold too.
+//
+// The innermost launcher counts. Where lineage.h cannot tell which that is, the order from the outside is srun, mpirun,
+// torchrun. These are no new launcher: a script that copies its launcher's numbers into RANK and WORLD_SIZE, a new
+// MASTER_PORT, and a bare WORLD_SIZE=1 under mpirun. A program that has started MPI meets through it under srun and
+// under unknown launchers, and one that only links an MPI does so under both pmix and pmi2.
+//
+// A process that would be alone is refused where a variable such as LOCAL_RANK, PMI_RANK, SLURM_PROCID or RANK_SIZE
+// says that there are several ranks, unless that variable belongs to a job around its launcher.
+//
+// A rank's child is refused, or is alone where the world has one rank. It is a worker in its own right if it has
+// another TUTTI_TRACKER than its parent, or the same with another RANK. So a worker that starts its own replacement
+// gives it a RANK. A TUTTI_TRACKER that was given to one rank does not count for a launcher that this rank starts. A
+// process that has joined once may always init again, and a script may run one program after another.
 #pragma once
 
 #include <tutti/tutti.h>

@@ -67,7 +67,7 @@ const MpiModule& load_mpi_module(const LaunchedWorld& world, const Settings& set
   if (module.exists() && !module) {
     fail(TUTTI_ERROR_NOT_FOUND,
          "This job runs under {0}, but Tutti's module for it does not load: {1}. Put the folder of {0}'s library in "
-         "LD_LIBRARY_PATH, or see \"The wheel and MPI\" in docs/install.md.",
+         "LD_LIBRARY_PATH, or see \"The wheel\" in docs/reference/install.md.",
          mpi_name(is_mpich), module.problem());
   }
   fail(TUTTI_ERROR_NOT_FOUND, "This job runs under {0}, but {1}. Build Tutti where {0}'s headers are installed.",

@@ -1,6 +1,8 @@
 // What libtutti needs of MPI, as the table `tutti_mpi_module` that a module exports. MPI implementations differ in
 // ABI, so each has a module of its own. Functions that return text return null on success. No message travels on a
 // communicator of the program's.
+//
+// For each use of the name service, it briefly replaces the error handlers of MPI_COMM_WORLD and MPI_COMM_SELF.
 #pragma once
 
 #include <cstddef>

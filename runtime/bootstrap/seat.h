@@ -1,5 +1,8 @@
 // Tells a rank from its child processes, which inherit the variables that made it a rank. A rank shows that it has
 // taken their place by abstract Unix sockets, which leave nothing behind and do not change the environment.
+//
+// A child that has left both its parent and its process group is recognised only during the rank's job, and only under
+// Open MPI, srun, torchrun and `tutti run --launcher local`.
 #pragma once
 
 #include <sys/types.h>

@@ -1,5 +1,9 @@
 // A tracker: the TCP server at which ranks meet without MPI. Its thread owns the sockets, and closes them when the
 // work is done. Strangers cost a bounded number of sockets and delay nobody. Any thread may call.
+//
+// After any failure but a timeout it stays up to 30 s, or 5 s within rank 0, to tell the workers that come late. A
+// worker whose host falls silent during init is noticed within 90 s. A member whose connection is reset has 10 s to
+// make another. The tracker's work grows with the square of the number of workers.
 #pragma once
 
 #include <memory>

@@ -1,4 +1,7 @@
 // One init at a tracker: who has joined, their ranks, their gathers and how it ends. Pure: messages in, messages out.
+//
+// Workers that ask for a rank are ordered by host and task id, as the rules say, and then by pid. The order of arrival
+// matters only among threads with the same task id.
 #pragma once
 
 #include <tutti/tutti_tracker.h>

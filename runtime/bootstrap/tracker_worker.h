@@ -1,4 +1,10 @@
 // The bootstrap of ranks that meet at a tracker. Starting one blocks until all workers have joined.
+//
+// Rank 0's own tracker takes the first free one of eight ports, and the other ranks try them all. They start 101 above
+// the master's port, or 101 below it where they would pass 65535. Under srun that port follows from the numbers of the
+// job and step, unless MASTER_PORT is set. The handshake covers the port and torchrun's run id and restart count, so
+// another job's tracker is passed over. The tracker listens on loopback where the master is loopback or has all ranks,
+// and else on every address. A process runs one such init at a time.
 #pragma once
 
 #include <memory>

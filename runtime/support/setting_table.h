@@ -1,4 +1,4 @@
-// Every setting, as one row each. Parsing, agreement between ranks and docs/settings.md all follow this table.
+// Every setting, as one row each. Parsing, agreement between ranks and docs/reference/settings.md follow this table.
 #pragma once
 
 #include <span>

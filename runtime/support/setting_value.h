@@ -1,4 +1,8 @@
 // Checks a setting's value and gives it one spelling, so that ranks can compare values as text.
+//
+// Case and surrounding spaces do not count, except in the names of files and interfaces. In a variable of NCCL's, a
+// number may be hexadecimal. One that is negative or no number counts as unset, as does 0 in a _DISABLE. A timeout or
+// retry count outside the setting's range counts as the maximum.
 #pragma once
 
 #include <optional>

@@ -1,5 +1,8 @@
 // Keeps new descriptors off 0, 1 and 2. A program may have closed those and still print, and its lines would then land
 // in a socket or in shared memory. The plugins use this header too, so it includes nothing of the runtime.
+//
+// If the program closes all descriptors after init, the files that it opens next stay untouched, as long as its numbers
+// stay below Tutti's. That does not cover the descriptors of MPI, UCX or a driver.
 #pragma once
 
 #include <fcntl.h>

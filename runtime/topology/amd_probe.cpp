@@ -1,4 +1,7 @@
 // AMD GPUs and their links, from the kernel's KFD topology or from the ROCm SMI library.
+//
+// XGMI weights 13, 15 and 41 are one hop, and others two. The link count is the maximum bandwidth over the minimum, or
+// one where that is zero.
 #include <fmt/core.h>
 
 #include <algorithm>

@@ -1,5 +1,10 @@
 // Puts the topology to use. Each rank states its Position; from those of all ranks of a host follow each one's network
 // devices and their order in rings. Pure functions: the same arguments give the same answer on every rank.
+//
+// A rank takes the nearest of the devices that have at least half the speed of the fastest, and never two virtual
+// functions of one physical function. Devices without a PCI path are all equally near. A rank without a GPU is placed
+// by the CPUs that it is bound to. GPU calls go by the GPU of their stream, and share devices out as if each GPU had a
+// rank. A sub-group keeps the ring order of the world.
 #pragma once
 
 #include <span>

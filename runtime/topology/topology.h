@@ -1,5 +1,9 @@
 // One host's NUMA nodes, GPUs and network adapters, and what joins them. A Topology is plain data that any thread may
 // read. This library uses nothing else of the runtime, so that the `tutti` command can link it too.
+//
+// NUMA nodes and the PCI tree come from hwloc 2.1 or later, and adapters from sysfs. NVIDIA's GPUs come from NVML,
+// AMD's from KFD or ROCm SMI, and those whose driver does not answer from the PCI tree. A job detects them only where
+// there is a description or a choice to make, and starts no GPU runtime for it.
 #pragma once
 
 #include <cstdint>

@@ -108,9 +108,10 @@ TEST(SettingTable, IsTheOneInTheManual) {
     table << " |\n";
   }
   std::ostringstream manual;
-  manual << std::ifstream(SOURCE_FOLDER "/docs/settings.md").rdbuf();
-  EXPECT_TRUE(manual.str().find(table.str()) != std::string::npos) << "docs/settings.md must hold these rows:\n"
-                                                                   << table.str();
+  manual << std::ifstream(SOURCE_FOLDER "/docs/reference/settings.md").rdbuf();
+  EXPECT_TRUE(manual.str().find(table.str()) != std::string::npos)
+      << "docs/reference/settings.md must hold these rows:\n"
+      << table.str();
 }
 
 TEST(Init, WarnsOfAnUnknownSettingAndSuggestsTheNearest) {

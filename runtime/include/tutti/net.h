@@ -3,6 +3,8 @@
  * A connection joins two ranks, carries messages both ways, and delivers them in order. A message is a fixed-size
  * header, which the plugin does not interpret, and a payload. The receiver sees the header first and then says where
  * the payload goes, so one connection serves every group and large payloads still land in place.
+ * The runtime finds the route, controls the flow and cuts long transfers. After an error it disconnects, and makes a
+ * new connection to the same peer.
  *
  * No function blocks: TUTTI_NET_AGAIN asks the runtime to call again. Calls on one connection never overlap; calls
  * on different connections may. listen, connect, accept and disconnect never overlap with each other. Any thread may
@@ -113,7 +115,8 @@ typedef struct {
 
   /* Both sides listen, which makes their end of the connection and a handle of up to TUTTI_NET_MAX_HANDLE_BYTES.
    * The runtime swaps the handles over a link on which the peer has proved the job's secret. Then one side repeats
-   * connect and the other accept until OK. Either may be done first, and send at once. */
+   * connect and the other accept until OK. Either may be done first, and send at once. The runtime repeats them about
+   * every 200 microseconds. */
   tutti_net_status_t (*listen)(tutti_net_endpoint_t* endpoint, const tutti_net_route_t* route,
                                tutti_net_connection_t** out, void* handle, size_t* handle_bytes);
   tutti_net_status_t (*connect)(tutti_net_connection_t* connection, const void* peer_handle, size_t handle_bytes);
@@ -172,7 +175,10 @@ typedef struct {
    * It overlaps with no listen, connect, accept, disconnect or other review. */
   tutti_net_status_t (*review)(tutti_net_connection_t* connection);
 
-  /* A table may end here too. Without `review`, the runtime tries the other devices in turn where a connection fails.
+  /* A table may end here too. Without `review`, the runtime tries the other devices in turn where a connection fails
+   * twice, carries nothing for about 1.5 s, or is not ready within 1 s (the first within 5 s). Those times grow while
+   * nothing helps. It warns after 10 s of such attempts, and fails the calls after 60 s. Both ranks take the device of
+   * the same name, or else number, starting with one that is named like the interface by which they reach each other.
    * Optional: how many further devices serve only for that. Their numbers follow those of device_count. */
   int (*spare_count)(tutti_net_endpoint_t* endpoint);
 } tutti_net_v1_t;
