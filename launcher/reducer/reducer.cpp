@@ -28,9 +28,9 @@ file, ~/.tutti/key.
 )";
 
 constexpr const char* reducer_examples =
-    R"(It serves any number of jobs. --listen '*' takes every address. The secret file is read at the start, and may hold
-10,000 secrets in 1 MiB. However long the messages are, each connected rank takes 256 KiB, and each set of ranks that
-reduce together 256 KiB more. A set that would exceed --memory is refused.
+    R"(It serves any number of jobs. --listen '*' takes every address. The secret file is read at the start, and may
+hold 10,000 secrets in 1 MiB. However long the messages are, each connected rank takes 256 KiB, and each set of ranks
+that reduce together 256 KiB more. A set that would exceed --memory is refused.
 
 Example:
   export TUTTI_SECRET=$(openssl rand -hex 16)

@@ -64,6 +64,7 @@ std::string mpirun_version() {
 
 std::string cuda_driver_version() { return cuda_version(first_library({"libcuda.so.1"}), "cuDriverGetVersion"); }
 
+// The host's shared one. Tutti's module has its own linked in.
 std::string cuda_runtime_version() {
   const Module library = first_library({"libcudart.so", "libcudart.so.13", "libcudart.so.12", "libcudart.so.11.0",
                                         "/usr/local/cuda/lib64/libcudart.so"});
