@@ -5,7 +5,7 @@ if(NOT TARGET tutti::tutti)
   find_package(tutti 0.1 REQUIRED)
 endif()
 
-foreach(source all_reduce.cpp conjugate_gradient.cpp integrate.c overlap.cpp sub_groups.cpp survive.cpp)
+foreach(source all_reduce.cpp conjugate_gradient.cpp integrate.c mismatch.cpp overlap.cpp sub_groups.cpp survive.cpp)
   cmake_path(GET source STEM name)
   add_executable(example_${name} ${source})
   target_link_libraries(example_${name} PRIVATE tutti::tutti)

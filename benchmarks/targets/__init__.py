@@ -1,1 +1,1 @@
-"""`./dev bench`: measures Tutti against its speed targets. docs/bench.md describes it."""
+"""`./dev bench`: measures Tutti against its speed targets. docs/reference/bench.md describes it."""

@@ -9,13 +9,19 @@ from pathlib import Path
 from . import page, rivals, tables
 from .cells import Result
 from .runner import Runner, WrongResults
-from .settings import COLLECTIVES, GROUPS, MPIS, SETTINGS, Case
+from .settings import CASES, COLLECTIVES, GROUPS, MPIS, SETTINGS, Case
 
 
 def parse_arguments() -> argparse.Namespace:
     collectives = [*COLLECTIVES, "exchange"]
-    parser = argparse.ArgumentParser(prog="./dev bench", description="Measures Tutti against its speed targets.")
-    parser.add_argument("settings", nargs="*", metavar="SETTING", help=", ".join([*SETTINGS, *GROUPS]) + "; or a case")
+    parser = argparse.ArgumentParser(
+        prog="./dev bench",
+        description="Times Tutti beside four MPI builds, prints its speed targets as met or missed, and writes the "
+        "figures to the docs. benchmarks/targets/settings.py lists what each setting measures.",
+        epilog="--quick, --collectives and --rivals leave the docs alone. Raw results are kept in build/bench.",
+    )
+    settings = ", ".join([*SETTINGS, *GROUPS]) + "; or one case, such as crowded-8. By default all"
+    parser.add_argument("settings", nargs="*", metavar="SETTING", help=settings)
     parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--quick", action="store_true", help="fewer sizes and rounds")
     parser.add_argument("--collectives", metavar="LIST", help="some of " + ",".join(collectives))
@@ -24,7 +30,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--report", action="store_true", help="measure nothing, and use the results that are kept")
     parser.add_argument("--verbose", action="store_true", help="print each command")
     arguments = parser.parse_intermixed_args()
-    case_names = [case.name for cases in SETTINGS.values() for case in cases]
+    case_names = [case.name for case in CASES]
     for words, known in (
         (arguments.settings, list(dict.fromkeys([*SETTINGS, *GROUPS, *case_names]))),
         (arguments.collectives.split(",") if arguments.collectives else [], collectives),
@@ -94,16 +100,12 @@ def main() -> int:
                 return 3
 
     results = load(folder, cases)
-    parts = [f"{name}\n{tables.times(r, padded=True)}" for name, r in results.items() if arguments.cells and r.cells]
-    parts += [tables.worst_cells(results)]
-    parts += [table(results, True) for table in (tables.floors, tables.each_rival, tables.summary, tables.targets)]
+    parts = [f"{name}\n{tables.every_cell(r)}" for name, r in results.items() if arguments.cells and r.cells]
+    parts += [tables.worst_cells(results), tables.floors(results), tables.each_rival(results)]
+    parts += [tables.summary(results, padded=True), tables.costs(results, padded=True), tables.targets(results)]
     print("\n\n".join(part for part in [*parts, tables.machine(results), f"Raw results: {folder}"] if part))
     if is_whole:
-        page.update(
-            rivals.ROOT / "docs",
-            load(folder, [case for cases in SETTINGS.values() for case in cases]),
-            find_tutti(arguments),
-        )
+        print(page.update(rivals.ROOT, load(folder, CASES), find_tutti(arguments)))
     return 0 if len(results) == len(cases) and all(result.reports for result in results.values()) else 1
 
 

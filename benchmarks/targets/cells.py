@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from .settings import Case
+from .settings import LINK_BYTES_PER_US, Case
 
 Key = tuple[str, int]
 # The noise where a case has no run of Tutti against itself.
@@ -54,6 +54,11 @@ def geometric_mean(cells: Iterable[Cell]) -> float:
     return statistics.geometric_mean(cell.ratio for cell in cells)
 
 
+def link_share(timing: Any) -> float:
+    """How much of a pretend host's link the bus bandwidth fills."""
+    return float(timing["busbw_gb_per_s"]) * 1000 / LINK_BYTES_PER_US
+
+
 class Result:
     def __init__(self, case: Case, raw: dict[str, Any]) -> None:
         self.case = case
@@ -74,6 +79,18 @@ class Result:
     def measurements(self) -> list[tuple[Key, Any]]:
         return [item for reports in self.reports.values() for item in measurements(reports)]
 
+    def over_floor(self, floor: str) -> float:
+        """Tutti's time over the floor's: the median over pairs of neighbouring rounds."""
+        return statistics.median(
+            float(ours / theirs)
+            for _, measured in self.measurements()
+            for ours, theirs in zip(measured["tutti"]["rounds_us"], measured["floors"][floor]["rounds_us"], strict=True)
+        )
+
+    @property
+    def worst(self) -> Cell:
+        return min(self.cells, key=lambda cell: cell.ratio)
+
     @property
     def noise(self) -> float:
         """The factor within which Tutti agrees with itself in 95% of the cells."""
@@ -84,6 +101,15 @@ class Result:
         return [cell for cell in self.cells if cell.ratio * self.noise < 1]
 
 
+def having_figures(results: dict[str, Result]) -> dict[str, Result]:
+    """Without the cases in which every rival failed. Tutti alone is enough where it is the only contender."""
+    return {
+        name: result
+        for name, result in results.items()
+        if result.cells or (result.reports and result.case.against in (("self",), ("overlap",)))
+    }
+
+
 def size_text(size: int) -> str:
     for unit, shift in (("MiB", 20), ("KiB", 10)):
         if size >= 1 << shift:
@@ -91,3 +117,7 @@ def size_text(size: int) -> str:
                 f"{float(f'{size / (1 << shift):.3g}'):g} {unit}" if size % (1 << shift) else f"{size >> shift} {unit}"
             )
     return f"{size} B"
+
+
+def place(cell: Cell) -> str:
+    return f"{cell.collective} of {size_text(cell.size)}"

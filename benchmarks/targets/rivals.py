@@ -1,4 +1,7 @@
-"""The MPI builds that Tutti is timed beside: their installation, and the command line that suits each best."""
+"""The MPI builds that Tutti is timed beside: their installation, and the command line that suits each best.
+
+Only the two modules that link MPI are compiled for each. Tutti finds them through TUTTI_PLUGIN_PATH.
+"""
 
 import os
 import shlex
@@ -10,7 +13,7 @@ from .settings import Layout
 
 ROOT = Path(__file__).resolve().parents[2]
 WORK = ROOT / "build/bench"
-TITLES = {"ompi4": "Open MPI 4", "ompi5": "Open MPI 5", "ucc": "Open MPI 5 with UCC", "mpich": "MPICH"}
+TITLES = {"ompi4": "Open MPI 4", "ompi5": "Open MPI 5", "ucc": "Open MPI 5 + UCC", "mpich": "MPICH"}
 
 
 class Unavailable(Exception):

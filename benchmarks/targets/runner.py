@@ -18,8 +18,8 @@ from .settings import KIB, MIB, MPIS, Case, Layout
 
 RUN_LIMIT_S = 180
 PROBE_LIMIT_S = 20
-HOPELESS_SPEEDUP = 10
-HOPELESS_US = 20_000
+TOO_SLOW_FACTOR = 10
+TOO_SLOW_US = 20_000
 MODES = {"algorithms": ["--algorithms"], "overlap": ["--overlap"]}
 # The launchers listen on every interface, and ending the PID namespace ends every rank.
 NAMESPACES = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
@@ -92,8 +92,8 @@ class Runner:
         cell = report["results"][0]["out_of_place"]
         rival_us = cell["mpi"]["time_us"]
         # A rival that spins also slows those of Tutti's rounds that follow its own.
-        if rival_us > max(HOPELESS_SPEEDUP * min(cell["tutti"]["rounds_us"]), HOPELESS_US):
-            return f"is hopeless: {rival_us / 1000:.0f} ms for an all-reduce of {size // KIB} KiB"
+        if rival_us > max(TOO_SLOW_FACTOR * min(cell["tutti"]["rounds_us"]), TOO_SLOW_US):
+            return f"takes {rival_us / 1000:.0f} ms for an all-reduce of {size // KIB} KiB"
         return None
 
     def run_against(self, case: Case, opponent: str) -> Any:

@@ -138,6 +138,7 @@ SETTINGS: dict[str, list[Case]] = {
     "hosts": HOSTS,
     "choice": [choice(case) for case in (SHM, TCP, *CROWDED, LINK, *HOSTS)],
 }
+CASES = [case for cases in SETTINGS.values() for case in cases]
 GROUPS = {
     "variants": ["odd", "in-place", "rewritten", "bfloat16", "mem-alloc"],
     "requests": ["exchange", "open-receives", "async"],

@@ -1,12 +1,16 @@
-"""The results as Markdown, for the terminal and for docs/performance.md. A part without results is empty."""
+"""The results as Markdown, padded for the terminal or plain for the docs. A table without results is empty."""
 
 import statistics
 from collections.abc import Iterable
 
-from .cells import Result, geometric_mean, size_text
+from .cells import Result, geometric_mean, place, size_text
+from .costs import cost_rows
 from .rivals import TITLES
-from .settings import COLLECTIVES, MPIS
-from .verdicts import place, verdicts
+from .settings import COLLECTIVES, KIB, LINK, MIB, MPIS
+from .verdicts import verdicts
+
+HEADLINE_CASES = ("shm", "tcp", "crowded-8", "hosts-7")
+SHOWN_SIZES = (8, 512, 32 * KIB, 2 * MIB, 64 * MIB)
 
 
 def table(heading: list[str], rows: Iterable[list[str]], padded: bool) -> str:
@@ -34,24 +38,53 @@ def machine(results: dict[str, Result]) -> str:
     return f"Measured on {machines}, with {', '.join(names)}." if names else ""
 
 
-def targets(results: dict[str, Result], padded: bool = False) -> str:
-    rows = ([v.setting, v.target, v.measured, "met" if v.is_met else "**missed**"] for v in verdicts(results))
-    return table(["Setting", "Target", "Measured", "Verdict"], rows, padded)
+def targets(results: dict[str, Result]) -> str:
+    rows = ([v.setting, v.target, v.measured, "met" if v.is_met else "MISSED"] for v in verdicts(results))
+    return table(["Setting", "Target", "Measured", "Verdict"], rows, True)
 
 
 def summary(results: dict[str, Result], padded: bool = False) -> str:
     rows = []
     for result in results.values():
-        if not result.cells or {"algorithms", "plain"} & set(result.case.against):
+        # The link's one cell is among the costs, as a share of its rate.
+        if not result.cells or not set(result.case.against) & set(MPIS) or result.case.name == LINK.name:
             continue
         means = [f"{geometric_mean(result.of(name)):.2f}×" if result.of(name) else "" for name in COLLECTIVES]
-        worst = min(cell.ratio for cell in result.cells)
+        overall = [f"{geometric_mean(result.cells):.2f}×", f"{result.worst.ratio:.2f}×"]
         noise = f"{result.noise - 1:.0%}" if "self" in result.reports else ""
-        rows.append([result.case.title, *means, f"{geometric_mean(result.cells):.2f}×", f"{worst:.2f}×", noise])
+        rows.append([result.case.title, *means, *overall, noise])
     return table(["Setting", *COLLECTIVES, "All", "Worst", "Noise"], rows, padded)
 
 
-def each_rival(results: dict[str, Result], padded: bool = False) -> str:
+def headline(results: dict[str, Result]) -> str:
+    rows = (
+        [
+            result.case.title,
+            *(f"{geometric_mean(cells):.2f}×" for cells in (result.of("all_reduce"), result.cells)),
+            f"{result.worst.ratio:.2f}×",
+        ]
+        for name, result in results.items()
+        if name in HEADLINE_CASES
+    )
+    return table(["Setting", "All-reduce", "Five collectives", "Worst case"], rows, False)
+
+
+def all_reduce_times(results: dict[str, Result]) -> str:
+    rows = []
+    for name, way in (("shm", "Shared memory"), ("tcp", "TCP")):
+        if name in results:
+            ours = {cell.size: time_text(cell.tutti_us) for cell in results[name].of("all_reduce")}
+            theirs = {cell.size: time_text(cell.rival_us) for cell in results[name].of("all_reduce")}
+            for who, times in (("Tutti", ours), ("best MPI", theirs)):
+                rows.append([f"{way}: {who}", *(times.get(size, "") for size in SHOWN_SIZES)])
+    return table(["All-reduce on 2 ranks, µs", *map(size_text, SHOWN_SIZES)], rows, False)
+
+
+def costs(results: dict[str, Result], padded: bool = False) -> str:
+    return table(["What", "Figure"], cost_rows(results), padded)
+
+
+def each_rival(results: dict[str, Result]) -> str:
     def entry(result: Result, name: str) -> str:
         cells = result.by_opponent.get(name)
         return f"{geometric_mean(cells):.2f}×" if cells else result.absent.get(name, "")
@@ -61,36 +94,33 @@ def each_rival(results: dict[str, Result], padded: bool = False) -> str:
         for result in results.values()
         if set(result.case.against) & set(MPIS)
     )
-    return table(["Setting", *(TITLES[name] for name in MPIS)], rows, padded)
+    return table(["Setting", *(TITLES[name] for name in MPIS)], rows, True)
 
 
-def times(result: Result, padded: bool = False) -> str:
-    """Every cell on the terminal, and every third size in the docs."""
+def every_cell(result: Result) -> str:
     entries = {
         (cell.collective, cell.size): f"{time_text(cell.tutti_us)} / {time_text(cell.rival_us)}"
-        + (f" {cell.ratio:.2f}× {cell.rival}" if padded else "")
+        f" {cell.ratio:.2f}× {cell.rival}"
         for cell in result.cells
     }
     sizes = sorted({size for _, size in entries})
-    shown = sizes if padded else sorted({*sizes[::3], *sizes[-1:]})
     names = [name for name in result.case.collectives if result.of(name)]
-    rows = ([size_text(size), *(entries.get((name, size), "") for name in names)] for size in shown)
-    return table(["Size", *names], rows, padded)
+    rows = ([size_text(size), *(entries.get((name, size), "") for name in names)] for size in sizes)
+    return table(["Size", *names], rows, True)
 
 
-def floors(results: dict[str, Result], padded: bool = False) -> str:
+def floors(results: dict[str, Result]) -> str:
     names = ("hand_over", "line_exchange", "memcpy", "tcp_exchange")
     by_size: dict[int, list[list[float]]] = {}
     for case in ("floor", "floor-sizes"):
         for (_, size), measured in results[case].measurements() if case in results else []:
             figures = [measured["tutti"]["time_us"], *(measured["floors"][name]["time_us"] for name in names)]
             by_size.setdefault(size, []).append(figures)
-    sizes = sorted(by_size)
     rows = (
         [size_text(size), *(time_text(statistics.median(column)) for column in zip(*by_size[size], strict=True))]
-        for size in (sizes if padded else sorted({*sizes[::3], *sizes[-1:]}))
+        for size in sorted(by_size)
     )
-    return table(["Size", "All-reduce", "Hand-over", "Exchange of lines", "memcpy", "TCP exchange"], rows, padded)
+    return table(["Size", "All-reduce", "Hand-over", "Exchange of lines", "memcpy", "TCP exchange"], rows, True)
 
 
 def worst_cells(results: dict[str, Result]) -> str:

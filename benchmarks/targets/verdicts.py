@@ -1,11 +1,10 @@
-"""Each speed target, with the figure that was measured for it."""
+"""Each speed target, with the figure that was measured for it. They are for the terminal only."""
 
-import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .cells import Cell, Result, geometric_mean, size_text
-from .settings import LINK_BYTES_PER_US, SETTINGS
+from .cells import Cell, Result, geometric_mean, link_share, place, size_text
+from .settings import SETTINGS
 
 
 @dataclass(frozen=True)
@@ -14,10 +13,6 @@ class Verdict:
     target: str
     measured: str
     is_met: bool
-
-
-def place(cell: Cell) -> str:
-    return f"{cell.collective} of {size_text(cell.size)}"
 
 
 def mean_of(setting: str, what: str, cells: list[Cell], least: float) -> Iterator[Verdict]:
@@ -39,21 +34,14 @@ def none_slower(setting: str, target: str, results: list[Result]) -> Iterator[Ve
 def within(result: Result, baseline: str, most: float) -> Iterator[Verdict]:
     """For a case whose rival is Tutti's plain call: at no size may it take over `most` times as long."""
     if result.cells:
-        worst = min(result.cells, key=lambda cell: cell.ratio)
+        worst = result.worst
         measured = f"at most {1 / worst.ratio:.2f}×, {place(worst)}"
         yield Verdict(result.case.title, f"within {most}× of {baseline}", measured, 1 / worst.ratio <= most)
 
 
 def floor_verdicts(result: Result) -> Iterator[Verdict]:
-    def over(floor: str) -> float:
-        return statistics.median(
-            float(ours / theirs)
-            for _, measured in result.measurements()
-            for ours, theirs in zip(measured["tutti"]["rounds_us"], measured["floors"][floor]["rounds_us"], strict=True)
-        )
-
-    exchange = over("line_exchange")
-    measured = f"{exchange:.2f}× an exchange of lines; {over('hand_over'):.2f}× one hand-over"
+    exchange = result.over_floor("line_exchange")
+    measured = f"{exchange:.2f}× an exchange of lines; {result.over_floor('hand_over'):.2f}× one hand-over"
     yield Verdict("2 ranks, 8 B all-reduce", "within 1.5× of the floor", measured, exchange <= 1.5)
 
 
@@ -66,13 +54,13 @@ def network_verdicts(results: dict[str, Result]) -> Iterator[Verdict]:
             yield Verdict(setting, "90% hidden", f"{share:.1%}; compute {balance:.2f}× the call", share >= 0.9)
     if "link" in results:
         for (_, size), measured in results["link"].measurements():
-            ours, theirs = (measured[who]["busbw_gb_per_s"] * 1000 / LINK_BYTES_PER_US for who in ("tutti", "mpi"))
+            ours, theirs = (link_share(measured[who]) for who in ("tutti", "mpi"))
             text = f"{ours:.1%}; Open MPI {theirs:.1%}"
             yield Verdict(f"All-reduce of {size_text(size)}, 4 hosts", "92% of the link rate", text, ours >= 0.92)
 
 
 def choice_verdict(result: Result) -> Verdict:
-    worst = min(result.cells, key=lambda cell: cell.ratio)
+    worst = result.worst
     beyond = sum(1 / cell.ratio > 1.15 for cell in result.cells)
     measured = (
         f"{beyond} of {len(result.cells)} beyond; worst {1 / worst.ratio - 1:+.0%}, {place(worst)}, {worst.rival}"

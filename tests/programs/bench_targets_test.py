@@ -1,13 +1,14 @@
-"""The arithmetic of `./dev bench`, and the page that it writes, from made-up reports."""
+"""The arithmetic of `./dev bench`, and the pages that it writes, from made-up reports."""
 
 import os
+import re
 import shutil
 import tempfile
 import unittest
 from pathlib import Path
 from xml.etree import ElementTree
 
-from targets import page, rivals, settings
+from targets import page, rivals, settings, tables
 from targets.cells import Result
 from targets.verdicts import verdicts
 
@@ -35,7 +36,7 @@ def result():
         "mpich": [report(([1, 1, 1], [3, 3, 3]), ([1], [2]), ([1], [0.8]))],
         "self": [report(([1], [1.1]), ([1], [1]), ([1], [1]))],
     }
-    return Result(settings.SHM, {"machine": "a machine", "reports": reports, "absent": {"ucc": "is hopeless"}})
+    return Result(settings.SHM, {"machine": "a machine", "reports": reports, "absent": {"ucc": "is not installed"}})
 
 
 class Targets(unittest.TestCase):
@@ -67,18 +68,99 @@ class Targets(unittest.TestCase):
             found = self.verdicts_of(setting, plain=report(([1], [1]), ([ours], [1])))
             self.assertEqual(found, [(f"at most {ours:.2f}×, all_reduce of 16 B", is_met)])
 
-    def test_the_page_gets_verdicts_and_plots(self):
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(shutil.copy(rivals.ROOT / "docs/performance.md", folder))
-            page.update(path.parent, {"shm": result()}, Path(os.environ["PROGRAM"]))
-            text = path.read_text()
-            self.assertIn("| geometric mean 1.5× | 1.15× | **missed** |", text)
-            self.assertIn("is hopeless", text)
-            page.update(path.parent, {"shm": result()}, Path(os.environ["PROGRAM"]))
-            self.assertEqual(path.read_text(), text)
-            for name in ("all_reduce.svg", "speedup_shm.svg"):
-                dots = ElementTree.parse(path.parent / name).findall(".//{*}circle/{*}title")
-                self.assertIn("32 B", dots[2].text)
+    def test_the_terminal_gets_the_verdicts(self):
+        self.assertRegex(tables.targets({"shm": result()}), r"geometric mean 1\.5× +\| 1\.15× +\| MISSED")
+
+
+def measured(case, machine, ours, theirs):
+    """A result in which Tutti and its rivals take the same times at every size."""
+
+    def timing(us):
+        return {"time_us": us, "rounds_us": [us], "busbw_gb_per_s": 0.7 / us, "wrong": 0}
+
+    def against(opponent):
+        figures = {
+            "tutti": timing(ours),
+            "mpi": None if opponent in ("overlap", "algorithms") else timing(ours if opponent == "self" else theirs),
+            "algorithms": {"ring": timing(theirs)} if opponent == "algorithms" else None,
+            "floors": {"hand_over": timing(1), "line_exchange": timing(2), "memcpy": timing(4)},
+            "overlap": {"hidden_share": 0.5, "compute": timing(ours)},
+        }
+        rows = [{"collective": c, "bytes": s, "out_of_place": figures} for c in case.collectives for s in case.sizes]
+        return [{"tutti": "Tutti 9", "mpi": "MPI 7", "results": rows}]
+
+    return Result(case, {"machine": machine, "reports": {name: against(name) for name in case.against}, "absent": {}})
+
+
+def whole_run():
+    """The floors' runs time the same all-reduce as the main ones, and get another figure for it."""
+    return {c.name: measured(c, "an abacus", 9.87 if "floor" in c.name else 7, 14) for c in settings.CASES}
+
+
+class Pages(unittest.TestCase):
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.root = Path(folder.name)
+        (self.root / "docs/plots").mkdir(parents=True)
+        for name in ("README.md", "docs/performance.md"):
+            shutil.copy(rivals.ROOT / name, self.root / name)
+
+    def read(self):
+        return [(self.root / name).read_text("utf-8") for name in ("README.md", "docs/performance.md")]
+
+    def update(self, results):
+        self.said = page.update(self.root, results, Path(os.environ["PROGRAM"]))
+        return self.read()
+
+    def test_a_whole_run_replaces_every_marked_part_and_nothing_else(self):
+        for old, new in zip(self.read(), self.update(whole_run()), strict=True):
+            old_pieces, new_pieces = (re.split(r"<!-- (?:bench: \w+|end) -->", text) for text in (old, new))
+            self.assertEqual(new_pieces[::2], old_pieces[::2])
+            for old_part, new_part in zip(old_pieces[1::2], new_pieces[1::2], strict=True):
+                self.assertNotEqual(new_part, old_part)
+            self.assertIn("Measured on an abacus, with Tutti 9, MPI 7.", new)
+            self.assertNotRegex(new, r"(?i)\b(targets?|verdict|met|missed)\b")
+
+    def test_the_pages_get_the_figures(self):
+        readme, performance = self.update(whole_run())
+        self.assertIn("| 2 ranks, TCP | 2.00× | 2.00× | 2.00× |", readme)
+        for row in (
+            "| 8 ranks |" + " 2.00× |" * 7 + " 0% |",
+            "| TCP: best MPI |" + " 14.0 |" * 5,
+            "| 64 MiB all-reduce over `memcpy` | 2.47× the time |",
+            "blocking call | 0.50× the time; over TCP 0.50× |",
+            "on 4 hosts | 80.0%; Open MPI 40.0% |",
+            "| 50.0% at 4 MiB, 50.0% at 16 MiB |",
+        ):
+            self.assertIn(row, performance)
+
+    def test_the_short_all_reduce_has_one_time(self):
+        _, performance = self.update(whole_run())
+        self.assertIn("| Shared memory: Tutti | 7.00 |", performance)
+        self.assertNotIn("9.87", performance)
+
+    def test_part_of_a_run_replaces_only_its_own_rows(self):
+        _, before = self.update(whole_run())
+        _, after = self.update({"tcp": measured(settings.TCP, "an abacus", 5, 14)})
+        changed = [new for old, new in zip(before.splitlines(), after.splitlines(), strict=True) if new != old]
+        self.assertEqual(changed, ["| 2 ranks, TCP |" + " 2.80× |" * 7 + " 0% |", "| TCP: Tutti |" + " 5.00 |" * 5])
+
+    def test_part_of_a_run_on_another_machine_changes_nothing(self):
+        before = self.read()
+        self.assertEqual(self.update({"tcp": measured(settings.TCP, "an abacus", 5, 14)}), before)
+        self.assertIn("another machine", self.said)
+        self.assertEqual(list((self.root / "docs/plots").iterdir()), [])
+
+    def test_the_plots_that_the_pages_show_are_drawn(self):
+        shown = set(re.findall(r"plots/(\w+\.svg)", "".join(self.update(whole_run()))))
+        self.assertEqual(shown, {file.name for file in (self.root / "docs/plots").iterdir()})
+        for name, dot in (
+            ("all_reduce.svg", "Tutti, 4 KiB: 0.5851 GB/s"),
+            ("speedup_tcp.svg", "broadcast, 32 B: 2 times as fast as the best MPI"),
+        ):
+            dots = ElementTree.parse(self.root / "docs/plots" / name).findall(".//{*}circle/{*}title")
+            self.assertIn(dot, [title.text for title in dots])
 
 
 if __name__ == "__main__":
