@@ -19,7 +19,7 @@ class AlgorithmRace {
   ~AlgorithmRace();
 
   const plan::Shape& shape() const { return shape_; }
-  // `tutti` is the default choice, and `algorithms` holds those that can serve the call and are not hopeless.
+  // `tutti` is the default choice, and `algorithms` holds those that can serve the call and are worth timing.
   Measurement measure(const Call& call, const Options& options);
 
  private:

@@ -1,4 +1,5 @@
 // What the machine itself needs to move data between two ranks of one host, with no library in the way.
+// The floors take their turns in the same rounds as the libraries, since a virtual machine's cores move.
 #pragma once
 
 #include <vector>

@@ -1,4 +1,4 @@
-// The report for programs: one JSON document, described in docs/bench.md.
+// The report for programs: one JSON document, described in docs/reference/bench.md.
 #include <cstdio>
 
 #include "report.h"

@@ -1,4 +1,6 @@
 // MPI's side of the benchmark, as a module: each collective through the most direct call that MPI has for it.
+// It has none for avg, reductions of narrow floats, or counts above INT_MAX. Its results are checked too, but wrong
+// ones do not change the exit code.
 #include <mpi.h>
 
 #include <climits>

@@ -25,16 +25,25 @@ Times collectives on all ranks of the job, and checks their results.
 Collectives: all_reduce (the default), reduce, broadcast, all_gather, reduce_scatter, all_to_all, gather,
 scatter, all_gather_v, reduce_scatter_v, all_to_all_v, gather_v, scatter_v, sendrecv, barrier, scan,
 exclusive_scan, exchange, or all (which leaves out the last three).
+
+sendrecv passes data round a ring. exchange does so with tutti_irecv and tutti_isend. These two and barrier
+always count as out of place. In a scan low ranks may run ahead, so a short scan's time is a throughput.
+
+The last lines give each rank's growth in resident memory, during init and afterwards, without the two buffers.
+Starting MPI counts towards init, except with --compare mpi, where MPI's calls count afterwards. With
+--memory tutti, the peers' buffers that a rank reads count too.
 )";
 
 constexpr const char* examples = R"(Examples:
   mpirun -n 4 tutti bench all_reduce -b 1K -e 16M -f 4 -d bfloat16
   mpirun -n 2 tutti bench all_gather broadcast --compare mpi --html bench.html
+  mpirun -n 2 tutti bench exchange -e 4M --open-receives 1000 --compare plain
 )";
 
 constexpr const char* tune_introduction = R"(Usage: mpirun -n RANKS tutti tune [COLLECTIVE...] [OPTION...]
 
 Times the algorithms on the job's own hosts, and writes a table of those that beat the cost model's choice.
+It times float32, small sizes first, and ignores TUTTI_ALGO and TUTTI_TUNING_FILE.
 
 Collectives: all_reduce, reduce, broadcast, all_gather, reduce_scatter and all_to_all (the default), gather, scatter.
 )";
@@ -67,21 +76,27 @@ po::options_description describe_options() {
   add("round-ms", number()->default_value(10), "Milliseconds in a round");
   add("warmup_iters,w", number()->default_value(defaults.warmup_iterations), "Untimed calls before the first round");
   add("rounds", number()->default_value(defaults.rounds), "Rounds, of which the median counts");
-  add("datatype,d", word("TYPE", "float32"), "Such as int8, uint64, float16 or bfloat16, or all");
+  add("datatype,d", word("TYPE", "float32"), "Such as int8, uint64 or bfloat16, a name from nccl-tests, or all");
   add("op,o", word("OP", "sum"), "sum, prod, min, max, avg, band, bor, bxor or all");
   add("root,r", number(), "Root rank; by default it moves on with every call");
   add("check,c", number()->default_value(defaults.checks), "Checked calls for each size; 0 checks nothing");
   add("placement", word("KIND", "both"), "out (of place), in (place) or both");
-  add("memory", word("KIND", "malloc"), "Buffers from malloc, or from tutti (tutti_mem_alloc)");
+  add("memory", word("KIND", "malloc"), "Tutti's buffers from malloc, or from tutti (tutti_mem_alloc)");
   add("rewrite", "Write the input anew before each call, outside the timing");
   add("stream", "Queue each of Tutti's calls on a host stream, and wait for it");
-  add("open-receives", number()->default_value(0), "Receives that stay open on other tags meanwhile");
+  add("open-receives", number()->default_value(0), "Receives that stay open on other tags meanwhile, up to 32767");
   add("compare", po::value<std::string>()->value_name("RIVAL"),
       "Also time, in alternating rounds, mpi, self (for the noise), float32 (on equal bytes) or plain (without "
       "--stream and --open-receives)");
-  add("floor", "Also time a cache line, TCP and memcpy between two ranks of one host");
-  add("overlap", "Find the share of an all-reduce that a stream hides behind equal compute");
-  add("algorithms", "Also time every algorithm that can serve the call");
+  add("floor",
+      "Also time the machine alone, on two ranks that are bound to cores of one host: hand_over (a cache line, "
+      "one way), line_exchange (one each way), memcpy, and tcp_exchange (on loopback)");
+  add("overlap",
+      "Find the share of an all-reduce that a host stream hides behind equal compute: the time saved, over "
+      "that of the shorter part");
+  add("algorithms",
+      "Also time every algorithm that can serve the call, unless the cost model expects over 20 ms and six "
+      "times the best. in_network is timed only with TUTTI_REDUCERS");
   add("brief", "Print a narrow table of times");
   add("json", "Print one JSON document");
   add("html", po::value<std::string>()->value_name("FILE"), "Also write a page with plots, which needs no other file");

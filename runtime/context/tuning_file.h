@@ -1,4 +1,4 @@
-// A tuning table as the JSON that docs/tuning.md describes.
+// A tuning table as the JSON that docs/reference/bench.md describes.
 #pragma once
 
 #include <string>

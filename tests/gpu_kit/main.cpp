@@ -1,4 +1,4 @@
-// gpu_bench: times Tutti on one GPU, against its targets. See docs/gpu-kit.md.
+// gpu_bench: times Tutti on one GPU, against its targets. See README.md beside it.
 #include <cstdlib>
 #include <map>
 
