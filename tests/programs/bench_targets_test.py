@@ -83,7 +83,12 @@ def measured(case, machine, ours, theirs):
             "tutti": timing(ours),
             "mpi": None if opponent in ("overlap", "algorithms") else timing(ours if opponent == "self" else theirs),
             "algorithms": {"ring": timing(theirs)} if opponent == "algorithms" else None,
-            "floors": {"hand_over": timing(1), "line_exchange": timing(2), "memcpy": timing(4)},
+            "floors": {
+                "hand_over": timing(1),
+                "line_exchange": timing(2),
+                "memcpy": timing(4),
+                "tcp_exchange": timing(8),
+            },
             "overlap": {"hidden_share": 0.5, "compute": timing(ours)},
         }
         rows = [{"collective": c, "bytes": s, "out_of_place": figures} for c in case.collectives for s in case.sizes]
