@@ -1,5 +1,7 @@
 // Replays a GPU call in SimGrid: every block of every rank walks its plan on its windows, slice by slice.
-// SimGrid gets the speeds and latencies, and none of the model's formulas.
+// SimGrid gets the speeds and latencies, and none of the model's formulas. None of those values is measured.
+// Flows share links max-min fairly. No switch or GPU memory limits anything, ranks start together, and nothing jitters.
+// The launch is left out, and so is the gain from fusing a receive with the next send.
 #pragma once
 
 #include "plan/gpu.h"

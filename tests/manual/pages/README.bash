@@ -1,0 +1,4 @@
+# shellcheck shell=bash
+# What `./dev test` leaves in a checkout.
+mkdir -p build
+ln -s "$BUILD" build/release
