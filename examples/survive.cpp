@@ -2,6 +2,8 @@
 //
 //   tutti run -n 4 --respawn 1 example_survive   takes a replacement, and ends with the weights of an undisturbed run
 //   tutti run -n 4 --survive example_survive     goes on with fewer ranks
+//
+// Where a replacement changes which ranks share a host, the exact same weights need TUTTI_REPRODUCIBLE=1.
 #include <array>
 #include <cmath>
 #include <csignal>

@@ -21,7 +21,21 @@ Collectives: all_reduce, reduce, broadcast, all_gather, reduce_scatter, all_to_a
 scan, exclusive_scan.
 )";
 
-constexpr const char* plan_examples = R"(Examples:
+constexpr const char* plan_examples = R"(A plan of over 60 steps is cut to its first and last 20, in JSON too.
+--verify refuses a call that may need over 4 GiB, and --gpu one of over a billion steps.
+
+The JSON has format_version 1, and the same facts as the text. Among its fields:
+  executor               The part of the runtime that runs the plan
+  tuning.algorithm       What the table's rule names
+  tuning.outcome         taken, other_shape, no_rule, cannot_serve, or overridden by --algo
+With --gpu, also:
+  launches               1, since one kernel walks the whole plan
+  blocks, window_bytes   The kernel's blocks, and how much data each takes at a time
+  stagger_bytes          How far the blocks are kept out of step, so that all links are busy
+  slice_bytes            Half of the bytes between hosts, or within the only one, travel in slices at least this long
+  busiest_adapter_bytes  The most that any adapter sends; where there are too few, neighbouring ranks share one
+
+Examples:
   tutti plan all_reduce 16M --ranks 131072 --hosts 16384 --speed 400000
   tutti plan reduce_scatter 64K --ranks-per-host 8,8,4 --rank 16 --verify
   tutti plan all_reduce 1G --gpu --ranks 64 --hosts 8 --adapters 8

@@ -1,5 +1,11 @@
 // The stages of init that need all ranks. Each ends in a gather that carries every rank's failure, if it had one, so
 // that all ranks fail together and with the same reason.
+//
+// 1. Ranks agree on the protocol version, the settings and a secret. The secret is made from a random seed,
+//    TUTTI_SECRET and what the bootstrap supplies: the key file, or a key that MPI has carried sealed.
+// 2. Ranks prove that they share a host by passing a memory file over an abstract Unix socket. Host names play no part.
+// 3. With more than one host, each rank listens on its interfaces and publishes the addresses.
+// 4. All take the first plugin that works on every rank.
 #pragma once
 
 #include <functional>

@@ -1,4 +1,12 @@
 // The members' side of tutti_group_grow. They and the newcomers go through init together, which makes a new world.
+//
+// Newcomers wait in a tracker's lobby. One member, the leader, opens a tracker for this growth and invites them to it.
+// There it stands for all members, whose answers travel along a binomial tree on a private copy of the group. So a
+// member has O(log N) connections, and the leader one more for each newcomer. If they are slow to come, a member warns
+// after 30 s.
+//
+// At the end the members agree, as in a shrink, on whether all have built the world, and the leader tells the
+// newcomers. tests/model/growth.pml is the model of these steps.
 #pragma once
 
 #include "context/world.h"

@@ -1,5 +1,9 @@
 // The newcomer's side of tutti_group_grow: it waits in the job's lobby, and follows one invitation after another until
 // a growth stands.
+//
+// If the leader dies or stops before it says so, the newcomer learns it from another member (context/growth_outcome.h),
+// and can take part when the grown group is shrunk. Until then it keeps the new world, unless all members leave that or
+// the next invitation comes.
 #pragma once
 
 #include "bootstrap/lobby_visit.h"

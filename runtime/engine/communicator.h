@@ -1,4 +1,7 @@
 // Owns the engine's parts for one group. Any thread may call. It must be idle when it is destroyed.
+//
+// The parts are the sequencer, links, plans, mailbox and monitor. Those that run host calls are given each other, and
+// never the whole communicator.
 #pragma once
 
 #include "engine/p2p/mailbox.h"

@@ -1,5 +1,9 @@
 // A call in progress. It never blocks, so any thread may advance it, one at a time, and a thread may advance many.
 // Failing its group cancels it. Its Patience notices timeouts, departures and interrupts.
+//
+// A blocking call is advanced by its caller, and a short one completes in its first advance, which is inlined. On a
+// host stream the caller begins a short call, and the progress thread goes on unless a thread waits for the stream or
+// tests it. A warm call allocates nothing.
 #pragma once
 
 #include "engine/monitor.h"

@@ -3,6 +3,10 @@
 //
 // A program's thread that waits for such work advances it itself. So work that the program is likely to come back to is
 // only looked at between naps, which spares short calls the cost of waking a thread.
+//
+// Waking it costs about ten times a short call. So it leaves alone what the program has touched within the last nap,
+// unless that is a long call, has a callback behind it, or the program waits for something else. It naps longer where
+// requests have long been idle, or where the program waits for them without computing in between.
 #pragma once
 
 #include <condition_variable>

@@ -1,4 +1,7 @@
 // The one table that chooses how a call runs. Pure, so `tutti plan` shows what the runtime does.
+//
+// The messages of all executors carry the same signature. Uneven calls, PreMulSum and user operators on host buffers
+// always take `messages`.
 #pragma once
 
 #include "call/kind.h"

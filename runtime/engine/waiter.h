@@ -1,4 +1,8 @@
 // The one way in which a thread waits: it spins briefly, then yields, then sleeps.
+//
+// It does not spin where ranks outnumber the cores or the CPU quota. A wake-up can be missed (support/doorbell.h), so
+// each sleep has a limit, which grows with the time already waited. Creating and shrinking a group have no links to
+// sleep on and keep their own timeouts, so they use ControlWaiter.
 #pragma once
 
 #include <condition_variable>

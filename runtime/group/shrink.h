@@ -1,5 +1,9 @@
 // Lets the survivors of a group agree on who they are, over the control plane alone. group/shrink_attempt.h tells how.
 // A rank that knows the decision tells it to whoever asks, also after it has returned. Any thread may call.
+//
+// A member whose own shrink has failed is not waited for. One that this rank has named as unreachable stays so. Only
+// routes between members that have talked are checked: if an unused one fails the new group, the next shrink parts its
+// two ends.
 #pragma once
 
 #include <atomic>

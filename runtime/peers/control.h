@@ -3,6 +3,10 @@
 // One background thread serves them all and sleeps when there is nothing to do.
 // Any thread may call, except where noted; only `start` and `stop` block. While there is no memory the thread pauses,
 // and then goes on where it was.
+//
+// It uses Unix sockets within a host and TCP beyond it. It carries memory files, plugin handles, group agreement,
+// failures and the watchdog's questions, and it tells of a departure whichever network carries the data. Without memory
+// a group still fails on its own rank at once, and the peers are told later.
 #pragma once
 
 #include <array>

@@ -1,5 +1,9 @@
 // The control plane's connections to one rank. To a rank on another host they are replaced when they end or fall
 // silent, and no message is lost by that. Only the control thread calls. After std::bad_alloc it can call again.
+//
+// Refusals alone never name a rank of another host as dead: after patience_with_refusals it is only unreachable. They
+// must come with a sign from its lifeline or its sentry. Its launcher's report needs no refusal. A rank that finalizes
+// waits up to 1 s for its goodbyes to be acknowledged, and sends them again after a reset.
 #pragma once
 
 #include <functional>

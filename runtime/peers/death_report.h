@@ -1,5 +1,11 @@
 // What the launcher tells other hosts when a rank's process has ended: the goodbye that the rank could not say. The
 // rank keeps it up to date in shared memory. It hands that over on a Unix socket, whose end the launcher waits for.
+//
+// The bare news of a death would not do for a shrink, since the rank may have won a partition first. So the rank notes
+// here whom it leaves out, before it votes. To the shrink and its model, a report and a goodbye are the same.
+//
+// Reports go to all ranks of other hosts. In a job of over 64 ranks they go only to those that were connected, up to
+// 1,024.
 #pragma once
 
 #include <array>

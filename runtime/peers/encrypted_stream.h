@@ -1,5 +1,7 @@
 // The bytes of a TCP socket, encrypted in records: each is its length and then its bytes, as two messages of the
 // cipher. Nothing blocks or allocates, and one thread at a time calls.
+//
+// The control plane, trackers and reducers all use it, where the dialer asks for that under the handshake's proof.
 #pragma once
 
 #include <sys/uio.h>

@@ -3,6 +3,10 @@
 // addresses, a spare lifeline to another one still tells of its end when an interface has failed.
 // All this is good evidence, but no proof. So it names a rank as dead, and takes none out of a shrink's count.
 // Only the control thread calls.
+//
+// It misleads in two cases. A proxy that is killed with a message unread closes this connection and resets the other,
+// which looks like a death. And behind a proxy that passes on no resets, a death is named only after
+// patience_with_refusals, unless the launcher reports it.
 #pragma once
 
 #include <array>

@@ -1,5 +1,12 @@
 // A refused connection looks the same whether a firewall or the rank's end is behind it. So in a job on several hosts,
 // each rank is connected from init on to one rank on another host, its sentry, which the others can ask.
+//
+// Ranks that have never talked to it have no lifeline, so they ask its sentry and its ward. If its sentry has gone,
+// they also ask a rank on its host that they are connected to. The answer fails calls, but is no proof in a shrink.
+//
+// Where those who could answer are stopped or cut off, a death is named only after patience_with_refusals. Where the
+// ranks on both neighbouring hosts have gone, nobody may be left to ask. A refused first connection then fails calls at
+// once, unless another connection is being replaced.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,9 @@
 // Chooses the algorithm of a call on GPU buffers, and how its kernel's blocks share the data. Pure, as planner.h.
+//
+// Between hosts, long calls usually take `rails`. In its all_reduce, all_gather, reduce_scatter and all_to_all, each
+// adapter sends an even share of the least that must leave the host. Its broadcast and reduce cross more than 16 hosts
+// by a binary tree, which sends twice the bytes. On unequal hosts, all_reduce, broadcast and reduce use as many rails
+// as the emptiest host has ranks. In the other collectives, an emptier host's ranks take over the rails that it lacks.
 #pragma once
 
 #include "plan/planner.h"

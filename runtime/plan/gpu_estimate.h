@@ -2,6 +2,10 @@
 //
 // A block takes its rounds one after another. A rank's blocks share its links within the host, its adapter and its
 // proxy: in step they queue for each in turn, and staggered they keep all busy at once.
+//
+// No value in it was measured on a GPU, and some terms are fitted to benchmarks/simgrid/run --gpu. In that simulation
+// ranks start together, nothing jitters, and neither switches nor GPU memory limit anything. It leaves out the launch,
+// and the gain from fusing a receive with the next send.
 #pragma once
 
 #include "plan/estimate.h"

@@ -1,4 +1,16 @@
 // The cost model of calls on host buffers.
+//
+// With the values of Machine, a phase takes its busiest rank: latency + messages x overhead + max(bytes through memory,
+// bytes through the host's network link) + reducing + copying.
+// - Over the network only the first message's overhead counts, since later ones overlap the transfer.
+// - A host's ranks share its network link.
+// - Where ranks outnumber cores, a phase takes at least all ranks' work divided by the cores, plus the context
+//   switches.
+// - A plan that runs in several passes pays every phase in each.
+// - host_estimate.cpp explains the factors for boards, for flows that change and for many peers.
+//
+// It does not see flows that collide on a switch's uplinks. benchmarks/simgrid/run compares it with a simulator, whose
+// ideal flows pay neither of the last two factors. Shared cores, uneven hosts and in_network are not simulated.
 #pragma once
 
 #include "plan/estimate.h"

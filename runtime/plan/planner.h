@@ -1,4 +1,16 @@
 // Chooses an algorithm and builds its plan. Pure: the same arguments give the same answer on every rank.
+//
+// Large groups. With consecutive ranks on each host, the logarithmic and tree algorithms plan in O(log N) memory beside
+// a pipeline's chunks. At 131,072 ranks a short call's plan takes under 16 KiB, and every default plan under 10 MiB
+// with its shape. These limits remain at that size:
+// - The ring all_reduce exceeds most_preferred_steps.
+// - all_to_all has two steps for each peer. Its uneven form has three in place, and then exceeds 10 MiB.
+// - Reproducible and uneven calls have only algorithms whose plans grow with the rank count.
+// - Within scratch_limit_bytes, a logarithmic reduce_scatter, gather or scatter moves 64 bytes of each block in a pass.
+//   So longer blocks take an algorithm with a step or two for each rank.
+// - Where a host's ranks are not consecutive, two_level's all_gather and reduce_scatter send a message for each run.
+// - A pipeline has at most 64 chunks. So from several hundred ranks on, a long scan takes recursive_doubling, in which
+//   a rank receives the buffer up to ceil(log2(N)) + 1 times.
 #pragma once
 
 #include <cstddef>

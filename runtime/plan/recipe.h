@@ -1,4 +1,13 @@
 // What a file in algorithms/ gives the table in planner.cpp: one recipe for each collective that it serves.
+//
+// To add an algorithm:
+// 1. Write algorithms/<name>.cpp, and list it in CMakeLists.txt. For each collective, one function writes a rank's
+//    steps to a Builder, one gives its scratch and phases to an Estimate, and a Recipe names both. two_shot.cpp is a
+//    short example, and stages.h lists the stages that can be reused.
+// 2. Add it here, to Algorithm in planner.h and to the table in planner.cpp. Put it before `rails`, or host calls take
+//    it only if forced.
+// 3. Add its name to EachCollectiveOffersTheDocumentedOnes in tests/plan, and to docs/reference/algorithms.md. The
+//    other tests find it by themselves.
 #pragma once
 
 #include <span>

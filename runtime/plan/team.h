@@ -1,4 +1,7 @@
 // The ranks that run one stage of an algorithm, so that flat and two-level algorithms share their stages.
+//
+// The doubling and halving algorithms pay two more rounds for a Fold where the size is no power of two. bruck needs
+// none, but cuts a round's message into up to three.
 #pragma once
 
 #include <bit>

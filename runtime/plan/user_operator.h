@@ -1,4 +1,8 @@
 // Fits a plan to a program's own operator, which the engine calls only in `reduce` steps.
+//
+// Such a step folds its operands from the left. If the operator does not commute, every partial result must cover
+// neighbouring ranks, wherever those are. So a reduce_scatter then has a message for every pair of ranks, or goes
+// through rank 0.
 #pragma once
 
 #include "plan/plan.h"

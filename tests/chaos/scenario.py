@@ -41,7 +41,7 @@ class Scenario:
         return all(fault.kind in HARMLESS for fault in self.faults)
 
     def winners(self):
-        """The ranks that docs/health.md promises to go on. Without any, one side still may."""
+        """The ranks that docs/reference/faults.md promises to go on. Without any, one side still may."""
         of_old, of_grown = self.winners_among(self.hosts), self.winners_among([*self.hosts, *self.newcomer_hosts])
         if self.growth == "before":
             return of_grown

@@ -1,5 +1,8 @@
 // Launches a group's kernels, holds what they use until they have ended, and knows what became of them. Any thread may
 // call. Streams hold it past its group's end, to report failures.
+//
+// Events order a group's collectives, since only the GPU runtime sees in which order graphs are launched. Batches are
+// not ordered: see gpu/batch_walk.h.
 #pragma once
 
 #include <list>

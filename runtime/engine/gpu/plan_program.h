@@ -1,4 +1,7 @@
 // Compiles a plan into the program that a kernel walks. Pure.
+//
+// A block copies a program that fits ProgramRoom (gpu/slice.h), about 45 rounds of a ring, into its shared memory. It
+// reads a longer one over PCIe, which the cost model does not price.
 #pragma once
 
 #include <functional>

@@ -1,5 +1,6 @@
 // The executors on boards: `two_shot`'s all-reduce and `direct`'s exchanges on one host, with the bits of their plans.
 // They go in steps as MessageCall. Where any rank has no board to spare or is better off without, all end declined.
+// The call then runs as messages. A rank with a long buffer from tutti_mem_alloc declines: peers read that in place.
 #pragma once
 
 #include "cpu/copy.h"

@@ -5,6 +5,10 @@
 // memory. Any other is offered, and its data waits for the grant. So whatever is at the head of a link can be taken off
 // it. A link is read only while something is expected from it, which spares a message that is just a little early a
 // copy.
+//
+// Short means up to a quarter of a sender's credit, which protocol.cpp shares out among the peers. An offer that waits
+// takes about 250 bytes, and stands for a request that is open on its sender. A send to a rank that has destroyed the
+// group fails.
 #pragma once
 
 #include <deque>

@@ -182,8 +182,8 @@ TUTTI_API tutti_result_t tutti_group_set_timeout(tutti_group_t group, double sec
 TUTTI_API tutti_result_t tutti_group_refuse(tutti_group_t group, const char* reason);
 
 /* Gives the members that are still there a new group, in their old order, and fails the old one if it has not failed.
- * Every survivor calls it once, and all that succeed get the same group. It needs a majority, as docs/health.md
- * defines it. If another rank dies meanwhile, the new group fails, and can be shrunk in turn. */
+ * Every survivor calls it once, and all that succeed get the same group. It needs a majority: see
+ * docs/reference/faults.md. If another rank dies meanwhile, the new group fails, and can be shrunk in turn. */
 TUTTI_API tutti_result_t tutti_group_shrink(tutti_group_t group, tutti_group_t* survivors);
 /* The number up to which this rank has completed all collectives. A group's collectives count from 1, on host and GPU
  * buffers alike, with splits, replays and refused calls among them. */

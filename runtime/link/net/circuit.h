@@ -5,6 +5,10 @@
 //
 // Nothing blocks or allocates, except for a buffer for repeats. One thread at a time calls. Calls that use the
 // connection need is_up(), and may throw ConnectionLost, which ends that.
+//
+// The receiver acknowledges a long message once it has landed, and short ones several at a time. A message in GPU
+// memory is never copied. Payloads carry an xxHash checksum, unless the connector knows of another protection. A slice
+// whose call has failed is resent as a withdrawal, which ends its channel, so that no later slice can take its place.
 #pragma once
 
 #include <boost/circular_buffer.hpp>

@@ -4,6 +4,13 @@
 // Each attempt has a generation. Either end begins the next by closing its connection and sending a new handle, with
 // how many messages it has, and the other follows. A plugin that reviews its connections knows when one is stuck, and
 // which adapter to take next. For any other, the connector finds out.
+//
+// Both ends close the old connection before they exchange their counts, so the counts are final. While anything is
+// unacknowledged or a rail is missing, the control thread looks four times a second: it has the plugin review the
+// connection, and asks the peer's control thread if nothing has moved. A rail that fails or returns causes a
+// replacement. So does a failed call whose data is stuck behind a paused peer, which lets other groups go on.
+//
+// If a first connection is refused, a warning gives the plugin's reason after 1 s.
 #pragma once
 
 #include <set>

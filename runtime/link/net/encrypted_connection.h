@@ -2,6 +2,8 @@
 //
 // Header and payload are a message of the cipher each, which the plugin carries as its header and payload, cut
 // elsewhere. A message is shown only once it has arrived whole and has proven unchanged, so always with its data.
+//
+// A changed message ends the connection, so the circuit needs no checksum.
 #pragma once
 
 #include <tutti/net.h>

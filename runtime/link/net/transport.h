@@ -1,6 +1,8 @@
 // A rank's connections through the network plugin, made on first use by the control thread: one to each peer for host
 // buffers, and one for GPU buffers, which takes the adapters beside the GPU and which only the proxy reads.
 // Any thread may call. It outlives its links, and the control thread ends before it does.
+//
+// Finalizing waits up to 1 s for the last acknowledgements, and 10 s more while a connection is being replaced.
 #pragma once
 
 #include <functional>

@@ -1,5 +1,9 @@
 // A link through shared memory. Small messages travel in the ring's cells and medium ones in the sender's slots.
 // Large ones are offered where they lie, and the receiver reads them. No rank ever writes to another's buffers.
+//
+// Medium messages are reduced straight out of the slots, and so are large ones where cross-memory attach is forbidden.
+// The receiver reads a large one in slices that fit its level-2 cache, and maps tutti_mem_alloc memory to read it in
+// place. layout.h and link.cpp have the sizes at which the paths change.
 #pragma once
 
 #include "cpu/prefetch.h"

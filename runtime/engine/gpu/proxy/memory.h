@@ -1,5 +1,7 @@
 // The memory through which a group's proxy and kernels pass slices: a bounded pool of slots for each direction, and a
 // few cells for each peer. It is in GPU memory where the plugin takes that, and else in pinned host memory.
+//
+// Slots are pooled because a rank may have thousands of remote peers. Mapped peers are few, and have fixed queues.
 #pragma once
 
 #include "device/shared_buffer.h"

@@ -4,9 +4,8 @@
 // Whatever is sent can be taken off the link at once, so no queue is ever in another's way:
 // - A short slice on a first channel goes to one of the peer's cells, for which the sender has credit.
 // - Any other goes only after the receiver has granted it a place. While slots are plenty the receiver grants as soon
-// as
-//   its kernel asks, and else once the sender has offered the slice too. Offers and grants carry the stamp, so calls
-//   that differ are found before their data moves.
+//   as its kernel asks, and else once the sender has offered the slice too. Offers and grants carry the stamp, so
+//   calls that differ are found before their data moves.
 #pragma once
 
 #include "engine/gpu/proxy/request.h"
