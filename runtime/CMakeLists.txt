@@ -82,7 +82,7 @@ add_library(tutti_objects OBJECT
   context/context.cpp context/enrolment.cpp group/group.cpp group/groups.cpp context/routes.cpp
   group/shrink.cpp group/shrink_attempt.cpp group/shrink_contacts.cpp peers/witness.cpp
   health/census.cpp health/group_state.cpp health/health.cpp health/prober.cpp health/status_service.cpp
-  health/trace_file.cpp
+  health/trace_file.cpp health/trace_writer.cpp
   health/timeline.cpp health/watchdog.cpp
   link/memory_registry.cpp link/net/circuit.cpp link/net/connector.cpp link/net/transport.cpp
   link/net/detours.cpp link/net/multiplexer.cpp link/shm/link.cpp

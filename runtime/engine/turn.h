@@ -70,7 +70,7 @@ class Turn : public Operation {
     if (std::exchange(has_begun_, true)) return;
     monitor().group.note_begun(signature);
     if (monitor().health.timeline() != nullptr) [[unlikely]]
-      began_ns_ = Timeline::now_ns();
+      began_ns_ = monitor().health.timeline()->begin_call(signature, group());
   }
   void complete() {
     begin();

@@ -46,6 +46,7 @@ void Health::add(GroupState& group) {
 }
 
 void Health::remove(const GroupState& group) {
+  if (timeline_) timeline_->drop_calls_of(group.id);
   const std::lock_guard lock(mutex_);
   if (auto node = groups_.extract(group.id); node && node.mapped().owed) removed_.insert(std::move(node));
   if (farewells_.contains(group.id)) {
@@ -166,7 +167,7 @@ void Health::record(GroupState& group, const Error& cause, int dead_rank, Level 
   }
   // At once, since a program tends to exit on an error. The failing call waits for this lock before it returns.
   write_history();
-  if (timeline_) timeline_->add_failure(kept.what());
+  if (timeline_) timeline_->add_failure(group.id, kept.what());
 }
 
 void Health::tell_neighbours(uint64_t group_id, Entry& entry) {

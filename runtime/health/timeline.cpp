@@ -3,8 +3,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <cstring>
-
 #include "health/call_text.h"
 #include "support/json.h"
 #include "support/text.h"
@@ -13,13 +11,12 @@
 namespace tutti {
 namespace {
 
+constexpr Duration age_of_a_long_call = 250ms;
+
 // glibc has gettid only from 2.30.
 long thread_id() { return syscall(SYS_gettid); }
 
-constexpr size_t flush_bytes = 256 << 10;
-constexpr size_t most_pending_bytes = 32 << 20;
-constexpr Duration lock_patience_at_failure = 250ms;
-constexpr Duration lock_patience_at_end = 3s;
+int64_t wall_clock_ns() { return std::chrono::system_clock::now().time_since_epoch() / 1ns; }
 
 std::string event_text(JsonMembers members, JsonMembers arguments) {
   JsonDocument event;
@@ -27,94 +24,144 @@ std::string event_text(JsonMembers members, JsonMembers arguments) {
   return json_text(event.root);
 }
 
+std::string call_event_text(JsonMembers members, const Signature& call, const std::string& group) {
+  return event_text(
+      members,
+      {{"group", group}, {"sequence", call.sequence}, {"count", call.count}, {"type", type_name(call.plain_type())}});
+}
+
 // The library would round the microseconds since 1970 to a double, and write that with an exponent.
 std::string with_time(int64_t nanoseconds, std::string event) {
   return event.insert(1, fmt::format(R"("ts":{}.{:03},)", nanoseconds / 1000, nanoseconds % 1000));
+}
+
+// Open calls need not nest, so their slices are asynchronous ones. A local id keeps them among the rank's rows.
+std::string with_slice_id(int64_t id, std::string event) {
+  return event.insert(1, fmt::format(R"("cat":"open call","id2":{{"local":"{:#x}"}},)", id));
+}
+
+// Not the call's own name, so that a sum over that counts each call once.
+std::string slice_name(const Signature& call) {
+  return fmt::format("in {}{}", name_of(call.kind), call.on_device != 0 ? " (GPU)" : "");
+}
+
+std::string mark_text(int row, const char* name, JsonMembers arguments) {
+  return with_time(
+      wall_clock_ns(),
+      event_text({{"ph", "i"}, {"s", "p"}, {"name", name}, {"pid", row}, {"tid", thread_id()}}, arguments));
 }
 
 }  // namespace
 
 // Each world has rows of its own, as far as 31 bits reach.
 Timeline::Timeline(const std::string& pattern, int world_rank, Duration timeout, const Log& log, int generation)
-    : log_(log),
-      row_(generation % 2048 << 20 | world_rank),
-      timeout_(timeout),
-      file_(expand_file_pattern(pattern, world_rank)),
-      next_flush_bytes_(flush_bytes) {
-  if (const int problem = generation == 0 || file_.is_empty() ? file_.start_over() : 0) give_up(problem);
+    : row_(generation % 2048 << 20 | world_rank),
+      writer_(expand_file_pattern(pattern, world_rank), generation != 0, timeout, log,
+              [this](bool is_last) { return show_long_calls(is_last); }) {
   const std::string world = generation == 0 ? "" : fmt::format(" after growth {}", generation);
-  add(event_text({{"ph", "M"}, {"name", "process_name"}, {"pid", row_}},
-                 {{"name", fmt::format("rank {} ({}){}", world_rank, host_name(), world)}}));
+  writer_.add(event_text({{"ph", "M"}, {"name", "process_name"}, {"pid", row_}},
+                         {{"name", fmt::format("rank {} ({}){}", world_rank, host_name(), world)}}));
 }
 
-Timeline::~Timeline() {
-  flush(lock_patience_at_end);
-  if (!has_ended_ && pending_ != TraceFile::ending) give_up(EWOULDBLOCK);
+int64_t Timeline::begin_call(const Signature& call, const GroupState& group, Duration ago) noexcept {
+  int64_t began_ns = wall_clock_ns() - ago / 1ns;
+  const Instant began = Clock::now() - ago;
+  const std::lock_guard lock(mutex_);
+  has_been_used_ = true;
+  while (open_calls_.contains(began_ns)) ++began_ns;
+  // Nothing would end it. A failure that this does not see has yet to take the mutex.
+  if (group.has_failed()) return began_ns;
+  try {
+    open_calls_.emplace(began_ns, OpenCall{call, group.id, group.name, began, began + age_of_a_long_call});
+  } catch (const std::exception&) {
+    // It shows only once it has completed.
+  }
+  return began_ns;
 }
-
-int64_t Timeline::now_ns() { return std::chrono::system_clock::now().time_since_epoch() / 1ns; }
 
 void Timeline::add_call(const Signature& call, const std::string& group, int64_t began_ns) noexcept try {
-  const double microseconds = static_cast<double>(std::max<int64_t>(now_ns() - began_ns, 0)) / 1000;
-  const std::string event = with_time(
+  const double microseconds = static_cast<double>(std::max<int64_t>(wall_clock_ns() - began_ns, 0)) / 1000;
+  drop_call(began_ns, "completed");
+  writer_.add(with_time(
       began_ns,
-      event_text(
-          {{"ph", "X"}, {"name", name_of(call.kind)}, {"pid", row_}, {"tid", thread_id()}, {"dur", microseconds}},
-          {{"group", group},
-           {"sequence", call.sequence},
-           {"count", call.count},
-           {"type", type_name(call.plain_type())}}));
-  const std::lock_guard lock(mutex_);
-  add(event);
-  if (pending_.size() >= next_flush_bytes_) flush({});
+      call_event_text(
+          {{"ph", "X"}, {"name", name_of(call.kind)}, {"pid", row_}, {"tid", thread_id()}, {"dur", microseconds}}, call,
+          group)));
+  writer_.write_if_much_is_pending();
 } catch (const std::exception&) {
-  // Without memory the event is lost, and the call goes on.
+  // The event is lost.
 }
 
-void Timeline::add_failure(const char* sentence) noexcept {
+void Timeline::drop_call(int64_t began_ns, const char* outcome) noexcept {
   const std::lock_guard lock(mutex_);
+  if (const auto entry = open_calls_.find(began_ns); entry != open_calls_.end()) end(entry, outcome);
+}
+
+void Timeline::drop_calls_of(uint64_t group_id) noexcept {
+  const std::lock_guard lock(mutex_);
+  for (auto entry = open_calls_.begin(); entry != open_calls_.end();)
+    entry = entry->second.group_id == group_id ? end(entry, "group destroyed") : std::next(entry);
+}
+
+void Timeline::add_failure(uint64_t group_id, const char* sentence) noexcept {
+  std::unique_lock lock(mutex_);
+  for (auto entry = open_calls_.begin(); entry != open_calls_.end();) {
+    const bool has_failed = entry->second.group_id == group_id || entry->second.group_id == gpu_lane_id(group_id);
+    if (has_failed) show(*entry);
+    entry = has_failed ? end(entry, "failed") : std::next(entry);
+  }
+  lock.unlock();
   try {
-    add(with_time(now_ns(),
-                  event_text({{"ph", "i"}, {"s", "p"}, {"name", "failure"}, {"pid", row_}, {"tid", thread_id()}},
-                             {{"cause", sentence}})));
+    writer_.add(mark_text(row_, "failure", {{"cause", sentence}}));
   } catch (const std::exception&) {
     // The failure itself is reported elsewhere.
   }
-  // Many groups may fail in a row, and only the first waits.
-  flush(is_locked_out_ ? Duration{} : lock_patience_at_failure);
+  writer_.write_at_failure();
 }
 
-void Timeline::add(const std::string& event) {
-  if (!has_ended_) pending_.insert(pending_.size() - TraceFile::ending.size(), ",\n" + event);
-}
-
-void Timeline::flush(Duration patience) noexcept {
-  if (has_ended_ || pending_ == TraceFile::ending) return;
-  const int problem = file_.add(pending_, patience, timeout_);
-  if (problem == 0) {
-    pending_ = TraceFile::ending;
-    next_flush_bytes_ = flush_bytes;
-    is_locked_out_ = false;
-  } else if (problem == EWOULDBLOCK && pending_.size() < most_pending_bytes) {
-    next_flush_bytes_ = pending_.size() + flush_bytes / 16;
-    is_locked_out_ |= patience > Duration{};
-  } else {
-    give_up(problem);
+// Perfetto draws a slice without an end only as far as the trace's last event. So the rank leaves a mark whenever a
+// long call's age has doubled.
+bool Timeline::show_long_calls(bool is_last) noexcept {
+  const std::lock_guard lock(mutex_);
+  const Instant now = Clock::now();
+  bool is_mark_due = false;
+  for (auto& entry : open_calls_) {
+    OpenCall& open = entry.second;
+    if (now < open.next_mark && !is_last) continue;
+    open.next_mark = now + (now - open.began);
+    show(entry);
+    is_mark_due = true;
   }
+  try {
+    if (is_mark_due) writer_.add(mark_text(row_, "still in a call", {}));
+  } catch (const std::exception&) {
+    // The next mark does as well.
+  }
+  return has_been_used_;
 }
 
-void Timeline::give_up(int problem) noexcept {
-  has_ended_ = true;
-  std::string().swap(pending_);
-  if (problem == EWOULDBLOCK) {
-    return log_.write(Level::warn, Subsystem::health,
-                      "This rank's trace ends early, since another process keeps the file's lock. Put %r into "
-                      "TUTTI_TRACE_FILE to give each rank a file.");
+void Timeline::show(OpenCalls::value_type& entry) noexcept try {
+  auto& [began_ns, open] = entry;
+  if (open.is_shown) return;
+  writer_.add(with_time(
+      began_ns, with_slice_id(began_ns, call_event_text({{"ph", "b"}, {"name", slice_name(open.call)}, {"pid", row_}},
+                                                        open.call, open.group))));
+  open.is_shown = true;
+} catch (const std::exception&) {
+  // It is tried again with the next mark.
+}
+
+Timeline::OpenCalls::iterator Timeline::end(OpenCalls::iterator entry, const char* outcome) noexcept {
+  if (const auto& [began_ns, open] = *entry; open.is_shown) {
+    try {
+      std::string event =
+          event_text({{"ph", "e"}, {"name", slice_name(open.call)}, {"pid", row_}}, {{"outcome", outcome}});
+      writer_.add(with_time(std::max(wall_clock_ns(), began_ns), with_slice_id(began_ns, std::move(event))));
+    } catch (const std::exception&) {
+      // The slice stays without an end.
+    }
   }
-  log_.write(
-      Level::warn, Subsystem::health,
-      "This rank's trace ends early, since its file cannot be written: {}. Check the disk's space and `ulimit -f`.",
-      std::strerror(problem));
+  return open_calls_.erase(entry);
 }
 
 }  // namespace tutti

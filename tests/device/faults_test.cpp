@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "device_trial.h"
+#include "health/trace_events.h"
 
 namespace tutti::test {
 namespace {
@@ -103,6 +104,16 @@ TEST_P(GpuFaults, HostAndGpuBuffersDoNotMixInACall) {
     const tutti_result_t queued = tutti_barrier(gpu.world, gpu.rank == 0 ? gpu.stream : nullptr);
     EXPECT_ERROR(outcome_of(queued, gpu), TUTTI_ERROR_MISMATCH, "used a GPU stream", "used host buffers");
   });
+}
+
+TEST_P(GpuFaults, AKernelThatWaitsShowsInTheTimeline) {
+  const TemporaryFile trace;
+  run({.settings = {"TUTTI_TRACE_FILE=" + trace.path()}}, [&](GpuRank& gpu) {
+    ASSERT_OK(outcome_of(tutti_barrier(gpu.world, gpu.stream), gpu));
+    if (gpu.rank == 1) await_text(trace.path(), R"-("name":"in all_reduce (GPU)","ph":"b","pid":0)-");
+    EXPECT_OK(outcome_of(sum(gpu, gpu.allocate(256), 4), gpu));
+  });
+  EXPECT_THAT(trace.read(), testing::HasSubstr(R"-("went on"},"name":"in all_reduce (GPU)","ph":"e","pid":0)-"));
 }
 
 TEST_P(GpuFaults, AnAbortEndsWaitingKernelsAndSparesOtherGroups) {

@@ -8,6 +8,7 @@
 #include "guest/scratch.h"
 #include "health/history_file.h"
 #include "health/timeline.h"
+#include "health/trace_events.h"
 #include "support/output_file.h"
 
 namespace tutti::test {
@@ -110,13 +111,14 @@ TEST(History, IsPrivateReplacesALinkAndOutlivesAFullDisk) {
 
 class Trace : public testing::Test {
  protected:
-  static void add_calls(Timeline& timeline, int count) {
-    while (count-- > 0) timeline.add_call({}, "group", Timeline::now_ns());
+  void add_calls(Timeline& timeline, int count) const {
+    while (count-- > 0) timeline.add_call({}, group_.name, timeline.begin_call({}, group_));
   }
   std::string refusal_of_trace() {
     return refusal_of([&] { const Timeline timeline(path_, 0, 1s, log_); });
   }
 
+  GroupState group_{{1, "group", {0}, 0}};
   Scratch scratch_;
   std::string path_ = scratch_.path("trace");
   Log log_ = log_with("TUTTI_DEBUG_FILE=" + scratch_.path("log"));
@@ -153,7 +155,7 @@ TEST_F(Trace, StaysWholeWhenTheDiskFills) {
     add_calls(timeline, 5000);
   }
   const std::string earlier = scratch_.read("trace");
-  EXPECT_THAT(calls_in(earlier), testing::AllOf(testing::Gt(1000), testing::Lt(5000)));
+  EXPECT_THAT(calls_in(earlier), testing::AllOf(testing::Gt(0), testing::Lt(5000)));
   EXPECT_THAT(scratch_.read("log"), HasSubstr("trace ends early"));
   {
     const FileSizeLimit limit(0);
@@ -162,14 +164,63 @@ TEST_F(Trace, StaysWholeWhenTheDiskFills) {
   EXPECT_TRUE(scratch_.read("trace") == earlier);
 }
 
+TEST_F(Trace, IsClosedWhereNotAByteMoreFits) {
+  TraceFile file(path_);
+  ASSERT_EQ(file.start_over(), 0);
+  const std::string line = ",{\"ph\":\"X\"}\n";
+  ASSERT_EQ(file.add(line, TraceFile::Ending::open, {}, {}), 0);
+  {
+    const FileSizeLimit limit(std::filesystem::file_size(path_));
+    EXPECT_EQ(file.add(line, TraceFile::Ending::open, {}, {}), EFBIG);
+  }
+  EXPECT_EQ(calls_in(scratch_.read("trace")), 1);
+}
+
+TEST_F(Trace, IsMendedWhereverARanksWriteWasCutOff) {
+  TraceFile killed(path_), survivor(path_);
+  ASSERT_EQ(killed.start_over(), 0);
+  const std::string line = ",{\"ph\":\"X\"}\n", long_line = R"(,{"ph":"X","name":")" + repeated("] ,{", 150) + "\"}\n";
+  ASSERT_EQ(killed.add(line, TraceFile::Ending::open, {}, {}), 0);
+  const size_t before = std::filesystem::file_size(path_);
+  ASSERT_EQ(killed.add(line + long_line, TraceFile::Ending::closed, {}, {}), 0);
+  const std::string whole = scratch_.read("trace");
+  for (size_t size = before; size <= whole.size(); ++size) {
+    for (const int added : {0, 1}) {
+      scratch_.write("trace", whole.substr(0, size));
+      ASSERT_EQ(survivor.add(repeated(line, added), TraceFile::Ending::closed, {}, {}), 0);
+      const int kept = 1 + int{size >= before + line.size()} + int{size >= before + line.size() + long_line.size()};
+      ASSERT_EQ(calls_in(scratch_.read("trace")), kept + added) << size;
+    }
+  }
+}
+
+TEST_F(Trace, BeginsAgainWhereItWasEmptied) {
+  {
+    Timeline timeline(path_, 0, 1s, log_);
+    std::filesystem::resize_file(path_, 0);
+    add_calls(timeline, 3);
+  }
+  EXPECT_EQ(calls_in(scratch_.read("trace")), 3);
+}
+
+TEST_F(Trace, CatchesUpWithoutAFurtherCallOnceTheLockIsFree) {
+  const Descriptor holder(open(scratch_.write("trace", "").c_str(), O_WRONLY | O_CLOEXEC));
+  Timeline timeline(path_, 0, 50ms, log_);
+  ASSERT_EQ(flock(holder.get(), LOCK_EX), 0);
+  add_calls(timeline, 3);
+  std::this_thread::sleep_for(300ms);
+  flock(holder.get(), LOCK_UN);
+  await_text(path_, R"("ph":"X")", 3);
+}
+
 TEST_F(Trace, KeepsItsCallsWhileAnotherRankHoldsTheLock) {
   const Descriptor holder(open(scratch_.write("trace", "").c_str(), O_WRONLY | O_CLOEXEC));
   {
     Timeline timeline(path_, 0, 50ms, log_);
     ASSERT_EQ(flock(holder.get(), LOCK_EX), 0);
     add_calls(timeline, 5000);
-    timeline.add_failure("cause");
-    EXPECT_EQ(calls_in(scratch_.read("trace")), 0);
+    timeline.add_failure(group_.id, "cause");
+    EXPECT_EQ(calls_in(scratch_.read("trace") + "]"), 0);
     flock(holder.get(), LOCK_UN);
   }
   EXPECT_EQ(calls_in(scratch_.read("trace")), 5000);

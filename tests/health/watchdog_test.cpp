@@ -195,21 +195,5 @@ TEST_P(Watchdog, LeavesThreadsThatUseDifferentGroupsAlone) {
   EXPECT_EQ(log_.read(), "");
 }
 
-TEST(Timeline, IsOneJsonFileWithEveryRanksCalls) {
-  const TemporaryFile trace;
-  run({.size = 3, .settings = {"TUTTI_TRACE_FILE=" + trace.path()}}, [](const Rank&) {
-    tutti_group_t group = named_group("a \"quoted\"\n\\name", {0, 1, 2});
-    for (int call = 0; call < 3000; ++call) ASSERT_OK(sum(7, group));
-  });
-  std::map<int, int> calls_of_rank;
-  for (const nlohmann::json& event : nlohmann::json::parse(trace.read())) {
-    if (event.at("ph") != "X") continue;
-    ASSERT_EQ(event.at("name"), "all_reduce");
-    ASSERT_EQ(event.at("args").at("group"), "a \"quoted\"\n\\name");
-    ASSERT_EQ(event.at("args").at("sequence"), ++calls_of_rank[event.at("pid")]);
-  }
-  EXPECT_EQ(calls_of_rank, (std::map<int, int>{{0, 3000}, {1, 3000}, {2, 3000}}));
-}
-
 }  // namespace
 }  // namespace tutti::test

@@ -241,6 +241,7 @@ void GpuWatch::follow(Wait& wait, const GroupState& lane, const Signature& call,
       stall.awaited.push_back({lane.world_rank_of(peer.rank), peer.is_send, peer.position});
     wait.busy.emplace(services.health.busy_streams);
     wait.stall.emplace(services.health, std::move(stall), false);
+    if (Timeline* timeline = services.health.timeline()) wait.in_timeline.emplace(*timeline, call, lane, waited);
   }
   wait.stall->set_waited(waited);
 

@@ -34,6 +34,7 @@ class GpuWatch final : RankGpu::Listener {
     std::optional<Duration> gone_since;
     std::optional<Health::Counted> busy;
     std::optional<Health::StallNote> stall;
+    std::optional<Timeline::KernelWait> in_timeline;
   };
   // A collective as its kernel logged it.
   struct Logged {

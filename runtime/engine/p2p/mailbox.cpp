@@ -34,7 +34,8 @@ Mailbox::Handle Mailbox::open(const tutti_transfer_t& transfer, int tag) {
   request.has_handle = true;
   ++open_handles_;
   request.generation = generation_ = generation_ % (generation_count - 1) + 1;
-  request.began_ns = monitor_.health.timeline() != nullptr ? Timeline::now_ns() : 0;
+  Timeline* const timeline = monitor_.health.timeline();
+  request.began_ns = timeline != nullptr ? timeline->begin_call(request.signature, monitor_.group) : 0;
   if (request.bytes >= least_overlapped_bytes) long_one_opened_at_ = Clock::now();
   attempt([&] {
     protocol_.start(request);
@@ -110,6 +111,7 @@ void Mailbox::cancel(Handle handle) {
          describe_wait(request.signature, request.is_send, monitor_.group.name),
          request.is_send ? "its peer may have it" : "its message has come");
   }
+  if (request.began_ns != 0) monitor_.health.timeline()->drop_call(request.began_ns, "cancelled");
   if (request.is_awaited) return tell_waiters();
   protocol_.recycle(request);
   --open_handles_;

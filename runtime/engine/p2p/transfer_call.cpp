@@ -49,7 +49,8 @@ Progress TransferCall::advance() noexcept {
 
 // The copies come first, since a receive may overwrite their source.
 void TransferCall::start_batch() {
-  if (monitor().health.timeline() != nullptr) began_ns_ = Timeline::now_ns();
+  if (Timeline* timeline = monitor().health.timeline())
+    began_ns_ = timeline->begin_call(first_->signature, monitor().group);
   copy_to_self(first_, monitor().group.rank);
   for (const bool sends : {false, true}) {
     for (Request* request = first_; request != nullptr; request = request->next_in_call) {
