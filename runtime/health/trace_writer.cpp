@@ -50,8 +50,8 @@ TraceWriter::~TraceWriter() {
     writers.living.erase(writers.living.iterator_to(*this));
   }
   stop_thread();
-  thread_.join();
-  // The thread may have stopped earlier, in exit().
+  // It may have ended earlier, in exit().
+  if (thread_.joinable()) thread_.join();
   finish();
 }
 
@@ -67,7 +67,8 @@ void TraceWriter::finish_all_at_exit() {
     if (writer.process_ != getpid()) continue;
     writer.stop_thread();
     std::unique_lock thread_lock(writer.thread_mutex_);
-    writer.thread_news_.wait_until(thread_lock, deadline, [&] { return writer.has_stopped_; });
+    if (writer.thread_news_.wait_until(thread_lock, deadline, [&] { return writer.has_stopped_; }))
+      writer.thread_.join();
   }
 }
 

@@ -58,6 +58,7 @@ GpuWatch::GpuWatch(Communicator& communicator, GroupMemory& memory, KernelLaunch
 GpuWatch::~GpuWatch() {
   communicator_.services().gpu.remove(communicator_.group().id);
   pass_on_failure();
+  collective_wait_.reset();
   copy_log();
   communicator_.services().health.remove(lane_);
 }
