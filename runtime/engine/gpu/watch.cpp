@@ -58,6 +58,7 @@ GpuWatch::GpuWatch(Communicator& communicator, GroupMemory& memory, KernelLaunch
 GpuWatch::~GpuWatch() {
   communicator_.services().gpu.remove(communicator_.group().id);
   pass_on_failure();
+  collective_wait_.reset();
   copy_log();
   communicator_.services().health.remove(lane_);
 }
@@ -241,6 +242,7 @@ void GpuWatch::follow(Wait& wait, const GroupState& lane, const Signature& call,
       stall.awaited.push_back({lane.world_rank_of(peer.rank), peer.is_send, peer.position});
     wait.busy.emplace(services.health.busy_streams);
     wait.stall.emplace(services.health, std::move(stall), false);
+    if (Timeline* timeline = services.health.timeline()) wait.in_timeline.emplace(*timeline, call, lane, waited);
   }
   wait.stall->set_waited(waited);
 
