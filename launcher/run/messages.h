@@ -15,6 +15,9 @@ namespace tutti::launcher {
 
 // The first argument of `tutti run` that makes it a shim.
 constexpr const char* shim_option = "--as-rank";
+// The user's PATH, for the shim to put back. Open MPI puts its own folder first, which as /usr/bin would hide the
+// python3 of a virtual environment.
+constexpr const char* saved_path_variable = "TUTTI_RUN_PATH";
 
 enum class LauncherKind { local, open_mpi4, open_mpi5, mpich, slurm };
 

@@ -261,6 +261,7 @@ int start_job(Job job) {
     setenv("TUTTI_SECRET", to_hex(random_value<Secret>()).c_str(), 1);
   // Other launchers send it unencrypted.
   if (job.orders.launcher != LauncherKind::local) setenv("TUTTI_SECRET_EXPOSED", "1", 1);
+  setenv(saved_path_variable, variable("PATH").c_str(), 1);
   return supervise(std::move(job));
 }
 

@@ -11,6 +11,7 @@
 #include "death_reporter.h"
 #include "nccl_library.h"
 #include "signalling.h"
+#include "support/environment.h"
 #include "support/output_file.h"
 #include "support/text.h"
 
@@ -151,6 +152,8 @@ int run_shim(const Orders& orders) {
   const Signals signals({SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT, SIGALRM});
   // Slurm gives any signal to all of a rank's processes, but it is meant for the program.
   if (orders.launcher == LauncherKind::slurm) block_all_signals();
+  if (const std::string path = variable(saved_path_variable); !path.empty()) setenv("PATH", path.c_str(), 1);
+  unsetenv(saved_path_variable);
   const Identity identity = assume_identity(orders);
   try {
     return run_front(orders, identity, signals);

@@ -40,6 +40,11 @@ case_remote_ranks() {
   arguments_arrive 2 "${run[@]}" --hosts node1,node2
 }
 
+case_path_of_a_virtual_environment_stays_first() {
+  PATH=$work/venv/bin:$PATH exits 0 "${run[@]}" --hosts node0,node1 sh -c 'echo "first: ${PATH%%:*}"'
+  expect 2 "^first: $work/venv/bin$"
+}
+
 case_variables_of_plugins() {
   UCX_LOG_LEVEL=error FI_PROVIDER=tcp OFI_NCCL_PROTOCOL=SENDRECV \
     exits 0 "${run[@]}" --hosts node1 sh -c 'echo $UCX_LOG_LEVEL $FI_PROVIDER $OFI_NCCL_PROTOCOL'
