@@ -17,7 +17,6 @@ class Calls {
 
   uint64_t collective_count() const { return collective_count_; }
   Milliseconds timeout() const { return timeout_; }
-  bool is_closed() const { return is_closed_; }
 
   void set_timeout(Milliseconds timeout) {
     // Zero is PyTorch's word for none.

@@ -1,5 +1,7 @@
 // Examines the job when a call of this rank stalls. What is provably wrong fails its group within seconds. What may yet
 // resolve is named in one warning for the whole job, and fails at the timeout.
+// A call that has stalled for 100 ms is shown to it. It asks the awaited peers about that call five times a second. On
+// a difference, or after 2 s and then every 4 s, it takes a census. A cycle counts once two have found the same waits.
 // It runs on the control thread, and does nothing while no call is stalled.
 #pragma once
 
