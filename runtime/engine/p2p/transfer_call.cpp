@@ -7,13 +7,14 @@ namespace {
 constexpr int most_members_to_watch = 16;
 
 // In the order of the sends, each of which pairs with the next receive.
-void copy_to_self(Request* first, int rank) {
+void copy_to_self(Request* first, int rank, Tally& tally) {
   Request* receive = first;
   for (Request* send = first; send != nullptr; send = send->next_in_call) {
     if (send->peer != rank || !send->is_send) continue;
     while (receive->peer != rank || receive->is_send || receive->has_ended()) receive = receive->next_in_call;
     if (send->bytes != 0) std::memmove(receive->data, send->data, send->bytes);
     send->state = receive->state = Request::State::done;
+    tally.count(2 * send->bytes, 2);
   }
 }
 
@@ -51,7 +52,7 @@ Progress TransferCall::advance() noexcept {
 // The copies come first, since a receive may overwrite their source.
 void TransferCall::start_batch() {
   if (monitor().health.timeline() != nullptr) began_ns_ = Timeline::now_ns();
-  copy_to_self(first_, monitor().group.rank);
+  copy_to_self(first_, monitor().group.rank, mailbox_.tally());
   for (const bool sends : {false, true}) {
     for (Request* request = first_; request != nullptr; request = request->next_in_call) {
       if (request->is_send == sends && request->is_queued) mailbox_.protocol_.release(*request);
