@@ -66,8 +66,9 @@ bool Channel::send(const void* header, const void* data, size_t bytes, const Mem
   }
   std::memcpy(record.header, header, sizeof record.header);
   staged = record;
-  path_.notify(Notice{Notice::record}, &staged, sizeof record + (is_offer ? 0 : bytes),
+  path_.notify(Notice{Notice::record}, &staged, record.written_bytes(),
                offsetof(Mailbox, inbox) + Ring::offset_of(next_slot_out_));
+  sent_bytes_[0] += record.written_bytes();
   next_slot_out_ += record.slots();
   credit_ -= record.slots();
   // Registering here overlaps with the wait for the grant.
@@ -100,6 +101,7 @@ void Channel::post_stripes(Request& send) {
     }
     path_.lane(lane).post(work);
     send.posted_bytes += bytes;
+    sent_bytes_[rail_index] += bytes;
   }
   sends_to_post_ &= ~(1U << ticket_of(send));
 }
@@ -122,6 +124,7 @@ bool Channel::probe(tutti_net_message_t& message) {
 }
 
 void Channel::consume(const Record& record) {
+  received_bytes_[0] += record.written_bytes();
   oldest_slot_in_ += record.slots();
   owed_credit_ += record.slots();
   --unread_records_;
@@ -174,6 +177,7 @@ bool Channel::receive(void* data, const Memory* memory, Request*& request) {
 void Channel::grant(const Record& offer, Request& request) {
   start(request, Stripes(offer.bytes, path_.lane_count()).count);
   request.sender_bit = 1U << offer.send_index;
+  request.first_lane = offer.first_lane;
   const uint32_t index = ticket_of(request) - first_receive;
   Grant& grant = path_.mailbox().grants_out[index];
   grant = {request.payload.address(), index};
@@ -183,6 +187,13 @@ void Channel::grant(const Record& offer, Request& request) {
   }
   path_.notify(Notice{Notice::grant, offer.send_index}, &grant, sizeof grant,
                offsetof(Mailbox, grants_in) + offer.send_index * sizeof grant);
+}
+
+void Channel::count_stripes(const Request& receive) {
+  const size_t total = receive.payload.bytes();
+  const Stripes stripes(total, path_.lane_count());
+  for (size_t i = 0; i < stripes.count; ++i)
+    received_bytes_[path_.rail_of(receive.first_lane + i)] += std::min(stripes.bytes, total - i * stripes.bytes);
 }
 
 // A PCI read does not pass the writes before it, so once each adapter has read a byte back, the GPU has them all.
@@ -301,6 +312,7 @@ bool Channel::wait_or_throw() const {
 bool Channel::test(Request* request) {
   advance();
   if (!request->is_finished()) return wait_or_throw();
+  if (request->sender_bit != 0) count_stripes(*request);
   request->payload.reset();
   request->is_active = request->is_granted = false;
   return true;
@@ -317,6 +329,14 @@ bool Channel::arm(int& descriptor, short& /*events*/) {
 bool Channel::review() {
   advance();
   return !is_open() || said_goodbye_ || path_.review();
+}
+
+// An adapter resends by itself, and does not tell for which connection.
+int Channel::traffic(tutti_net_traffic_t* out, int capacity) {
+  const int count = path_.is_joined() ? std::min(static_cast<int>(path_.rails().size()), capacity) : 0;
+  for (int rail = 0; rail < count; ++rail)
+    out[rail] = {path_.rails()[rail]->port().name().c_str(), sent_bytes_[rail], received_bytes_[rail]};
+  return count;
 }
 
 // The peer's adapter acknowledges the goodbye, and so all records before it, whether or not the peer makes calls.

@@ -39,6 +39,7 @@ class Channel {
   bool review();
   // True once the peer has everything that was sent, or can take no more.
   bool drain();
+  int traffic(tutti_net_traffic_t* out, int capacity);
 
  private:
   // A ticket is an index into requests_, which holds the sends, the receives and the flushes.
@@ -50,6 +51,7 @@ class Channel {
   const Record& oldest_record();
   void consume(const Record& record);
   void grant(const Record& offer, Request& request);
+  void count_stripes(const Request& receive);
 
   void advance();
   void poll(Rail& rail);
@@ -73,6 +75,7 @@ class Channel {
   bool has_news_ = false;  // Something happened since the last arm.
   bool said_goodbye_ = false, goodbye_arrived_ = false, peer_has_left_ = false;
   std::string failure_;
+  std::array<uint64_t, max_rails> sent_bytes_{}, received_bytes_{};  // Records and payloads, by rail.
   std::array<Request, goodbye_ticket> requests_;
   Path path_;  // Last, so that it is destroyed first.
 };

@@ -81,6 +81,10 @@ Status review(Connection* connection) {
   return Entry::enter(connection, [](Channel& channel) { return channel.review(); });
 }
 
+int traffic(Connection* connection, tutti_net_traffic_t* out, int capacity) {
+  return connection->channel.traffic(out, capacity);
+}
+
 // The listed ports, and those that a connection may take in their place. Without a list, those that take this kind,
 // and failing that, all.
 std::vector<const Port*> ports_for_gpu(const Endpoint& endpoint, std::span<const int> devices, uint32_t kind) {
@@ -131,6 +135,7 @@ constexpr tutti_net_v1_t table = plugin::with_messages<Entry>({
     .listen_for_gpu = listen<true>,
     .register_for_gpu = register_for_gpu,
     .review = review,
+    .traffic = traffic,
 });
 
 }  // namespace

@@ -28,7 +28,8 @@ struct alignas(64) Record {
   uint16_t send_index;  // Of an offer, as is first_lane.
   uint16_t first_lane;
 
-  uint32_t slots() const { return (sizeof(Record) + (is_offer ? 0 : bytes) + slot_bytes - 1) / slot_bytes; }
+  size_t written_bytes() const { return sizeof(Record) + (is_offer ? 0 : bytes); }
+  uint32_t slots() const { return (written_bytes() + slot_bytes - 1) / slot_bytes; }
 };
 constexpr size_t max_record_bytes = sizeof(Record) + eager_bytes;
 static_assert(max_record_bytes / slot_bytes + 1 + credit_batch <= slot_count,

@@ -43,6 +43,20 @@ TEST(Verbs, SidesMayDifferInPortsQueuePairsAndMtu) {
   exchange(left, right, {0, 32'768, 32'769, 200'001});
 }
 
+TEST(Verbs, EachAdapterCountsItsOwnStripes) {
+  Peers peers({{"TUTTI_IB_QPS", "1"}}, {{"TUTTI_IB_QPS", "1"}});
+  Traffic left(peers.left), right(peers.right);
+  left.send({1 << 20});
+  right.expect({1 << 20});
+  complete(left, right);
+  const auto sent = traffic_of(peers.left), received = traffic_of(peers.right);
+  ASSERT_GE(sent.size(), 2U);
+  ASSERT_EQ(received.size(), sent.size());
+  const double share = (1 << 20) / static_cast<double>(sent.size());
+  for (const auto& [adapter, entry] : sent) EXPECT_NEAR(entry.sent_bytes, share, 1024) << adapter;
+  for (const auto& [adapter, entry] : received) EXPECT_NEAR(entry.received_bytes, share, 1024) << adapter;
+}
+
 // Soft-RoCE takes at most 8 MiB in one write.
 TEST(Verbs, APayloadIsSplitAtThePortsLimit) {
   Peers peers({{"TUTTI_IB_HCA", "rxe0"}}, {{"TUTTI_IB_HCA", "rxe0"}});

@@ -172,6 +172,36 @@ TEST_F(Messages, FlowFromThreadsOnDifferentConnections) {
   for (auto& thread : threads) thread.get();
 }
 
+TEST_F(Messages, AreCountedInTheirDirection) {
+  if (!counts_traffic()) GTEST_SKIP() << "The plugin has no traffic.";
+  const auto sum_of = [](const Connection& connection, uint64_t tutti_net_traffic_t::*member) {
+    uint64_t sum = 0;
+    for (const auto& [name, entry] : traffic_of(connection)) sum += entry.*member;
+    return sum;
+  };
+  const auto expect_counted = [&](const Connection& from, const Connection& to, uint64_t payload_bytes) {
+    // They may count once they are acknowledged.
+    repeat_until("the sent bytes", [&] { return sum_of(from, &tutti_net_traffic_t::sent_bytes) >= payload_bytes; });
+    const uint64_t with_headers = payload_bytes + payload_bytes / 10 + 4096;
+    EXPECT_LE(sum_of(from, &tutti_net_traffic_t::sent_bytes), with_headers);
+    EXPECT_GE(sum_of(to, &tutti_net_traffic_t::received_bytes), payload_bytes);
+    EXPECT_LE(sum_of(to, &tutti_net_traffic_t::received_bytes), with_headers);
+  };
+  Traffic left(pair_.left), right(pair_.right);
+  const size_t longest = up_to(1'000'003);
+  left.send({0, 20'000, longest});
+  right.expect({0, 20'000, longest});
+  right.send({30'000});
+  left.expect({30'000});
+  complete(left, right);
+  expect_counted(pair_.left, pair_.right, 20'000 + longest);
+  expect_counted(pair_.right, pair_.left, 30'000);
+
+  tutti_net_traffic_t beyond{};
+  EXPECT_EQ(net->traffic(pair_.left.get(), &beyond, 0), 0);
+  EXPECT_EQ(beyond.name, nullptr) << "It wrote past the capacity.";
+}
+
 TEST_F(SlowMessages, ReachTheLargestSizeUpToOneGibibyte) {
   Traffic left(pair_.left), right(pair_.right);
   left.send({up_to(1 << 30)});

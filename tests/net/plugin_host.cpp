@@ -88,6 +88,20 @@ bool Connection::disconnect(bool drain) {
   return !connection_;
 }
 
+bool counts_traffic() { return net->struct_size > offsetof(tutti_net_v1_t, traffic) && net->traffic != nullptr; }
+
+std::map<std::string, tutti_net_traffic_t> traffic_of(const Connection& connection) {
+  std::vector<tutti_net_traffic_t> entries(16);
+  const int count = net->traffic(connection.get(), entries.data(), static_cast<int>(entries.size()));
+  std::map<std::string, tutti_net_traffic_t> by_name;
+  for (int i = 0; i < count; ++i) {
+    const tutti_net_traffic_t& entry = entries.at(static_cast<size_t>(i));
+    if (entry.name == nullptr || !by_name.emplace(entry.name, entry).second)
+      throw std::runtime_error("each entry from traffic needs a name of its own");
+  }
+  return by_name;
+}
+
 void join(Connection& left, Connection& right) {
   repeat_until("connect and accept", [&] {
     const bool left_joined = left.join(right.handle());

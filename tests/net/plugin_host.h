@@ -91,6 +91,11 @@ class Connection {
   tutti_net_connection_t* connection_ = nullptr;
 };
 
+// False where the table has no `traffic`.
+bool counts_traffic();
+// By interface or adapter.
+std::map<std::string, tutti_net_traffic_t> traffic_of(const Connection& connection);
+
 void join(Connection& left, Connection& right);
 // Swaps handles with another process over a blocking socket, and joins.
 void join_over(int socket, Connection& connection);
