@@ -62,7 +62,7 @@ set_target_properties(tutti_tracker PROPERTIES UNITY_BUILD ON)
 # The rest of the runtime as objects, so that tests can reach what libtutti.so hides.
 add_library(tutti_objects OBJECT
   api/admission.cpp api/arguments.cpp api/boundary.cpp api/collectives.cpp api/contexts.cpp api/devices.cpp api/host_memory.cpp
-  api/groups.cpp api/memory.cpp
+  api/counters.cpp api/groups.cpp api/memory.cpp
   api/operators.cpp api/requests.cpp api/streams.cpp api/trackers.cpp api/transfers.cpp
   bootstrap/bootstrap.cpp bootstrap/mpi.cpp bootstrap/mpi_loader.cpp bootstrap/threads.cpp
   bootstrap/rendezvous.cpp bootstrap/tracker_worker.cpp
@@ -71,7 +71,8 @@ add_library(tutti_objects OBJECT
   peers/death_report.cpp peers/rank_dialer.cpp
   group/letter_transport.cpp link/shm/ring.cpp
   device/device.cpp device/deferred_work.cpp device/memory.cpp device/shared_buffer.cpp
-  engine/gpu/arguments.cpp engine/gpu/batch_calls.cpp engine/gpu/fused_call.cpp engine/gpu/fused_calls.cpp
+  engine/gpu/arguments.cpp engine/gpu/batch_calls.cpp engine/gpu/counting.cpp
+  engine/gpu/fused_call.cpp engine/gpu/fused_calls.cpp
   engine/gpu/gpu_group.cpp engine/gpu/group_memory.cpp engine/gpu/launcher.cpp engine/gpu/outputs.cpp
   engine/gpu/peer_routes.cpp engine/gpu/peer_views.cpp engine/gpu/plan_calls.cpp engine/gpu/plan_program.cpp
   engine/gpu/rank_gpu.cpp engine/gpu/set_up.cpp engine/gpu/stream.cpp engine/gpu/watch.cpp

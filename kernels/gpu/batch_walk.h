@@ -24,7 +24,10 @@ class BatchWalk {
 
   TUTTI_DEVICE void run() const {
     const Block& block = frame.block;
-    if (block.lane() == 0) room.forwarded_flow = no_index;
+    if (block.lane() == 0) {
+      room.frame.began_ns = block.nanoseconds();
+      room.forwarded_flow = no_index;
+    }
     bool is_complete = !block.any(block.lane() == 0 && !(frame.is_sound() && (!call_.is_replay || frame.may_replay())));
     const uint32_t rounds = call_.program.round_count;
     for (uint32_t round = 0; is_complete && round < rounds; ++round)
@@ -32,7 +35,8 @@ class BatchWalk {
           Exchange<Block, BatchWalk>(*this, call_.program, tables.round(block.index() * rounds + round)).run();
     Receipt& receipt = *block.reach(call_.receipt, sizeof(Receipt));
     bool has_failed = false;
-    if (!frame.leave(is_complete, receipt.leaving_blocks, tables.extras<FloatOutput>(), call_.output_count, has_failed))
+    if (!frame.leave(is_complete, receipt.leaving_blocks, call_.count, room.frame, tables.extras<FloatOutput>(),
+                     call_.output_count, has_failed))
       return;
     // The host takes the call's outcome for final, and may free its memory, once it sees this.
     release_word(receipt.has_ended, 1);

@@ -13,6 +13,7 @@ namespace tutti::kernels::gpu {
 struct FrameRoom {
   uint64_t fused_calls;  // That this block has ended.
   uint64_t order_word;
+  uint64_t began_ns;
 };
 
 template <class Block>
@@ -78,13 +79,15 @@ class Frame {
   TUTTI_DEVICE bool may_replay() const { return read_word(status().is_closed) == 0 || await_abort(); }
 
   TUTTI_DEVICE bool enter(const CollectiveOrder& order, FrameRoom& room) const {
+    room.began_ns = block.nanoseconds();
     if (!is_sound()) return false;
     const uint64_t state = set_in_word(ledger().blocks[block.index()], 1);
     if (state % 2 != 0) {
       write_word(status().overlaps, 1);
       return await_abort();
     }
-    room = {state / 2, block.index() == 0 ? take_number(order) : 0};
+    room.fused_calls = state / 2;
+    room.order_word = block.index() == 0 ? take_number(order) : 0;
     return order.direct_number != 0 || may_replay();
   }
 
@@ -92,13 +95,20 @@ class Frame {
 
   // Whether this block is the last of its launch, and then whether the call has failed. By then no peer that could
   // succeed reads the outputs any more.
-  TUTTI_DEVICE bool leave(bool is_complete, uint64_t& leaving_blocks, const FloatOutput* outputs, uint32_t output_count,
-                          bool& has_failed) const {
+  TUTTI_DEVICE bool leave(bool is_complete, uint64_t& leaving_blocks, const CallCount& count, const FrameRoom& room,
+                          const FloatOutput* outputs, uint32_t output_count, bool& has_failed) const {
     block.any(false);
     const bool leads = block.lane() == 0;
     if (leads && !is_complete) add_to_word(ledger().abandonments, 1);
     const bool is_last = leads && is_last_to_leave(leaving_blocks, block.count());
-    has_failed = block.any(is_last && !is_sound());
+    uint64_t abandonments = 0;
+    if (is_last) {
+      // This read and the counting share one trip to memory.
+      abandonments = read_word(ledger().abandonments);
+      const uint64_t now = block.nanoseconds();
+      count_call(ledger().sums, status().sums, count, now - least(room.began_ns, now));
+    }
+    has_failed = block.any(abandonments != 0);
     if (has_failed) {
       fill_with_nan(block, outputs, output_count);
       block.any(false);
@@ -107,11 +117,12 @@ class Frame {
     return is_last;
   }
 
-  TUTTI_DEVICE void leave_collective(bool is_complete, const CollectiveOrder& order, uint64_t fused_calls,
-                                     const FloatOutput* outputs, uint32_t output_count) const {
+  TUTTI_DEVICE void leave_collective(bool is_complete, const CollectiveOrder& order, const FrameRoom& room,
+                                     uint64_t fused_calls, const FloatOutput* outputs, uint32_t output_count) const {
     if (block.lane() == 0 && is_complete) write_word(ledger().blocks[block.index()], fused_calls << 1);
     bool has_failed = false;
-    if (!leave(is_complete, ledger().leaving_blocks[order.slot], outputs, output_count, has_failed)) return;
+    if (!leave(is_complete, ledger().leaving_blocks[order.slot], order.count, room, outputs, output_count, has_failed))
+      return;
     write_word(ledger().network_turn, 0);
     if (order.direct_number == 0) {
       if (!has_failed) write_word(status().completed_replays, add_to_word(ledger().completed_replays, 1) + 1);

@@ -26,7 +26,7 @@ class FusedChannel {
   TUTTI_DEVICE void end(bool is_complete) const {
     if (is_complete && number_ % cleaning_period < 2 && number_ >= cleaning_period) clean_inboxes();
     if (!is_complete) withdraw();
-    frame_.leave_collective(is_complete, call_.order, number_, call_.float_outputs, 2);
+    frame_.leave_collective(is_complete, call_.order, room_, number_, call_.float_outputs, 2);
   }
 
   TUTTI_DEVICE void send_headers() const {

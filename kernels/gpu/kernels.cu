@@ -23,6 +23,19 @@ struct GpuBlock {
   __device__ uint32_t lanes() const { return block_threads; }
   __device__ bool any(bool holds) const { return __syncthreads_or(holds) != 0; }
   __device__ void pause() const {}
+  __device__ uint64_t nanoseconds() const {
+#if defined(__NVCC__)
+    uint64_t time;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+    return time;
+#elif !defined(__HIP_DEVICE_COMPILE__)
+    return 0;  // The host's pass, which has no such clock and never runs this.
+#elif defined(__gfx906__) || defined(__gfx908__) || defined(__gfx90a__)
+    return static_cast<uint64_t>(wall_clock64()) * 40;  // It ticks at 25 MHz,
+#else
+    return static_cast<uint64_t>(wall_clock64()) * 10;  // and on later GPUs at 100 MHz.
+#endif
+  }
   template <class T>
   __device__ T* reach(T* pointer, size_t /*bytes*/) const {
     return pointer;

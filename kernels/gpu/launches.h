@@ -5,6 +5,7 @@
 //   lane(), lanes()        This thread among those of the block. There are at least 32.
 //   any(bool)              A barrier for the block's threads. Whether any of them passed true.
 //   pause()                One turn of a wait, which may have barriers between its turns.
+//   nanoseconds()          The GPU's own clock.
 //   reach(pointer, bytes)  Where a device address can be followed. On a GPU that is the address itself.
 //   pauses_between_looks   How often a wait reads the abort flag, which is far away in host memory.
 #pragma once

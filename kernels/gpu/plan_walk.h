@@ -26,7 +26,7 @@ class PlanWalk {
       for (uint32_t round = 0; is_complete && round < call_.program.round_count; ++round)
         is_complete = Exchange<Block, PlanWalk>(*this, call_.program, tables.round(round)).run();
     }
-    frame.leave_collective(is_complete, call_.order, room.frame.fused_calls,
+    frame.leave_collective(is_complete, call_.order, room.frame, room.frame.fused_calls,
                            call_.outputs != nullptr
                                ? block.reach(call_.outputs, call_.output_count * sizeof(FloatOutput))
                                : call_.few_outputs,

@@ -178,6 +178,7 @@ struct BatchCall {
   uint32_t output_count;
   bool is_replay;
   Receipt* receipt;
+  CallCount count;
   alignas(16) uint8_t inline_program[inline_bytes];
 };
 

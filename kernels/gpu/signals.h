@@ -21,6 +21,7 @@ namespace tutti::kernels::gpu {
 struct alignas(16) Line {
   uint64_t halves[2];
 };
+TUTTI_HOST_DEVICE uint32_t flag_for(uint64_t number) { return static_cast<uint32_t>(number) | 1U << 31; }
 
 #if TUTTI_ON_GPU
 

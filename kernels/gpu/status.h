@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "gpu/call_sums.h"
 #include "gpu/operand.h"
 #include "gpu/signals.h"
 #include "gpu/stamp.h"
@@ -66,7 +67,6 @@ struct PeerPage {
 
 enum LoggedWord : uint32_t { logged_count, logged_detail, logged_position, logged_refusals, logged_words };
 constexpr uint32_t logged_calls = 64;
-TUTTI_HOST_DEVICE uint32_t flag_for(uint64_t number) { return static_cast<uint32_t>(number) | 1U << 31; }
 
 // A PeerPage for each rank of the group follows it. A call that goes well waits for nothing here but its proxy.
 struct StatusPage {
@@ -89,6 +89,7 @@ struct StatusPage {
     Stamp theirs;
   } disagreement;
   Line calls[logged_calls][logged_words];  // The latest collectives, flagged with their numbers.
+  ShownSums sums;
   ProxyRequest requests[request_slots];
 };
 
@@ -113,6 +114,7 @@ struct Ledger {
   // The fused calls that each block has ended, above a bit that is set during any collective.
   uint64_t blocks[collective_channels];
   uint64_t leaving_blocks[call_slots];
+  OwnSums sums;
 };
 
 // What every kernel of a group takes.
@@ -131,6 +133,7 @@ struct CollectiveOrder {
   uint64_t refusals;
   uint32_t host_mark;
   uint32_t slot;  // Below call_slots.
+  CallCount count;
 };
 
 }  // namespace tutti::kernels::gpu

@@ -2,6 +2,7 @@
 // as far as it can, and the thread is delayed at random. So a missing wait or barrier gives wrong results.
 #pragma once
 
+#include <chrono>
 #include <functional>
 
 #include "emulated_memory.h"
@@ -21,6 +22,9 @@ struct Block {
   static uint32_t lanes() { return lane_count; }
   bool any(bool holds) const;
   void pause() const;
+  static uint64_t nanoseconds() {
+    return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::nanoseconds(1);
+  }
   template <class T>
   T* reach(T* pointer, size_t bytes) const {
     return static_cast<T*>(view->reach(pointer, bytes));

@@ -61,7 +61,7 @@ class Fences : public testing::Test, protected LoneRank {
     run_block(0, 0, 2, [&](const Block& block) {
       work(block);
       const Frame frame(block, view);
-      frame.leave(true, frame.ledger().leaving_blocks[0], nullptr, 0, has_failed);
+      frame.leave(true, frame.ledger().leaving_blocks[0], {}, {}, nullptr, 0, has_failed);
     });
   }
 

@@ -34,6 +34,21 @@ static_assert(!Sends<std::vector<int>> && !Sends<const std::vector<int>> && !Sen
 static_assert(!Receives<const int&> && !Receives<const std::vector<int>&> && !Sends<int*&>);
 static_assert(!std::is_copy_constructible_v<Request> && std::is_nothrow_move_constructible_v<Request>);
 
+TEST(CppRequests, ShowInTheCounters) {
+  on_every_rank([](const Group& world, int rank) {
+    std::vector<int32_t> sent(25), got(25);
+    Request receive = world.irecv(got, (rank + 2) % rank_count);
+    world.isend(sent, (rank + 1) % rank_count).wait();
+    receive.wait();
+    const std::vector<tutti::Counter> counters = world.counters();
+    const auto bytes = std::ranges::find(counters, "call_bytes", &tutti::Counter::name);
+    ASSERT_NE(bytes, counters.end());
+    EXPECT_EQ(bytes->value, 200);
+    EXPECT_EQ(bytes->call, "send/recv");
+    EXPECT_FALSE(bytes->on_gpu || bytes->peer || !bytes->interface.empty());
+  });
+}
+
 TEST(CppRequests, MatchByTagInAnyOrder) {
   on_every_rank([](const Group& world, int rank) {
     constexpr int tag_count = 300;

@@ -172,6 +172,8 @@ def test_gpu_arrays_take_a_stream():
         assert world.all_reduce(on_gpu, tutti.PremulSum(GpuArray(address + 12, 1)), stream=stream, async_op=True).wait()
         driver.download(native, values.ctypes.data, address, values.nbytes)
         assert values[:3].tolist() == [60, 120, 180]
+        counted = world.counters().gpu_calls["all_reduce"]
+        assert (counted.calls, counted.bytes) == (2, 24)
         return address, native
 
     for address, native in as_threads(2, body, TUTTI_PLUGIN_PATH=str(folder)):

@@ -15,6 +15,7 @@ import jobs
 import torch_collectives
 import torch_order
 import torch_transfers
+import tutti.torch
 from torch_jobs import DIED, join, on_ranks, passes_on_ranks, sum_of_ranks
 from tutti.torch import _native
 
@@ -33,6 +34,22 @@ def test_calls(checks, settings):
                 check(rank)
 
     passes_on_ranks(torch_collectives.SIZE, body, **settings)
+
+
+def test_a_process_group_has_its_own_counters():
+    def body(rank):
+        alone = dist.new_group([0])
+        before = tutti.torch.counters().calls.get("all_reduce", tutti.CallCounters(0, 0, 0))
+        dist.all_reduce(torch.ones(1000))
+        after = tutti.torch.counters(dist.group.WORLD).calls["all_reduce"]
+        assert (after.calls - before.calls, after.bytes - before.bytes) == (1, 4000)
+        if rank == 0:
+            assert "all_reduce" not in tutti.torch.counters(alone).calls
+        else:
+            with pytest.raises(ValueError, match="not in the process group"):
+                tutti.torch.counters(alone)
+
+    passes_on_ranks(2, body)
 
 
 def open_resources():

@@ -1,6 +1,7 @@
 // tutti._core: the C API's functions on contexts, groups, memory and trackers, with handles as numbers.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 #include <tutti/tutti_tracker.h>
 
@@ -56,6 +57,20 @@ uintptr_t join(const Texts& settings) {
   return make<tutti_group_t>(tutti_join, &config);
 }
 
+using CounterRow = std::tuple<std::string, double, std::string, bool, std::optional<int>, std::string>;
+
+std::vector<CounterRow> counters_of(uintptr_t handle) {
+  std::vector<CounterRow> rows;
+  const auto keep = [](const tutti_counter_t* counter, void* user) {
+    static_cast<std::vector<CounterRow>*>(user)->emplace_back(
+        counter->name, counter->value, counter->call != nullptr ? counter->call : "", counter->on_gpu != 0,
+        counter->peer == TUTTI_NO_RANK ? std::nullopt : std::optional(counter->peer),
+        counter->interface != nullptr ? counter->interface : "");
+  };
+  check(without_gil([&] { return tutti_group_counters(group(handle), keep, &rows); }));
+  return rows;
+}
+
 void bind_contexts(nb::module_& module) {
   module.def("version", tutti_version);
   module.def("waiting_threads", waiting_threads);
@@ -105,6 +120,7 @@ void bind_groups(nb::module_& module) {
   module.def("group_local_rank", [](uintptr_t handle) { return ask<int>(tutti_group_local_rank, group(handle)); });
   module.def("group_local_size", [](uintptr_t handle) { return ask<int>(tutti_group_local_size, group(handle)); });
   module.def("group_completed", [](uintptr_t handle) { return ask<uint64_t>(tutti_group_completed, group(handle)); });
+  module.def("group_counters", counters_of);
   module.def("group_shrink_point",
              [](uintptr_t handle) { return ask<uint64_t>(tutti_group_shrink_point, group(handle)); });
   module.def("group_to_world_rank",

@@ -3,6 +3,7 @@
 from ._context import Context, create_group, finalize, find_group, init, is_initialized, join, session, world
 from ._core import Handle, PremulSum, Request
 from ._core import version as _version
+from ._counters import CallCounters, Counters, InterfaceCounters
 from ._errors import (
     AbortedError,
     ArgumentError,
@@ -33,13 +34,16 @@ __all__ = [
     "ANY_TAG",
     "AbortedError",
     "ArgumentError",
+    "CallCounters",
     "CommunicationError",
     "Context",
+    "Counters",
     "DeadlockError",
     "DeviceError",
     "Error",
     "Group",
     "Handle",
+    "InterfaceCounters",
     "MismatchError",
     "NetworkError",
     "NotFoundError",

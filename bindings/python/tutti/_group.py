@@ -4,7 +4,8 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Final, TypeVar
 
-from . import _core, _objects
+from . import _core, _counters, _objects
+from ._counters import Counters
 from ._errors import NotFoundError, UsageError
 
 T = TypeVar("T")
@@ -65,6 +66,17 @@ class Group(_core.Group):
     def shrink_point(self) -> int:
         """For a group from `shrink`: the old group's last collective that all survivors completed."""
         return _core.group_shrink_point(self._handle)
+
+    def counters(self) -> Counters:
+        """This rank's calls on the group, its waits for the members, and its network traffic so far.
+
+        No other rank takes part. Any thread may ask, also once the group has failed. A call on a GPU counts once its
+        kernel has ended.
+
+            all_reduce = group.counters().calls["all_reduce"]
+            print(all_reduce.calls, all_reduce.bytes / all_reduce.seconds)
+        """
+        return _counters.read(self._handle)
 
     def to_world_rank(self, rank: int) -> int:
         return _core.group_to_world_rank(self._handle, rank)

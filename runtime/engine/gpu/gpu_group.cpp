@@ -69,7 +69,9 @@ void GpuGroup::set_up() {
 }
 
 void GpuGroup::enqueue(const Call& call, const CallBuffers& buffers, Sequencer::Entry& entry, Target target) {
+  const kernels::gpu::CallCount count = count_of(call, communicator_.group().size());
   if (communicator_.group().size() == 1) {
+    if (!target.is_captured) watch_->count_alone(count);
     Launch launch{{.kernel = kernels::gpu::Kernel::local, .work = describe_lone_call(call)}};
     launch.blocks = blocks_for(launch.argument.work, memory_->device.gpu().multiprocessors);
     return launcher_->launch_alone(launch, entry, target);
@@ -80,12 +82,14 @@ void GpuGroup::enqueue(const Call& call, const CallBuffers& buffers, Sequencer::
                             .gpus_map_each_other = fused_.has_value()};
   const bool is_fused = select_executor(situation).executor == Executor::fused_kernel;
   Launch launch = is_fused ? fused_->describe(call, buffers, target.is_captured) : plans_->describe(call, buffers);
-  launcher_->launch_collective(launch, is_fused ? launch.argument.fused.order : launch.argument.plan.order, entry,
-                               target);
+  kernels::gpu::CollectiveOrder& order = is_fused ? launch.argument.fused.order : launch.argument.plan.order;
+  order.count = count;
+  launcher_->launch_collective(launch, order, entry, target);
 }
 
 void GpuGroup::enqueue(std::span<const tutti_transfer_t> batch, const CallBuffers& buffers, Target target) {
   BatchCalls::Described described = batches_.describe(batch, buffers, target.is_captured);
+  described.launch.argument.batch.count = count_of(batch);
   launcher_->launch_batch(described.launch, *described.receipt, target);
 }
 

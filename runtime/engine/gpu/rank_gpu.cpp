@@ -95,6 +95,11 @@ void RankGpu::remove(uint64_t group_id) {
   listeners_.erase(group_id);
 }
 
+void RankGpu::count_calls(uint64_t group_id) {
+  const std::lock_guard lock(mutex_);
+  if (const auto found = listeners_.find(group_id); found != listeners_.end()) found->second->count_calls();
+}
+
 void RankGpu::forget(uint64_t group_id) noexcept {
   const std::lock_guard lock(mutex_);
   early_notes_.erase(group_id);

@@ -29,11 +29,12 @@ struct RouteNote {
 
 class RankGpu {
  public:
-  // A group's side. The control thread calls it, between add() and remove().
+  // A group's side. It is called under one lock, between add() and remove(), and mostly by the control thread.
   class Listener {
    public:
     virtual ~Listener() = default;
     virtual void look() = 0;
+    virtual void count_calls() = 0;
     virtual void on_route_note(int world_rank, RouteNote note) = 0;
     virtual void on_position(int world_rank, Reader& body) = 0;
   };
@@ -61,6 +62,8 @@ class RankGpu {
   // The notes that came earlier are handed over first, on this thread.
   void add(uint64_t group_id, Listener& listener);
   void remove(uint64_t group_id);
+  // Has the counters of a group take in the kernels that have ended since the last look.
+  void count_calls(uint64_t group_id);
   // The group is gone, whether or not it used the GPU.
   void forget(uint64_t group_id) noexcept;
 

@@ -59,6 +59,7 @@ GpuWatch::~GpuWatch() {
   communicator_.services().gpu.remove(communicator_.group().id);
   pass_on_failure();
   copy_log();
+  sums_.copy_sums();
   communicator_.services().health.remove(lane_);
 }
 
@@ -76,11 +77,17 @@ void GpuWatch::on_route_note(int world_rank, RouteNote note) try {
 void GpuWatch::look() {
   const bool has_work_left = launcher_.reap();
   copy_log();
+  count_calls();
   if (!communicator_.group().has_failed()) {
     look_for_faults();
     look_for_waits(has_work_left);
   }
   pass_on_failure();
+}
+
+void GpuWatch::count_calls() {
+  sums_.copy_sums();
+  if (!communicator_.group().has_failed()) sums_.offer_samples();
 }
 
 void GpuWatch::pass_on_failure() {
@@ -187,6 +194,7 @@ void GpuWatch::look_for_waits(bool has_work_left) {
     }
   }
   communicator_.note_gpu_transfers(std::move(counts));
+  charge_waits(collective);
   follow_collective(collective);
   if (!transfer_waits_.empty()) routes_.give_up_overdue();
 
@@ -205,6 +213,18 @@ GpuWatch::Waiting GpuWatch::read_waits(int peer, bool is_send, uint32_t first_ch
   waiting.peers.push_back({is_in_network ? next_leader.load() : peer, is_send, 0,
                            is_in_network ? Needs::Fatal::all_but_finalize : Needs::Fatal::any});
   return waiting;
+}
+
+// What a look finds stands for the time since the last. As on the host, a collective waits for its first sender.
+void GpuWatch::charge_waits(const Waiting& collective) {
+  const Duration watched = watching_.lap(), time = watched - std::exchange(charged_until_, watched);
+  std::set<int> peers;
+  if (!collective.peers.empty()) peers.insert(std::ranges::min(collective.peers, {}, &Needs::Peer::is_send).rank);
+  for (const auto& [direction, wait] : transfer_waits_) peers.insert(direction.first);
+  Health& health = communicator_.services().health;
+  // Relaxed: only a count.
+  for (const int peer : peers)
+    health.nanoseconds_waited_for(lane_.world_rank_of(peer)).fetch_add(time.count(), std::memory_order_relaxed);
 }
 
 void GpuWatch::follow_collective(const Waiting& waiting) {

@@ -1,9 +1,11 @@
 // Reads what a group's kernels write on their status page, on the control thread. It turns their faults into the
-// group's failure, that failure into the abort flag, and their long waits into stalls for the watchdog.
+// group's failure, that failure into the abort flag, and their long waits into stalls for the watchdog. It also
+// keeps the counters of the calls on the GPU.
 //
 // The watchdog sees the collectives as a group of their own, named like "world (GPU)".
 #pragma once
 
+#include "engine/gpu/counting.h"
 #include "engine/gpu/launcher.h"
 #include "engine/gpu/peer_routes.h"
 
@@ -19,6 +21,12 @@ class GpuWatch final : RankGpu::Listener {
 
   // On the thread that finalizes, once the kernels have ended.
   void confirm_last_call(Duration patience);
+
+  // For a collective of a group of one, whose kernel counts nothing.
+  void count_alone(const kernels::gpu::CallCount& count) {
+    const std::lock_guard lock(alone_mutex_);
+    lane_.counters.of(static_cast<CallKind>(count.kind)).count(count.bytes);
+  }
 
   // Whom a wait for the network's reduction counts as a wait for.
   std::atomic<int> next_leader{TUTTI_NO_RANK};
@@ -48,6 +56,7 @@ class GpuWatch final : RankGpu::Listener {
   };
 
   void look() override;
+  void count_calls() override;
   void on_route_note(int world_rank, RouteNote note) override;
   // A stalled peer has said how many calls of each kind came before its own.
   void on_position(int world_rank, Reader& body) override;
@@ -57,6 +66,7 @@ class GpuWatch final : RankGpu::Listener {
   void explain(const Disagreement& disagreement);
   void look_for_waits(bool has_work_left);
   Waiting read_waits(int peer, bool is_send, uint32_t first_channel, uint32_t channels) const;
+  void charge_waits(const Waiting& collective);
   void follow_collective(const Waiting& waiting);
   void follow_transfers(int peer, bool is_send, Waiting waiting);
   void follow(Wait& wait, const GroupState& lane, const Signature& call, const Waiting& waiting);
@@ -70,6 +80,10 @@ class GpuWatch final : RankGpu::Listener {
   PeerRoutes& routes_;
   const GroupProxy& proxy_;
   GroupState lane_;
+  SumsReader sums_{status_, lane_.counters};
+  std::mutex alone_mutex_;
+  Stopwatch watching_;
+  Duration charged_until_{};
 
   Logged latest_{};
   std::optional<Stopwatch> since_mismatch_;

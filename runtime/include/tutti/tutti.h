@@ -211,6 +211,30 @@ TUTTI_API tutti_result_t tutti_job_address(tutti_group_t group, const char** add
  * GPU collective does the same, so it is needed only where that call must not wait. */
 TUTTI_API tutti_result_t tutti_group_prepare(tutti_group_t group, tutti_stream_t stream);
 
+/* ---- Counters ----
+ * They are always on. Each is about a kind of call, a peer or an interface:
+ *   calls, call_bytes, call_seconds   This rank's on the group. The bytes are those of a call's larger buffer, and the
+ *                                     time includes waiting. A call on a GPU counts once its kernel has ended.
+ *   peer_wait_seconds                 How long this rank has waited for a member, in the calls of any group.
+ *   interface_sent_bytes, interface_received_bytes, interface_resent_bytes, interface_failovers
+ *                                     This rank's traffic over an interface or adapter, for all groups.
+ *   interface_sent_bytes_per_second   The same in the past 10 s. No other counter ever goes down. */
+
+typedef struct {
+  const char* name;
+  double value;
+  const char* call;      /* Such as "all_reduce" or "send/recv". Else NULL. */
+  int on_gpu;            /* Whether those calls were on GPU streams. */
+  int peer;              /* Else TUTTI_NO_RANK. */
+  const char* interface; /* Else NULL. */
+} tutti_counter_t;
+
+/* Calls `visit` for each counter, but not for kinds of call, peers and interfaces with nothing to count. The counter
+ * and its texts last until `visit` returns, which may call any function. Any thread may ask, also once the group has
+ * failed, and no other rank takes part. */
+typedef void (*tutti_counter_visitor_t)(const tutti_counter_t* counter, void* user);
+TUTTI_API tutti_result_t tutti_group_counters(tutti_group_t group, tutti_counter_visitor_t visit, void* user);
+
 /* ---- Collectives ----
  * In place means in == out, except where a comment says otherwise. Any other overlap is an argument error. */
 

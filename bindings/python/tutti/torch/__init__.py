@@ -8,9 +8,10 @@ import torch
 
 import _tutti_autoload
 
+from .._counters import Counters
 from ._native import load
 
-__all__ = ["create_backend"]
+__all__ = ["counters", "create_backend"]
 
 _backend = load()
 
@@ -35,6 +36,19 @@ def create_backend(options: Any, backend_options: object) -> Any:
 
     _prepare()
     return _groups.create_backend(_backend, options)
+
+
+def counters(group: Any = None) -> Counters:
+    """`tutti.Group.counters` of a process group, or else of the default one."""
+    from . import _groups
+
+    members = _groups.members_of(group)
+    if not members:
+        raise ValueError(
+            "tutti.torch.counters: this rank is not in the process group, or the group does not run on Tutti. "
+            'Make it with the backend "tutti", or set TUTTI_TORCH=1.'
+        )
+    return members[0].group.counters()
 
 
 _tutti_autoload.register()

@@ -9,6 +9,7 @@
 #include <span>
 #include <string>
 #include <tutti/cpp/arguments.hpp>
+#include <tutti/cpp/counters.hpp>
 #include <tutti/cpp/request.hpp>
 #include <tutti/cpp/stream.hpp>
 #include <vector>
@@ -61,6 +62,8 @@ class Group {
   // The number of the last collective that this rank completed; and, of a shrunk group, that all had in the old one.
   uint64_t completed() const { return query(tutti_group_completed); }
   uint64_t shrink_point() const { return query(tutti_group_shrink_point); }
+  // This rank's calls on the group, its waits for the members, and its network traffic. No other rank takes part.
+  std::vector<Counter> counters() const { return detail::read_counters(handle_); }
   // Throws the first cause of the group's failure, if it has failed.
   void check_status() const { check(tutti_group_status(handle_)); }
   void abort(const char* reason) const { check(tutti_group_abort(handle_, reason)); }
