@@ -5,7 +5,7 @@ add_library(tutti_kernel_headers INTERFACE)
 target_include_directories(tutti_kernel_headers INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(tutti_kernel_headers INTERFACE tutti_headers)
 
-add_library(tutti_cpu_kernels STATIC cpu/average.cpp cpu/copy.cpp cpu/reduce.cpp cpu/scale.cpp)
+add_library(tutti_cpu_kernels STATIC cpu/average.cpp cpu/compression.cpp cpu/copy.cpp cpu/reduce.cpp cpu/scale.cpp)
 target_link_libraries(tutti_cpu_kernels PUBLIC tutti_kernel_headers PRIVATE hwy::hwy)
 # The loops are vectorised by hand, so -O3 would only make them larger and slower to compile. Those of the average are not.
 target_compile_options(tutti_cpu_kernels PRIVATE $<$<CONFIG:Release>:-O2>)
@@ -22,5 +22,5 @@ endif()
 if(TUTTI_SANITIZE MATCHES undefined)
   target_compile_options(tutti_cpu_kernels PRIVATE -fno-sanitize=null,alignment,object-size,pointer-overflow)
 endif()
-# Highway includes reduce.cpp in itself, once for each target.
+# Highway includes compression.cpp and reduce.cpp in themselves, once for each target.
 set_target_properties(tutti_cpu_kernels PROPERTIES UNITY_BUILD OFF)

@@ -1,6 +1,6 @@
 // Data-parallel training in two sub-groups: each half of the job trains a model of its own on Fashion-MNIST.
 //
-//   mpirun -n 4 fashion_mnist [EPOCHS [FOLDER]]
+//   mpirun -n 4 fashion_mnist [EPOCHS [FOLDER [SEED]]]
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -64,7 +64,7 @@ bool members_agree(const tutti::Group& group, std::span<const float> weights) {
   return same != 0;
 }
 
-bool train_in_halves(int epochs, const std::string& folder) {
+bool train_in_halves(int epochs, const std::string& folder, int seed) {
   const tutti::Session session;
   const tutti::Group world = tutti::world();
   if (world.size() < 2) throw std::runtime_error("two groups need two ranks or more. Start it with 'mpirun -n 4'.");
@@ -83,7 +83,7 @@ bool train_in_halves(int epochs, const std::string& folder) {
   const tutti::SubGroup group(model.name, members);
   const bool prints = group.rank() == 0;
 
-  Network network(model.hidden_units, world.rank());
+  Network network(model.hidden_units, seed * world.size() + world.rank());
   group.broadcast(network.weights(), 0);
   if (prints) {
     std::printf("%-6s  world ranks %d to %d train %zu weights\n", model.name, members.front(), members.back(),
@@ -94,7 +94,7 @@ bool train_in_halves(int epochs, const std::string& folder) {
     const double loss = train_epoch(group, network, training, epoch, epochs);
     accuracy = test_accuracy(group, network, test);
     if (prints)
-      std::printf("%-6s  epoch %d  loss %.3f  test accuracy %.1f%%\n", model.name, epoch + 1, loss, 100 * accuracy);
+      std::printf("%-6s  epoch %d  loss %.3f  test accuracy %.2f%%\n", model.name, epoch + 1, loss, 100 * accuracy);
   }
   const bool agree = members_agree(group, network.weights());
   if (prints) std::printf("%-6s  the members' weights %s\n", model.name, agree ? "are identical" : "DIFFER");
@@ -108,12 +108,13 @@ bool train_in_halves(int epochs, const std::string& folder) {
 int main(int argc, char** argv) {
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   const int epochs = argc > 1 ? std::atoi(argv[1]) : 3;
-  if (epochs < 1 || argc > 3) {
-    std::fprintf(stderr, "Usage: mpirun -n 4 fashion_mnist [EPOCHS [FOLDER]]\n");
+  if (epochs < 1 || argc > 4) {
+    std::fprintf(stderr, "Usage: mpirun -n 4 fashion_mnist [EPOCHS [FOLDER [SEED]]]\n");
     return 2;
   }
   try {
-    return train_in_halves(epochs, argc > 2 ? argv[2] : "/usr/share/datasets/fashion-mnist") ? 0 : 1;
+    const char* folder = argc > 2 ? argv[2] : "/usr/share/datasets/fashion-mnist";
+    return train_in_halves(epochs, folder, argc > 3 ? std::atoi(argv[3]) : 0) ? 0 : 1;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "fashion_mnist: %s\n", error.what());
     return 1;

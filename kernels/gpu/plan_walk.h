@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gpu/average.h"
+#include "gpu/compression.h"
 #include "gpu/exchange.h"
 
 namespace tutti::kernels::gpu {
@@ -47,7 +48,9 @@ class PlanWalk {
   TUTTI_DEVICE Slice message(uint32_t index, uint32_t piece) const {
     const PlanStep& own = step(index);
     const bool is_plain = own.action != Action::recv_reduce && !is_scaled(own.from);
-    Slice slice{.bytes = length(own), .stamp = call_.order.stamp, .step = index};
+    Slice slice{.bytes = stored_bytes(own.action == Action::send ? own.from : own.to, length(own)),
+                .stamp = call_.order.stamp,
+                .step = index};
     slice.stamp.words[0] = room.frame.order_word;
     if (call_.has_private_counts) slice.stamp.words[1] = private_count(own);
     if (slice.bytes == 0) return slice;
@@ -94,6 +97,7 @@ class PlanWalk {
   TUTTI_DEVICE void run_local(uint32_t index) const {
     const PlanStep& own = step(index);
     const size_t bytes = length(own);
+    if (own.wire_operands != 0 || own.to.buffer == Buffer::wire) return convert(own, bytes);
     TUTTI_NO_UNROLL
     for (uint32_t piece = 0; bytes != 0 && piece < pieces_of(index); ++piece) {
       uint8_t* to = address_of(own.to, piece);
@@ -137,12 +141,19 @@ class PlanWalk {
     if (there != data) copy(there, data, bytes, thread());
   }
 
+  TUTTI_DEVICE Workbench& workbench() const {
+    return *reach(call_.workbenches + frame.block.index(), sizeof(Workbench));
+  }
+  TUTTI_DEVICE Operand* room_for_operands(uint32_t count) const {
+    return count <= ProgramRoom::operand_capacity ? room.operands : workbench().operands;
+  }
+
   // An operand that is to be scaled passes through the workbench, a stretch at a time.
   template <class OperandAt>
   TUTTI_DEVICE void combine(uint8_t* to, size_t bytes, uint32_t count, uint32_t scaled, OperandAt operand_at) const {
     const Block& block = frame.block;
-    Workbench& bench = *reach(call_.workbenches + block.index(), sizeof(Workbench));
-    Operand* operands = count <= ProgramRoom::operand_capacity ? room.operands : bench.operands;
+    Workbench& bench = workbench();
+    Operand* operands = room_for_operands(count);
     TUTTI_NO_UNROLL
     for (size_t done = 0; done < bytes;) {
       const size_t part = scaled == no_index ? bytes : least(bytes - done, Workbench::scaled_bytes);
@@ -166,6 +177,23 @@ class PlanWalk {
     }
   }
 
+  // A reduce step that takes or gives the wire format.
+  TUTTI_DEVICE void convert(const PlanStep& own, size_t bytes) const {
+    if (bytes == 0) return;
+    const auto data_of = [&](Chunk chunk) { return reach(address_of(chunk, 0), stored_bytes(chunk, bytes)); };
+    Operand* operands = room_for_operands(own.operand_count);
+    TUTTI_NO_UNROLL
+    for (uint32_t i = frame.block.lane(); i < own.operand_count; i += frame.block.lanes()) {
+      const PlanOperand& operand = tables.extras<PlanOperand>()[own.first_operand + i];
+      operands[i] = {data_of(operand.chunk), operand.terms};
+    }
+    frame.block.any(false);
+    recode(recoding_for(call_.type, call_.op, call_.wire, own.operand_count - own.wire_operands,
+                        own.to.buffer == Buffer::wire),
+           data_of(own.to), operands, own.operand_count, elements_in(bytes), thread());
+    frame.block.any(false);
+  }
+
   // ---- From chunks to bytes, as engine/host/layout.h does on the host ----
 
   TUTTI_DEVICE bool runs_are_contiguous() const {
@@ -181,10 +209,18 @@ class PlanWalk {
     return extents == nullptr ? Extent{index * call_.count, call_.count} : *reach(extents + index, sizeof(Extent));
   }
 
+  // What so many bytes of the call's type take in the chunk.
+  TUTTI_DEVICE size_t stored_bytes(Chunk chunk, size_t bytes) const {
+    return chunk.buffer == Buffer::wire ? encoded_bytes(encoding_of_wire(call_.wire), elements_in(bytes)) : bytes;
+  }
+
   TUTTI_DEVICE uint8_t* address_of(Chunk chunk, uint32_t further) const {
     const size_t index = chunk.index + further;
-    if (chunk.buffer == Buffer::scratch)
-      return call_.scratch + frame.block.index() * call_.scratch_stride + index * room.window.chunk_bytes;
+    if (chunk.buffer == Buffer::scratch || chunk.buffer == Buffer::wire) {
+      const size_t chunks_before = chunk.buffer == Buffer::wire ? call_.scratch_chunks : 0;
+      return call_.scratch + frame.block.index() * call_.scratch_stride + chunks_before * room.window.chunk_bytes +
+             index * stored_bytes(chunk, room.window.chunk_bytes);
+    }
     uint8_t* base = (chunk.buffer == Buffer::input ? const_cast<uint8_t*>(call_.in) : call_.out) + room.window.begin;
     if (call_.cuts_buffers) return base + index * room.window.chunk_bytes;
     return base + (extent(chunk.buffer, index).offset << call_.windows.element_shift);

@@ -66,7 +66,7 @@ struct Program {
 // ---- Plans ----
 
 // As in plan/plan.h.
-enum class Buffer : uint32_t { input, output, scratch };
+enum class Buffer : uint32_t { input, output, scratch, wire };
 enum class Action : uint8_t { send, recv, recv_reduce, copy, reduce, network_reduce };
 
 struct Chunk {
@@ -82,7 +82,8 @@ struct PlanOperand {
 
 struct PlanStep {
   Action action;
-  bool is_empty;  // It only carries the signature.
+  bool is_empty;           // It only carries the signature.
+  uint16_t wire_operands;  // Of a reduce.
   Chunk from;
   Chunk to;
   uint32_t run;
@@ -139,7 +140,9 @@ struct PlanCall {
 
   Workbench* workbenches;
   uint8_t* scratch;
-  size_t scratch_stride;  // From one block's to the next.
+  size_t scratch_stride;    // From one block's to the next.
+  uint32_t scratch_chunks;  // The wire chunks follow them.
+  tutti_wire_t wire;
 
   bool cuts_buffers;
   bool has_private_counts;

@@ -27,6 +27,7 @@ struct Windows {
   uint32_t chunk_count;  // 1 where the plan does not cut its buffers.
   uint32_t element_shift;
   size_t stagger_bytes = 0;  // A multiple of 64, at most window_bytes / blocks. 0 unless all ranks have one total.
+  uint32_t chunk_mask = 0;   // A full chunk's length is rounded up until these low bits are clear.
 
   // Even a call without data has window 0, whose messages carry its signature.
   TUTTI_HOST_DEVICE bool has(size_t index) const { return index == 0 || begin_of(index) < total_bytes; }
@@ -41,10 +42,12 @@ struct Windows {
   TUTTI_HOST_DEVICE Window at(size_t index) const {
     const size_t begin = begin_of(index), end = begin_of(index + 1);
     const size_t bytes = (end < total_bytes ? end : total_bytes) - begin;
-    if (chunk_count == 1) return {begin, bytes, bytes};
+    if (chunk_count == 1) return {begin, bytes, rounded_up(bytes, chunk_mask)};
     const size_t chunk_bytes = ((bytes >> element_shift) + chunk_count - 1) / chunk_count << element_shift;
-    return {begin, bytes, chunk_bytes > 1024 ? (chunk_bytes + 63) / 64 * 64 : chunk_bytes};
+    return {begin, bytes, rounded_up(chunk_bytes, chunk_mask | (chunk_bytes > 1024 ? 63 : 0))};
   }
+
+  TUTTI_HOST_DEVICE static size_t rounded_up(size_t bytes, size_t mask) { return (bytes + mask) & ~mask; }
 
   // By the first `count` blocks together.
   TUTTI_HOST_DEVICE size_t put_off_by(size_t count) const {

@@ -8,6 +8,7 @@
 #include "../command.h"
 #include "algorithms.h"
 #include "floors.h"
+#include "job_settings.h"
 #include "memory.h"
 #include "overlap.h"
 #include "report.h"
@@ -39,6 +40,8 @@ class Field {
     if (mpi && options.tutti_memory) mpi_buffers_.emplace(buffer_bytes, false);
     if (options.floor) floors_ = make_floors(buffers_.first.get(), buffers_.second.get());
     if (options.algorithms) algorithms_.emplace();
+    // It counts for the whole job even where only one rank has it.
+    world().all_reduce(std::span(&job_compresses_, 1), TUTTI_MAX);
   }
 
   Job describe() const {
@@ -49,19 +52,27 @@ class Field {
   }
 
   Measurement measure(const Row& row, bool in_place) {
-    const Call call = as_asked(buffers_.call(row.series, row.count, in_place));
+    const Call call = as_asked(plain(buffers_, row.series, row.count, in_place));
     if (algorithms_) return algorithms_->measure(call, options_);
     if (options_.overlap) return measure_overlap(call, options_, *tutti_);
     Series series = row.series;
     if (options_.rival == Rival::float32) series.type = TUTTI_FLOAT32;
     const size_t count = row.count * tutti_type_size(row.series.type) / tutti_type_size(series.type);
-    const Call plain_call = (mpi_buffers_ ? *mpi_buffers_ : buffers_).call(series, count, in_place);
+    const Call plain_call = plain(mpi_buffers_ ? *mpi_buffers_ : buffers_, series, count, in_place);
     const Call rival_call = options_.rival == Rival::plain ? plain_call : as_asked(plain_call);
     return bench::measure(call, options_, *tutti_, count == 0 && row.count > 0 ? nullptr : rival_, rival_call, floors_);
   }
 
  private:
+  Call plain(const Buffers& buffers, const Series& series, size_t count, bool in_place) const {
+    Call call = buffers.call(series, count, in_place);
+    call.may_be_compressed = job_compresses_ != 0 && call.is_compressible();
+    return call;
+  }
+
   Call as_asked(Call call) const {
+    call.wire = options_.wire;
+    call.may_be_compressed |= call.wire != 0;
     call.open_receives = options_.open_receives;
     call.on_stream = options_.on_stream;
     return call;
@@ -74,6 +85,7 @@ class Field {
   Contender* rival_;
   std::vector<Yardstick> floors_;
   std::optional<AlgorithmRace> algorithms_;
+  int job_compresses_ = read_job_settings().compresses ? 1 : 0;
 };
 
 uint64_t growth(uint64_t before, uint64_t after) { return std::max(before, after) - before; }

@@ -15,6 +15,12 @@ struct Series {
   Collective collective;
   tutti_type_t type;
   tutti_op_t op;
+
+  bool is_compressible() const {
+    return (collective.pattern == Pattern::all_reduce || collective.pattern == Pattern::reduce_scatter) &&
+           (op == TUTTI_SUM || op == TUTTI_AVG) &&
+           (type == TUTTI_FLOAT32 || type == TUTTI_FLOAT16 || type == TUTTI_BFLOAT16);
+  }
 };
 
 struct Call : Series {
@@ -28,8 +34,10 @@ struct Call : Series {
   size_t out_count = 0;
   std::vector<size_t> counts;  // For each rank, where there are blocks.
   std::vector<size_t> offsets;
-  int open_receives = 0;   // From the previous rank, on tags from 1 on. No message comes for them.
-  bool on_stream = false;  // Tutti queues the call on a host stream, and waits for that.
+  int open_receives = 0;           // From the previous rank, on tags from 1 on. No message comes for them.
+  bool on_stream = false;          // Tutti queues the call on a host stream, and waits for that.
+  tutti_wire_t wire = 0;           // Of Tutti's operator, or 0 for the plain one.
+  bool may_be_compressed = false;  // By that or by TUTTI_COMPRESS.
 
   int next_rank() const { return (rank + 1) % ranks; }
   int previous_rank() const { return (rank + ranks - 1) % ranks; }

@@ -10,6 +10,7 @@ struct JobSettings {
   std::string host_id;
   bool reproducible;
   bool has_reducers;
+  bool compresses;
 };
 
 JobSettings read_job_settings();

@@ -3,6 +3,7 @@
 
 #include "report.h"
 #include "support/json.h"
+#include "support/types.h"
 
 namespace tutti::bench {
 namespace {
@@ -79,6 +80,7 @@ void print_json(const Options& options, const Job& job, const Results& results) 
                 {"rewrite", options.rewrite},
                 {"stream", options.on_stream},
                 {"open_receives", options.open_receives},
+                {"compress", options.wire == uncompressed ? Json() : Json(wire_names[options.wire])},
                 {"results", Json::array()},
                 {"speedups", Json::object()}};
   for (const Row& row : results.rows) document["results"].push_back(row_json(row));

@@ -68,7 +68,7 @@ uint64_t count_wrong(Contender& contender, const Call& call, const Options& opti
 void check_and_warm_up(const Entrant& entrant, const Options& options) {
   const Call& call = entrant.call;
   if (entrant.part != Part::yardstick && call.collective.pattern != Pattern::barrier) {
-    const TestData data(call, call.ranks);
+    const TestData data(call, call.ranks, call.may_be_compressed);
     if (options.checks == 0) data.fill(call);
     if (options.checks > 0) entrant.timing.wrong = count_wrong(entrant.contender, call, options, data);
   }

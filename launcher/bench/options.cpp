@@ -76,9 +76,11 @@ po::options_description describe_options() {
   add("rewrite", "Write the input anew before each call, outside the timing");
   add("stream", "Queue each of Tutti's calls on a host stream, and wait for it");
   add("open-receives", number()->default_value(0), "Receives that stay open on other tags meanwhile");
+  add("compress", po::value<std::string>()->value_name("FORMAT"),
+      "Give Tutti a compressed operator: bfloat16 or int8. Results may then be off by its error bound");
   add("compare", po::value<std::string>()->value_name("RIVAL"),
       "Also time, in alternating rounds, mpi, self (for the noise), float32 (on equal bytes) or plain (without "
-      "--stream and --open-receives)");
+      "--stream, --open-receives and --compress)");
   add("floor", "Also time a cache line, TCP and memcpy between two ranks of one host");
   add("overlap", "Find the share of an all-reduce that a stream hides behind equal compute");
   add("algorithms", "Also time every algorithm that can serve the call");
@@ -197,12 +199,16 @@ void read_comparisons(const CommandLine& given, Options& options) {
   const bool compares = options.floor || options.rival != Rival::none;
   if ((options.overlap && options.algorithms) || (compares && (options.overlap || options.algorithms)))
     throw UsageError("--overlap and --algorithms go neither together nor with --compare or --floor.");
-  const bool is_plain = !options.on_stream && options.open_receives == 0;
+  const bool is_plain = !options.on_stream && options.open_receives == 0 && options.wire == 0;
   if (!is_plain && (options.overlap || options.algorithms))
-    throw UsageError("--stream and --open-receives go with neither --overlap nor --algorithms.");
+    throw UsageError("--compress, --stream and --open-receives go with neither --overlap nor --algorithms.");
   if (is_plain && options.rival == Rival::plain)
-    throw UsageError("--compare plain needs --stream or --open-receives, which it leaves out.");
+    throw UsageError("--compare plain needs --stream, --open-receives or --compress, which it leaves out.");
   for (const Series& series : options.series) {
+    if (options.wire != 0 && !series.is_compressible()) {
+      throw UsageError(
+          "--compress is for all_reduce and reduce_scatter, with sum or avg of float32, float16 or bfloat16.");
+    }
     if (options.on_stream && series.collective.pattern == Pattern::exchange)
       throw UsageError("--stream cannot time exchange, whose requests take no stream. Time sendrecv instead.");
     if (options.overlap && series.collective.pattern != Pattern::all_reduce)
@@ -236,6 +242,10 @@ std::optional<Options> parse_options(const launcher::Arguments& arguments) {
   options.tutti_memory = choose("memory", given.text("memory"), {"malloc", "tutti"}) == 1;
   options.rewrite = given.has("rewrite");
   options.on_stream = given.has("stream");
+  if (given.has("compress")) {
+    options.wire =
+        TUTTI_WIRE_BFLOAT16 + static_cast<int>(choose("wire format", given.text("compress"), {"bfloat16", "int8"}));
+  }
   options.open_receives = *number_from(given, "open-receives", 0);
   // The largest tag that every MPI has.
   if (constexpr int most_tags = 32767; options.open_receives > most_tags)

@@ -29,6 +29,7 @@ struct Options {
   bool rewrite = false;
   int open_receives = 0;
   bool on_stream = false;
+  tutti_wire_t wire = 0;  // 0: none.
   bool floor = false;
   bool overlap = false;
   bool algorithms = false;

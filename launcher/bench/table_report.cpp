@@ -5,6 +5,7 @@
 
 #include "../words.h"
 #include "report.h"
+#include "support/types.h"
 
 namespace tutti::bench {
 namespace {
@@ -119,6 +120,7 @@ void print_table_start(const Options& options, const Job& job) {
              launcher::counted(job.ranks, "rank"), options.tutti_memory ? "tutti_mem_alloc" : "malloc",
              launcher::counted(options.rounds, "round"));
   if (options.on_stream) fmt::print("# Tutti's calls go through a host stream\n");
+  if (options.wire != uncompressed) fmt::print("# Tutti's operator may compress to {}\n", wire_names[options.wire]);
   if (options.open_receives > 0) fmt::print("# Open receives on other tags: {}\n", options.open_receives);
   if (options.format == Format::brief) {
     fmt::print("# {:<16} {:>10} {:>11} {:>6} {:>5} {:>9}{}\n", "collective", "size", "type", "redop", "place",

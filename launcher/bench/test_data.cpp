@@ -39,11 +39,13 @@ uint64_t combine(tutti_op_t op, uint64_t left, uint64_t right) {
 
 }  // namespace
 
-TestData::TestData(const Series& series, int ranks)
+TestData::TestData(const Series& series, int ranks, bool may_be_compressed)
     : series_(series), ranks_(ranks), element_bytes_(tutti_type_size(series.type)) {
   // Unsigned types keep their top bit clear, so that no value looks unwritten.
   const int bits = is_integer(series.type) ? 8 * static_cast<int>(element_bytes_) - 1 : precision_bits(series.type);
   largest_ = (1U << std::min(bits, 20)) - 1;
+  // The manual's bound, and the rounding to the type. No sum of the ranks' largest inputs exceeds largest_.
+  if (may_be_compressed) compression_error_ = largest_ * (1 / 125.0L + std::ldexp(1.0L, -precision_bits(series.type)));
 }
 
 uint32_t TestData::input_value(int rank, size_t index) const {
@@ -114,7 +116,7 @@ size_t TestData::count_wrong(const Segment& segment, const std::byte* result) co
     for (size_t i = 0; i < run; ++i) {
       const long double expected = expected_value(segment.source_rank, segment.sources, first + i);
       const long double error = std::abs(load_element(series_.type, actual + i * element_bytes_) - expected);
-      if (!(error <= tolerance * expected)) ++wrong;
+      if (!(error <= tolerance * expected + compression_error_)) ++wrong;
     }
   }
   return wrong;

@@ -1,7 +1,7 @@
 // Every rank's input, and the right result, computed without communication.
 //
 // Inputs are small integers whose reductions are exact in any order, so results must be equal to the expectation.
-// Only a floating-point average gets a tolerance.
+// Only a floating-point average gets a tolerance, and a call that may be compressed.
 #pragma once
 
 #include <cstddef>
@@ -14,7 +14,7 @@ namespace tutti::bench {
 
 class TestData {
  public:
-  TestData(const Series& series, int ranks);
+  TestData(const Series& series, int ranks, bool may_be_compressed = false);
 
   // Writes this rank's input, and bytes that no result has into the rest of the output.
   void fill(const Call& call) const;
@@ -35,6 +35,7 @@ class TestData {
   int ranks_;
   size_t element_bytes_;
   uint32_t largest_;  // The type holds every integer up to this one.
+  long double compression_error_ = 0;
 };
 
 }  // namespace tutti::bench

@@ -78,6 +78,7 @@ void print_finding(const Row& row, const Measurement& measurement, const Finding
 launcher::ExitCode tune(TuneOptions options) {
   // The table is measured against the model's own choice.
   unsetenv("TUTTI_ALGO");
+  unsetenv("TUTTI_COMPRESS");
   unsetenv("TUTTI_TUNING_FILE");
   const Session session;
   const Group job = world();

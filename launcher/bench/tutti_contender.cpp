@@ -15,6 +15,8 @@ class TuttiContender final : public Contender {
     if (call.on_stream && !host_stream_) host_stream_.emplace();
     stream_ = nullptr;
     if (call.on_stream) stream_ = *host_stream_;
+    compressed_.reset();
+    if (call.wire != 0) compressed_.emplace(call.op, call.wire);
     open_receives_.resize(call.open_receives);
     int tag = 0;
     for (OpenReceive& open : open_receives_)
@@ -35,6 +37,8 @@ class TuttiContender final : public Contender {
     uint8_t byte;
   };
 
+  tutti_op_t op_of(const Call& call) const { return compressed_ ? *compressed_ : call.op; }
+
   tutti_result_t exchange(const Call& call) const {
     tutti_request_t receive{}, send{};
     check(tutti_irecv(call.out, call.count, call.type, call.previous_rank(), 0, world_, &receive));
@@ -46,7 +50,7 @@ class TuttiContender final : public Contender {
   tutti_result_t even(const Call& call, int root) const {
     switch (call.collective.pattern) {
       case Pattern::all_reduce:
-        return tutti_all_reduce(call.in, call.out, call.count, call.type, call.op, world_, stream_);
+        return tutti_all_reduce(call.in, call.out, call.count, call.type, op_of(call), world_, stream_);
       case Pattern::reduce:
         return tutti_reduce(call.in, call.out, call.count, call.type, call.op, root, world_, stream_);
       case Pattern::broadcast:
@@ -54,7 +58,7 @@ class TuttiContender final : public Contender {
       case Pattern::all_gather:
         return tutti_all_gather(call.in, call.out, call.count, call.type, world_, stream_);
       case Pattern::reduce_scatter:
-        return tutti_reduce_scatter(call.in, call.out, call.count, call.type, call.op, world_, stream_);
+        return tutti_reduce_scatter(call.in, call.out, call.count, call.type, op_of(call), world_, stream_);
       case Pattern::all_to_all:
         return tutti_all_to_all(call.in, call.out, call.count, call.type, world_, stream_);
       case Pattern::gather:
@@ -85,7 +89,7 @@ class TuttiContender final : public Contender {
       case Pattern::all_gather:
         return tutti_all_gather_v(call.in, call.out, counts, offsets, call.type, world_, stream_);
       case Pattern::reduce_scatter:
-        return tutti_reduce_scatter_v(call.in, call.out, counts, offsets, call.type, call.op, world_, stream_);
+        return tutti_reduce_scatter_v(call.in, call.out, counts, offsets, call.type, op_of(call), world_, stream_);
       case Pattern::gather:
         return tutti_gather_v(call.in, call.in_count, call.out, counts, offsets, call.type, root, world_, stream_);
       case Pattern::scatter:
@@ -98,6 +102,7 @@ class TuttiContender final : public Contender {
   tutti_group_t world_ = world().handle();
   std::optional<Stream> host_stream_;
   tutti_stream_t stream_ = nullptr;  // That of this round's calls.
+  std::optional<Compressed> compressed_;
   std::vector<OpenReceive> open_receives_;
 };
 

@@ -15,7 +15,7 @@ using PlanJson = nlohmann::ordered_json;
 using plan::Action;
 
 constexpr const char* action_names[] = {"send", "recv", "recv_reduce", "copy", "reduce", "network_reduce"};
-constexpr const char* buffer_names[] = {"input", "output", "scratch"};
+constexpr const char* buffer_names[] = {"input", "output", "scratch", "wire"};
 constexpr size_t steps_at_each_end = 20;
 constexpr size_t operands_shown = 4;
 
@@ -83,6 +83,8 @@ TuningOutcome outcome_of(const plan::TuningTable& table, const PlanQuestion& que
   const std::string names = fmt::format("The tuning table names {}", plan::name(*answer.tuned));
   if (answer.tuned == answer.choice.algorithm) return {"taken", names + "."};
   if (question.query.forced) return {"overridden", names + ", but --algo comes first."};
+  if (answer.choice.algorithm == plan::Algorithm::compressed)
+    return {"overridden", names + ", but compression comes first."};
   return {"cannot_serve", names + ", which cannot serve this call, so the cost model chooses."};
 }
 
@@ -151,9 +153,10 @@ std::string plan_text(const PlanQuestion& question, const PlanAnswer& answer) {
                         plan::name(choice.algorithm), duration_text(choice.predicted_ns),
                         choice.steps > plan::most_preferred_steps ? "  too many steps" : "");
   }
-  text += fmt::format("\nRank {} has {} in {}, with {} of scratch.\n", question.role.rank,
+  text += fmt::format("\nRank {} has {} in {}, with {} of scratch{}.\n", question.role.rank,
                       counted(plan.steps.size(), "step"), counted(plan.round_ends.size(), "round"),
-                      counted(plan.scratch_chunks, "chunk"));
+                      counted(plan.scratch_chunks, "chunk"),
+                      plan.wire_chunks == 0 ? "" : fmt::format(" and {} in the wire format", plan.wire_chunks));
   text += fmt::format("Its plan took {} to build and holds {} bytes, beside {} of the group's shape.\n\n",
                       duration_text(answer.build_ns), plan.table_bytes(), question.shape.table_bytes());
   text += "  Round  Step\n";
@@ -201,6 +204,7 @@ std::string plan_json(const PlanQuestion& question, const PlanAnswer& answer) {
       {"rank", question.role.rank},
       {"chunk_count", plan.chunk_count},
       {"scratch_chunks", plan.scratch_chunks},
+      {"wire_chunks", plan.wire_chunks},
       {"round_count", plan.round_ends.size()},
       {"step_count", plan.steps.size()},
       {"plan_bytes", plan.table_bytes()},

@@ -37,10 +37,9 @@ void choose_algorithm(const PlanQuestion& question, PlanAnswer& answer) {
     answer.choice = answer.gpu->chosen.choice;
     return;
   }
-  plan::Query query = question.query;
-  if (question.tuning) answer.tuned = question.tuning->find(query, question.shape);
-  if (!query.forced) query.forced = answer.tuned;
-  answer.choice = plan::choose(query, question.shape, question.machine);
+  const plan::TuningTable table = question.tuning.value_or(plan::TuningTable{});
+  answer.tuned = table.find(question.query, question.shape);
+  answer.choice = table.choose(question.query, question.shape, question.machine);
 }
 
 // Counting builds the plan of every rank, and adds up 64-bit lengths.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "call/wire_format.h"
 #include "command_line.h"
 #include "context/tuning_file.h"
 #include "plan/layout.h"
@@ -44,6 +45,7 @@ constexpr Option plan_options[] = {
     {"in-place", nullptr, "Input and output are the same memory"},
     {"operator", "KIND", "built_in (the default), or the program's own: commutative or ordered"},
     {"reproducible", nullptr, "As with TUTTI_REPRODUCIBLE=1"},
+    {"compress", "FORMAT", "As with TUTTI_COMPRESS, for a sum of float32: bfloat16 or int8"},
     {"algo", "NAME", "Take this algorithm instead of the best"},
     {"tuning-file", "FILE", "A table from `tutti tune`, as with TUTTI_TUNING_FILE"},
     {"rank", "RANK", "Whose steps to show; 0 by default"},
@@ -128,6 +130,12 @@ plan::Query read_query(const CommandLine& given) {
         choose("operator", given.text("operator"), {std::begin(operator_names), std::end(operator_names)}));
   }
   query.reproducible = given.has("reproducible");
+  if (given.has("compress")) {
+    if (query.reproducible || query.op != plan::Operator::built_in)
+      throw UsageError("--compress goes with neither --reproducible nor a program's own operator.");
+    const size_t wire = choose("wire format", given.text("compress"), {wire_names.begin(), wire_names.end()});
+    query.wire_share = wire_share(static_cast<tutti_wire_t>(wire), TUTTI_FLOAT32);
+  }
   if (given.has("algo")) query.forced = plan::all_algorithms()[choose("algorithm", given.text("algo"), algorithms)];
   return query;
 }

@@ -73,17 +73,22 @@ void check_own_transfers(std::span<const tutti_transfer_t> transfers, int rank) 
 }  // namespace
 
 Arguments& Arguments::op(tutti_op_t op) {
-  if ((op == TUTTI_AVG || op == TUTTI_WRAPPING_AVG) && has(call_.kind, CallTraits::prefix)) [[unlikely]]
-    fail(TUTTI_ERROR_ARGUMENT, "a scan takes no average. Use TUTTI_SUM, and divide by the number of terms.");
   if (op == TUTTI_WRAPPING_AVG) {
     call_.reduction.op = is_integer(call_.type) ? op : TUTTI_AVG;
   } else if (op < 0 || op >= TUTTI_OP_COUNT) {
     call_.reduction = find_operator(op, call_.type);
+    if (wire_of(call_.reduction.op) != uncompressed && planning_.reproducible) {
+      fail(TUTTI_ERROR_ARGUMENT,
+           "a compressed operator rounds by the hosts that ranks are on, which TUTTI_REPRODUCIBLE=1 forbids. Use the "
+           "plain operator, or unset that.");
+    }
   } else if (op >= TUTTI_BAND && kernels::find_reduce(call_.type, op) == nullptr) {
     fail(TUTTI_ERROR_ARGUMENT, "the operator {} takes integers, not {}.", op_name(op), type_name(call_.type));
   } else {
     call_.reduction.op = op;
   }
+  if (has(call_.kind, CallTraits::prefix) && call_.reduction.combining_op() == TUTTI_AVG) [[unlikely]]
+    fail(TUTTI_ERROR_ARGUMENT, "a scan takes no average. Use TUTTI_SUM, and divide by the number of terms.");
   return *this;
 }
 

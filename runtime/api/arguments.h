@@ -6,13 +6,15 @@
 
 #include "api/host_memory.h"
 #include "call/call.h"
+#include "engine/plan_cache.h"
 #include "health/group_state.h"
 
 namespace tutti {
 
 class Arguments {
  public:
-  Arguments(Call& call, const Membership& group) : call_(call), group_(group) {}
+  Arguments(Call& call, const Membership& group, const Planning& planning)
+      : call_(call), group_(group), planning_(planning) {}
 
   int rank() const { return group_.rank; }
   size_t size() const { return group_.world_ranks.size(); }
@@ -95,6 +97,7 @@ class Arguments {
 
   Call& call_;
   const Membership& group_;
+  const Planning& planning_;
   size_t in_bytes_ = 0;
   size_t out_bytes_ = 0;
 };

@@ -19,7 +19,7 @@ tutti_result_t submit(CallKind kind, tutti_group_t group, tutti_stream_t stream,
     try {
       communicator.group().check();
       if (stream != nullptr) queue = pin_stream(stream);
-      Arguments arguments(call, communicator.group());
+      Arguments arguments(call, communicator.group(), communicator.workspace().plans.planning);
       describe(arguments);
       arguments.finish();
       if (!queue || queue->is_for_host()) arguments.check_on_host();

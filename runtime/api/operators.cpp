@@ -49,6 +49,12 @@ Reduction find_operator(tutti_op_t op, tutti_type_t type) {
     fail(TUTTI_ERROR_ARGUMENT, "the operator's scalar is {}, but the call's type is {}. They must be the same.",
          type_name(scalar_type), type_name(type));
   }
+  if (wire_of(reduction.op) != uncompressed && !is_compressible(type)) {
+    fail(TUTTI_ERROR_ARGUMENT,
+         "a compressed operator takes float32, float16 or bfloat16, not {}. Convert the data, or use the plain "
+         "operator.",
+         type_name(type));
+  }
   return reduction;
 }
 
@@ -93,6 +99,23 @@ tutti_result_t tutti_op_create_premul_sum_at(const void* scalar, tutti_type_t ty
     Arguments::check_type(type);
     required(static_cast<const char*>(scalar), "tutti_op_create_premul_sum_at", "scalar");
     *out = add_operator({{.op = premul_sum, .scalar_at = scalar}, type});
+  });
+}
+
+tutti_result_t tutti_op_create_compressed(tutti_op_t op, tutti_wire_t wire_format, tutti_op_t* out) {
+  return guarded([&] {
+    require_init();
+    required(out, "tutti_op_create_compressed", "out");
+    if (op != TUTTI_SUM && op != TUTTI_AVG) {
+      fail(TUTTI_ERROR_ARGUMENT, "tutti_op_create_compressed: the operator is {}, but must be TUTTI_SUM or TUTTI_AVG.",
+           is_built_in(op) ? op_name(op) : std::to_string(op));
+    }
+    if (wire_format != TUTTI_WIRE_BFLOAT16 && wire_format != TUTTI_WIRE_INT8) {
+      fail(TUTTI_ERROR_ARGUMENT,
+           "tutti_op_create_compressed: {} is not a wire format. Use TUTTI_WIRE_BFLOAT16 or TUTTI_WIRE_INT8.",
+           wire_format);
+    }
+    *out = add_operator({{.op = compressed_op(op, wire_format)}});
   });
 }
 

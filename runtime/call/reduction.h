@@ -9,6 +9,10 @@
 
 namespace tutti {
 
+constexpr bool is_compressible(tutti_type_t type) {
+  return type == TUTTI_FLOAT32 || type == TUTTI_FLOAT16 || type == TUTTI_BFLOAT16;
+}
+
 struct Reduction {
   tutti_op_t op = TUTTI_SUM;  // A built-in one, or one of support/types.h.
 
@@ -24,7 +28,12 @@ struct Reduction {
   bool is_plain() const { return !scales() && !is_users(); }
   // The kernels' operator, which combines the ranks' inputs once a premul_sum has scaled them.
   tutti_op_t combining_op() const {
-    return op < TUTTI_OP_COUNT ? op : op == TUTTI_WRAPPING_AVG ? TUTTI_AVG : TUTTI_SUM;
+    return op < TUTTI_OP_COUNT ? op : op == TUTTI_WRAPPING_AVG || without_wire(op) == TUTTI_AVG ? TUTTI_AVG : TUTTI_SUM;
+  }
+  // The wire format that is asked for, by the operator or else by TUTTI_COMPRESS, if it shortens the type.
+  tutti_wire_t wire_for(tutti_type_t type, tutti_wire_t setting) const {
+    const tutti_wire_t wire = op == TUTTI_SUM || op == TUTTI_AVG ? setting : wire_of(op);
+    return is_compressible(type) && (type == TUTTI_FLOAT32 || wire == TUTTI_WIRE_INT8) ? wire : uncompressed;
   }
   plan::Operator for_planner() const {
     using enum plan::Operator;

@@ -90,7 +90,8 @@ void World::start_services(Context& context, Enrolment& enrolment, std::unique_p
         .progress = *progress_,
         .mailboxes = *mailboxes_,
         .planning = {calibration.machine, std::move(calibration.tuning),
-                     plan::parse_algorithm(settings_.text("TUTTI_ALGO")), settings_.flag("TUTTI_REPRODUCIBLE")},
+                     plan::parse_algorithm(settings_.text("TUTTI_ALGO")), settings_.flag("TUTTI_REPRODUCIBLE"),
+                     wire_named(settings_.text("TUTTI_COMPRESS"))},
     });
     if (const topology::Home& home = topology::home_of_this_thread(); home.numa_node >= 0) {
       // The pool lends this buffer to every call that runs alone.

@@ -17,7 +17,7 @@ namespace tutti::device {
 
 inline constexpr const char* module_symbol = "tutti_device_module";
 // It also covers the layouts in kernels/gpu.
-inline constexpr uint32_t module_version = 5;
+inline constexpr uint32_t module_version = 6;
 
 struct Gpu {
   int ordinal = 0;

@@ -1,5 +1,7 @@
 #include "engine/plan_cache.h"
 
+#include "call/wire_format.h"
+
 namespace tutti {
 namespace {
 
@@ -36,20 +38,22 @@ Decision PlanCache::decide(const Call& call, size_t count) {
     log_.write(Level::debug, Subsystem::plan, "{} of {} bytes runs as {}.", name_of(call.kind), bytes, row.name);
   const bool has_kernel = call.reduces() && !call.reduction.is_users();
   return {&prepared, row.executor,
-          has_kernel ? kernels::find_reduce(call.type, call.reduction.combining_op()) : nullptr};
+          has_kernel ? kernels::find_reduce(call.type, call.reduction.combining_op()) : nullptr,
+          prepared.choice.algorithm == plan::Algorithm::compressed ? call.reduction.wire_for(call.type, planning.wire)
+                                                                   : uncompressed};
 }
 
 const PreparedPlan& PlanCache::prepare(const Call& call, size_t bytes) {
   const bool in_place = call.in_place && !call.reduction.scales();
-  plan::Query query{call.collective(),
-                    bytes,
-                    call.is_uneven(),
-                    planning.reproducible,
-                    planning.forced_algorithm,
-                    has_operator(network_operators_, call),
-                    call.reduction.for_planner()};
-  if (!query.forced) query.forced = planning.tuning.find(query, shape_);
-  const plan::Choice choice = plan::choose(query, shape_, planning.machine);
+  const plan::Query query{call.collective(),
+                          bytes,
+                          call.is_uneven(),
+                          planning.reproducible,
+                          planning.forced_algorithm,
+                          has_operator(network_operators_, call),
+                          call.reduction.for_planner(),
+                          wire_share(call.reduction.wire_for(call.type, planning.wire), call.type)};
+  const plan::Choice choice = planning.tuning.choose(query, shape_, planning.machine);
   const auto key = std::tuple(call.kind, choice.algorithm, choice.op, choice.pipeline_depth, choice.scratch_chunks,
                               call.root, in_place);
   if (const auto found = plans_.find(key); found != plans_.end()) return found->second;

@@ -20,6 +20,7 @@ struct Planning {
   plan::TuningTable tuning;
   std::optional<plan::Algorithm> forced_algorithm;
   bool reproducible = false;
+  tutti_wire_t wire = uncompressed;  // TUTTI_COMPRESS.
 };
 
 struct PreparedPlan {
@@ -31,6 +32,7 @@ struct Decision {
   const PreparedPlan* prepared = nullptr;
   Executor executor = Executor::messages;  // On host buffers,
   kernels::Reduce reduce = nullptr;        // with this kernel.
+  tutti_wire_t wire = uncompressed;        // Of the plan's wire chunks.
 };
 
 // For each type, a bit for each built-in operator.

@@ -40,6 +40,8 @@ Difference first_difference(const Signature& a, const Signature& b) {
   if (a.kind != b.kind)
     return {fmt::format("called {}", name_of(a.kind)), fmt::format("called {}", name_of(b.kind)), same_order};
   if (a.type != b.type) return passed("type", describe_type(a), describe_type(b));
+  if (a.op != b.op && without_wire(a.op) == without_wire(b.op))
+    return passed("wire format", wire_names[wire_of(a.op)], wire_names[wire_of(b.op)]);
   if (a.op != b.op) return passed("operator", op_name(a.op), op_name(b.op));
   if (all_know_counts) {
     return {fmt::format("passed counts that add up to {}", a.count),

@@ -48,7 +48,10 @@ std::string describe_deed(const Camp& camp, std::span<const Camp> camps) {
   } else if (!has_private_counts && (differ(&Signature::count) || differ(&Signature::type))) {
     parts.push_back(fmt::format("{} {}", call.count, describe_type(call)));
   }
-  if (differ(&Signature::op)) parts.push_back(fmt::format("operator {}", op_name(call.op)));
+  if (differ([](const Signature& c) { return without_wire(c.op); }))
+    parts.push_back(fmt::format("operator {}", op_name(without_wire(call.op))));
+  if (differ([](const Signature& c) { return wire_of(c.op); }))
+    parts.push_back(fmt::format("wire format {}", wire_names[wire_of(call.op)]));
   if (!all_know_counts && differ(&Signature::root)) parts.push_back(fmt::format("root {}", call.root()));
   if (parts.empty())
     parts.push_back(
@@ -63,7 +66,8 @@ const char* remedy_for(std::span<const Camp> camps) {
     return "make the same calls in the same order";
   if (first->on_device != second->on_device) return "use the same kind of buffer";
   if (first->type != second->type) return "pass the same type";
-  if (first->op != second->op) return "pass the same operator";
+  if (without_wire(first->op) != without_wire(second->op)) return "pass the same operator";
+  if (first->op != second->op) return "pass the same wire format";
   if (has(first->kind, CallTraits::shared_counts)) return "pass the same counts";
   if (first->root() != second->root()) return "pass the same root";
   return first->detail != second->detail ? "pass the same operator" : "pass the same count";

@@ -1,5 +1,6 @@
 add_library(tutti_plan STATIC
   algorithms/bruck.cpp
+  algorithms/compressed.cpp
   algorithms/direct.cpp
   algorithms/double_tree.cpp
   algorithms/halving_doubling.cpp

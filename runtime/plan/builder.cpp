@@ -70,6 +70,7 @@ void Builder::add(Step step, Run run) {
   step.run = static_cast<uint32_t>(run.count);
   if (step.to.buffer == Buffer::scratch)
     plan_.scratch_chunks = std::max(plan_.scratch_chunks, uint32_t{step.to.index} + step.run);
+  if (step.to.buffer == Buffer::wire) plan_.wire_chunks = std::max(plan_.wire_chunks, uint32_t{step.to.index} + 1);
   // A long plan gets its memory at once: growing by doubling would need three times as much for a moment.
   constexpr size_t long_plan_steps = 16384, spare_steps = 1024;
   if (plan_.steps.size() == long_plan_steps) plan_.steps.reserve(expected_steps_ + spare_steps);

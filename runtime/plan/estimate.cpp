@@ -13,6 +13,8 @@ Estimate::Estimate(Algorithm algorithm, const Query& query, const Shape& group_s
       size(group_shape.size()),
       hosts(group_shape.host_count()),
       per_host(group_shape.most_on_a_host()),
+      call_bytes(static_cast<double>(query.bytes)),
+      wire_share(query.wire_share),
       query_(query),
       in_network_(in_network),
       choice_{.algorithm = algorithm, .op = op} {}

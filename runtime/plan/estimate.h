@@ -29,7 +29,9 @@ class Estimate {
   const Shape& shape;
   const int size;
   const int hosts;
-  const double per_host;  // On the fullest host.
+  const double per_host;    // On the fullest host.
+  const double call_bytes;  // These two are the query's.
+  const double wire_share;
 
   // Comes before the phases, since it sets the number of passes.
   void needs(double scratch_chunks, int chunk_count = 1);
@@ -66,6 +68,8 @@ class Estimate {
  protected:
   Estimate(Algorithm algorithm, const Query& query, const Shape& group_shape, const InNetwork& in_network);
 
+  // What the length of a chunk is a multiple of, where scratch memory is short.
+  size_t chunk_unit_bytes() const { return choice_.algorithm == Algorithm::compressed ? compressed_unit_bytes : 64; }
   int choose_depth(double round_ns, double filling_ns);
   Choice choice_taking(double ns) const;
 

@@ -31,6 +31,11 @@ struct GpuChoice {
   size_t stagger_bytes = 0;
 };
 
+// As in kernels/gpu/windows.h.
+inline uint32_t chunk_mask_of(const GpuChoice& chosen) {
+  return chosen.choice.algorithm == Algorithm::compressed ? compressed_unit_bytes - 1 : 0;
+}
+
 // Every algorithm that can serve the call, best first. `forced` is ignored.
 std::vector<GpuChoice> candidates_for_gpu(const Query& query, const Shape& shape, const GpuMachine& machine);
 // Where only the two ends know a block's length, Query::bytes is 0 and the choice must suit any length.

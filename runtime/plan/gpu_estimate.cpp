@@ -25,7 +25,6 @@ constexpr double off_rail_penalty = 1.25;
 constexpr int many_peers = 32;
 constexpr double many_peers_penalty = 1.5;
 constexpr int pairwise_peers = 16;
-constexpr size_t alignment = 64;
 
 size_t divide_up(size_t bytes, size_t parts) { return bytes / parts + (bytes % parts != 0 ? 1 : 0); }
 
@@ -56,7 +55,7 @@ GpuEstimate::GpuEstimate(Algorithm algorithm, const Query& query, const Shape& g
 
 // Whole chunks of whole cache lines, so that no rank's chunk is longer than another's.
 void GpuEstimate::cut(int chunk_count) {
-  const size_t unit_bytes = alignment * static_cast<size_t>(chunk_count);
+  const size_t alignment = chunk_unit_bytes(), unit_bytes = alignment * static_cast<size_t>(chunk_count);
   const size_t total_units = divide_up(total_bytes_, unit_bytes);
   size_t rows = wanted_.rows;
   if (scratch_chunks_ > 0) {

@@ -47,7 +47,8 @@ Windows windows_of(const Query& query, const GpuChoice& chosen, uint32_t chunk_c
           .blocks = chosen.blocks,
           .chunk_count = chunk_count,
           .element_shift = 0,
-          .stagger_bytes = chosen.stagger_bytes};
+          .stagger_bytes = chosen.stagger_bytes,
+          .chunk_mask = chunk_mask_of(chosen)};
 }
 
 Messages messages_of(Collective collective, const Windows& windows, size_t window, const Step& step) {
@@ -70,6 +71,11 @@ GpuTraffic count_traffic(const Query& query, const GpuChoice& chosen, const Shap
   const Windows windows =
       windows_of(query, chosen, build(collective, chosen.choice, shape, {.root = root}).chunk_count);
   const bool has_network = shape.host_count() > 1;
+  const auto messages_in = [&](size_t window, const Step& step) {
+    Messages messages = messages_of(collective, windows, window, step);
+    if (step.gives_wire()) messages.bytes = static_cast<size_t>(static_cast<double>(messages.bytes) * query.wire_share);
+    return messages;
+  };
   std::unordered_map<uint64_t, Sends> sends;
   GpuTraffic traffic;
   for (int host = 0; host < shape.host_count(); ++host) {
@@ -83,7 +89,7 @@ GpuTraffic count_traffic(const Query& query, const GpuChoice& chosen, const Shap
         if (same.count++ == 0) {
           same.step = step;
           for_windows(windows, [&](size_t window, size_t times) {
-            const Messages messages = messages_of(collective, windows, window, step);
+            const Messages messages = messages_in(window, step);
             same.bytes += times * messages.count * messages.bytes;
           });
         }
@@ -97,7 +103,7 @@ GpuTraffic count_traffic(const Query& query, const GpuChoice& chosen, const Shap
   std::map<size_t, double, std::greater<>> bytes_by_slice;
   for (const auto& entry : sends) {
     for_windows(windows, [&](size_t window, size_t times) {
-      const Messages messages = messages_of(collective, windows, window, entry.second.step);
+      const Messages messages = messages_in(window, entry.second.step);
       const double count = static_cast<double>(times * messages.count) * static_cast<double>(entry.second.count);
       const size_t rest = messages.bytes % most_bytes;
       if (messages.bytes > rest) bytes_by_slice[most_bytes] += count * static_cast<double>(messages.bytes - rest);

@@ -9,7 +9,6 @@
 namespace tutti::plan {
 namespace {
 
-constexpr double min_scratch_chunk_bytes = 64;
 // Each link holds memory and must be polled, so in a large group an algorithm with many must win clearly.
 constexpr int many_links = 32;
 constexpr double many_links_penalty = 1.5;
@@ -43,7 +42,9 @@ void HostEstimate::cut(int chunk_count) {
 }
 
 // A window of a run of blocks is not contiguous, so it travels as one message for each block.
-double HostEstimate::pieces_of(double chunks) const { return passes_ > 1 && !cuts_buffers(collective) ? chunks : 1; }
+double HostEstimate::pieces_of(double chunks) const {
+  return passes_ > 1 && !cuts_buffers(collective) ? std::max(1.0, chunks) : 1;
+}
 
 int HostEstimate::depth_for(int stages, int /*paths*/) {
   const LinkCost& link = hosts > 1 ? machine_.remote : machine_.local;
@@ -116,7 +117,9 @@ void HostEstimate::add_network_reduction(double times, double chunks) {
   pass_ns_ += times * (pieces * answer_ns + busiest_link_bytes * link.ns_per_byte);
 }
 
-bool HostEstimate::fits_scratch() const { return scratch_chunks_ * min_scratch_chunk_bytes <= scratch_limit_bytes; }
+bool HostEstimate::fits_scratch() const {
+  return scratch_chunks_ * static_cast<double>(chunk_unit_bytes()) <= scratch_limit_bytes;
+}
 
 Choice HostEstimate::result() const {
   return choice_taking(passes_ * pass_ns_ * (peers_ > many_links ? many_links_penalty : 1) +

@@ -8,6 +8,7 @@ namespace tutti::plan {
 constexpr Chunk input(int index) { return {Buffer::input, static_cast<uint32_t>(index)}; }
 constexpr Chunk output(int index) { return {Buffer::output, static_cast<uint32_t>(index)}; }
 constexpr Chunk scratch(int index) { return {Buffer::scratch, static_cast<uint32_t>(index)}; }
+constexpr Chunk wire(int index) { return {Buffer::wire, static_cast<uint32_t>(index)}; }
 constexpr Chunk operator+(Chunk chunk, int offset) {
   return {chunk.buffer, static_cast<uint32_t>(chunk.index + offset)};
 }

@@ -9,6 +9,9 @@
 // So no step may write a chunk that another step of its round reads or writes; a step's own `to` may be one of its own
 // operands. Messages between two ranks match in step order. A send may not finish before it is received.
 //
+// Compression. The wire buffer is further scratch, whose chunks are in the call's wire format. They travel as they
+// are, one in a message. Only a `reduce` step converts: it folds left in float32, and has its wire operands last.
+//
 // Passes. To bound scratch memory the engine may run a plan several times, on successive windows of the data.
 #pragma once
 
@@ -33,7 +36,8 @@ enum class Collective : uint8_t {
 };
 inline constexpr size_t collective_count = static_cast<size_t>(Collective::exclusive_scan) + 1;
 
-enum class Buffer : uint8_t { input, output, scratch };
+enum class Buffer : uint8_t { input, output, scratch, wire };
+inline constexpr size_t buffer_count = static_cast<size_t>(Buffer::wire) + 1;
 
 // The first of a run of consecutive chunks.
 struct Chunk {
@@ -76,6 +80,9 @@ struct Step {
     uint32_t peer_terms = 1;  // recv_reduce: the contributions in the message.
     uint32_t operand_count;   // reduce.
   };
+
+  // Whether it sends, receives or makes a chunk in the wire format.
+  bool gives_wire() const { return (action == Action::send ? from : to).buffer == Buffer::wire; }
 };
 
 // One rank's part in a collective.
@@ -85,6 +92,15 @@ struct Plan {
   std::vector<Operand> operands;
   uint32_t chunk_count = 1;     // The same on every rank.
   uint32_t scratch_chunks = 0;  // What this rank uses.
+  uint32_t wire_chunks = 0;
+
+  // Of a reduce step.
+  uint32_t wire_operands(const Step& step) const {
+    uint32_t count = 0;
+    for (uint32_t i = 0; wire_chunks != 0 && i < step.operand_count; ++i)
+      count += operands[step.first_operand + i].chunk.buffer == Buffer::wire ? 1 : 0;
+    return count;
+  }
 
   size_t table_bytes() const {
     return steps.capacity() * sizeof(Step) + round_ends.capacity() * sizeof(uint32_t) +

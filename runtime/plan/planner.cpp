@@ -35,6 +35,7 @@ constexpr Row table[] = {
     {Algorithm::two_level_bruck, "two_level_bruck", two_level_bruck_recipes},
     {Algorithm::in_network, "in_network", in_network_recipes},
     {Algorithm::rails, "rails", rails_recipes},
+    {Algorithm::compressed, "compressed", compressed_recipes},
 };
 
 constexpr auto algorithms = [] {
@@ -45,7 +46,7 @@ constexpr auto algorithms = [] {
 static_assert(std::is_sorted(algorithms.begin(), algorithms.end()) &&
               static_cast<size_t>(algorithms.back()) == algorithms.size() - 1);
 
-// A host's ranks share one link, so rails gain them nothing.
+// A host's ranks share one link, so rails gain them nothing. Compression is chosen apart.
 constexpr auto host_algorithms = std::span(algorithms).first(static_cast<size_t>(Algorithm::rails));
 
 const Recipe* find_recipe(Algorithm algorithm, Collective collective, Operator op = Operator::built_in) {
@@ -65,6 +66,26 @@ std::optional<Choice> assess(Algorithm algorithm, const Query& query, const Shap
   // Direct is the last resort of a reproducible call, however short its passes.
   if (!estimate.fits_scratch() && algorithm != Algorithm::direct) return std::nullopt;
   return estimate.result();
+}
+
+Choice best_uncompressed(const Query& query, const Shape& shape, const Machine& machine) {
+  // For two ranks with a core each, the later algorithms only repeat the plans of the first two or add rounds.
+  const bool is_pair = shape.size() <= 2 && machine.ranks_per_core <= 1 && !query.network_reduces;
+  std::optional<Choice> best;
+  for (const Algorithm algorithm : host_algorithms) {
+    if (is_pair && best && algorithm > Algorithm::two_shot) break;
+    const std::optional<Choice> choice = assess(algorithm, query, shape, machine);
+    if (choice && (!best || is_better(*choice, *best))) best = choice;
+  }
+  return best.value();
+}
+
+bool may_compress(const Query& query, const Shape& shape) {
+  // What a GPU combines in one step.
+  constexpr int most_operands = 4096;
+  const size_t blocks = cuts_buffers(query.collective) ? 1 : static_cast<size_t>(shape.size());
+  return query.wire_share > 0 && shape.host_count() > 1 && query.bytes > (least_compressed_bytes - 1) / blocks &&
+         shape.host_count() + shape.most_on_a_host() <= most_operands;
 }
 
 void build_alone(Builder& plan) {
@@ -92,6 +113,7 @@ const Recipe* recipe_for(Algorithm algorithm, const Query& query, const Shape& s
   if (query.reproducible && reduces(query.collective) && !recipe->reproducible) return nullptr;
   const bool network_serves = query.network_reduces && in_network.rails > 0 && shape.host_count() > 1;
   if (algorithm == Algorithm::in_network && !network_serves) return nullptr;
+  if (algorithm == Algorithm::compressed && !may_compress(query, shape)) return nullptr;
   return recipe;
 }
 
@@ -122,28 +144,30 @@ bool serves(Algorithm algorithm, Collective collective) { return find_recipe(alg
 
 std::vector<Choice> candidates(const Query& query, const Shape& shape, const Machine& machine) {
   std::vector<Choice> found;
-  for (const Algorithm algorithm : host_algorithms) {
+  for (const Algorithm algorithm : algorithms) {
     const std::optional<Choice> choice = assess(algorithm, query, shape, machine);
-    if (!choice) continue;
+    if (!choice || algorithm == Algorithm::rails) continue;
     const auto worse = [&](const Choice& other) { return is_better(*choice, other); };
     found.insert(std::find_if(found.begin(), found.end(), worse), *choice);
   }
   return found;
 }
 
+std::optional<Choice> choose_compression(const Query& query, const Shape& shape, const Machine& machine) {
+  if (!may_compress(query, shape)) return std::nullopt;
+  Machine uncrowded = machine;
+  uncrowded.ranks_per_core = 1;
+  const std::optional<Choice> choice = assess(Algorithm::compressed, query, shape, uncrowded);
+  if (!choice || !is_better(*choice, best_uncompressed(query, shape, uncrowded))) return std::nullopt;
+  return assess(Algorithm::compressed, query, shape, machine);
+}
+
 Choice choose(const Query& query, const Shape& shape, const Machine& machine) {
   if (query.forced) {
     if (const std::optional<Choice> choice = assess(*query.forced, query, shape, machine)) return *choice;
   }
-  // For two ranks with a core each, the later algorithms only repeat the plans of the first two or add rounds.
-  const bool is_pair = shape.size() <= 2 && machine.ranks_per_core <= 1 && !query.network_reduces;
-  std::optional<Choice> best;
-  for (const Algorithm algorithm : host_algorithms) {
-    if (is_pair && best && algorithm > Algorithm::two_shot) break;
-    const std::optional<Choice> choice = assess(algorithm, query, shape, machine);
-    if (choice && (!best || is_better(*choice, *best))) best = choice;
-  }
-  return best.value();
+  if (const std::optional<Choice> choice = choose_compression(query, shape, machine)) return *choice;
+  return best_uncompressed(query, shape, machine);
 }
 
 Plan build(Collective collective, const Choice& choice, const Shape& shape, const Role& role) {

@@ -29,6 +29,7 @@ enum class Algorithm : uint8_t {
   two_level_bruck,  // Within hosts, then across with the bytes of a ring in logarithmic rounds.
   in_network,       // Within hosts, then by the network itself.
   rails,            // Across hosts only between ranks of the same place. For GPUs: host calls take it only if forced.
+  compressed,       // Within hosts, then across in a wire format. Only for a long call that has one.
 };
 
 std::span<const Algorithm> all_algorithms();
@@ -81,6 +82,7 @@ struct Query {
   std::optional<Algorithm> forced;  // Taken wherever it can serve the call.
   bool network_reduces = false;     // The network has the call's type and operator.
   Operator op = Operator::built_in;
+  double wire_share = 0;  // The length of the data in the wire format that the call allows, over its own. 0: none.
 };
 
 // The same on every rank, whatever the root and whichever ranks work in place.
@@ -88,7 +90,7 @@ struct Choice {
   Algorithm algorithm = Algorithm::direct;
   Operator op = Operator::built_in;
   uint32_t pipeline_depth = 1;  // The chunks of a pipelined tree or chain, or the peers in a round of pairwise.
-  uint32_t scratch_chunks = 0;  // The most that any rank uses.
+  uint32_t scratch_chunks = 0;  // The most that any rank uses, with the room of its wire chunks.
   uint32_t rails = 0;           // Of in_network.
   double predicted_ns = 0;
   uint32_t steps = 0;  // In the longest plan of any rank, roughly.
@@ -97,12 +99,21 @@ struct Choice {
 // The most scratch memory that the engine gives one call. It sets the length of a pass.
 inline constexpr size_t scratch_limit_bytes = size_t{4} << 20;
 
+// A shorter input is never compressed.
+inline constexpr size_t least_compressed_bytes = 64 << 10;
+// A compressed call's chunks and windows are multiples of it. So its wire format's blocks lie where they would in one
+// long chunk, and wire chunks are aligned.
+inline constexpr size_t compressed_unit_bytes = 1 << 10;
+
 // A longer plan, above about 7 MiB, is taken only if it is forced or no other is shorter.
 inline constexpr uint32_t most_preferred_steps = 270'000;
 
 // Every algorithm that can serve the call, best first: by time, and then those with too many steps. Never empty;
 // `forced` is ignored.
 std::vector<Choice> candidates(const Query& query, const Shape& shape, const Machine& machine);
+// Nothing unless compression may serve the call, and would beat every other algorithm with a core for each rank. So
+// results do not change with how crowded hosts are. `forced` is ignored.
+std::optional<Choice> choose_compression(const Query& query, const Shape& shape, const Machine& machine);
 // Allocates nothing, and takes time in proportion to neither ranks nor hosts.
 Choice choose(const Query& query, const Shape& shape, const Machine& machine);
 

@@ -39,5 +39,6 @@ std::span<const Recipe> two_level_ring_recipes();
 std::span<const Recipe> two_level_bruck_recipes();
 std::span<const Recipe> in_network_recipes();
 std::span<const Recipe> rails_recipes();
+std::span<const Recipe> compressed_recipes();
 
 }  // namespace tutti::plan

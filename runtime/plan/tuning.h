@@ -49,6 +49,12 @@ struct TuningTable {
     if (later == rules.begin() || !later[-1].covers(query.collective, query.bytes)) return std::nullopt;
     return later[-1].algorithm;
   }
+
+  // Query::forced comes first. So does compression, which the table has not measured.
+  Choice choose(Query query, const Shape& shape, const Machine& machine) const {
+    if (!query.forced && !choose_compression(query, shape, machine)) query.forced = find(query, shape);
+    return plan::choose(query, shape, machine);
+  }
 };
 
 }  // namespace tutti::plan

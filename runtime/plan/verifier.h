@@ -11,6 +11,7 @@
 //   its own, or before it);
 // - all ranks of an all_reduce get the same expression, and so the same bits (only a built-in operator may have two
 //   operands either way round);
+// - wire chunks are used as plan.h says, only with Query::wire_share, and no term is rounded to them more than twice;
 // - no rank leaves a barrier before all have entered it;
 // - the promises of Query::uneven, Query::reproducible and Query::op hold.
 #pragma once

@@ -91,7 +91,7 @@ constexpr SettingRow rows[] = {
      "Reads the links between AMD GPUs from the ROCm SMI library instead of sysfs."},
     {"TUTTI_ALGO", choice, job, "", "Forces an algorithm wherever it can serve the call.",
      "direct,two_shot,star,recursive_doubling,halving_doubling,ring,tree,double_tree,pairwise,bruck,"
-     "two_level,two_level_ring,two_level_bruck,in_network,rails"},
+     "two_level,two_level_ring,two_level_bruck,in_network,rails,compressed"},
     {"TUTTI_TUNING_FILE", text, job, "",
      "A table from [`tutti tune`](tuning.md), which chooses algorithms in place of the cost model. Rank 0 reads it."},
     within(1, 1e8,
@@ -103,6 +103,11 @@ constexpr SettingRow rows[] = {
      "`host:port` of each [`tutti reducer`](reducer.md), with commas between them and IPv6 in brackets."},
     {"TUTTI_REPRODUCIBLE", flag, job, "0",
      "Combines every element along one fixed tree, so that results depend only on the inputs and the group's order."},
+    {"TUTTI_COMPRESS", choice, job, "none",
+     "The [wire format](compression.md) of long float32 sums and averages between hosts, and with int8 of 16-bit "
+     "floats "
+     "too. It rounds them.",
+     "none,bfloat16,int8"},
     within(0.001, 1e9, {"TUTTI_TIMEOUT", duration, job, "600", "Seconds without progress before a call fails."}),
     {"TUTTI_SINGLE_THREADED", flag, job, "0",
      "Promises one calling thread for each rank, so that a cycle of waits is an error at once."},

@@ -89,6 +89,12 @@ void Settings::agree(std::span<const SettingValues> values_of_rank) {
       given_.insert(*found);
     }
   }
+  if (const std::string wire = text("TUTTI_COMPRESS"); wire != "none" && flag("TUTTI_REPRODUCIBLE")) {
+    fail(TUTTI_ERROR_SETTING,
+         "TUTTI_COMPRESS={} rounds by the hosts that ranks are on, which TUTTI_REPRODUCIBLE=1 forbids. Unset one of "
+         "them.",
+         wire);
+  }
 }
 
 const char* Settings::find(std::string_view name) const {

@@ -11,10 +11,12 @@ function(tutti_add_test_driver name)
 endfunction()
 
 tutti_add_test(device_test
-  SOURCES collectives_test.cpp cpp_api_test.cpp device_trial.cpp endings_test.cpp faults_test.cpp fused_test.cpp
+  SOURCES collectives_test.cpp compression_test.cpp cpp_api_test.cpp device_trial.cpp endings_test.cpp
+    faults_test.cpp fused_test.cpp
     gpu_job.cpp in_network_test.cpp memory_test.cpp order_test.cpp ranks_test.cpp registration_test.cpp routes_test.cpp
     scans_test.cpp streams_test.cpp transfers_test.cpp
-  LIBRARIES tutti tutti_failing_new tutti_test_job tutti_test_exercise tutti_kernel_headers ${CMAKE_DL_LIBS}
+  LIBRARIES tutti tutti_failing_new tutti_test_compressed_call tutti_test_job tutti_test_exercise tutti_kernel_headers
+    ${CMAKE_DL_LIBS}
   # Sweeps over kinds and sizes, which would take it 15 minutes. GpuRanks, GpuScans and the others take the same paths.
   NOT_UNDER_TSAN GpuCollectives.* HostsWithAdapters.Long* *EveryKindIs* *EveryProtocol* *OneLaunch* *NoPayload* *1024*)
 target_include_directories(device_test PRIVATE ${PROJECT_SOURCE_DIR}/runtime)

@@ -6,7 +6,7 @@ target_include_directories(tutti_test_reference PUBLIC ${PROJECT_SOURCE_DIR}/tes
 target_link_libraries(tutti_test_reference PUBLIC tutti_headers)
 
 tutti_add_test(kernel_tests
-  SOURCES average_test.cpp reduce_test.cpp copy_test.cpp numbers_test.cpp gpu_bodies_test.cpp
+  SOURCES average_test.cpp compression_test.cpp reduce_test.cpp copy_test.cpp numbers_test.cpp gpu_bodies_test.cpp
   LIBRARIES tutti_cpu_kernels tutti_test_reference hwy::hwy)
 # Optimising the tests' own code takes longer than it saves.
 target_compile_options(kernel_tests PRIVATE $<$<CONFIG:Release>:-O1>)

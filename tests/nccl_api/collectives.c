@@ -193,6 +193,20 @@ void premul_sum_scales_each_rank(int rank) {
   OK(ncclCommDestroy(comm));
 }
 
+/* Without shared memory, each rank counts as a host. */
+void the_setting_compresses_long_averages(int rank) {
+  enum { COUNT = 100000 };
+  static float values[COUNT];
+  setenv("TUTTI_SHM", "0", 1);
+  setenv("TUTTI_NET_MBPS", "1000", 1);
+  setenv("TUTTI_COMPRESS", "bfloat16", 1);
+  ncclComm_t comm = join(rank);
+  for (int i = 0; i < COUNT; ++i) values[i] = 1.001F;
+  OK(ncclAllReduce(values, values, COUNT, ncclFloat, ncclAvg, comm, NULL));
+  for (int i = 0; i < COUNT; ++i) EXPECT(values[i] == 1);
+  OK(ncclCommDestroy(comm));
+}
+
 /* As nccl-tests expects. 3 * 100 wraps to 44, and 3 * 50 to -106. */
 void integer_average_divides_the_wrapped_sum(int rank) {
   ncclComm_t comm = join(rank);

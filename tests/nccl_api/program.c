@@ -80,6 +80,7 @@ static const Scenario scenarios[] = {
     SCENARIO(a_short_send_does_not_wait_for_its_receive, RANKS),
     SCENARIO(premul_sum_scales_each_rank, RANKS),
     SCENARIO(integer_average_divides_the_wrapped_sum, RANKS),
+    SCENARIO(the_setting_compresses_long_averages, RANKS),
     SCENARIO(rccl_all_to_alls_move_their_blocks, RANKS),
     SCENARIO(rccl_moves_float8_but_does_not_reduce_it, RANKS),
     SCENARIO(children_outlive_their_parent, RANKS),

@@ -20,6 +20,7 @@ void the_last_of_overlapping_receives_wins(int rank);
 void a_short_send_does_not_wait_for_its_receive(int rank);
 void premul_sum_scales_each_rank(int rank);
 void integer_average_divides_the_wrapped_sum(int rank);
+void the_setting_compresses_long_averages(int rank);
 void rccl_all_to_alls_move_their_blocks(int rank);
 void rccl_moves_float8_but_does_not_reduce_it(int rank);
 

@@ -21,9 +21,13 @@ expect 3 0 'other tags: 100*over MPI*# scan *# exclusive_scan *# exchange *eleme
 expect 2 0 'host stream*over plain*# all_reduce *# scan *# sendrecv *elements: 0 OK' \
   all_reduce scan sendrecv --sizes 8,300K --stream --compare plain
 expect 1 0 '"stream": false,*"open_receives": 5,*"wrong": 0' exchange --sizes 8 --open-receives 5 --compare plain --json
+TUTTI_SHM=0 expect 3 0 'compress to int8*over plain*elements: 0 OK' \
+  all_reduce reduce_scatter_v --sizes 8,1M --compress int8 --compare plain
+TUTTI_SHM=0 TUTTI_COMPRESS=bfloat16 expect 2 0 'elements: 0 OK' --sizes 1M -o avg
 
 expect 1 2 'scan takes no average' scan -o avg
 expect 1 2 'requests take no stream' exchange --stream
-expect 1 2 'needs --stream or --open-receives' --compare plain
+expect 1 2 'needs --stream, --open-receives or --compress' --compare plain
+expect 1 2 'is for all_reduce and reduce_scatter' --compress int8 -d float64
 expect 1 2 'neither --overlap nor --algorithms' --stream --overlap
 expect 1 2 'must be at most 32767' exchange --open-receives 40000

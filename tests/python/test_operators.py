@@ -142,3 +142,20 @@ def test_refusals_name_their_cause_and_leave_the_group_usable():
         assert array == world.rank + 1
 
     as_threads(2, body)
+
+
+@pytest.mark.parametrize(("op", "wire_format"), [("sum", "int8"), ("avg", "bfloat16")])
+def test_compressed_operators(op, wire_format):
+    inputs = np.random.default_rng(21).uniform(-1, 1, (3, 50_001)).astype(np.float32)
+    share = 3 if op == "avg" else 1
+
+    def body(world):
+        mine = inputs[world.rank].copy()
+        with pytest.raises(tutti.ArgumentError, match='takes "sum" or "avg"'):
+            world.all_reduce(mine, tutti.Compressed("max", wire_format))
+        world.all_reduce(mine, tutti.Compressed(op, wire_format))
+        return mine
+
+    # Without shared memory, each rank counts as a host.
+    for result in as_threads(3, body, TUTTI_SHM="0", TUTTI_NET_MBPS="1000"):
+        assert 1e-4 < np.abs(result - inputs.sum(0, np.float64) / share).max() <= 3 / 125 / share

@@ -35,6 +35,17 @@ def test_calls(checks, settings):
     passes_on_ranks(torch_collectives.SIZE, body, **settings)
 
 
+def test_the_setting_compresses_long_sums():
+    def body(_rank):
+        values, block = torch.full((100_000,), 1.001), torch.empty(50_000)
+        dist.reduce_scatter_tensor(block, values)
+        dist.all_reduce(values)
+        assert (values == 2).all() and torch.equal(block, torch.full_like(block, 1.001) + 1)
+
+    # Without shared memory, each rank counts as a host.
+    passes_on_ranks(2, body, TUTTI_SHM="0", TUTTI_NET_MBPS="1000", TUTTI_COMPRESS="bfloat16")
+
+
 def open_resources():
     return len(os.listdir("/proc/self/fd")), len(os.listdir("/proc/self/task"))
 

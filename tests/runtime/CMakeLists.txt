@@ -9,6 +9,9 @@ add_library(tutti_test_exercise STATIC exercise.cpp)
 target_include_directories(tutti_test_exercise PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(tutti_test_exercise PUBLIC tutti_headers tutti_test_reference)
 
+add_library(tutti_test_compressed_call STATIC compressed_call.cpp)
+target_link_libraries(tutti_test_compressed_call PUBLIC tutti_test_job tutti_test_reference)
+
 add_library(tutti_failing_new OBJECT failing_new.cpp)
 target_include_directories(tutti_failing_new PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 
@@ -23,7 +26,10 @@ target_compile_definitions(runtime_test PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_
 add_executable(dying_rank dying_rank.cpp)
 target_link_libraries(dying_rank PRIVATE tutti)
 tutti_add_test(operations_test
-  SOURCES mixed_calls_test.cpp operators_test.cpp progress_test.cpp request_faults_test.cpp requests_test.cpp scans_test.cpp
-  LIBRARIES tutti tutti_failing_new tutti_test_job tutti_test_reference)
+  SOURCES compression_test.cpp mixed_calls_test.cpp operators_test.cpp progress_test.cpp request_faults_test.cpp
+          requests_test.cpp scans_test.cpp
+  LIBRARIES tutti tutti_failing_new tutti_test_compressed_call tutti_test_job tutti_test_reference
+  # Long, and on the paths of the shorter case.
+  NOT_UNDER_TSAN Compression.*OverPasses)
 target_compile_definitions(operations_test PRIVATE DYING_RANK="$<TARGET_FILE:dying_rank>")
 add_dependencies(operations_test dying_rank)

@@ -50,6 +50,7 @@ void Call::note_place(const Array& array, const char* role) {
 tutti_op_t Call::op(nb::handle op) {
   if (!nb::isinstance<nb::str>(op)) {
     if (nb::isinstance<PremulSum>(op)) return premul_sum(nb::cast<const PremulSum&>(op));
+    if (nb::isinstance<Compressed>(op)) return compressed(nb::cast<const Compressed&>(op));
     if (UserOperator::is_one(op)) return user_operator(op);
   } else {
     const char* name = nb::borrow<nb::str>(op).c_str();
@@ -62,7 +63,7 @@ tutti_op_t Call::op(nb::handle op) {
   }
   throw Refusal{std::string(nb::repr(op).c_str()) +
                 " is not an operator. Use \"sum\", \"prod\", \"min\", \"max\", \"avg\", \"band\", \"bor\", \"bxor\", a "
-                "tutti.PremulSum or a tutti.Operator."};
+                "tutti.Compressed, a tutti.PremulSum or a tutti.Operator."};
 }
 
 tutti_op_t Call::premul_sum(const PremulSum& op) {
@@ -76,6 +77,14 @@ tutti_op_t Call::premul_sum(const PremulSum& op) {
   }
   check((scalar.is_on_gpu() ? tutti_op_create_premul_sum_at : tutti_op_create_premul_sum)(scalar.data(), type(),
                                                                                           &made_op_));
+  return made_op_;
+}
+
+tutti_op_t Call::compressed(const Compressed& op) {
+  if ((op.op != "sum" && op.op != "avg") || (op.wire_format != "bfloat16" && op.wire_format != "int8"))
+    throw Refusal{R"(Compressed takes "sum" or "avg", and then "bfloat16" or "int8".)"};
+  check(tutti_op_create_compressed(op.op == "sum" ? TUTTI_SUM : TUTTI_AVG,
+                                   op.wire_format == "int8" ? TUTTI_WIRE_INT8 : TUTTI_WIRE_BFLOAT16, &made_op_));
   return made_op_;
 }
 

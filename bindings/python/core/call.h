@@ -18,6 +18,11 @@ struct PremulSum {
   nb::object scalar;
 };
 
+struct Compressed {
+  std::string op;
+  std::string wire_format;
+};
+
 // An array, and where this rank's block lies in it if the call works in place.
 struct Buffer {
   std::byte* data = nullptr;
@@ -80,6 +85,7 @@ class Call {
   Buffer add(nb::handle object, const char* role, Array::Access access);
   void note_place(const Array& array, const char* role);
   tutti_op_t premul_sum(const PremulSum& op);
+  tutti_op_t compressed(const Compressed& op);
   tutti_op_t user_operator(nb::handle op);
   std::shared_ptr<Stream> choose_stream();
   void check_blocking(tutti_result_t result) const;

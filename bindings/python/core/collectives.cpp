@@ -310,6 +310,10 @@ void bind_group(nb::module_& module) {
   nb::class_<PremulSum>(module, "PremulSum")
       .def(nb::init<nb::object>(), "scalar"_a)
       .def_ro("scalar", &PremulSum::scalar);
+  nb::class_<Compressed>(module, "Compressed")
+      .def(nb::init<std::string, std::string>(), "op"_a, "wire_format"_a)
+      .def_ro("op", &Compressed::op)
+      .def_ro("wire_format", &Compressed::wire_format);
 
   nb::class_<Group> type(module, "Group");
   type.def(nb::init<uintptr_t>(), "handle"_a)

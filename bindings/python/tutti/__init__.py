@@ -1,7 +1,7 @@
 """Collective communication over NumPy, PyTorch and CuPy arrays."""
 
 from ._context import Context, create_group, finalize, find_group, init, is_initialized, join, session, world
-from ._core import Handle, PremulSum, Request
+from ._core import Compressed, Handle, PremulSum, Request
 from ._core import version as _version
 from ._errors import (
     AbortedError,
@@ -34,6 +34,7 @@ __all__ = [
     "AbortedError",
     "ArgumentError",
     "CommunicationError",
+    "Compressed",
     "Context",
     "DeadlockError",
     "DeviceError",

@@ -9,9 +9,17 @@ from ._operator import Operator
 # Whatever offers the buffer protocol or DLPack.
 Array: TypeAlias = object
 Counts: TypeAlias = Sequence[int] | NDArray[np.integer[Any]]
-Op: TypeAlias = Literal["sum", "prod", "min", "max", "avg", "band", "bor", "bxor"] | PremulSum | Operator
+Op: TypeAlias = Literal["sum", "prod", "min", "max", "avg", "band", "bor", "bxor"] | Compressed | PremulSum | Operator
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+class Compressed:
+    """A sum or average that lets a long all_reduce or reduce_scatter round what it sends between hosts."""
+    def __init__(self, op: Literal["sum", "avg"], wire_format: Literal["bfloat16", "int8"]) -> None: ...
+    @property
+    def op(self) -> str: ...
+    @property
+    def wire_format(self) -> str: ...
 
 class PremulSum:
     """A sum in which each rank first multiplies by its own scalar: an array of one element of the call's type."""

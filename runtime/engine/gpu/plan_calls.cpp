@@ -1,5 +1,6 @@
 #include "engine/gpu/plan_calls.h"
 
+#include "call/wire_format.h"
 #include "engine/gpu/fused_call.h"
 #include "engine/gpu/outputs.h"
 #include "engine/gpu/plan_program.h"
@@ -28,6 +29,10 @@ void PlanCalls::allocate_scratch() {
   });
 }
 
+tutti_wire_t PlanCalls::wire_for(const Call& call) const {
+  return call.reduction.wire_for(call.type, communicator_.services().planning.wire);
+}
+
 // An exact average of integers needs all its operands at hand, as a reproducible call does.
 plan::GpuChoice PlanCalls::choose(const Call& call) const {
   const Planning& planning = communicator_.services().planning;
@@ -36,7 +41,8 @@ plan::GpuChoice PlanCalls::choose(const Call& call) const {
                                .uneven = call.is_uneven(),
                                .reproducible = planning.reproducible || call.averages_integers(),
                                .forced = planning.forced_algorithm,
-                               .network_reduces = has_operator(terms_.network_operators, call)},
+                               .network_reduces = has_operator(terms_.network_operators, call),
+                               .wire_share = wire_share(wire_for(call), call.type)},
                               terms_.shape, terms_.machine);
 }
 
@@ -55,7 +61,8 @@ Launch PlanCalls::describe(const Call& call, const CallBuffers& buffers) {
                                  .blocks = chosen.blocks,
                                  .chunk_count = call.is_elementwise() ? compiled->chunk_count : 1,
                                  .element_shift = static_cast<uint32_t>(std::countr_zero(type_bytes(call.type))),
-                                 .stagger_bytes = chosen.stagger_bytes},
+                                 .stagger_bytes = chosen.stagger_bytes,
+                                 .chunk_mask = plan::chunk_mask_of(chosen)},
                      .network_steps = compiled->network_steps,
                      .in = reinterpret_cast<const uint8_t*>(call.in),
                      .out = reinterpret_cast<uint8_t*>(call.out),
@@ -63,6 +70,8 @@ Launch PlanCalls::describe(const Call& call, const CallBuffers& buffers) {
                      .workbenches = reinterpret_cast<Workbench*>(scratch_ + plan::gpu_scratch_bytes),
                      .scratch = reinterpret_cast<uint8_t*>(scratch_),
                      .scratch_stride = plan::gpu_scratch_bytes / chosen.blocks / 64 * 64,
+                     .scratch_chunks = compiled->scratch_chunks,
+                     .wire = wire_for(call),
                      .cuts_buffers = call.is_elementwise(),
                      .has_private_counts = call.has_private_counts(),
                      .scales = call.reduction.scales(),
@@ -155,6 +164,7 @@ std::shared_ptr<const PlanCalls::Compiled> PlanCalls::compile(const Call& call, 
   program.cursors = reinterpret_cast<Cursor*>(compiled->memory.for_device() + program.bytes);
   compiled->program = program;
   compiled->chunk_count = plan.chunk_count;
+  compiled->scratch_chunks = plan.scratch_chunks;
   compiled->network_steps = tables.network_steps;
   return compiled;
 }

@@ -24,10 +24,12 @@ class PlanCalls {
     device::PinnedMemory memory;
     kernels::gpu::Program program{};
     uint32_t chunk_count = 1;
+    uint32_t scratch_chunks = 0;
     uint32_t network_steps = 0;
   };
   using Key = std::tuple<plan::Collective, plan::Algorithm, uint32_t, uint32_t, int, bool>;
 
+  tutti_wire_t wire_for(const Call& call) const;
   plan::GpuChoice choose(const Call& call) const;
   std::shared_ptr<const Compiled> find_program(const Call& call, const plan::Choice& choice);
   std::shared_ptr<const Compiled> compile(const Call& call, const plan::Choice& choice) const;

@@ -30,7 +30,7 @@ class ChunkTable {
  private:
   plan::Collective collective_;
   plan::Role role_;
-  std::array<std::vector<Value>, 3> values_;
+  std::array<std::vector<Value>, plan::buffer_count> values_;
 };
 
 class PlanCompiler {
@@ -144,6 +144,7 @@ class PlanCompiler {
                    .flow_before = no_index};
     if (step.action == plan::Action::network_reduce) added.network_order = program_.network_steps++;
     if (step.action == plan::Action::reduce) {
+      added.wire_operands = static_cast<uint16_t>(plan_.wire_operands(step));
       added.first_operand = static_cast<uint32_t>(program_.extras.size());
       for (uint32_t i = 0; i < step.operand_count; ++i) {
         const plan::Operand& operand = plan_.operands[step.first_operand + i];
@@ -224,7 +225,7 @@ class PlanCompiler {
 
 static_assert(static_cast<int>(plan::Action::network_reduce) ==
                   static_cast<int>(kernels::gpu::Action::network_reduce) &&
-              static_cast<int>(plan::Buffer::scratch) == static_cast<int>(kernels::gpu::Buffer::scratch));
+              static_cast<int>(plan::Buffer::wire) == static_cast<int>(kernels::gpu::Buffer::wire));
 
 }  // namespace
 

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "cpu/compression.h"
 #include "support/float_mode.h"
 
 namespace tutti {
@@ -28,9 +29,11 @@ MessageCall::MessageCall(Turn& turn, const Call& call, const Decision& decision)
       scaled_chunks_(!call.reduction.scales() ? 0
                      : call.is_elementwise()  ? plan_.chunk_count
                                               : turn.group().world_ranks.size()),
-      layout_(call, plan_.chunk_count, longest_chunk(decision.prepared->choice.scratch_chunks + scaled_chunks_)) {
+      layout_(call, plan_.chunk_count, longest_chunk(decision.prepared->choice.scratch_chunks + scaled_chunks_),
+              decision.wire) {
   // Only a user operator's items can be too long for the limit.
-  const size_t scratch_bytes = (plan_.scratch_chunks + scaled_chunks_) * layout_.chunk_bytes();
+  const size_t plain_bytes = (plan_.scratch_chunks + scaled_chunks_) * layout_.chunk_bytes();
+  const size_t scratch_bytes = plain_bytes + plan_.wire_chunks * layout_.wire_chunk_bytes();
   if (scratch_bytes > plan::scratch_limit_bytes && !call.reduction.is_users()) [[unlikely]]
     fail(TUTTI_ERROR_INTERNAL, "the plan needs {} bytes of scratch memory.", scratch_bytes);
   if (call.reduction.is_users()) {
@@ -40,6 +43,7 @@ MessageCall::MessageCall(Turn& turn, const Call& call, const Decision& decision)
   // All parts are whole items, so each is aligned for one.
   std::byte* scratch = find_scratch(scratch_bytes + 2 * strip_bytes_);
   layout_.set_scratch(scratch);
+  layout_.set_wire_chunks(scratch + plain_bytes);
   partial_results_ = scratch + scratch_bytes;
 }
 
@@ -95,7 +99,7 @@ void MessageCall::add_messages(const plan::Step& step, uint32_t piece) const {
     transfer.signature = turn_.signature;
     if (step.action != recv) transfer.from = layout_.address(step.from, piece);
     if (!is_send) transfer.to = layout_.address(step.to, piece);
-    transfer.bytes = layout_.length(step);
+    transfer.bytes = layout_.message_bytes(step);
     transfer.fold = {step.action == recv_reduce ? reduce_ : nullptr, step.from_terms, step.peer_terms,
                      static_cast<uint32_t>(turn_.group().size()), layout_.element_shift()};
     transfer.peer = step.peer;
@@ -123,7 +127,13 @@ void MessageCall::run_local(const plan::Step& step, uint32_t piece) const {
   for (const plan::Operand& operand : std::span(plan_.operands).subspan(step.first_operand, step.operand_count))
     operands.push_back({layout_.address(operand.chunk, piece), operand.terms});
   if (call_.reduction.is_users()) return fold_left(to, bytes);
-  reduce_(to, operands, bytes >> layout_.element_shift(), static_cast<uint32_t>(turn_.group().size()));
+  const size_t count = bytes >> layout_.element_shift();
+  if (const uint32_t wire_operands = plan_.wire_operands(step); wire_operands != 0 || step.gives_wire()) {
+    return kernels::recode(kernels::recoding_for(call_.type, call_.reduction.combining_op(), layout_.wire(),
+                                                 step.operand_count - wire_operands, step.gives_wire()),
+                           to, operands, count);
+  }
+  reduce_(to, operands, count, static_cast<uint32_t>(turn_.group().size()));
 }
 
 // The result may be where any operand is, but the operator's never is.

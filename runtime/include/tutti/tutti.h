@@ -330,6 +330,13 @@ TUTTI_API tutti_result_t tutti_op_create(tutti_combine_t combine, void* user, si
 TUTTI_API tutti_result_t tutti_op_create_premul_sum(const void* scalar, tutti_type_t type, tutti_op_t* out);
 /* The same, but the scalar is read each time that a call runs, from memory like that of the call's buffers. */
 TUTTI_API tutti_result_t tutti_op_create_premul_sum_at(const void* scalar, tutti_type_t type, tutti_op_t* out);
+/* How a compressed operator's data travels between hosts. int8 has a scale for every 64 elements. */
+typedef int32_t tutti_wire_t;
+enum { TUTTI_WIRE_BFLOAT16 = 1, TUTTI_WIRE_INT8 = 2 };
+/* TUTTI_SUM or TUTTI_AVG of float32, float16 or bfloat16, which lets a long all-reduce or reduce-scatter round what it
+ * sends between hosts, where that is faster. Any other call runs as with `op`. All ranks still get the same bits, and
+ * docs/reference/compression.md bounds the error. Calls with it are refused under TUTTI_REPRODUCIBLE. */
+TUTTI_API tutti_result_t tutti_op_create_compressed(tutti_op_t op, tutti_wire_t wire_format, tutti_op_t* out);
 /* Calls that are already queued keep the operator. */
 TUTTI_API tutti_result_t tutti_op_destroy(tutti_op_t op);
 

@@ -80,7 +80,7 @@ Team along_rail(const Builder& plan, int rail);
 using AllReduceStage = void (*)(Builder& plan, const Team& team, Buffer source, int first_chunk);
 void all_reduce_on_rails(Builder& plan, AllReduceStage across_hosts);
 // All but that stage. Returns the number of rails.
-int estimate_around_rails(Estimate& cost);
+int estimate_around_rails(Estimate& cost, double scratch_chunks = 0);
 
 // ---- tree ----
 

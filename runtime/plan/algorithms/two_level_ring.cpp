@@ -71,11 +71,11 @@ void all_reduce_on_rails(Builder& plan, AllReduceStage across_hosts) {
   for (int i = host.me + rails; i < host.size(); i += rails) plan.send(host.rank(i), output(0), all);
 }
 
-int estimate_around_rails(Estimate& cost) {
+int estimate_around_rails(Estimate& cost, double scratch_chunks) {
   const int rails = cost.shape.fewest_on_a_host();
   const int surplus_per_rail = (cost.shape.most_on_a_host() - 1) / rails;
   const double hosts = cost.hosts, all = rails * hosts;
-  cost.needs(0, rails * cost.hosts);
+  cost.needs(scratch_chunks, rails * cost.hosts);
   cost.stays_on_rails();
   // Each stage is passed twice, and reduces the first time.
   cost.add({.times = 2.0 * surplus_per_rail, .sends = 0, .chunks = all, .reduced = all / 2, .ranks = all});

@@ -1,5 +1,6 @@
 // The checks that need only one rank's plan.
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
 #include "plan/verify/subject.h"
@@ -37,8 +38,11 @@ class FormCheck {
       subject_.fail(rank_,
                     "has chunk_count " + to_string(plan_.chunk_count) + ", but it must be rank 0's, and above 0");
     }
-    if (plan_.scratch_chunks > subject_.choice.scratch_chunks) {
-      subject_.fail(rank_, "uses " + to_string(plan_.scratch_chunks) + " scratch chunks, but the choice allows " +
+    if (plan_.wire_chunks != 0 && subject_.query.wire_share == 0) subject_.fail(rank_, "compresses unasked");
+    const uint32_t scratch_chunks =
+        plan_.scratch_chunks + static_cast<uint32_t>(std::ceil(plan_.wire_chunks * subject_.query.wire_share));
+    if (scratch_chunks > subject_.choice.scratch_chunks) {
+      subject_.fail(rank_, "uses " + to_string(scratch_chunks) + " scratch chunks, but the choice allows " +
                                to_string(subject_.choice.scratch_chunks));
     }
   }
@@ -74,6 +78,19 @@ class FormCheck {
       for (uint32_t i = 0; i < step.operand_count; ++i) read(plan_.operands[step.first_operand + i].chunk);
     } else if (step.action != Action::recv) {
       read(step.from);
+    }
+    check_wire(step);
+  }
+
+  void check_wire(const Step& step) const {
+    const bool is_reduce = step.action == Action::reduce;
+    const uint32_t wire_operands = is_reduce ? plan_.wire_operands(step) : 0;
+    if (!step.gives_wire() && step.from.buffer != Buffer::wire && wire_operands == 0) return;
+    if (step.run != 1 || (!is_reduce && step.action != Action::send && step.action != Action::recv))
+      subject_.fail(rank_, step, "uses wire chunks, which are only sent, received or reduced, one at a time");
+    for (uint32_t i = 1; i <= wire_operands; ++i) {
+      if (plan_.operands[step.first_operand + step.operand_count - i].chunk.buffer != Buffer::wire)
+        subject_.fail(rank_, step, "has a wire operand before a plain one");
     }
   }
 

@@ -82,6 +82,8 @@ class Schedule {
         const Step& send = subject_.plans[step.peer].steps[sends[next].step];
         if (send.run != step.run)
           subject_.fail(rank, step, "expects a run of " + to_string(step.run) + ", but gets " + to_string(send.run));
+        if (send.gives_wire() != step.gives_wire())
+          subject_.fail(rank, step, "differs from its send in whether the message is in the wire format");
         state_of(rank, step).match = sends[next].step;
         state_of(step.peer, send).match = static_cast<int>(&step - subject_.plans[rank].steps.data());
       }

@@ -12,6 +12,7 @@ uint32_t chunks_in_whole_buffer(const Subject& subject) {
 
 uint32_t Subject::chunks_in(int rank, Buffer buffer) const {
   if (buffer == Buffer::scratch) return plans[rank].scratch_chunks;
+  if (buffer == Buffer::wire) return plans[rank].wire_chunks;
   const bool is_input = buffer == Buffer::input;
   if (rank != root() && (is_input ? only_root_has_input(collective()) : only_root_has_output(collective()))) return 0;
   if (!is_input && contributors(collective(), rank, size()) == 0) return 0;
@@ -19,10 +20,13 @@ uint32_t Subject::chunks_in(int rank, Buffer buffer) const {
   return chunks_in_whole_buffer(*this);
 }
 
-uint32_t Subject::cell_count(int rank) const { return 2 * chunks_in_whole_buffer(*this) + plans[rank].scratch_chunks; }
+uint32_t Subject::cell_count(int rank) const {
+  return 2 * chunks_in_whole_buffer(*this) + plans[rank].scratch_chunks + plans[rank].wire_chunks;
+}
 
 uint32_t Subject::cell(int rank, Chunk chunk) const {
   if (roles[rank].in_place) chunk = in_place_name(collective(), rank, chunk);
+  if (chunk.buffer == Buffer::wire) chunk = scratch(static_cast<int>(plans[rank].scratch_chunks + chunk.index));
   return static_cast<uint32_t>(chunk.buffer) * chunks_in_whole_buffer(*this) + chunk.index;
 }
 
@@ -37,7 +41,7 @@ void Subject::fail(int rank, const Step& step, const std::string& what) const {
 }
 
 std::string describe(Chunk chunk) {
-  constexpr const char* buffers[] = {"input", "output", "scratch"};
+  constexpr const char* buffers[] = {"input", "output", "scratch", "wire"};
   return std::string(buffers[static_cast<size_t>(chunk.buffer)]) + " chunk " + std::to_string(chunk.index);
 }
 

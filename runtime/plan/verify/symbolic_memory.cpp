@@ -42,7 +42,9 @@ void SymbolicMemory::run_local(int rank, const Step& step) {
       values.push_back(read(rank, step, operand.chunk, offset));
       check_terms(rank, step, values.back(), operand.terms);
     }
-    write(rank, step, offset, combine(rank, step, values));
+    Value result = combine(rank, step, values);
+    if (step.gives_wire() && ++result.roundings > 2) subject_.fail(rank, step, "rounds a term a third time");
+    write(rank, step, offset, result);
   }
 }
 
@@ -88,7 +90,7 @@ void SymbolicMemory::write(int rank, const Step& step, uint32_t offset, Value va
   const Chunk name = name_of(rank, step.to);
   std::vector<Value>& written = written_[rank][static_cast<size_t>(name.buffer)];
   if (written.size() < name.index + step.run) {
-    const bool is_scratch = name.buffer == Buffer::scratch;
+    const bool is_scratch = name.buffer >= Buffer::scratch;
     written.resize(is_scratch ? subject_.chunks_in(rank, name.buffer)
                               : std::max(name.index + step.run, subject_.chunks_in(rank, Buffer::output)));
   }
@@ -129,6 +131,7 @@ SymbolicMemory::Value SymbolicMemory::combine(int rank, const Step& step, std::s
   if (!reduces(subject_.collective())) subject_.fail(rank, step, "reduces in a collective that has no operator");
   if (subject_.query.op == Operator::user_ordered) check_rank_order(rank, step, operands);
   const uint32_t logical = operands[0].logical;
+  uint32_t roundings = 0;
   bool is_repeat = operands.size() == last_operands_.size();
   last_operands_.resize(operands.size());
   // Built-in operators commute but do not associate, so only a pair has no order. A user's may commute in value and not
@@ -138,12 +141,13 @@ SymbolicMemory::Value SymbolicMemory::combine(int rank, const Step& step, std::s
   for (size_t i = 0; i < operands.size(); ++i) {
     const Value operand = operands[swaps ? 1 - i : i];
     if (operand.logical != logical) subject_.fail(rank, step, "combines different logical chunks");
+    roundings = std::max(roundings, uint32_t{operand.roundings});
     if (std::exchange(last_operands_[i], operand.expression) != operand.expression) is_repeat = false;
   }
   if (!is_repeat) last_sum_ = expressions_.combine(last_operands_);
   if (expressions_.terms(last_sum_) > subject_.plans.size())
     subject_.fail(rank, step, "makes a sum of more terms than there are ranks");
-  return {last_sum_, logical};
+  return {last_sum_, logical, roundings};
 }
 
 void SymbolicMemory::check_result() const {
@@ -181,7 +185,7 @@ void SymbolicMemory::check_reduced(int rank, uint32_t index, Value value) const 
     subject_.fail(rank, "ends with " + describe({Buffer::output, index}) + " " + what);
   };
   const uint32_t logical = has_single_output_block(subject_.collective()) ? static_cast<uint32_t>(rank) : index;
-  if (value.logical != logical) fail("holding the wrong data, of logical chunk " + to_string(value.logical));
+  if (value.logical != logical) fail("holding the wrong data, of logical chunk " + to_string(uint32_t{value.logical}));
   if (expressions_.is_input(value.expression)) fail("not coming from a reduction");
   const std::vector<int> count_of_rank = expressions_.contributions(value.expression);
   const int sources = contributors(subject_.collective(), rank, subject_.size());

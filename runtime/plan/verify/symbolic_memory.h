@@ -24,7 +24,8 @@ class SymbolicMemory final : public Effects {
   // One chunk of one rank's input, or a reduction over the same chunk of several.
   struct Value {
     int expression = unwritten;
-    uint32_t logical = 0;
+    uint32_t logical : 30 = 0;
+    uint32_t roundings : 2 = 0;  // To the wire format, of the term that has had the most.
     bool operator==(const Value&) const = default;
   };
 
@@ -44,7 +45,8 @@ class SymbolicMemory final : public Effects {
 
   const Subject& subject_;
   Expressions expressions_;
-  std::vector<std::array<std::vector<Value>, 3>> written_;  // By rank and buffer, under the names of name_of().
+  std::vector<std::array<std::vector<Value>, buffer_count>>
+      written_;  // By rank and buffer, under the names of name_of().
   // What combine() was last asked and answered. The chunks of a run mostly ask the same.
   std::vector<int> last_operands_;
   int last_sum_ = unwritten;

@@ -44,6 +44,20 @@ class PreMulSum {
   detail::Owner<tutti_op_t, tutti_op_destroy> op_;
 };
 
+// TUTTI_SUM or TUTTI_AVG with a wire format, as in tutti_op_create_compressed. It converts to an operator.
+class Compressed {
+ public:
+  Compressed(tutti_op_t op, tutti_wire_t wire_format) {
+    check(tutti_op_create_compressed(op, wire_format, &op));
+    op_ = decltype(op_)(op);
+  }
+
+  operator tutti_op_t() const noexcept { return op_.get(); }
+
+ private:
+  detail::Owner<tutti_op_t, tutti_op_destroy> op_;
+};
+
 // Says that a function's operands may be swapped, which allows faster algorithms.
 template <class Function>
 struct Commutative {
