@@ -18,6 +18,7 @@ struct Phase {
   double sharers = 1;       // The ranks of its host that use the network as much.
   double ranks = 0;         // The ranks of the group that are as busy. 0 means all.
   double remote_peers = 0;  // Among which its messages across hosts are shared. 0 means one for each.
+  double converted = 0;     // Chunks that it encodes or decodes.
 };
 
 class Estimate {

@@ -9,8 +9,9 @@ namespace tutti::plan {
 namespace {
 
 // What the kernel and its proxy take. Nominal.
-constexpr double write_bytes_per_ns = 30;  // Of one block, to a mapped peer,
-constexpr double copy_bytes_per_ns = 60;   // and within its own memory.
+constexpr double write_bytes_per_ns = 30;    // Of one block, to a mapped peer,
+constexpr double copy_bytes_per_ns = 60;     // within its own memory,
+constexpr double convert_bytes_per_ns = 20;  // and to or from a wire format.
 constexpr double fence_ns = 2500, short_fence_ns = 1500, short_mapped_bytes = 512;
 constexpr double short_flight_share = 8.0 / 15, short_proxied_bytes = 2048;
 constexpr double proxy_slice_ns = 2000;  // At each end.
@@ -103,8 +104,8 @@ GpuEstimate::Load GpuEstimate::load_within(const Phase& phase, double proxied) c
   const double within = phase.ranks == 0 && phase.sharers < per_host ? 1 : 1 - phase.remote;
 
   Load load{.latency_ns = writes * pieces * one_fence_ns};
-  load.alone_ns =
-      load.latency_ns * slices_in(bytes / pieces, mapped_slice_bytes) + writing_ns + copied_bytes / copy_bytes_per_ns;
+  load.alone_ns = load.latency_ns * slices_in(bytes / pieces, mapped_slice_bytes) + writing_ns +
+                  copied_bytes / copy_bytes_per_ns + phase.converted * chunk_bytes_ / convert_bytes_per_ns;
   load.link_ns = blocks_ * within * std::max(phase.sends, phase.receives) * bytes / machine_.link_bytes_per_ns;
   load.in_step_ns = load.alone_ns + std::max(0.0, load.link_ns - writing_ns);
   return load;

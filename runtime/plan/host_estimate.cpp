@@ -21,6 +21,8 @@ constexpr double board_share = 0.6;
 // Flows that start, stop or meet at a port do not fill a link as steady ones do. Over TCP at 1 Gbit/s, algorithms with
 // a ring's bytes took 1.0 to 1.4 times its time.
 constexpr double changing_flows_penalty = 1.15;
+// To or from a wire format. With AVX-512 it measured 0.01 to 0.05.
+constexpr double conversion_ns_per_byte = 0.04;
 // What is under way in a reduction by the network before the first result comes back. Nominal.
 constexpr double network_reduction_slice_bytes = 128 << 10;
 
@@ -67,7 +69,8 @@ void HostEstimate::price(const Phase& phase, bool is_streamed) {
   const double network_ns = phase.remote * (bytes * phase.sharers * remote.ns_per_byte * turbulence + queueing_ns);
   const double copied = is_on_boards_ ? 0 : std::max(phase.copied, landing(phase.reduced));
   const double compute_ns =
-      chunk_bytes_ * (phase.reduced * machine_.reduce_ns_per_byte + copied * machine_.copy_ns_per_byte);
+      chunk_bytes_ * (phase.reduced * machine_.reduce_ns_per_byte + copied * machine_.copy_ns_per_byte +
+                      phase.converted * conversion_ns_per_byte);
 
   // An adapter works beside the CPU: the first messages are under way while the later ones are sent.
   const double all_overhead_ns = (phase.sends + phase.receives) * overhead_ns;

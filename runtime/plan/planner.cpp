@@ -155,10 +155,11 @@ std::vector<Choice> candidates(const Query& query, const Shape& shape, const Mac
 
 std::optional<Choice> choose_compression(const Query& query, const Shape& shape, const Machine& machine) {
   if (!may_compress(query, shape)) return std::nullopt;
-  Machine uncrowded = machine;
-  uncrowded.ranks_per_core = 1;
-  const std::optional<Choice> choice = assess(Algorithm::compressed, query, shape, uncrowded);
-  if (!choice || !is_better(*choice, best_uncompressed(query, shape, uncrowded))) return std::nullopt;
+  Machine ideal = machine;
+  ideal.ranks_per_core = 1;
+  ideal.local.ns_per_byte = std::min(machine.local.ns_per_byte, machine.remote.ns_per_byte);
+  const std::optional<Choice> choice = assess(Algorithm::compressed, query, shape, ideal);
+  if (!choice || !is_better(*choice, best_uncompressed(query, shape, ideal))) return std::nullopt;
   return assess(Algorithm::compressed, query, shape, machine);
 }
 

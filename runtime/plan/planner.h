@@ -111,8 +111,8 @@ inline constexpr uint32_t most_preferred_steps = 270'000;
 // Every algorithm that can serve the call, best first: by time, and then those with too many steps. Never empty;
 // `forced` is ignored.
 std::vector<Choice> candidates(const Query& query, const Shape& shape, const Machine& machine);
-// Nothing unless compression may serve the call, and would beat every other algorithm with a core for each rank. So
-// results do not change with how crowded hosts are. `forced` is ignored.
+// Nothing unless compression may serve the call, and would beat every other algorithm on hosts that keep up with their
+// links and have a core for each rank. So only the network decides whether results are rounded. `forced` is ignored.
 std::optional<Choice> choose_compression(const Query& query, const Shape& shape, const Machine& machine);
 // Allocates nothing, and takes time in proportion to neither ranks nor hosts.
 Choice choose(const Query& query, const Shape& shape, const Machine& machine);

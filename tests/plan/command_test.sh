@@ -31,9 +31,9 @@ expect 0 'executor is relayed_boards: ' all_reduce 1M --ranks 2
 expect 0 '"operator": null,*"executor": "shared_board"' broadcast 1M --ranks 4 --algo direct --json
 expect 0 '"operator": "commutative",*"executor": "messages"' all_reduce 1M --ranks 2 --operator commutative --json
 expect 0 'executor is messages: ' all_reduce 8 --hosts 2
-expect 0 'takes compressed*in the wire format*wire?0? to rank*verifier proved' \
+expect 0 'takes compressed*in the wire format*wire?2? to rank*verifier proved' \
   all_reduce 16M --ranks-per-host 3,2,1 --compress int8 --verify
-expect 0 'takes ring*compressed' all_reduce 16M --hosts 4 --speed 400000 --latency 2 --compress bfloat16
+expect 0 'takes halving_doubling*compressed' all_reduce 16M --hosts 4 --speed 400000 --compress bfloat16
 expect 2 'neither --reproducible' all_reduce --compress int8 --reproducible
 # One message of 1 GiB at 1 Gbit/s, and one empty one with a latency of 2 s.
 expect 0 'direct * 8.59 s' broadcast 1G --hosts 2 --speed 1000

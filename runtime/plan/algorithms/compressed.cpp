@@ -14,8 +14,6 @@ namespace {
 
 // A round sends about so much, or one message. Less would not cover its latency.
 constexpr double round_bytes = 128 << 10;
-// Encoding or decoding a chunk takes as long as so many copies of it.
-constexpr double copies_per_conversion = 1.5;
 
 // What has come from the host `hop` back. The wire chunks after these hold what leaves.
 Chunk arrived(int hop) { return wire(hop - 1); }
@@ -120,7 +118,8 @@ void reduce_scatter(Builder& plan) {
 
 // ---- Costs ----
 
-// Each of a host's `sharers` has so many `messages` for every other host, and gets as many.
+// Each of a host's `sharers` has so many `messages` for every other host, and gets as many. Each exchange
+// converts a chunk for each message and the rank's own, and the owner's sum decodes what has arrived.
 void estimate_exchanges(Estimate& cost, double times, double chunk_bytes, double sharers, double messages) {
   const double peers = cost.hosts - 1;
   const double message_bytes = std::min(chunk_bytes * cost.wire_share, scratch_limit_bytes / (2 * peers));
@@ -131,10 +130,10 @@ void estimate_exchanges(Estimate& cost, double times, double chunk_bytes, double
             .sends = in_a_round,
             .receives = in_a_round,
             .chunks = cost.wire_share,
-            .copied = copies_per_conversion * (in_a_round + (peers + times) / (times * rounds)),
             .remote = 1,
             .sharers = sharers,
-            .ranks = sharers * cost.hosts});
+            .ranks = sharers * cost.hosts,
+            .converted = in_a_round + (peers + times) / (times * rounds)});
   cost.opens_links(cost.hosts - 1);
 }
 
