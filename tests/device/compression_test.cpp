@@ -27,6 +27,7 @@ void expect_gpus_within_bound(const std::string& backend, const std::vector<int>
   for (const CompressedCall& call : calls) EXPECT_EQ(call.fault(), "") << testing::PrintToString(hosts);
 }
 
+// At this speed, the blocks of the last two jobs take several windows, staggered.
 TEST_P(GpuCompression, KeepsTheErrorBound) {
   expect_gpus_within_bound(GetParam(), {0, 1, 2}, "1", {0, 5, 10, 15}, 33'000);
   expect_gpus_within_bound(GetParam(), {0, 0, 1, 1}, "3", {21, 16, 6, 11}, 33'000);

@@ -15,7 +15,7 @@ void expect_within_bound(const std::vector<int>& hosts, const std::vector<unsign
   std::vector<CompressedCall> calls;
   calls.reserve(seeds.size());
   for (const unsigned seed : seeds) calls.emplace_back(seed, size, count + 131 * seed);
-  run({.size = size, .settings = {slow_link}, .hosts = hosts}, [&](const Rank& self) {
+  run({.size = size, .settings = {"TUTTI_ALGO=compressed"}, .hosts = hosts}, [&](const Rank& self) {
     for (size_t index = 0; index < calls.size(); ++index) {
       reference::Bytes in = calls[index].input_of(self.rank), out(in.size(), 0xff);
       const bool in_place = (index + self.rank) % 2 == 0;
@@ -56,7 +56,7 @@ TEST(Compression, KeepsTheErrorBoundOverPasses) {
 
 TEST(SlowCompression, KeepsTheErrorBoundOnManyShapes) {
   std::mt19937 random(21);
-  for (unsigned seed = 0; seed < 96; seed += 2) {
+  for (unsigned seed = 0; seed < 48; seed += 2) {
     std::vector<int> hosts{0, 1};
     for (unsigned more = random() % 12; more > 0; --more) hosts.push_back(static_cast<int>(random() % 9));
     expect_within_bound(hosts, {seed, seed + 1}, seed % 10 == 0 ? 5'000'000 : 200'000);

@@ -15,8 +15,9 @@ namespace {
 // A round sends about so much, or one message. Less would not cover its latency.
 constexpr double round_bytes = 128 << 10;
 
-// What has come from the host `hop` back. The wire chunks after these hold what leaves.
+// The wire chunks: what has come from the host `hop` back, and then layers of what leaves for the one `hop` ahead.
 Chunk arrived(int hop) { return wire(hop - 1); }
+Chunk leaving(const Team& hosts, int hop, int layer = 0) { return wire((1 + layer) * (hosts.size() - 1) + hop - 1); }
 
 void convert(Builder& plan, Operand from, Chunk to, int chunk) { plan.reduce({&from, 1}, to, {chunk}); }
 
@@ -44,15 +45,14 @@ void sum_with_arrivals(Builder& plan, std::vector<Operand> operands, Chunk to, i
 void across_hosts(Builder& plan, const Team& rail, Buffer source, int first_chunk) {
   const auto chunk_of = [&](int hops) { return first_chunk + rail.ahead(hops); };
   const auto host_sum = [&](int hops) { return Operand{Chunk{source} + chunk_of(hops), rail.terms(rail.me)}; };
-  const auto leaving = [&](int hop) { return arrived(rail.size() - 1 + hop); };
   in_rounds(
-      plan, [&](int hop) { convert(plan, host_sum(hop), leaving(hop), chunk_of(hop)); },
+      plan, [&](int hop) { convert(plan, host_sum(hop), leaving(rail, hop), chunk_of(hop)); },
       [&](int hop) {
-        plan.send(rail.rank(rail.ahead(hop)), leaving(hop), {chunk_of(hop)});
+        plan.send(rail.rank(rail.ahead(hop)), leaving(rail, hop), {chunk_of(hop)});
         plan.recv(rail.rank(rail.ahead(-hop)), arrived(hop), {chunk_of(0)});
       });
 
-  const Chunk result = leaving(1);
+  const Chunk result = leaving(rail, 1);
   sum_with_arrivals(plan, {host_sum(0)}, result, chunk_of(0));
   const auto decode = [&](int hop) {
     convert(plan, {hop == 0 ? result : arrived(hop), static_cast<uint32_t>(plan.size)}, output(chunk_of(-hop)),
@@ -73,8 +73,7 @@ void across_hosts(Builder& plan, const Team& rail, Buffer source, int first_chun
 
 // ---- reduce_scatter: as in rails, the rank at a place of its host carries the blocks of that place on every host ----
 
-// The host's ranks each collect the inputs for one of `owners`, from `first_place` on. Gives this rank's, if it has
-// one.
+// The host's ranks each collect the inputs for one of `owners`, from `first_place` on. Gives this rank's, or none.
 std::vector<Operand> collect_on_host(Builder& plan, const Team& host, const RankList& owners, int first_place) {
   const auto block_of = [&](int hops) {
     const size_t place = first_place + host.ahead(hops);
@@ -95,22 +94,19 @@ std::vector<Operand> collect_on_host(Builder& plan, const Team& host, const Rank
 void reduce_scatter(Builder& plan) {
   const Team host = own_ring(plan), hosts = along_rail(plan, 0);
   const auto ring_at = [&](int hops) { return plan.shape.ring_on(hosts.ahead(hops)); };
-  const auto leaving = [&](int hop, int place) {
-    return arrived((1 + place / host.size()) * (hosts.size() - 1) + hop);
-  };
   const auto encode = [&](int hop) {
     const RankList owners = ring_at(hop);
     for (int place = host.me; place - host.me < std::ssize(owners); place += host.size()) {
       const std::vector<Operand> operands = collect_on_host(plan, host, owners, place - host.me);
       if (host.size() > 1) plan.end_round();
-      if (!operands.empty()) plan.reduce(operands, leaving(hop, place), {owners[place]});
+      if (!operands.empty()) plan.reduce(operands, leaving(hosts, hop, place / host.size()), {owners[place]});
       if (host.size() > 1) plan.end_round();
     }
   };
   in_rounds(plan, encode, [&](int hop) {
     const RankList owners = ring_at(hop), carriers = ring_at(-hop);
     for (int place = host.me; place < std::ssize(owners); place += host.size())
-      plan.send(owners[place], leaving(hop, place), {owners[place]});
+      plan.send(owners[place], leaving(hosts, hop, place / host.size()), {owners[place]});
     plan.recv(carriers[host.me % carriers.size()], arrived(hop), {plan.rank});
   });
   sum_with_arrivals(plan, collect_on_host(plan, host, ring_at(0), 0), output(0), plan.rank);
