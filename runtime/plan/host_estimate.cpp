@@ -9,7 +9,6 @@
 namespace tutti::plan {
 namespace {
 
-constexpr double min_scratch_chunk_bytes = 64;
 // Each link holds memory and must be polled, so in a large group an algorithm with many must win clearly.
 constexpr int many_links = 32;
 constexpr double many_links_penalty = 1.5;
@@ -22,6 +21,8 @@ constexpr double board_share = 0.6;
 // Flows that start, stop or meet at a port do not fill a link as steady ones do. Over TCP at 1 Gbit/s, algorithms with
 // a ring's bytes took 1.0 to 1.4 times its time.
 constexpr double changing_flows_penalty = 1.15;
+// To or from a wire format. With AVX-512 it measured 0.01 to 0.05.
+constexpr double conversion_ns_per_byte = 0.04;
 // What is under way in a reduction by the network before the first result comes back. Nominal.
 constexpr double network_reduction_slice_bytes = 128 << 10;
 
@@ -43,7 +44,9 @@ void HostEstimate::cut(int chunk_count) {
 }
 
 // A window of a run of blocks is not contiguous, so it travels as one message for each block.
-double HostEstimate::pieces_of(double chunks) const { return passes_ > 1 && !cuts_buffers(collective) ? chunks : 1; }
+double HostEstimate::pieces_of(double chunks) const {
+  return passes_ > 1 && !cuts_buffers(collective) ? std::max(1.0, chunks) : 1;
+}
 
 int HostEstimate::depth_for(int stages, int /*paths*/) {
   const LinkCost& link = hosts > 1 ? machine_.remote : machine_.local;
@@ -66,7 +69,8 @@ void HostEstimate::price(const Phase& phase, bool is_streamed) {
   const double network_ns = phase.remote * (bytes * phase.sharers * remote.ns_per_byte * turbulence + queueing_ns);
   const double copied = is_on_boards_ ? 0 : std::max(phase.copied, landing(phase.reduced));
   const double compute_ns =
-      chunk_bytes_ * (phase.reduced * machine_.reduce_ns_per_byte + copied * machine_.copy_ns_per_byte);
+      chunk_bytes_ * (phase.reduced * machine_.reduce_ns_per_byte + copied * machine_.copy_ns_per_byte +
+                      phase.converted * conversion_ns_per_byte);
 
   // An adapter works beside the CPU: the first messages are under way while the later ones are sent.
   const double all_overhead_ns = (phase.sends + phase.receives) * overhead_ns;
@@ -116,7 +120,9 @@ void HostEstimate::add_network_reduction(double times, double chunks) {
   pass_ns_ += times * (pieces * answer_ns + busiest_link_bytes * link.ns_per_byte);
 }
 
-bool HostEstimate::fits_scratch() const { return scratch_chunks_ * min_scratch_chunk_bytes <= scratch_limit_bytes; }
+bool HostEstimate::fits_scratch() const {
+  return scratch_chunks_ * static_cast<double>(chunk_unit_bytes()) <= scratch_limit_bytes;
+}
 
 Choice HostEstimate::result() const {
   return choice_taking(passes_ * pass_ns_ * (peers_ > many_links ? many_links_penalty : 1) +

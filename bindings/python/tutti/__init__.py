@@ -1,7 +1,7 @@
 """Collective communication over NumPy, PyTorch and CuPy arrays."""
 
 from ._context import Context, create_group, finalize, find_group, init, is_initialized, join, session, world
-from ._core import Handle, PremulSum, Request
+from ._core import Compressed, Handle, PremulSum, Request
 from ._core import version as _version
 from ._counters import CallCounters, Counters, InterfaceCounters
 from ._errors import (
@@ -36,6 +36,7 @@ __all__ = [
     "ArgumentError",
     "CallCounters",
     "CommunicationError",
+    "Compressed",
     "Context",
     "Counters",
     "DeadlockError",
