@@ -4,6 +4,7 @@ set(users_have_cxx ${CMAKE_CXX_COMPILER_LOADED})
 project(tutti VERSION 0.1.0 DESCRIPTION "Collective communication over host, CUDA and HIP buffers" LANGUAGES C CXX)
 
 include(cmake/build_settings.cmake)
+include(cmake/build_time.cmake)
 
 add_subdirectory(kernels)
 add_subdirectory(runtime)

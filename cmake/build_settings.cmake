@@ -9,6 +9,7 @@ option(TUTTI_BUILD_TESTS "Build the tests" OFF)
 option(TUTTI_BUILD_EXAMPLES "Build the examples, which the tests need" ${PROJECT_IS_TOP_LEVEL})
 option(TUTTI_WERROR "Make warnings errors" OFF)
 option(TUTTI_TRACE "Keep trace-level log calls" OFF)
+option(TUTTI_DEMO "For ./dev demo: kernels for this CPU alone, and little optimisation of what the demo does not time" OFF)
 set(TUTTI_SANITIZE "" CACHE STRING "Value of -fsanitize=, such as address,undefined or thread")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -39,6 +40,8 @@ if(TUTTI_SANITIZE)
   add_link_options(-fsanitize=${TUTTI_SANITIZE})
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_flags}>")
+# For code that a collective on host buffers does not run.
+set(untimed_in_demo $<$<BOOL:${TUTTI_DEMO}>:-Og>)
 
 # The build tree has the layout of an installed one, so that modules are found in the same way in both.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

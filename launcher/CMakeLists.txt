@@ -8,6 +8,8 @@ add_library(tutti_bench_core STATIC
   bench/overlap.cpp bench/tuning_rules.cpp)
 target_include_directories(tutti_bench_core INTERFACE .)
 target_link_libraries(tutti_bench_core PUBLIC tutti::tutti tutti_plan PRIVATE tutti_base fmt::fmt)
+tutti_join_sources(tutti_bench_core reports "bench/(.*_report|plot|results|tuning_rules)" -Og)
+tutti_precompile_standard_headers(tutti_bench_core)
 
 # `tutti run` and `tutti tracker`. They mostly wait, so optimising them would only slow the build.
 add_library(tutti_run OBJECT
@@ -52,6 +54,17 @@ else()
   message(STATUS "MPI was not found, so 'tutti bench --compare mpi' is left out")
 endif()
 
-# They use tutti.hpp, whose Error cannot stand beside the runtime's own.
-set_source_files_properties(bench/algorithms.cpp bench/bench.cpp bench/memory.cpp bench/rows.cpp bench/tune.cpp
-  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# The first use tutti.hpp, whose Error cannot stand beside the runtime's own.
+tutti_join_sources(tutti_launcher sweeps "bench/(algorithms|bench|memory|rows|tune)")
+tutti_join_sources(tutti_launcher words "command_line|manual|words|bench/(.*_report|job_settings|mpi_loader|options)" -Og)
+
+# `tutti` with no other command than `bench`, for ./dev demo.
+get_target_property(sources tutti_launcher SOURCES)
+list(FILTER sources INCLUDE REGEX "^main|^bench/|TARGET_OBJECTS")
+add_executable(tutti_bench_only EXCLUDE_FROM_ALL ${sources})
+target_compile_definitions(tutti_bench_only PRIVATE TUTTI_BENCH_ONLY)
+target_link_libraries(tutti_bench_only PRIVATE tutti_bench_core tutti_base Boost::program_options)
+set_target_properties(tutti_bench_only PROPERTIES OUTPUT_NAME tutti RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench-only)
+get_property(modules GLOBAL PROPERTY tutti_modules)
+list(FILTER modules INCLUDE REGEX "^tutti-(bench-)?mpi")
+add_dependencies(tutti_bench_only tutti ${modules})

@@ -23,6 +23,7 @@ struct Command {
 
 constexpr Command all_commands[] = {
     {"bench", "Time and check collectives, alone or beside MPI", run_bench},
+#ifndef TUTTI_BENCH_ONLY
     {"plan", "Show the algorithm and steps of a call on any cluster", run_plan},
     {"reducer", "Run a server that reduces for jobs, on a spare host", run_reducer},
     {"report", "Check this host, or the hosts and links of a job", run_report},
@@ -31,6 +32,7 @@ constexpr Command all_commands[] = {
     {"topo", "Show this host's GPUs and adapters, and what joins them", run_topo},
     {"tracker", "Run the tracker at which ranks meet without MPI", run_tracker},
     {"tune", "Time the algorithms on a job's hosts, and write a tuning table", run_tune},
+#endif
 };
 
 std::string overview() {

@@ -5,6 +5,7 @@ function(tutti_add_plugin name)
   set(exports ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/common/exports.map)
   target_link_options(${name} PRIVATE LINKER:--version-script=${exports})
   set_target_properties(${name} PROPERTIES LINK_DEPENDS ${exports})
+  tutti_precompile_standard_headers(${name})
 endfunction()
 
 add_subdirectory(socket)

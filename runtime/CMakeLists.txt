@@ -26,6 +26,10 @@ target_include_directories(tutti_base PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(tutti_base PUBLIC TUTTI_VERSION="${PROJECT_VERSION}" TUTTI_KEEP_TRACE=$<BOOL:${TUTTI_TRACE}>)
 target_link_libraries(tutti_base
   PUBLIC tutti_headers tutti_plan fmt::fmt PkgConfig::sodium Threads::Threads ${CMAKE_DL_LIBS} nlohmann_json::nlohmann_json)
+tutti_join_sources(tutti_base start "bootstrap/|topology/|peers/(dialer|endpoints|handshake)|\
+support/(.*_file|key_exchange|module|node_list|secret|setting|text|user_key)" ${untimed_in_demo})
+tutti_join_sources(tutti_base documents
+  "context/tuning_file|health/(call_text|disagreement|history_file|report|wait_graph)|support/json" ${untimed_in_demo})
 
 # xxHash is compiled in. It is slow unless optimised.
 add_library(tutti_checksum STATIC support/checksum.cpp)
@@ -53,6 +57,7 @@ add_library(tutti_tracker STATIC
   bootstrap/tracker_meeting.cpp peers/rank_table.cpp)
 target_link_libraries(tutti_tracker PUBLIC tutti_base)
 set_target_properties(tutti_tracker PROPERTIES UNITY_BUILD ON)
+target_compile_options(tutti_tracker PRIVATE ${untimed_in_demo})
 
 # The rest of the runtime as objects, so that tests can reach what libtutti.so hides.
 add_library(tutti_objects OBJECT
@@ -102,6 +107,11 @@ if(NOT CMAKE_UNITY_BUILD)
   # GCC's own limit ends its inlining in so large a unit, which cost an 8-byte call a tenth.
   target_compile_options(tutti_objects PRIVATE -Wno-shadow $<$<CXX_COMPILER_ID:GNU>:--param=inline-unit-growth=200>)
 endif()
+if(TUTTI_DEMO)
+  tutti_join_sources(tutti_objects untimed "(bootstrap|context|device|engine/gpu|group|peers)/" ${untimed_in_demo})
+endif()
+# Not tutti_objects: GCC takes its --param values from a precompiled header, and would lose the one above.
+tutti_precompile_standard_headers(tutti_plan tutti_base)
 
 add_library(tutti SHARED)
 add_library(tutti::tutti ALIAS tutti)

@@ -1,5 +1,11 @@
 find_package(GTest REQUIRED)
 
+# A program's sources read GoogleTest once. -DCMAKE_UNITY_BUILD=OFF is quicker for work on one of them.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
+endif()
+
 # A test that only `./dev test full` runs.
 function(tutti_add_slow_test name)
   add_test(NAME ${name}.slow CONFIGURATIONS full COMMAND ${ARGN})

@@ -14,6 +14,7 @@ add_library(tutti_ib_core STATIC channel.cpp diagnosis.cpp failover.cpp gid.cpp 
             port.cpp rail.cpp settings.cpp)
 target_include_directories(tutti_ib_core SYSTEM PUBLIC ${IBVERBS_INCLUDE_DIR})
 target_link_libraries(tutti_ib_core PUBLIC tutti_headers Threads::Threads ${IBVERBS_LIBRARY})
+tutti_precompile_standard_headers(tutti_ib_core)
 
 tutti_add_plugin(tutti-net-ib plugin.cpp)
 target_link_libraries(tutti-net-ib PRIVATE tutti_ib_core)

@@ -33,3 +33,7 @@ add_library(tutti_plan STATIC
 target_include_directories(tutti_plan PUBLIC .. ../include ../../kernels)
 # Every algorithm uses the same names for its parts.
 set_target_properties(tutti_plan PROPERTIES UNITY_BUILD OFF)
+# benchmarks/simgrid adds this folder without the rest of the project.
+if(COMMAND tutti_join_sources)
+  tutti_join_sources(tutti_plan verifier verif ${untimed_in_demo})
+endif()

@@ -6,6 +6,7 @@ target_include_directories(tutti_topology PUBLIC ${PROJECT_SOURCE_DIR}/runtime)
 target_link_libraries(tutti_topology PRIVATE tutti_base)
 # It runs once in a process.
 target_compile_options(tutti_topology PRIVATE -O1)
+set_target_properties(tutti_topology PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(hwloc IMPORTED_TARGET hwloc>=2.1)

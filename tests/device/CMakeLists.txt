@@ -21,6 +21,8 @@ target_include_directories(device_test PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
 target_compile_definitions(device_test PRIVATE TUTTI_HAS_HWLOC=$<BOOL:${hwloc_FOUND}>)
 # Optimising the tests' own code takes longer than it saves.
 target_compile_options(device_test PRIVATE $<$<CONFIG:Release>:-O1>)
+# The other sources' variables would hide its constants.
+set_source_files_properties(registration_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_library(tutti_emulated_gpu OBJECT emulated_block.cpp emulated_fibers.cpp emulated_grid.cpp emulated_kernel.cpp
   emulated_memory.cpp emulated_pages.cpp emulated_queues.cpp emulated_weak_memory.cpp)

@@ -290,7 +290,7 @@ TEST(Splits, DoNotPairWithAnAllGatherOfTheirSize) {
 // Seeded copies among eight slots. Each batch is refused, or gives what the sends held when it began.
 TEST(OwnTransfers, AreRightOrRefused) {
   run({.size = 1}, [](const Rank& self) {
-    int right = 0, refused = 0;
+    int right = 0, rejected = 0;
     for (unsigned seed = 0; seed < 300; ++seed) {
       std::mt19937 random(seed);
       const std::vector before{0, 1, 2, 3, 4, 5, 6, 7, 8, 9};
@@ -307,11 +307,11 @@ TEST(OwnTransfers, AreRightOrRefused) {
       const tutti_result_t result = tutti_batch(batch.data(), batch.size(), group, nullptr);
       EXPECT_TRUE(result == TUTTI_SUCCESS || (result == TUTTI_ERROR_ARGUMENT && batch.size() > 2)) << seed;
       EXPECT_EQ(data, result == TUTTI_SUCCESS ? expected : before) << seed;
-      ++(result == TUTTI_SUCCESS ? right : refused);
+      ++(result == TUTTI_SUCCESS ? right : rejected);
       EXPECT_OK(tutti_group_destroy(group));
     }
     EXPECT_GT(right, 200);
-    EXPECT_GT(refused, 10);
+    EXPECT_GT(rejected, 10);
   });
 }
 

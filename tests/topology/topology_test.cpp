@@ -65,8 +65,8 @@ TEST(NvSwitch, JoinsEveryPairAndAdaptersSitBesideGpus) {
   ASSERT_EQ(host.adapters.size(), 8u);
   EXPECT_EQ(host.adapters[5].pci_path, "/sys/devices/pci0000:30/0000:30:01.0/0000:34:00.0");
   EXPECT_EQ(host.adapters[5].megabits_per_second, 400'000u);
-  const auto from_gpu_0 = [&](int adapter) {
-    return nearness(host.place_of(id("11:00.0")), host.place_of(host.adapters[adapter].bus_id));
+  const auto from_gpu_0 = [&](int index) {
+    return nearness(host.place_of(id("11:00.0")), host.place_of(host.adapters[index].bus_id));
   };
   EXPECT_THAT((Ints{from_gpu_0(1), from_gpu_0(2), from_gpu_0(4)}), ElementsAre(same_switch, same_numa_node, same_host));
 }
