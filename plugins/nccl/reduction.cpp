@@ -25,6 +25,7 @@ tutti_net_status_t prepare(tutti_net_endpoint_t* endpoint, int device, tutti_net
     if (!endpoint->collnet) throw Failure(endpoint->why_no_collnet);
     const CollNet::Port port = endpoint->collnet->port_of(endpoint->device_at(device));
     Reducer::Invitation invitation;
+    // NOLINTNEXTLINE(modernize-make-unique): before version 16, clang needs braces for an aggregate
     std::unique_ptr<tutti_net_reducer> reducer(
         new tutti_net_reducer{*endpoint, {endpoint->collnet, port, endpoint->background_calls, invitation}});
     endpoint->reducers.insert(reducer.get());

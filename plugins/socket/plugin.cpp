@@ -59,6 +59,7 @@ Status properties(tutti_net_endpoint_t*, int device, tutti_net_properties_t* out
 Status listen(tutti_net_endpoint_t* endpoint, const tutti_net_route_t* route, Connection** out, void* handle,
               size_t* handle_bytes) {
   return guarded([&] {
+    // NOLINTNEXTLINE(modernize-make-unique): before version 16, clang needs braces for an aggregate
     std::unique_ptr<Connection> connection(new Connection{*endpoint});
     std::memcpy(handle, &connection->handshake.emplace(*endpoint, *route).handle(), sizeof(Handle));
     *handle_bytes = sizeof(Handle);

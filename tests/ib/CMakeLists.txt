@@ -27,7 +27,8 @@ set_target_properties(ib_adapters_test PROPERTIES ENABLE_EXPORTS ON)
 add_dependencies(ib_adapters_test tutti-net-ib)
 
 add_test(NAME ib_softroce COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/softroce_test.sh ${PROJECT_BINARY_DIR})
-set_tests_properties(ib_softroce PROPERTIES TIMEOUT 900 SKIP_RETURN_CODE 77 PROCESSORS 2)
+# COST starts it first. Later it would wait for both cores to be free.
+set_tests_properties(ib_softroce PROPERTIES TIMEOUT 900 SKIP_RETURN_CODE 77 PROCESSORS 2 COST 200)
 tutti_add_slow_test(ib_softroce_full ${CMAKE_CURRENT_SOURCE_DIR}/softroce_test.sh ${PROJECT_BINARY_DIR} full)
 tutti_add_slow_test(ib_softroce ${CMAKE_CURRENT_SOURCE_DIR}/softroce_test.sh ${PROJECT_BINARY_DIR} slow)
 tutti_add_slow_test(ib_failover ${CMAKE_CURRENT_SOURCE_DIR}/failover_test.sh ${PROJECT_BINARY_DIR})
