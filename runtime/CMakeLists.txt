@@ -55,6 +55,7 @@ set_target_properties(tutti_reducer_link PROPERTIES UNITY_BUILD ON)
 add_library(tutti_summary STATIC health/job_status.cpp health/slow_links.cpp health/slow_ranks.cpp health/summary.cpp)
 target_link_libraries(tutti_summary PUBLIC tutti_base)
 set_target_properties(tutti_summary PROPERTIES UNITY_BUILD ON)
+target_compile_options(tutti_summary PRIVATE ${untimed_in_demo})
 
 # The tracker and the way to it, which the `tutti` command uses too.
 add_library(tutti_tracker STATIC

@@ -27,7 +27,8 @@ case_late_rank_and_not_whom_it_delays() {
 }
 
 case_slow_link_in_every_view() {
-  command -v promtool >/dev/null || skip "promtool is missing. Install prometheus."
+  PATH=$PATH:$here/../../build/tools/usr/bin
+  command -v promtool >/dev/null || skip "promtool is missing. ./dev test unpacks it."
   for host in 0 1 3; do set_rate $host 1gbit; done
   set_rate 2 50mbit
   start_paced ring 1000000 1
