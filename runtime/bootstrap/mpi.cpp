@@ -37,15 +37,15 @@ void check(const char* problem) {
 }
 
 // Stands for a rank's bytes in the first step of a gather.
-struct Summary {
+struct AnswerSummary {
   uint32_t length = 0;
   std::array<char, 12> text{};  // The bytes themselves if they fit, and otherwise their hash.
 
   bool is_whole() const { return length <= text.size(); }
 };
 
-Summary summarize(const std::string& bytes) {
-  Summary summary{static_cast<uint32_t>(bytes.size())};
+AnswerSummary summarize(const std::string& bytes) {
+  AnswerSummary summary{static_cast<uint32_t>(bytes.size())};
   if (summary.is_whole()) {
     bytes.copy(summary.text.data(), bytes.size());
   } else {
@@ -95,14 +95,14 @@ class MpiBootstrap final : public Bootstrap {
 
   // Summaries show which ranks have the same bytes, and only the first of those sends them.
   std::shared_ptr<const RankTable> all_gather(const std::string& mine, Duration timeout) override {
-    const Summary own = summarize(mine);
-    std::vector<Summary> summaries(static_cast<size_t>(size_));
+    const AnswerSummary own = summarize(mine);
+    std::vector<AnswerSummary> summaries(static_cast<size_t>(size_));
     std::memcpy(static_cast<void*>(summaries.data()), gather(&own, sizeof own, nullptr, timeout),
                 summaries.size() * sizeof own);
     std::vector<int> first_alike = RankTable::find_first_alike(
         size_, [&](int rank) { return std::string_view(reinterpret_cast<const char*>(&summaries[rank]), sizeof own); });
     const char* next = nullptr;
-    if (!std::all_of(summaries.begin(), summaries.end(), std::mem_fn(&Summary::is_whole))) {
+    if (!std::all_of(summaries.begin(), summaries.end(), std::mem_fn(&AnswerSummary::is_whole))) {
       std::vector<int> lengths(summaries.size());
       for (int rank = 0; rank < size_; ++rank) {
         if (first_alike[rank] == rank && !summaries[rank].is_whole())
@@ -111,7 +111,7 @@ class MpiBootstrap final : public Bootstrap {
       next = gather(mine.data(), static_cast<size_t>(lengths[rank_]), lengths.data(), timeout);
     }
     return std::make_shared<RankTable>(std::move(first_alike), [&](int rank) {
-      const Summary& summary = summaries[rank];
+      const AnswerSummary& summary = summaries[rank];
       return std::string_view(summary.is_whole() ? summary.text.data() : std::exchange(next, next + summary.length),
                               summary.length);
     });
