@@ -6,7 +6,7 @@
 
 Lines above a `sh` block change how it is run:
 
-    <!-- fails -->             Its last command must fail.
+    <!-- fails -->             Its last command must fail, and the page must show why.
     <!-- exact -->             The numbers in its output must be those of the page.
     <!-- repeat -->            It is run again until it succeeds and prints what the page shows.
     <!-- before: COMMAND -->   The command, such as a function of pages/PAGE.bash, is run first.
@@ -22,6 +22,7 @@ from pathlib import Path
 MARK = re.compile(r"\s*<!-- (\w+)(?:: (.+?))? -->\s*")
 FENCE = re.compile(r"\s*(`{3,}|~{3,})\s*(.*?)\s*")
 MARKS = ("file", "fails", "exact", "repeat", "before", "slow")
+BENCH_MARK = re.compile(r"<!-- (bench: \w+|end) -->")  # Around the figures that `./dev bench` writes.
 
 
 class PageError(Exception):
@@ -69,6 +70,8 @@ def blocks_of(page):
             marks, prose = {}, []
         elif (mark := MARK.fullmatch(line)) and mark[1] in MARKS:
             marks[mark[1]] = mark[2]
+        elif line.lstrip().startswith("<!--") and not BENCH_MARK.fullmatch(line):
+            raise PageError(number, f"this is none of the marks {', '.join(MARKS)}.")
         elif marks and line.strip():
             raise PageError(number, f"a block must follow the mark '{next(iter(marks))}'.")
         elif re.match(r"( {4}|\t)\s*\S", line) and not (prose and prose[-1].strip()):
@@ -105,8 +108,16 @@ def check_files_are_used(steps):
         if not isinstance(step, File) or step.name.endswith("CMakeLists.txt"):
             continue
         later = [other.text if isinstance(other, File) else "\n".join(other.commands) for other in steps[index + 1 :]]
-        if not any(step.name in text or f"import {Path(step.name).stem}" in text for text in later):
+        use = rf"(?<![\w.-]){re.escape(step.name)}(?![\w.-])|\bimport {re.escape(Path(step.name).stem)}\b"
+        if not any(re.search(use, text) for text in later):
             raise PageError(step.line, f"no later block uses {step.name}.")
+
+
+def check_marks_have_output(steps):
+    """A mistyped option fails too, and only the output tells that from the failure that the page means."""
+    for step in steps:
+        if isinstance(step, Commands) and step.output is None and {"fails", "exact"} & step.marks.keys():
+            raise PageError(step.line, "a block that is marked 'fails' or 'exact' must show its output.")
 
 
 def steps_of(page):
@@ -130,4 +141,5 @@ def steps_of(page):
     if not any(isinstance(step, Commands) for step in steps):
         raise PageError(1, "this page has no command to run.")
     check_files_are_used(steps)
+    check_marks_have_output(steps)
     return steps

@@ -26,8 +26,9 @@ THIS_RUN = re.compile(r"\./dev test\s*(#.*)?")
 
 
 class Reader:
-    def __init__(self, terminal, slow, patience_seconds):
+    def __init__(self, terminal, slow, patience_seconds, has_pretend_hosts):
         self.terminal, self.slow, self.patience_seconds = terminal, slow, patience_seconds
+        self.has_pretend_hosts = has_pretend_hosts
 
     def type(self, command, line, must_fail=False):
         """Returns what is wrong, if anything."""
@@ -35,7 +36,8 @@ class Reader:
         if status is None:
             raise PageError(line, f"this does not end: {command}")
         # 126 and 127 say that the program never ran, and 141 that a pipe's reader had seen enough.
-        if status in (0, 126, 127) if must_fail else status not in (0, 141):
+        has_succeeded = status == 0 or (status == 141 and "|" in command)
+        if status in (0, 126, 127) if must_fail else not has_succeeded:
             return f"exit status {status} from: {command}"
         return None
 
@@ -52,7 +54,8 @@ class Reader:
                 return fault
         while True:
             more_may_come = "repeat" not in step.marks and time.monotonic() < deadline and self.terminal.has_jobs()
-            missing = missing_lines(step.output or "", self.terminal.printed_since(start), "exact" in step.marks)
+            printed = self.terminal.printed_since(start)
+            missing = missing_lines(step.output or "", printed, "exact" in step.marks, self.has_pretend_hosts)
             if not missing:
                 return None
             if not more_may_come:
@@ -86,7 +89,7 @@ def follow(page, setup, build, slow=False, patience_seconds=60):
         world.make_folder(scratch / "work", whole_checkout=slow)
         environment = world.make_environment(build, scratch, slow) | variables
         terminal = Terminal(wrapper, scratch / "work", environment, scratch / "screen")
-        reader = Reader(terminal, slow, patience_seconds)
+        reader = Reader(terminal, slow, patience_seconds, has_pretend_hosts=bool(wrapper))
         line = 1
         try:
             reader.insist(f'skip() {{ echo "$1"; exit {SKIPPED}; }}', line)

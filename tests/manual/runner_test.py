@@ -33,7 +33,8 @@ class Pages(unittest.TestCase):
         page = "Call this a/b.txt:\n\n" + block("it's $HOME", "c", "file: a/b.txt")
         page += block("cd a\nexport N=\\\n7\nfor i in 1 2; do\n  echo $i\ndone\ncat <<END >c\nx\nEND")
         page += block("cat ../a/b.txt c; echo $N $M", mark="before: prepare") + block("it's $HOME\nx\n7 m", "text")
-        page += block("true\nfalse", mark="fails")
+        page += block("true\necho why && false", mark="fails") + block("why", "text")
+        page += block("yes | head -1")
         page += block("echo >>tries; wc -l <tries", mark="repeat -->\n<!-- exact") + block("3", "text")
         page += block("(sleep 0.2; echo late) &") + block("late", "text")
         page += block("pkg-config --exists tutti")
@@ -51,13 +52,16 @@ class Pages(unittest.TestCase):
             ("<!-- slow -->\nText\n" + block("true"), "2: a block must follow"),
             ("Nothing to do.", "1: this page has no command"),
             (block("x", "c", "file: a.c") + block("cat a.c"), "2: the text above"),
-            ("a.c:\n" + block("x", "c", "file: a.c") + block("true"), "3: no later block uses a.c"),
+            ("a.c:\n" + block("x", "c", "file: a.c") + block("true data.c a.cpp"), "3: no later block uses a.c"),
             (block("echo 'open", mark="slow"), "2: this is no command"),
             (block("false && true\ntrue"), "1: exit status 1 from: false && true"),
             (block("false | cat"), "1: exit status 1"),
-            (block("true", mark="fails"), "2: exit status 0"),
-            (block("false\nfalse", mark="fails"), "2: exit status 1"),
-            (block("./mistyped", mark="fails"), "2: exit status 127"),
+            (block("for step in false true; do $step; done; true"), "1: exit status 1"),
+            (block("true", mark="exakt"), "1: this is none of the marks"),
+            (block("false", mark="fails"), "2: a block that is marked"),
+            (block("true", mark="fails") + block("x", "text"), "2: exit status 0"),
+            (block("false\nfalse", mark="fails") + block("x", "text"), "2: exit status 1"),
+            (block("./mistyped", mark="fails") + block("mistyped", "text"), "2: exit status 127"),
             (block("true # Words") + block("Words", "text"), "1: the output lacks:\nWords"),
             (block("exit"), "1: the shell ended"),
         ]:
@@ -96,11 +100,20 @@ class Pages(unittest.TestCase):
 class Output(unittest.TestCase):
     def test_what_may_differ(self):
         shown = "rank 0 on node1 took 1.5 ms\njob 3fa9c2 is ...\n...\nfar\naway"
-        self.assertEqual(missing_lines(shown, "far away\njob 00ff11 is done\n[1]  rank 3 on a.b  took 20 ms\n"), [])
+        printed = "far away\njob 00ff11 is done\n[1]  rank 0 on a.b  took 20 ms\n"
+        self.assertEqual(missing_lines(shown, printed, has_pretend_hosts=False), [])
 
     def test_what_may_not(self):
         self.assertEqual(missing_lines("of float32", "of float64"), ["of float32"])
-        self.assertEqual(missing_lines("rank 0\nrank 1", "rank 0"), ["rank 1"])
+        self.assertEqual(missing_lines("step 0\nstep 1", "step 0"), ["step 1"])
+        for shown, printed in [
+            ("rank 2 came last", "rank 3 came last"),
+            ("ranks 0-1,3 wait", "ranks 0-1,2 wait"),
+            ("on 4 ranks", "on 1 ranks"),
+            ("3 hosts", "13 hosts"),
+            ("on node1", "on node0"),
+        ]:
+            self.assertEqual(missing_lines(shown, printed), [shown])
         self.assertEqual(missing_lines("sum is 1", "sum is 10, sum is 1.5", exact=True), ["sum is 1"])
         self.assertEqual(missing_lines("a ... z", "a b\nc\ny z"), ["a ... z"])
 

@@ -29,10 +29,12 @@ class Terminal:
                 start_new_session=True,
             )
         self.shell.stdin.write(b"set -m\n")  # Or `kill %1` would miss the job's children.
+        self.shell.stdin.write(b"trap 'failure_status=$?' ERR\n")  # It also sees a failure before `;`, or in a loop.
 
     def run(self, command, seconds):
-        """Returns the exit status, or None if the time ran out."""
-        line = f"eval {shlex.quote(command)} </dev/null >>{shlex.quote(str(self.screen))} 2>&1; echo $?\n"
+        """Returns the status of the last part that failed, else 0, or None if the time ran out."""
+        typed = f"eval {shlex.quote(command)} </dev/null >>{shlex.quote(str(self.screen))} 2>&1"
+        line = f"failure_status=0; {typed}; echo $failure_status\n"
         with contextlib.suppress(BrokenPipeError):
             self.shell.stdin.write(line.encode())
         if not select.select([self.shell.stdout], [], [], seconds)[0]:

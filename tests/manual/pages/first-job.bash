@@ -1,3 +1,3 @@
 # shellcheck shell=bash
 # apt checks the packages' names, and leaves this machine as it is.
-sudo() { "$@" --simulate; }
+sudo() { [[ $* == "apt-get update" ]] || "$@" --simulate; }
