@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import io
-import subprocess
 import sys
 import tempfile
 import unittest
@@ -86,7 +85,7 @@ class Pages(unittest.TestCase):
         self.assertIn("Usage: ./dev", screen_after(page, slow=True))
 
     def test_every_slow_block_has_a_test(self):
-        tests = subprocess.check_output(["ctest", "-N", "-C", "full", "-R", "^manual"], cwd=BUILD, text=True).split()
+        tests = (BUILD / "tests/manual/CTestTestfile.cmake").read_text()  # `ctest -N` would replace this run's log.
         for page in [world.ROOT / "README.md", *world.ROOT.glob("docs/*.md")]:
             with contextlib.suppress(PageError):  # The page's own test reports that.
                 if any(isinstance(step, Commands) and "slow" in step.marks for step in steps_of(page.read_text())):
