@@ -9,13 +9,13 @@ namespace {
 ON_EVERY_BACKEND(GpuCounters);
 
 // Fused where it can be, and planned through the proxy.
-const Job fused_and_proxied[] = {{.size = 3, .settings = {"TUTTI_GPU_BLOCKS=2"}},
-                                 {.size = 3, .settings = {"TUTTI_GPU_BLOCKS=2"}, .hosts = {0, 0, 1}}};
+const Job jobs_of_both_paths[] = {{.size = 3, .settings = {"TUTTI_GPU_BLOCKS=2"}},
+                                  {.size = 3, .settings = {"TUTTI_GPU_BLOCKS=2"}, .hosts = {0, 0, 1}}};
 
 int32_t* zeros_on(GpuRank& gpu) { return gpu.upload(std::vector<int32_t>(counted_elements)); }
 
 TEST_P(GpuCounters, HaveEveryKindOfCallAndEachReplay) {
-  for (const Job& job : fused_and_proxied) {
+  for (const Job& job : jobs_of_both_paths) {
     run(job, [](GpuRank& gpu) {
       int32_t *in = zeros_on(gpu), *out = zeros_on(gpu);
       const auto make_calls = [&] { make_every_kind_of_call(in, out, gpu.rank, gpu.world, gpu.stream); };
@@ -50,7 +50,7 @@ TEST_P(GpuCounters, MissNoBatchOfStreamsThatRunSideBySide) {
 }
 
 TEST_P(GpuCounters, ChargeAWaitToThePeerThatIsLate) {
-  for (const Job& job : fused_and_proxied) {
+  for (const Job& job : jobs_of_both_paths) {
     tutti_group_t waiters_group = nullptr;
     run(job, [&](GpuRank& gpu) {
       int32_t* data = zeros_on(gpu);
