@@ -37,10 +37,9 @@ Decision PlanCache::decide(const Call& call, size_t count) {
   if (row.executor != Executor::messages)
     log_.write(Level::debug, Subsystem::plan, "{} of {} bytes runs as {}.", name_of(call.kind), bytes, row.name);
   const bool has_kernel = call.reduces() && !call.reduction.is_users();
-  return {&prepared, row.executor,
-          has_kernel ? kernels::find_reduce(call.type, call.reduction.combining_op()) : nullptr,
-          prepared.choice.algorithm == plan::Algorithm::compressed ? call.reduction.wire_for(call.type, planning.wire)
-                                                                   : uncompressed};
+  const bool compresses = prepared.choice.algorithm == plan::Algorithm::compressed;
+  return {&prepared, compresses ? call.reduction.wire_for(call.type, planning.wire) : uncompressed, row.executor,
+          has_kernel ? kernels::find_reduce(call.type, call.reduction.combining_op()) : nullptr};
 }
 
 const PreparedPlan& PlanCache::prepare(const Call& call, size_t bytes) {

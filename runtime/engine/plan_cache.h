@@ -30,9 +30,9 @@ struct PreparedPlan {
 
 struct Decision {
   const PreparedPlan* prepared = nullptr;
+  tutti_wire_t wire = uncompressed;        // Of the plan's wire chunks.
   Executor executor = Executor::messages;  // On host buffers,
   kernels::Reduce reduce = nullptr;        // with this kernel.
-  tutti_wire_t wire = uncompressed;        // Of the plan's wire chunks.
 };
 
 // For each type, a bit for each built-in operator.
@@ -41,7 +41,7 @@ static_assert(TUTTI_OP_COUNT <= 8);
 
 // The network goes by the type and operator in the signature.
 inline bool has_operator(const OperatorSets& operators, const Call& call) {
-  return call.reduction.op <= premul_sum &&
+  return without_wire(call.reduction.op) <= premul_sum &&
          (operators[static_cast<size_t>(call.type)] >> call.reduction.combining_op() & 1) != 0;
 }
 

@@ -72,6 +72,23 @@ TEST_F(InNetwork, LeavesWhatItLacksToAnOrdinaryAlgorithm) {
   EXPECT_EQ(network.sent_bytes, 2 * 999 * 4u);
 }
 
+TEST_F(InNetwork, TakesACompressedOperatorAsThePlainOne) {
+  constexpr size_t count = 20'001;
+  run_emulated(job_on({0, 0, 1}), {0, 1, 0}, [](GpuRank& gpu) {
+    tutti_op_t op{};
+    EXPECT_OK(tutti_op_create_compressed(TUTTI_SUM, TUTTI_WIRE_BFLOAT16, &op));
+    std::vector on_host(count, 1025.0F);
+    float* on_gpu = gpu.upload(on_host);
+    EXPECT_OK(tutti_all_reduce(on_host.data(), on_host.data(), count, TUTTI_FLOAT32, op, gpu.world, nullptr));
+    EXPECT_OK(tutti_all_reduce(on_gpu, on_gpu, count, TUTTI_FLOAT32, op, gpu.world, gpu.stream));
+    EXPECT_OK(tutti_stream_wait(gpu.stream));
+    EXPECT_TRUE(on_host == std::vector(count, 3075.0F));
+    EXPECT_TRUE(gpu.download(on_gpu, count) == on_host);
+    EXPECT_OK(tutti_op_destroy(op));
+  });
+  EXPECT_EQ(network.sent_bytes, 2 * 2 * count * 4);
+}
+
 TEST_F(InNetwork, IsLeftOutByAllWhereOneLeaderCannotJoin) {
   for (const Fault fault : {Fault::in_prepare, Fault::in_join}) {
     const TemporaryFile log;

@@ -34,7 +34,7 @@ class ReductionLink : public Link {
 };
 
 inline tutti_op_t operator_of(const Signature& signature) {
-  return signature.op == premul_sum ? tutti_op_t{TUTTI_SUM} : signature.op;
+  return signature.op == premul_sum ? tutti_op_t{TUTTI_SUM} : without_wire(signature.op);
 }
 
 }  // namespace tutti
