@@ -34,6 +34,16 @@ TEST_P(GpuCompression, KeepsTheErrorBound) {
   expect_gpus_within_bound(GetParam(), {0, 1, 0, 0, 1}, "2", {9, 13, 20}, 150'000);
 }
 
+TEST(SlowGpuCompression, KeepsTheErrorBoundOnManyShapes) {
+  std::mt19937 random(21);
+  for (unsigned seed = 0; seed < 48; seed += 2) {
+    std::vector<int> hosts{0, 1};
+    for (unsigned more = random() % 7; more > 0; --more) hosts.push_back(static_cast<int>(random() % 4));
+    const std::string blocks = std::to_string(1 + random() % 4);
+    expect_gpus_within_bound("emulated", hosts, blocks, {seed, seed + 1}, seed % 10 == 0 ? 900'000 : 100'000);
+  }
+}
+
 TEST(EmulatedGpu, TheSettingCompressesWhatTheNetworkCarries) {
   constexpr size_t count = 1 << 16;
   const Job job{.size = 4,
