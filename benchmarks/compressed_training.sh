@@ -18,7 +18,8 @@ accuracies() {
     used=none
     [[ $output != *"\"$model\" uses compressed"* ]] || used=$format
     [[ $used == "$1" ]] || { echo "With TUTTI_COMPRESS=$1, the $model model's calls took $used." >&2 && return 1; }
-    sed -n "s/^$model  *epoch $epochs .*accuracy \(.*\)%/\1/p" <<<"$output"
+    sed -n "s/^$model  *epoch $epochs .*accuracy \(.*\)%/\1/p" <<<"$output" | grep . ||
+      { echo "The $model model printed no accuracy for epoch $epochs." >&2 && return 1; }
   done
 }
 
