@@ -28,7 +28,7 @@ constexpr const char* plan_examples = R"(A plan of over 60 steps is cut to its f
 The JSON has format_version 1, and the same facts as the text. Among its fields:
   executor               The part of the runtime that runs the plan
   tuning.algorithm       What the table's rule names
-  tuning.outcome         taken, other_shape, no_rule, cannot_serve, or overridden by --algo
+  tuning.outcome         taken, other_shape, no_rule, cannot_serve, or overridden by --algo or --compress
 With --gpu, also:
   launches               1, since one kernel walks the whole plan
   blocks, window_bytes   The kernel's blocks, and how much data each takes at a time

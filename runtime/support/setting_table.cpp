@@ -107,8 +107,7 @@ constexpr SettingRow rows[] = {
      "Combines every element along one fixed tree, so that results depend only on the inputs and the group's order."},
     {"TUTTI_COMPRESS", choice, job, "none",
      "The [wire format](compression.md) of long float32 sums and averages between hosts, and with int8 of 16-bit "
-     "floats "
-     "too. It rounds them.",
+     "floats too. It rounds them.",
      "none,bfloat16,int8"},
     within(0.001, 1e9, {"TUTTI_TIMEOUT", duration, job, "600", "Seconds without progress before a call fails."}),
     {"TUTTI_SINGLE_THREADED", flag, job, "0",

@@ -45,8 +45,8 @@ class SymbolicMemory final : public Effects {
 
   const Subject& subject_;
   Expressions expressions_;
-  std::vector<std::array<std::vector<Value>, buffer_count>>
-      written_;  // By rank and buffer, under the names of name_of().
+  // By rank and buffer, under the names of name_of().
+  std::vector<std::array<std::vector<Value>, buffer_count>> written_;
   // What combine() was last asked and answered. The chunks of a run mostly ask the same.
   std::vector<int> last_operands_;
   int last_sum_ = unwritten;
