@@ -5,6 +5,7 @@
 
 #include "api/admission.h"
 #include "health/slowness.h"
+#include "link/net/traffic.h"
 #include "runtime/job.h"
 #include "status/jobs.h"
 #include "status/views.h"
@@ -94,6 +95,17 @@ TEST(SlowCensus, OfALargeJobNamesAnAbsentRankWithoutAnyReport) {
     }
     sum_one(self);
   });
+}
+
+TEST(PeerTraffic, NeverGoesDownWithAPluginsEstimate) {
+  net::PeerTraffic peer(1, false);
+  const auto resent_after = [&](uint32_t connection, uint64_t estimate) {
+    peer.update(connection, {.rail_count = 1, .rails = {{{"eth0", 0, 0, estimate}}}}, "");
+    return peer.totals().at(0).resent_bytes;
+  };
+  EXPECT_EQ(resent_after(1, 9000), 9000);
+  EXPECT_EQ(resent_after(1, 1500), 9000);
+  EXPECT_EQ(resent_after(2, 1500), 10'500);
 }
 
 // What a thread loses to others lands in calls or between them alike, so only the bounds are sure.

@@ -33,6 +33,11 @@ void PeerTraffic::update(uint32_t connection, const ConnectionTraffic& traffic, 
     total->timed_bytes += traffic.timed_bytes;
     total->time += traffic.time;
   }
+  // A plugin's figures may be estimates, such as TCP's resent segments times their present size.
+  for (size_t place = 0; place < std::min(totals.size(), totals_.size()); ++place) {
+    for (const auto count : {&Traffic::sent_bytes, &Traffic::received_bytes, &Traffic::resent_bytes})
+      totals[place].*count = std::max(totals[place].*count, totals_[place].*count);
+  }
   // Leaving a stand-in for the usual way again is no failover.
   for (size_t place = 0; is_new && place < before_.size(); ++place) {
     if ((in_use_ & used_at_first_ & ~in_use & set_of(place)) != 0) totals[place].failovers = ++before_[place].failovers;
