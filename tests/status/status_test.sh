@@ -36,7 +36,6 @@ case_slow_link_in_every_view() {
   expect 1 '^The link'
 
   await_status '^tutti_slow_link_rate_ratio\{.*host="node2",interface="eth0"\} 0\.' --prometheus
-  promtool check metrics <<<"$output" || fail "promtool objects"
   expect 4 '^tutti_calls_total\{job_id="[0-9a-f]{16}",rank="[0-3]",host="node[0-3]",group="dp",call="all_reduce"\} [0-9]+$'
   expect 1 '^tutti_peer_wait_seconds_total\{.*rank="3",host="node3",peer="2"\}'
   # The interface also carries headers and acknowledgements, and has gone on since.
@@ -44,6 +43,7 @@ case_slow_link_in_every_view() {
   counted=$(sed -nE 's/^tutti_interface_sent_bytes_total\{.*rank="0".*"eth0"\} ([0-9]+)$/\1/p' <<<"$output")
   on_wire=$(sent_on eth0)
   ((counted <= on_wire && counted > on_wire / 3)) || fail "$counted bytes are counted, of $on_wire"
+  promtool check metrics <<<"$output" || fail "promtool objects"
 
   # A terminal of 60 by 20 gets frames that fit, and the view ends with the job.
   script -qefc "stty cols 60 rows 20; $tutti status --watch" screen </dev/null >/dev/null &
