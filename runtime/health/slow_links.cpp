@@ -13,7 +13,8 @@ namespace {
 
 constexpr size_t most_links_named = 4;
 constexpr double slow_below = 0.45;
-// A link matters only if it is busy for so much of all time, of the time in calls, and of a slower link's time.
+// A link matters only if it is busy for so much of all time, of the time in calls, and of the time that a slower link
+// or a late rank takes.
 constexpr double least_busy = 0.02, least_part_of_calls = 0.33, least_part_of_the_slowest = 0.75;
 
 // The flows that leave a host's interface, enter it, or both.
@@ -55,16 +56,50 @@ double sharers_of(const NetFlow& flow, const std::vector<NetFlow>& flows) {
   return std::max(at_sender, at_receiver);
 }
 
+// What the link at a flow's fuller end carries, if the flows there run within the longest of them. The mean of that.
+double joint_rate_of(const std::vector<NetFlow>& flows) {
+  const auto rate_at = [&](const NetFlow& flow, int NetFlow::*host) {
+    FlowTotal end;
+    uint32_t longest = 1;
+    for (const NetFlow& other : flows) {
+      if (other.*host != flow.*host || other.interface != flow.interface) continue;
+      end.add(other);
+      longest = std::max(longest, other.busy);
+    }
+    return static_cast<uint64_t>(static_cast<double>(end.bytes_per_second) / Share::fraction(longest));
+  };
+  FlowTotal total;
+  for (NetFlow flow : flows) {
+    flow.bytes_per_second = std::max(rate_at(flow, &NetFlow::from_host), rate_at(flow, &NetFlow::to_host));
+    total.add(flow);
+  }
+  return rate_of(total);
+}
+
+// Its flows' time, added up in the busier direction.
+double summed_time_of(const Suspect& suspect, const std::vector<NetFlow>& flows) {
+  std::array<double, 2> sums{};
+  for (const NetFlow& flow : flows) sums[suspect.sends(flow) ? 1 : 0] += suspect.has(flow) ? flow.busy : 0;
+  return Share::fraction(std::max(sums[0], sums[1]));
+}
+
 // Flows may run together or in turn. Those of a link that sets the pace fill the calls' time between them.
 double busy_time_of(const Suspect& suspect, const std::vector<NetFlow>& flows, const Summary& summary) {
-  double longest = 0;
-  std::array<double, 2> sums{};
+  uint32_t longest = 0;
+  for (const NetFlow& flow : flows) longest = std::max(longest, suspect.has(flow) ? flow.busy : 0);
+  return std::max(Share::fraction(longest), std::min(summed_time_of(suspect, flows), summary.mean_time_in_calls()));
+}
+
+// A sound link has slow flows too, where a gather ends or a host has more ranks than the others. Their times then add
+// up to more than the calls', and their bytes to what other links carry. To tell that, all flows must be known.
+bool is_only_crowded(const Suspect& suspect, const std::vector<NetFlow>& flows, const FlowTotal& all,
+                     const Summary& summary) {
+  std::vector<NetFlow> own, others;
   for (const NetFlow& flow : flows) {
-    if (!suspect.has(flow)) continue;
-    longest = std::max(longest, Share::fraction(flow.busy));
-    sums[suspect.sends(flow) ? 1 : 0] += Share::fraction(flow.busy);
+    if (flow.kind() == suspect.kind) (suspect.has(flow) ? own : others).push_back(flow);
   }
-  return std::max(longest, std::min(std::max(sums[0], sums[1]), summary.mean_time_in_calls()));
+  return own.size() + others.size() == all.flows && summed_time_of(suspect, flows) > summary.mean_time_in_calls() &&
+         joint_rate_of(own) >= slow_below * joint_rate_of(others);
 }
 
 // Names its hosts, and words the finding.
@@ -98,12 +133,13 @@ std::set<Suspect> suspects_among(const std::vector<NetFlow>& flows) {
 struct Finding {
   Suspect suspect;
   SlowLink link;
+  double ratio = 0;  // Of its rate to the usual one, allowing for sharers.
 };
 
-std::optional<Finding> find_slowest(const std::vector<NetFlow>& flows, std::map<std::string, FlowTotal>& totals,
-                                    const Summary& summary, double least_to_matter) {
-  std::optional<Finding> slowest;
-  double least_ratio = slow_below;
+// The slowest first.
+std::vector<Finding> find_slow_suspects(const std::vector<NetFlow>& flows, std::map<std::string, FlowTotal>& totals,
+                                        const Summary& summary, double least_to_matter) {
+  std::vector<Finding> slow;
   for (const Suspect& suspect : suspects_among(flows)) {
     const FlowTotal own = total_of(suspect, flows), all = totals[suspect.kind];
     const double busy = busy_time_of(suspect, flows, summary);
@@ -113,11 +149,26 @@ std::optional<Finding> find_slowest(const std::vector<NetFlow>& flows, std::map<
     const double usual_sharers = static_cast<double>(all.flows) / static_cast<double>(all.receivers);
     const double sharing = std::max(sharers / static_cast<double>(own.flows) / usual_sharers, 1.0);
     const double usual = rate_of(all.without(own));
-    if (rate_of(own) * sharing >= least_ratio * usual) continue;
-    least_ratio = rate_of(own) * sharing / usual;
-    slowest = {suspect, {"", "", suspect.interface, rate_of(own), usual, busy}};
+    if (rate_of(own) * sharing >= slow_below * usual || is_only_crowded(suspect, flows, all, summary)) continue;
+    slow.push_back({suspect, {"", "", suspect.interface, rate_of(own), usual, busy}, rate_of(own) * sharing / usual});
   }
-  return slowest;
+  std::ranges::stable_sort(slow, {}, &Finding::ratio);
+  return slow;
+}
+
+// One direction of a slow host is always a little slower than the other, and would blame its neighbour as much.
+const Finding& widen_slowest(const std::vector<Finding>& slow, const std::vector<NetFlow>& flows) {
+  const Suspect& slowest = slow.front().suspect;
+  const auto adds_slow_flows = [&](const Finding& wider) {
+    FlowTotal added;
+    for (const NetFlow& flow : flows) {
+      if (slowest.has(flow) && !wider.suspect.has(flow)) return false;
+      if (!slowest.has(flow) && wider.suspect.has(flow)) added.add(flow);
+    }
+    return added.busy != 0 && rate_of(added) < slow_below * wider.link.usual_bytes_per_second;
+  };
+  const auto wider = std::ranges::find_if(slow, adds_slow_flows);
+  return wider == slow.end() ? slow.front() : *wider;
 }
 
 // A late rank sends at once what the others have spread out, so its link may be the only one that is ever full.
@@ -138,13 +189,15 @@ std::vector<SlowLink> find_slow_links(const JobStatus& status) {
   std::vector<NetFlow> flows = summary.flows;
   std::map<std::string, FlowTotal> totals = summary.flow_totals;
   double least_to_matter = std::max(least_busy, least_part_of_calls * summary.mean_time_in_calls());
+  if (!late.empty()) least_to_matter = std::max(least_to_matter, least_part_of_the_slowest * late.front().waited);
   std::vector<SlowLink> links;
   while (links.size() < most_links_named) {
-    const std::optional<Finding> slowest = find_slowest(flows, totals, summary, least_to_matter);
-    if (!slowest) break;
-    const Suspect& suspect = slowest->suspect;
-    if (!is_due_to(late, suspect, flows)) describe(links.emplace_back(slowest->link), suspect, flows, status);
-    least_to_matter = std::max(least_to_matter, least_part_of_the_slowest * slowest->link.busy);
+    const std::vector<Finding> slow = find_slow_suspects(flows, totals, summary, least_to_matter);
+    if (slow.empty()) break;
+    const Finding& slowest = widen_slowest(slow, flows);
+    const Suspect& suspect = slowest.suspect;
+    if (!is_due_to(late, suspect, flows)) describe(links.emplace_back(slowest.link), suspect, flows, status);
+    least_to_matter = std::max(least_to_matter, least_part_of_the_slowest * slowest.link.busy);
     const Suspect both_ways{suspect.host, suspect.interface, suspect.kind, true, true};
     totals[suspect.kind] = totals[suspect.kind].without(total_of(both_ways, flows));
     std::erase_if(flows, [&](const NetFlow& flow) { return both_ways.has(flow); });

@@ -49,9 +49,11 @@ std::optional<LateRanks> late_ranks_in(const GroupSummary& group, const std::set
 std::string describe_late_ranks(const JobStatus& status, const LateRanks& late) {
   const std::string deed = late.came_last ? fmt::format("came last to {} of the calls", format_percent(*late.came_last))
                                           : "came late to calls";
-  return fmt::format("{} {} on \"{}\" in {}. The others waited {} a call, {} of their time.",
-                     status.describe(late.ranks), deed, late.group, describe_window(status.summary),
-                     format_seconds(late.waited_seconds_a_call), format_percent(late.waited));
+  const bool may_be_more = late.ranks.size() == GroupSummary::most_members;
+  return fmt::format("{}{} {} on \"{}\" in {}. The others waited {} a call, {} of their time.",
+                     status.describe(late.ranks), may_be_more ? ", and maybe more," : "", deed, late.group,
+                     describe_window(status.summary), format_seconds(late.waited_seconds_a_call),
+                     format_percent(late.waited));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <span>
 
 #include "support/text.h"
 
@@ -101,16 +102,24 @@ double GroupSummary::lateness_of(const Member& member) const {
   // Less is within what ranks differ by anyway.
   constexpr double least_lateness = 0.02, least_slowdown = 0.1;
   if (active < 2) return 0;
-  const auto mean_of_others = [&](uint64_t sum, uint32_t own) {
-    return (static_cast<double>(sum) - own) / (active - 1);
+  // The ranks of a slow host would hide each other. So up to half of the group, if about as late, are not "others".
+  const double alike_up_to = member.in_any_group + least_slowdown / 2 * (Share::whole - member.in_any_group);
+  const auto is_beyond = [&](const Member& other) { return other.in_any_group > alike_up_to; };
+  std::span<const Member> alike(least_in_calls.begin(), std::ranges::find_if(least_in_calls, is_beyond));
+  if (alike.size() > active / 2) alike = {&member, 1};
+  const auto mean_of_others = [&](uint64_t sum, uint32_t Member::*part) {
+    for (const Member& other : alike) sum -= other.*part;
+    return static_cast<double>(sum) / static_cast<double>(active - alike.size());
   };
   // A rank with far fewer calls has another role, such as to collect logs.
-  if (member.calls < mean_of_others(calls, member.calls) / 4) return 0;
-  const double others_in_calls = Share::fraction(mean_of_others(in_any_group, member.in_any_group));
+  if (member.calls < mean_of_others(calls, &Member::calls) / 4) return 0;
+  const double others_in_calls = Share::fraction(mean_of_others(in_any_group, &Member::in_any_group));
   const double longer_work = others_in_calls - Share::fraction(member.in_any_group);
-  const double lateness = Share::fraction(mean_of_others(in_this_group, member.in_this_group) - member.in_this_group);
+  const double lateness = Share::fraction(mean_of_others(in_this_group, &Member::in_this_group) - member.in_this_group);
   const double least = std::max(least_lateness, least_slowdown * (1 - others_in_calls));
-  return longer_work >= least && lateness >= least / 2 ? lateness : 0;
+  // Ranks leave a long call at different times, so the window's edge may cut through the work of some only.
+  const double edge = std::min(Share::fraction(member.in_any_group), 1 - others_in_calls) / std::max(member.calls, 1U);
+  return longer_work >= least + edge && lateness >= least / 2 ? lateness : 0;
 }
 
 std::vector<int> GroupSummary::absent_members() const {

@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <random>
+#include <set>
 
 #include "health/slowness.h"
 #include "status/views.h"
@@ -132,6 +133,104 @@ TEST(Summary, DoesNotTakeALinkThatIsSharedForASlowOne) {
   };
   EXPECT_THAT(with_root_at(120'000'000), IsEmpty());
   EXPECT_THAT(with_root_at(30'000'000), ElementsAre(HasSubstr("The link of root (eth0) is slow")));
+}
+
+struct DescribedFlows {
+  std::vector<int> host_of_rank;
+  Summary summary{.window_ms = 10'000, .answered = 1, .in_calls = 600'000};
+  std::set<int> receivers;
+
+  void add(int from, int to, double busy, double megabits) {
+    summary.flows.push_back({from, to, host_of_rank[from], host_of_rank[to], "eth0", false,
+                             static_cast<uint32_t>(busy * Share::whole), static_cast<uint64_t>(megabits * 125'000)});
+    summary.flow_totals[""].add(summary.flows.back());
+    summary.flow_totals[""].receivers += receivers.insert(to).second ? 1 : 0;
+  }
+  std::vector<std::string> findings() const {
+    JobStatus status{.summary = summary};
+    for (const int rank : receivers) status.host_names[rank] = "node" + std::to_string(host_of_rank[rank]);
+    return status::findings_of(status);
+  }
+};
+
+// The rates are as on pretend hosts at 1 Gbit/s, where those that only relay see bursts.
+TEST(Summary, DoesNotBlameTheRootOfAGatherThatAlsoBroadcasts) {
+  const auto with_root_at = [](double megabits) {
+    DescribedFlows job{{0, 1, 2, 3}};
+    for (const int from : {1, 2, 3}) job.add(from, 0, 0.4, megabits / 3);
+    for (const int to : {1, 2}) job.add(0, to, 0.08, megabits);
+    job.add(1, 3, 0.06, 1500);
+    job.add(2, 1, 0.06, 1500);
+    return job.findings();
+  };
+  EXPECT_THAT(with_root_at(1000), IsEmpty());
+  EXPECT_THAT(with_root_at(250), ElementsAre(HasSubstr("The link of node0")));
+}
+
+// An all-to-all among eight ranks on one host and one on each of two others.
+TEST(Summary, DoesNotBlameTheHostWithMostRanks) {
+  const auto with_first_host_at = [](double megabits) {
+    DescribedFlows job{{0, 0, 0, 0, 0, 0, 0, 0, 1, 2}};
+    const double rest = 1000 - megabits / 2;
+    for (const int lone : {8, 9}) {
+      for (int rank = 0; rank < 8; ++rank) {
+        job.add(rank, lone, 0.6, megabits / 16);
+        job.add(lone, rank, 0.6, megabits / 16);
+      }
+      job.add(lone, lone ^ 1, 0.6 * megabits / 16 / rest, rest);
+    }
+    return job.findings();
+  };
+  EXPECT_THAT(with_first_host_at(1000), IsEmpty());
+  EXPECT_THAT(with_first_host_at(250), ElementsAre(HasSubstr("The link of node0")));
+}
+
+// Links idle while all wait for rank 2, and their short bursts then differ widely.
+TEST(Summary, DoesNotNameALinkThatCostsMuchLessThanALateRank) {
+  const auto with_link_busy_for = [](double busy) {
+    DescribedFlows job{{0, 1, 2, 3}};
+    job.summary.in_calls = 200'000;
+    job.summary.groups[1] = {"dp", 4, 4, "", 4, 400, 0, 800'000, 800'000, {{2, 80'000, 80'000, 100}}};
+    job.add(0, 1, busy, 1000);
+    for (const int from : {1, 2, 3}) job.add(from, (from + 1) % 4, 0.01, 10'000);
+    return job.findings();
+  };
+  EXPECT_THAT(with_link_busy_for(0.08), ElementsAre(HasSubstr("rank 2")));
+  EXPECT_THAT(with_link_busy_for(0.15), ElementsAre(HasSubstr("rank 2"), HasSubstr("between node0 and node1")));
+}
+
+// Of one group that has made so many calls in 6 s. Each rank has spent the given fraction of that time in them.
+std::vector<std::string> findings_in_group(uint32_t calls, const std::vector<double>& in_calls) {
+  const auto size = static_cast<uint32_t>(in_calls.size());
+  JobStatus status{.size = static_cast<int>(size)};
+  for (int rank = 0; rank < status.size; ++rank) {
+    const auto share = static_cast<uint32_t>(in_calls[rank] * Share::whole);
+    Summary own{.window_ms = 6000, .answered = 1};
+    own.groups[1] = {"dp", size, 1, "", 1, calls, 0, share, share, {{rank, share, share, calls}}};
+    status.summary.merge(own);
+    status.host_names[rank] = "node" + std::to_string(rank / 8);
+  }
+  return status::findings_of(status);
+}
+
+// All work for 0.5 s between calls, but the window ends before the others have left their last call.
+TEST(Summary, DoesNotTakeTheEdgeOfTheWindowForLateness) {
+  EXPECT_THAT(findings_in_group(2, {0.83, 0.88, 0.88, 0.88}), IsEmpty());
+  EXPECT_THAT(findings_in_group(100, {0.83, 0.88, 0.88, 0.88}), ElementsAre(HasSubstr("rank 0 (node0) came late")));
+  EXPECT_THAT(findings_in_group(1, {0.001, 0.5, 0.5, 0.5}), ElementsAre(HasSubstr("rank 0 (node0) came late")));
+}
+
+// The first ranks work for 58 ms and the rest for 50, before a call of 2 ms.
+TEST(Summary, NamesUpToHalfOfAGroupThatIsALittleSlower) {
+  const auto findings_with = [](int late, size_t size) {
+    std::vector<double> in_calls(size, 10. / 60);
+    std::fill_n(in_calls.begin(), late, 2. / 60);
+    return findings_in_group(100, in_calls);
+  };
+  EXPECT_THAT(findings_with(8, 16), ElementsAre("ranks 0-7 (node0) came late to calls on \"dp\" in the past 6 s. The "
+                                                "others waited 8.0 ms a call, 13% of their time."));
+  EXPECT_THAT(findings_with(24, 200), ElementsAre(HasSubstr("ranks 0-15, and maybe more, came late")));
+  EXPECT_THAT(findings_with(15, 16), IsEmpty()) << "one rank has less to do";
 }
 
 TEST(Screen, FitsAnyTerminalAndPutsTheCauseFirst) {
