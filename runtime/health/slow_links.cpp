@@ -13,6 +13,8 @@ namespace {
 
 constexpr size_t most_links_named = 4;
 constexpr double slow_below = 0.45;
+// New connections are still finding their pace.
+constexpr int64_t least_window_ms = 1900;
 // A link matters only if it is busy for so much of all time, of the time in calls, and of the time that a slower link
 // or a late rank takes.
 constexpr double least_busy = 0.02, least_part_of_calls = 0.33, least_part_of_the_slowest = 0.75;
@@ -133,7 +135,9 @@ std::set<Suspect> suspects_among(const std::vector<NetFlow>& flows) {
 struct Finding {
   Suspect suspect;
   SlowLink link;
-  double ratio = 0;  // Of its rate to the usual one, allowing for sharers.
+  // Of its rate, allowing for sharers, to that of all flows. The usual rate would not do: it is highest for the
+  // suspect that leaves only idle links, such as the parent of a slow leaf.
+  double ratio = 0;
 };
 
 // The slowest first.
@@ -150,7 +154,8 @@ std::vector<Finding> find_slow_suspects(const std::vector<NetFlow>& flows, std::
     const double sharing = std::max(sharers / static_cast<double>(own.flows) / usual_sharers, 1.0);
     const double usual = rate_of(all.without(own));
     if (rate_of(own) * sharing >= slow_below * usual || is_only_crowded(suspect, flows, all, summary)) continue;
-    slow.push_back({suspect, {"", "", suspect.interface, rate_of(own), usual, busy}, rate_of(own) * sharing / usual});
+    slow.push_back(
+        {suspect, {"", "", suspect.interface, rate_of(own), usual, busy}, rate_of(own) * sharing / rate_of(all)});
   }
   std::ranges::stable_sort(slow, {}, &Finding::ratio);
   return slow;
@@ -185,6 +190,7 @@ bool is_due_to(const std::vector<LateRanks>& all_late, const Suspect& suspect, c
 
 std::vector<SlowLink> find_slow_links(const JobStatus& status) {
   const Summary& summary = status.summary;
+  if (summary.window_ms < least_window_ms) return {};
   const std::vector<LateRanks> late = find_late_ranks(status);
   std::vector<NetFlow> flows = summary.flows;
   std::map<std::string, FlowTotal> totals = summary.flow_totals;

@@ -185,6 +185,19 @@ TEST(Summary, DoesNotBlameTheHostWithMostRanks) {
   EXPECT_THAT(with_first_host_at(250), ElementsAre(HasSubstr("The link of node0")));
 }
 
+// The rates are as in a tree on pretend hosts, some seconds after the link of node3 has become slow.
+TEST(Summary, NamesASlowLeafAndNotItsParent) {
+  DescribedFlows job{{0, 1, 2, 3}};
+  for (const auto& [leaf, parent, busy, megabits] :
+       {std::tuple{3, 2, 0.4, 450}, {2, 0, 0.1, 1800}, {1, 0, 0.005, 36'000}}) {
+    job.add(leaf, parent, busy, megabits);
+    job.add(parent, leaf, busy, megabits);
+  }
+  EXPECT_THAT(job.findings(), ElementsAre(testing::AllOf(HasSubstr("The link between"), HasSubstr("node3"))));
+  job.summary.window_ms = 1000;
+  EXPECT_THAT(job.findings(), IsEmpty()) << "the job has just begun";
+}
+
 // Links idle while all wait for rank 2, and their short bursts then differ widely.
 TEST(Summary, DoesNotNameALinkThatCostsMuchLessThanALateRank) {
   const auto with_link_busy_for = [](double busy) {
