@@ -18,6 +18,8 @@ constexpr int64_t least_window_ms = 1900;
 // A link matters only if it is busy for so much of all time, of the time in calls, and of the time that a slower link
 // or a late rank takes.
 constexpr double least_busy = 0.02, least_part_of_calls = 0.33, least_part_of_the_slowest = 0.75;
+// Of the time in calls. A link with more flows than the others may be the only one that is ever full, and yet sound.
+constexpr double least_loss_to_a_shared_link = 0.45;
 
 // The flows that leave a host's interface, enter it, or both.
 struct Suspect {
@@ -153,7 +155,9 @@ std::vector<Finding> find_slow_suspects(const std::vector<NetFlow>& flows, std::
     const double usual_sharers = static_cast<double>(all.flows) / static_cast<double>(all.receivers);
     const double sharing = std::max(sharers / static_cast<double>(own.flows) / usual_sharers, 1.0);
     const double usual = rate_of(all.without(own));
-    if (rate_of(own) * sharing >= slow_below * usual || is_only_crowded(suspect, flows, all, summary)) continue;
+    const double ratio = rate_of(own) * sharing / usual;
+    if (ratio >= slow_below || is_only_crowded(suspect, flows, all, summary)) continue;
+    if (sharing > 1 && busy * (1 - ratio) < least_loss_to_a_shared_link * summary.mean_time_in_calls()) continue;
     slow.push_back(
         {suspect, {"", "", suspect.interface, rate_of(own), usual, busy}, rate_of(own) * sharing / rate_of(all)});
   }

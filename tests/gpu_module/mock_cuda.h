@@ -129,7 +129,7 @@ CUresult give(T* out, Value value) {
 }
 
 template <class T, class Value>
-cudaError_t answer(T* out, Value value, cudaError_t status = cudaSuccess) {
+cudaError_t answer(T* out, const Value& value, cudaError_t status = cudaSuccess) {
   *out = value;
   return status;
 }
