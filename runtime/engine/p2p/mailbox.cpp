@@ -37,12 +37,14 @@ Mailbox::Handle Mailbox::open(const tutti_transfer_t& transfer, int tag) {
   Timeline* const timeline = monitor_.health.timeline();
   request.began_ns = timeline != nullptr ? timeline->begin_call(request.signature, monitor_.group) : 0;
   if (request.bytes >= least_overlapped_bytes) long_one_opened_at_ = Clock::now();
-  enter(request.bytes);
+  // Starting a short one is not timed, since that would cost an exchange of 8 B a few percent.
+  const bool is_timed = request.bytes >= CallTimer::least_long_bytes;
+  if (is_timed) enter(request.bytes);
   attempt([&] {
     protocol_.start(request);
     if (!is_listed_ && (!request.has_ended() || protocol_.has_data_under_way())) stay_in_progress();
   });
-  leave();
+  if (is_timed) leave();
   tell_waiters();
   return uint64_t{request.generation} * TransferProtocol::most_requests + request.index;
 }
@@ -86,8 +88,9 @@ void Mailbox::wait(Handle handle, tutti_message_t* info) {
   if (request.is_awaited) fail(TUTTI_ERROR_ARGUMENT, "Another thread waits for the request. Only one may.");
   if (request.bytes >= least_overlapped_bytes && long_one_opened_at_)
     overlaps_ = Clock::now() - *std::exchange(long_one_opened_at_, {}) > least_overlapped_time;
+  if (request.has_ended()) return end(request, info);
   enter(request.bytes);
-  if (!request.has_ended() && !request.is_send && request.peer >= 0 && monitor_.progress.pace.caller_may_spin)
+  if (!request.is_send && request.peer >= 0 && monitor_.progress.pace.caller_may_spin)
     attempt([&] {
       protocol_.poll_cell(request);
       if (protocol_.active_peers().size() == 1) was_visited_.store(true, std::memory_order_relaxed);
