@@ -172,21 +172,21 @@ Summary Meter::summarize(const RankReport& report, Duration window) {
     std::ranges::sort(own->second.samples, {}, &GroupSummary::Sample::key);
   });
 
+  for (const net::Traffic& traffic : traffic_between(then.traffic, now.traffic)) {
+    row.sent_bytes += traffic.sent_bytes;
+    summary.sent_bytes += traffic.sent_bytes;
+    summary.resent_bytes += traffic.resent_bytes;
+    summary.failovers += traffic.failovers;
+  }
   summary.rows.push_back(std::move(row));
-  add_traffic(summary, then, now);
+  add_flows(summary, earlier_by(std::min(window, NetFlow::longest_window)), now);
   summary.prune();
   return summary;
 }
 
-void Meter::add_traffic(Summary& summary, const Reading& then, const Reading& now) const {
-  RankRow& row = summary.rows.front();
+void Meter::add_flows(Summary& summary, const Reading& then, const Reading& now) const {
   std::set<std::pair<std::string, std::string>> receivers;
   for (const net::Traffic& traffic : traffic_between(then.traffic, now.traffic)) {
-    row.sent_bytes += traffic.sent_bytes;
-    row.received_bytes += traffic.received_bytes;
-    summary.sent_bytes += traffic.sent_bytes;
-    summary.resent_bytes += traffic.resent_bytes;
-    summary.failovers += traffic.failovers;
     if (roster_.is_local(traffic.world_rank) || traffic.timed_bytes < least_timed_bytes_of_a_flow ||
         traffic.time == Duration{} || traffic.received_bytes == 0)
       continue;

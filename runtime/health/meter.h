@@ -35,7 +35,7 @@ class Meter {
   Reading read();
   Reading earlier_by(Duration window);
   Instant keep_reading();
-  void add_traffic(Summary& summary, const Reading& then, const Reading& now) const;
+  void add_flows(Summary& summary, const Reading& then, const Reading& now) const;
 
   const Roster& roster_;
   Health& health_;

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "health/slowness.h"
@@ -106,6 +107,17 @@ bool is_only_crowded(const Suspect& suspect, const std::vector<NetFlow>& flows, 
          joint_rate_of(own) >= slow_below * joint_rate_of(others);
 }
 
+// A host's own link slows its flows to all other hosts alike.
+bool is_slow_to_only_one_of_several(const Suspect& suspect, const std::vector<NetFlow>& flows) {
+  std::map<int, FlowTotal> by_other_host;
+  for (const NetFlow& flow : flows) {
+    if (suspect.has(flow)) by_other_host[suspect.sends(flow) ? flow.to_host : flow.from_host].add(flow);
+  }
+  std::multiset<double> rates;
+  for (const auto& [host, total] : by_other_host) rates.insert(total.busy == 0 ? HUGE_VAL : rate_of(total));
+  return rates.size() > 1 && *std::next(rates.begin()) > 2 * *rates.begin();
+}
+
 // Names its hosts, and words the finding.
 void describe(SlowLink& link, const Suspect& suspect, const std::vector<NetFlow>& flows, const JobStatus& status) {
   std::set<int> other_hosts;
@@ -119,7 +131,7 @@ void describe(SlowLink& link, const Suspect& suspect, const std::vector<NetFlow>
   link.sentence = fmt::format(
       "The link {} ({}) is slow. It was busy for {} of {}. Messages crossed it at {}, and the other links at {}.",
       link.other_host.empty() ? "of " + link.host : fmt::format("between {} and {}", link.host, link.other_host),
-      link.interface, format_percent(link.busy), describe_window(status.summary),
+      link.interface, format_percent(link.busy), describe_window(status.summary, NetFlow::longest_window),
       format_bit_rate(link.bytes_per_second), format_bit_rate(link.usual_bytes_per_second));
 }
 
@@ -156,7 +168,9 @@ std::vector<Finding> find_slow_suspects(const std::vector<NetFlow>& flows, std::
     const double sharing = std::max(sharers / static_cast<double>(own.flows) / usual_sharers, 1.0);
     const double usual = rate_of(all.without(own));
     const double ratio = rate_of(own) * sharing / usual;
-    if (ratio >= slow_below || is_only_crowded(suspect, flows, all, summary)) continue;
+    if (ratio >= slow_below || is_only_crowded(suspect, flows, all, summary) ||
+        is_slow_to_only_one_of_several(suspect, flows))
+      continue;
     if (sharing > 1 && busy * (1 - ratio) < least_loss_to_a_shared_link * summary.mean_time_in_calls()) continue;
     slow.push_back(
         {suspect, {"", "", suspect.interface, rate_of(own), usual, busy}, rate_of(own) * sharing / rate_of(all)});
@@ -225,7 +239,8 @@ std::optional<std::string> describe_busy_network(const Summary& summary) {
   }
   if (most_busy < std::max(0.1, summary.mean_time_in_calls() / 2)) return {};
   return fmt::format("The network sets the pace of the calls. The busiest link was busy for {} of {}, at {}.",
-                     format_percent(most_busy), describe_window(summary), format_bit_rate(rate));
+                     format_percent(most_busy), describe_window(summary, NetFlow::longest_window),
+                     format_bit_rate(rate));
 }
 
 }  // namespace tutti

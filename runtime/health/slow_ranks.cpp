@@ -63,8 +63,9 @@ std::string format_bit_rate(double bytes_per_second) {
   return format_scaled(bytes_per_second / 125, {"kbit/s", "Mbit/s", "Gbit/s", "Tbit/s"});
 }
 std::string format_percent(double fraction) { return fmt::format("{:.0f}%", 100 * fraction); }
-std::string describe_window(const Summary& summary) {
-  return fmt::format("the past {:.{}f} s", summary.window_seconds(), summary.window_ms < 950 ? 1 : 0);
+std::string describe_window(const Summary& summary, Duration at_most) {
+  const double seconds = std::min(summary.window_seconds(), to_seconds(at_most));
+  return fmt::format("the past {:.{}f} s", seconds, seconds < 0.95 ? 1 : 0);
 }
 
 std::vector<LateRanks> find_late_ranks(const JobStatus& status) {

@@ -42,6 +42,6 @@ std::string format_seconds(double seconds);
 std::string format_bit_rate(double bytes_per_second);
 std::string format_percent(double fraction);
 // "the past 10 s".
-std::string describe_window(const Summary& summary);
+std::string describe_window(const Summary& summary, Duration at_most = Duration::max());
 
 }  // namespace tutti

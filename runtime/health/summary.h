@@ -44,12 +44,10 @@ struct RankRow {
   uint32_t in_calls = 0;  // A share.
   uint64_t calls = 0;
   uint64_t sent_bytes = 0;  // Through the network.
-  uint64_t received_bytes = 0;
   std::string activity;
 
   static auto fields(auto& self) {
-    return std::tie(self.rank, self.pid, self.in_calls, self.calls, self.sent_bytes, self.received_bytes,
-                    self.activity);
+    return std::tie(self.rank, self.pid, self.in_calls, self.calls, self.sent_bytes, self.activity);
   }
 };
 
@@ -110,6 +108,9 @@ struct GroupSummary {
 
 // Long messages from one rank to another, over one interface.
 struct NetFlow {
+  // Less than the summary's, since a rate shows a fault only once that has lasted for most of the window.
+  static constexpr Duration longest_window = 5s;
+
   int from = 0;
   int to = 0;
   int from_host = 0;

@@ -32,7 +32,7 @@ case_slow_link_in_every_view() {
   for host in 0 1 3; do set_rate $host 1gbit; done
   set_rate 2 50mbit
   start_paced ring 1000000 1
-  await_status '^The link of node2 \(eth0\) is slow\. It was busy for [0-9]+% of the past ([3-9]|10) s\. Messages crossed it at [3-9][0-9] Mbit/s'
+  await_status '^The link of node2 \(eth0\) is slow\. It was busy for [0-9]+% of the past [3-5] s\. Messages crossed it at [3-9][0-9] Mbit/s'
   expect 1 '^The link'
 
   await_status '^tutti_slow_link_rate_ratio\{.*host="node2",interface="eth0"\} 0\.' --prometheus

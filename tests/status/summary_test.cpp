@@ -35,7 +35,7 @@ struct DescribedJob {
     Summary summary{.window_ms = static_cast<int64_t>(calls * (slowest + call_ms)), .answered = 1, .in_calls = all};
     const bool is_stalled = absent_rank >= 0 && rank != absent_rank;
     summary.states[is_stalled ? "waiting in all_reduce" : "running"] = RankSet::of(rank);
-    summary.rows = {{rank, 1000 + rank, all, 200, 1 << 30, 1 << 30, std::string(100, 'x')}};
+    summary.rows = {{rank, 1000 + rank, all, 200, 1 << 30, std::string(100, 'x')}};
     ++summary.ranks_by_time_in_calls[all * Summary::share_buckets / Share::whole];
     const auto add_group = [&](uint64_t id, const std::string& name, int members, uint32_t time, bool waits_here) {
       GroupSummary& group = summary.groups[id] = {name, static_cast<uint32_t>(members), 1, "", 1, 100, 0, time, all};
