@@ -13,7 +13,8 @@ set_rate() {
 # start_paced ALGORITHM ARGUMENT...: one rank of paced_rank on each host. An empty algorithm is Tutti's choice.
 start_paced() {
   local rank
-  export STOP_FILE=$work/stop TUTTI_SECRET=sesame WORLD_SIZE=4 MASTER_ADDR=node0 MASTER_PORT=29500
+  export STOP_FILE=$work/stop PAUSE_FILE=$work/pause
+  export TUTTI_SECRET=sesame WORLD_SIZE=4 MASTER_ADDR=node0 MASTER_PORT=29500
   : >"$log"
   ranks=()
   for rank in 0 1 2 3; do

@@ -1,5 +1,6 @@
 // A job whose steps take a known time: `paced_rank BYTES STEP_MS [LATE_RANK LATE_MS] [PATTERN]`. It sleeps in place of
-// computing, so that ranks can outnumber cores, and runs until $STOP_FILE exists.
+// computing, so that ranks can outnumber cores, and runs until $STOP_FILE exists. The late rank is on time
+// while $PAUSE_FILE exists.
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -16,7 +17,6 @@ int main(int count, char** arguments) try {
   const tutti::Group world = tutti::world();
   const int rank = world.rank(), size = world.size();
   const bool is_late = count > 4 && std::stoi(words[3]) == rank;
-  const std::chrono::duration<double, std::milli> step(std::stod(words.at(is_late ? 4 : 2)));
   const std::string pattern = count % 2 == 0 ? words.back() : "dp";
 
   std::vector<int> members(static_cast<size_t>(size));
@@ -31,7 +31,8 @@ int main(int count, char** arguments) try {
   std::printf("rank %d runs\n", rank);
   std::fflush(stdout);
   for (int steps = 0, stops = 0; stops == 0; ++steps) {
-    std::this_thread::sleep_for(step);
+    const bool is_late_now = is_late && !std::filesystem::exists(std::getenv("PAUSE_FILE"));
+    std::this_thread::sleep_for(std::chrono::duration<double, std::milli>(std::stod(words.at(is_late_now ? 4 : 2))));
     if (pattern == "grid") pair.all_reduce(values, TUTTI_SUM);
     if (pattern == "halo") {
       tutti::Request receive = group.irecv(others, (rank + size - 1) % size, 0);
