@@ -5,7 +5,7 @@
 cmake_host_system_information(RESULT machine QUERY TOTAL_PHYSICAL_MEMORY NUMBER_OF_LOGICAL_CORES)
 list(JOIN machine " / " memory_per_core)
 math(EXPR mib_per_core "${memory_per_core}")
-if(mib_per_core GREATER 3000)
+if(mib_per_core GREATER 6000)
   add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=1048576>)
 endif()
 

@@ -11,6 +11,11 @@
 #include <tutti/tutti.hpp>
 #include <vector>
 
+static bool has_file(const char* variable) {
+  const char* path = std::getenv(variable);
+  return path != nullptr && std::filesystem::exists(path);
+}
+
 int main(int count, char** arguments) try {
   const std::vector<std::string> words(arguments, arguments + count);
   const tutti::Session session;
@@ -31,7 +36,7 @@ int main(int count, char** arguments) try {
   std::printf("rank %d runs\n", rank);
   std::fflush(stdout);
   for (int steps = 0, stops = 0; stops == 0; ++steps) {
-    const bool is_late_now = is_late && !std::filesystem::exists(std::getenv("PAUSE_FILE"));
+    const bool is_late_now = is_late && !has_file("PAUSE_FILE");
     std::this_thread::sleep_for(std::chrono::duration<double, std::milli>(std::stod(words.at(is_late_now ? 4 : 2))));
     if (pattern == "grid") pair.all_reduce(values, TUTTI_SUM);
     if (pattern == "halo") {
@@ -42,7 +47,7 @@ int main(int count, char** arguments) try {
       group.all_reduce(values, TUTTI_SUM);
     }
     if (steps % 32 != 31) continue;
-    stops = std::filesystem::exists(std::getenv("STOP_FILE")) ? 1 : 0;
+    stops = has_file("STOP_FILE") ? 1 : 0;
     world.all_reduce(std::span(&stops, 1), TUTTI_SUM);
   }
   return 0;
