@@ -8,6 +8,8 @@ namespace {
 // Silence only ever leads to words, never to a failure, so this can be short.
 constexpr Duration time_to_acknowledge = 400ms;
 constexpr Duration check_interval = 20ms;
+// More than a rank keeps, so only a garbled request is cut.
+constexpr int64_t longest_window_ms = 60'000;
 // Reports and counters go in parts of about this size, far below the limit of a message.
 constexpr size_t part_bytes = 1 << 20;
 
@@ -48,7 +50,7 @@ void Census::open(uint64_t id, Round round, int span) {
   const int own = roster_.own_rank, host = round.request.counters_of_host;
   RankReport report = health_.report(round.request.reports.value_or(ReportRequest{}));
   if (const int64_t window_ms = round.request.summary_window_ms; window_ms != 0)
-    round.status.summary = meter_.summarize(report, window_ms * 1ms);
+    round.status.summary = meter_.summarize(report, std::clamp<int64_t>(window_ms, 1, longest_window_ms) * 1ms);
   if (host == CensusRequest::all_hosts || host == roster_.of(own).host) round.status.counters[own] = meter_.counters();
   if (round.request.reports) round.reports.emplace(own, std::move(report));
   const auto [entry, is_new] = rounds_.emplace(id, std::move(round));
