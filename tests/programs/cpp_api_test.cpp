@@ -154,24 +154,28 @@ TEST(CppApi, PreMulSumAtReadsItsScalarForEachCall) {
 TEST(CppApi, NotifyTellsHowTheQueuedCallsEnded) {
   on_every_rank([](const tutti::Group& world, int rank) {
     const tutti::Stream stream;
+    // Copies of an Error share their text through a count that ThreadSanitizer cannot see.
+    using Outcome = std::pair<tutti_result_t, std::string>;
     const auto outcome = [&] {
-      std::promise<std::optional<tutti::Error>> promise;
+      std::promise<Outcome> promise;
       auto future = promise.get_future();
-      stream.notify([told = std::move(promise)](const auto& failure) mutable { told.set_value(failure); });
+      stream.notify([told = std::move(promise)](const auto& failure) mutable {
+        told.set_value(failure ? Outcome(failure->code(), failure->what()) : Outcome(TUTTI_SUCCESS, ""));
+      });
       return future.get();
     };
     const tutti::SubGroup all("all", {0, 1, 2});
     Ints ones(2, 1);
     world.all_reduce(ones, TUTTI_SUM, stream);
-    EXPECT_FALSE(outcome().has_value());
+    EXPECT_EQ(outcome(), Outcome(TUTTI_SUCCESS, ""));
     EXPECT_EQ(ones, Ints(2, rank_count));
 
     if (rank == 0) {
       all.barrier(stream);
       all.abort("enough");
-      const tutti::Error failure = outcome().value_or(tutti::Error(TUTTI_SUCCESS, ""));
-      EXPECT_EQ(failure.code(), TUTTI_ERROR_ABORTED);
-      EXPECT_NE(std::string(failure.what()).find("enough"), std::string::npos) << failure.what();
+      const auto [code, sentence] = outcome();
+      EXPECT_EQ(code, TUTTI_ERROR_ABORTED);
+      EXPECT_NE(sentence.find("enough"), std::string::npos) << sentence;
     }
     world.barrier();
   });
