@@ -259,7 +259,7 @@ std::optional<Options> parse_options(const launcher::Arguments& arguments) {
   options.on_stream = given.has("stream");
   if (given.has("compress")) {
     options.wire =
-        TUTTI_WIRE_BFLOAT16 + static_cast<int>(choose("wire format", given.text("compress"), {"bfloat16", "int8"}));
+        static_cast<int>(choose("wire format", given.text("compress"), {wire_names.begin(), wire_names.end()}));
   }
   options.open_receives = *number_from(given, "open-receives", 0);
   // The largest tag that every MPI has.

@@ -9,10 +9,6 @@
 
 namespace tutti {
 
-constexpr bool is_compressible(tutti_type_t type) {
-  return type == TUTTI_FLOAT32 || type == TUTTI_FLOAT16 || type == TUTTI_BFLOAT16;
-}
-
 struct Reduction {
   tutti_op_t op = TUTTI_SUM;  // A built-in one, or one of support/types.h.
 

@@ -16,9 +16,8 @@ namespace tutti {
 
 // Those of a rank's larger buffer. Where counts are private, the signature knows only one block.
 inline uint64_t bytes_of(const Signature& call, int ranks) {
-  const uint16_t flags = call_traits[static_cast<size_t>(call.kind)].flags;
-  const bool has_even_blocks = (flags & (CallTraits::takes_all | CallTraits::gives_all)) != 0 &&
-                               (flags & (CallTraits::shared_counts | CallTraits::private_counts)) == 0;
+  const bool has_even_blocks = has(call.kind, CallTraits::takes_all | CallTraits::gives_all) &&
+                               !has(call.kind, CallTraits::shared_counts | CallTraits::private_counts);
   return call.count * type_bytes(call.plain_type()) * (has_even_blocks ? static_cast<uint64_t>(ranks) : 1);
 }
 

@@ -1,6 +1,7 @@
 #include "health/meter.h"
 
 #include <bit>
+#include <cmath>
 
 #include "health/diagnosis.h"
 
@@ -25,6 +26,12 @@ std::vector<net::Traffic> traffic_between(const std::vector<net::Traffic>& then,
     }
   }
   return now;
+}
+
+// In bytes a second, of all rails of the connection together. Nothing where too little was timed.
+std::optional<double> rate_while_busy(const net::Traffic& traffic) {
+  if (traffic.timed_bytes < least_timed_bytes_of_a_flow || traffic.time == Duration{}) return {};
+  return static_cast<double>(traffic.timed_bytes) / to_seconds(traffic.time);
 }
 
 void add_waits(GroupSummary& summary, const GroupReport& group, const RankReport& report) {
@@ -145,7 +152,7 @@ Summary Meter::summarize(const RankReport& report, Duration window) {
   const Reading then = earlier_by(window), now = read();
   window = now.time - then.time;
   const CallCounters::Total calls = now.calls - then.calls;
-  RankRow row{report.rank, report.pid, Share::of(calls.time, window), calls.calls};
+  RankRow row{report.rank, Share::of(calls.time, window), calls.calls};
   row.activity = describe_activity(report, true);
 
   Summary summary{.window_ms = window / 1ms, .answered = 1, .in_calls = row.in_calls, .calls = row.calls};
@@ -172,33 +179,38 @@ Summary Meter::summarize(const RankReport& report, Duration window) {
     std::ranges::sort(own->second.samples, {}, &GroupSummary::Sample::key);
   });
 
-  for (const net::Traffic& traffic : traffic_between(then.traffic, now.traffic)) {
+  const std::vector<net::Traffic> all_traffic = traffic_between(then.traffic, now.traffic);
+  for (const net::Traffic& traffic : all_traffic) {
     row.sent_bytes += traffic.sent_bytes;
     summary.sent_bytes += traffic.sent_bytes;
     summary.resent_bytes += traffic.resent_bytes;
     summary.failovers += traffic.failovers;
   }
   summary.rows.push_back(std::move(row));
-  add_flows(summary, earlier_by(std::min(window, NetFlow::longest_window)), now);
+  const Reading lately = earlier_by(std::min(window, NetFlow::longest_window));
+  add_flows(summary, all_traffic, traffic_between(lately.traffic, now.traffic), now.time - lately.time);
   summary.prune();
   return summary;
 }
 
-void Meter::add_flows(Summary& summary, const Reading& then, const Reading& now) const {
+// A link that begins to idle, as when a rank has become late, is left with bursts and seems faster than it is. So a
+// flow's rate rises only over the whole window, which is as soon as the late rank shows.
+void Meter::add_flows(Summary& summary, std::span<const net::Traffic> in_window, std::span<const net::Traffic> lately,
+                      Duration late_time) const {
   std::set<std::pair<std::string, std::string>> receivers;
-  for (const net::Traffic& traffic : traffic_between(then.traffic, now.traffic)) {
-    if (roster_.is_local(traffic.world_rank) || traffic.timed_bytes < least_timed_bytes_of_a_flow ||
-        traffic.time == Duration{} || traffic.received_bytes == 0)
-      continue;
+  for (size_t index = 0; index < lately.size(); ++index) {
+    const net::Traffic& traffic = lately[index];
+    const std::optional<double> usual_rate = rate_while_busy(in_window[index]);
+    if (roster_.is_local(traffic.world_rank) || !usual_rate || traffic.received_bytes == 0) continue;
     // The rails of a connection are busy together, each with the share that it can carry.
     const auto all = static_cast<double>(std::max(traffic.bytes_of_all_rails, traffic.received_bytes));
-    const auto busy =
-        std::chrono::duration_cast<Duration>(traffic.time * (all / static_cast<double>(traffic.timed_bytes)));
-    const auto rate = static_cast<uint64_t>(static_cast<double>(traffic.received_bytes) / to_seconds(busy));
+    const std::chrono::duration<double> seconds(all / std::min(*usual_rate, rate_while_busy(traffic).value_or(HUGE_VAL)));
+    const auto busy = std::chrono::duration_cast<Duration>(seconds);
+    const auto rate = static_cast<uint64_t>(static_cast<double>(traffic.received_bytes) / seconds.count());
     const NetFlow& flow = summary.flows.emplace_back(
         NetFlow{traffic.world_rank, roster_.own_rank, roster_.of(traffic.world_rank).host,
                 roster_.of(roster_.own_rank).host, traffic.interface,
-                traffic.received_bytes < traffic.bytes_of_all_rails, Share::of(busy, now.time - then.time), rate});
+                traffic.received_bytes < traffic.bytes_of_all_rails, Share::of(busy, late_time), rate});
     FlowTotal& total = summary.flow_totals[flow.kind()];
     total.add(flow);
     total.receivers += receivers.emplace(flow.kind(), flow.interface).second ? 1 : 0;

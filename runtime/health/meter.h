@@ -35,7 +35,9 @@ class Meter {
   Reading read();
   Reading earlier_by(Duration window);
   Instant keep_reading();
-  void add_flows(Summary& summary, const Reading& then, const Reading& now) const;
+  // Both lists have the same flows, in the same order.
+  void add_flows(Summary& summary, std::span<const net::Traffic> in_window, std::span<const net::Traffic> lately,
+                 Duration late_time) const;
 
   const Roster& roster_;
   Health& health_;

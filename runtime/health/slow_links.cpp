@@ -13,7 +13,7 @@ namespace tutti {
 namespace {
 
 constexpr size_t most_links_named = 4;
-constexpr double slow_below = 0.45;
+constexpr double slow_below = 0.38;
 // New connections are still finding their pace.
 constexpr int64_t least_window_ms = 1900;
 // A link matters only if it is busy for so much of all time, of the time in calls, and of the time that a slower link
@@ -107,7 +107,7 @@ bool is_only_crowded(const Suspect& suspect, const std::vector<NetFlow>& flows, 
          joint_rate_of(own) >= slow_below * joint_rate_of(others);
 }
 
-// A host's own link slows its flows to all other hosts alike.
+// A host's own link slows its flows to all other hosts. Of two that take turns on it, the first looks twice as fast.
 bool is_slow_to_only_one_of_several(const Suspect& suspect, const std::vector<NetFlow>& flows) {
   std::map<int, FlowTotal> by_other_host;
   for (const NetFlow& flow : flows) {
@@ -115,7 +115,7 @@ bool is_slow_to_only_one_of_several(const Suspect& suspect, const std::vector<Ne
   }
   std::multiset<double> rates;
   for (const auto& [host, total] : by_other_host) rates.insert(total.busy == 0 ? HUGE_VAL : rate_of(total));
-  return rates.size() > 1 && *std::next(rates.begin()) > 2 * *rates.begin();
+  return rates.size() > 1 && *std::next(rates.begin()) > 3 * *rates.begin();
 }
 
 // Names its hosts, and words the finding.

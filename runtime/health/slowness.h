@@ -19,7 +19,7 @@ struct LateRanks {
 // The worst first. Each rank is named once.
 std::vector<LateRanks> find_late_ranks(const JobStatus& status);
 
-// A link that is busy for much of the calls' time, at under half the rate of the job's other links.
+// A link that is busy for much of the calls' time, at about a third or less of the rate of the job's other links.
 struct SlowLink {
   std::string host;
   std::string other_host;  // Empty where the link is slow to several others, so that the fault is this host's.

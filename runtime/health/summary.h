@@ -40,14 +40,13 @@ struct RankSet {
 
 struct RankRow {
   int rank = 0;
-  int pid = 0;
   uint32_t in_calls = 0;  // A share.
   uint64_t calls = 0;
   uint64_t sent_bytes = 0;  // Through the network.
   std::string activity;
 
   static auto fields(auto& self) {
-    return std::tie(self.rank, self.pid, self.in_calls, self.calls, self.sent_bytes, self.activity);
+    return std::tie(self.rank, self.in_calls, self.calls, self.sent_bytes, self.activity);
   }
 };
 

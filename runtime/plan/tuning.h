@@ -52,7 +52,8 @@ struct TuningTable {
 
   // Query::forced comes first. So does compression, which the table has not measured.
   Choice choose(Query query, const Shape& shape, const Machine& machine) const {
-    if (!query.forced && !choose_compression(query, shape, machine)) query.forced = find(query, shape);
+    const std::optional<Algorithm> tuned = query.forced ? std::nullopt : find(query, shape);
+    if (tuned && !choose_compression(query, shape, machine)) query.forced = tuned;
     return plan::choose(query, shape, machine);
   }
 };

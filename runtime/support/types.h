@@ -87,6 +87,9 @@ inline constexpr std::array<const char*, limb_sum> op_names{"sum",
 constexpr tutti_type_t unlabeled(tutti_type_t type) { return type & ~TUTTI_LABELED(0, 15); }
 constexpr bool is_type(tutti_type_t type) { return type >= 0 && unlabeled(type) < TUTTI_TYPE_COUNT; }
 constexpr bool is_integer(tutti_type_t type) { return unlabeled(type) <= TUTTI_UINT64; }
+constexpr bool is_compressible(tutti_type_t type) {
+  return type == TUTTI_FLOAT32 || type == TUTTI_FLOAT16 || type == TUTTI_BFLOAT16;
+}
 constexpr size_t type_bytes(tutti_type_t type) { return type_table[static_cast<size_t>(unlabeled(type))].bytes; }
 constexpr const char* type_name(tutti_type_t type) {
   return is_type(type) ? type_table[static_cast<size_t>(unlabeled(type))].name : "an unknown type";

@@ -17,7 +17,7 @@
 namespace tutti {
 
 // Changes whenever two builds could no longer run one job.
-inline constexpr uint32_t protocol_version = 5;
+inline constexpr uint32_t protocol_version = 6;
 
 template <typename T>
 concept Plain = std::has_unique_object_representations_v<T> && !std::is_pointer_v<T> && !std::is_array_v<T> &&

@@ -5,6 +5,7 @@
 
 #include "api/admission.h"
 #include "health/slowness.h"
+#include "link/net/slice_header.h"
 #include "link/net/traffic.h"
 #include "runtime/job.h"
 #include "status/jobs.h"
@@ -106,6 +107,36 @@ TEST(PeerTraffic, NeverGoesDownWithAPluginsEstimate) {
   EXPECT_EQ(resent_after(1, 9000), 9000);
   EXPECT_EQ(resent_after(1, 1500), 9000);
   EXPECT_EQ(resent_after(2, 1500), 10'500);
+}
+
+// The sender's clock is ahead by any amount, and a free way takes 50 us.
+TEST(QueueWatch, CountsOnlyTimeInWhichAMessageWasDueAndTheReceiverWaited) {
+  for (const Duration ahead : {Duration(0), Duration(16'777ms), Duration(-1234s)}) {
+    net::QueueWatch watch;
+    const Instant start = Instant(5000s);
+    const auto queued_ms = [&](Duration sent, Duration waits_from, Duration arrives, bool sleeps = true) {
+      watch.note_dry(start + waits_from);
+      if (sleeps) watch.note_sleep();
+      return 1000 * to_seconds(watch.time_queued(net::QueueWatch::stamp_at(start + sent + ahead), start + arrives + 50us));
+    };
+    EXPECT_EQ(queued_ms(1ms, 0ms, 1ms), 0);
+    EXPECT_NEAR(queued_ms(3ms, 2ms, 7ms), 4, 0.1);
+    EXPECT_NEAR(queued_ms(3ms, 9ms, 11ms), 2, 0.1) << "the receiver came late";
+    EXPECT_NEAR(queued_ms(20ms, 12ms, 20ms), 0, 0.1) << "the sender came late";
+    EXPECT_EQ(queued_ms(22ms, 21ms, 40ms, false), 0) << "the receiver looked once, and left";
+    EXPECT_EQ(queued_ms(50ms, 9050ms, 9050ms), 0);
+    EXPECT_EQ(queued_ms(9100ms, 9060ms, 9100ms), 0) << "a receiver that stalled has not moved the least delay";
+    EXPECT_NEAR(queued_ms(9102ms, 9101ms, 9105ms), 3, 0.1);
+  }
+}
+
+TEST(SliceHeader, GivesBackAnyCountWithOrWithoutItsStamp) {
+  for (const uint64_t count : {0UL, 1UL, (1UL << 39) - 1, 1UL << 39, (1UL << 63) - 1}) {
+    net::SliceHeader header{.signature = {.count = count}};
+    header.stamp(0xffffff);
+    EXPECT_EQ(header.take_stamp(), count >> 39 == 0 ? std::optional(0xffffffU) : std::nullopt);
+    EXPECT_EQ(header.signature.count, count);
+  }
 }
 
 // What a thread loses to others lands in calls or between them alike, so only the bounds are sure.

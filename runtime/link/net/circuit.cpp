@@ -98,6 +98,7 @@ bool Circuit::disconnect(bool drain) {
 
 // The payload's check covers the header too, since the header's own is short.
 bool Circuit::post(SliceHeader header, const Payload& payload, Number number, tutti_net_request_t*& request) {
+  if (payload.bytes >= least_timed_bytes) header.stamp(QueueWatch::stamp_at(Clock::now()));
   if (care_ >= Care::own_checksums) {
     const uint64_t of_header = checksum_of_header(header, number, payload.bytes);
     header.header_check = static_cast<uint16_t>(of_header);
@@ -127,6 +128,7 @@ void Circuit::prepare_to_sleep(WakeSources& sources) {
     sources.polling = true;
   } else if (succeeded(api_.arm(connection_, &event.fd, &event.events))) {
     sources.descriptors.push_back(event);
+    queue_watch_.note_sleep();
   } else {
     sources.ready = true;
   }
@@ -222,6 +224,7 @@ bool Circuit::peek(Arrival& arrival) {
     const Kind kind = arrival.header.kind;
     arrival.number = kind == Kind::acknowledgement ? 0 : consumed_ + 1;
     if (!is_head_checked_) check_head(arrival);
+    if (arrival.message.bytes >= least_timed_bytes) arrival.header.take_stamp();
     if (kind == Kind::acknowledgement) {
       note_acknowledged(arrival.header.channel);
       release_head();
@@ -234,6 +237,7 @@ bool Circuit::peek(Arrival& arrival) {
     }
   }
   landing_watch_.note_dry();
+  if (queue_watch_.expects_stamps() && landings_.empty()) queue_watch_.note_dry(Clock::now());
   return false;
 }
 
@@ -264,13 +268,17 @@ void Circuit::count_head(const Arrival& arrival) {
   if (std::exchange(arriving_call_, call) != call) bytes_of_arriving_call_ = 0;
   is_head_worth_timing_ = bytes >= least_timed_bytes && bytes_of_arriving_call_ >= burst_bytes;
   bytes_of_arriving_call_ += bytes;
-  if (is_head_worth_timing_ && plugin_.is_encrypted()) count_time(bytes, landing_time_of_shown(connection_));
+  const std::optional<uint32_t> stamp = bytes >= least_timed_bytes ? SliceHeader(arrival.header).take_stamp() : std::nullopt;
+  if (!stamp) queue_watch_.note_unstamped();
+  heads_time_queued_ = stamp ? queue_watch_.time_queued(*stamp, Clock::now()) : Duration{};
+  if (is_head_worth_timing_ && plugin_.is_encrypted())
+    count_time(bytes, heads_time_queued_, landing_time_of_shown(connection_));
 }
 
-void Circuit::count_time(size_t bytes, std::optional<Duration> time) {
-  if (!time) return;
+void Circuit::count_time(size_t bytes, Duration queued, std::optional<Duration> landing) {
+  if (!landing) return;
   traffic_.timed_bytes += bytes;
-  traffic_.time += *time;
+  traffic_.time += queued + *landing;
 }
 
 void Circuit::check_payload(const void* data, size_t bytes, uint32_t expected) {
@@ -300,6 +308,7 @@ bool Circuit::start_landing(Landing& landing, const Arrival& arrival) {
   if (landing.to == nullptr && !bin_) bin_ = slice_buffers_.borrow();
   void* to = landing.to != nullptr ? landing.to : bin_.get();
   landing.is_timed = landing_watch_.take_dryness() && is_head_worth_timing_ && arrival.message.data == nullptr;
+  landing.time_queued = heads_time_queued_;
   if (landing.is_timed && arrived_ == consumed_) landing_watch_.begin();
   if (!succeeded(api_.irecv(connection_, to, landing.memory, &landing.request))) return false;
   landing.bytes = arrival.message.bytes;
@@ -334,7 +343,7 @@ void Circuit::reap_landings() {
       if (landing.is_timed) landing_watch_.look();
       break;
     }
-    if (std::exchange(landing.is_timed, false)) count_time(landing.bytes, landing_watch_.end());
+    if (std::exchange(landing.is_timed, false)) count_time(landing.bytes, landing.time_queued, landing_watch_.end());
     if (landing.to != nullptr && landing.expected_check)
       check_payload(landing.to, landing.bytes, *landing.expected_check);
     if (!landing.to_flush.empty() && !landing.is_flushing) {

@@ -139,6 +139,7 @@ class Circuit {
     std::optional<uint32_t> expected_check;
     bool is_flushing = false;
     bool is_timed = false;
+    Duration time_queued{};
   };
 
   bool succeeded(tutti_net_status_t status);
@@ -153,7 +154,7 @@ class Circuit {
 
   void check_head(const Arrival& arrival);
   void count_head(const Arrival& arrival);
-  void count_time(size_t bytes, std::optional<Duration> time);
+  void count_time(size_t bytes, Duration queued, std::optional<Duration> landing);
   void check_payload(const void* data, size_t bytes, uint32_t expected);
   bool start_landing(Landing& landing, const Arrival& arrival);
   bool take_repeat(const Arrival& arrival);
@@ -171,10 +172,12 @@ class Circuit {
   bool is_up_ = false;
   bool is_disconnecting_ = false;
   ConnectionTraffic traffic_;
+  QueueWatch queue_watch_;
   LandingWatch landing_watch_;
   std::pair<ChannelId, uint64_t> arriving_call_;
   size_t bytes_of_arriving_call_ = 0;
   bool is_head_worth_timing_ = false;
+  Duration heads_time_queued_{};
 
   boost::circular_buffer<Sent> sent_;
   Number forgotten_ = 0;

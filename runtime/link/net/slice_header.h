@@ -4,6 +4,7 @@
 #include <tutti/net.h>
 
 #include "link/link.h"
+#include "link/net/queue_watch.h"
 
 namespace tutti::net {
 
@@ -22,6 +23,21 @@ struct SliceHeader {
   uint16_t wants_acknowledgement : 1;
   uint16_t header_check;  // Of the fields above, the message's number and its length.
   uint32_t payload_check;
+
+  // The time of sending travels in the upper bits of the count, below a flag that no count of elements reaches.
+  void stamp(uint32_t time) {
+    if (signature.count >> stamp_shift == 0) signature.count |= stamp_flag | uint64_t{time} << stamp_shift;
+  }
+  std::optional<uint32_t> take_stamp() {
+    if ((signature.count & stamp_flag) == 0) return {};
+    const auto time = static_cast<uint32_t>((signature.count ^ stamp_flag) >> stamp_shift);
+    signature.count %= uint64_t{1} << stamp_shift;
+    return time;
+  }
+
+ private:
+  static constexpr uint64_t stamp_flag = uint64_t{1} << 63;
+  static constexpr int stamp_shift = 63 - QueueWatch::stamp_bits;
 };
 static_assert(sizeof(SliceHeader) == TUTTI_NET_HEADER_BYTES);
 
