@@ -193,24 +193,23 @@ Summary Meter::summarize(const RankReport& report, Duration window) {
   return summary;
 }
 
-// A link that begins to idle, as when a rank has become late, is left with bursts and seems faster than it is. So a
-// flow's rate rises only over the whole window, which is as soon as the late rank shows.
 void Meter::add_flows(Summary& summary, std::span<const net::Traffic> in_window, std::span<const net::Traffic> lately,
                       Duration late_time) const {
   std::set<std::pair<std::string, std::string>> receivers;
   for (size_t index = 0; index < lately.size(); ++index) {
     const net::Traffic& traffic = lately[index];
-    const std::optional<double> usual_rate = rate_while_busy(in_window[index]);
-    if (roster_.is_local(traffic.world_rank) || !usual_rate || traffic.received_bytes == 0) continue;
+    const std::optional<double> rate = rate_while_busy(traffic);
+    if (roster_.is_local(traffic.world_rank) || !rate || traffic.received_bytes == 0) continue;
     // The rails of a connection are busy together, each with the share that it can carry.
     const auto all = static_cast<double>(std::max(traffic.bytes_of_all_rails, traffic.received_bytes));
-    const std::chrono::duration<double> seconds(all / std::min(*usual_rate, rate_while_busy(traffic).value_or(HUGE_VAL)));
-    const auto busy = std::chrono::duration_cast<Duration>(seconds);
-    const auto rate = static_cast<uint64_t>(static_cast<double>(traffic.received_bytes) / seconds.count());
-    const NetFlow& flow = summary.flows.emplace_back(
-        NetFlow{traffic.world_rank, roster_.own_rank, roster_.of(traffic.world_rank).host,
-                roster_.of(roster_.own_rank).host, traffic.interface,
-                traffic.received_bytes < traffic.bytes_of_all_rails, Share::of(busy, late_time), rate});
+    const auto busy_at = [&](double bytes_per_second) {
+      return Share::of(Duration(std::llround(1e9 * all / bytes_per_second)), late_time);
+    };
+    const NetFlow& flow = summary.flows.emplace_back(NetFlow{
+        traffic.world_rank, roster_.own_rank, roster_.of(traffic.world_rank).host, roster_.of(roster_.own_rank).host,
+        traffic.interface, traffic.received_bytes < traffic.bytes_of_all_rails, busy_at(*rate),
+        static_cast<uint64_t>(*rate * static_cast<double>(traffic.received_bytes) / all),
+        busy_at(rate_while_busy(in_window[index]).value_or(*rate))});
     FlowTotal& total = summary.flow_totals[flow.kind()];
     total.add(flow);
     total.receivers += receivers.emplace(flow.kind(), flow.interface).second ? 1 : 0;

@@ -166,7 +166,9 @@ std::vector<Finding> find_slow_suspects(const std::vector<NetFlow>& flows, std::
     for (const NetFlow& flow : flows) sharers += suspect.has(flow) ? sharers_of(flow, flows) : 0;
     const double usual_sharers = static_cast<double>(all.flows) / static_cast<double>(all.receivers);
     const double sharing = std::max(sharers / static_cast<double>(own.flows) / usual_sharers, 1.0);
-    const double usual = rate_of(all.without(own));
+    const FlowTotal others = all.without(own);
+    const double usual =
+        static_cast<double>(others.bytes_per_second) / Share::fraction(static_cast<double>(others.busy_to_compare));
     const double ratio = rate_of(own) * sharing / usual;
     if (ratio >= slow_below || is_only_crowded(suspect, flows, all, summary) ||
         is_slow_to_only_one_of_several(suspect, flows))

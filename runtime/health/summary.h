@@ -4,6 +4,7 @@
 // Only a group that has members both inside and outside a summary must be kept in it whatever it looks like.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <string>
 #include <vector>
@@ -118,10 +119,13 @@ struct NetFlow {
   bool is_one_of_several_rails = false;
   uint32_t busy = 0;              // A share.
   uint64_t bytes_per_second = 0;  // While it was busy.
+  // What `busy` would be at its rate over the summary's whole window. A link that begins to idle, as when a rank has
+  // become late, is left with bursts and seems faster than it is. So others are compared with the longer of the two.
+  uint32_t busy_at_earlier_rate = 0;
 
   static auto fields(auto& self) {
     return std::tie(self.from, self.to, self.from_host, self.to_host, self.interface, self.is_one_of_several_rails,
-                    self.busy, self.bytes_per_second);
+                    self.busy, self.bytes_per_second, self.busy_at_earlier_rate);
   }
   // Flows of one kind should be equally fast. A host's rails may differ by design, but then on all hosts alike.
   std::string kind() const { return is_one_of_several_rails ? interface : ""; }
@@ -132,18 +136,22 @@ struct FlowTotal {
   uint64_t receivers = 0;         // Pairs of a rank and an interface.
   uint64_t busy = 0;              // A sum of shares.
   uint64_t bytes_per_second = 0;  // Over all of the time.
+  uint64_t busy_to_compare = 0;
 
   void add(const NetFlow& flow) {
     ++flows;
     busy += flow.busy;
+    busy_to_compare += std::max(flow.busy, flow.busy_at_earlier_rate);
     bytes_per_second += static_cast<uint64_t>(static_cast<double>(flow.bytes_per_second) * Share::fraction(flow.busy));
   }
   FlowTotal with(const FlowTotal& more) const {
-    return {flows + more.flows, receivers + more.receivers, busy + more.busy, bytes_per_second + more.bytes_per_second};
+    return {flows + more.flows, receivers + more.receivers, busy + more.busy, bytes_per_second + more.bytes_per_second,
+            busy_to_compare + more.busy_to_compare};
   }
   // Its receivers may have other flows, so they stay.
   FlowTotal without(const FlowTotal& part) const {
-    return {flows - part.flows, receivers, busy - part.busy, bytes_per_second - part.bytes_per_second};
+    return {flows - part.flows, receivers, busy - part.busy, bytes_per_second - part.bytes_per_second,
+            busy_to_compare - part.busy_to_compare};
   }
 };
 

@@ -117,24 +117,27 @@ TEST(QueueWatch, CountsOnlyTimeInWhichAMessageWasDueAndTheReceiverWaited) {
     const auto queued_ms = [&](Duration sent, Duration waits_from, Duration arrives, bool sleeps = true) {
       watch.note_dry(start + waits_from);
       if (sleeps) watch.note_sleep();
-      return 1000 * to_seconds(watch.time_queued(net::QueueWatch::stamp_at(start + sent + ahead), start + arrives + 50us));
+      return 1000 *
+             to_seconds(watch.time_queued(net::QueueWatch::send_time_at(start + sent + ahead), start + arrives + 50us));
     };
     EXPECT_EQ(queued_ms(1ms, 0ms, 1ms), 0);
     EXPECT_NEAR(queued_ms(3ms, 2ms, 7ms), 4, 0.1);
     EXPECT_NEAR(queued_ms(3ms, 9ms, 11ms), 2, 0.1) << "the receiver came late";
     EXPECT_NEAR(queued_ms(20ms, 12ms, 20ms), 0, 0.1) << "the sender came late";
     EXPECT_EQ(queued_ms(22ms, 21ms, 40ms, false), 0) << "the receiver looked once, and left";
-    EXPECT_EQ(queued_ms(50ms, 9050ms, 9050ms), 0);
-    EXPECT_EQ(queued_ms(9100ms, 9060ms, 9100ms), 0) << "a receiver that stalled has not moved the least delay";
-    EXPECT_NEAR(queued_ms(9102ms, 9101ms, 9105ms), 3, 0.1);
+    EXPECT_EQ(queued_ms(42ms, 41ms, 130ms), 0) << "the receiver lost its core";
+    // This delay wraps, and so looks like a way that is 477 ms shorter.
+    EXPECT_EQ(queued_ms(200ms, 16'500ms, 16'500ms), 0);
+    queued_ms(22'010ms, 22'000ms, 22'010ms);
+    EXPECT_NEAR(queued_ms(22'030ms, 22'020ms, 22'033ms), 3, 0.1) << "a stall is forgotten after some seconds";
   }
 }
 
-TEST(SliceHeader, GivesBackAnyCountWithOrWithoutItsStamp) {
+TEST(SliceHeader, GivesBackAnyCountWithOrWithoutItsSendTime) {
   for (const uint64_t count : {0UL, 1UL, (1UL << 39) - 1, 1UL << 39, (1UL << 63) - 1}) {
     net::SliceHeader header{.signature = {.count = count}};
-    header.stamp(0xffffff);
-    EXPECT_EQ(header.take_stamp(), count >> 39 == 0 ? std::optional(0xffffffU) : std::nullopt);
+    header.put_send_time(0xffffff);
+    EXPECT_EQ(header.take_send_time(), count >> 39 == 0 ? std::optional(0xffffffU) : std::nullopt);
     EXPECT_EQ(header.signature.count, count);
   }
 }

@@ -35,7 +35,7 @@ struct DescribedJob {
     Summary summary{.window_ms = static_cast<int64_t>(calls * (slowest + call_ms)), .answered = 1, .in_calls = all};
     const bool is_stalled = absent_rank >= 0 && rank != absent_rank;
     summary.states[is_stalled ? "waiting in all_reduce" : "running"] = RankSet::of(rank);
-    summary.rows = {{rank, 1000 + rank, all, 200, 1 << 30, std::string(100, 'x')}};
+    summary.rows = {{rank, all, 200, 1 << 30, std::string(100, 'x')}};
     ++summary.ranks_by_time_in_calls[all * Summary::share_buckets / Share::whole];
     const auto add_group = [&](uint64_t id, const std::string& name, int members, uint32_t time, bool waits_here) {
       GroupSummary& group = summary.groups[id] = {name, static_cast<uint32_t>(members), 1, "", 1, 100, 0, time, all};
@@ -140,9 +140,10 @@ struct DescribedFlows {
   Summary summary{.window_ms = 10'000, .answered = 1, .in_calls = 600'000};
   std::set<int> receivers;
 
-  void add(int from, int to, double busy, double megabits) {
+  void add(int from, int to, double busy, double megabits, double busy_at_earlier_rate = 0) {
     summary.flows.push_back({from, to, host_of_rank[from], host_of_rank[to], "eth0", false,
-                             static_cast<uint32_t>(busy * Share::whole), static_cast<uint64_t>(megabits * 125'000)});
+                             static_cast<uint32_t>(busy * Share::whole), static_cast<uint64_t>(megabits * 125'000),
+                             static_cast<uint32_t>(busy_at_earlier_rate * Share::whole)});
     summary.flow_totals[""].add(summary.flows.back());
     summary.flow_totals[""].receivers += receivers.insert(to).second ? 1 : 0;
   }
@@ -196,6 +197,18 @@ TEST(Summary, NamesASlowLeafAndNotItsParent) {
   EXPECT_THAT(job.findings(), ElementsAre(testing::AllOf(HasSubstr("The link between"), HasSubstr("node3"))));
   job.summary.window_ms = 1000;
   EXPECT_THAT(job.findings(), IsEmpty()) << "the job has just begun";
+}
+
+// The rates are as in a tree on pretend hosts, when rank 2 has been late for too short a time to be named.
+TEST(Summary, ComparesALinkWithWhatOthersCarriedBeforeTheyBeganToIdle) {
+  const auto with_earlier_rates = [](double share_of_present) {
+    DescribedFlows job{{0, 1, 2, 3}};
+    for (const auto& [from, to] : {std::pair{0, 2}, {2, 0}, {2, 3}, {3, 2}}) job.add(from, to, 0.3, 850);
+    for (const int from : {0, 1}) job.add(from, 1 - from, 0.04, 6400, 0.04 / share_of_present);
+    return job.findings();
+  };
+  EXPECT_THAT(with_earlier_rates(1), ElementsAre(HasSubstr("node2")));
+  EXPECT_THAT(with_earlier_rates(0.3), IsEmpty());
 }
 
 // Links idle while all wait for rank 2, and their short bursts then differ widely.

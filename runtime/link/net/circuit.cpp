@@ -98,7 +98,7 @@ bool Circuit::disconnect(bool drain) {
 
 // The payload's check covers the header too, since the header's own is short.
 bool Circuit::post(SliceHeader header, const Payload& payload, Number number, tutti_net_request_t*& request) {
-  if (payload.bytes >= least_timed_bytes) header.stamp(QueueWatch::stamp_at(Clock::now()));
+  if (payload.bytes >= least_timed_bytes) header.put_send_time(QueueWatch::send_time_at(Clock::now()));
   if (care_ >= Care::own_checksums) {
     const uint64_t of_header = checksum_of_header(header, number, payload.bytes);
     header.header_check = static_cast<uint16_t>(of_header);
@@ -224,7 +224,7 @@ bool Circuit::peek(Arrival& arrival) {
     const Kind kind = arrival.header.kind;
     arrival.number = kind == Kind::acknowledgement ? 0 : consumed_ + 1;
     if (!is_head_checked_) check_head(arrival);
-    if (arrival.message.bytes >= least_timed_bytes) arrival.header.take_stamp();
+    if (arrival.message.bytes >= least_timed_bytes) arrival.header.take_send_time();
     if (kind == Kind::acknowledgement) {
       note_acknowledged(arrival.header.channel);
       release_head();
@@ -237,7 +237,7 @@ bool Circuit::peek(Arrival& arrival) {
     }
   }
   landing_watch_.note_dry();
-  if (queue_watch_.expects_stamps() && landings_.empty()) queue_watch_.note_dry(Clock::now());
+  if (queue_watch_.expects_send_times() && landings_.empty()) queue_watch_.note_dry(Clock::now());
   return false;
 }
 
@@ -268,9 +268,10 @@ void Circuit::count_head(const Arrival& arrival) {
   if (std::exchange(arriving_call_, call) != call) bytes_of_arriving_call_ = 0;
   is_head_worth_timing_ = bytes >= least_timed_bytes && bytes_of_arriving_call_ >= burst_bytes;
   bytes_of_arriving_call_ += bytes;
-  const std::optional<uint32_t> stamp = bytes >= least_timed_bytes ? SliceHeader(arrival.header).take_stamp() : std::nullopt;
-  if (!stamp) queue_watch_.note_unstamped();
-  heads_time_queued_ = stamp ? queue_watch_.time_queued(*stamp, Clock::now()) : Duration{};
+  const std::optional<uint32_t> send_time =
+      bytes >= least_timed_bytes ? SliceHeader(arrival.header).take_send_time() : std::nullopt;
+  if (!send_time) queue_watch_.note_short_message();
+  heads_time_queued_ = send_time ? queue_watch_.time_queued(*send_time, Clock::now()) : Duration{};
   if (is_head_worth_timing_ && plugin_.is_encrypted())
     count_time(bytes, heads_time_queued_, landing_time_of_shown(connection_));
 }
@@ -278,7 +279,8 @@ void Circuit::count_head(const Arrival& arrival) {
 void Circuit::count_time(size_t bytes, Duration queued, std::optional<Duration> landing) {
   if (!landing) return;
   traffic_.timed_bytes += bytes;
-  traffic_.time += queued + *landing;
+  // An encrypted connection shows a header only once the message is whole.
+  traffic_.time += plugin_.is_encrypted() ? std::max(queued, *landing) : queued + *landing;
 }
 
 void Circuit::check_payload(const void* data, size_t bytes, uint32_t expected) {

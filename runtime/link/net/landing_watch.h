@@ -12,6 +12,9 @@ namespace tutti::net {
 
 class LandingWatch {
  public:
+  // A waiting thread sleeps for 20 ms at most.
+  static constexpr Duration longest_gap = 25ms;
+
   // The plugin had nothing more to give.
   void note_dry() { was_dry_ = true; }
   // As a landing starts. False where its bytes may have come long ago.
@@ -32,9 +35,6 @@ class LandingWatch {
   }
 
  private:
-  // A waiting thread sleeps for 20 ms at most.
-  static constexpr Duration longest_gap = 25ms;
-
   Instant began_{};
   Instant last_look_{};
   bool was_dry_ = false;

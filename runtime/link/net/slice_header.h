@@ -25,19 +25,19 @@ struct SliceHeader {
   uint32_t payload_check;
 
   // The time of sending travels in the upper bits of the count, below a flag that no count of elements reaches.
-  void stamp(uint32_t time) {
-    if (signature.count >> stamp_shift == 0) signature.count |= stamp_flag | uint64_t{time} << stamp_shift;
+  void put_send_time(uint32_t time) {
+    if (signature.count >> send_time_shift == 0) signature.count |= send_time_flag | uint64_t{time} << send_time_shift;
   }
-  std::optional<uint32_t> take_stamp() {
-    if ((signature.count & stamp_flag) == 0) return {};
-    const auto time = static_cast<uint32_t>((signature.count ^ stamp_flag) >> stamp_shift);
-    signature.count %= uint64_t{1} << stamp_shift;
+  std::optional<uint32_t> take_send_time() {
+    if ((signature.count & send_time_flag) == 0) return {};
+    const auto time = static_cast<uint32_t>((signature.count ^ send_time_flag) >> send_time_shift);
+    signature.count %= uint64_t{1} << send_time_shift;
     return time;
   }
 
  private:
-  static constexpr uint64_t stamp_flag = uint64_t{1} << 63;
-  static constexpr int stamp_shift = 63 - QueueWatch::stamp_bits;
+  static constexpr uint64_t send_time_flag = uint64_t{1} << 63;
+  static constexpr int send_time_shift = 63 - QueueWatch::send_time_bits;
 };
 static_assert(sizeof(SliceHeader) == TUTTI_NET_HEADER_BYTES);
 
