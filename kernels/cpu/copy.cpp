@@ -1,5 +1,9 @@
 #include "cpu/copy.h"
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #include <cstdint>
 #include <cstring>
 
@@ -61,12 +65,32 @@ void copy_tail(void* to, const void* from, size_t bytes) {
   if (left != 0) std::memcpy(static_cast<char*>(to) + at, static_cast<const char*>(from) + at, left);
 }
 
+#if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+#define TUTTI_STRING_MOVES
+const bool has_fast_string_moves = [] {
+  unsigned a = 0, features = 0, c = 0, d = 0;
+  return __get_cpuid_count(7, 0, &a, &features, &c, &d) != 0 && (features >> 9 & 1) != 0;
+}();
+#endif
+
 }  // namespace
 
 void copy_ahead(void* to, const void* from, size_t bytes) {
   const size_t line_bytes = bytes - bytes % bytes_in_a_line;
   HWY_DYNAMIC_DISPATCH(copy_lines)(static_cast<uint8_t*>(to), static_cast<const uint8_t*>(from), line_bytes);
   copy_tail(to, from, bytes);
+}
+
+void overwrite(void* to, const void* from, size_t bytes) {
+#ifdef TUTTI_STRING_MOVES
+  // The C library avoids the instruction on many CPUs. Zen 3 and 4 crawl where, within a page, `to` is just ahead.
+  const uintptr_t lead = (reinterpret_cast<uintptr_t>(to) - reinterpret_cast<uintptr_t>(from)) % 4096;
+  if (has_fast_string_moves && (lead == 0 || lead >= 32)) {
+    asm volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(bytes) : : "memory");
+    return;
+  }
+#endif
+  copy_ahead(to, from, bytes);
 }
 
 void relay(void* to, void* area, const void* refill, size_t bytes) {

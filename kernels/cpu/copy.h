@@ -1,13 +1,17 @@
-// Copies for memory that is in another core's cache, or in none. They ask for each line well before they use it, line
-// by line: asking for 1 KiB at a time between calls of memcpy was 1.5 times slower. Any thread may call, and no buffers
-// overlap.
+// Copies for memory that is in another core's cache, or in none. Any thread may call, and no buffers overlap.
 #pragma once
 
 #include <cstddef>
 
 namespace tutti::kernels {
 
+// It asks for each line well before it uses it, line by line: asking for 1 KiB at a time between calls of memcpy was
+// 1.5 times slower.
 void copy_ahead(void* to, const void* from, size_t bytes);
+
+// Into lines that another core has read. Where the CPU can, it replaces them without fetching them, which was twice as
+// fast between cores of an EPYC that share a cache, and four times between others.
+void overwrite(void* to, const void* from, size_t bytes);
 
 // to = area, and then area = refill unless that is null. The area's lines end up in this core's cache alone, ready to
 // be written. So may those of the write_ahead_bytes after it.

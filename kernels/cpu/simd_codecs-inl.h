@@ -23,7 +23,7 @@ HWY_INLINE Vector<float> load_floats(const uint8_t* data, size_t index) {
 }
 HWY_INLINE Words magnitude_of(Vector<float> value) { return hn::And(as<int32_t>(value), words(float32_magnitude)); }
 
-// Unlike Codec<Bfloat16>, it keeps the lanes in order.
+// Unlike bfloat16's Codec, it keeps the lanes in order.
 template <class Format>
 requires(std::is_base_of_v<Bfloat16, Format>) struct VectorCodec<Format> {
   using Stored = hn::Rebind<uint16_t, Tag<float>>;

@@ -1,6 +1,6 @@
 // The conversions of scalar/formats.h on SIMD vectors. Compiled once for each Highway target.
 //
-// A block is as many elements as widen to two vectors. `Codec<Format>` loads and stores one at any alignment; the order
+// A block is as many elements as widen to two vectors. `Codec` loads and stores one at any alignment; the order
 // of the lanes in between is its own affair.
 #if defined(TUTTI_SIMD_FORMATS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TUTTI_SIMD_FORMATS_INL_H
@@ -117,7 +117,9 @@ requires(Format::dropped_bits > 0) struct VectorCodec<Format> {
 };
 
 // These targets convert float16 in hardware. Highway's emulation on the others truncates and has no infinity.
+#undef TUTTI_CONVERTS_FLOAT16
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || (HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64)
+#define TUTTI_CONVERTS_FLOAT16
 template <>
 struct VectorCodec<Float16> {
   using Stored = hn::Rebind<hwy::float16_t, Tag<float>>;
@@ -132,7 +134,8 @@ struct VectorCodec<Float16> {
 };
 #endif
 
-template <class Format>
+// With `may_scale`, the values in between may all be too small by one power of two.
+template <class Format, bool may_scale>
 struct Codec {
   using Wide = Block<typename Format::Wide>;
   static constexpr size_t half_bytes = block_bytes<Format> / 2;
@@ -147,8 +150,8 @@ struct Codec {
 };
 
 // Even elements go to one vector and odd ones to the other, which takes no shuffle. Highway's DemoteTo truncates.
-template <>
-struct Codec<Bfloat16> {
+template <bool may_scale>
+struct Codec<Bfloat16, may_scale> {
   static HWY_INLINE Block<float> load(const uint8_t* from) {
     const Words pairs = load_lanes(Tag<int32_t>(), from);
     return {as<float>(hn::ShiftLeft<16>(pairs)), as<float>(hn::And(pairs, words(0xffff0000)))};
@@ -168,6 +171,63 @@ struct Codec<Bfloat16> {
     store_lanes(hn::IfThenElse(is_nan, hn::Set(d, Float32::nan_bits >> 16), rounded), to);
   }
 };
+
+#ifdef TUTTI_CONVERTS_FLOAT16
+// By way of float16, whose conversions deal with subnormals and leave the rest to lanes of half the width. An E5M2
+// code is the upper byte of a float16. An E4M3 code, one bit lower, is a float16 of a 256th of its value.
+template <class Format, bool may_scale>
+requires(Format::dropped_bits > Float16::dropped_bits) struct Codec<Format, may_scale> {
+  static HWY_INLINE Block<float> load(const uint8_t* from) {
+    Halves halves = hn::ShiftLeft<shift>(hn::PromoteTo(d, load_lanes(hn::Rebind<int8_t, D>(), from)));
+    if constexpr (is_scaled) {
+      // Only the NaN carries into the exponent's top bit.
+      halves = hn::And(halves, all(0xbfff));
+      halves = hn::OrAnd(halves, hn::Add(halves, all(1 << shift)), all(0x4000));
+    }
+    return {widen(hn::LowerHalf(halves)), widen(hn::UpperHalf(hn::Half<D>(), halves))};
+  }
+
+  static HWY_INLINE void store(Block<float> block, uint8_t* to) {
+    const Halves halves = hn::Combine(d, narrow(block.second), narrow(block.first));
+    const Halves magnitude = hn::And(halves, all(0x7fff));
+    const Halves lowest_kept = hn::And(hn::ShiftRight<shift>(halves), all(1));
+    Halves code = hn::ShiftRight<shift>(hn::Add(hn::Add(magnitude, all((1 << (shift - 1)) - 1)), lowest_kept));
+    if constexpr (is_scaled) code = hn::Min(code, all(Format::overflow_bits));
+    code = hn::OrAnd(code, hn::ShiftRight<8>(halves), all(0x80));
+    code = hn::IfThenElse(hn::Gt(magnitude, all(Float16::infinity_bits)), all(Format::nan_bits), code);
+    store_lanes(hn::DemoteTo(hn::Rebind<uint8_t, D>(), code), to);
+  }
+
+ private:
+  using D = Tag<int16_t>;
+  using Halves = Vector<int16_t>;
+  using HalfFloats = hn::Rebind<hwy::float16_t, Tag<float>>;
+  static constexpr D d{};
+  static constexpr int shift = Format::dropped_bits - Float16::dropped_bits;
+  static constexpr bool is_scaled = Format::exponent_bias != Float16::exponent_bias;
+  static constexpr float scale = 1 << (Float16::exponent_bias - Format::exponent_bias);
+
+  static HWY_INLINE Halves all(uint32_t bits) { return hn::Set(d, static_cast<int16_t>(bits)); }
+
+  static HWY_INLINE Vector<float> widen(hn::Vec<hn::Half<D>> halves) {
+    const Vector<float> value = hn::PromoteTo(Tag<float>(), hn::BitCast(HalfFloats(), halves));
+    return is_scaled && !may_scale ? hn::Mul(value, hn::Set(Tag<float>(), scale)) : value;
+  }
+
+  // Keeps two bits more than the format, the second of which stands for all below it. So only store() rounds.
+  static HWY_INLINE hn::Vec<hn::Half<D>> narrow(Vector<float> value) {
+    if constexpr (is_scaled && !may_scale) value = hn::Mul(value, hn::Set(Tag<float>(), 1 / scale));
+    if constexpr (!is_scaled) {
+      const auto largest = hn::Set(Tag<float>(), Format::widen(Format::largest_bits));
+      const auto is_finite = hn::Lt(hn::Abs(value), as<float>(words(float32_infinity)));
+      value = hn::IfThenElse(is_finite, hn::Min(hn::Max(value, hn::Neg(largest)), largest), value);
+    }
+    const Words bits = as<int32_t>(value), below = words((1U << (Format::dropped_bits - 2)) - 1);
+    const Words odd = hn::AndNot(below, hn::Or(bits, hn::Add(hn::And(bits, below), below)));
+    return hn::BitCast(hn::Half<D>(), hn::DemoteTo(HalfFloats(), as<float>(odd)));
+  }
+};
+#endif
 
 }  // namespace tutti::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

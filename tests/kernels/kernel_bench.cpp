@@ -21,10 +21,11 @@ struct Row {
   size_t operand_count;
 };
 
-constexpr Row all_rows[] = {
-    {TUTTI_FLOAT32, TUTTI_SUM, 2},     {TUTTI_BFLOAT16, TUTTI_SUM, 2}, {TUTTI_FLOAT16, TUTTI_SUM, 2},
-    {TUTTI_FLOAT8_E4M3, TUTTI_SUM, 2}, {TUTTI_FLOAT32, TUTTI_MAX, 2},  {TUTTI_FLOAT32, TUTTI_AVG, 2},
-    {TUTTI_INT32, TUTTI_AVG, 2},       {TUTTI_FLOAT32, TUTTI_SUM, 4},  {TUTTI_BFLOAT16, TUTTI_SUM, 4}};
+constexpr Row all_rows[] = {{TUTTI_FLOAT32, TUTTI_SUM, 2},     {TUTTI_BFLOAT16, TUTTI_SUM, 2},
+                            {TUTTI_FLOAT16, TUTTI_SUM, 2},     {TUTTI_FLOAT8_E4M3, TUTTI_SUM, 2},
+                            {TUTTI_FLOAT8_E5M2, TUTTI_SUM, 2}, {TUTTI_FLOAT32, TUTTI_MAX, 2},
+                            {TUTTI_FLOAT32, TUTTI_AVG, 2},     {TUTTI_INT32, TUTTI_AVG, 2},
+                            {TUTTI_FLOAT32, TUTTI_SUM, 4},     {TUTTI_BFLOAT16, TUTTI_SUM, 4}};
 
 // Starts on a cache line, and repeats a short run of ordinary values.
 class Buffer {
