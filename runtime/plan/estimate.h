@@ -50,6 +50,8 @@ class Estimate {
   virtual void add_network_reduction(double times, double chunks) = 0;
   // Declares that each host sends to the same few others throughout. Comes before the phases; a pipeline implies it.
   void keeps_its_flows() { keeps_its_flows_ = true; }
+  // Takes that back, where two of those flows enter each host.
+  void merges_flows() { keeps_its_flows_ = false; }
   // Declares that a rank talks to no other host but through its own place there. Comes before the phases.
   void stays_on_rails() { stays_on_rails_ = true; }
   // Declares the most peers that any rank talks to.

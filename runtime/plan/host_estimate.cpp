@@ -21,6 +21,9 @@ constexpr double board_share = 0.6;
 // Flows that start, stop or meet at a port do not fill a link as steady ones do. Over TCP at 1 Gbit/s, algorithms with
 // a ring's bytes took 1.0 to 1.4 times its time.
 constexpr double changing_flows_penalty = 1.15;
+// Where cores are shared, none is free for the kernel's work on packets, and a message's overhead grows with the ranks
+// on a core, up to this. With seven hosts on two cores it measured 8 to 15 us.
+constexpr double most_crowded_overhead_factor = 4;
 // To or from a wire format. With AVX-512 it measured 0.01 to 0.05.
 constexpr double conversion_ns_per_byte = 0.04;
 // What is under way in a reduction by the network before the first result comes back. Nominal.
@@ -31,8 +34,11 @@ constexpr double network_reduction_slice_bytes = 128 << 10;
 HostEstimate::HostEstimate(Algorithm algorithm, const Query& query, const Shape& group_shape, const Machine& machine)
     : Estimate(algorithm, query, group_shape, machine.in_network),
       machine_(machine),
+      remote_(machine.remote),
       is_on_boards_(runs_on_boards(query, algorithm, group_shape, machine)),
-      chunk_bytes_(query.collective == Collective::barrier ? 0 : static_cast<double>(query.bytes)) {}
+      chunk_bytes_(query.collective == Collective::barrier ? 0 : static_cast<double>(query.bytes)) {
+  remote_.overhead_ns *= std::clamp(machine.ranks_per_core, 1.0, most_crowded_overhead_factor);
+}
 
 void HostEstimate::cut(int chunk_count) {
   chunk_bytes_ /= chunk_count;
@@ -49,7 +55,7 @@ double HostEstimate::pieces_of(double chunks) const {
 }
 
 int HostEstimate::depth_for(int stages, int /*paths*/) {
-  const LinkCost& link = hosts > 1 ? machine_.remote : machine_.local;
+  const LinkCost& link = hosts > 1 ? remote_ : machine_.local;
   // A rank of a tree has up to four messages in a round, and on a shared core waits for those of the others.
   const double sharing_ns =
       machine_.ranks_per_core > 1 ? machine_.ranks_per_core * (machine_.switch_ns + 4 * link.overhead_ns) : 0;
@@ -58,7 +64,7 @@ int HostEstimate::depth_for(int stages, int /*paths*/) {
 }
 
 void HostEstimate::price(const Phase& phase, bool is_streamed) {
-  const LinkCost &local = machine_.local, &remote = machine_.remote;
+  const LinkCost &local = machine_.local, &remote = remote_;
   const double pieces = pieces_of(phase.chunks);
   const double overhead_ns = pieces * (phase.remote * remote.overhead_ns + (1 - phase.remote) * local.overhead_ns);
   const double one_way_messages = std::max(phase.sends, phase.receives);
@@ -81,14 +87,18 @@ void HostEstimate::price(const Phase& phase, bool is_streamed) {
   const double across_ns = is_streamed ? std::max(streaming_ns, overhead_ns)
                                        : std::max(remote.latency_ns + end_overhead_ns + streaming_ns, all_overhead_ns);
   // A broadcast's root writes to its board once for all readers.
-  const double copies_saved = is_on_boards_ && phase.receives == 0 ? phase.sends : 1;
-  double ns =
-      compute_ns + (phase.remote > 0 ? across_ns : local.latency_ns + all_overhead_ns + memory_ns / copies_saved);
+  // They can fetch it only once its message has come.
+  const bool is_published = is_on_boards_ && phase.receives == 0;
+  const double local_ns = is_published ? local.latency_ns + memory_ns / phase.sends : memory_ns;
+  double ns = compute_ns + (phase.remote > 0 ? across_ns : local.latency_ns + all_overhead_ns + local_ns);
   if (machine_.ranks_per_core > 1) {
     const double cores = size / machine_.ranks_per_core;
     const double ranks = phase.ranks > 0 ? phase.ranks : size;
-    const double work_ns = ranks * (2 * one_way_messages * overhead_ns + memory_ns + compute_ns);
+    const double handling_ns = ranks * 2 * one_way_messages * overhead_ns;
+    const double work_ns = handling_ns + ranks * (memory_ns + compute_ns);
     const double woken_ranks = phase.receives > 0 ? ranks : ranks * phase.sends;
+    // A link idles while its rank waits for a core.
+    if (phase.remote > 0) ns += handling_ns / cores;
     ns = std::max(ns, work_ns / cores) + std::max(1.0, woken_ranks / cores) * machine_.switch_ns;
   }
   pass_ns_ += phase.times * ns;
@@ -101,13 +111,13 @@ int HostEstimate::peers_at_once(int wanted) {
 
 // As in pipeline(), but only the hops within a host need filling, and each round waits for a way there and back.
 int HostEstimate::pipeline_around_network(int local_hops) {
-  const double round_ns = 2 * (machine_.remote.latency_ns + machine_.remote.overhead_ns) +
-                          network_reduction_slice_bytes * machine_.remote.ns_per_byte;
+  const double round_ns =
+      2 * (remote_.latency_ns + remote_.overhead_ns) + network_reduction_slice_bytes * remote_.ns_per_byte;
   return choose_depth(round_ns, local_hops * chunk_bytes_ * machine_.local.ns_per_byte);
 }
 
 void HostEstimate::add_network_reduction(double times, double chunks) {
-  const LinkCost& link = machine_.remote;
+  const LinkCost& link = remote_;
   const int servers = machine_.in_network.servers;
   const double pieces = pieces_of(chunks);
   const double host_bytes = choice_.rails * chunks * chunk_bytes_;

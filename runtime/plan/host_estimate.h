@@ -5,9 +5,9 @@
 // - Over the network only the first message's overhead counts, since later ones overlap the transfer.
 // - A host's ranks share its network link.
 // - Where ranks outnumber cores, a phase takes at least all ranks' work divided by the cores, plus the context
-//   switches.
+//   switches. Their work on messages between hosts comes on top of the network's time.
 // - A plan that runs in several passes pays every phase in each.
-// - host_estimate.cpp explains the factors for boards, for flows that change and for many peers.
+// - host_estimate.cpp explains the factors for boards, for shared cores, for flows that change and for many peers.
 //
 // It does not see flows that collide on a switch's uplinks. benchmarks/simgrid/run compares it with a simulator, whose
 // ideal flows pay neither of the last two factors. Shared cores, uneven hosts and in_network are not simulated.
@@ -36,6 +36,7 @@ class HostEstimate final : public Estimate {
   double pieces_of(double chunks) const;
 
   const Machine& machine_;
+  LinkCost remote_;
   bool is_on_boards_;
   double chunk_bytes_;  // In one pass.
   double passes_ = 1;

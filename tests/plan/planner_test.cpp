@@ -69,9 +69,22 @@ TEST(CostModel, ClustersCrossTheNetworkSparingly) {
   EXPECT_EQ(picked(barrier, 0, hosts_of(8, 64)), "two_level");
   const std::string_view when_large = picked(all_reduce, large, hosts_of(8, 64));
   EXPECT_TRUE(when_large == "two_level_ring" || when_large == "two_level_bruck" || when_large == "ring") << when_large;
-  EXPECT_EQ(picked(broadcast, large, hosts_of(1, 8)), "double_tree");
+  EXPECT_EQ(picked(broadcast, large, hosts_of(1, 8)), "ring");
+  EXPECT_EQ(picked(broadcast, large, hosts_of(1, 64)), "double_tree");
   EXPECT_EQ(picked(all_to_all, 8, hosts_of(1, 64)), "bruck");
   EXPECT_NE(picked(all_to_all, 1 << 20, hosts_of(1, 64)), "bruck");
+}
+
+TEST(CostModel, HostsThatShareCoresSendFewerMessages) {
+  const auto messages_on = [](double ranks_per_core) {
+    const Shape shape = hosts_of(1, 7);
+    Machine machine{.ranks_per_core = ranks_per_core};
+    machine.remote.ns_per_byte = 8;
+    const Plan plan = build(all_gather, choose({all_gather, 9000}, shape, machine), shape, {});
+    return std::ranges::count(plan.steps, Action::send, &Step::action);
+  };
+  EXPECT_EQ(messages_on(1), 6);
+  EXPECT_LT(messages_on(3.5), 6);
 }
 
 TEST(CostModel, ScansDoubleWhenShortAndFormAChainWhenLong) {

@@ -123,7 +123,8 @@ TEST(LinkSpeed, DecidesBetweenFewRoundsAndFewBytes) {
     return log_of({.size = 4, .hosts = {0, 1, 2, 3}, .settings_of_rank = {{3, {"TUTTI_NET_MBPS=" + megabits}}}},
                   [](const Rank& own) { EXPECT_EQ(exercise({.count = 1024}, own.world), ""); });
   };
-  const auto sends_everything = testing::AnyOf(HasSubstr("uses direct"), HasSubstr("uses recursive_doubling"));
+  // Which of them depends on the cores.
+  const auto sends_everything = testing::ContainsRegex("uses (direct|recursive_doubling|star|two_level)\\.");
   EXPECT_THAT(log_at("400000"), sends_everything);
   EXPECT_THAT(log_at("100"), testing::AllOf(HasSubstr("all_reduce of 8192 bytes"), Not(sends_everything)));
 }

@@ -88,6 +88,8 @@ void estimate_trees(Estimate& cost) {
   const int height = floor_log2(seats) + above, local_height = floor_log2(per_member);
   const int fan_out = std::min(2, seats - 1), local_fan_out = std::min(2, per_member - 1);
   const int depth = cost.pipeline((up + down) * (height + local_height));
+  // On seven hosts at 1 Gbit/s, a broadcast of 4 MiB took up to 1.7 times as long as through a chain.
+  if (flow == Flow::down) cost.merges_flows();
   const auto sums_held = [&](int children) { return children == 0 ? 0 : std::min(depth, children + 1); };
   cost.needs(flow == Flow::up ? sums_held(fan_out + local_fan_out) + sums_held(local_fan_out) : 0, 2 * depth);
 
