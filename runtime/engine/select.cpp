@@ -24,13 +24,13 @@ bool has_many_readers(const Situation& call) {
   return collective == plan::Collective::broadcast || (collective == plan::Collective::all_gather && call.ranks > 2);
 }
 
-bool fits_cells(const Situation& call) {
+bool is_short(const Situation& call) {
   // A rank with more scratch chunks might cut the call into passes.
   return is_plain_on_one_host(call) && call.plan->chunk_count == 1 &&
          call.bytes * call.choice->scratch_chunks <= plan::scratch_limit_bytes / 2 &&
          call.bytes * call.plan->scratch_chunks <= short_scratch_bytes &&
          std::all_of(call.plan->steps.begin(), call.plan->steps.end(),
-                     [&](const plan::Step& step) { return call.bytes <= shm::inline_bytes / step.run; });
+                     [&](const plan::Step& step) { return call.bytes <= shm::most_short_bytes / step.run; });
 }
 
 constexpr ExecutorRow executor_table[] = {
@@ -46,7 +46,7 @@ constexpr ExecutorRow executor_table[] = {
      [](const Situation& call) { return fits_boards(call) && has_many_readers(call); }},
     {Executor::relayed_boards, "relayed_boards", "areas of shared memory that pass back and forth between two ranks",
      fits_boards},
-    {Executor::short_messages, "short_messages", "messages that go straight into cells of shared memory", fits_cells},
+    {Executor::short_messages, "short_messages", "messages that go straight into shared memory", is_short},
     {Executor::messages, "messages", "the plan's messages, over any links", [](const Situation&) { return true; }},
 };
 

@@ -3,6 +3,7 @@
 
 #include "engine/links.h"
 #include "engine/operation.h"
+#include "engine/own_copy.h"
 #include "engine/plan_cache.h"
 
 namespace tutti {
@@ -40,6 +41,8 @@ class Turn : public Operation {
   const Signature signature;
   // How often a short message is looked for before it becomes a transfer.
   int polls = 1;
+  bool has_a_core = false;  // The thread that advances it shares none with another rank, or with computation.
+  OwnCopy own_copy;         // Of the round that is under way.
 
   const GroupState& group() const { return monitor().group; }
   Link& link(int peer) const { return workspace.links.to(Lane::collective, peer); }
@@ -66,6 +69,18 @@ class Turn : public Operation {
     return transfer;
   }
   Transfer& post(const Transfer& transfer) const { return place(workspace.transfers.emplace_back(transfer)); }
+
+  // Moves the round's transfers, and its own copy while they wait. Once it is done, the next round may begin.
+  [[gnu::noinline]] Progress advance_round() {
+    const Progress progress = advance_all(workspace.transfers);
+    if (progress == Progress::done) {
+      workspace.transfers.clear();
+      own_copy.finish();
+      return progress;
+    }
+    const Transfer& first = workspace.transfers.front();
+    return own_copy.keep_up(first.bytes - first.moved, progress == Progress::none) ? Progress::some : progress;
+  }
 
   // Only the first counts. `begin` does it too, for a call whose first message cannot wait.
   void count() {

@@ -81,6 +81,7 @@ struct Transfer {
   int peer = 0;  // In the group.
   bool is_send = false;
   bool done = false;
+  bool is_lone_send = false;   // The sender has a core to itself, and no other send in this round.
   bool is_in_network = false;  // Its data does not come from `peer`, which only takes part in the same reduction.
 
   // For the link. Even an empty message has one slice.

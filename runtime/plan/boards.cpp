@@ -8,19 +8,17 @@ namespace {
 // Such messages fit a link's cells, and cost less than a board's first exchange.
 constexpr size_t short_message_bytes = 2 << 10;
 
-// The longest buffer, or block, for which messages are no slower. The shares of the cache come from tutti bench.
+// The longest buffer, or block, for which messages are no slower. The share of the cache comes from tutti bench.
 size_t most_bytes_in_messages(Collective collective, int ranks, size_t cache_bytes) {
   const bool is_pair = ranks == 2;
   switch (collective) {
     case Collective::reduce_scatter:
-      return is_pair ? cache_bytes / 64 : short_message_bytes;
-    // While the buffers stay in cache, cross-memory attach serves a single reader in one copy.
     case Collective::all_gather:
     case Collective::all_to_all:
-      return is_pair ? cache_bytes : short_message_bytes;
-    // On boards the root waits for its readers, where short messages let it run ahead.
+      return is_pair ? cache_bytes / 64 : short_message_bytes;
+    // For a single reader, slots take the same two copies and run further ahead.
     case Collective::broadcast:
-      return is_pair ? 2 * cache_bytes : cache_bytes / 32;
+      return is_pair ? SIZE_MAX : short_message_bytes;
     default:
       return SIZE_MAX;
   }

@@ -55,4 +55,17 @@ inline void relax_cpu() {
 #endif
 }
 
+// For a loop that polls one line. On an EPYC a pause took a sixth off an exchange of lines, and on a Skylake it takes a
+// third of a hand-over.
+#if defined(__x86_64__)
+inline bool pauses_between_polls() { return __builtin_cpu_is("amd"); }
+#else
+inline bool pauses_between_polls() { return false; }
+#endif
+inline void pause_between_polls() {
+  if (pauses_between_polls()) relax_cpu();
+}
+// They take a few microseconds.
+inline int polls_of_a_short_wait() { return pauses_between_polls() ? 128 : 4096; }
+
 }  // namespace tutti

@@ -118,6 +118,20 @@ TEST(Reclaim, LeavesBoardsAndSlotsAloneUntilTheLastMemberHasDestroyedTheGroup) {
   });
 }
 
+TEST(Reclaim, TakesBackTheBoardsOfBroadcastsWhetherTheyWereReadOrNot) {
+  run({3, {"TUTTI_ALGO=direct"}}, [](const Rank& self) {
+    tutti_group_t group = split_off_a_copy(self);
+    EXPECT_EQ(exercise({.kind = Kind::broadcast, .count = 1000}, group), "");
+    EXPECT_EQ(holdings_after_a_look(self).boards, 0);
+    std::vector<int32_t> data(2000);
+    for (int call = 0; call < shm::most_boards_of_a_group + 2 && self.rank == 0; ++call)
+      EXPECT_OK(tutti_broadcast(data.data(), data.data(), data.size(), TUTTI_INT32, 0, group, nullptr));
+    EXPECT_EQ(holdings_after_a_look(self).boards, shm::most_boards_of_a_group);
+    tutti_group_destroy(group);
+    expect_all_to_come_back(self);
+  });
+}
+
 TEST(Reclaim, FindsTheBoardsOfDestroyedGroupsWhenACallLacksOne) {
   const TemporaryFile log;
   run({2, {"TUTTI_ALGO=two_shot", "TUTTI_DEBUG=warn", "TUTTI_DEBUG_FILE=" + log.path()}}, [](const Rank& self) {

@@ -1,6 +1,8 @@
 // The executors that bypass the walker on one host: short calls, and boards.
+#include <numeric>
 #include <thread>
 
+#include "engine/own_copy.h"
 #include "link/shm/layout.h"
 #include "runtime/exercise.h"
 #include "runtime/job.h"
@@ -24,15 +26,42 @@ std::string logged_by(int size, const std::string& algorithm, const std::functio
 
 std::string algorithm_for(Kind kind) { return kind == Kind::all_reduce ? "two_shot" : "direct"; }
 
-TEST(ShortCalls, AreRightAtEveryLengthAroundTheFirstLineAndTheCell) {
-  const std::string log = logged_by(3, "direct", [](const Rank& own) {
-    for (const Kind kind : board_kinds) {
-      for (size_t count = 0; count <= shm::inline_bytes + 1; count = count == 66 ? shm::inline_bytes - 1 : count + 1)
-        ASSERT_EQ(exercise({kind, count, TUTTI_UINT8, TUTTI_SUM, 1, (count + own.rank) % 2 == 0}, own.world), "");
+TEST(ShortCalls, AreRightAtEveryLengthAroundTheFirstLineTheCellAndTheLimit) {
+  std::vector<size_t> counts(67);
+  std::iota(counts.begin(), counts.end(), 0);
+  for (const size_t edge : {shm::inline_bytes, shm::most_short_bytes})
+    counts.insert(counts.end(), {edge - 1, edge, edge + 1});
+  for (const int size : {2, 3}) {
+    const std::string log = logged_by(size, "direct", [&](const Rank& own) {
+      for (const Kind kind : board_kinds) {
+        for (const size_t count : counts) {
+          const Exercise call{.kind = kind,
+                              .count = count,
+                              .type = TUTTI_UINT8,
+                              .root = 1,
+                              .in_place = (count + own.rank) % 2 == 0,
+                              .tutti_memory = own.rank == 1};
+          ASSERT_EQ(exercise(call, own.world), "");
+        }
+      }
+    });
+    EXPECT_THAT(log, HasSubstr(size == 2 ? "broadcast of 16384 bytes runs as short_messages"
+                                         : "all_reduce of 2081 bytes runs as short_messages"));
+    EXPECT_THAT(log, Not(HasSubstr("of 16385 bytes runs as short_messages")));
+  }
+}
+
+TEST(ShortCalls, GoOnWhileOtherGroupsHoldEverySlot) {
+  run({}, [](const Rank& own) {
+    std::vector<int32_t> data(1000);
+    for (uint32_t held = 0; held < shm::slot_count; held += 8) {
+      tutti_group_t pair = nullptr;
+      ASSERT_OK(tutti_group_split(own.world, 0, 0, &pair));
+      for (int call = 0; call < 8 && own.rank == 0; ++call)
+        ASSERT_OK(tutti_send(data.data(), data.size(), TUTTI_INT32, 1, pair, nullptr));
     }
+    for (const Kind kind : board_kinds) EXPECT_EQ(exercise({.kind = kind, .count = 1001}, own.world), "");
   });
-  EXPECT_THAT(log, HasSubstr("all_reduce of 2080 bytes runs as short_messages"));
-  EXPECT_THAT(log, Not(HasSubstr("of 2081 bytes runs as short_messages")));
 }
 
 TEST(ShortCalls, AreDecidedOnceForEachRootOfARotation) {
@@ -59,11 +88,11 @@ TEST(ShortCalls, ThatRunAheadOfTheirReaderWaitForRoom) {
 }
 
 TEST(Boards, AreRightInOneWindowAndInManyAndAreGivenBack) {
-  // Two ranks take boards only for what leaves the cache.
   const size_t past_cache = 2 * read_cache_bytes() / 8 + 5;
   for (const auto& [size, counts] :
        std::vector<std::pair<int, std::vector<size_t>>>{{2, {past_cache}}, {3, {4099, 70001}}, {6, {20011}}}) {
     for (const Kind kind : board_kinds) {
+      if (size == 2 && kind == Kind::broadcast) continue;  // One reader takes slots.
       const std::string log = logged_by(size, algorithm_for(kind), [&, &lengths = counts](const Rank& own) {
         for (const size_t count : lengths) {
           for (const int turn : {0, 1})
@@ -85,6 +114,36 @@ TEST(Boards, AreRightInOneWindowAndInManyAndAreGivenBack) {
   }
 }
 
+TEST(Boards, BroadcastInOnePieceOrSeveral) {
+  logged_by(3, "direct", [](const Rank& own) {
+    for (size_t bytes = 3000; bytes < 3 * shm::board_bytes; bytes = bytes * 3 / 2)
+      EXPECT_EQ(exercise({.kind = Kind::broadcast, .count = bytes / 8, .root = static_cast<int>(bytes % 3)}, own.world),
+                "");
+  });
+}
+
+// The root makes all its calls, and leaves, before any reader begins.
+TEST(Boards, OfARootThatRunsAheadKeepTheirDataAndLeaveSomeForOtherGroups) {
+  const std::string log = logged_by(3, "direct", [](const Rank& own) {
+    tutti_group_t group = nullptr;
+    ASSERT_OK(tutti_group_split(own.world, 0, 0, &group));
+    if (own.rank != 0) {
+      EXPECT_EQ(exercise({.kind = Kind::all_gather, .count = 1000}, own.world), "");
+    }
+    for (int call = 0; call < shm::most_boards_of_a_group + 2; ++call) {
+      std::vector<int32_t> data(2000, own.rank == 0 ? call : -1);
+      ASSERT_OK(tutti_broadcast(data.data(), data.data(), data.size(), TUTTI_INT32, 0, group, nullptr));
+      EXPECT_EQ(data, std::vector<int32_t>(2000, call));
+    }
+    EXPECT_OK(tutti_group_destroy(group));
+    if (own.rank == 0) {
+      EXPECT_EQ(exercise({.kind = Kind::all_gather, .count = 1000}, own.world), "");
+    }
+  });
+  EXPECT_THAT(log, HasSubstr("broadcast of 8000 bytes runs as shared_board"));
+  EXPECT_THAT(log, Not(HasSubstr(without_a_board)));
+}
+
 TEST(Boards, ReduceEveryWidthAlongTheFixedTreeWithFewerElementsThanRanksToo) {
   logged_by(5, "two_shot", [](const Rank& own) {
     for (const tutti_type_t type : {TUTTI_FLOAT8_E4M3, TUTTI_BFLOAT16, TUTTI_FLOAT32, TUTTI_LONG_DOUBLE}) {
@@ -96,9 +155,10 @@ TEST(Boards, ReduceEveryWidthAlongTheFixedTreeWithFewerElementsThanRanksToo) {
 
 TEST(Boards, AreLeftByAllWhereOneRanksInputIsMapped) {
   for (const Kind kind : board_kinds) {
+    const size_t count = kind == Kind::all_reduce ? 3 * 2 * read_cache_bytes() / 8 + 1 : 9001;
     logged_by(3, algorithm_for(kind), [&](const Rank& own) {
       EXPECT_EQ(
-          exercise({.kind = kind, .count = 9001, .root = 2, .in_place = own.rank == 0, .tutti_memory = own.rank == 2},
+          exercise({.kind = kind, .count = count, .root = 2, .in_place = own.rank == 0, .tutti_memory = own.rank == 2},
                    own.world),
           "");
     });
@@ -117,6 +177,24 @@ TEST(Boards, OfFailedGroupsThatRemainAreNotReusedAndCallsGoOnWithoutAny) {
     EXPECT_EQ(exercise({.count = 9001}, own.world), "");
   });
   EXPECT_THAT(log, HasSubstr(without_a_board));
+}
+
+TEST(OwnCopy, GoesOnWhenIdleOrFarBehindAndMovesEachByteOnce) {
+  std::vector<uint32_t> from(250'001), to(from.size() + 1);
+  std::iota(from.begin(), from.end(), 1);
+  const size_t bytes = from.size() * sizeof(uint32_t);
+  const auto copied = [&] { return static_cast<size_t>(std::ranges::find(to, 0U) - to.begin()) * sizeof(uint32_t); };
+  OwnCopy copy;
+  copy.begin(reinterpret_cast<std::byte*>(to.data()), reinterpret_cast<const std::byte*>(from.data()), bytes);
+  EXPECT_FALSE(copy.keep_up(bytes, false));
+  EXPECT_TRUE(copy.keep_up(bytes, true));
+  EXPECT_EQ(copied(), OwnCopy::piece_bytes);
+  while (copy.keep_up(0, false)) continue;
+  EXPECT_THAT(copied(), testing::AllOf(testing::Gt(bytes / 2), testing::Lt(bytes)));
+  copy.finish();
+  EXPECT_FALSE(copy.keep_up(0, true));
+  from.push_back(0);
+  EXPECT_EQ(to, from);
 }
 
 }  // namespace

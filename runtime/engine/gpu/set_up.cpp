@@ -34,8 +34,7 @@ class Steps final : public Operation {
         abandon_all(transfers);
         return Progress::done;
       }
-      if (const Progress progress = advance_all(transfers); progress != Progress::done) return progress;
-      transfers.clear();
+      if (const Progress progress = turn_.advance_round(); progress != Progress::done) return progress;
       return executor_.step() ? Progress::some : Progress::done;
     } catch (...) {
       has_given_up_ = true;

@@ -8,11 +8,15 @@ constexpr size_t least_mapped_bytes = 16 << 10;
 // A sum is copied on while it is in the first-level cache.
 constexpr size_t sum_strip_bytes = 4 << 10;
 
-void take_board_unless_mapped(Boards& boards, int users, const Call& call, const BoardParts& parts) {
-  const std::optional<Region> region = parts.part_bytes() < least_mapped_bytes
-                                           ? std::nullopt
-                                           : MemoryRegistry::instance().find(call.in, parts.part_bytes());
-  if (region && region->file >= 0) return boards.decline();
+void take_board_or_decline(Boards& boards, int users, const Call& call, const BoardParts& parts,
+                           const plan::Machine& machine) {
+  // Read in place, the results of an all-reduce must be taken back from the peers' caches by the next one. Between
+  // cores that share no cache, that took 1.8 times as long as boards.
+  const size_t least_bytes = call.kind == CallKind::all_reduce ? 2 * machine.cache_bytes : least_mapped_bytes;
+  const std::optional<Region> region =
+      parts.part_bytes() < least_bytes ? std::nullopt : MemoryRegistry::instance().find(call.in, parts.part_bytes());
+  if ((region && region->file >= 0) || (call.kind == CallKind::broadcast && boards.has_its_share()))
+    return boards.decline();
   boards.take_own(users);
 }
 
@@ -20,7 +24,8 @@ void take_board_unless_mapped(Boards& boards, int users, const Call& call, const
 
 PublishedCall::PublishedCall(Turn& turn, const Call& call)
     : boards_(turn), call_(call), parts_(call, boards_.size, 2, turn.workspace.plans.planning.machine) {
-  if (publishes(boards_.rank)) take_board_unless_mapped(boards_, boards_.size, call, parts_);
+  if (publishes(boards_.rank))
+    take_board_or_decline(boards_, boards_.size, call, parts_, turn.workspace.plans.planning.machine);
 }
 
 bool PublishedCall::step() {
@@ -40,8 +45,10 @@ bool PublishedCall::step() {
   }
   const int own = boards_.rank;
   const size_t piece = exchanges_++;
-  if (boards_.has_own()) kernels::copy_ahead(half(own, piece), parts_.input(own, piece), parts_.length(own, piece));
-  boards_.begin_exchange([&] {
+  if (boards_.has_own()) kernels::overwrite(half(own, piece), parts_.input(own, piece), parts_.length(own, piece));
+  const bool needs_half_back = piece != 0 && exchanges_ < parts_.count();
+  const auto tells = [&](int from, int to) { return publishes(from) || (publishes(to) && needs_half_back); };
+  boards_.begin_exchange(tells, [&] {
     if (boards_.has_own()) parts_.copy_own(own, piece);
   });
   return !boards_.may_go_on(exchanges_) || step();
@@ -54,10 +61,11 @@ RelayedCall::RelayedCall(Turn& turn, const Call& call, const Decision& decision)
       reduce_(decision.reduce),
       is_all_reduce_(call.kind == CallKind::all_reduce),
       all_exchanges_(parts_.count() * (is_all_reduce_ ? 2 : 1)) {
-  take_board_unless_mapped(boards_, all_exchanges_ % 2 == 1 ? boards_.size : 1, call_, parts_);
+  take_board_or_decline(boards_, all_exchanges_ % 2 == 1 ? boards_.size : 1, call_, parts_,
+                        turn.workspace.plans.planning.machine);
   for (int hop = 1; hop < boards_.size && boards_.has_own(); ++hop) {
     const int peer = boards_.peer_at(hop);
-    kernels::copy_ahead(area(hop, false), parts_.input(peer, 0), parts_.length(peer, 0));
+    kernels::overwrite(area(hop, false), parts_.input(peer, 0), parts_.length(peer, 0));
   }
 }
 
@@ -75,7 +83,8 @@ bool RelayedCall::step() {
     for (int hop = 0; hop < (is_away ? boards_.size : 1); ++hop) boards_.leave(boards_.peer_at(hop));
     return false;
   }
-  boards_.begin_exchange([&] {
+  const auto tells = [](int, int) { return true; };
+  boards_.begin_exchange(tells, [&] {
     if (reduce_ == nullptr && boards_.has_own()) parts_.copy_own(boards_.rank, piece_of(exchanges_));
   });
   return !boards_.may_go_on(++exchanges_) || step();

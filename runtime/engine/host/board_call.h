@@ -41,7 +41,7 @@ class BoardParts {
     return call_.out + offset(call_.kind == CallKind::reduce_scatter ? 0 : rank, piece);
   }
   void copy_own(int rank, size_t piece) const {
-    if (!call_.in_place) kernels::copy_ahead(output(rank, piece), input(rank, piece), length(rank, piece));
+    if (!call_.in_place) std::memcpy(output(rank, piece), input(rank, piece), length(rank, piece));
   }
 
  private:
@@ -58,6 +58,7 @@ class BoardParts {
 };
 
 // For data that every rank needs: its owner writes it once, to the two halves of its board in turn, and all read it.
+// The root of a broadcast waits for its readers only where it needs a half back.
 class PublishedCall {
  public:
   PublishedCall(Turn& turn, const Call& call);

@@ -1,7 +1,7 @@
 // The boards of one call on one host: shared memory that a rank lends to all the others. For the holder of the turn.
 //
-// A call on boards goes in steps. Between two of them all ranks exchange a short message, which is checked and waited
-// for like any other, and hands the boards' contents on.
+// A call on boards goes in steps. Between two of them ranks exchange short messages, which are checked and waited for
+// like any others, and hand the boards' contents on.
 #pragma once
 
 #include "engine/host/short_messages.h"
@@ -40,18 +40,29 @@ class Boards {
                                 shm::board_count);
     }
   }
+  // Calls that do not wait for their readers would otherwise take one board after another.
+  bool has_its_share() const {
+    int32_t loans = 0;
+    for (int32_t index = 0; index < shm::board_count; ++index)
+      loans += segment_.is_lent_to(turn_.group().id, index) ? 1 : 0;
+    return loans >= shm::most_boards_of_a_group;
+  }
   bool has_own() const { return users_ != 0; }
   // Makes end_exchange() fail.
   void decline() { indices_[rank] = shm::no_board; }
 
-  // It is over once the workspace's transfers are done.
-  template <typename Work>
-  void begin_exchange(Work meanwhile) {
+  // It is over once the workspace's transfers are done. A rank tells a peer where `tells(rank, peer)`.
+  template <typename Tells, typename Work>
+  void begin_exchange(Tells tells, Work meanwhile) {
     show_order_to_sanitizer();
-    for (int hop = 1; hop < size; ++hop) send_short(turn_, peer_at(hop), bytes_of(rank), sizeof(int32_t));
+    for (int hop = 1; hop < size; ++hop) {
+      if (const int peer = peer_at(hop); tells(rank, peer)) send_short(turn_, peer, bytes_of(rank), sizeof(int32_t));
+    }
     turn_.begin();
     meanwhile();
-    for (int hop = 1; hop < size; ++hop) receive_short(turn_, peer_at(hop), bytes_of(peer_at(hop)), sizeof(int32_t));
+    for (int hop = 1; hop < size; ++hop) {
+      if (const int peer = peer_at(hop); tells(peer, rank)) receive_short(turn_, peer, bytes_of(peer), sizeof(int32_t));
+    }
   }
 
   // After so many exchanges: whether the next step can follow at once. Now and then the caller must look at the group.

@@ -1,12 +1,6 @@
 #include "engine/host/collective.h"
 
 namespace tutti {
-namespace {
-
-// A few microseconds. There is no pause between them, since one takes a third of a hand-over on Skylake.
-constexpr int polls_before_waiting = 4096;
-
-}  // namespace
 
 bool PlanRun::begin(const Decision& decision, bool is_in_network) {
   turn_.count();
@@ -81,7 +75,8 @@ void HostCollective::list(Needs& needs) {
 
 void run_collective(Workspace& workspace, const Call& call, const Ticket& ticket) {
   HostCollective collective(workspace, call, ticket);
-  if (workspace.monitor.progress.pace.caller_may_spin) collective.polls = polls_before_waiting;
+  collective.has_a_core = workspace.monitor.progress.pace.caller_may_spin;
+  if (collective.has_a_core) collective.polls = polls_of_a_short_wait();
   if (collective.advance() != Progress::done) finish(collective, Runner::caller);
   if (!collective.is_complete()) [[unlikely]]
     collective.group().throw_cause();

@@ -54,8 +54,7 @@ class HostCollective final : public Turn {
       return progress;
     try {
       if (!workspace.transfers.empty()) {
-        if (const Progress progress = advance_all(workspace.transfers); progress != Progress::done) return progress;
-        workspace.transfers.clear();
+        if (const Progress progress = advance_round(); progress != Progress::done) return progress;
       }
       if (!may_step) [[unlikely]] {
         wants_step = true;

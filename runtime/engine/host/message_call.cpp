@@ -65,8 +65,12 @@ bool MessageCall::step() {
     if (is_local_step(step) || layout_.skips(step)) continue;
     for (uint32_t piece = 0; piece < layout_.pieces_of(step); ++piece) add_messages(step, piece);
   }
-  for (Transfer& transfer : turn_.workspace.transfers) {
-    if (transfer.is_send) advance(transfer);
+  std::vector<Transfer>& transfers = turn_.workspace.transfers;
+  const bool has_lone_send = turn_.has_a_core && std::ranges::count(transfers, true, &Transfer::is_send) == 1;
+  for (Transfer& transfer : transfers) {
+    if (!transfer.is_send) continue;
+    transfer.is_lone_send = has_lone_send;
+    advance(transfer);
   }
   // While the first message is on its way: before it, this took 6% of an 8-byte all-reduce.
   turn_.begin();
@@ -119,7 +123,11 @@ void MessageCall::run_local(const plan::Step& step, uint32_t piece) const {
   std::byte* to = layout_.address(step.to, piece);
   const size_t bytes = layout_.length(step);
   if (step.action == plan::Action::copy) {
-    if (const std::byte* from = layout_.address(step.from, piece); from != to) std::memcpy(to, from, bytes);
+    const std::byte* from = layout_.address(step.from, piece);
+    if (from == to) return;
+    if (bytes > OwnCopy::piece_bytes && !turn_.workspace.transfers.empty())
+      return turn_.own_copy.begin(to, from, bytes);
+    std::memcpy(to, from, bytes);
     return;
   }
   std::vector<kernels::Operand>& operands = turn_.workspace.operands;

@@ -1,5 +1,5 @@
-// Executor::short_messages: one pass, chunks of one length, and messages that each fit a cell. It goes in steps as
-// MessageCall, and usually needs only one.
+// Executor::short_messages: one pass, chunks of one length, and messages that each fit a cell or a slot. It goes in
+// steps as MessageCall, and usually needs only one.
 #pragma once
 
 #include "engine/host/short_messages.h"
@@ -49,6 +49,9 @@ class ShortCall {
       const bool folds = step.action == recv_reduce;
       receive_short(turn_, step.peer, address(step.to), step.run * chunk_bytes_, folds ? address(step.from) : nullptr,
                     {folds ? kernel_ : nullptr, step.from_terms, step.peer_terms, size_, shift_});
+    }
+    for (const plan::Step& step : steps) {
+      if (step.action == send) shm_link(turn_, step.peer).prepare_to_send(step.run * chunk_bytes_);
     }
   }
 

@@ -1,7 +1,7 @@
 // Carries one call's short messages in a group on one host. For the holder of the turn.
 //
-// A message goes straight into or out of its link's cell. One that would have to wait becomes an ordinary transfer, so
-// waiting, failing and the other end are the same as on any path.
+// A message goes straight into or out of its link's cell or slot. One that would have to wait becomes an ordinary
+// transfer, so waiting, failing and the other end are the same as on any path.
 #pragma once
 
 #include "engine/turn.h"
@@ -16,7 +16,7 @@ inline shm::ShmLink& shm_link(const Turn& turn, int peer) { return static_cast<s
   advance(turn.post(transfer));
 }
 
-// Messages have at most shm::inline_bytes, and their buffers must last until the workspace's transfers are done.
+// Messages have at most shm::most_short_bytes, and their buffers must last until the workspace's transfers are done.
 [[gnu::always_inline]] inline void send_short(Turn& turn, int peer, const std::byte* data, size_t bytes) {
   shm::ShmLink& to = shm_link(turn, peer);
   if (!turn.workspace.transfers.empty() || !to.send_at_once(turn.signature, data, bytes)) [[unlikely]]
@@ -32,7 +32,7 @@ inline shm::ShmLink& shm_link(const Turn& turn, int peer) { return static_cast<s
   if (data == nullptr) [[unlikely]]
     return postpone_short(turn, {.link = &from, .from = own, .to = to, .bytes = bytes, .fold = fold, .peer = peer});
   store_or_fold(to, data, bytes, own, fold);
-  from.consume();
+  from.consume_short(bytes);
 }
 
 }  // namespace tutti

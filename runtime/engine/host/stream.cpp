@@ -80,6 +80,7 @@ class JobQueue final : public ProgressThread::Task,
     if (!job.call) return *transfers_;
     collective_->may_step = may_run_user_code || !job.call->reduction.is_users();
     collective_->wants_step = false;
+    collective_->has_a_core = collective_->monitor().progress.pace.helper_may_spin;
     return *collective_;
   }
 

@@ -15,8 +15,6 @@ constexpr size_t most_kept_bytes = 1024;
 // Between two looks at the other peers.
 constexpr int most_messages_at_once = 64;
 
-constexpr int polls_for_a_cell = 2048;
-
 constexpr Duration time_to_count_as_stuck = 1ms;
 constexpr Duration time_to_read_for_the_stuck = 100ms;
 constexpr Duration time_to_tell_again = 1s;
@@ -161,6 +159,7 @@ void TransferProtocol::start_send(Request& send, Peer& peer) {
                        peer.cells->send_at_once(send.signature, send.data, send.bytes);
   group_.note_transfer(send.signature, send.peer, true);
   if (is_sent) {
+    if (send.bytes > shm::first_line_bytes) peer.cells->prepare_to_send(send.bytes);
     peer.credit -= cost;
     send.state = Request::State::done;
     return;
@@ -294,7 +293,7 @@ bool TransferProtocol::advance_receives(Peer& peer, const Request* goal, bool re
 void TransferProtocol::poll_cell(const Request& receive) {
   Peer& peer = peer_of(receive.peer);
   if (peer.cells == nullptr || !peer.in.done || peer.has_data_under_way()) return;
-  const shm::Cell* cell = peer.cells->poll(polls_for_a_cell);
+  const shm::Cell* cell = peer.cells->poll(polls_of_a_short_wait() / 2);
   if (cell == nullptr || !take_cell(peer, *cell)) return;
   peer.cells->consume();
   ++peer.moves;

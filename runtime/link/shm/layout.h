@@ -17,8 +17,11 @@ inline constexpr uint32_t slot_count = 128;
 inline constexpr uint32_t cell_count = 16;
 inline constexpr size_t first_line_bytes = 32;  // Of a cell's payload.
 inline constexpr size_t inline_bytes = first_line_bytes + 2048;
+// Of a message that may take a link's shortcuts, in a cell or one slot.
+inline constexpr size_t most_short_bytes = 16 << 10;
 inline constexpr size_t board_bytes = 512 << 10;
 inline constexpr int32_t board_count = 16;
+inline constexpr int32_t most_boards_of_a_group = 4;
 inline constexpr int32_t no_board = -1;
 // Counters start just below their wrap, so that every job passes it.
 inline constexpr uint32_t first_position = 0U - 4 * cell_count;
@@ -60,7 +63,7 @@ struct Segment {
     loan_of(index).fetch_sub(static_cast<uint64_t>(users), std::memory_order_release);
   }
 
-  // For the owner, once its own calls in the group have ended. Relaxed: the loan can then only end.
+  // For the owner, between its own calls in the group. Relaxed: the loan can then only end.
   bool is_lent_to(uint64_t group_id, int32_t index) {
     return is_loan_to(group_id, loan_of(index).load(std::memory_order_relaxed));
   }

@@ -15,10 +15,14 @@ constexpr size_t least_process_bytes = 64 << 10;
 // Between two looks at the other links and at the group's health.
 constexpr size_t most_bytes_at_once = 4 << 20;
 
-int acquire_slot(Segment& segment) {
-  for (uint32_t index = 0; index < slot_count; ++index) {
+// A link takes turns among so many slots, so the next one's state has long been left alone by its last reader.
+constexpr uint32_t slots_in_turn = 2 * slots_in_flight;
+
+int acquire_slot(Segment& segment, uint32_t first) {
+  for (uint32_t tried = 0; tried < slot_count; ++tried) {
+    const uint32_t index = (first + tried) % slot_count;
     std::atomic<uint32_t>& busy = segment.slot_states[index].busy;
-    // Acquire: the last reader has finished; pairs with the release in receive().
+    // Acquire: the last reader has finished; pairs with the release in consume_slot().
     if (busy.load(std::memory_order_relaxed) == 0 && busy.exchange(1, std::memory_order_acquire) == 0) {
       return static_cast<int>(index);
     }
@@ -46,16 +50,19 @@ Progress ShmLink::send(Transfer& transfer) {
   if (offer_is_open_) return await_offer(transfer);
 
   Progress progress = Progress::none;
-  while (!transfer.all_moved()) {
+  for (uint32_t cells = 0; !transfer.all_moved(); ++cells) {
+    // A receiver that keeps up would otherwise hold this thread until the end.
+    if (cells == slots_in_flight) return progress;
     const size_t rest = transfer.bytes - transfer.moved;
     if (!has_room(rest <= inline_bytes ? cell_count : slots_in_flight)) return progress;
     Cell& cell = next_cell_out();
     if (rest > inline_bytes) offer_is_open_ = !transfer.begun && fill_offer(cell, transfer);
     // Cells alone carry a message when other groups hold every slot: groups never block each other.
-    if (!offer_is_open_ && (rest <= inline_bytes || !fill_slot(cell, transfer))) {
-      const size_t bytes = std::min(rest, inline_bytes);
-      fill_inline(cell, transfer.from + transfer.moved, bytes);
-      transfer.pass(bytes);
+    if (!offer_is_open_) {
+      const std::byte* data = transfer.from + transfer.moved;
+      const bool is_in_a_slot = rest > inline_bytes && fill_slot(cell, data, std::min(rest, slot_bytes));
+      if (!is_in_a_slot) fill_inline(cell, data, std::min(rest, inline_bytes));
+      transfer.pass(std::min(rest, is_in_a_slot ? slot_bytes : inline_bytes));
     }
     publish(cell, transfer.signature);
     if (offer_is_open_) return Progress::some;
@@ -72,6 +79,8 @@ bool ShmLink::fill_offer(Cell& cell, const Transfer& transfer) {
     cell.reference = {static_cast<uint64_t>(transfer.from - region->data), transfer.bytes, region->id};
     return true;
   }
+  // Two copies side by side take half the time of the kernel's one, which pins each page.
+  if (transfer.is_lone_send) return false;
   // Relaxed: either value leads to a way that works.
   if (transfer.bytes < least_process_bytes || out_->ring().can_read_process.load(std::memory_order_relaxed) == 0) {
     return false;
@@ -81,20 +90,42 @@ bool ShmLink::fill_offer(Cell& cell, const Transfer& transfer) {
   return true;
 }
 
-bool ShmLink::fill_slot(Cell& cell, Transfer& transfer) {
+bool ShmLink::fill_slot(Cell& cell, const std::byte* data, size_t bytes) {
   Segment& segment = out_->segment();
-  const int index = acquire_slot(segment);
+  const int index = acquire_slot(segment, next_slot_);
   if (index < 0) return false;
-  const size_t bytes = std::min(transfer.bytes - transfer.moved, slot_bytes);
-  kernels::copy_ahead(segment.slots[static_cast<size_t>(index)].data(), transfer.from + transfer.moved, bytes);
+  next_slot_ = (static_cast<uint32_t>(index) + 1) % slots_in_turn;
+  kernels::prefetch_to_write(&segment.slot_states[next_slot_]);
+  kernels::overwrite(segment.slots[static_cast<size_t>(index)].data(), data, bytes);
 #ifdef __SANITIZE_THREAD__
   // The slot's next filling follows this one by way of the receiver's mapping, which the sanitizer cannot connect.
   segment.slot_states[static_cast<size_t>(index)].busy.store(1, std::memory_order_release);
 #endif
   cell.carrier = Carrier::slot;
   cell.reference = {static_cast<uint64_t>(index), bytes, 0};
-  transfer.pass(bytes);
   return true;
+}
+
+bool ShmLink::send_in_a_slot(const Signature& signature, const std::byte* data, size_t bytes) {
+  if (!out_ || !has_room(slots_in_flight) || !fill_slot(next_cell_out(), data, bytes)) return false;
+  publish(next_cell_out(), signature);
+  return true;
+}
+
+const std::byte* ShmLink::slot_of(const Cell& cell, size_t bytes) const {
+  const Reference slot = cell.reference;
+  const bool is_valid =
+      cell.carrier == Carrier::slot && slot.where < slot_count && slot.bytes == bytes && bytes <= slot_bytes;
+  return is_valid ? in_->segment().slots[slot.where].data() : nullptr;
+}
+
+void ShmLink::consume_slot() {
+  const uint64_t index = in_->ring().at(first_position + consumed_).reference.where % slot_count;
+  // The cell first: if this process ends now, the sender frees the slots of the cells that are left.
+  free_cell();
+  // Release: the reads precede the slot's next filling; pairs with the acquire in acquire_slot().
+  in_->segment().slot_states[index].busy.store(0, std::memory_order_release);
+  neighbour_.wake();
 }
 
 Progress ShmLink::await_offer(Transfer& transfer) {
@@ -127,15 +158,12 @@ Progress ShmLink::receive(Transfer& transfer) {
     if (bytes > inline_bytes) fail_garbled(transfer);
     transfer.take(cell.payload.data(), bytes);
   } else if (cell.carrier == Carrier::slot) {
-    const Reference slot = cell.reference;
-    transfer.check(cell.signature, slot.bytes);
-    if (slot.where >= slot_count || slot.bytes > slot_bytes) fail_garbled(transfer);
-    transfer.take(in_->segment().slots[slot.where].data(), slot.bytes);
-    // The cell first: if this process ends now, the sender frees the slots of the cells that are left.
-    free_cell();
-    // Release: this read precedes the slot's next filling; pairs with the acquire in acquire_slot().
-    in_->segment().slot_states[slot.where].busy.store(0, std::memory_order_release);
-    neighbour_.wake();
+    const size_t bytes = cell.reference.bytes;
+    transfer.check(cell.signature, bytes);
+    const std::byte* data = slot_of(cell, bytes);
+    if (data == nullptr) fail_garbled(transfer);
+    transfer.take(data, bytes);
+    consume_slot();
     return transfer.all_moved() ? Progress::done : Progress::some;
   } else if (const Reading reading = read_offer(cell, transfer); reading != Reading::finished) {
     return reading == Reading::waiting ? Progress::none : Progress::some;
