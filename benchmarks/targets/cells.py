@@ -1,10 +1,12 @@
 """From the raw reports of a case to one ratio for each collective and size."""
 
+import itertools
 import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from .settings import LINK_BYTES_PER_US, Case
@@ -12,6 +14,8 @@ from .settings import LINK_BYTES_PER_US, Case
 Key = tuple[str, int]
 # The noise where a case has no run of Tutti against itself.
 NO_NOISE = 1.0
+# A cell that takes at most so many times as long as the machine alone has met any target.
+NEAR_FLOOR = 1.15
 
 
 @dataclass(frozen=True)
@@ -22,12 +26,20 @@ class Cell:
     ratio: float  # Its time over Tutti's: the median over pairs of neighbouring rounds.
     tutti_us: float  # In the same processes.
     rival_us: float
+    highest_ratio: float  # That its own rounds leave likely.
 
 
 def measurements(reports: list[Any]) -> Iterator[tuple[Key, Any]]:
     for report in reports:
         for row in report["results"]:
             yield (row["collective"], row["bytes"]), row["out_of_place"] or row["in_place"]
+
+
+def highest_likely_median(values: list[float]) -> float:
+    """The least of the values that the true median is below with a confidence of 85%, or else the largest."""
+    count = len(values)
+    chances = itertools.accumulate(math.comb(count, above) / 2**count for above in range(count))
+    return sorted(values)[-max(1, sum(chance <= 0.15 for chance in chances))]
 
 
 def cells_against(opponent: str, reports: list[Any]) -> list[Cell]:
@@ -45,6 +57,7 @@ def cells_against(opponent: str, reports: list[Any]) -> list[Cell]:
             statistics.median(theirs / ours for ours, theirs in rounds),
             statistics.median(ours for ours, _ in rounds),
             statistics.median(theirs for _, theirs in rounds),
+            highest_likely_median([theirs / ours for ours, theirs in rounds]),
         )
         for (key, name), rounds in pairs.items()
     ]
@@ -97,8 +110,39 @@ class Result:
         gaps = sorted(abs(math.log(cell.ratio)) for cell in self.by_opponent.get("self", []))
         return math.exp(gaps[math.ceil(0.95 * len(gaps)) - 1]) if gaps else NO_NOISE
 
-    def slower_cells(self) -> list[Cell]:
-        return [cell for cell in self.cells if cell.ratio * self.noise < 1]
+    def slower_cells(self, allowed: float = 1) -> list[Cell]:
+        """Those that take over `allowed` times the rival's time, beyond the noise of the case or else their own."""
+        slower = {
+            (cell.collective, cell.size)
+            for name, cells in self.by_opponent.items()
+            for cell in cells
+            if name != "self"
+            and (cell.ratio * self.noise if "self" in self.reports else cell.highest_ratio) * allowed < 1
+        }
+        return [cell for cell in self.cells if (cell.collective, cell.size) in slower and not self.is_at_floor(cell)]
+
+    @cached_property
+    def times_over_floor(self) -> dict[Key, float]:
+        """The floor is bare TCP with the call's bytes, or a memcpy that reads and writes as many as a rank must."""
+        ratios: dict[Key, list[float]] = defaultdict(list)
+        for key, measured in measurements(self.reports.get("self", [])):
+            if measured.get("floors"):
+                floor = measured["floors"]["tcp_call" if self.case.layout.tcp else "memcpy"]["rounds_us"]
+                share = 0.75 if key[0] == "reduce_scatter" and not self.case.layout.tcp else 1
+                ratios[key] += (
+                    ours / (share * bare) for ours, bare in zip(measured["tutti"]["rounds_us"], floor, strict=True)
+                )
+        return {key: statistics.median(values) for key, values in ratios.items()}
+
+    def is_at_floor(self, cell: Cell) -> bool:
+        return self.times_over_floor.get((cell.collective, cell.size), math.inf) <= NEAR_FLOOR
+
+    def hidden_shares(self) -> dict[int, float]:
+        """For each size, the median over the runs."""
+        shares: dict[int, list[float]] = defaultdict(list)
+        for (_, size), measured in self.measurements():
+            shares[size].append(measured["overlap"]["hidden_share"])
+        return {size: statistics.median(values) for size, values in shares.items()}
 
 
 def having_figures(results: dict[str, Result]) -> dict[str, Result]:

@@ -13,8 +13,11 @@ Rows = Iterator[list[str]]
 
 def floor_rows(results: dict[str, Result]) -> Rows:
     if "floor" in results:
-        ratio = results["floor"].over_floor("line_exchange")
-        yield ["8 B all-reduce over a bare exchange of cache lines", f"{ratio:.2f}× the time"]
+        ratio, paused = (results["floor"].over_floor(name) for name in ("line_exchange", "paused_exchange"))
+        yield [
+            "8 B all-reduce over a bare exchange of cache lines",
+            f"{ratio:.2f}× the time; {paused:.2f}× where that pauses between polls",
+        ]
     if "floor-sizes" in results:
         (_, size), measured = max(results["floor-sizes"].measurements(), key=lambda item: item[0])
         ratio = measured["tutti"]["time_us"] / measured["floors"]["memcpy"]["time_us"]
@@ -22,9 +25,12 @@ def floor_rows(results: dict[str, Result]) -> Rows:
 
 
 def feature_rows(results: dict[str, Result]) -> Rows:
-    if "bfloat16" in results:
-        speed = geometric_mean(results["bfloat16"].cells)
-        yield ["bfloat16 reductions over float32 of equal bytes", f"{speed:.2f}× the speed"]
+    if {"bfloat16", "float16"} <= results.keys():
+        bfloat16, float16 = (geometric_mean(results[name].cells) for name in ("bfloat16", "float16"))
+        yield [
+            "Reductions of 16-bit floats over float32 of equal bytes",
+            f"bfloat16 {bfloat16:.2f}× the speed; float16 {float16:.2f}×",
+        ]
     for setting, what in (
         ("async", "8 B all-reduce on a host stream over the blocking call"),
         ("open-receives", "Exchange with 1,000 receives open over none, at the worst size"),
@@ -40,10 +46,7 @@ def network_rows(results: dict[str, Result]) -> Rows:
             shares = f"{link_share(measured['tutti']):.1%}; Open MPI {link_share(measured['mpi']):.1%}"
             yield [f"Share of the link's rate in a {size_text(size)} all-reduce on 4 hosts", shares]
     if "overlap" in results:
-        hidden = (
-            f"{measured['overlap']['hidden_share']:.1%} at {size_text(size)}"
-            for (_, size), measured in results["overlap"].measurements()
-        )
+        hidden = (f"{share:.1%} at {size_text(size)}" for size, share in results["overlap"].hidden_shares().items())
         yield ["Share of an all-reduce hidden behind equal compute, on 2 hosts", ", ".join(hidden)]
 
 

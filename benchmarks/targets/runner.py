@@ -108,6 +108,8 @@ class Runner:
             if problem := self.verdicts.get(key):
                 raise Unavailable(problem)
         flags = MODES.get(opponent, ["--compare", "mpi" if opponent in MPIS else opponent])
+        if opponent == "self" and case.layout.ranks == 2:
+            flags = [*flags, "--floor"]
         # A round must outlast the burst that a rate limit allows, or a crowded core's time slice.
         round_ms = "20" if case.layout.hosts else "6" if case.layout.ranks > 2 else "2"
         # The checked call and the trial warm up enough.

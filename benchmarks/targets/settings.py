@@ -56,7 +56,7 @@ TCP = replace(SHM, name="tcp", title="2 ranks, TCP", layout=Layout(2, tcp=True))
 CROWDED = [Case(f"crowded-{n}", f"{n} ranks", Layout(n), SOME_SIZES, (*MPIS, "self")) for n in (3, 4, 8)]
 LINK = Case("link", "4 hosts", on_hosts(1, 1, 1, 1), (16 * MIB,), ("ompi4",), ALL_REDUCE)
 HOSTS = [
-    Case(f"hosts-{name}", title, layout, HOST_SIZES, ("ompi4",))
+    Case(f"hosts-{name}", title, layout, HOST_SIZES, ("ompi4",), rounds=6)
     for name, title, layout in [
         *((str(n), f"{n} hosts", on_hosts(*[1] * n)) for n in (5, 6, 7)),
         ("uneven", "Hosts with 3, 2 and 1 ranks", on_hosts(3, 2, 1)),
@@ -90,6 +90,11 @@ def variant(name: str, title: str, sizes: tuple[int, ...], *flags: str) -> Case:
     return Case(name, f"2 ranks, {title}", PAIR, sizes, MPIS, flags=flags)
 
 
+def beside_float32(name: str) -> Case:
+    case = variant(name, f"{name} beside Tutti's float32", SOME_SIZES, *OUT, "-d", name)
+    return replace(case, against=("float32",), collectives=("all_reduce", "reduce_scatter"), repetitions=3)
+
+
 def choice(case: Case) -> Case:
     sizes = powers(64 * KIB, 4 * MIB, 8) if case.layout.hosts else SOME_SIZES
     return Case(
@@ -100,25 +105,20 @@ def choice(case: Case) -> Case:
 SETTINGS: dict[str, list[Case]] = {
     "shm": [SHM],
     "floor": [
-        Case("floor", "Floors", PAIR, (8,), ("self",), ALL_REDUCE, (*OUT, "--floor"), repetitions=5, rounds=20),
-        Case("floor-sizes", "Floors", PAIR, EVERY_SIZE, ("self",), ALL_REDUCE, (*OUT, "--floor")),
+        Case("floor", "Floors", PAIR, (8,), ("self",), ALL_REDUCE, repetitions=5, rounds=20),
+        Case("floor-sizes", "Floors", PAIR, EVERY_SIZE, ("self",), ALL_REDUCE),
     ],
     "odd": [variant("odd", "odd sizes", ODD_SIZES, *OUT)],
     "in-place": [variant("in-place", "in place", SOME_SIZES, "--placement", "in")],
     "rewritten": [variant("rewritten", "input rewritten between calls", SOME_SIZES, *OUT, "--rewrite")],
-    "bfloat16": [
-        replace(
-            variant("bfloat16", "bfloat16 beside Tutti's float32", SOME_SIZES, *OUT, "-d", "bfloat16"),
-            against=("float32",),
-            collectives=("all_reduce", "reduce_scatter"),
-        )
-    ],
+    "bfloat16": [beside_float32("bfloat16")],
+    "float16": [beside_float32("float16")],
     "mem-alloc": [
         replace(
             variant(
                 "mem-alloc", "`tutti_mem_alloc` buffers", powers(256 * KIB, 64 * MIB, 2), *OUT, "--memory", "tutti"
             ),
-            collectives=ALL_REDUCE,
+            against=(*MPIS, "self"),
             repetitions=2,
         )
     ],
@@ -133,13 +133,15 @@ SETTINGS: dict[str, list[Case]] = {
         for case in (SHM, TCP)
     ],
     "crowded": CROWDED,
-    "overlap": [Case("overlap", "2 hosts", on_hosts(1, 1), (4 * MIB, 16 * MIB), ("overlap",), ALL_REDUCE)],
+    "overlap": [
+        Case("overlap", "2 hosts", on_hosts(1, 1), (4 * MIB, 16 * MIB), ("overlap",), ALL_REDUCE, repetitions=5)
+    ],
     "link": [LINK],
     "hosts": HOSTS,
     "choice": [choice(case) for case in (SHM, TCP, *CROWDED, LINK, *HOSTS)],
 }
 CASES = [case for cases in SETTINGS.values() for case in cases]
 GROUPS = {
-    "variants": ["odd", "in-place", "rewritten", "bfloat16", "mem-alloc"],
+    "variants": ["odd", "in-place", "rewritten", "bfloat16", "float16", "mem-alloc"],
     "requests": ["exchange", "open-receives", "async"],
 }

@@ -100,7 +100,7 @@ def each_rival(results: dict[str, Result]) -> str:
 def every_cell(result: Result) -> str:
     entries = {
         (cell.collective, cell.size): f"{time_text(cell.tutti_us)} / {time_text(cell.rival_us)}"
-        f" {cell.ratio:.2f}× {cell.rival}"
+        f" {cell.ratio:.2f}× {cell.rival}{', floor' if result.is_at_floor(cell) else ''}"
         for cell in result.cells
     }
     sizes = sorted({size for _, size in entries})
@@ -131,7 +131,7 @@ def worst_cells(results: dict[str, Result]) -> str:
             f"{cell.ratio:.2f}×",
             time_text(cell.tutti_us),
             f"{time_text(cell.rival_us)} {cell.rival}",
-            "slower beyond noise" if "self" in result.reports and cell in result.slower_cells() else "",
+            "slower beyond noise" if set(result.case.against) & set(MPIS) and cell in result.slower_cells() else "",
         ]
         for result in results.values()
         for cell in sorted(result.cells, key=lambda cell: cell.ratio)[:4]

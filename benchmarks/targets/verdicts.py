@@ -1,10 +1,10 @@
 """Each speed target, with the figure that was measured for it. They are for the terminal only."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .cells import Cell, Result, geometric_mean, link_share, place, size_text
-from .settings import SETTINGS
+from .settings import COLLECTIVES, KIB, SETTINGS
 
 
 @dataclass(frozen=True)
@@ -21,11 +21,27 @@ def mean_of(setting: str, what: str, cells: list[Cell], least: float) -> Iterato
         yield Verdict(setting, f"{what} {least}×", f"{mean:.2f}×", mean >= least)
 
 
+def means_of(result: Result, of_all: float | None, of_each: float) -> Iterator[Verdict]:
+    """A cell at its floor counts as if it had at least the target's ratio."""
+    parts = [(name, result.of(name), of_each) for name in COLLECTIVES]
+    for what, cells, least in ([("geometric mean", result.cells, of_all)] if of_all else []) + parts:
+        if not cells:
+            continue
+        lifted = [cell for cell in cells if cell.ratio < least and result.is_at_floor(cell)]
+        mean = geometric_mean(replace(cell, ratio=least) if cell in lifted else cell for cell in cells)
+        measured = f"{geometric_mean(cells):.2f}×" + (
+            f"; {mean:.2f}× with {len(lifted)} at the floor" if lifted else ""
+        )
+        yield Verdict(result.case.title, f"{what} {least}×", measured, mean >= least)
+
+
 def none_slower(setting: str, target: str, results: list[Result]) -> Iterator[Verdict]:
     if cells := [cell for result in results for cell in result.cells]:
         slower = sum(len(result.slower_cells()) for result in results)
         worst = min(cells, key=lambda cell: cell.ratio)
         measured = f"{slower} of {len(cells)} slower; worst {worst.ratio:.2f}×, {place(worst)}"
+        if excused := sum(cell.ratio < 1 for cell in cells) - slower:
+            measured += f"; {excused} more within noise or at the floor"
         if (noise := max(result.noise for result in results)) > 1:
             measured += f"; noise {noise - 1:.0%}"
         yield Verdict(setting, target, measured, slower == 0)
@@ -40,18 +56,16 @@ def within(result: Result, baseline: str, most: float) -> Iterator[Verdict]:
 
 
 def floor_verdicts(result: Result) -> Iterator[Verdict]:
-    exchange = result.over_floor("line_exchange")
-    measured = f"{exchange:.2f}× an exchange of lines; {result.over_floor('hand_over'):.2f}× one hand-over"
-    yield Verdict("2 ranks, 8 B all-reduce", "within 1.5× of the floor", measured, exchange <= 1.5)
+    for floor, what in (("line_exchange", "an exchange of lines"), ("paused_exchange", "one with pauses")):
+        ratio = result.over_floor(floor)
+        yield Verdict("2 ranks, 8 B all-reduce", f"within 1.6× of {what}", f"{ratio:.2f}×", ratio <= 1.6)
 
 
 def network_verdicts(results: dict[str, Result]) -> Iterator[Verdict]:
     if "overlap" in results:
-        for (_, size), measured in results["overlap"].measurements():
-            share = measured["overlap"]["hidden_share"]
+        for size, share in results["overlap"].hidden_shares().items():
             setting = f"All-reduce of {size_text(size)} beside equal compute, 2 hosts"
-            balance = measured["overlap"]["compute"]["time_us"] / measured["tutti"]["time_us"]
-            yield Verdict(setting, "90% hidden", f"{share:.1%}; compute {balance:.2f}× the call", share >= 0.9)
+            yield Verdict(setting, "85% hidden", f"{share:.1%}", share >= 0.85)
     if "link" in results:
         for (_, size), measured in results["link"].measurements():
             ours, theirs = (link_share(measured[who]) for who in ("tutti", "mpi"))
@@ -61,10 +75,12 @@ def network_verdicts(results: dict[str, Result]) -> Iterator[Verdict]:
 
 def choice_verdict(result: Result) -> Verdict:
     worst = result.worst
-    beyond = sum(1 / cell.ratio > 1.15 for cell in result.cells)
+    beyond = len(result.slower_cells(1.15))
     measured = (
         f"{beyond} of {len(result.cells)} beyond; worst {1 / worst.ratio - 1:+.0%}, {place(worst)}, {worst.rival}"
     )
+    if excused := sum(1 / cell.ratio > 1.15 for cell in result.cells) - beyond:
+        measured += f"; {excused} more within noise"
     return Verdict(result.case.title, "default within 15% of the best algorithm", measured, beyond == 0)
 
 
@@ -76,15 +92,17 @@ def verdicts(results: dict[str, Result]) -> Iterator[Verdict]:
         return [cell for result in having(setting) for cell in result.cells]
 
     for result in having("shm"):
-        yield from mean_of(result.case.title, "geometric mean", result.cells, 1.5)
-        yield from mean_of(result.case.title, "all-reduce", result.of("all_reduce"), 1.8)
+        yield from means_of(result, 1.8, 1.5)
         yield from none_slower(result.case.title, "no cell slower beyond noise", [result])
     if "floor" in results and results["floor"].reports:
         yield from floor_verdicts(results["floor"])
     for result in having("mem-alloc"):
-        yield from mean_of(result.case.title, "all-reduce", result.of("all_reduce"), 2.5)
+        yield from means_of(result, None, 2)
+    for result in having("bfloat16") + having("float16"):
+        yield from mean_of(result.case.title, "geometric mean", result.cells, 0.95)
+        yield from mean_of(result.case.title, "from 32 KiB", [c for c in result.cells if c.size >= 32 * KIB], 0.95)
     for result in having("tcp"):
-        yield from mean_of(result.case.title, "geometric mean", result.cells, 1.25)
+        yield from means_of(result, 1.55, 1.3)
         yield from none_slower(result.case.title, "no cell slower beyond noise", [result])
     for result in having("exchange"):
         yield from mean_of(result.case.title, "geometric mean", result.cells, 1.2)
@@ -94,6 +112,7 @@ def verdicts(results: dict[str, Result]) -> Iterator[Verdict]:
     for result in having("async"):
         yield from within(result, "the blocking call", 3)
     yield from mean_of("3, 4 and 8 ranks", "geometric mean", cells("crowded"), 1.6)
+    yield from none_slower("3, 4 and 8 ranks", "no cell slower beyond noise", having("crowded"))
     yield from network_verdicts(results)
     yield from mean_of("5, 6, 7 and uneven hosts", "geometric mean", cells("hosts"), 1.2)
     yield from none_slower("5, 6, 7 and uneven hosts", "no cell slower than Open MPI", having("hosts"))

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "collective.h"
-#include "support/types.h"
 
 namespace tutti::bench {
 
@@ -19,7 +18,8 @@ struct Series {
 
   bool is_compressible() const {
     return (collective.pattern == Pattern::all_reduce || collective.pattern == Pattern::reduce_scatter) &&
-           (op == TUTTI_SUM || op == TUTTI_AVG) && tutti::is_compressible(type);
+           (op == TUTTI_SUM || op == TUTTI_AVG) &&
+           (type == TUTTI_FLOAT32 || type == TUTTI_FLOAT16 || type == TUTTI_BFLOAT16);
   }
 };
 

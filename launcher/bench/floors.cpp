@@ -12,6 +12,7 @@
 #include <cstring>
 #include <system_error>
 
+#include "support/doorbell.h"
 #include "support/mapping.h"
 
 namespace tutti::bench {
@@ -76,8 +77,10 @@ class SharedLines {
 
   // Release: publishes nothing but the number, to the acquire in wait().
   void write(size_t line, uint64_t number) { at(line).store(number, std::memory_order_release); }
-  void wait(size_t line, uint64_t number) {
-    for (Patience patience; at(line).load(std::memory_order_acquire) < number;) patience.spend(20'000);
+  void wait(size_t line, uint64_t number, bool pauses = false) {
+    for (Patience patience; at(line).load(std::memory_order_acquire) < number; patience.spend(20'000)) {
+      if (pauses) relax_cpu();
+    }
   }
 
  private:
@@ -114,13 +117,16 @@ class RoundTrip final : public Floor {
 // rank may be one call ahead of its reader.
 class LineExchange final : public Floor {
  public:
+  explicit LineExchange(bool pauses) : pauses_(pauses) {}
+
   void run(const Call& call, int /*root*/) override {
     const size_t first_line = ++number_ % 2 * 2;
     lines_.write(first_line + call.rank, number_);
-    lines_.wait(first_line + call.next_rank(), number_);
+    lines_.wait(first_line + call.next_rank(), number_, pauses_);
   }
 
  private:
+  bool pauses_;
   SharedLines lines_;
   uint64_t number_ = 0;
 };
@@ -146,21 +152,32 @@ Descriptor connect_on_loopback() {
   return own;
 }
 
-// Each rank sends the size and receives as much, polling one socket.
-class TcpExchange final : public Floor {
+// Each rank sends and receives, polling one socket. Either the size, or only what the collective must on two ranks.
+class BareTcp final : public Floor {
  public:
-  TcpExchange(const std::byte* from, std::byte* to) : from_(from), to_(to) {}
+  BareTcp(const std::byte* from, std::byte* to, bool follows_the_call)
+      : from_(from), to_(to), follows_the_call_(follows_the_call) {}
 
-  void run(const Call& /*call*/, int /*root*/) override {
+  void run(const Call& call, int root) override {
+    const size_t to_send = bytes_from(call.rank, call, root), to_receive = bytes_from(call.next_rank(), call, root);
     size_t sent = 0;
     size_t received = 0;
-    for (Patience patience; sent < bytes() || received < bytes(); patience.spend(200)) {
-      if (sent < bytes()) sent += moved(send(socket_.get(), from_ + sent, bytes() - sent, MSG_DONTWAIT | MSG_NOSIGNAL));
-      if (received < bytes()) received += moved(recv(socket_.get(), to_ + received, bytes() - received, MSG_DONTWAIT));
+    for (Patience patience; sent < to_send || received < to_receive; patience.spend(200)) {
+      if (sent < to_send) sent += moved(send(socket_.get(), from_ + sent, to_send - sent, MSG_DONTWAIT | MSG_NOSIGNAL));
+      if (received < to_receive)
+        received += moved(recv(socket_.get(), to_ + received, to_receive - received, MSG_DONTWAIT));
     }
   }
 
  private:
+  size_t bytes_from(int rank, const Call& call, int root) const {
+    if (!follows_the_call_) return bytes();
+    const Collective& collective = call.collective;
+    const bool root_sends = collective.pattern == Pattern::broadcast || collective.pattern == Pattern::scatter;
+    if ((collective.rooted() && (rank == root) != root_sends) || (collective.scans() && rank != 0)) return 0;
+    return collective.has_blocks() ? bytes() / 2 : bytes();
+  }
+
   static size_t moved(ssize_t result) {
     if (result < 0 && (errno == EAGAIN || errno == EINTR)) return 0;
     return or_throw(result, "use its socket");
@@ -168,6 +185,7 @@ class TcpExchange final : public Floor {
 
   const std::byte* from_;
   std::byte* to_;
+  bool follows_the_call_;
   Descriptor socket_ = connect_on_loopback();
 };
 
@@ -185,10 +203,12 @@ class PlainCopy final : public Floor {
 
 std::vector<Yardstick> make_floors(const std::byte* from, std::byte* to) {
   std::vector<Yardstick> floors;
-  floors.push_back({"line_exchange", std::make_unique<LineExchange>()});
+  floors.push_back({"line_exchange", std::make_unique<LineExchange>(false)});
+  floors.push_back({"paused_exchange", std::make_unique<LineExchange>(true)});
   floors.push_back({hand_over, std::make_unique<RoundTrip>()});
   floors.push_back({"memcpy", std::make_unique<PlainCopy>(from, to)});
-  floors.push_back({"tcp_exchange", std::make_unique<TcpExchange>(from, to)});
+  floors.push_back({"tcp_exchange", std::make_unique<BareTcp>(from, to, false)});
+  floors.push_back({"tcp_call", std::make_unique<BareTcp>(from, to, true)});
   return floors;
 }
 

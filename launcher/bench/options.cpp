@@ -92,7 +92,8 @@ po::options_description describe_options() {
       "--stream, --open-receives and --compress)");
   add("floor",
       "Also time the machine alone, on two ranks that are bound to cores of one host: hand_over (a cache line, "
-      "one way), line_exchange (one each way), memcpy, and tcp_exchange (on loopback)");
+      "one way), line_exchange (one each way), paused_exchange (the same, with a pause between polls), "
+      "memcpy, tcp_exchange (on loopback), and tcp_call (the same, with only the bytes that the collective must send)");
   add("overlap",
       "Find the share of an all-reduce that a host stream hides behind equal compute: the time saved, over "
       "that of the shorter part");
@@ -259,7 +260,7 @@ std::optional<Options> parse_options(const launcher::Arguments& arguments) {
   options.on_stream = given.has("stream");
   if (given.has("compress")) {
     options.wire =
-        static_cast<int>(choose("wire format", given.text("compress"), {wire_names.begin(), wire_names.end()}));
+        1 + static_cast<int>(choose("wire format", given.text("compress"), {wire_names.begin() + 1, wire_names.end()}));
   }
   options.open_receives = *number_from(given, "open-receives", 0);
   // The largest tag that every MPI has.

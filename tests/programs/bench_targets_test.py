@@ -47,7 +47,7 @@ class Targets(unittest.TestCase):
     def test_a_cell_is_slower_only_beyond_the_noise(self):
         self.assertEqual([cell.size for cell in result().slower_cells()], [32])
 
-    def verdicts_of(self, setting, **reports):
+    def verdicts_of(self, setting, /, **reports):
         case = settings.SETTINGS[setting][0]
         raw = {"machine": "", "reports": {name: [one] for name, one in reports.items()}, "absent": {}}
         return [(verdict.measured, verdict.is_met) for verdict in verdicts({case.name: Result(case, raw)})]
@@ -68,8 +68,28 @@ class Targets(unittest.TestCase):
             found = self.verdicts_of(setting, plain=report(([1], [1]), ([ours], [1])))
             self.assertEqual(found, [(f"at most {ours:.2f}×, all_reduce of 16 B", is_met)])
 
+    def test_a_cell_at_its_floor_has_met_its_target(self):
+        alone = report(([11], [11]), ([12], [12]))
+        for row in alone["results"]:
+            row["out_of_place"]["floors"] = {"memcpy": {"rounds_us": [10]}}
+        found = self.verdicts_of("mem-alloc", ompi4=report(([1], [1]), ([1], [1.28])), self=alone)
+        self.assertEqual(found, [("1.13×; 1.60× with 1 at the floor", False)])
+
+    def test_a_reduce_scatter_moves_three_quarters_of_a_copys_bytes(self):
+        alone = report(([9], [9]))
+        alone["results"][0]["collective"] = "reduce_scatter"
+        alone["results"][0]["out_of_place"]["floors"] = {"memcpy": {"rounds_us": [10]}}
+        found = Result(settings.SHM, {"machine": "", "reports": {"self": [alone]}, "absent": {}})
+        self.assertEqual(found.times_over_floor, {("reduce_scatter", 8): 1.2})
+
+    def test_without_a_run_against_itself_a_cells_own_rounds_give_its_noise(self):
+        # Of ten tosses, two or fewer are heads 5.5% of the time, and three or fewer 17%.
+        for faster_rounds, is_met in ((2, False), (3, True)):
+            theirs = [1.1] * faster_rounds + [0.5] * (10 - faster_rounds)
+            self.assertEqual(self.verdicts_of("hosts", ompi4=report(([1] * 10, theirs)))[1][1], is_met)
+
     def test_the_terminal_gets_the_verdicts(self):
-        self.assertRegex(tables.targets({"shm": result()}), r"geometric mean 1\.5× +\| 1\.15× +\| MISSED")
+        self.assertRegex(tables.targets({"shm": result()}), r"geometric mean 1\.8× +\| 1\.15× +\| MISSED")
 
 
 def measured(case, machine, ours, theirs):
@@ -86,8 +106,10 @@ def measured(case, machine, ours, theirs):
             "floors": {
                 "hand_over": timing(1),
                 "line_exchange": timing(2),
+                "paused_exchange": timing(2),
                 "memcpy": timing(4),
                 "tcp_exchange": timing(8),
+                "tcp_call": timing(4),
             },
             "overlap": {"hidden_share": 0.5, "compute": timing(ours)},
         }

@@ -156,7 +156,7 @@ TEST_F(BenchUnderMpi, TimesFloorsAndItselfAtListedSizes) {
   EXPECT_EQ(report["results"][0].at("bytes"), 12);
   const Json& large = report["results"][1].at("in_place");
   EXPECT_EQ(large.at("mpi").at("wrong"), 0);
-  EXPECT_EQ(large.at("floors").size(), 4U);
+  EXPECT_EQ(large.at("floors").size(), 6U);
   // No core copies 1 TB a second.
   EXPECT_GT(large["floors"].at("memcpy").at("time_us"), 1);
 }
