@@ -118,6 +118,19 @@ bool is_slow_to_only_one_of_several(const Suspect& suspect, const std::vector<Ne
   return rates.size() > 1 && *std::next(rates.begin()) > 3 * *rates.begin();
 }
 
+// A link with more to carry than the others may be the only one that outlasts a burst. It must then be slow beside each
+// of their flows.
+double rate_to_match(const Suspect& suspect, const std::vector<NetFlow>& flows, const FlowTotal& all, double usual) {
+  const double directions = suspect.has_incoming && suspect.has_outgoing ? 2 : 1;
+  const double load = static_cast<double>(total_of(suspect, flows).bytes_per_second) / directions;
+  if (load < 1.2 * static_cast<double>(all.bytes_per_second) / static_cast<double>(all.receivers)) return usual;
+  for (const NetFlow& flow : flows) {
+    const bool is_apart = flow.from_host != suspect.host && flow.to_host != suspect.host;
+    if (is_apart && flow.kind() == suspect.kind) usual = std::min(usual, static_cast<double>(flow.bytes_per_second));
+  }
+  return usual;
+}
+
 // Names its hosts, and words the finding.
 void describe(SlowLink& link, const Suspect& suspect, const std::vector<NetFlow>& flows, const JobStatus& status) {
   std::set<int> other_hosts;
@@ -169,7 +182,7 @@ std::vector<Finding> find_slow_suspects(const std::vector<NetFlow>& flows, std::
     const FlowTotal others = all.without(own);
     const double usual =
         static_cast<double>(others.bytes_per_second) / Share::fraction(static_cast<double>(others.busy_to_compare));
-    const double ratio = rate_of(own) * sharing / usual;
+    const double ratio = rate_of(own) * sharing / rate_to_match(suspect, flows, all, usual);
     if (ratio >= slow_below || is_only_crowded(suspect, flows, all, summary) ||
         is_slow_to_only_one_of_several(suspect, flows))
       continue;

@@ -211,6 +211,30 @@ TEST(Summary, ComparesALinkWithWhatOthersCarriedBeforeTheyBeganToIdle) {
   EXPECT_THAT(with_earlier_rates(0.3), IsEmpty());
 }
 
+// The rates are as in a double tree on pretend hosts, where node1 sends most at once.
+TEST(Summary, DoesNotBlameTheOnlyLinkThatIsEverFull) {
+  const auto with_node1_at = [](double share_of_rate) {
+    DescribedFlows job{{0, 1, 2, 3}};
+    job.summary.in_calls = static_cast<uint64_t>(370'000 / std::sqrt(share_of_rate));
+    for (const auto& [from, to, megabits, units] : {std::tuple{0, 1, 750, 2},
+                                                    {1, 0, 680, 2},
+                                                    {1, 2, 780, 1},
+                                                    {1, 3, 940, 1},
+                                                    {2, 1, 2000, 1},
+                                                    {3, 1, 8300, 1},
+                                                    {0, 2, 4700, 1},
+                                                    {0, 3, 3400, 1},
+                                                    {2, 0, 10'000, 1},
+                                                    {3, 0, 1900, 1}}) {
+      const double rate = megabits * (from == 1 || to == 1 ? share_of_rate : 1);
+      job.add(from, to, 73.0 * units / rate, rate);
+    }
+    return job.findings();
+  };
+  EXPECT_THAT(with_node1_at(1), IsEmpty());
+  EXPECT_THAT(with_node1_at(0.25), ElementsAre(HasSubstr("The link of node1")));
+}
+
 // Links idle while all wait for rank 2, and their short bursts then differ widely.
 TEST(Summary, DoesNotNameALinkThatCostsMuchLessThanALateRank) {
   const auto with_link_busy_for = [](double busy) {
