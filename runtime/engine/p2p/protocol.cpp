@@ -159,7 +159,6 @@ void TransferProtocol::start_send(Request& send, Peer& peer) {
                        peer.cells->send_at_once(send.signature, send.data, send.bytes);
   group_.note_transfer(send.signature, send.peer, true);
   if (is_sent) {
-    if (send.bytes > shm::first_line_bytes) peer.cells->prepare_to_send(send.bytes);
     peer.credit -= cost;
     send.state = Request::State::done;
     return;
@@ -293,7 +292,7 @@ bool TransferProtocol::advance_receives(Peer& peer, const Request* goal, bool re
 void TransferProtocol::poll_cell(const Request& receive) {
   Peer& peer = peer_of(receive.peer);
   if (peer.cells == nullptr || !peer.in.done || peer.has_data_under_way()) return;
-  const shm::Cell* cell = peer.cells->poll(polls_of_a_short_wait() / 2);
+  const shm::Cell* cell = peer.cells->poll(polls_of_a_short_wait() / 2, receive.bytes);
   if (cell == nullptr || !take_cell(peer, *cell)) return;
   peer.cells->consume();
   ++peer.moves;
