@@ -134,8 +134,14 @@ struct VectorCodec<Float16> {
 };
 #endif
 
-// With `may_scale`, the values in between may all be too small by one power of two.
-template <class Format, bool may_scale>
+// What is computed between a codec's load and its store.
+enum class Arithmetic {
+  any,
+  linear,      // The values may all be too small by one power of two.
+  sum_of_two,  // Besides, rounding twice does no harm if the first keeps over twice the digits.
+};
+
+template <class Format, Arithmetic arithmetic>
 struct Codec {
   using Wide = Block<typename Format::Wide>;
   static constexpr size_t half_bytes = block_bytes<Format> / 2;
@@ -150,8 +156,8 @@ struct Codec {
 };
 
 // Even elements go to one vector and odd ones to the other, which takes no shuffle. Highway's DemoteTo truncates.
-template <bool may_scale>
-struct Codec<Bfloat16, may_scale> {
+template <Arithmetic arithmetic>
+struct Codec<Bfloat16, arithmetic> {
   static HWY_INLINE Block<float> load(const uint8_t* from) {
     const Words pairs = load_lanes(Tag<int32_t>(), from);
     return {as<float>(hn::ShiftLeft<16>(pairs)), as<float>(hn::And(pairs, words(0xffff0000)))};
@@ -175,8 +181,8 @@ struct Codec<Bfloat16, may_scale> {
 #ifdef TUTTI_CONVERTS_FLOAT16
 // By way of float16, whose conversions deal with subnormals and leave the rest to lanes of half the width. An E5M2
 // code is the upper byte of a float16. An E4M3 code, one bit lower, is a float16 of a 256th of its value.
-template <class Format, bool may_scale>
-requires(Format::dropped_bits > Float16::dropped_bits) struct Codec<Format, may_scale> {
+template <class Format, Arithmetic arithmetic>
+requires(Format::dropped_bits > Float16::dropped_bits) struct Codec<Format, arithmetic> {
   static HWY_INLINE Block<float> load(const uint8_t* from) {
     Halves halves = hn::ShiftLeft<shift>(hn::PromoteTo(d, load_lanes(hn::Rebind<int8_t, D>(), from)));
     if constexpr (is_scaled) {
@@ -211,17 +217,19 @@ requires(Format::dropped_bits > Float16::dropped_bits) struct Codec<Format, may_
 
   static HWY_INLINE Vector<float> widen(hn::Vec<hn::Half<D>> halves) {
     const Vector<float> value = hn::PromoteTo(Tag<float>(), hn::BitCast(HalfFloats(), halves));
-    return is_scaled && !may_scale ? hn::Mul(value, hn::Set(Tag<float>(), scale)) : value;
+    return is_scaled && arithmetic == Arithmetic::any ? hn::Mul(value, hn::Set(Tag<float>(), scale)) : value;
   }
 
   // Keeps two bits more than the format, the second of which stands for all below it. So only store() rounds.
   static HWY_INLINE hn::Vec<hn::Half<D>> narrow(Vector<float> value) {
-    if constexpr (is_scaled && !may_scale) value = hn::Mul(value, hn::Set(Tag<float>(), 1 / scale));
+    if constexpr (is_scaled && arithmetic == Arithmetic::any) value = hn::Mul(value, hn::Set(Tag<float>(), 1 / scale));
     if constexpr (!is_scaled) {
       const auto largest = hn::Set(Tag<float>(), Format::widen(Format::largest_bits));
       const auto is_finite = hn::Lt(hn::Abs(value), as<float>(words(float32_infinity)));
       value = hn::IfThenElse(is_finite, hn::Min(hn::Max(value, hn::Neg(largest)), largest), value);
     }
+    if constexpr (arithmetic == Arithmetic::sum_of_two)
+      return hn::BitCast(hn::Half<D>(), hn::DemoteTo(HalfFloats(), value));
     const Words bits = as<int32_t>(value), below = words((1U << (Format::dropped_bits - 2)) - 1);
     const Words odd = hn::AndNot(below, hn::Or(bits, hn::Add(hn::And(bits, below), below)));
     return hn::BitCast(hn::Half<D>(), hn::DemoteTo(HalfFloats(), as<float>(odd)));

@@ -70,7 +70,8 @@ class SimdKernel {
  private:
   using T = typename Format::Wide;
   using Join = Rule<T, op>;
-  using Coder = Codec<Format, op != TUTTI_PROD>;
+  using Coder = Codec<Format, op == TUTTI_PROD ? Arithmetic::any : Arithmetic::linear>;
+  using PairCoder = std::conditional_t<op == TUTTI_SUM, Codec<Format, Arithmetic::sum_of_two>, Coder>;
   static constexpr size_t block_length = block_bytes<Format>;
 
   static HWY_INLINE const uint8_t* start(const Operand& operand) { return static_cast<const uint8_t*>(operand.data); }
@@ -120,8 +121,9 @@ class SimdKernel {
     // An operand that is also the output is asked for once, to be written.
     const uint8_t* first = start(a) == out ? start(b) : start(a);
     const uint8_t* second = start(b) == out ? first : start(b);
-    const auto join_at = [&](size_t place)
-                             HWY_ATTR { return rule(Coder::load(start(a) + place), Coder::load(start(b) + place)); };
+    const auto join_at = [&](size_t place) HWY_ATTR {
+      return rule(PairCoder::load(start(a) + place), PairCoder::load(start(b) + place));
+    };
     // One block is joined while the one before is stored. For float8 that is a fifth faster.
     if (bytes >= block_length) {
       Block<T> joined = join_at(0);
@@ -132,10 +134,10 @@ class SimdKernel {
           prefetch_to_write(out + at + line + write_ahead_bytes);
         }
         const Block<T> next = join_at(at + block_length);
-        Coder::store(joined, out + at);
+        PairCoder::store(joined, out + at);
         joined = next;
       }
-      Coder::store(joined, out + at);
+      PairCoder::store(joined, out + at);
       at += block_length;
     }
     const size_t left = bytes - at;
