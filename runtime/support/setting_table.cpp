@@ -24,7 +24,7 @@ constexpr SettingRow rows[] = {
      "map each other.",
      "gpu"},
     {"TUTTI_SHM_CMA", flag, inherited, "1",
-     "Read large messages straight from the sender's memory (cross-memory attach), where the kernel allows it."},
+     "Where the kernel allows it, large messages may be read straight from the sender's memory (cross-memory attach)."},
     {"TUTTI_HOST_ID", text, rank, "", "Ranks with different values count as being on different hosts."},
     {"TUTTI_SOCKET_IFNAME", text, inherited, "",
      "Interfaces to use, best first: prefixes with commas between them. A leading `=` asks for exact names, a "
