@@ -3,8 +3,10 @@
 On SIGTERM it closes them all in order, and new ones are refused.
 """
 
+import os
 import signal
 import socket
+import sys
 import threading
 from contextlib import suppress
 
@@ -24,7 +26,8 @@ def carry(source, target):
 
 
 def serve(listener, connections):
-    print("the proxy listens", flush=True)
+    # In one write, since two proxies share a log.
+    os.write(sys.stdout.fileno(), b"the proxy listens\n")
     while True:
         client, _ = listener.accept()
         goal = client.getsockopt(socket.SOL_IP, SO_ORIGINAL_DST, 16)
