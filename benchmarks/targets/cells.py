@@ -35,6 +35,12 @@ def measurements(reports: list[Any]) -> Iterator[tuple[Key, Any]]:
             yield (row["collective"], row["bytes"]), row["out_of_place"] or row["in_place"]
 
 
+def rounds_over(floor: str, measured: Any) -> list[float]:
+    """Tutti's time over the floor's, for each pair of neighbouring rounds."""
+    pairs = zip(measured["tutti"]["rounds_us"], measured["floors"][floor]["rounds_us"], strict=True)
+    return [ours / bare for ours, bare in pairs]
+
+
 def highest_likely_median(values: list[float]) -> float:
     """The least of the values that the true median is below with a confidence of 85%, or else the largest."""
     count = len(values)
@@ -93,12 +99,7 @@ class Result:
         return [item for reports in self.reports.values() for item in measurements(reports)]
 
     def over_floor(self, floor: str) -> float:
-        """Tutti's time over the floor's: the median over pairs of neighbouring rounds."""
-        return statistics.median(
-            float(ours / theirs)
-            for _, measured in self.measurements()
-            for ours, theirs in zip(measured["tutti"]["rounds_us"], measured["floors"][floor]["rounds_us"], strict=True)
-        )
+        return statistics.median(ratio for _, measured in self.measurements() for ratio in rounds_over(floor, measured))
 
     @property
     def worst(self) -> Cell:
@@ -127,11 +128,9 @@ class Result:
         ratios: dict[Key, list[float]] = defaultdict(list)
         for key, measured in measurements(self.reports.get("self", [])):
             if measured.get("floors"):
-                floor = measured["floors"]["tcp_call" if self.case.layout.tcp else "memcpy"]["rounds_us"]
+                floor = "tcp_call" if self.case.layout.tcp else "memcpy"
                 share = 0.75 if key[0] == "reduce_scatter" and not self.case.layout.tcp else 1
-                ratios[key] += (
-                    ours / (share * bare) for ours, bare in zip(measured["tutti"]["rounds_us"], floor, strict=True)
-                )
+                ratios[key] += (ratio / share for ratio in rounds_over(floor, measured))
         return {key: statistics.median(values) for key, values in ratios.items()}
 
     def is_at_floor(self, cell: Cell) -> bool:

@@ -6,7 +6,7 @@ All are ratios within one run's rounds. A time from these runs would be a second
 from collections.abc import Iterator
 
 from .cells import Result, geometric_mean, having_figures, link_share, place, size_text
-from .settings import SETTINGS
+from .settings import SETTINGS, SHM
 
 Rows = Iterator[list[str]]
 
@@ -18,10 +18,9 @@ def floor_rows(results: dict[str, Result]) -> Rows:
             "8 B all-reduce over a bare exchange of cache lines",
             f"{ratio:.2f}× the time; {paused:.2f}× where that pauses between polls",
         ]
-    if "floor-sizes" in results:
-        (_, size), measured = max(results["floor-sizes"].measurements(), key=lambda item: item[0])
-        ratio = measured["tutti"]["time_us"] / measured["floors"]["memcpy"]["time_us"]
-        yield [f"{size_text(size)} all-reduce over `memcpy`", f"{ratio:.2f}× the time"]
+    longest = ("all_reduce", max(SHM.sizes))
+    if "shm" in results and (copies := results["shm"].times_over_floor.get(longest)):
+        yield [f"{size_text(longest[1])} all-reduce over `memcpy`", f"{copies:.2f}× the time"]
 
 
 def feature_rows(results: dict[str, Result]) -> Rows:

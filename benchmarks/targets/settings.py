@@ -104,10 +104,7 @@ def choice(case: Case) -> Case:
 
 SETTINGS: dict[str, list[Case]] = {
     "shm": [SHM],
-    "floor": [
-        Case("floor", "Floors", PAIR, (8,), ("self",), ALL_REDUCE, repetitions=5, rounds=20),
-        Case("floor-sizes", "Floors", PAIR, EVERY_SIZE, ("self",), ALL_REDUCE),
-    ],
+    "floor": [Case("floor", "Floors", PAIR, (8,), ("self",), ALL_REDUCE, repetitions=5, rounds=20)],
     "odd": [variant("odd", "odd sizes", ODD_SIZES, *OUT)],
     "in-place": [variant("in-place", "in place", SOME_SIZES, "--placement", "in")],
     "rewritten": [variant("rewritten", "input rewritten between calls", SOME_SIZES, *OUT, "--rewrite")],

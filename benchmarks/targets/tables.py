@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterable
 
-from .cells import Result, geometric_mean, place, size_text
+from .cells import Result, geometric_mean, measurements, place, size_text
 from .costs import cost_rows
 from .rivals import TITLES
 from .settings import COLLECTIVES, KIB, LINK, MIB, MPIS
@@ -112,8 +112,11 @@ def every_cell(result: Result) -> str:
 def floors(results: dict[str, Result]) -> str:
     names = ("hand_over", "line_exchange", "memcpy", "tcp_exchange")
     by_size: dict[int, list[list[float]]] = {}
-    for case in ("floor", "floor-sizes"):
-        for (_, size), measured in results[case].measurements() if case in results else []:
+    reports = [
+        report for case in ("floor", "shm") if case in results for report in results[case].reports.get("self", [])
+    ]
+    for (collective, size), measured in measurements(reports):
+        if collective == "all_reduce":
             figures = [measured["tutti"]["time_us"], *(measured["floors"][name]["time_us"] for name in names)]
             by_size.setdefault(size, []).append(figures)
     rows = (

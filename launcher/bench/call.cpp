@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "support/types.h"
+
 namespace tutti::bench {
 namespace {
 
@@ -29,6 +31,11 @@ std::vector<size_t> packed_offsets(const std::vector<size_t>& counts) {
 }
 
 }  // namespace
+
+bool Series::is_compressible() const {
+  return (collective.pattern == Pattern::all_reduce || collective.pattern == Pattern::reduce_scatter) &&
+         (op == TUTTI_SUM || op == TUTTI_AVG) && tutti::is_compressible(type);
+}
 
 Call make_call(const Series& series, size_t count, bool in_place, int rank, int ranks, std::byte* first,
                std::byte* second) {

@@ -16,11 +16,7 @@ struct Series {
   tutti_type_t type;
   tutti_op_t op;
 
-  bool is_compressible() const {
-    return (collective.pattern == Pattern::all_reduce || collective.pattern == Pattern::reduce_scatter) &&
-           (op == TUTTI_SUM || op == TUTTI_AVG) &&
-           (type == TUTTI_FLOAT32 || type == TUTTI_FLOAT16 || type == TUTTI_BFLOAT16);
-  }
+  bool is_compressible() const;
 };
 
 struct Call : Series {

@@ -155,7 +155,7 @@ class Pages(unittest.TestCase):
         for row in (
             "| 8 ranks |" + " 2.00× |" * 7 + " 0% |",
             "| TCP: best MPI |" + " 14.0 |" * 5,
-            "| 64 MiB all-reduce over `memcpy` | 2.47× the time |",
+            "| 64 MiB all-reduce over `memcpy` | 1.75× the time |",
             "blocking call | 0.50× the time; over TCP 0.50× |",
             "on 4 hosts | 80.0%; Open MPI 40.0% |",
             "| 50.0% at 4 MiB, 50.0% at 16 MiB |",
