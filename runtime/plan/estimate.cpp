@@ -24,11 +24,6 @@ void Estimate::needs(double scratch_chunks, int chunk_count) {
   cut(chunk_count);
 }
 
-int Estimate::pipeline(int stages, int paths) {
-  keeps_its_flows();
-  return depth_for(stages, paths);
-}
-
 void Estimate::add(const Phase& phase, bool is_streamed) {
   if (phase.times <= 0 || phase.sends + phase.receives <= 0) return;
   price(phase, is_streamed);

@@ -40,7 +40,7 @@ class Estimate {
   double landing(double chunks) const { return op == Operator::built_in ? 0 : chunks; }
   // Sets the pipeline depth that suits a path of `stages` hops, and returns it. Comes before needs().
   // So many `paths` share the buffer, each over links of its own between hosts.
-  int pipeline(int stages, int paths = 1);
+  virtual int pipeline(int stages, int paths) = 0;
   void add(const Phase& phase) { add(phase, false); }
   // The same for rounds whose messages over the network follow earlier ones closely, and so hide their latency.
   void add_streamed(const Phase& phase) { add(phase, true); }
@@ -48,10 +48,9 @@ class Estimate {
   int use_rails();
   virtual int pipeline_around_network(int local_hops) = 0;
   virtual void add_network_reduction(double times, double chunks) = 0;
-  // Declares that each host sends to the same few others throughout. Comes before the phases; a pipeline implies it.
+  // Declares that each host sends to the same few others throughout, in flows that do not meet. Comes before the
+  // phases.
   void keeps_its_flows() { keeps_its_flows_ = true; }
-  // Takes that back, where two of those flows enter each host.
-  void merges_flows() { keeps_its_flows_ = false; }
   // Declares that a rank talks to no other host but through its own place there. Comes before the phases.
   void stays_on_rails() { stays_on_rails_ = true; }
   // Declares the most peers that any rank talks to.
@@ -87,7 +86,6 @@ class Estimate {
  private:
   // Learns the plan's chunks, once scratch_chunks_ is known.
   virtual void cut(int chunk_count) = 0;
-  virtual int depth_for(int stages, int paths) = 0;
   virtual void price(const Phase& phase, bool is_streamed) = 0;
   void add(const Phase& phase, bool is_streamed);
 

@@ -74,7 +74,7 @@ void GpuEstimate::cut(int chunk_count) {
   chunk_bytes_ = static_cast<double>(total_bytes_) / (rows_ * blocks_ * chunk_count);
 }
 
-int GpuEstimate::depth_for(int stages, int paths) {
+int GpuEstimate::pipeline(int stages, int paths) {
   const double within_ns = paths * fence_ns, across_ns = machine_.flight_ns + 2 * proxy_slice_ns * blocks_;
   double bytes_per_ns = std::min(write_bytes_per_ns, machine_.link_bytes_per_ns / blocks_);
   if (hosts > 1)

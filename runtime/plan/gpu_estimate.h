@@ -25,6 +25,7 @@ class GpuEstimate final : public Estimate {
   GpuEstimate(Algorithm algorithm, const Query& query, const Shape& group_shape, const GpuMachine& machine,
               const Sharing& sharing);
 
+  int pipeline(int stages, int paths) override;
   int pipeline_around_network(int /*local_hops*/) override { return 1; }
   void add_network_reduction(double times, double chunks) override;
   int peers_at_once(int wanted) override;
@@ -47,7 +48,6 @@ class GpuEstimate final : public Estimate {
   };
 
   void cut(int chunk_count) override;
-  int depth_for(int stages, int paths) override;
   void price(const Phase& phase, bool is_streamed) override;
   void add_load(double times, const Load& load);
   Load load_within(const Phase& phase, double proxied) const;

@@ -54,7 +54,7 @@ double HostEstimate::pieces_of(double chunks) const {
   return passes_ > 1 && !cuts_buffers(collective) ? std::max(1.0, chunks) : 1;
 }
 
-int HostEstimate::depth_for(int stages, int /*paths*/) {
+int HostEstimate::pipeline(int stages, int /*paths*/) {
   const LinkCost& link = hosts > 1 ? remote_ : machine_.local;
   // A rank of a tree has up to four messages in a round, and on a shared core waits for those of the others.
   const double sharing_ns =

@@ -21,6 +21,7 @@ class HostEstimate final : public Estimate {
  public:
   HostEstimate(Algorithm algorithm, const Query& query, const Shape& group_shape, const Machine& machine);
 
+  int pipeline(int stages, int paths) override;
   int pipeline_around_network(int local_hops) override;
   void add_network_reduction(double times, double chunks) override;
   int peers_at_once(int wanted) override;
@@ -31,7 +32,6 @@ class HostEstimate final : public Estimate {
 
  private:
   void cut(int chunk_count) override;
-  int depth_for(int stages, int paths) override;
   void price(const Phase& phase, bool is_streamed) override;
   double pieces_of(double chunks) const;
 

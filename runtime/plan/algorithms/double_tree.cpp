@@ -87,9 +87,9 @@ void estimate_trees(Estimate& cost) {
   const int per_member = cost.hosts > 1 ? cost.shape.most_on_a_host() : 1;
   const int height = floor_log2(seats) + above, local_height = floor_log2(per_member);
   const int fan_out = std::min(2, seats - 1), local_fan_out = std::min(2, per_member - 1);
-  const int depth = cost.pipeline((up + down) * (height + local_height));
-  // On seven hosts at 1 Gbit/s, a broadcast of 4 MiB took up to 1.7 times as long as through a chain.
-  if (flow == Flow::down) cost.merges_flows();
+  const int depth = cost.pipeline((up + down) * (height + local_height), 1);
+  // In a broadcast two flows enter each host. On seven at 1 Gbit/s, 4 MiB took up to 1.7 times as long as in a chain.
+  if (flow != Flow::down) cost.keeps_its_flows();
   const auto sums_held = [&](int children) { return children == 0 ? 0 : std::min(depth, children + 1); };
   cost.needs(flow == Flow::up ? sums_held(fan_out + local_fan_out) + sums_held(local_fan_out) : 0, 2 * depth);
 

@@ -274,6 +274,7 @@ void estimate_through_rails(Estimate& cost) {
   const int rails = cost.shape.fewest_on_a_host(), branches = std::min(fan_out(cost.shape), cost.hosts - 1);
   const int height = branches > 1 ? static_cast<int>(std::bit_width(1U * cost.hosts)) - 1 : cost.hosts - 1;
   const int local_hops = cost.shape.most_on_a_host() - 1;
+  cost.keeps_its_flows();
   const int depth = cost.pipeline(height + local_hops + 1, rails);
   const auto sums_held = [&](int children) { return children == 0 ? 0 : std::min(depth, children + 1); };
   const int followers = std::min(local_hops, 1);

@@ -125,7 +125,8 @@ void estimate_reduce_scatter(Estimate& cost) {
 void estimate_scan(Estimate& cost) {
   const bool is_exclusive = cost.collective == Collective::exclusive_scan, in_blocks = cost.shape.consecutive();
   const double hops = cost.size - 1, remote_hops = in_blocks ? cost.hosts - 1 : hops, forwards = cost.size > 2 ? 1 : 0;
-  const int depth = cost.pipeline(cost.size - 1);
+  cost.keeps_its_flows();
+  const int depth = cost.pipeline(cost.size - 1, 1);
   cost.needs(is_exclusive ? 2 * forwards : cost.landing(1), depth);
   cost.add({.times = hops - remote_hops, .sends = 0, .reduced = 1, .ranks = 1});
   cost.add({.times = remote_hops, .sends = 0, .reduced = 1, .remote = 1, .ranks = 1});

@@ -253,7 +253,8 @@ void pipeline_through(Builder& plan, std::span<const TreeNode> nodes, Flow flow)
 
 void estimate_pipeline(Estimate& cost, const TreeSize& tree, Flow flow) {
   const double up = flow == Flow::down ? 0 : 1, down = flow == Flow::up ? 0 : 1, fan_out = tree.fan_out;
-  const int depth = cost.pipeline(flow == Flow::up_and_down ? 2 * tree.height : tree.height);
+  cost.keeps_its_flows();
+  const int depth = cost.pipeline(flow == Flow::up_and_down ? 2 * tree.height : tree.height, 1);
   const bool forwards = tree.height > 1;
   const int sums = flow == Flow::up && forwards ? std::min(depth, tree.fan_out + 1) : 0;
   cost.needs(sums + cost.landing(std::min(depth, tree.fan_out)), depth);
