@@ -12,3 +12,5 @@ target_compile_options(paced_rank PRIVATE -Og)
 add_dependencies(paced_rank tutti-net-socket)
 tutti_add_script_cases(status status_test.sh 180)
 tutti_add_slow_test(status.survey ${CMAKE_CURRENT_SOURCE_DIR}/survey ${PROJECT_BINARY_DIR})
+# A rank that loses its core to another test does come late.
+set_tests_properties(status.survey.slow PROPERTIES RUN_SERIAL ON)
