@@ -14,6 +14,7 @@
 #define HWY_TARGET_INCLUDE "cpu/copy.cpp"
 #include <hwy/foreach_target.h>
 // foreach_target.h must come first.
+#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -37,12 +38,21 @@ void copy_lines(uint8_t* to, const uint8_t* from, size_t bytes) {
   }
 }
 
-void relay_lines(uint8_t* to, uint8_t* area, const uint8_t* refill, size_t bytes) {
+void stream_lines(uint8_t* to, const uint8_t* from, size_t bytes) {
+  namespace hn = hwy::HWY_NAMESPACE;
+  const hn::CappedTag<uint8_t, bytes_in_a_line> d;
+  for (size_t at = 0; at < bytes; at += hn::Lanes(d)) hn::Stream(hn::LoadU(d, from + at), d, to + at);
+  hwy::FlushStream();
+}
+
+void relay_lines(uint8_t* to, uint8_t* area, const uint8_t* refill, size_t bytes, Copy beside) {
   prefetch_to_write(area, HWY_MIN(bytes, write_ahead_bytes));
   for (size_t at = 0; at < bytes; at += bytes_in_a_line) {
     prefetch_to_write(area + at + write_ahead_bytes);
     prefetch_to_write(to + at + write_ahead_bytes);
     copy_line(to + at, area + at);
+    if (beside.to != nullptr)
+      copy_line(static_cast<uint8_t*>(beside.to) + at, static_cast<const uint8_t*>(beside.from) + at);
     if (refill == nullptr) continue;
     prefetch_to_read(refill + at + read_ahead_bytes);
     copy_line(area + at, refill + at);
@@ -56,6 +66,7 @@ HWY_AFTER_NAMESPACE();
 namespace tutti::kernels {
 
 HWY_EXPORT(copy_lines);
+HWY_EXPORT(stream_lines);
 HWY_EXPORT(relay_lines);
 
 namespace {
@@ -93,11 +104,18 @@ void overwrite(void* to, const void* from, size_t bytes) {
   copy_ahead(to, from, bytes);
 }
 
-void relay(void* to, void* area, const void* refill, size_t bytes) {
+void write_past_caches(void* to, const void* from, size_t bytes) {
+  const size_t line_bytes = bytes - bytes % bytes_in_a_line;
+  copy_tail(to, from, bytes);
+  HWY_DYNAMIC_DISPATCH(stream_lines)(static_cast<uint8_t*>(to), static_cast<const uint8_t*>(from), line_bytes);
+}
+
+void relay(void* to, void* area, const void* refill, size_t bytes, Copy beside) {
   const auto on_target = HWY_DYNAMIC_DISPATCH(relay_lines);
   on_target(static_cast<uint8_t*>(to), static_cast<uint8_t*>(area), static_cast<const uint8_t*>(refill),
-            bytes - bytes % bytes_in_a_line);
+            bytes - bytes % bytes_in_a_line, beside);
   copy_tail(to, area, bytes);
+  if (beside.to != nullptr) copy_tail(beside.to, beside.from, bytes);
   if (refill != nullptr) copy_tail(area, refill, bytes);
 }
 

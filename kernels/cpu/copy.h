@@ -9,12 +9,22 @@ namespace tutti::kernels {
 // 1.5 times slower.
 void copy_ahead(void* to, const void* from, size_t bytes);
 
-// Into lines that another core has read. Where the CPU can, it replaces them without fetching them, which was twice as
-// fast between cores of an EPYC that share a cache, and four times between others.
+// Into lines that another core has read. Where the CPU can, it replaces them without fetching them, which on Zen 5 was
+// twice as fast between cores that share a cache, and four times between others.
 void overwrite(void* to, const void* from, size_t bytes);
 
+// Straight to memory, which on Zen 3 was four times as fast as overwrite() between cores that share no cache. `to` is
+// the start of a line. A release that follows publishes the bytes, as with any copy.
+void write_past_caches(void* to, const void* from, size_t bytes);
+
+struct Copy {
+  void* to = nullptr;
+  const void* from = nullptr;
+};
+
 // to = area, and then area = refill unless that is null. The area's lines end up in this core's cache alone, ready to
-// be written. So may those of the write_ahead_bytes after it.
-void relay(void* to, void* area, const void* refill, size_t bytes);
+// be written. So may those of the write_ahead_bytes after it. A copy of as many bytes may run `beside` it, in the time
+// that those lines take to come, which saves a tenth of the two.
+void relay(void* to, void* area, const void* refill, size_t bytes, Copy beside = {});
 
 }  // namespace tutti::kernels

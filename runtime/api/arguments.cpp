@@ -72,7 +72,7 @@ void check_own_transfers(std::span<const tutti_transfer_t> transfers, int rank) 
 
 }  // namespace
 
-Arguments& Arguments::op(tutti_op_t op) {
+Arguments& Arguments::rarer_op(tutti_op_t op) {
   if (op == TUTTI_WRAPPING_AVG) {
     call_.reduction.op = is_integer(call_.type) ? op : TUTTI_AVG;
   } else if (op < 0 || op >= TUTTI_OP_COUNT) {

@@ -27,7 +27,13 @@ class Arguments {
     call_.label = static_cast<uint8_t>(type >> 16);
     return *this;
   }
-  Arguments& op(tutti_op_t op);
+  Arguments& op(tutti_op_t op) {
+    // Every type and kind of call takes these.
+    if (op < TUTTI_SUM || op > TUTTI_MAX) [[unlikely]]
+      return rarer_op(op);
+    call_.reduction.op = op;
+    return *this;
+  }
   Arguments& root(int root) {
     check_rank("root", root, group_);
     call_.root = root;
@@ -89,6 +95,7 @@ class Arguments {
   }
 
  private:
+  Arguments& rarer_op(tutti_op_t op);
   size_t read_blocks(const char* role, const void* data, const size_t* counts, const size_t* offsets,
                      Blocks& blocks) const;
   void check_items() const;

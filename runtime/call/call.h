@@ -62,22 +62,24 @@ struct Call {
 };
 
 // Where all ranks know all counts, the signature has their total and a digest.
-void sign_counts(const Call& call, Signature& signature);
+std::pair<uint64_t, uint32_t> total_and_digest_of_counts(const Call& call);
 
 // Where counts are private, each message gets its own count.
 inline Signature signature_of(const Call& call, const Ticket& ticket) {
-  Signature signature{ticket.sequence(),
-                      call.count,
-                      static_cast<uint32_t>(call.root),
-                      call.kind,
-                      Signature::packed(TUTTI_LABELED(call.type, call.label)),
-                      static_cast<uint8_t>(call.reduction.op),
-                      0,
-                      static_cast<uint8_t>(ticket.refusals % 128)};
-  if (call.is_uneven() && !call.has_private_counts()) sign_counts(call, signature);
+  // All fields come first: changing one afterwards keeps the whole in memory, where reading it back stalls.
+  auto [count, detail] = has(call.kind, CallTraits::shared_counts)
+                             ? total_and_digest_of_counts(call)
+                             : std::pair<uint64_t, uint32_t>(call.count, call.root);
   if (call.reduction.is_users()) [[unlikely]]
-    signature.detail ^= static_cast<uint32_t>(call.reduction.item_elements % 251) << Signature::root_bits;
-  return signature;
+    detail ^= static_cast<uint32_t>(call.reduction.item_elements % 251) << Signature::root_bits;
+  return {ticket.sequence(),
+          count,
+          detail,
+          call.kind,
+          Signature::packed(TUTTI_LABELED(call.type, call.label)),
+          static_cast<uint8_t>(call.reduction.op),
+          0,
+          static_cast<uint8_t>(ticket.refusals % 128)};
 }
 
 }  // namespace tutti

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "support/clock.h"
+#include "support/doorbell.h"
 
 namespace tutti {
 
@@ -25,6 +26,7 @@ struct Pace {
   int slowness = 1;
 
   bool may_spin(Runner runner) const { return runner >= Runner::helper ? helper_may_spin : caller_may_spin; }
+  int polls_of_caller() const { return caller_may_spin ? polls_of_a_short_wait() : 1; }
 };
 
 // A wait of this length is checked for peers that have gone, and for an interrupt, and again after each such time.

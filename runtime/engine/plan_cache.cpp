@@ -25,7 +25,11 @@ PlanCache::PlanCache(const Planning& rank_planning, const Log& log, const Member
 
 Decision PlanCache::decide(const Call& call, size_t count) {
   const size_t bytes = count * type_bytes(call.type);
-  const PreparedPlan& prepared = prepare(call, bytes);
+  // First, since preparing another plan may drop this one.
+  std::optional<PairExchange> pair;
+  if (group_.size() == 2 && shape_.host_count() == 1 && !call.averages_integers())
+    pair = as_pair_exchange(prepare(call, bytes, false).plan, bytes);
+  const PreparedPlan& prepared = prepare(call, bytes, call.in_place && !call.reduction.scales());
   const ExecutorRow& row = select_executor({.kind = call.kind,
                                             .bytes = bytes,
                                             .is_plain = call.reduction.is_plain(),
@@ -39,11 +43,11 @@ Decision PlanCache::decide(const Call& call, size_t count) {
   const bool has_kernel = call.reduces() && !call.reduction.is_users();
   const bool compresses = prepared.choice.algorithm == plan::Algorithm::compressed;
   return {&prepared, compresses ? call.reduction.wire_for(call.type, planning.wire) : uncompressed, row.executor,
-          has_kernel ? kernels::find_reduce(call.type, call.reduction.combining_op()) : nullptr};
+          has_kernel ? kernels::find_reduce(call.type, call.reduction.combining_op()) : nullptr,
+          row.executor == Executor::short_messages ? pair : std::nullopt};
 }
 
-const PreparedPlan& PlanCache::prepare(const Call& call, size_t bytes) {
-  const bool in_place = call.in_place && !call.reduction.scales();
+const PreparedPlan& PlanCache::prepare(const Call& call, size_t bytes, bool in_place) {
   const plan::Query query{call.collective(),
                           bytes,
                           call.is_uneven(),

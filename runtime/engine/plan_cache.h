@@ -8,6 +8,7 @@
 
 #include "call/call.h"
 #include "call/membership.h"
+#include "engine/pair_exchange.h"
 #include "engine/select.h"
 #include "link/mesh.h"
 #include "plan/tuning.h"
@@ -33,6 +34,7 @@ struct Decision {
   tutti_wire_t wire = uncompressed;        // Of the plan's wire chunks.
   Executor executor = Executor::messages;  // On host buffers,
   kernels::Reduce reduce = nullptr;        // with this kernel.
+  std::optional<PairExchange> pair;        // Only beside Executor::short_messages.
 };
 
 // For each type, a bit for each built-in operator.
@@ -64,12 +66,16 @@ class PlanCache {
   // Valid until the next call. A premul_sum call gets an out-of-place plan, since its input is staged.
   [[gnu::always_inline]] const Decision& find(const Call& call) {
     const Request request = request_for(call);
-    // The roots and placements of one call lie side by side, so that a rotating root keeps all its decisions.
-    const size_t first = (request.count + (request.rest << 32 & ~(uint64_t{3} << 32))) * 0x9e3779b97f4a7c15 >> 58;
-    Recent& recent = recent_[(first + static_cast<size_t>(call.root) * 2 + (call.in_place ? 1 : 0)) % recent_.size()];
+    Recent& recent = place_of(request, call);
     if (recent.request != request) [[unlikely]]
       recent = {request, decide(call, request.count)};
     return recent.decision;
+  }
+  // The same, but null where it would have to decide.
+  [[gnu::always_inline]] const Decision* find_recent(const Call& call) {
+    const Request request = request_for(call);
+    const Recent& recent = place_of(request, call);
+    return recent.request == request ? &recent.decision : nullptr;
   }
 
  private:
@@ -90,8 +96,14 @@ class PlanCache {
     Decision decision;
   };
 
+  // The roots and placements of one call lie side by side, so that a rotating root keeps all its decisions.
+  Recent& place_of(const Request& request, const Call& call) {
+    const size_t first = (request.count + (request.rest << 32 & ~(uint64_t{3} << 32))) * 0x9e3779b97f4a7c15 >> 58;
+    return recent_[(first + static_cast<size_t>(call.root) * 2 + (call.in_place ? 1 : 0)) % recent_.size()];
+  }
+
   Decision decide(const Call& call, size_t count);
-  const PreparedPlan& prepare(const Call& call, size_t bytes);
+  const PreparedPlan& prepare(const Call& call, size_t bytes, bool in_place);
 
   const Log& log_;
   const Membership& group_;

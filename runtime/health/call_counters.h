@@ -141,6 +141,16 @@ class CallCounters {
   };
   Total total(Instant now) const;
 
+  // For the holder of the turn.
+  void begin_collective(const Signature& call, uint64_t bytes) {
+    of(call.kind).count(bytes);
+    collective_timer.begin(of(call.kind), call.sequence, bytes);
+  }
+  void complete_collective() {
+    if (collective_timer.is_running()) [[unlikely]]
+      collective_timer.end(&samples);
+  }
+
   CallTimer collective_timer;  // For the holder of the turn.
   CallSamples samples;
 

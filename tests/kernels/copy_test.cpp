@@ -29,8 +29,10 @@ TEST(Copies, MoveTheirBytesAndNoOthersAtAnyAlignment) {
           << bytes << " at " << offset;
 
       std::copy_n(refill.data() + 7, bytes, right_area.data() + 3);
-      relay(to.data() + offset, area.data() + 3, refill.data() + 7, bytes);
-      EXPECT_TRUE(to == right_to && area == right_area) << bytes << " at " << offset;
+      std::vector<uint8_t> beside = counting_from(0), right_beside = beside;
+      std::copy_n(refill.data() + 9, bytes, right_beside.data() + offset);
+      relay(to.data() + offset, area.data() + 3, refill.data() + 7, bytes, {beside.data() + offset, refill.data() + 9});
+      EXPECT_TRUE(to == right_to && area == right_area && beside == right_beside) << bytes << " at " << offset;
     }
   }
 }

@@ -18,6 +18,7 @@ target_include_directories(tutti_failing_new PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 tutti_add_test(runtime_test
   SOURCES arguments_test.cpp collectives_test.cpp counters_test.cpp faults_test.cpp float_mode_test.cpp groups_test.cpp
           hosts_test.cpp numbers_test.cpp order_test.cpp paths_test.cpp settings_test.cpp transfers_test.cpp tuning_test.cpp
+          writer_test.cpp
   LIBRARIES tutti_objects tutti_failing_new tutti_test_job tutti_test_exercise
   # Long, and in one thread.
   NOT_UNDER_TSAN TuningTable.WithManyRules*)

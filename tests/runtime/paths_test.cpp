@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "engine/own_copy.h"
+#include "engine/pair_exchange.h"
 #include "link/shm/layout.h"
 #include "runtime/exercise.h"
 #include "runtime/job.h"
@@ -83,6 +84,63 @@ TEST(ShortCalls, ThatRunAheadOfTheirReaderWaitForRoom) {
       int64_t value = own.rank == 0 ? call : -1;
       ASSERT_OK(tutti_broadcast(&value, &value, 1, TUTTI_INT64, 0, own.world, nullptr));
       ASSERT_EQ(value, call);
+    }
+  });
+}
+
+// A call takes the shortcut from its second time on. Where the peer is late, it gets only as far as the send.
+TEST(PairCalls, AreRightWhenRepeatedWhicheverRankIsLateOrInPlace) {
+  run({}, [](const Rank& own) {
+    for (const Kind kind : all_kinds()) {
+      for (const size_t count : {0, 1, 9, 521, 4096}) {
+        for (int variant = 0; variant < 16; ++variant) {
+          if (variant % 4 == 2 + own.rank) std::this_thread::sleep_for(300us);
+          const Exercise call{.kind = kind,
+                              .count = count,
+                              .type = TUTTI_FLOAT32,
+                              .op = count == 9 ? TUTTI_AVG : TUTTI_SUM,
+                              .root = count == 1 ? 0 : 1,
+                              .in_place = (variant >> (2 + own.rank) & 1) != 0};
+          ASSERT_EQ(exercise(call, own.world), "");
+        }
+      }
+    }
+  });
+}
+
+TEST(PairCalls, ExistForEveryCollectiveThatOnlySwapsAMessage) {
+  using enum plan::Collective;
+  const plan::Shape pair(std::vector{0, 0});
+  for (const plan::Collective collective :
+       {all_reduce, reduce, broadcast, all_gather, reduce_scatter, all_to_all, gather, scatter, barrier}) {
+    for (const int rank : {0, 1}) {
+      const plan::Plan plan = plan::build(collective, plan::choose({collective, 8}, pair, {}), pair, {rank});
+      EXPECT_TRUE(as_pair_exchange(plan, 8)) << plan::name(collective) << " on rank " << rank;
+    }
+  }
+}
+
+TEST(PairCalls, ThatDifferFailOnBothRanksThoughEachWasMadeBefore) {
+  run({}, [](const Rank& own) {
+    std::array<int32_t, 2> values{1, 2};
+    for (const size_t count : {1, 2, 1, 2})
+      ASSERT_OK(tutti_all_reduce(values.data(), values.data(), count, TUTTI_INT32, TUTTI_MAX, own.world, nullptr));
+    EXPECT_ERROR(
+        tutti_all_reduce(values.data(), values.data(), 1 + own.rank, TUTTI_INT32, TUTTI_MAX, own.world, nullptr),
+        TUTTI_ERROR_MISMATCH, "#5", "count");
+  });
+}
+
+TEST(PairCalls, ThatRunAheadOfTheirReaderKeepAnInputInPlaceUntilItHasLeft) {
+  run({}, [](const Rank& own) {
+    for (int round = 0; round < 3; ++round) {
+      int64_t value = 0;
+      if (own.rank == 1) std::this_thread::sleep_for(5ms);
+      for (uint32_t call = 0; call < shm::cell_count; ++call)
+        ASSERT_OK(tutti_broadcast(&value, &value, 1, TUTTI_INT64, 0, own.world, nullptr));
+      value = 10 + own.rank;
+      ASSERT_OK(tutti_all_reduce(&value, &value, 1, TUTTI_INT64, TUTTI_SUM, own.world, nullptr));
+      ASSERT_EQ(value, 21);
     }
   });
 }

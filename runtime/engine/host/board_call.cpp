@@ -45,7 +45,7 @@ bool PublishedCall::step() {
   }
   const int own = boards_.rank;
   const size_t piece = exchanges_++;
-  if (boards_.has_own()) kernels::overwrite(half(own, piece), parts_.input(own, piece), parts_.length(own, piece));
+  if (boards_.has_own()) boards_.write(half(own, piece), parts_.input(own, piece), parts_.length(own, piece));
   const bool needs_half_back = piece != 0 && exchanges_ < parts_.count();
   const auto tells = [&](int from, int to) { return publishes(from) || (publishes(to) && needs_half_back); };
   boards_.begin_exchange(tells, [&] {
@@ -65,7 +65,7 @@ RelayedCall::RelayedCall(Turn& turn, const Call& call, const Decision& decision)
                         turn.workspace.plans.planning.machine);
   for (int hop = 1; hop < boards_.size && boards_.has_own(); ++hop) {
     const int peer = boards_.peer_at(hop);
-    kernels::overwrite(area(hop, false), parts_.input(peer, 0), parts_.length(peer, 0));
+    boards_.write(area(hop, false), parts_.input(peer, 0), parts_.length(peer, 0));
   }
 }
 
@@ -85,7 +85,7 @@ bool RelayedCall::step() {
   }
   const auto tells = [](int, int) { return true; };
   boards_.begin_exchange(tells, [&] {
-    if (reduce_ == nullptr && boards_.has_own()) parts_.copy_own(boards_.rank, piece_of(exchanges_));
+    if (exchanges_ == 0 && reduce_ == nullptr && boards_.has_own()) parts_.copy_own(boards_.rank, 0);
   });
   return !boards_.may_go_on(++exchanges_) || step();
 }
@@ -96,14 +96,19 @@ std::byte* RelayedCall::area(int hop, bool is_away) const {
   return boards_.of(is_away ? boards_.peer_at(hop) : boards_.rank) + place * parts_.area_stride();
 }
 
+// It also copies the rank's own piece, but for the first, which step() has copied while it waited.
 void RelayedCall::swap(size_t piece, bool is_away) const {
   for (int hop = 1; hop < boards_.size; ++hop) {
     const int peer = boards_.peer_at(hop);
     std::byte *held = area(hop, is_away), *to = parts_.output(peer, piece);
     // No piece is longer than the one before.
     const size_t refilled = parts_.length(peer, piece + 1), rest = parts_.length(peer, piece) - refilled;
-    if (refilled != 0) kernels::relay(to, held, parts_.input(peer, piece + 1), refilled);
-    if (rest != 0) kernels::relay(to + refilled, held + refilled, nullptr, rest);
+    const auto own_copy = [&](size_t at) {
+      if (is_all_reduce_ || call_.in_place || piece == 0 || hop > 1) return kernels::Copy{};
+      return kernels::Copy{parts_.output(boards_.rank, piece) + at, parts_.input(boards_.rank, piece) + at};
+    };
+    if (refilled != 0) kernels::relay(to, held, parts_.input(peer, piece + 1), refilled, own_copy(0));
+    if (rest != 0) kernels::relay(to + refilled, held + refilled, nullptr, rest, own_copy(refilled));
   }
 }
 

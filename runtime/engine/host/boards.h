@@ -82,6 +82,9 @@ class Boards {
 
   // Another rank's only after the first exchange.
   std::byte* of(int owner) const { return segment_of(owner).boards[static_cast<size_t>(indices_[owner])].data(); }
+  void write(std::byte* to, const std::byte* from, size_t bytes) const {
+    turn_.workspace.board_writer.write(to, from, bytes);
+  }
   void leave(int owner) const {
     show_order_to_sanitizer();
     segment_of(owner).leave_board(indices_[owner]);

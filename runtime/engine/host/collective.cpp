@@ -2,6 +2,8 @@
 
 namespace tutti {
 
+constexpr int yields_of_a_short_wait = 4;
+
 bool PlanRun::begin(const Decision& decision, bool is_in_network) {
   turn_.count();
   if (decision.prepared->choice.algorithm == plan::Algorithm::in_network && !is_in_network) {
@@ -73,10 +75,12 @@ void HostCollective::list(Needs& needs) {
   if (is_held() && !has_given_up_) needs.add(workspace.transfers);
 }
 
-void run_collective(Workspace& workspace, const Call& call, const Ticket& ticket) {
+void run_in_turn(Workspace& workspace, const Call& call, const Ticket& ticket, PairCall so_far) {
   HostCollective collective(workspace, call, ticket);
+  if (so_far == PairCall::has_sent) collective.take_over();
   collective.has_a_core = workspace.monitor.progress.pace.caller_may_spin;
-  if (collective.has_a_core) collective.polls = polls_of_a_short_wait();
+  collective.polls = workspace.monitor.progress.pace.polls_of_caller();
+  if (!collective.has_a_core) collective.yields = yields_of_a_short_wait;
   if (collective.advance() != Progress::done) finish(collective, Runner::caller);
   if (!collective.is_complete()) [[unlikely]]
     collective.group().throw_cause();

@@ -7,6 +7,7 @@
 #include "engine/host/integer_average.h"
 #include "engine/host/message_call.h"
 #include "engine/host/network_entry.h"
+#include "engine/host/pair_call.h"
 #include "engine/host/short_call.h"
 
 namespace tutti {
@@ -91,7 +92,12 @@ class HostCollective final : public Turn {
   std::optional<PlanRun> run_;
 };
 
+void run_in_turn(Workspace& workspace, const Call& call, const Ticket& ticket, PairCall so_far);
+
 // Blocks until this rank's part is done. Any failure fails the group, and its first cause is thrown.
-void run_collective(Workspace& workspace, const Call& call, const Ticket& ticket);
+[[gnu::always_inline]] inline void run_collective(Workspace& workspace, const Call& call, const Ticket& ticket) {
+  const PairCall so_far = try_pair_call(workspace, call, ticket);
+  if (so_far != PairCall::complete) run_in_turn(workspace, call, ticket, so_far);
+}
 
 }  // namespace tutti

@@ -36,7 +36,8 @@ class ShortCall {
   [[gnu::always_inline]] void run_round(std::span<const plan::Step> steps) {
     using enum plan::Action;
     for (const plan::Step& step : steps) {
-      if (step.action == send) send_short(turn_, step.peer, address(step.from), step.run * chunk_bytes_);
+      if (step.action == send && !turn_.has_sent())
+        send_short(turn_, step.peer, address(step.from), step.run * chunk_bytes_);
     }
     // All that the first message does not need is done while it is on its way.
     turn_.begin();

@@ -27,8 +27,11 @@ inline shm::ShmLink& shm_link(const Turn& turn, int peer) { return static_cast<s
 [[gnu::always_inline]] inline void receive_short(Turn& turn, int peer, std::byte* to, size_t bytes,
                                                  const std::byte* own = nullptr, const Fold& fold = {}) {
   shm::ShmLink& from = shm_link(turn, peer);
-  const std::byte* data =
-      turn.workspace.transfers.empty() ? from.peek_short(turn.signature, bytes, turn.polls) : nullptr;
+  const std::byte* data = nullptr;
+  while (turn.workspace.transfers.empty()) {
+    data = from.peek_short(turn.signature, bytes, turn.polls);
+    if (data != nullptr || !turn.yield_uncounted()) break;
+  }
   if (data == nullptr) [[unlikely]]
     return postpone_short(turn, {.link = &from, .from = own, .to = to, .bytes = bytes, .fold = fold, .peer = peer});
   store_or_fold(to, data, bytes, own, fold);

@@ -96,7 +96,7 @@ bool ShmLink::fill_slot(Cell& cell, const std::byte* data, size_t bytes) {
   if (index < 0) return false;
   next_slot_ = (static_cast<uint32_t>(index) + 1) % slots_in_turn;
   kernels::prefetch_to_write(&segment.slot_states[next_slot_]);
-  kernels::overwrite(segment.slots[static_cast<size_t>(index)].data(), data, bytes);
+  writer_.write(segment.slots[static_cast<size_t>(index)].data(), data, bytes);
 #ifdef __SANITIZE_THREAD__
   // The slot's next filling follows this one by way of the receiver's mapping, which the sanitizer cannot connect.
   segment.slot_states[static_cast<size_t>(index)].busy.store(1, std::memory_order_release);

@@ -9,6 +9,7 @@
 
 #include "cpu/prefetch.h"
 #include "link/shm/transport.h"
+#include "link/shm/writer.h"
 
 namespace tutti::shm {
 
@@ -127,6 +128,8 @@ class ShmLink final : public Link {
   std::unique_ptr<RingEnd> in_;
   uint32_t consumed_ = 0;
   size_t offer_bytes_read_ = 0;
+
+  SharedWriter writer_;  // The sender's.
 };
 
 }  // namespace tutti::shm
