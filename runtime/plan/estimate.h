@@ -48,8 +48,7 @@ class Estimate {
   int use_rails();
   virtual int pipeline_around_network(int local_hops) = 0;
   virtual void add_network_reduction(double times, double chunks) = 0;
-  // Declares that each host sends to the same few others throughout, in flows that do not meet. Comes before the
-  // phases.
+  // Declares flows that fill a link: a host keeps to the same few peers, or to one at a time. Comes before the phases.
   void keeps_its_flows() { keeps_its_flows_ = true; }
   // Declares that a rank talks to no other host but through its own place there. Comes before the phases.
   void stays_on_rails() { stays_on_rails_ = true; }
