@@ -126,6 +126,9 @@ class Result:
     def times_over_floor(self) -> dict[Key, float]:
         """The floor is bare TCP with the call's bytes, or a memcpy that reads and writes as many as a rank must."""
         ratios: dict[Key, list[float]] = defaultdict(list)
+        # Between hosts of one rank, bare TCP takes at least the time of those bytes at the link's rate.
+        for key, measured in self.measurements() if set(self.case.layout.hosts) == {1} else []:
+            ratios[key].append(1 / link_share(measured["tutti"]))
         for key, measured in measurements(self.reports.get("self", [])):
             if measured.get("floors"):
                 floor = "tcp_call" if self.case.layout.tcp else "memcpy"

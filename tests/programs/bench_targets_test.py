@@ -19,7 +19,7 @@ def report(*cells):
             "collective": "all_reduce",
             "bytes": 8 << index,
             "out_of_place": {
-                "tutti": {"rounds_us": ours},
+                "tutti": {"rounds_us": ours, "busbw_gb_per_s": 0.1 / ours[0]},
                 "mpi": {"rounds_us": theirs, "wrong": 0},
                 "algorithms": None,
             },
@@ -87,6 +87,11 @@ class Targets(unittest.TestCase):
         for faster_rounds, is_met in ((2, False), (3, True)):
             theirs = [1.1] * faster_rounds + [0.5] * (10 - faster_rounds)
             self.assertEqual(self.verdicts_of("hosts", ompi4=report(([1] * 10, theirs)))[1][1], is_met)
+
+    def test_a_cell_that_fills_its_link_is_at_its_floor(self):
+        # At 125 bytes a microsecond, the link alone takes 0.8 us.
+        for ours, is_met in ((0.91, True), (0.93, False)):
+            self.assertEqual(self.verdicts_of("hosts", ompi4=report(([ours], [0.85])))[1][1], is_met)
 
     def test_the_terminal_gets_the_verdicts(self):
         self.assertRegex(tables.targets({"shm": result()}), r"geometric mean 1\.8× +\| 1\.15× +\| MISSED")
