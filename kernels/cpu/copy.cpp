@@ -4,6 +4,7 @@
 #include <cpuid.h>
 #endif
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 
@@ -105,9 +106,12 @@ void overwrite(void* to, const void* from, size_t bytes) {
 }
 
 void write_past_caches(void* to, const void* from, size_t bytes) {
-  const size_t line_bytes = bytes - bytes % bytes_in_a_line;
-  copy_tail(to, from, bytes);
-  HWY_DYNAMIC_DISPATCH(stream_lines)(static_cast<uint8_t*>(to), static_cast<const uint8_t*>(from), line_bytes);
+  const size_t head = std::min(bytes, -reinterpret_cast<uintptr_t>(to) % bytes_in_a_line), rest = bytes - head;
+  uint8_t* lines = static_cast<uint8_t*>(to) + head;
+  const uint8_t* source = static_cast<const uint8_t*>(from) + head;
+  copy_tail(to, from, head);
+  copy_tail(lines, source, rest);
+  HWY_DYNAMIC_DISPATCH(stream_lines)(lines, source, rest - rest % bytes_in_a_line);
 }
 
 void relay(void* to, void* area, const void* refill, size_t bytes, Copy beside) {

@@ -237,8 +237,8 @@ TEST(Boards, OfFailedGroupsThatRemainAreNotReusedAndCallsGoOnWithoutAny) {
   EXPECT_THAT(log, HasSubstr(without_a_board));
 }
 
-TEST(OwnCopy, GoesOnWhenIdleOrFarBehindAndMovesEachByteOnce) {
-  std::vector<uint32_t> from(250'001), to(from.size() + 1);
+void expect_own_copy_to_keep_up(size_t count) {
+  std::vector<uint32_t> from(count), to(from.size() + 1);
   std::iota(from.begin(), from.end(), 1);
   const size_t bytes = from.size() * sizeof(uint32_t);
   const auto copied = [&] { return static_cast<size_t>(std::ranges::find(to, 0U) - to.begin()) * sizeof(uint32_t); };
@@ -253,6 +253,10 @@ TEST(OwnCopy, GoesOnWhenIdleOrFarBehindAndMovesEachByteOnce) {
   EXPECT_FALSE(copy.keep_up(0, true));
   from.push_back(0);
   EXPECT_EQ(to, from);
+}
+
+TEST(OwnCopy, GoesOnWhenIdleOrFarBehindAndMovesEachByteOnce) {
+  for (const size_t count : {250'001, 2'500'001}) expect_own_copy_to_keep_up(count);
 }
 
 }  // namespace

@@ -48,7 +48,6 @@ class WayChooser {
 
 class SharedWriter {
  public:
-  // `to` is the start of a cache line.
   void write(std::byte* to, const std::byte* from, size_t bytes) {
     WayChooser& chooser = by_size_[std::min<size_t>(std::bit_width(bytes >> 12), by_size_.size() - 1)];
     const bool passes_caches = chooser.takes_second();
