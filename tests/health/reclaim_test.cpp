@@ -195,12 +195,15 @@ void expect_no_growth(const Job& job, int rounds, const std::function<void(tutti
       return expect_all_to_come_back(self);
     };
     const Holdings before = holdings_after(300), after = holdings_after(rounds);
+    // The heap swings by 40 KiB from round to round, and only a leak lifts its lowest point.
+    long least_heap_bytes = after.heap_bytes;
+    for (int look = 0; look < 8; ++look) least_heap_bytes = std::min(least_heap_bytes, holdings_after(10).heap_bytes);
     EXPECT_EQ(exercise({.count = 9001}, group), "");
     if (self.rank != 0) return;
     // Up to 4 spare rings for each direction, mapped twice, and files on their way.
     EXPECT_LE(after.mappings, before.mappings + 8L * self.size * self.size);
     EXPECT_LE(after.descriptors, before.descriptors + 8L * self.size * self.size);
-    EXPECT_LT(after.heap_bytes - before.heap_bytes, 64 << 10);
+    EXPECT_LT(least_heap_bytes - before.heap_bytes, 64 << 10);
   });
 }
 
