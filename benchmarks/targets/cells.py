@@ -128,7 +128,9 @@ class Result:
         ratios: dict[Key, list[float]] = defaultdict(list)
         # Between hosts of one rank, bare TCP takes at least the time of those bytes at the link's rate.
         for key, measured in self.measurements() if set(self.case.layout.hosts) == {1} else []:
-            ratios[key].append(1 / link_share(measured["tutti"]))
+            # The root of a broadcast rotates, and receives nothing.
+            share = 1 - 1 / self.case.layout.ranks if key[0] == "broadcast" else 1
+            ratios[key].append(1 / (share * link_share(measured["tutti"])))
         for key, measured in measurements(self.reports.get("self", [])):
             if measured.get("floors"):
                 floor = "tcp_call" if self.case.layout.tcp else "memcpy"

@@ -80,7 +80,7 @@ def choice_verdict(result: Result) -> Verdict:
         f"{beyond} of {len(result.cells)} beyond; worst {1 / worst.ratio - 1:+.0%}, {place(worst)}, {worst.rival}"
     )
     if excused := sum(1 / cell.ratio > 1.15 for cell in result.cells) - beyond:
-        measured += f"; {excused} more within noise"
+        measured += f"; {excused} more within noise or at the floor"
     return Verdict(result.case.title, "default within 15% of the best algorithm", measured, beyond == 0)
 
 
