@@ -13,7 +13,7 @@ void copy_ahead(void* to, const void* from, size_t bytes);
 // twice as fast between cores that share a cache, and four times between others.
 void overwrite(void* to, const void* from, size_t bytes);
 
-// Straight to memory, which on Zen 3 was four times as fast as overwrite() between cores that share no cache.
+// On x86 straight to memory, which on Zen 3 was four times as fast as overwrite() between cores that share no cache.
 // A release that follows publishes the bytes, as with any copy.
 void write_past_caches(void* to, const void* from, size_t bytes);
 

@@ -25,11 +25,7 @@ PlanCache::PlanCache(const Planning& rank_planning, const Log& log, const Member
 
 Decision PlanCache::decide(const Call& call, size_t count) {
   const size_t bytes = count * type_bytes(call.type);
-  // First, since preparing another plan may drop this one.
-  std::optional<PairExchange> pair;
-  if (group_.size() == 2 && shape_.host_count() == 1 && !call.averages_integers())
-    pair = as_pair_exchange(prepare(call, bytes, false).plan, bytes);
-  const PreparedPlan& prepared = prepare(call, bytes, call.in_place && !call.reduction.scales());
+  const PreparedPlan& prepared = prepare(call, bytes);
   const ExecutorRow& row = select_executor({.kind = call.kind,
                                             .bytes = bytes,
                                             .is_plain = call.reduction.is_plain(),
@@ -44,10 +40,11 @@ Decision PlanCache::decide(const Call& call, size_t count) {
   const bool compresses = prepared.choice.algorithm == plan::Algorithm::compressed;
   return {&prepared, compresses ? call.reduction.wire_for(call.type, planning.wire) : uncompressed, row.executor,
           has_kernel ? kernels::find_reduce(call.type, call.reduction.combining_op()) : nullptr,
-          row.executor == Executor::short_messages ? pair : std::nullopt};
+          row.executor == Executor::short_messages && !call.averages_integers() ? prepared.pair : std::nullopt};
 }
 
-const PreparedPlan& PlanCache::prepare(const Call& call, size_t bytes, bool in_place) {
+const PreparedPlan& PlanCache::prepare(const Call& call, size_t bytes) {
+  const bool in_place = call.in_place && !call.reduction.scales();
   const plan::Query query{call.collective(),
                           bytes,
                           call.is_uneven(),
@@ -67,8 +64,12 @@ const PreparedPlan& PlanCache::prepare(const Call& call, size_t bytes, bool in_p
   }
   log_.write(Level::debug, Subsystem::plan, "{} of {} bytes on group \"{}\" uses {}.", name_of(call.kind), bytes,
              group_.name, plan::name(choice.algorithm));
-  plan::Plan plan = plan::build(query.collective, choice, shape_, {group_.rank, call.root, in_place});
-  return plans_.emplace(key, PreparedPlan{choice, std::move(plan)}).first->second;
+  const auto build = [&](bool is_in_place) {
+    return plan::build(query.collective, choice, shape_, {group_.rank, call.root, is_in_place});
+  };
+  PreparedPlan prepared{choice, build(in_place), std::nullopt};
+  if (group_.size() == 2) prepared.pair = in_place ? as_pair_exchange(build(false)) : as_pair_exchange(prepared.plan);
+  return plans_.emplace(key, std::move(prepared)).first->second;
 }
 
 }  // namespace tutti

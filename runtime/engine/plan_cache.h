@@ -27,6 +27,7 @@ struct Planning {
 struct PreparedPlan {
   plan::Choice choice;
   plan::Plan plan;
+  std::optional<PairExchange> pair;
 };
 
 struct Decision {
@@ -103,7 +104,7 @@ class PlanCache {
   }
 
   Decision decide(const Call& call, size_t count);
-  const PreparedPlan& prepare(const Call& call, size_t bytes, bool in_place);
+  const PreparedPlan& prepare(const Call& call, size_t bytes);
 
   const Log& log_;
   const Membership& group_;

@@ -65,11 +65,18 @@ class Turn : public Operation {
 
   void prepare_to_sleep(WakeSources& sources) override { sources.doorbell = true; }
 
-  // Only in the short calls that the timer passes over. Counting their waits took a tenth of their time.
-  [[gnu::noinline]] bool yield_uncounted() {
+  // For the short calls that the timer passes over, where an ordinary wait would take a tenth of their time.
+  [[gnu::noinline]] bool yield_to(int peer) {
     if (yields == 0 || counters().collective_timer.is_running()) return false;
     --yields;
+    const Instant start = Clock::now();
     sched_yield();
+    const Duration waited = Clock::now() - start;
+    counters().of(signature.kind).add_time(waited);
+    // Relaxed: only a count.
+    monitor()
+        .health.nanoseconds_waited_for(group().world_rank_of(peer))
+        .fetch_add(waited.count(), std::memory_order_relaxed);
     return true;
   }
 

@@ -1,7 +1,10 @@
 // tutti_group_counters, with host buffers.
 #include "runtime/counters.h"
 
+#include <sched.h>
+
 #include <atomic>
+#include <thread>
 
 namespace tutti::test {
 namespace {
@@ -68,6 +71,27 @@ TEST(Counters, ChargeAWaitToThePeerThatIsLate) {
     ASSERT_OK(tutti_group_create("pair", ranks, 2, &pair));
     if (self.rank != 0) return;
     EXPECT_FALSE(counters_of(pair).contains("peer_wait_seconds 2")) << "That rank is no member.";
+  });
+}
+
+// A yield then lasts as long as the peer computes.
+TEST(Counters, HaveTheWaitsOfShortCallsBesideAPeerThatComputesOnTheSameCore) {
+  std::jthread([] {
+    cpu_set_t one_core{};
+    CPU_SET(sched_getcpu(), &one_core);
+    ASSERT_EQ(sched_setaffinity(0, sizeof one_core, &one_core), 0);
+    run({}, [](const Rank& self) {
+      double in_calls = 0;
+      for (int call = 0; call < 2000; ++call) {
+        const auto start = std::chrono::steady_clock::now();
+        while (self.rank == 1 && call % 100 == 99 && seconds_since(start) < 0.005) continue;
+        ASSERT_OK(tutti_all_reduce(&call, &call, 1, TUTTI_INT32, TUTTI_MAX, self.world, nullptr));
+        in_calls += seconds_since(start);
+      }
+      if (self.rank != 0) return;
+      EXPECT_GT(counters_of(self.world).at("call_seconds all_reduce"), 0.5 * in_calls);
+      EXPECT_GT(counters_of(self.world).at("peer_wait_seconds 1"), 0.5 * in_calls);
+    });
   });
 }
 

@@ -115,7 +115,7 @@ TEST(PairCalls, ExistForEveryCollectiveThatOnlySwapsAMessage) {
        {all_reduce, reduce, broadcast, all_gather, reduce_scatter, all_to_all, gather, scatter, barrier}) {
     for (const int rank : {0, 1}) {
       const plan::Plan plan = plan::build(collective, plan::choose({collective, 8}, pair, {}), pair, {rank});
-      EXPECT_TRUE(as_pair_exchange(plan, 8)) << plan::name(collective) << " on rank " << rank;
+      EXPECT_TRUE(as_pair_exchange(plan)) << plan::name(collective) << " on rank " << rank;
     }
   }
 }

@@ -18,19 +18,20 @@ enum class PairCall : uint8_t { not_begun, has_sent, complete };
   if (decision == nullptr || !decision->pair || open_link == nullptr || workspace.monitor.health.timeline() != nullptr)
     return PairCall::not_begun;
   auto& link = static_cast<shm::ShmLink&>(*open_link);
-  const auto [bytes, send, copy, receive, folds] = *decision->pair;
+  const auto shift = static_cast<uint32_t>(std::countr_zero(type_bytes(call.type)));
+  const size_t bytes = call.count << shift;
+  const auto [send, copy, receive, folds] = *decision->pair;
   const Signature signature = signature_of(call, ticket);
-  if (send.is_made && !link.send_at_once(signature, call.in + send.from, bytes)) return PairCall::not_begun;
+  if (send.is_made && !link.send_at_once(signature, call.in + send.from * bytes, bytes)) return PairCall::not_begun;
 
   group.counters.begin_collective(signature, bytes_of(signature, 2));
   group.note_begun(signature);
-  if (copy.is_made && !call.in_place) copy_short(call.out + copy.to, call.in + copy.from, bytes);
+  if (copy.is_made && !call.in_place) copy_short(call.out + copy.to * bytes, call.in + copy.from * bytes, bytes);
   if (receive.is_made) {
     const std::byte* data = link.peek_short(signature, bytes, workspace.monitor.progress.pace.polls_of_caller());
     if (data == nullptr) [[unlikely]]
       return PairCall::has_sent;
-    const auto shift = static_cast<uint32_t>(std::countr_zero(type_bytes(call.type)));
-    store_or_fold(call.out + receive.to, data, bytes, folds ? call.in + receive.from : nullptr,
+    store_or_fold(call.out + receive.to * bytes, data, bytes, folds ? call.in + receive.from * bytes : nullptr,
                   {folds ? decision->reduce : nullptr, 1, 1, 2, shift});
     link.consume_short(bytes);
   }

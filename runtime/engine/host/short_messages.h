@@ -30,7 +30,7 @@ inline shm::ShmLink& shm_link(const Turn& turn, int peer) { return static_cast<s
   const std::byte* data = nullptr;
   while (turn.workspace.transfers.empty()) {
     data = from.peek_short(turn.signature, bytes, turn.polls);
-    if (data != nullptr || !turn.yield_uncounted()) break;
+    if (data != nullptr || !turn.yield_to(peer)) break;
   }
   if (data == nullptr) [[unlikely]]
     return postpone_short(turn, {.link = &from, .from = own, .to = to, .bytes = bytes, .fold = fold, .peer = peer});
