@@ -9,7 +9,8 @@ endif()
 # A test that only `./dev test full` runs.
 function(tutti_add_slow_test name)
   add_test(NAME ${name}.slow CONFIGURATIONS full COMMAND ${ARGN})
-  set_tests_properties(${name}.slow PROPERTIES TIMEOUT 7200 SKIP_RETURN_CODE 77)
+  # COST starts it early, so that short tests fill the end of the run.
+  set_tests_properties(${name}.slow PROPERTIES TIMEOUT 7200 SKIP_RETURN_CODE 77 COST 300)
 endfunction()
 
 # What CI builds and runs under the sanitizers.
