@@ -39,6 +39,10 @@ void copy_lines(uint8_t* to, const uint8_t* from, size_t bytes) {
   }
 }
 
+void copy_lines_at_hand(uint8_t* to, const uint8_t* from, size_t bytes) {
+  for (size_t at = 0; at < bytes; at += bytes_in_a_line) copy_line(to + at, from + at);
+}
+
 void stream_lines(uint8_t* to, const uint8_t* from, size_t bytes) {
   namespace hn = hwy::HWY_NAMESPACE;
   const hn::CappedTag<uint8_t, bytes_in_a_line> d;
@@ -67,6 +71,7 @@ HWY_AFTER_NAMESPACE();
 namespace tutti::kernels {
 
 HWY_EXPORT(copy_lines);
+HWY_EXPORT(copy_lines_at_hand);
 HWY_EXPORT(stream_lines);
 HWY_EXPORT(relay_lines);
 
@@ -91,6 +96,18 @@ void copy_ahead(void* to, const void* from, size_t bytes) {
   const size_t line_bytes = bytes - bytes % bytes_in_a_line;
   HWY_DYNAMIC_DISPATCH(copy_lines)(static_cast<uint8_t*>(to), static_cast<const uint8_t*>(from), line_bytes);
   copy_tail(to, from, bytes);
+}
+
+void copy_few_pages(void* to, const void* from, size_t bytes) {
+  const size_t line_bytes = bytes - bytes % bytes_in_a_line;
+  HWY_DYNAMIC_DISPATCH(copy_lines_at_hand)(static_cast<uint8_t*>(to), static_cast<const uint8_t*>(from), line_bytes);
+  copy_tail(to, from, bytes);
+}
+
+void copy_piece(void* to, const void* from, size_t bytes, size_t whole_bytes) {
+  // The buffers of such a call outgrow a core's share of the last cache.
+  if (whole_bytes >= 8 << 20) return write_past_caches(to, from, bytes);
+  std::memcpy(to, from, bytes);
 }
 
 void overwrite(void* to, const void* from, size_t bytes) {

@@ -9,6 +9,12 @@ namespace tutti::kernels {
 // 1.5 times slower.
 void copy_ahead(void* to, const void* from, size_t bytes);
 
+// From 2 KiB on, memcpy may take string moves, which on Zen 3 made a short call three times as long at some alignments.
+void copy_few_pages(void* to, const void* from, size_t bytes);
+
+// Part of a longer copy, which passes the caches where memcpy would if it saw the whole.
+void copy_piece(void* to, const void* from, size_t bytes, size_t whole_bytes);
+
 // Into lines that another core has read. Where the CPU can, it replaces them without fetching them, which on Zen 5 was
 // twice as fast between cores that share a cache, and four times between others.
 void overwrite(void* to, const void* from, size_t bytes);

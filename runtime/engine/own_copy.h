@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstring>
 
 #include "cpu/copy.h"
 
@@ -20,8 +19,7 @@ class OwnCopy {
     finish();
     to_ = to;
     from_ = from;
-    left_ = bytes;
-    passes_caches_ = bytes >= least_uncached_bytes;
+    left_ = whole_ = bytes;
   }
   // `left_to_move` is of a transfer, which often has the same source. False where it has copied nothing.
   bool keep_up(size_t left_to_move, bool is_idle) {
@@ -37,12 +35,10 @@ class OwnCopy {
  private:
   // So far behind, the source is still in the private cache.
   static constexpr size_t longest_lag_bytes = 256 << 10;
-  // The buffers of such a call outgrow a core's share of the last cache. Given the whole, memcpy would see that itself.
-  static constexpr size_t least_uncached_bytes = 8 << 20;
 
   void advance(size_t most_bytes) {
     const size_t bytes = std::min(left_, most_bytes);
-    passes_caches_ ? kernels::write_past_caches(to_, from_, bytes) : void(std::memcpy(to_, from_, bytes));
+    kernels::copy_piece(to_, from_, bytes, whole_);
     to_ += bytes;
     from_ += bytes;
     left_ -= bytes;
@@ -51,7 +47,7 @@ class OwnCopy {
   std::byte* to_;
   const std::byte* from_;
   size_t left_ = 0;
-  bool passes_caches_;
+  size_t whole_;
 };
 
 }  // namespace tutti

@@ -48,6 +48,7 @@ struct Fold {
     std::memcpy(to + bytes - width, from + bytes - width, width);
   };
   if (bytes > 32 || bytes < 4) {
+    if (bytes > 2048) return kernels::copy_few_pages(to, from, bytes);
     if (bytes != 0) std::memcpy(to, from, bytes);
   } else if (bytes <= 8) {
     copy_both_ends(4);

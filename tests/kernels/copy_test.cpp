@@ -21,13 +21,14 @@ TEST(Copies, MoveTheirBytesAndNoOthersAtAnyAlignment) {
       const std::vector<uint8_t> refill = counting_from(200);
       std::vector<uint8_t> to = counting_from(0), area = counting_from(100), right_to = to, right_area = area;
       std::copy_n(area.data() + 3, bytes, right_to.data() + offset);
-      std::vector<uint8_t> copied = to, overwritten = to, streamed = to, taken = to;
+      std::vector<uint8_t> copied = to, overwritten = to, streamed = to, plain = to, taken = to;
       overwrite(overwritten.data() + offset, area.data() + 3, bytes);
       write_past_caches(streamed.data() + offset, area.data() + 3, bytes);
+      copy_few_pages(plain.data() + offset, area.data() + 3, bytes);
       copy_ahead(copied.data() + offset, area.data() + 3, bytes);
       relay(taken.data() + offset, area.data() + 3, nullptr, bytes);
-      EXPECT_TRUE(copied == right_to && overwritten == right_to && streamed == right_to && taken == right_to &&
-                  area == right_area)
+      EXPECT_TRUE(copied == right_to && overwritten == right_to && streamed == right_to && plain == right_to &&
+                  taken == right_to && area == right_area)
           << bytes << " at " << offset;
 
       std::copy_n(refill.data() + 7, bytes, right_area.data() + 3);

@@ -31,9 +31,16 @@ TEST(WayChooser, LosesLittleToItsTrials) {
 TEST(WayChooser, LeavesAWayThatHasBecomeSlowAndComesBackToIt) {
   WayChooser chooser;
   mean_cost(chooser, 1000, 1, 2);
-  EXPECT_LT(mean_cost(chooser, 1000, 4, 2), 2.15);
+  EXPECT_LT(mean_cost(chooser, 1000, 4, 2), 2.25);
   mean_cost(chooser, 5000, 1, 2);
   EXPECT_LT(mean_cost(chooser, 1000, 1, 2), 1.05);
+}
+
+TEST(WayChooser, DoesNotHoldOnToWhatAWayCostInOtherCalls) {
+  WayChooser chooser;
+  mean_cost(chooser, 1000, 10, 20);
+  mean_cost(chooser, 400, 2, 1);
+  EXPECT_LT(mean_cost(chooser, 1000, 2, 1), 1.05);
 }
 
 TEST(SharedWriter, WritesItsBytesAndNoOthersInBothWays) {

@@ -41,7 +41,7 @@ class BoardParts {
     return call_.out + offset(call_.kind == CallKind::reduce_scatter ? 0 : rank, piece);
   }
   void copy_own(int rank, size_t piece) const {
-    if (!call_.in_place) std::memcpy(output(rank, piece), input(rank, piece), length(rank, piece));
+    if (!call_.in_place) kernels::copy_piece(output(rank, piece), input(rank, piece), length(rank, piece), part_bytes_);
   }
 
  private:

@@ -10,6 +10,7 @@
 #include <atomic>
 #include <bit>
 #include <cmath>
+#include <utility>
 
 #include "cpu/copy.h"
 #include "support/clock.h"
@@ -28,8 +29,12 @@ class WayChooser {
     cost_ = std::min(cost_, cost);
     if (writes_ < spell) return;
     other_cost_ *= fading;
-    if (other_cost_ < cost_) {
-      other_cost_ = cost_;
+    const float before = std::exchange(earlier_cost_, cost_);
+    if (before != 0 && std::max(cost_, before) > 1.5F * std::min(cost_, before)) {
+      // The calls or the cores have changed, so the other way is due in a few spells at the latest.
+      other_cost_ = std::min(other_cost_, 1.03F * cost_);
+    } else if (other_cost_ < cost_) {
+      other_cost_ = std::exchange(earlier_cost_, 0);
       takes_second_ = !takes_second_;
     }
     cost_ = INFINITY;
@@ -41,6 +46,7 @@ class WayChooser {
   static constexpr float fading = 0.995F;
 
   float cost_ = INFINITY;
+  float earlier_cost_ = 0;  // Of the spell before, if that went the same way.
   float other_cost_ = 0;
   uint8_t writes_ = 0;
   bool takes_second_ = false;
