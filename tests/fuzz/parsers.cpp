@@ -159,6 +159,7 @@ void fuzz_join(std::string_view bytes) {
 
 // These stand in for the kernels, which are slow to compile, and touch the same memory.
 void kernels::copy_ahead(void* to, const void* from, size_t bytes) { std::memcpy(to, from, bytes); }
+void kernels::copy_few_pages(void* to, const void* from, size_t bytes) { std::memcpy(to, from, bytes); }
 
 kernels::Reduce kernels::find_reduce(tutti_type_t type, tutti_op_t) {
   static size_t element_bytes = 0;
