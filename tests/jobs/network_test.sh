@@ -312,12 +312,18 @@ slow_paused_receiver_notices_a_failed_link() {
   add_second_link
   start_ranks until-told
   await_data_on eth0 eth1
-  kill -STOP "$(pid_of 1)"
+  local tries before streams=(on node1 ss -Htno state established dst 10.78.0.1)
+  # The kernel sends no keepalive while it has data of the rank's own to deliver.
+  while kill -STOP "$(pid_of 1)" && sleep 0.2 && [[ -n $("${streams[@]}" | awk '$2 != 0') ]]; do
+    kill -CONT "$(pid_of 1)"
+    await_data_on eth1
+  done
   filter 'iifname eth1 drop'
   filter 'oifname eth1 drop' postrouting
-  local tries
-  for ((tries = 0; $(on node1 ss -Htn state established dst 10.78.0.1 | wc -l) != 0; ++tries)); do
-    ((tries < 600)) || fail "the paused rank keeps its stream"
+  # The control plane's spare lifeline is among them, and lasts far longer.
+  before=$("${streams[@]}" | wc -l)
+  for ((tries = 0; $("${streams[@]}" | wc -l) == before; ++tries)); do
+    ((tries < 600)) || fail "the paused rank keeps its stream: $("${streams[@]}")"
     sleep 0.1
   done
   kill -CONT "$(pid_of 1)"
