@@ -5,6 +5,7 @@
 #include "engine/own_copy.h"
 #include "engine/pair_exchange.h"
 #include "link/shm/layout.h"
+#include "plan/planner.h"
 #include "runtime/exercise.h"
 #include "runtime/job.h"
 #include "topology/cpus.h"
