@@ -7,8 +7,42 @@
 namespace tutti::plan {
 namespace {
 
-Run share_of(const Team& team, Run share, int hops) {
-  return {share.first + team.ahead(hops) * share.count, share.count};
+// The chunks that belong to the member at a place.
+using ShareOf = std::function<std::vector<Run>(int place)>;
+
+ShareOf equal_shares(Run share) {
+  return [=](int place) { return std::vector<Run>{{share.first + place * share.count, share.count}}; };
+}
+
+ShareOf own_blocks(const Builder& plan, const Team& team) {
+  return
+      [&](int place) { return team.of_hosts ? team.blocks(plan.shape, place) : std::vector<Run>{{team.rank(place)}}; };
+}
+
+// A share starts just after its owner, gains a member's terms with each hop and ends at its owner.
+void reduce_lap(Builder& plan, const Team& team, const ShareOf& share_of, Buffer source,
+                const std::function<Chunk(int chunk, int hop)>& sum_at) {
+  const int next = team.rank(team.ahead(1)), previous = team.rank(team.ahead(-1));
+  uint32_t arriving_terms = 0;
+  for (int hop = 1; hop < team.size(); ++hop) {
+    arriving_terms += team.terms(team.ahead(-hop));
+    for (const Run run : share_of(team.ahead(-hop)))
+      plan.send(next, hop == 1 ? Chunk{source} + run.first : sum_at(run.first, hop - 1), run);
+    for (const Run run : share_of(team.ahead(-hop - 1))) {
+      plan.recv_reduce(previous, arriving_terms, {Chunk{source} + run.first, team.terms(team.me)},
+                       sum_at(run.first, hop), run);
+    }
+    plan.end_round();
+  }
+}
+
+void spread_lap(Builder& plan, const Team& team, const ShareOf& share_of, const std::function<Chunk(Run)>& held_at) {
+  const int next = team.rank(team.ahead(1)), previous = team.rank(team.ahead(-1));
+  for (int hop = 1; hop < team.size(); ++hop) {
+    for (const Run run : share_of(team.ahead(1 - hop))) plan.send(next, held_at(run), run);
+    for (const Run run : share_of(team.ahead(-hop))) plan.recv(previous, output(run.first), run);
+    plan.end_round();
+  }
 }
 
 void all_reduce(Builder& plan) {
@@ -28,29 +62,15 @@ void reduce(Builder& plan) { through_chain(plan, Flow::up); }
 void broadcast(Builder& plan) { through_chain(plan, Flow::down); }
 
 void all_gather(Builder& plan) {
-  const Team team = in_ring_order(plan);
-  const auto behind = [&](int hops) { return team.rank(team.ahead(-hops)); };
   plan.copy(input(0), output(plan.rank), {plan.rank});
-  for (int hop = 1; hop < plan.size; ++hop) {
-    plan.send(behind(-1), gathered(plan, {behind(hop - 1)}), {behind(hop - 1)});
-    plan.recv(behind(1), output(behind(hop)), {behind(hop)});
-    plan.end_round();
-  }
+  ring_all_gather(plan, in_ring_order(plan));
 }
 
-// A block starts just after its owner, gains one term for each hop and ends at its owner.
 void reduce_scatter(Builder& plan) {
   const Team team = in_ring_order(plan);
-  const auto behind = [&](int hops) { return team.rank(team.ahead(-hops)); };
-  Chunk partial = input(behind(1));
-  for (int hop = 1; hop < plan.size; ++hop) {
-    // Two scratch chunks alternate: one is sent while the other fills.
-    const Chunk sum = hop == plan.size - 1 ? output(0) : scratch((hop - 1) % 2);
-    plan.send(behind(-1), partial, {behind(hop)});
-    plan.recv_reduce(behind(1), hop, {input(behind(hop + 1))}, sum, {behind(hop + 1)});
-    plan.end_round();
-    partial = sum;
-  }
+  // Two scratch chunks alternate: one is sent while the other fills.
+  reduce_lap(plan, team, own_blocks(plan, team), Buffer::input,
+             [&](int /*block*/, int hop) { return hop == plan.size - 1 ? output(0) : scratch((hop - 1) % 2); });
 }
 
 // A chunk's sum leaves in the round after it was made, while the next one arrives.
@@ -162,25 +182,21 @@ constexpr Recipe recipes[] = {
 }  // namespace
 
 Buffer ring_reduce_shares(Builder& plan, const Team& team, Buffer source, Run share) {
-  uint32_t arriving_terms = 0;
-  for (int hop = 1; hop < team.size(); ++hop) {
-    const Run leaving = share_of(team, share, -hop), arriving = share_of(team, share, -hop - 1);
-    arriving_terms += team.terms(team.ahead(-hop));
-    plan.send(team.rank(team.ahead(1)), Chunk{hop == 1 ? source : Buffer::output} + leaving.first, leaving);
-    plan.recv_reduce(team.rank(team.ahead(-1)), arriving_terms, {Chunk{source} + arriving.first, team.terms(team.me)},
-                     output(arriving.first), arriving);
-    plan.end_round();
-  }
+  reduce_lap(plan, team, equal_shares(share), source, [](int chunk, int /*hop*/) { return output(chunk); });
   return team.size() > 1 ? Buffer::output : source;
 }
 
 void ring_spread_shares(Builder& plan, const Team& team, Run share) {
-  for (int hop = 1; hop < team.size(); ++hop) {
-    const Run leaving = share_of(team, share, 1 - hop), arriving = share_of(team, share, -hop);
-    plan.send(team.rank(team.ahead(1)), output(leaving.first), leaving);
-    plan.recv(team.rank(team.ahead(-1)), output(arriving.first), arriving);
-    plan.end_round();
-  }
+  spread_lap(plan, team, equal_shares(share), [](Run run) { return output(run.first); });
+}
+
+void ring_all_gather(Builder& plan, const Team& team) {
+  spread_lap(plan, team, own_blocks(plan, team), [&](Run run) { return gathered(plan, run); });
+}
+
+void ring_reduce_scatter(Builder& plan, const Team& team, Buffer source) {
+  reduce_lap(plan, team, own_blocks(plan, team), source, [](int block, int /*hop*/) { return scratch(block); });
+  hand_out_blocks(plan, team, [](int block) { return scratch(block); });
 }
 
 std::span<const Recipe> ring_recipes() { return recipes; }

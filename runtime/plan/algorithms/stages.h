@@ -66,9 +66,13 @@ inline Chunk gathered(const Builder& plan, Run run) {
   return run.first == plan.rank && run.count == 1 ? input(0) : output(run.first);
 }
 
-// ---- ring: member i owns the i-th run of `share.count` chunks from `share.first` on ----
+// ---- ring ----
 
-// Leaves the sum of each run in its owner's output, and returns the buffer that holds it: `source`, in a team of one.
+// With the contracts of bruck_all_gather() and bruck_reduce_scatter(). The second needs scratch for every block.
+void ring_all_gather(Builder& plan, const Team& team);
+void ring_reduce_scatter(Builder& plan, const Team& team, Buffer source);
+// Member i owns the i-th run of `share.count` chunks from `share.first` on. The first leaves the sum of each run in its
+// owner's output, and returns the buffer that holds it: `source`, in a team of one.
 Buffer ring_reduce_shares(Builder& plan, const Team& team, Buffer source, Run share);
 void ring_spread_shares(Builder& plan, const Team& team, Run share);
 

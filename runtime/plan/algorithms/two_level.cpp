@@ -29,10 +29,14 @@ void reduce(Builder& plan) { pipeline_through(plan, node_in_tree_of_hosts(plan),
 
 void broadcast(Builder& plan) { pipeline_through(plan, node_in_tree_of_hosts(plan), Flow::down); }
 
+// Between three hosts a ring takes Bruck's two rounds, and the fullest host need not send its own blocks in both.
+bool rings_between_hosts(const Shape& shape) { return shape.host_count() == 3; }
+
 void all_gather(Builder& plan) {
   const Team host = own_host(plan);
   star_gather(plan, host);
-  if (host.me == 0) bruck_all_gather(plan, host_leaders(plan));
+  const auto between_hosts = rings_between_hosts(plan.shape) ? ring_all_gather : bruck_all_gather;
+  if (host.me == 0) between_hosts(plan, host_leaders(plan));
   star_spread(plan, host, {0, plan.size});
 }
 
@@ -53,7 +57,9 @@ void reduce_scatter(Builder& plan) {
     plan.end_round();
     sums = {scratch(0), sums.terms + 1};
   }
-  const auto between_hosts = halves_between_hosts(plan.shape) ? halving_reduce_scatter : bruck_reduce_scatter;
+  const auto between_hosts = halves_between_hosts(plan.shape)  ? halving_reduce_scatter
+                             : rings_between_hosts(plan.shape) ? ring_reduce_scatter
+                                                               : bruck_reduce_scatter;
   between_hosts(plan, host_leaders(plan), sums.chunk.buffer);
 }
 
