@@ -68,7 +68,8 @@ const PreparedPlan& PlanCache::prepare(const Call& call, size_t bytes) {
     return plan::build(query.collective, choice, shape_, {group_.rank, call.root, is_in_place});
   };
   PreparedPlan prepared{choice, build(in_place), std::nullopt};
-  if (group_.size() == 2) prepared.pair = in_place ? as_pair_exchange(build(false)) : as_pair_exchange(prepared.plan);
+  if (group_.size() == 2 && shape_.host_count() == 1)
+    prepared.pair = in_place ? as_pair_exchange(build(false)) : as_pair_exchange(prepared.plan);
   return plans_.emplace(key, std::move(prepared)).first->second;
 }
 
