@@ -312,7 +312,7 @@ slow_paused_receiver_notices_a_failed_link() {
   add_second_link
   start_ranks until-told
   await_data_on eth0 eth1
-  local tries before streams=(on node1 ss -Htno state established dst 10.78.0.1)
+  local tries data_end streams=(on node1 ss -Htno state established dst 10.78.0.1)
   # The kernel sends no keepalive while it has data of the rank's own to deliver.
   while kill -STOP "$(pid_of 1)" && sleep 0.2 && [[ -n $("${streams[@]}" | awk '$2 != 0') ]]; do
     kill -CONT "$(pid_of 1)"
@@ -320,9 +320,10 @@ slow_paused_receiver_notices_a_failed_link() {
   done
   filter 'iifname eth1 drop'
   filter 'oifname eth1 drop' postrouting
-  # The control plane's spare lifeline is among them, and lasts far longer.
-  before=$("${streams[@]}" | wc -l)
-  for ((tries = 0; $("${streams[@]}" | wc -l) == before; ++tries)); do
+  # The control plane's spare lifeline is on that link too, and has carried next to nothing.
+  data_end=$("${streams[@]}" -Oi | sed -nE 's/^([^ ]+ +){2}([^ ]+) .*bytes_received:([0-9]+).*/\3 \2/p' | sort -n | tail -n 1)
+  [[ -n $data_end ]] || fail "the paused rank has no stream on eth1"
+  for ((tries = 0; $("${streams[@]}" src "${data_end#* }" | wc -l) != 0; ++tries)); do
     ((tries < 600)) || fail "the paused rank keeps its stream: $("${streams[@]}")"
     sleep 0.1
   done
