@@ -167,11 +167,12 @@ struct Codec<Bfloat16, arithmetic> {
   static HWY_INLINE void store(Block<float> block, uint8_t* to) {
     const Tag<uint16_t> d;
     const Words even = as<int32_t>(block.first), odd = as<int32_t>(block.second);
-    const auto kept = as<uint16_t>(hn::OrAnd(shift_in_zeros<16>(even), odd, words(0xffff0000)));
-    const auto dropped = as<uint16_t>(hn::OrAnd(hn::ShiftLeft<16>(odd), even, words(0xffff)));
+    const auto kept = hn::OddEven(as<uint16_t>(odd), as<uint16_t>(shift_in_zeros<16>(even)));
+    const auto dropped = hn::OddEven(as<uint16_t>(hn::ShiftLeft<16>(odd)), as<uint16_t>(even));
     // The lowest kept bit lifts a tie above one half, and lifts nothing else there.
-    const auto round_up = hn::Gt(hn::OrAnd(dropped, kept, hn::Set(d, 1)), hn::Set(d, 0x8000));
-    const auto rounded = hn::IfThenElse(round_up, hn::Add(kept, hn::Set(d, 1)), kept);
+    const auto lifted = hn::OrAnd(dropped, kept, hn::Set(d, 1));
+    // The top bit of this mean is the carry out of `lifted + 0x7fff`.
+    const auto rounded = hn::Add(kept, hn::ShiftRight<15>(hn::AverageRound(lifted, hn::Set(d, 0x7ffe))));
     const auto magnitude = as<int16_t>(hn::And(kept, hn::Set(d, 0x7fff)));
     const auto is_nan = hn::RebindMask(d, hn::Gt(magnitude, hn::Set(Tag<int16_t>(), float32_infinity >> 16)));
     store_lanes(hn::IfThenElse(is_nan, hn::Set(d, Float32::nan_bits >> 16), rounded), to);
