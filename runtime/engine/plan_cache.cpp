@@ -34,13 +34,16 @@ Decision PlanCache::decide(const Call& call, size_t count) {
                                             .machine = &planning.machine,
                                             .choice = &prepared.choice,
                                             .plan = &prepared.plan});
-  if (row.executor != Executor::messages)
-    log_.write(Level::debug, Subsystem::plan, "{} of {} bytes runs as {}.", name_of(call.kind), bytes, row.name);
+  const auto pair =
+      row.executor == Executor::short_messages && !call.averages_integers() ? prepared.pair : std::nullopt;
+  if (row.executor != Executor::messages) {
+    log_.write(Level::debug, Subsystem::plan, "{} of {} bytes runs as {}{}.", name_of(call.kind), bytes, row.name,
+               pair ? ", with the shortcut for two ranks" : "");
+  }
   const bool has_kernel = call.reduces() && !call.reduction.is_users();
   const bool compresses = prepared.choice.algorithm == plan::Algorithm::compressed;
   return {&prepared, compresses ? call.reduction.wire_for(call.type, planning.wire) : uncompressed, row.executor,
-          has_kernel ? kernels::find_reduce(call.type, call.reduction.combining_op()) : nullptr,
-          row.executor == Executor::short_messages && !call.averages_integers() ? prepared.pair : std::nullopt};
+          has_kernel ? kernels::find_reduce(call.type, call.reduction.combining_op()) : nullptr, pair};
 }
 
 const PreparedPlan& PlanCache::prepare(const Call& call, size_t bytes) {

@@ -109,6 +109,39 @@ TEST(PairCalls, AreRightWhenRepeatedWhicheverRankIsLateOrInPlace) {
   });
 }
 
+TEST(PairCalls, AreRightAsRepeatedScansAndBarriers) {
+  run({}, [](const Rank& own) {
+    for (int64_t call = 0; call < 16; ++call) {
+      if (call % 4 == 2 + own.rank) std::this_thread::sleep_for(300us);
+      const bool in_place = (call >> (2 + own.rank) & 1) != 0;
+      for (const auto scan : {tutti_scan, tutti_exclusive_scan}) {
+        int64_t in = own.rank == 0 ? call : 100, out = -1;
+        int64_t& result = in_place ? in : out;
+        const int64_t before = result;
+        ASSERT_OK(scan(&in, &result, 1, TUTTI_INT64, TUTTI_SUM, own.world, nullptr));
+        if (scan == tutti_scan)
+          ASSERT_EQ(result, call + 100 * own.rank);
+        else
+          ASSERT_EQ(result, own.rank == 0 ? before : call);
+      }
+      ASSERT_OK(tutti_barrier(own.world, nullptr));
+    }
+  });
+}
+
+TEST(PairCalls, AreChosenOnTwoRanksOnly) {
+  for (const int size : {2, 3}) {
+    const std::string log = logged_by(size, "direct", [](const Rank& own) {
+      for (const bool in_place : {false, true})
+        ASSERT_EQ(exercise({.count = in_place ? 2u : 1u, .in_place = in_place}, own.world), "");
+    });
+    for (const std::string bytes : {"8", "16"}) {
+      EXPECT_THAT(log, HasSubstr("all_reduce of " + bytes + " bytes runs as short_messages" +
+                                 (size == 2 ? ", with the shortcut" : ".")));
+    }
+  }
+}
+
 TEST(PairCalls, ExistForEveryCollectiveThatOnlySwapsAMessage) {
   using enum plan::Collective;
   const plan::Shape pair(std::vector{0, 0});
