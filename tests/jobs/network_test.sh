@@ -314,8 +314,12 @@ slow_paused_receiver_notices_a_failed_link() {
   await_data_on eth0 eth1
   local tries data_end streams=(on node1 ss -Htno state established dst 10.78.0.1)
   # The kernel sends no keepalive while it has data of the rank's own to deliver.
-  while kill -STOP "$(pid_of 1)" && sleep 0.2 && [[ -n $("${streams[@]}" | awk '$2 != 0') ]]; do
+  for ((tries = 0; ; ++tries)); do
+    kill -STOP "$(pid_of 1)"
+    sleep 0.2
+    [[ -n $("${streams[@]}" | awk '$2 != 0') ]] || break
     kill -CONT "$(pid_of 1)"
+    ((tries < 100)) || fail "the rank always has data to deliver: $("${streams[@]}")"
     await_data_on eth1
   done
   filter 'iifname eth1 drop'
