@@ -1,4 +1,5 @@
-// A star within each host, and logarithmic steps between the hosts' leaders: the fewest messages on the network.
+// A star within each host, and logarithmic steps or a ring of three between the hosts' leaders: the fewest messages on
+// the network.
 #include <algorithm>
 
 #include "plan/algorithms/stages.h"
@@ -30,6 +31,7 @@ void reduce(Builder& plan) { pipeline_through(plan, node_in_tree_of_hosts(plan),
 void broadcast(Builder& plan) { pipeline_through(plan, node_in_tree_of_hosts(plan), Flow::down); }
 
 // Between three hosts a ring takes Bruck's two rounds, and the fullest host need not send its own blocks in both.
+// The estimates keep Bruck's price for it, which is the same where the hosts are equally full.
 bool rings_between_hosts(const Shape& shape) { return shape.host_count() == 3; }
 
 void all_gather(Builder& plan) {
