@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from .settings import LINK_BYTES_PER_US, Case
+from .settings import HOSTS_ROUND_MS, LINK_BURST_BYTES, LINK_BYTES_PER_US, Case
 
 Key = tuple[str, int]
 # The noise where a case has no run of Tutti against itself.
@@ -126,11 +126,13 @@ class Result:
     def times_over_floor(self) -> dict[Key, float]:
         """The floor is bare TCP with the call's bytes, or a memcpy that reads and writes as many as a rank must."""
         ratios: dict[Key, list[float]] = defaultdict(list)
-        # Between hosts of one rank, bare TCP takes at least the time of those bytes at the link's rate.
+        # Between hosts of one rank, bare TCP takes at least the time of those bytes at the link's rate, less a burst.
         for key, measured in self.measurements() if set(self.case.layout.hosts) == {1} else []:
             # The root of a broadcast rotates, and receives nothing.
             share = 1 - 1 / self.case.layout.ranks if key[0] == "broadcast" else 1
-            ratios[key].append(1 / (share * link_share(measured["tutti"])))
+            round_us = max(HOSTS_ROUND_MS * 1000, min(measured["tutti"]["rounds_us"]))
+            most_of_link = 1 + LINK_BURST_BYTES / LINK_BYTES_PER_US / round_us
+            ratios[key].append(most_of_link / (share * link_share(measured["tutti"])))
         for key, measured in measurements(self.reports.get("self", [])):
             if measured.get("floors"):
                 floor = "tcp_call" if self.case.layout.tcp else "memcpy"

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from .rivals import ROOT, Rival, Unavailable
-from .settings import KIB, MIB, MPIS, Case, Layout
+from .settings import HOSTS_ROUND_MS, KIB, MIB, MPIS, Case, Layout
 
 RUN_LIMIT_S = 180
 PROBE_LIMIT_S = 20
@@ -111,9 +111,9 @@ class Runner:
         if opponent == "self" and case.layout.ranks == 2:
             flags = [*flags, "--floor"]
         # A round must outlast the burst that a rate limit allows, or a crowded core's time slice.
-        round_ms = "20" if case.layout.hosts else "6" if case.layout.ranks > 2 else "2"
+        round_ms = HOSTS_ROUND_MS if case.layout.hosts else 6 if case.layout.ranks > 2 else 2
         # The checked call and the trial warm up enough.
-        flags = [*flags, *case.flags, "-w", "0", "--round-ms", round_ms, "--rounds", str(case.rounds)]
+        flags = [*flags, *case.flags, "-w", "0", "--round-ms", str(round_ms), "--rounds", str(case.rounds)]
         flags += ["--sizes", ",".join(map(str, case.sizes)), *case.collectives]
         return self.bench(rival, case.layout, flags, RUN_LIMIT_S)[0]
 

@@ -6,6 +6,8 @@ KIB = 1 << 10
 MIB = 1 << 20
 COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter", "broadcast", "all_to_all")
 LINK_BYTES_PER_US = 125
+LINK_BURST_BYTES = 256 * KIB
+HOSTS_ROUND_MS = 20
 
 
 @dataclass(frozen=True)

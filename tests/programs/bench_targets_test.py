@@ -89,15 +89,15 @@ class Targets(unittest.TestCase):
             self.assertEqual(self.verdicts_of("hosts", ompi4=report(([1] * 10, theirs)))[1][1], is_met)
 
     def test_a_cell_that_fills_its_link_is_at_its_floor(self):
-        # At 125 bytes a microsecond, the link alone takes 0.8 us.
-        for ours, is_met in ((0.91, True), (0.93, False)):
-            self.assertEqual(self.verdicts_of("hosts", ompi4=report(([ours], [0.85])))[1][1], is_met)
+        # At 125 bytes a microsecond, the link alone takes 0.8 us, or 0.724 with a burst of 256 KiB in 20 ms.
+        for ours, is_met in ((0.82, True), (0.84, False)):
+            self.assertEqual(self.verdicts_of("hosts", ompi4=report(([ours], [0.75])))[1][1], is_met)
 
     def test_a_rotating_broadcast_spares_each_host_its_own_turn(self):
         five_hosts = report(([0.8], [0.8]))
         five_hosts["results"][0]["collective"] = "broadcast"
         found = Result(settings.HOSTS[0], {"machine": "", "reports": {"ompi4": [five_hosts]}, "absent": {}})
-        self.assertAlmostEqual(found.times_over_floor["broadcast", 8], 1.25)
+        self.assertAlmostEqual(found.times_over_floor["broadcast", 8], 1.25 * 0.8 / 0.724, places=2)
 
     def test_the_terminal_gets_the_verdicts(self):
         self.assertRegex(tables.targets({"shm": result()}), r"geometric mean 1\.8× +\| 1\.15× +\| MISSED")
