@@ -10,10 +10,12 @@
 #include <cstdio>
 #include <cstdlib>
 #include <string_view>
+#include <tuple>
 
 namespace {
 
 constexpr int count = 20'000;
+constexpr std::string_view stray_line = "a line that must go nowhere\n";
 
 // Null where all went well.
 const char* sum_and_print(std::string_view closed) {
@@ -27,7 +29,8 @@ const char* sum_and_print(std::string_view closed) {
     return tutti_last_error();
   for (const int length : {1, 1000, count}) {
     std::fill_n(values, length, rank + 1);
-    for (const char digit : closed) dprintf(digit - '0', "a line that must go nowhere\n");
+    // Not dprintf(), whose buffer leaks in glibc 2.36 when the write fails.
+    for (const char digit : closed) std::ignore = write(digit - '0', stray_line.data(), stray_line.size());
     if (tutti_all_reduce(values, values, length, TUTTI_INT32, TUTTI_SUM, copy, nullptr) != TUTTI_SUCCESS)
       return tutti_last_error();
     if (std::count(values, values + length, size * (size + 1) / 2) != length) _exit(1);
