@@ -5,8 +5,10 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include <chrono>
 #include <fstream>
 #include <sstream>
+#include <thread>
 
 #include "runtime/job.h"
 #include "topology/machines.h"
@@ -78,6 +80,15 @@ std::vector<std::string> cpus_of_threads(const std::string& name) {
   return lists;
 }
 
+// A thread names itself once it runs, and a caller that waits may finish the work before then.
+std::vector<std::string> cpus_of_threads(const std::string& name, size_t awaited) {
+  using namespace std::chrono_literals;
+  const auto end = std::chrono::steady_clock::now() + 20s;
+  while (cpus_of_threads(name).size() < awaited && std::chrono::steady_clock::now() < end)
+    std::this_thread::sleep_for(1ms);
+  return cpus_of_threads(name);
+}
+
 TEST(Jobs, ThreadsStayOnTheNodeOfTheirGpuAndTheCallerIsLeftAlone) {
   const std::vector<int> cpus = topology::allowed_cpus();
   if (cpus.size() < 2 || cpus[1] != 1) GTEST_SKIP() << "It needs CPUs 0 and 1.";
@@ -90,8 +101,8 @@ TEST(Jobs, ThreadsStayOnTheNodeOfTheirGpuAndTheCallerIsLeftAlone) {
     EXPECT_OK(tutti_stream_wait(stream));
     EXPECT_EQ(topology::allowed_cpus(), cpus);
     self.meet();
-    EXPECT_THAT(cpus_of_threads("tutti-control"), testing::UnorderedElementsAre("0", "1", "1"));
-    EXPECT_THAT(cpus_of_threads("tutti-progress"), testing::UnorderedElementsAre("0", "1", "1"));
+    EXPECT_THAT(cpus_of_threads("tutti-control", 3), testing::UnorderedElementsAre("0", "1", "1"));
+    EXPECT_THAT(cpus_of_threads("tutti-progress", 3), testing::UnorderedElementsAre("0", "1", "1"));
     self.meet();
     EXPECT_OK(tutti_stream_destroy(stream));
   });
