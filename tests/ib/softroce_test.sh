@@ -8,7 +8,8 @@ tests=$(dirname "$script")/..
 cd "$1"
 mode=${2:-everyday}
 if [[ -z ${IN_SOFTROCE_VM:-} ]]; then
-  exec "$tests/tools/softroce-vm" env IN_SOFTROCE_VM=1 "$script" . "${@:2}"
+  exec "$tests/tools/softroce-vm" env IN_SOFTROCE_VM=1 ASAN_OPTIONS="${ASAN_OPTIONS:-}" \
+    TSAN_OPTIONS="${TSAN_OPTIONS:-}" "$script" . "${@:2}"
 fi
 
 one_adapter=$PWD/lib/tutti/libtutti-net-ib.so
