@@ -64,7 +64,7 @@ struct Job {
   template <typename Expected>
   void expect_out(int length, Expected expected) {
     for (int rank = 0; rank < RANKS; ++rank) {
-      gpu->download(other_streams[rank], on_host, out[rank], sizeof(int));
+      gpu->download(other_streams[rank], on_host, in[rank], sizeof(int));  // Only to wait for that stream.
       gpu->download(streams[rank], on_host, out[rank], length * sizeof(int));
       for (int i = 0; i < length; ++i) EXPECT(on_host[i] == expected(rank, i));
     }
