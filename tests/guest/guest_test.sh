@@ -46,9 +46,17 @@ case_all_descriptors_closed() {
   expect 1 '^failed: .*this process has closed'
 }
 
-case_low_limits() {
+need_start_without_files() {
+  if grep -qa __tsan_init "$worker"; then skip "ThreadSanitizer writes a file as it starts."; fi
+}
+
+case_no_room_in_files() {
+  need_start_without_files
   with_limit -f 0
   expect 2 'ulimit -f'
+}
+
+case_low_limits() {
   with_limit -n 6
   expect 2 'ulimit -n'
   for descriptors in 9 12; do with_limit -n $descriptors; done
@@ -97,6 +105,7 @@ END
 }
 
 case_reports_that_do_not_fit() {
+  need_start_without_files
   echo good >"$scratch/earlier"
   fails limited -f 1 "$tutti" bench --sizes 8 -n 1 --html "$scratch/earlier"
   expect 1 'cannot write .*File too large'
