@@ -104,7 +104,7 @@ ExitCode run(const Arguments& arguments) {
 }  // namespace tutti::launcher
 
 int main(int argc, char** argv) {
-  const tutti::StandardDescriptorGuard guard;
+  tutti::reserve_standard_descriptors();
   // A write past `ulimit -f` then fails with a reason. Unlike SIG_IGN, a handler is not passed on to other programs.
   if (std::signal(SIGXFSZ, [](int) {}) == SIG_IGN) std::signal(SIGXFSZ, SIG_IGN);
   const int code = tutti::launcher::run({argv + 1, argv + argc});

@@ -83,7 +83,7 @@ struct BackgroundCalls::Thread::Inbox {
     changed.wait(lock, [&] { return task || is_ending; });
     // Declared first, since destroying the others may call the plugin.
     const LogScope scope(host);
-    const StandardDescriptorGuard guard;
+    reserve_standard_descriptors();
     const std::function<void()> work = std::exchange(task, nullptr);
     const std::shared_ptr<void> last = work ? nullptr : std::move(owned);
     lock.unlock();

@@ -32,7 +32,7 @@ uint64_t create_context(const tutti_config_t* given, Context::Start start) {
     std::memcpy(&config, given, sizeof config);
   }
   // For an MPI that Tutti starts, and whatever else opens descriptors during init.
-  const StandardDescriptorGuard guard;
+  reserve_standard_descriptors();
   const RestoreFloatMode float_mode;
   const uint64_t handle = context_table().add(std::make_unique<Context>(config, start));
   ++live_contexts;

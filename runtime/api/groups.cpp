@@ -152,7 +152,7 @@ tutti_result_t tutti_group_grow(tutti_group_t group, int count, tutti_group_t* g
   return derive_group(group, CallKind::grow, grown, "grown", [&](const Group& old, Sequencer::Entry& entry) {
     if (const int most = tracker::most_workers - old.membership().size(); count < 0 || count > most)
       fail(TUTTI_ERROR_ARGUMENT, "`count` is {}, but must be from 0 to {}.", count, most);
-    const StandardDescriptorGuard guard;
+    reserve_standard_descriptors();
     return old.owner().context().grow(old, entry, count);
   });
 }

@@ -27,7 +27,7 @@ std::byte* allocate_after_frees(const Device& device, size_t bytes, bool is_poll
 
 Export export_virtual(const Device& device, const Allocation& allocation) {
   Export exported{.is_virtual = true};
-  const StandardDescriptorGuard guard;
+  reserve_standard_descriptors();
   exported.descriptor = Descriptor(device.share(allocation, exported.share));
   return exported;
 }
@@ -46,7 +46,7 @@ DeviceMemory::~DeviceMemory() {
 
 Export DeviceMemory::export_to_peer() const {
   if (allocation_.is_virtual) return export_virtual(device_, allocation_);
-  const StandardDescriptorGuard guard;
+  reserve_standard_descriptors();
   std::call_once(has_lease_, [&] {
     int ends[2] = {};
     if (pipe2(ends, O_CLOEXEC) != 0) fail_system("make a pipe");

@@ -160,7 +160,7 @@ ssize_t receive_with(int socket, std::span<char> buffer, Descriptor* attachment)
     message.msg_control = space;
     message.msg_controllen = sizeof space;
   }
-  const StandardDescriptorGuard guard;
+  reserve_standard_descriptors();
   const ssize_t received = recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
   const cmsghdr* rights = received > 0 && attachment != nullptr ? CMSG_FIRSTHDR(&message) : nullptr;
   if (rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {

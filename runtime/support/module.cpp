@@ -32,7 +32,7 @@ std::vector<std::string> with_own_folder(std::span<const std::string> folders) {
 }  // namespace
 
 void Module::open(const std::string& path) {
-  const StandardDescriptorGuard guard;
+  reserve_standard_descriptors();
   handle_ = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
   if (handle_ == nullptr) problem_ = dlerror();
   if (handle_ != nullptr || !problem_.starts_with(path + ": cannot open shared object file")) path_ = path;

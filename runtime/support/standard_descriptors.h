@@ -10,52 +10,22 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cerrno>
 #include <utility>
 
 namespace tutti {
 
-// While one lives, each closed standard descriptor is taken by a placeholder on which reading and writing fail as
-// before. Hold one around whatever opens descriptors, other libraries included. Any thread may; errno is kept.
-class StandardDescriptorGuard {
- public:
-  StandardDescriptorGuard() noexcept {
-    const int number = errno;
-    state_.fetch_add(one_guard, std::memory_order_relaxed);
-    for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
-      if (fcntl(fd, F_GETFD) >= 0) continue;
-      const int placeholder = open("/", O_PATH | O_CLOEXEC);
-      if (placeholder > STDERR_FILENO) {
-        close(placeholder);
-      } else if (placeholder >= 0) {
-        state_.fetch_or(1U << placeholder, std::memory_order_relaxed);
-      }
-    }
-    errno = number;
+// Puts a placeholder on each closed standard descriptor. Reading and writing it fail as before, and exec closes it.
+// Call this before whatever opens descriptors, other libraries included. Any thread may; errno is kept.
+// Placeholders stay, since another thread or a plugin may be about to open a file.
+inline void reserve_standard_descriptors() noexcept {
+  const int number = errno;
+  for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
+    if (fcntl(fd, F_GETFD) >= 0) continue;
+    if (const int placeholder = open("/", O_PATH | O_CLOEXEC); placeholder > STDERR_FILENO) close(placeholder);
   }
-
-  ~StandardDescriptorGuard() {
-    unsigned before = state_.load(std::memory_order_relaxed);
-    const auto is_last = [&] { return before < 2 * one_guard; };
-    while (!state_.compare_exchange_weak(before, is_last() ? 0 : before - one_guard, std::memory_order_relaxed)) {
-    }
-    const int number = errno;
-    for (int fd = 0; fd <= STDERR_FILENO && is_last(); ++fd) {
-      // Meanwhile the program may have put a file of its own there.
-      if ((before >> fd & 1U) != 0 && fcntl(fd, F_GETFL) == O_PATH) close(fd);
-    }
-    errno = number;
-  }
-
-  StandardDescriptorGuard(const StandardDescriptorGuard&) = delete;
-  StandardDescriptorGuard& operator=(const StandardDescriptorGuard&) = delete;
-
- private:
-  // A bit for each placeholder, and above them the number of guards. Relaxed: it publishes no memory.
-  static constexpr unsigned one_guard = 8;
-  static inline std::atomic<unsigned> state_{0};
-};
+  errno = number;
+}
 
 // The same file under a number above 2, or -1 with errno set. Where the number changes, the old one gets closed.
 // It is a high one if any is free: a program that closes all descriptors gets the lowest for its next files, and Tutti
@@ -78,7 +48,7 @@ inline int above_standard_descriptors(int fd) noexcept {
 // Makes a system call that returns a new descriptor, so that not even another thread's print can reach it.
 template <typename Call>
 int guarded_descriptor(const Call& call) {
-  const StandardDescriptorGuard guard;
+  reserve_standard_descriptors();
   return above_standard_descriptors(call());
 }
 

@@ -67,7 +67,7 @@ void adopt(const GpuSurvey& survey, Topology& topology) {
 
 Topology discover(const Sources& sources) {
   // Vendors' libraries keep their devices open.
-  const StandardDescriptorGuard guard;
+  reserve_standard_descriptors();
   Topology topology;
   const GpuSurvey on_pci = read_hwloc(sources.xml_file, topology);
   topology.adapters = read_adapters(sources.root);

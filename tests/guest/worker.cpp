@@ -2,6 +2,7 @@
 // It closes those descriptors before or after init, or all from 3 on after init, and then opens files in the folder.
 // A wrong sum or a file that Tutti has touched gives the exit status 1.
 #include <fcntl.h>
+#include <sys/syscall.h>
 #include <tutti/tutti.h>
 #include <unistd.h>
 
@@ -38,11 +39,8 @@ const char* sum_and_print(std::string_view closed) {
   return nullptr;
 }
 
-// A placeholder, which can be neither read nor written, counts as closed.
-bool is_taken(char digit) {
-  const int flags = fcntl(digit - '0', F_GETFL);
-  return flags >= 0 && flags != O_PATH;
-}
+// It can be neither read nor written, and no file that a thread opens can get its number.
+bool has_placeholder(char digit) { return fcntl(digit - '0', F_GETFL) == O_PATH; }
 
 int sum_after_closing_all(const char* folder) {
   if (tutti_init(nullptr) != TUTTI_SUCCESS) return 1;
@@ -63,13 +61,14 @@ int main(int argc, char** argv) {
   const std::string_view moment = argc > 2 ? argv[1] : "", closed = argc > 2 ? argv[2] : "";
   const int verdicts = closed.empty() ? STDOUT_FILENO : fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3);
   const auto close_if = [&](std::string_view now) {
-    for (const char digit : moment == now ? closed : "") close(digit - '0');
+    // Not close(), in which ThreadSanitizer would see the race with the log that this test is about.
+    for (const char digit : moment == now ? closed : "") syscall(SYS_close, digit - '0');
   };
   close_if("early");
   const bool has_begun = tutti_init(nullptr) == TUTTI_SUCCESS;
   close_if("late");
   const char* problem = has_begun ? sum_and_print(closed) : tutti_last_error();
-  if (std::any_of(closed.begin(), closed.end(), is_taken)) problem = "a standard descriptor was taken";
+  if (!std::ranges::all_of(closed, has_placeholder)) problem = "a standard descriptor is free or was taken";
   dprintf(verdicts, "%s: %s\n", problem == nullptr ? "passed" : "failed", problem == nullptr ? "" : problem);
   if (has_begun) tutti_finalize();
   return 0;

@@ -19,7 +19,7 @@ class PluginReduction final : public ReductionLink {
     requests_.reserve(most_requests_);
     size_t handle_bytes = 0;
     handle_.resize(TUTTI_NET_MAX_HANDLE_BYTES);
-    const StandardDescriptorGuard guard;
+    reserve_standard_descriptors();
     if (table_.prepare(plugin_.endpoint(), device_index, &reducer_, handle_.data(), &handle_bytes) != TUTTI_NET_OK)
       throw plugin_.last_error();
     handle_.resize(handle_bytes);
@@ -36,7 +36,7 @@ class PluginReduction final : public ReductionLink {
       piece_bytes_ = std::min(piece_bytes_, Reader(handle).get<size_t>());
       handles.push_back(handle.data() + sizeof piece_bytes_);
     }
-    const StandardDescriptorGuard guard;
+    reserve_standard_descriptors();
     return succeeded(table_.join(reducer_, handles.data(), rail.place, static_cast<int>(handles.size())));
   }
 

@@ -117,7 +117,7 @@ void Connector::review(Instant now) {
   is_review_wanted_ |= multiplexer_.needs_looking_after() || now < answer_until_;
   if (!is_review_wanted_ || now < next_review_) return;
   next_review_ = now + look_interval;
-  const StandardDescriptorGuard guard;
+  reserve_standard_descriptors();
   // What a rank has sent before it left can only be read from this connection.
   is_review_wanted_ = !around_.control.departure_of(world_rank_) && !multiplexer_.review();
 }
@@ -226,7 +226,7 @@ void Connector::begin_generation() {
 
 void Connector::set_up(const std::vector<int>& devices, Instant now) try {
   const tutti_net_v1_t& api = around_.plugin.api();
-  const StandardDescriptorGuard guard;
+  reserve_standard_descriptors();
   const Descriptor* control_socket = around_.control.socket_to(world_rank_);
   if (half_open_ == nullptr && control_socket != nullptr) listen(devices, *control_socket);
   if (unsent_handle_) {

@@ -148,7 +148,7 @@ Plugin::Plugin(const std::string& name, const Settings& settings, const Log& log
     return static_cast<Plugin*>(user)->settings_.find(setting);
   };
   // The libraries behind a plugin open devices, and size files of shared memory.
-  const StandardDescriptorGuard guard;
+  reserve_standard_descriptors();
   const QuietWrites quiet;
   std::string origin;
   try {

@@ -142,17 +142,15 @@ Instant Transport::do_chores() {
   const Instant now = Clock::now();
   Instant next = Instant::max();
   if (is_closing_) return next;
-  bool is_setting_up = false;
   for (auto& [key, connector] : connectors_) {
     const std::vector<int>& devices = key.second ? gpu_devices_ : devices_;
     if (key.second && devices.empty()) continue;
     connector.notice_changes(devices, now);
-    if (connector.is_setting_up() && !descriptor_guard_) descriptor_guard_.emplace();
+    // For a plugin whose own threads accept connections.
+    if (connector.is_setting_up()) reserve_standard_descriptors();
     next = std::min(next, connector.advance(devices, now));
-    is_setting_up |= connector.is_setting_up();
     if (now < absorb_until_) connector.multiplexer().absorb();
   }
-  if (!is_setting_up) descriptor_guard_.reset();
   return now < absorb_until_ ? std::min(next, now + absorb_interval) : next;
 }
 
@@ -219,7 +217,7 @@ tutti_net_memory_t* Transport::registration_of(const void* data, size_t bytes) {
 
 tutti_net_memory_t* Transport::registration_on_device(const Region& region, const ExportDmabuf& export_dmabuf) {
   if (const std::optional<tutti_net_memory_t*> known = find_registration(region.id)) return *known;
-  const StandardDescriptorGuard guard;
+  reserve_standard_descriptors();
   if (const auto dmabuf = takes(TUTTI_NET_MEMORY_DMABUF) ? export_dmabuf() : std::nullopt) {
     const Descriptor file(dmabuf->first);
     return add_registration(region, TUTTI_NET_MEMORY_DMABUF, file.get(), dmabuf->second);
@@ -238,7 +236,7 @@ tutti_net_memory_t* Transport::add_registration(const Region& region, uint32_t k
   // Made first, so that nothing fails once the memory is registered.
   decltype(registrations_) made{{region.id, nullptr}};
   tutti_net_memory_t* memory = nullptr;
-  const StandardDescriptorGuard guard;
+  reserve_standard_descriptors();
   const tutti_net_v1_t& api = plugin_->api();
   const tutti_net_status_t status =
       kind != TUTTI_NET_MEMORY_HOST && plugin_->has_gpu_members() && api.register_for_gpu != nullptr

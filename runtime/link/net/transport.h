@@ -70,8 +70,6 @@ class Transport final : MemoryRegistry::Observer {
   std::map<std::pair<int, bool>, Connector> connectors_;  // By world rank, and whether it is for GPU buffers.
   Instant absorb_until_{};
   bool is_closing_ = false;
-  // While connections are being made, for a plugin whose own threads accept them.
-  std::optional<StandardDescriptorGuard> descriptor_guard_;
 
   std::mutex registrations_mutex_;
   std::map<uint64_t, tutti_net_memory_t*> registrations_;
