@@ -22,7 +22,8 @@ inline void reserve_standard_descriptors() noexcept {
   const int number = errno;
   for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
     if (fcntl(fd, F_GETFD) >= 0) continue;
-    if (const int placeholder = open("/", O_PATH | O_CLOEXEC); placeholder > STDERR_FILENO) close(placeholder);
+    const int placeholder = open("/dev/null", O_PATH | O_CLOEXEC);
+    if (placeholder > STDERR_FILENO) close(placeholder);
   }
   errno = number;
 }
