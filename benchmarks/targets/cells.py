@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from .settings import HOSTS_ROUND_MS, LINK_BURST_BYTES, LINK_BYTES_PER_US, Case
+from .settings import LINK_BURST_BYTES, LINK_BYTES_PER_US, Case
 
 Key = tuple[str, int]
 # The noise where a case has no run of Tutti against itself.
@@ -130,7 +130,7 @@ class Result:
         for key, measured in self.measurements() if set(self.case.layout.hosts) == {1} else []:
             # The root of a broadcast rotates, and receives nothing.
             share = 1 - 1 / self.case.layout.ranks if key[0] == "broadcast" else 1
-            round_us = max(HOSTS_ROUND_MS * 1000, min(measured["tutti"]["rounds_us"]))
+            round_us = measured["iterations"] * min(measured["tutti"]["rounds_us"])
             most_of_link = 1 + LINK_BURST_BYTES / LINK_BYTES_PER_US / round_us
             ratios[key].append(most_of_link / (share * link_share(measured["tutti"])))
         for key, measured in measurements(self.reports.get("self", [])):

@@ -13,12 +13,13 @@ from targets.cells import Result
 from targets.verdicts import verdicts
 
 
-def report(*cells):
+def report(*cells, round_us=20_000):
     rows = [
         {
             "collective": "all_reduce",
             "bytes": 8 << index,
             "out_of_place": {
+                "iterations": round(round_us / ours[0]),
                 "tutti": {"rounds_us": ours, "busbw_gb_per_s": 0.1 / ours[0]},
                 "mpi": {"rounds_us": theirs, "wrong": 0},
                 "algorithms": None,
@@ -93,6 +94,10 @@ class Targets(unittest.TestCase):
         for ours, is_met in ((0.82, True), (0.84, False)):
             self.assertEqual(self.verdicts_of("hosts", ompi4=report(([ours], [0.75])))[1][1], is_met)
 
+    def test_a_burst_counts_for_more_in_a_short_round(self):
+        # In 10 ms it brings the link's time down to 0.661 us.
+        self.assertFalse(self.verdicts_of("hosts", ompi4=report(([0.82], [0.75]), round_us=10_000))[1][1])
+
     def test_a_rotating_broadcast_spares_each_host_its_own_turn(self):
         five_hosts = report(([0.8], [0.8]))
         five_hosts["results"][0]["collective"] = "broadcast"
@@ -111,6 +116,7 @@ def measured(case, machine, ours, theirs):
 
     def against(opponent):
         figures = {
+            "iterations": 1000,
             "tutti": timing(ours),
             "mpi": None if opponent in ("overlap", "algorithms") else timing(ours if opponent == "self" else theirs),
             "algorithms": {"ring": timing(theirs)} if opponent == "algorithms" else None,
