@@ -183,7 +183,7 @@ case_stream_on_a_bound_rank() {
 }
 
 case_memory_is_bounded() {
-  ! ldd "$worker" | grep -qE 'lib[at]san' || skip "a sanitizer's own memory would count."
+  [[ $(ldd "$worker") != *lib[at]san* ]] || skip "a sanitizer's own memory would count."
   for shm in 1 0; do
     succeeds "$mpirun" 4 -x TUTTI_SHM=$shm "$worker" memory
     expect 4 passed

@@ -31,7 +31,7 @@ holds() {
 on_pretend_hosts() {
   [[ -z ${NETNS_CLUSTER:-} ]] || return 0
   [[ -e $build/lib/tutti/libtutti-report-mpi.so ]] || skip "Tutti was built without MPI."
-  mpirun --version 2>&1 | grep -q 'Open MPI' || skip "Open MPI's mpirun is missing. Install openmpi-bin."
+  [[ $(mpirun --version 2>&1) == *'Open MPI'* ]] || skip "Open MPI's mpirun is missing. Install openmpi-bin."
   command -v tc >/dev/null || skip "tc is missing. Install iproute2."
   unshare --net --pid --fork --mount-proc true 2>/dev/null || skip "pretend hosts need root, with network namespaces."
   "$cluster" "$@" "${script[@]}"

@@ -47,7 +47,7 @@ use_mpich_module() {
 }
 
 use_nccl_probe() {
-  ! ldd "$tutti" | grep -qE 'lib[at]san' || skip "a library with a sanitizer cannot be preloaded into a shell."
+  [[ $(ldd "$tutti") != *lib[at]san* ]] || skip "a library with a sanitizer cannot be preloaded into a shell."
   probe=$build/bin/nccl_probe
 }
 

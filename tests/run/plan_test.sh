@@ -67,7 +67,7 @@ case_node_lists() {
 
 case_limits_of_files() {
   # A sanitizer reserves terabytes.
-  if ! ldd "$tutti" | grep -qE 'lib[at]san'; then ulimit -v 2000000; fi
+  if [[ $(ldd "$tutti") != *lib[at]san* ]]; then ulimit -v 2000000; fi
   refuses 'limit of 32 MiB|no text' --hostfile /dev/zero
   refuses 'limit of 64 MiB|no text' --rank-table /dev/zero
   refuses 'over 1048576 slots' --hosts 'a[1-999999999999]b[1-999999999999]c[1-999999999999]'
