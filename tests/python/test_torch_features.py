@@ -208,11 +208,12 @@ def test_split_groups_nest_and_leave_ranks_out():
 def test_the_survivors_of_a_death_shrink_a_group_and_then_the_world(dead):
     def body(rank):
         group = dist.new_group()
-        dist.barrier(group)
         if rank == dead:
+            dist.barrier(group)
             os.kill(os.getpid(), signal.SIGKILL)
+        # The death may reach a survivor that has not yet left the first barrier.
         with pytest.raises(dist.DistBackendError, match=f"rank {dead}"):
-            for _ in range(2):
+            for _ in range(3):
                 dist.barrier(group)
         sums = [sum_of_ranks(shrunk := dist.shrink_group([dead], group))]
         assert {device.type for device in shrunk._device_types} == {"cpu", "cuda"}
